@@ -1,0 +1,140 @@
+#include "common/base/io.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* An inherited descriptor may be non-blocking, and its mode is not ours to change. */
+static bool should_retry(int fd, short events)
+{
+	if (errno == EAGAIN)
+		return poll(&(struct pollfd){ .fd = fd, .events = events }, 1, -1) >= 0 ||
+		       errno == EINTR;
+	return errno == EINTR;
+}
+
+int write_all(int fd, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t written = write(fd, (const uint8_t *)bytes + done, size - done);
+
+		if (written >= 0)
+			done += (size_t)written;
+		else if (!should_retry(fd, POLLOUT))
+			return -1;
+	}
+	return 0;
+}
+
+ssize_t read_full(int fd, void *bytes, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		ssize_t got = read(fd, (uint8_t *)bytes + done, size - done);
+
+		if (got == 0)
+			break;
+		if (got > 0)
+			done += (size_t)got;
+		else if (!should_retry(fd, POLLIN))
+			return -1;
+	}
+	return (ssize_t)done;
+}
+
+int read_all(int fd, struct buffer *into, size_t limit)
+{
+	const size_t step = 16 * KIB;
+
+	for (size_t total = 0;;) {
+		uint8_t *room = buffer_reserve(into, step);
+		ssize_t got = room ? read_full(fd, room, step) : -1;
+
+		if (got < 0)
+			return -1;
+		buffer_commit(into, (size_t)got);
+		total += (size_t)got;
+		if (total > limit) {
+			errno = EFBIG;
+			return -1;
+		}
+		if ((size_t)got < step)
+			return 0;
+	}
+}
+
+int file_read_text(int dir_fd, const char *name, char *text, size_t capacity)
+{
+	AUTO_FD int fd = openat(dir_fd, name, O_RDONLY | O_CLOEXEC);
+	ssize_t got = fd < 0 ? -1 : read_full(fd, text, capacity - 1);
+
+	text[MAX(got, 0)] = '\0';
+	return got < 0 ? -1 : 0;
+}
+
+int file_write_text(int dir_fd, const char *name, const char *text)
+{
+	AUTO_FD int fd = openat(dir_fd, name, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 ? -1 : write_all(fd, text, strlen(text));
+}
+
+int fd_set_nonblocking(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+int path_format(char out[static PATH_MAX], const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	int length = vsnprintf(out, PATH_MAX, format, args);
+	va_end(args);
+	if (length >= 0 && length < PATH_MAX)
+		return 0;
+	errno = ENAMETOOLONG;
+	return -1;
+}
+
+bool path_is_clean(const char *path)
+{
+	if (*path != '/')
+		return false;
+	while (*path++ == '/') {
+		size_t length = strcspn(path, "/");
+
+		if (length <= 2 && strspn(path, ".") == length)
+			return false;
+		path += length;
+	}
+	return true;
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+	const char *rest = after_prefix(path, directory);
+
+	return rest && (*rest == '\0' || *rest == '/');
+}
+
+int path_make_directories(const char *path, mode_t mode)
+{
+	char partial[PATH_MAX];
+	struct stat status;
+
+	if (path_format(partial, "%s/", path) < 0)
+		return -1;
+	for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		if (mkdir(partial, mode) < 0 && errno != EEXIST)
+			return -1;
+		*slash = '/';
+	}
+	/* The final slash makes this fail on anything but a directory. */
+	return stat(partial, &status);
+}

@@ -1,0 +1,34 @@
+/* Blocking reads and writes, and paths. */
+#pragma once
+
+#include <fcntl.h>
+#include <limits.h>
+
+#include "common/base/buffer.h"
+
+/* These return -1 with errno set. */
+int write_all(int fd, const void *bytes, size_t size);
+
+/* Fewer than `size` only at the end of the input. */
+ssize_t read_full(int fd, void *bytes, size_t size);
+
+/* Appends the rest of the input. EFBIG if that is over `limit` bytes. */
+int read_all(int fd, struct buffer *into, size_t limit);
+
+/* For the kernel's small files. The text is terminated, and cut if it does not fit. */
+int file_read_text(int dir_fd, const char *name, char *text, size_t capacity);
+int file_write_text(int dir_fd, const char *name, const char *text);
+
+int fd_set_nonblocking(int fd);
+
+/* snprintf() into PATH_MAX bytes. ENAMETOOLONG rather than a cut path. */
+int path_format(char out[static PATH_MAX], const char *format, ...) PRINTF(2, 3);
+
+/* Absolute, with no ".", ".." or empty part and no final slash. "/" is not. */
+bool path_is_clean(const char *path);
+
+/* Whether one clean path is the other, or lies below it. */
+bool path_is_within(const char *path, const char *directory);
+
+/* As mkdir -p. */
+int path_make_directories(const char *path, mode_t mode);

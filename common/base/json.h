@@ -1,0 +1,14 @@
+/* Scoped cleanup for jansson's values. */
+#pragma once
+
+#include <jansson.h>
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
+
+/* The member's text, or `fallback` if it is absent or not text. */
+static inline const char *json_text_or(const json_t *object, const char *key, const char *fallback)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text ? text : fallback;
+}

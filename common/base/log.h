@@ -1,0 +1,9 @@
+/* Lines on standard error. Whatever the arguments hold, a message stays one line of plain text. */
+#pragma once
+
+#include "common/base/util.h"
+
+/* Cordon itself failed or refused, as opposed to a job. */
+#define EXIT_REFUSED 125
+
+void log_line(const char *format, ...) PRINTF(1, 2);

@@ -1,0 +1,110 @@
+#include "common/base/process.h"
+
+#include <grp.h>
+#include <signal.h>
+#include <sys/capability.h>
+#include <sys/resource.h>
+
+int process_init(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return -1;
+	/* An inherited SIG_IGN for SIGCHLD would make every wait fail. */
+	return signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : 0;
+}
+
+int process_sibling(const char *name, char path[static PATH_MAX], struct error *err)
+{
+	char self[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", self))
+		return error_sys(err, "find this executable");
+	*strrchr(self, '/') = '\0';
+	if (path_format(path, "%s/%s", self, name) < 0 || access(path, X_OK) < 0)
+		return error_sys(err, "%s must stand in %s", name, self);
+	return 0;
+}
+
+static int close_from(int first)
+{
+	struct rlimit limit;
+
+	if (close_range((unsigned)first, ~0U, 0) == 0)
+		return 0;
+	/* Linux before 5.9, or an engine's filter that is as old. */
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+		return -1;
+	for (int fd = first; (rlim_t)fd < limit.rlim_cur; fd++)
+		close(fd);
+	return 0;
+}
+
+int process_prepare_child(const int *fds, size_t count)
+{
+	int moved[SPAWN_FDS_MAX];
+	sigset_t none;
+
+	if (count > SPAWN_FDS_MAX)
+		abort();
+	/* Out of the way first, since a target number may hold a source that is still needed. */
+	for (size_t i = 0; i < count; i++) {
+		int source = fds[i] >= 0 ? fds[i] : open("/dev/null", O_RDWR | O_CLOEXEC);
+
+		moved[i] =
+			source >= (int)count ? source : fcntl(source, F_DUPFD_CLOEXEC, (int)count);
+		if (moved[i] < 0)
+			return -1;
+	}
+	for (size_t i = 0; i < count; i++)
+		if (dup2(moved[i], (int)i) < 0)
+			return -1;
+	if (close_from((int)count) < 0)
+		return -1;
+
+	for (int number = 1; number <= SIGSYS; number++)
+		signal(number, SIG_DFL);
+	sigemptyset(&none);
+	return sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+pid_t process_spawn(const char *path, const char *const *argv, const char *const *envp,
+		    const int *fds, size_t count, struct error *err)
+{
+	/* Checked here so that the parent need not wait to hear of the usual failure. */
+	if (access(path, X_OK) < 0)
+		return error_sys(err, "run %s", path);
+
+	pid_t pid = fork();
+
+	if (pid < 0)
+		return error_sys(err, "run %s", path);
+	if (pid > 0)
+		return pid;
+	if (setsid() >= 0 && process_prepare_child(fds, count) == 0)
+		execve(path, unconst(argv), unconst(envp));
+	_exit(127);
+}
+
+int process_become(uid_t uid, gid_t gid, struct error *err)
+{
+	for (cap_value_t cap = 0; cap < (cap_value_t)cap_max_bits(); cap++)
+		if (cap_drop_bound(cap) < 0)
+			return error_sys(err, "drop the bounding set");
+	if (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+		return error_sys(err, "become user %u:%u", uid, gid);
+	if (process_drop_capabilities(err) < 0)
+		return -1;
+	if (setresuid(0, 0, 0) == 0 || (gid != 0 && setresgid(0, 0, 0) == 0))
+		return error_set(err, ERR_UNAVAILABLE, "user %u:%u can regain root", uid, gid);
+	return 0;
+}
+
+int process_drop_capabilities(struct error *err)
+{
+	cap_t none = cap_init();
+	int result = none && cap_set_proc(none) == 0 ? 0 : error_sys(err, "clear capabilities");
+
+	cap_free(none);
+	return result;
+}

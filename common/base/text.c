@@ -1,0 +1,126 @@
+#include "common/base/text.h"
+
+#include <stdio.h>
+
+static size_t promised_length(uint8_t lead)
+{
+	if (lead < 0x80)
+		return 1;
+	if (lead < 0xc2 || lead > 0xf4)
+		return 0;
+	return lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+}
+
+/* Whether these bytes could start a character: no overlong form, surrogate or excess value. */
+static bool is_valid_start(const uint8_t *bytes, size_t size)
+{
+	for (size_t i = 1; i < size; i++)
+		if (!utf8_is_continuation(bytes[i]))
+			return false;
+	if (size < 2)
+		return true;
+	switch (bytes[0]) {
+	case 0xe0:
+		return bytes[1] >= 0xa0;
+	case 0xed:
+		return bytes[1] < 0xa0;
+	case 0xf0:
+		return bytes[1] >= 0x90;
+	case 0xf4:
+		return bytes[1] < 0x90;
+	default:
+		return true;
+	}
+}
+
+size_t utf8_char_length(const uint8_t *bytes, size_t size)
+{
+	size_t length = size ? promised_length(bytes[0]) : 0;
+
+	return length <= size && is_valid_start(bytes, length) ? length : 0;
+}
+
+size_t utf8_unfinished(const uint8_t *bytes, size_t size)
+{
+	for (size_t held = 1; held < UTF8_CHAR_MAX && held <= size; held++) {
+		const uint8_t *lead = bytes + size - held;
+
+		if (!utf8_is_continuation(*lead))
+			return promised_length(*lead) > held && is_valid_start(lead, held) ? held
+											   : 0;
+	}
+	return 0;
+}
+
+void text_escape(char *out, size_t capacity, const char *text)
+{
+	const uint8_t *at = (const uint8_t *)text;
+	size_t left = strlen(text), used = 0;
+
+	while (left && capacity - used > UTF8_CHAR_MAX) {
+		size_t length = utf8_char_length(at, left);
+		bool c1_control = length == 2 && at[0] == 0xc2 && at[1] < 0xa0;
+
+		if (length == 0 || *at < ' ' || *at == 0x7f || c1_control) {
+			used += (size_t)snprintf(out + used, capacity - used, "\\x%02x", *at);
+			length = 1;
+		} else {
+			memcpy(out + used, at, length);
+			used += length;
+		}
+		at += length;
+		left -= length;
+	}
+	out[used] = '\0';
+}
+
+bool text_is_made_of(const char *text, const char *allowed)
+{
+	return *text && text[strspn(text, allowed)] == '\0';
+}
+
+bool text_is_name(const char *text)
+{
+	return text_is_made_of(text, CHARS_ALNUM "._-") && strchr(CHARS_ALNUM, text[0]) &&
+	       strlen(text) <= NAME_MAX_LENGTH;
+}
+
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t row[NAME_MAX_LENGTH + 1];
+	size_t a_length = strnlen(a, NAME_MAX_LENGTH), b_length = strnlen(b, NAME_MAX_LENGTH);
+
+	for (size_t j = 0; j <= b_length; j++)
+		row[j] = j;
+	for (size_t i = 1; i <= a_length; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= b_length; j++) {
+			size_t replaced = diagonal + (a[i - 1] != b[j - 1]);
+
+			diagonal = row[j];
+			row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[b_length];
+}
+
+const char *text_nearest(const char *word, struct strings candidates)
+{
+	const char *best = NULL;
+	size_t best_distance = SIZE_MAX;
+
+	for (size_t i = 0; i < candidates.count; i++) {
+		const char *candidate = candidates.items[i];
+		size_t distance = edit_distance(word, candidate);
+
+		/* An abbreviation is a closer miss than its length suggests. */
+		if (after_prefix(candidate, word) || after_prefix(word, candidate))
+			distance = MIN(distance, 2);
+		if (distance < best_distance) {
+			best = candidate;
+			best_distance = distance;
+		}
+	}
+	return best;
+}

@@ -1,0 +1,104 @@
+#include "common/base/units.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "common/base/text.h"
+
+struct scale {
+	uint64_t factor;
+	const char *printed;
+	const char *spellings[4];
+};
+
+/* Largest first, ending with the factor 1. */
+static const struct scale byte_scales[] = {
+	{ 1024 * GIB, " TiB", { "t", "tb", "ti", "tib" } },
+	{ GIB, " GiB", { "g", "gb", "gi", "gib" } },
+	{ MIB, " MiB", { "m", "mb", "mi", "mib" } },
+	{ KIB, " KiB", { "k", "kb", "ki", "kib" } },
+	{ 1, " bytes", { "", "b", "bytes" } },
+};
+static const struct scale time_scales[] = {
+	{ 24 * HOUR_MS, "d", { "d" } },
+	{ HOUR_MS, "h", { "h" } },
+	{ MINUTE_MS, "m", { "m", "min" } },
+	{ SECOND_MS, "s", { "s" } },
+	{ 1, "ms", { "ms" } },
+};
+static const struct scale cpu_scales[] = { { 1000, "", { "" } }, { 1, "m", { "m" } } };
+static const struct scale count_scales[] = { { 1, "", { "" } } };
+
+static const struct {
+	const struct scale *scales;
+	const char *expected;
+} units[] = {
+	[UNIT_COUNT] = { count_scales, "a whole number" },
+	[UNIT_BYTES] = { byte_scales, "a size such as 512m or 4g" },
+	[UNIT_MS] = { time_scales, "a time with its unit, such as 500ms, 10s or 5m" },
+	[UNIT_MILLICPUS] = { cpu_scales, "a number of CPUs such as 2 or 0.5" },
+};
+
+/* 0 if the unit has no such suffix. */
+static uint64_t suffix_factor(enum unit unit, const char *suffix)
+{
+	for (const struct scale *scale = units[unit].scales;; scale++) {
+		for (size_t i = 0; i < COUNT(scale->spellings) && scale->spellings[i]; i++)
+			if (strcasecmp(suffix, scale->spellings[i]) == 0)
+				return scale->factor;
+		if (scale->factor == 1)
+			return 0;
+	}
+}
+
+int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct error *err)
+{
+	if (unit == UNIT_MS && streq(text, "none")) {
+		*value = UNLIMITED;
+		return 0;
+	}
+
+	size_t whole_digits = strspn(text, CHARS_DIGIT);
+	const char *at = text + whole_digits;
+	uint64_t fraction = 0, divisor = 1;
+
+	if (*at == '.' && at[1] >= '0' && at[1] <= '9')
+		for (at++; *at >= '0' && *at <= '9' && divisor < 1000000; at++) {
+			fraction = fraction * 10 + (uint64_t)(*at - '0');
+			divisor *= 10;
+		}
+
+	uint64_t factor = suffix_factor(unit, at + (*at == ' '));
+	/* 010 is eight to some readers of YAML and ten to others. */
+	bool ambiguous = whole_digits > 1 && text[0] == '0';
+
+	if (!whole_digits || ambiguous || !factor || (fraction && factor == 1))
+		return error_set(err, ERR_INVALID, "\"%.64s\" is not %s", text,
+				 units[unit].expected);
+
+	uint64_t whole = strtoull(text, NULL, 10);
+
+	if (whole >= UNLIMITED / factor)
+		return error_set(err, ERR_INVALID, "%.64s is too large", text);
+	*value = whole * factor + fraction * factor / divisor;
+	return 0;
+}
+
+struct quantity_text quantity_format(enum unit unit, uint64_t value)
+{
+	struct quantity_text out = { "none" };
+	const struct scale *scale = units[unit].scales;
+
+	if (value >= UNLIMITED)
+		return out;
+	if (unit == UNIT_MILLICPUS) {
+		snprintf(out.text, sizeof(out.text), "%.10g", (double)value / 1000);
+		return out;
+	}
+	while (scale->factor > 1 && (value == 0 || value % scale->factor))
+		scale++;
+	snprintf(out.text, sizeof(out.text), "%" PRIu64 "%s", value / scale->factor,
+		 scale->printed);
+	return out;
+}

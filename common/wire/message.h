@@ -1,0 +1,244 @@
+/*
+ * Every message that Cordon's processes exchange. schema.c has their fields and bounds, and each
+ * receiver has its own table of which ones it takes, and when.
+ *
+ * A request opens a call, and every later message about it carries the same id. The requester picks
+ * an id that is not in use, and may reuse it once an answer has ended the call. A
+ * message that crosses such an ending on the wire finds no call, and is ignored.
+ *
+ * In a decoded message no text is NULL. In one to be sent, NULL stands for "". A zero or an empty
+ * text in a request means "as the profile says".
+ */
+#pragma once
+
+#include "common/base/arena.h"
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+#include "common/base/io.h"
+
+#define PROTOCOL_VERSION 1
+
+#define FRAME_MAX (MIB + 64 * KIB)
+#define DATA_MAX (64 * KIB)
+#define KEY_MAX 256
+#define MOUNTS_MAX 32
+#define TENANTS_MAX 1024
+
+/* Calls open at once: from the supervisor, and to each runner. */
+#define BROKER_CALLS_MAX 2048
+#define RUNNER_CALLS_MAX 64
+
+/* The broker pings each runner. Either gives up on the other after a long silence. */
+#define PING_INTERVAL_MS (5 * SECOND_MS)
+#define SILENCE_MAX_MS (30 * SECOND_MS)
+
+/* Places that every sandbox has. */
+#define SANDBOX_WORKSPACE "/workspace"
+#define SANDBOX_TMP "/tmp"
+#define SANDBOX_SHM "/dev/shm"
+#define SANDBOX_HOME SANDBOX_TMP "/home"
+#define SANDBOX_RUNNER "/.cordon/runner"
+#define SANDBOX_USER "sandbox"
+
+enum msg_type {
+	/* Requests from the supervisor. Each carries the caller's key. */
+	MSG_AUTH,   /* answered by TENANT */
+	MSG_CREATE, /* PROGRESS..., SANDBOX, DONE */
+	MSG_LIST,   /* SANDBOX..., DONE */
+	MSG_REMOVE, /* DONE */
+	MSG_EXEC,   /* STARTED if streamed, DATA..., RESULT */
+	MSG_FILE,   /* STARTED, DATA..., RESULT */
+
+	/* The same two, as the broker passes them to a runner: checked, complete and keyless. */
+	MSG_RUN_JOB,
+	MSG_RUN_FILE,
+
+	/* Within a job or a file transfer. */
+	MSG_DATA,
+	MSG_CREDIT,
+	MSG_END_INPUT,
+	MSG_SIGNAL,
+	MSG_CANCEL,
+	MSG_DRAINING, /* the job is over, and its result waits behind output that lacks credit */
+
+	/* Answers. */
+	MSG_TENANT,
+	MSG_PROGRESS,
+	MSG_SANDBOX,
+	MSG_STARTED,
+	MSG_DONE,
+	MSG_RESULT,
+	MSG_ERROR,
+
+	/* Between the broker and a runner, outside any call. */
+	MSG_SETUP,
+	MSG_ATTEST,
+	MSG_PING,
+	MSG_PONG,
+
+	/* Between the broker and a launcher, which is the broker's own code. */
+	MSG_LAUNCH,
+	MSG_LAUNCHED,
+
+	MSG_COUNT
+};
+
+static inline bool msg_ends_call(enum msg_type type)
+{
+	return type == MSG_TENANT || type == MSG_DONE || type == MSG_RESULT || type == MSG_ERROR;
+}
+
+enum stream {
+	STREAM_STDIN,
+	STREAM_STDOUT,
+	STREAM_STDERR,
+	STREAM_COUNT
+};
+enum keep {
+	KEEP_HEAD,
+	KEEP_TAIL,
+	KEEP_BOTH,
+	KEEP_COUNT
+};
+enum file_op {
+	FILE_READ,
+	FILE_WRITE,
+	FILE_PACK,
+	FILE_UNPACK,
+	FILE_OP_COUNT
+};
+enum backend {
+	BACKEND_DOCKER,
+	BACKEND_LOCAL,
+	BACKEND_COUNT
+};
+
+enum job_status {
+	JOB_EXITED,
+	JOB_SIGNALED,
+	JOB_TIMED_OUT,
+	JOB_OUT_OF_MEMORY,
+	JOB_CANCELLED,
+	JOB_START_FAILED,
+	JOB_SANDBOX_LOST,
+	JOB_STATUS_COUNT
+};
+
+static inline bool file_op_takes_input(uint64_t op)
+{
+	return op == FILE_WRITE || op == FILE_UNPACK;
+}
+
+struct limits {
+	uint64_t memory, millicpus, pids, open_files;
+	uint64_t disk, tmp, shm; /* the sizes of the three scratch mounts */
+};
+
+struct sandbox_request {
+	const char *profile, *image, *name;
+	struct limits limits; /* only memory, millicpus, pids and disk travel */
+	uint64_t ttl_ms;
+	bool one_shot; /* ends with its first job, or with the supervisor */
+};
+
+struct sandbox_info {
+	const char *id, *name, *profile, *image;
+	bool ready;
+	uint64_t created_unix_ms, expires_unix_ms;
+	struct limits limits;
+};
+
+struct job_request {
+	struct strings argv, env;
+	const char *cwd;
+	uint64_t timeout_ms, max_output;
+	uint64_t keep;
+	bool streamed, has_input;
+};
+
+struct file_request {
+	uint64_t op;
+	const char *path;
+	uint64_t max_bytes, timeout_ms; /* set by the broker */
+};
+
+struct job_result {
+	uint64_t status, exit_code, signal;
+	uint64_t written[2];   /* to stdout and stderr, kept or not */
+	uint64_t head_size[2]; /* where the kept bytes have their gap, if they have one */
+	bool truncated;
+	uint64_t wall_ms, cpu_ms, max_rss_bytes;
+	const char *message;
+};
+
+struct setup {
+	uint64_t version;
+	struct strings env;
+	const char *cwd;
+	bool allow_ptrace;
+	struct strings writable_mounts, read_only_mounts;
+};
+
+/* What a runner found around itself. UNLIMITED stands for a limit that it could not see. */
+struct attestation {
+	uint64_t version, pid, uid, gid, capabilities;
+	bool no_new_privs, seccomp, root_read_only;
+	struct limits limits;
+	uint64_t swap;
+	uint64_t scratch_bytes, scratch_inodes; /* over every writable tmpfs */
+	/* Each of these names the first offender, or is empty. */
+	const char *interface;      /* up, and not the loopback */
+	const char *unusable_path;  /* should be writable, or readable, and is not */
+	const char *writable_stray; /* a writable mount that nobody asked for */
+};
+
+/* A sandbox as policy has approved it: all that a backend is told. */
+struct launch {
+	uint64_t backend;
+	const char *id, *server_id;
+	const char *runner_path, *temporary_dir, *cgroup_parent;
+	const char *socket, *image, *registry_auth;
+	bool may_pull;
+	uint64_t uid, gid;
+	struct limits limits;
+	struct strings mount_hosts, mount_paths;
+	uint64_t writable_mounts; /* bit i is for mount i */
+};
+
+struct msg {
+	enum msg_type type;
+	uint64_t id;
+	const char *key;     /* in the supervisor's requests */
+	const char *sandbox; /* in those that concern one: its id or name */
+	union {
+		struct sandbox_request create;
+		struct sandbox_info info;
+		struct job_request job;
+		struct file_request file;
+		struct job_result result;
+		struct setup setup;
+		struct attestation attest;
+		struct launch launch;
+		struct {
+			uint64_t stream;
+			struct slice bytes;
+		} data;
+		struct {
+			uint64_t code;
+			const char *message;
+		} error;
+		uint64_t credit, signal, tenant;
+		const char *text; /* PROGRESS; in LAUNCHED, why a limit may be missing */
+	};
+};
+
+const char *msg_name(enum msg_type type);
+
+/* Appends a frame. A field beyond its bound is refused by name, and nothing is appended. */
+int msg_encode(const struct msg *msg, struct buffer *out, struct error *err);
+
+/* Takes a frame without its length. The message points into both `frame` and `arena`. */
+int msg_decode(struct slice frame, struct arena *arena, struct msg *msg, struct error *err);
+
+/* Borrows the error's message. */
+struct msg msg_of_error(uint64_t id, const struct error *err);

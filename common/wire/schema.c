@@ -1,0 +1,164 @@
+#include "common/wire/schema.h"
+
+#include <signal.h>
+#include <stddef.h>
+
+#include "common/base/text.h"
+
+/* The member's type picks the kind, so the table cannot disagree with the struct. */
+/* clang-format off */
+#define KIND_OF(member) _Generic(((struct msg *)0)->member, \
+	uint64_t: FIELD_NUMBER, \
+	bool: FIELD_BOOL, \
+	const char *: FIELD_TEXT, \
+	struct slice: FIELD_BYTES, \
+	struct strings: FIELD_STRINGS)
+#define F(name, member, max) { name, KIND_OF(member), offsetof(struct msg, member), max }
+#define FIELDS(...) (const struct field[]){ __VA_ARGS__ }, \
+	COUNT(((const struct field[]){ __VA_ARGS__ }))
+
+#define ANY UNLIMITED
+#define ID_MAX (UINT32_MAX - 1)
+#define IMAGE_MAX 512
+#define ENV_MAX 1024
+
+#define KEY F("key", key, KEY_MAX)
+#define TARGET KEY, F("sandbox", sandbox, NAME_MAX_LENGTH)
+#define ASKED_LIMITS(in) \
+	F("memory", in.limits.memory, ANY), \
+	F("cpus", in.limits.millicpus, ANY), \
+	F("pids", in.limits.pids, ANY), \
+	F("disk", in.limits.disk, ANY)
+#define LIMITS(in) ASKED_LIMITS(in), \
+	F("open_files", in.limits.open_files, ANY), \
+	F("tmp", in.limits.tmp, ANY), \
+	F("shm", in.limits.shm, ANY)
+#define JOB \
+	F("argv", job.argv, STRINGS_MAX), \
+	F("env", job.env, ENV_MAX), \
+	F("cwd", job.cwd, PATH_MAX - 1), \
+	F("timeout_ms", job.timeout_ms, ANY), \
+	F("max_output_bytes", job.max_output, ANY), \
+	F("keep", job.keep, KEEP_COUNT - 1), \
+	F("stream", job.streamed, 1), \
+	F("stdin", job.has_input, 1)
+#define FILE_AT \
+	F("op", file.op, FILE_OP_COUNT - 1), \
+	F("path", file.path, PATH_MAX - 1)
+
+const struct schema schemas[MSG_COUNT] = {
+	[MSG_AUTH] = { "AUTH", FIELDS(KEY) },
+	[MSG_CREATE] = { "CREATE", FIELDS(KEY,
+		F("profile", create.profile, NAME_MAX_LENGTH),
+		F("image", create.image, IMAGE_MAX),
+		F("name", create.name, NAME_MAX_LENGTH),
+		ASKED_LIMITS(create),
+		F("ttl_ms", create.ttl_ms, ANY),
+		F("one_shot", create.one_shot, 1)) },
+	[MSG_LIST] = { "LIST", FIELDS(TARGET) },
+	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET) },
+	[MSG_EXEC] = { "EXEC", FIELDS(TARGET, JOB) },
+	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT) },
+
+	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB) },
+	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
+		F("max_bytes", file.max_bytes, ANY),
+		F("timeout_ms", file.timeout_ms, ANY)) },
+
+	[MSG_DATA] = { "DATA", FIELDS(
+		F("stream", data.stream, STREAM_COUNT - 1),
+		F("bytes", data.bytes, DATA_MAX)) },
+	[MSG_CREDIT] = { "CREDIT", FIELDS(F("credit", credit, ANY)) },
+	[MSG_END_INPUT] = { "END_INPUT", NULL, 0 },
+	[MSG_SIGNAL] = { "SIGNAL", FIELDS(F("signal", signal, NSIG - 1)) },
+	[MSG_CANCEL] = { "CANCEL", NULL, 0 },
+	[MSG_DRAINING] = { "DRAINING", NULL, 0 },
+
+	[MSG_TENANT] = { "TENANT", FIELDS(F("tenant", tenant, TENANTS_MAX - 1)) },
+	[MSG_PROGRESS] = { "PROGRESS", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
+	[MSG_SANDBOX] = { "SANDBOX", FIELDS(
+		F("id", info.id, NAME_MAX_LENGTH),
+		F("name", info.name, NAME_MAX_LENGTH),
+		F("profile", info.profile, NAME_MAX_LENGTH),
+		F("image", info.image, IMAGE_MAX),
+		F("ready", info.ready, 1),
+		F("created_at", info.created_unix_ms, ANY),
+		F("expires_at", info.expires_unix_ms, ANY),
+		ASKED_LIMITS(info)) },
+	[MSG_STARTED] = { "STARTED", FIELDS(
+		F("id", info.id, NAME_MAX_LENGTH),
+		F("name", info.name, NAME_MAX_LENGTH)) },
+	[MSG_DONE] = { "DONE", NULL, 0 },
+	[MSG_RESULT] = { "RESULT", FIELDS(
+		F("status", result.status, JOB_STATUS_COUNT - 1),
+		F("exit_code", result.exit_code, 255),
+		F("signal", result.signal, NSIG - 1),
+		F("stdout_bytes", result.written[0], ANY),
+		F("stderr_bytes", result.written[1], ANY),
+		F("stdout_gap_at", result.head_size[0], ANY),
+		F("stderr_gap_at", result.head_size[1], ANY),
+		F("truncated", result.truncated, 1),
+		F("wall_ms", result.wall_ms, ANY),
+		F("cpu_ms", result.cpu_ms, ANY),
+		F("max_rss_bytes", result.max_rss_bytes, ANY),
+		F("message", result.message, ERROR_MESSAGE_MAX)) },
+	[MSG_ERROR] = { "ERROR", FIELDS(
+		F("code", error.code, ERR_COUNT - 1),
+		F("message", error.message, ERROR_MESSAGE_MAX)) },
+
+	[MSG_SETUP] = { "SETUP", FIELDS(
+		F("version", setup.version, ANY),
+		F("env", setup.env, ENV_MAX),
+		F("cwd", setup.cwd, PATH_MAX - 1),
+		F("allow_ptrace", setup.allow_ptrace, 1),
+		F("writable_mounts", setup.writable_mounts, MOUNTS_MAX),
+		F("read_only_mounts", setup.read_only_mounts, MOUNTS_MAX)) },
+	[MSG_ATTEST] = { "ATTEST", FIELDS(
+		F("version", attest.version, ANY),
+		F("pid", attest.pid, ID_MAX),
+		F("uid", attest.uid, ID_MAX),
+		F("gid", attest.gid, ID_MAX),
+		F("capabilities", attest.capabilities, ANY),
+		F("no_new_privs", attest.no_new_privs, 1),
+		F("seccomp", attest.seccomp, 1),
+		F("root_read_only", attest.root_read_only, 1),
+		LIMITS(attest),
+		F("swap", attest.swap, ANY),
+		F("scratch_bytes", attest.scratch_bytes, ANY),
+		F("scratch_inodes", attest.scratch_inodes, ANY),
+		F("interface", attest.interface, NAME_MAX_LENGTH),
+		F("unusable_path", attest.unusable_path, PATH_MAX - 1),
+		F("writable_stray", attest.writable_stray, PATH_MAX - 1)) },
+	[MSG_PING] = { "PING", NULL, 0 },
+	[MSG_PONG] = { "PONG", NULL, 0 },
+
+	[MSG_LAUNCH] = { "LAUNCH", FIELDS(
+		F("backend", launch.backend, BACKEND_COUNT - 1),
+		F("id", launch.id, NAME_MAX_LENGTH),
+		F("server_id", launch.server_id, NAME_MAX_LENGTH),
+		F("runner_path", launch.runner_path, PATH_MAX - 1),
+		F("temporary_dir", launch.temporary_dir, PATH_MAX - 1),
+		F("cgroup_parent", launch.cgroup_parent, PATH_MAX - 1),
+		F("socket", launch.socket, PATH_MAX - 1),
+		F("image", launch.image, IMAGE_MAX),
+		F("registry_auth", launch.registry_auth, PATH_MAX - 1),
+		F("pull", launch.may_pull, 1),
+		F("uid", launch.uid, ID_MAX),
+		F("gid", launch.gid, ID_MAX),
+		LIMITS(launch),
+		F("mount_hosts", launch.mount_hosts, MOUNTS_MAX),
+		F("mount_paths", launch.mount_paths, MOUNTS_MAX),
+		F("writable_mounts", launch.writable_mounts, ANY)) },
+	[MSG_LAUNCHED] = { "LAUNCHED", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
+};
+/* clang-format on */
+
+const char *msg_name(enum msg_type type)
+{
+	return schemas[type].name;
+}
+
+struct msg msg_of_error(uint64_t id, const struct error *err)
+{
+	return (struct msg){ .type = MSG_ERROR, .id = id, .error = { err->code, err->message } };
+}
