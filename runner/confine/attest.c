@@ -1,0 +1,173 @@
+#include "runner/confine/attest.h"
+
+#include <ifaddrs.h>
+#include <linux/magic.h>
+#include <linux/seccomp.h>
+#include <mntent.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/capability.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include "runner/confine/cgroup.h"
+
+static char interface[IF_NAMESIZE], unusable_path[PATH_MAX], writable_stray[PATH_MAX];
+
+static void note_first(char *slot, size_t capacity, const char *offender)
+{
+	if (!*slot)
+		snprintf(slot, capacity, "%s", offender);
+}
+
+/* How many capabilities we hold or could gain. */
+static int count_capabilities(uint64_t *count, struct error *err)
+{
+	cap_t held = cap_get_proc();
+
+	if (!held)
+		return error_sys(err, "read capabilities");
+	for (cap_value_t cap = 0; cap < (cap_value_t)cap_max_bits(); cap++) {
+		cap_flag_value_t permitted = CAP_SET;
+
+		cap_get_flag(held, cap, CAP_PERMITTED, &permitted);
+		*count += permitted == CAP_SET || cap_get_bound(cap) != 0;
+	}
+	cap_free(held);
+	return 0;
+}
+
+/* Tunnel drivers put a device that is down into every namespace, and no job can bring it up. */
+static int find_interface(struct error *err)
+{
+	struct ifaddrs *all;
+
+	if (getifaddrs(&all) < 0)
+		return error_sys(err, "list network interfaces");
+	for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+		if ((one->ifa_flags & IFF_UP) && !(one->ifa_flags & IFF_LOOPBACK))
+			note_first(interface, sizeof(interface), one->ifa_name);
+	freeifaddrs(all);
+	return 0;
+}
+
+static uint64_t size_in_bytes(const struct statfs *fs)
+{
+	return fs->f_blocks ? MIN(fs->f_blocks * (uint64_t)fs->f_bsize, UNLIMITED) : UNLIMITED;
+}
+
+static uint64_t scratch_size(const char *path, bool must_execute)
+{
+	struct statfs fs;
+
+	if (statfs(path, &fs) < 0 || access(path, R_OK | W_OK | X_OK) < 0 ||
+	    (must_execute && (fs.f_flags & ST_NOEXEC))) {
+		note_first(unusable_path, sizeof(unusable_path), path);
+		return 0;
+	}
+	return fs.f_type == TMPFS_MAGIC ? size_in_bytes(&fs) : UNLIMITED;
+}
+
+static void check_access(struct strings paths, int mode)
+{
+	for (size_t i = 0; i < paths.count; i++)
+		if (access(paths.items[i], mode) < 0)
+			note_first(unusable_path, sizeof(unusable_path), paths.items[i]);
+}
+
+static bool is_within_any(const char *path, struct strings directories)
+{
+	for (size_t i = 0; i < directories.count; i++)
+		if (path_is_within(path, directories.items[i]))
+			return true;
+	return false;
+}
+
+static bool is_kernel_interface(const struct mntent *mount)
+{
+	return streq(mount->mnt_type, "proc") || streq(mount->mnt_type, "devpts") ||
+	       streq(mount->mnt_type, "mqueue");
+}
+
+/* These belong to root, and an engine has no setting for their size. */
+static bool is_engines_own(const char *path)
+{
+	return streq(path, "/dev") || streq(path, "/sys/fs/cgroup");
+}
+
+static void observe_mount(const struct mntent *mount, const struct setup *setup,
+			  struct attestation *found)
+{
+	const char *path = mount->mnt_dir;
+	struct statfs fs;
+	struct stat status;
+
+	if (!hasmntopt(mount, "rw") || is_kernel_interface(mount) ||
+	    (is_within_any(path, setup->writable_mounts) &&
+	     !strings_contain(setup->read_only_mounts, path)))
+		return;
+	/* What we cannot reach, no job can. A mount may also lie hidden under a read-only one. */
+	if (stat(path, &status) < 0 || statfs(path, &fs) < 0 || (fs.f_flags & ST_RDONLY) ||
+	    S_ISCHR(status.st_mode))
+		return;
+
+	if (fs.f_type != TMPFS_MAGIC || strings_contain(setup->read_only_mounts, path)) {
+		note_first(writable_stray, sizeof(writable_stray), path);
+	} else if (access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path))) {
+		uint64_t inodes = fs.f_files ? fs.f_files : UNLIMITED;
+
+		found->scratch_bytes = MIN(found->scratch_bytes + size_in_bytes(&fs), UNLIMITED);
+		found->scratch_inodes = MIN(found->scratch_inodes + inodes, UNLIMITED);
+	}
+}
+
+static int observe_mounts(const struct setup *setup, struct attestation *found, struct error *err)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	struct statfs root;
+
+	if (!table)
+		return error_sys(err, "read /proc/self/mounts");
+	for (const struct mntent *mount; (mount = getmntent(table));)
+		observe_mount(mount, setup, found);
+	endmntent(table);
+
+	found->root_read_only = statfs("/", &root) == 0 && (root.f_flags & ST_RDONLY);
+	if (!strings_contain(setup->writable_mounts, SANDBOX_WORKSPACE) &&
+	    !strings_contain(setup->read_only_mounts, SANDBOX_WORKSPACE))
+		found->limits.disk = scratch_size(SANDBOX_WORKSPACE, true);
+	found->limits.tmp = scratch_size(SANDBOX_TMP, true);
+	found->limits.shm = scratch_size(SANDBOX_SHM, false);
+	check_access(setup->writable_mounts, R_OK | W_OK);
+	check_access(setup->read_only_mounts, R_OK);
+	return 0;
+}
+
+int attest_observe(const struct setup *setup, struct attestation *found, struct error *err)
+{
+	struct rlimit files;
+
+	*found = (struct attestation){
+		.version = PROTOCOL_VERSION,
+		.pid = (uint64_t)getpid(),
+		.uid = geteuid(),
+		.gid = getegid(),
+		.no_new_privs = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1,
+		/* Unsharing nothing needs no privilege, so only a filter refuses it. */
+		.seccomp = prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER && unshare(0) < 0,
+		.interface = interface,
+		.unusable_path = unusable_path,
+		.writable_stray = writable_stray,
+	};
+	if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+		return error_sys(err, "read the limit on open files");
+	found->limits.open_files = MIN(files.rlim_max, UNLIMITED);
+	cgroup_inspect(found);
+	if (count_capabilities(&found->capabilities, err) < 0 || find_interface(err) < 0)
+		return -1;
+	return observe_mounts(setup, found, err);
+}

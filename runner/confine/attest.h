@@ -1,0 +1,7 @@
+/* Finds out what the sandbox really has. The runner only reports; the broker judges. */
+#pragma once
+
+#include "common/wire/message.h"
+
+/* The report's texts are static. */
+int attest_observe(const struct setup *setup, struct attestation *found, struct error *err);

@@ -1,0 +1,14 @@
+/* The sandbox's own cgroup, as its read-only /sys/fs/cgroup shows it, in version 1 or 2. */
+#pragma once
+
+#include "common/wire/message.h"
+
+/* How often each limit has bitten since the sandbox began. */
+struct limit_hits {
+	uint64_t oom_kills, refused_forks;
+};
+
+/* Fills in memory, swap, CPU and pids, and opens the counters that cgroup_hits() reads. */
+void cgroup_inspect(struct attestation *found);
+
+struct limit_hits cgroup_hits(void);

@@ -1,0 +1,139 @@
+#include "runner/files/file.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+static const char *split_path(const char *path, char parent[static PATH_MAX])
+{
+	const char *slash = strrchr(path, '/');
+
+	if (slash)
+		path_format(parent, "%.*s", (int)(slash + 1 - path), path);
+	else
+		path_format(parent, ".");
+	return slash ? slash + 1 : path;
+}
+
+int file_make_parents(const char *path)
+{
+	char parent[PATH_MAX];
+
+	split_path(path, parent);
+	return access(parent, F_OK) == 0 ? 0 : path_make_directories(parent, 0755);
+}
+
+int draft_open(struct draft *draft, const char *path)
+{
+	char parent[PATH_MAX];
+	uint64_t unique;
+
+	*draft = (struct draft){ .fd = -1, .name = split_path(path, parent) };
+	if (!*draft->name) {
+		errno = EISDIR;
+		return -1;
+	}
+	if (getrandom(&unique, sizeof(unique), 0) < 0 || file_make_parents(path) < 0 ||
+	    (draft->dir = open(parent, O_PATH | O_DIRECTORY)) < 0)
+		return -1;
+	snprintf(draft->temporary, sizeof(draft->temporary), ".cordon-%016" PRIx64, unique);
+
+	/* With no name, it vanishes if we are killed. Some mounted file systems cannot do that. */
+	draft->fd = openat(draft->dir, ".", O_TMPFILE | O_WRONLY, 0600);
+	if (draft->fd < 0 && errno == EOPNOTSUPP) {
+		draft->fd = openat(draft->dir, draft->temporary, O_CREAT | O_EXCL | O_WRONLY, 0600);
+		draft->has_name = draft->fd >= 0;
+	}
+	if (draft->fd < 0)
+		fd_close(&draft->dir);
+	return draft->fd < 0 ? -1 : 0;
+}
+
+int draft_commit(struct draft *draft, mode_t mode)
+{
+	char self[32];
+
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", draft->fd);
+	if (fchmod(draft->fd, mode & 0777) < 0 ||
+	    (!draft->has_name &&
+	     linkat(AT_FDCWD, self, draft->dir, draft->temporary, AT_SYMLINK_FOLLOW) < 0))
+		return -1;
+	draft->has_name = renameat(draft->dir, draft->temporary, draft->dir, draft->name) < 0;
+	return draft->has_name ? -1 : 0;
+}
+
+void draft_done(struct draft *draft)
+{
+	int saved = errno;
+
+	if (draft->has_name)
+		unlinkat(draft->dir, draft->temporary, 0);
+	errno = saved;
+	fd_close(&draft->fd);
+	fd_close(&draft->dir);
+}
+
+int64_t file_copy(int from, int to, uint64_t max)
+{
+	static uint8_t bytes[64 * KIB];
+	uint64_t copied = 0;
+
+	while (copied < max) {
+		ssize_t got = read(from, bytes, MIN(sizeof(bytes), max - copied));
+
+		if (got == 0)
+			break;
+		if (got < 0 || write_all(to, bytes, (size_t)got) < 0)
+			return -1;
+		copied += (uint64_t)got;
+	}
+	return (int64_t)copied;
+}
+
+static enum error_code code_for(int errnum)
+{
+	switch (errnum) {
+	case ENOENT:
+	case ENOTDIR:
+		return ERR_NOT_FOUND;
+	case EACCES:
+	case EPERM:
+	case EROFS:
+		return ERR_DENIED;
+	case ENOSPC:
+	case EDQUOT:
+	case EFBIG:
+		return ERR_TOO_LARGE;
+	case EISDIR:
+	case EEXIST:
+	case ENOTEMPTY:
+	case EBUSY:
+	case ENXIO:
+	case ELOOP:
+		return ERR_CONFLICT;
+	case ENAMETOOLONG:
+		return ERR_INVALID;
+	default:
+		return ERR_UNAVAILABLE;
+	}
+}
+
+int file_error(struct error *err, const char *path)
+{
+	error_sys(err, "path: %.700s", path);
+	err->code = code_for(err->errnum);
+	return -1;
+}
+
+int file_write_error(struct error *err, const char *path)
+{
+	file_error(err, path);
+	if (err->errnum == ENOTDIR)
+		err->code = ERR_CONFLICT;
+	if (err->errnum == EROFS)
+		error_append(err, "; a job may write /workspace, /tmp and writable mounts");
+	if (err->errnum == ENOSPC)
+		error_append(err, "; the limit is `disk` for /workspace and `tmp` for /tmp");
+	return -1;
+}

@@ -1,0 +1,27 @@
+/* What every transfer needs: copying, replacing a file all at once, and errors fit for a client. */
+#pragma once
+
+#include "common/base/error.h"
+#include "common/base/io.h"
+
+/* A file's next content. Nobody sees it until it is committed. */
+struct draft {
+	int fd, dir;
+	const char *name;   /* borrowed from the path */
+	char temporary[48]; /* its name meanwhile */
+	bool has_name;
+};
+
+/* These set errno. Opening makes the parents. After a successful open, always call draft_done(). */
+int draft_open(struct draft *draft, const char *path);
+int draft_commit(struct draft *draft, mode_t mode);
+void draft_done(struct draft *draft);
+
+int file_make_parents(const char *path);
+
+/* Copies `max` bytes, or fewer at the end of the input. Returns how many. */
+int64_t file_copy(int from, int to, uint64_t max);
+
+/* From errno. */
+int file_error(struct error *err, const char *path);
+int file_write_error(struct error *err, const char *path);

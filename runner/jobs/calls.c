@@ -1,0 +1,246 @@
+/* Runs in the runner. Trusts the broker, and nothing that a child does or fails to do. */
+#include "runner/jobs/calls.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "common/base/log.h"
+#include "runner/jobs/marker.h"
+#include "runner/jobs/streams.h"
+#include "runner/jobs/verdict.h"
+#include "runner/poller.h"
+#include "runner/uplink.h"
+
+#define KILL_RETRY_MS 2
+#define REAPS_AT_ONCE 256
+
+enum call_state {
+	CALL_FREE,
+	CALL_RUNNING,
+	CALL_KILLING, /* until no process of the job is left */
+	CALL_DRAINING /* the job is over; its last output is being sent */
+};
+
+struct call {
+	enum call_state state;
+	bool is_transfer;
+	struct child child;
+	struct streams streams;
+	uint64_t started_ms;
+	struct ending ending;
+	struct job_result result;
+};
+
+static struct call calls[RUNNER_CALLS_MAX];
+static size_t killing_count;
+
+static uint64_t id_of(const struct call *call)
+{
+	return (uint64_t)(call - calls);
+}
+
+/* A job's failure to start is a result; a transfer's failure is an error. */
+static void send_failure(struct call *call, const struct error *err)
+{
+	struct msg reply = msg_of_error(id_of(call), err);
+
+	if (!call->is_transfer)
+		reply = (struct msg){
+			.type = MSG_RESULT,
+			.id = id_of(call),
+			.result = { .status = JOB_START_FAILED,
+				    .exit_code = call->result.exit_code ?: EXIT_REFUSED,
+				    .message = err->message },
+		};
+	uplink_send(&reply);
+}
+
+static void start(struct call *call, const struct msg *request)
+{
+	bool is_transfer = request->type == MSG_RUN_FILE;
+	struct error err;
+
+	*call = (struct call){
+		.is_transfer = is_transfer,
+		.started_ms = now_ms(),
+		.ending.timeout_ms =
+			is_transfer ? request->file.timeout_ms : request->job.timeout_ms,
+		.ending.hits_at_start = cgroup_hits(),
+	};
+	if (child_start(&call->child, request, &err) < 0) {
+		verdict_name_limits(call->ending.hits_at_start, false, &err);
+		send_failure(call, &err);
+		return;
+	}
+	if (is_transfer)
+		streams_init(&call->streams, request->id, &call->child, request->file.max_bytes,
+			     KEEP_HEAD);
+	else
+		streams_init(&call->streams, request->id, &call->child, request->job.max_output,
+			     (enum keep)request->job.keep);
+	call->state = CALL_RUNNING;
+}
+
+static void begin_killing(struct call *call)
+{
+	/* By pid as well, since a child that was stopped at birth has no marker yet. */
+	kill(call->child.pid, SIGKILL);
+	call->state = CALL_KILLING;
+	killing_count++;
+}
+
+static void deliver_signal(const struct call *call, int number)
+{
+	/* To the group, as a terminal does. It does not exist until the child has called setsid. */
+	if (kill(-call->child.pid, number) < 0)
+		kill(call->child.pid, number);
+}
+
+int calls_receive(const struct msg *msg, struct error *err)
+{
+	bool opens = msg->type == MSG_RUN_JOB || msg->type == MSG_RUN_FILE;
+
+	if (msg->id >= RUNNER_CALLS_MAX || (opens && calls[msg->id].state != CALL_FREE) ||
+	    (msg->type == MSG_RUN_JOB && msg->job.argv.count == 0))
+		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
+
+	struct call *call = &calls[msg->id];
+	bool is_running = call->state == CALL_RUNNING && call->child.pid;
+
+	if (opens) {
+		start(call, msg);
+	} else if (msg->type == MSG_CANCEL) {
+		call->ending.cancelled |= is_running;
+		if (is_running)
+			begin_killing(call);
+	} else if (msg->type == MSG_SIGNAL) {
+		if (is_running)
+			deliver_signal(call, (int)msg->signal);
+	} else if (call->state != CALL_FREE) {
+		return streams_receive(&call->streams, msg, err);
+	}
+	return 0;
+}
+
+static struct call *find_owner(pid_t pid, uint64_t marker)
+{
+	for (struct call *call = calls; call < calls + COUNT(calls); call++)
+		if (call->state != CALL_FREE &&
+		    (call->child.pid == pid || call->child.marker == marker))
+			return call;
+	return NULL;
+}
+
+static uint64_t to_ms(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * 1000 + (uint64_t)time.tv_usec / 1000;
+}
+
+static bool reap_one(void)
+{
+	siginfo_t next = { 0 };
+	struct rusage usage;
+	uint64_t marker = 0;
+	int status;
+
+	/* A killed job's processes come to us as orphans, and their use belongs in its result. */
+	if (killing_count && waitid(P_ALL, 0, &next, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+	    next.si_pid)
+		marker = marker_of(next.si_pid);
+
+	pid_t pid = wait4(next.si_pid ?: -1, &status, WNOHANG | __WALL, &usage);
+
+	if (pid <= 0)
+		return false;
+	/* With `seccomp: debug`, a child can make us its tracer, and we then hear of its stops. */
+	if (WIFSTOPPED(status))
+		return true;
+
+	struct call *call = find_owner(pid, marker);
+
+	if (!call)
+		return true;
+	call->result.cpu_ms += to_ms(usage.ru_utime) + to_ms(usage.ru_stime);
+	call->result.max_rss_bytes =
+		MAX(call->result.max_rss_bytes, (uint64_t)usage.ru_maxrss * KIB);
+	if (call->child.pid == pid) {
+		call->child.pid = 0;
+		call->ending.wait_status = status;
+		call->result.wall_ms = now_ms() - call->started_ms;
+	}
+	return true;
+}
+
+bool calls_reap(void)
+{
+	for (int i = 0; i < REAPS_AT_ONCE; i++)
+		if (!reap_one())
+			return false;
+	return true;
+}
+
+static void finish(struct call *call)
+{
+	struct error note, failure;
+
+	verdict_decide(&call->ending, &call->result, &note);
+	streams_done(&call->streams, &call->result);
+	call->result.message = note.message;
+	call->state = CALL_FREE;
+
+	if (child_failed(&call->child, &failure)) {
+		if (call->is_transfer && *note.message)
+			error_append(&failure, "; %s", note.message);
+		send_failure(call, &failure);
+	} else {
+		uplink_send(&(struct msg){
+			.type = MSG_RESULT, .id = id_of(call), .result = call->result });
+	}
+}
+
+/* Returns whether the job's processes are done with. */
+static bool job_is_over(struct call *call)
+{
+	uint64_t deadline_ms = call->started_ms + call->ending.timeout_ms;
+
+	if (call->state == CALL_RUNNING) {
+		if (!call->child.pid)
+			return true;
+		if (now_ms() < deadline_ms) {
+			poller_wake_by(deadline_ms);
+			return false;
+		}
+		call->ending.timed_out = true;
+		begin_killing(call);
+	}
+	if (marker_kill(call->child.marker) || call->child.pid) {
+		poller_wake_by(now_ms() + KILL_RETRY_MS);
+		return false;
+	}
+	killing_count--;
+	return true;
+}
+
+static void advance(struct call *call)
+{
+	bool just_ended = call->state != CALL_DRAINING && job_is_over(call);
+
+	if (just_ended) {
+		call->state = CALL_DRAINING;
+		streams_end(&call->streams);
+	}
+	if (call->state != CALL_DRAINING)
+		streams_watch(&call->streams);
+	else if (streams_drain(&call->streams))
+		finish(call);
+	else if (just_ended)
+		uplink_send(&(struct msg){ .type = MSG_DRAINING, .id = id_of(call) });
+}
+
+void calls_advance(void)
+{
+	for (struct call *call = calls; call < calls + COUNT(calls); call++)
+		if (call->state != CALL_FREE)
+			advance(call);
+}

@@ -1,0 +1,182 @@
+#include "runner/jobs/child.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "runner/files/transfer.h"
+#include "runner/jobs/marker.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+enum {
+	EXIT_NOT_EXECUTABLE = 126,
+	EXIT_NOT_FOUND = 127
+};
+
+static struct report *reports;
+static int null_fd = -1;
+
+static int set_variables(struct strings assignments)
+{
+	for (size_t i = 0; i < assignments.count; i++) {
+		const char *assignment = assignments.items[i], *equals = strchr(assignment, '=');
+		AUTO_FREE char *name =
+			equals ? strndup(assignment, (size_t)(equals - assignment)) : NULL;
+
+		if (!name || setenv(name, equals + 1, 1) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* The image's variables are our own environment; the profile's go on top. */
+static int build_environment(const struct setup *setup)
+{
+	static const char *identity[] = { "HOME=" SANDBOX_HOME, "USER=" SANDBOX_USER,
+					  "LOGNAME=" SANDBOX_USER };
+	const char *inherited = getenv("PATH");
+	char path[PATH_MAX];
+
+	if (path_format(path, SANDBOX_HOME "/.local/bin:%s", inherited ? inherited : DEFAULT_PATH) <
+		    0 ||
+	    setenv("PATH", path, 1) < 0 || unsetenv("PWD") < 0 ||
+	    set_variables((struct strings){ identity, COUNT(identity) }) < 0)
+		return -1;
+	return set_variables(setup->env);
+}
+
+int child_init(const struct setup *setup, struct error *err)
+{
+	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
+		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	umask(022);
+	if (reports == MAP_FAILED || null_fd < 0 || build_environment(setup) < 0)
+		return error_sys(err, "prepare for jobs");
+	if (path_make_directories(SANDBOX_HOME, 0755) < 0)
+		return error_sys(err, "make " SANDBOX_HOME);
+	if (chdir(setup->cwd) < 0)
+		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), setup->cwd);
+	return marker_init(err);
+}
+
+/* Only a dumpable process may write its own /proc files, and exec is about to make us one anyway.
+ */
+static int volunteer_for_oom_killer(void)
+{
+	if (prctl(PR_SET_DUMPABLE, 1) < 0)
+		return -1;
+	return file_write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+}
+
+/* Returns the exit status for a job that did not start. */
+static int exec_job(const struct job_request *job, struct error *err)
+{
+	const char *program = job->argv.items[0];
+
+	if (volunteer_for_oom_killer() < 0 || set_variables(job->env) < 0) {
+		error_sys(err, "prepare the job");
+		return EXIT_REFUSED;
+	}
+	if (*job->cwd && chdir(job->cwd) < 0) {
+		error_sys(err, "cwd: %s", job->cwd);
+		return EXIT_REFUSED;
+	}
+	execvp(program, unconst(job->argv.items));
+	if (errno != ENOENT) {
+		error_sys(err, "%.500s", program);
+		return EXIT_NOT_EXECUTABLE;
+	}
+	if (strchr(program, '/') && access(program, F_OK) == 0)
+		error_set(err, ERR_NOT_FOUND, "%.500s: its interpreter is missing from the sandbox",
+			  program);
+	else
+		error_set(err, ERR_NOT_FOUND, "%.500s is missing from the sandbox", program);
+	return EXIT_NOT_FOUND;
+}
+
+static _Noreturn void be_child(const struct child *child, const struct msg *request, const int *fds)
+{
+	struct error err;
+	int status = EXIT_REFUSED;
+
+	/* In a session of its own, a job cannot join the runner's process group. */
+	if (marker_wear(child->marker) < 0 || setsid() < 0 ||
+	    process_prepare_child(fds, STREAM_COUNT) < 0)
+		error_sys(&err, "confine the job");
+	else if (request->type == MSG_RUN_JOB)
+		status = exec_job(&request->job, &err);
+	else if (transfer_run(&request->file, &child->report->input_is_whole, &err) == 0)
+		_exit(0);
+
+	memcpy(child->report->message, err.message, sizeof(err.message));
+	child->report->code = (uint8_t)err.code;
+	child->report->failed = true;
+	_exit(status);
+}
+
+static bool uses_stream(const struct msg *request, int stream)
+{
+	if (request->type == MSG_RUN_JOB)
+		return stream != STREAM_STDIN || request->job.has_input;
+	return stream == (file_op_takes_input(request->file.op) ? STREAM_STDIN : STREAM_STDOUT);
+}
+
+static int make_pipes(const struct msg *request, int *ours, int *theirs)
+{
+	for (int stream = 0; stream < STREAM_COUNT; stream++) {
+		int ends[2];
+
+		if (!uses_stream(request, stream))
+			continue;
+		if (pipe2(ends, O_CLOEXEC) < 0)
+			return -1;
+		ours[stream] = ends[stream == STREAM_STDIN];
+		theirs[stream] = ends[stream != STREAM_STDIN];
+		if (fcntl(ours[stream], F_SETFL, O_NONBLOCK) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int child_start(struct child *child, const struct msg *request, struct error *err)
+{
+	int theirs[STREAM_COUNT] = { null_fd, null_fd, null_fd };
+
+	*child = (struct child){ .marker = marker_next(),
+				 .fds = { -1, -1, -1 },
+				 .report = &reports[request->id] };
+	child->report->failed = child->report->input_is_whole = false;
+
+	/* Not vfork or posix_spawn: both wait for the exec, and another job can stop the child. */
+	pid_t pid = make_pipes(request, child->fds, theirs) < 0 ? -1 : fork();
+
+	if (pid == 0)
+		be_child(child, request, theirs);
+	for (int stream = 0; stream < STREAM_COUNT; stream++) {
+		if (theirs[stream] != null_fd)
+			fd_close(&theirs[stream]);
+		if (pid < 0)
+			fd_close(&child->fds[stream]);
+	}
+	if (pid < 0)
+		return error_sys(err, "start a process in the sandbox");
+	child->pid = pid;
+	return 0;
+}
+
+bool child_failed(const struct child *child, struct error *err)
+{
+	if (!child->report->failed)
+		return false;
+
+	uint8_t code = child->report->code;
+
+	error_set(err, ERR_UNAVAILABLE, "%.*s", ERROR_MESSAGE_MAX - 1, child->report->message);
+	if (code < ERR_COUNT && code != ERR_UNAUTHENTICATED && code != ERR_OVER_QUOTA)
+		err->code = (enum error_code)code;
+	return true;
+}

@@ -1,0 +1,31 @@
+/* Starts the process behind a call: a job's program, or a copy of the runner that moves files. */
+#pragma once
+
+#include "common/wire/message.h"
+
+/*
+ * Memory shared with the child, which says here why it failed. Unlike a pipe it needs no reading
+ * while the child may be stopped. Other jobs may reach it through the child, so it is untrusted.
+ */
+struct report {
+	uint8_t failed;
+	uint8_t input_is_whole; /* set by the runner: the end of the pipe is not an accident */
+	uint8_t code;
+	char message[ERROR_MESSAGE_MAX];
+};
+
+struct child {
+	pid_t pid; /* 0 once reaped */
+	uint64_t marker;
+	int fds[STREAM_COUNT]; /* our ends, non-blocking; -1 where there is none */
+	struct report *report;
+};
+
+/* Prepares what every child inherits: the environment, HOME and the directory. */
+int child_init(const struct setup *setup, struct error *err);
+
+/* `request` is RUN_JOB or RUN_FILE. Never waits for the child. */
+int child_start(struct child *child, const struct msg *request, struct error *err);
+
+/* After it has ended: whether it reported a failure, and which. */
+bool child_failed(const struct child *child, struct error *err);

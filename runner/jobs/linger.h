@@ -1,0 +1,7 @@
+/* Reads and drops what background processes write after their job, so that writing stays safe. */
+#pragma once
+
+/* Takes the descriptor. */
+void linger_adopt(int fd);
+
+void linger_watch(void);

@@ -1,0 +1,23 @@
+/*
+ * Tells which job a process belongs to. Ancestry cannot: a job can leave its session, and orphans
+ * all become the runner's children. So each job gets its own value of RLIMIT_LOCKS, which Linux
+ * inherits across fork and exec and otherwise ignores, and a filter stops the job from changing it.
+ */
+#pragma once
+
+#include "common/base/error.h"
+
+int marker_init(struct error *err);
+uint64_t marker_next(void);
+
+/* Marks the calling process for good. Sets errno. */
+int marker_wear(uint64_t marker);
+
+/* 0 if the process is gone. */
+uint64_t marker_of(pid_t pid);
+
+/*
+ * Sends SIGKILL to every process with the marker, with no fork and no allocation. Returns whether
+ * it found any, the unreaped included; false proves that the job has no process left.
+ */
+bool marker_kill(uint64_t marker);

@@ -1,0 +1,171 @@
+#include "runner/jobs/streams.h"
+
+#include <sys/ioctl.h>
+
+#include "runner/jobs/linger.h"
+#include "runner/poller.h"
+#include "runner/uplink.h"
+
+void streams_init(struct streams *streams, uint64_t call_id, struct child *child,
+		  uint64_t max_output, enum keep keep)
+{
+	*streams = (struct streams){ .call_id = call_id, .child = child };
+	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
+		streams->outputs[i].streams = streams;
+		streams->outputs[i].stream = i == 0 ? STREAM_STDOUT : STREAM_STDERR;
+		clip_init(&streams->outputs[i].clip, max_output, keep);
+	}
+}
+
+int streams_receive(struct streams *streams, const struct msg *msg, struct error *err)
+{
+	bool ok = true;
+
+	if (msg->type == MSG_CREDIT)
+		ok = window_refill(&streams->sent, msg->credit);
+	else if (msg->type == MSG_END_INPUT)
+		streams->input_ended = true;
+	else
+		ok = window_spend(&streams->received, msg->data.bytes.size) &&
+		     buffer_append(&streams->input, msg->data.bytes.bytes, msg->data.bytes.size) ==
+			     0;
+	return ok ? 0 : error_set(err, ERR_INVALID, "%s does not fit", msg_name(msg->type));
+}
+
+static void write_input(struct streams *streams)
+{
+	struct buffer *input = &streams->input;
+	int *fd = &streams->child->fds[STREAM_STDIN];
+
+	if (*fd >= 0 && buffer_size(input)) {
+		ssize_t written = write(*fd, buffer_bytes(input), buffer_size(input));
+
+		if (written >= 0)
+			buffer_consume(input, (size_t)written);
+		else if (errno != EAGAIN)
+			fd_close(fd);
+	}
+	/* A job need not read its input, and its caller must not be left waiting to send it. */
+	if (*fd < 0)
+		buffer_done(input);
+	if (buffer_size(input)) {
+		poller_watch(*fd, POLLOUT, NULL, NULL);
+		return;
+	}
+
+	uint64_t credit = window_collect(&streams->received);
+
+	if (credit)
+		uplink_send(&(struct msg){
+			.type = MSG_CREDIT, .id = streams->call_id, .credit = credit });
+	if (streams->input_ended) {
+		streams->child->report->input_is_whole = true;
+		fd_close(fd);
+	}
+}
+
+static int *fd_of(const struct output *output)
+{
+	return &output->streams->child->fds[output->stream];
+}
+
+static void send_output(struct output *output, struct slice bytes)
+{
+	if (window_spend(&output->streams->sent, bytes.size))
+		uplink_send(&(struct msg){ .type = MSG_DATA,
+					   .id = output->streams->call_id,
+					   .data = { output->stream, bytes } });
+}
+
+/* Past the head nothing is sent, so reading needs no credit and the job never blocks. */
+static size_t readable_size(const struct output *output)
+{
+	return clip_passable(&output->clip) ? window_room(&output->streams->sent) : DATA_MAX;
+}
+
+static size_t read_output(struct output *output, size_t max)
+{
+	static uint8_t bytes[DATA_MAX];
+	ssize_t size = read(*fd_of(output), bytes, max);
+
+	if (size == 0 || (size < 0 && errno != EAGAIN))
+		fd_close(fd_of(output));
+	if (size <= 0)
+		return 0;
+	send_output(output, (struct slice){ bytes, clip_feed(&output->clip, bytes, (size_t)size) });
+	return (size_t)size;
+}
+
+static void on_output(void *context)
+{
+	struct output *output = context;
+
+	/* The other output may have spent the window since this one was watched. */
+	if (readable_size(output))
+		read_output(output, readable_size(output));
+}
+
+void streams_watch(struct streams *streams)
+{
+	write_input(streams);
+	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
+		struct output *output = &streams->outputs[i];
+
+		if (*fd_of(output) >= 0 && readable_size(output))
+			poller_watch(*fd_of(output), POLLIN, on_output, output);
+	}
+}
+
+void streams_end(struct streams *streams)
+{
+	fd_close(&streams->child->fds[STREAM_STDIN]);
+	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
+		struct output *output = &streams->outputs[i];
+		int held;
+
+		if (*fd_of(output) >= 0 && ioctl(*fd_of(output), FIONREAD, &held) == 0)
+			output->unread = (size_t)held;
+	}
+}
+
+static bool drain_output(struct output *output)
+{
+	const struct window *window = &output->streams->sent;
+
+	while (output->unread && readable_size(output)) {
+		size_t got = read_output(output, MIN(output->unread, readable_size(output)));
+
+		output->unread = got ? output->unread - got : 0;
+	}
+	if (output->unread)
+		return false;
+	if (!output->finished) {
+		output->finished = true;
+		output->head_size = clip_finish(&output->clip);
+		if (*fd_of(output) >= 0)
+			linger_adopt(fd_take(fd_of(output)));
+	}
+	while (!clip_is_empty(&output->clip) && window_room(window))
+		send_output(output, clip_take(&output->clip, window_room(window)));
+	return clip_is_empty(&output->clip);
+}
+
+bool streams_drain(struct streams *streams)
+{
+	/* Callers who send all their input before they read must not wait on a job that is over. */
+	write_input(streams);
+	return drain_output(&streams->outputs[0]) && drain_output(&streams->outputs[1]);
+}
+
+void streams_done(struct streams *streams, struct job_result *result)
+{
+	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
+		struct output *output = &streams->outputs[i];
+
+		result->written[i] = output->clip.written;
+		result->head_size[i] = output->head_size;
+		result->truncated |= clip_truncated(&output->clip);
+		clip_done(&output->clip);
+	}
+	buffer_done(&streams->input);
+}

@@ -1,0 +1,42 @@
+/* Moves one child's input and output between its pipes and the channel, within the windows. */
+#pragma once
+
+#include "common/wire/window.h"
+#include "runner/jobs/child.h"
+#include "runner/jobs/clip.h"
+
+struct output {
+	struct streams *streams;
+	enum stream stream;
+	struct clip clip;
+	size_t unread;      /* what the pipe held when the job ended */
+	bool finished;      /* the clip has seen its last byte */
+	uint64_t head_size; /* known once finished */
+};
+
+struct streams {
+	uint64_t call_id;
+	struct child *child; /* borrowed; its descriptors are closed here */
+	struct window sent, received;
+	struct buffer input;
+	bool input_ended;
+	struct output outputs[2];
+};
+
+void streams_init(struct streams *streams, uint64_t call_id, struct child *child,
+		  uint64_t max_output, enum keep keep);
+
+/* Takes DATA, END_INPUT and CREDIT. */
+int streams_receive(struct streams *streams, const struct msg *msg, struct error *err);
+
+/* Once a turn while the job runs. */
+void streams_watch(struct streams *streams);
+
+/* The job is over. What its pipes hold now is its output; anything later is not. */
+void streams_end(struct streams *streams);
+
+/* After streams_end(): sends what credit allows. Returns true when all has been sent. */
+bool streams_drain(struct streams *streams);
+
+/* Fills in the result's counts. */
+void streams_done(struct streams *streams, struct job_result *result);

@@ -1,0 +1,85 @@
+#include "runner/jobs/verdict.h"
+
+#include <signal.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+
+#include "common/base/units.h"
+
+static struct limits limits;
+
+void verdict_init(const struct limits *attested)
+{
+	limits = *attested;
+}
+
+static const char *separator(const struct error *note)
+{
+	return *note->message ? "; " : "";
+}
+
+static void name_if_full(const char *path, const char *key, uint64_t size, struct error *note)
+{
+	struct statfs fs;
+
+	if (size == 0 || statfs(path, &fs) < 0)
+		return;
+	if (fs.f_bavail == 0)
+		error_append(note, "%s%s is full (%s: %s)", separator(note), path, key,
+			     QUANTITY(UNIT_BYTES, size));
+	else if (fs.f_ffree == 0)
+		error_append(note, "%s%s has its limit of %s files (%s: %s)", separator(note), path,
+			     QUANTITY(UNIT_COUNT, fs.f_files), key, QUANTITY(UNIT_BYTES, size));
+}
+
+static void name_limits(struct limit_hits before, struct limit_hits now, bool failed,
+			struct error *note)
+{
+	if (now.oom_kills > before.oom_kills)
+		error_append(note, "%sa process was killed at the memory limit (memory: %s)",
+			     separator(note), QUANTITY(UNIT_BYTES, limits.memory));
+	if (now.refused_forks > before.refused_forks)
+		error_append(note, "%sa process or thread was refused at the limit (pids: %s)",
+			     separator(note), QUANTITY(UNIT_COUNT, limits.pids));
+	if (!failed)
+		return;
+	name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note);
+	name_if_full(SANDBOX_TMP, "tmp", limits.tmp, note);
+	name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note);
+}
+
+void verdict_name_limits(struct limit_hits before, bool failed, struct error *note)
+{
+	name_limits(before, cgroup_hits(), failed, note);
+}
+
+void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note)
+{
+	struct limit_hits now = cgroup_hits();
+	bool signaled = WIFSIGNALED(ending->wait_status);
+
+	result->signal = signaled ? (uint64_t)WTERMSIG(ending->wait_status) : 0;
+	result->exit_code = signaled ? 0 : (uint64_t)WEXITSTATUS(ending->wait_status);
+
+	/* Anyone can die of SIGKILL or exit as a shell does for it; the kernel's count decides. */
+	bool looks_killed = result->signal == SIGKILL || result->exit_code == 128 + SIGKILL;
+
+	*note->message = '\0';
+	if (ending->timed_out) {
+		result->status = JOB_TIMED_OUT;
+		error_append(note, "the job ran out of time (timeout: %s)",
+			     QUANTITY(UNIT_MS, ending->timeout_ms));
+	} else if (ending->cancelled) {
+		result->status = JOB_CANCELLED;
+		error_append(note, "the job was cancelled");
+	} else if (looks_killed && now.oom_kills > ending->hits_at_start.oom_kills) {
+		result->status = JOB_OUT_OF_MEMORY;
+	} else if (signaled) {
+		result->status = JOB_SIGNALED;
+		error_append(note, "the job was ended by signal %d (%s)", (int)result->signal,
+			     strsignal((int)result->signal));
+	} else {
+		result->status = JOB_EXITED;
+	}
+	name_limits(ending->hits_at_start, now, ending->wait_status != 0, note);
+}

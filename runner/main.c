@@ -1,0 +1,143 @@
+/*
+ * cordon-runner: PID 1 of a sandbox. It confines itself, reports what it has, and then starts jobs
+ * for the broker until the channel closes or falls silent. It trusts the broker and never a job.
+ */
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "runner/confine/attest.h"
+#include "runner/confine/syscalls.h"
+#include "runner/jobs/calls.h"
+#include "runner/jobs/child.h"
+#include "runner/jobs/linger.h"
+#include "runner/jobs/verdict.h"
+#include "runner/poller.h"
+#include "runner/uplink.h"
+
+static bool is_set_up, may_have_zombies;
+static uint64_t heard_ms;
+static int child_signals = -1;
+
+static int set_up(const struct setup *setup, struct error *err)
+{
+	struct msg reply = { .type = MSG_ATTEST };
+	struct error trouble;
+
+	if (setup->version != PROTOCOL_VERSION)
+		return error_set(err, ERR_UNAVAILABLE, "the broker is of another release");
+	if (syscalls_confine(getpid(), setup->allow_ptrace, err) < 0 ||
+	    attest_observe(setup, &reply.attest, err) < 0)
+		return -1;
+	verdict_init(&reply.attest.limits);
+
+	/* An unusable path is the likelier cause, and the broker can name its remedy. */
+	if (child_init(setup, &trouble) < 0 && !*reply.attest.unusable_path) {
+		*err = trouble;
+		return -1;
+	}
+	uplink_send(&reply);
+	is_set_up = true;
+	return 0;
+}
+
+static int dispatch(const struct msg *msg, struct error *err)
+{
+	static const bool belongs_to_call[MSG_COUNT] = {
+		[MSG_RUN_JOB] = true, [MSG_RUN_FILE] = true,  [MSG_DATA] = true,
+		[MSG_CREDIT] = true,  [MSG_END_INPUT] = true, [MSG_SIGNAL] = true,
+		[MSG_CANCEL] = true,
+	};
+
+	if (msg->type == MSG_SETUP && !is_set_up)
+		return set_up(&msg->setup, err);
+	if (belongs_to_call[msg->type] && is_set_up)
+		return calls_receive(msg, err);
+	if (msg->type != MSG_PING)
+		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
+	uplink_send(&(struct msg){ .type = MSG_PONG });
+	return 0;
+}
+
+static void on_uplink(void *context UNUSED)
+{
+	struct error err;
+	struct msg msg;
+	int result = channel_fill(&uplink, &err);
+
+	heard_ms = now_ms();
+	while (result == 0 && (result = channel_receive(&uplink, &msg, &err)) > 0)
+		result = dispatch(&msg, &err);
+	if (result < 0)
+		uplink_abandon(&err);
+}
+
+static void on_child_signal(void *context UNUSED)
+{
+	struct signalfd_siginfo signal;
+
+	may_have_zombies |= read(child_signals, &signal, sizeof(signal)) > 0;
+}
+
+/*
+ * The kernel drops every signal that PID 1 gets from inside and has no handler for, SIGKILL and
+ * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read.
+ */
+static int shield(struct error *err)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	/* The filter protects our process group by our pid. We may lead one already. */
+	setsid();
+	if (process_init() < 0 || getpgrp() != getpid() || prctl(PR_SET_DUMPABLE, 0) < 0 ||
+	    setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||
+	    sigprocmask(SIG_SETMASK, &signals, NULL) < 0 ||
+	    (child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
+	    fd_set_nonblocking(STDIN_FILENO) < 0 || fd_set_nonblocking(STDOUT_FILENO) < 0)
+		return error_sys(err, "start");
+	return 0;
+}
+
+static int turn(struct error *err)
+{
+	if (may_have_zombies && (may_have_zombies = calls_reap()))
+		poller_wake_by(0);
+	calls_advance();
+	linger_watch();
+	if (channel_flush(&uplink, err) < 0)
+		return -1;
+	if (channel_has_output(&uplink))
+		poller_watch(STDOUT_FILENO, POLLOUT, NULL, NULL);
+	poller_watch(child_signals, POLLIN, on_child_signal, NULL);
+	poller_watch(STDIN_FILENO, POLLIN, on_uplink, NULL);
+	poller_wake_by(heard_ms + SILENCE_MAX_MS);
+	poller_run();
+
+	/* A hung engine sends no end of file. */
+	if (now_ms() >= heard_ms + SILENCE_MAX_MS)
+		return error_set(err, ERR_UNAVAILABLE, "the broker has gone silent");
+	return 0;
+}
+
+int main(void)
+{
+	struct error err;
+
+	if (getpid() != 1) {
+		log_line(
+			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
+		return EXIT_REFUSED;
+	}
+	/* The windows bound the queue. */
+	channel_init(&uplink, STDIN_FILENO, STDOUT_FILENO, SIZE_MAX);
+	heard_ms = now_ms();
+	if (shield(&err) == 0)
+		while (turn(&err) == 0)
+			;
+	uplink_abandon(&err);
+}
