@@ -1,0 +1,120 @@
+#include "broker/explain.h"
+
+#include <stdio.h>
+
+#include "broker/broker.h"
+#include "broker/host.h"
+#include "broker/launch/launcher.h"
+#include "broker/policy/scratch.h"
+#include "broker/sandbox/plan.h"
+#include "common/base/process.h"
+#include "common/base/units.h"
+
+static void print_list(const char *label, struct strings list)
+{
+	for (size_t i = 0; i < list.count; i++)
+		printf("%s%s", i ? ", " : label, list.items[i]);
+}
+
+static void print_profile(const struct profile *profile)
+{
+	struct limits limits = profile->limits;
+	struct error cannot_fail;
+
+	scratch_fit(&limits, &cannot_fail);
+	printf("profile %s: %s; memory %s, cpus %s, pids %s, disk %s, tmp %s, timeout %s (at most "
+	       "%s)",
+	       profile->name, backend_names[profile->backend], QUANTITY(UNIT_BYTES, limits.memory),
+	       QUANTITY(UNIT_MILLICPUS, limits.millicpus), QUANTITY(UNIT_COUNT, limits.pids),
+	       QUANTITY(UNIT_BYTES, limits.disk), QUANTITY(UNIT_BYTES, limits.tmp),
+	       QUANTITY(UNIT_MS, profile->timeout_ms), QUANTITY(UNIT_MS, profile->max_timeout_ms));
+	print_list("; images ", profile->images);
+	print_list("; env_allow ", profile->env_allow);
+	for (size_t i = 0; i < profile->mounts.count; i++) {
+		const struct mount *mount = &profile->mounts.items[i];
+
+		printf("%s%s:%s:%s", i ? ", " : "; mounts ", mount->host, mount->path,
+		       mount->writable ? "rw" : "ro");
+	}
+	printf("\n");
+}
+
+int explain_policy(const char *path)
+{
+	const struct policy *policy = &broker.policy;
+
+	printf("%s is valid\n", path);
+	print_list("listen: ", policy->listen);
+	printf("%s\n", policy->is_keyless ? "; no key is needed" : "");
+	for (size_t i = 0; i < policy->profile_count; i++)
+		print_profile(&policy->profiles[i]);
+	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++) {
+		const struct tenant *tenant = &policy->tenants[i];
+
+		printf("tenant %s: keys %zu, max_sandboxes %s", tenant->name, tenant->keys.count,
+		       QUANTITY(UNIT_COUNT, tenant->max_sandboxes));
+		print_list("; profiles ", tenant->profiles);
+		printf("\n");
+	}
+	return 0;
+}
+
+static json_t *describe_limits(const struct grant *grant, uint64_t timeout_ms)
+{
+	const struct limits *limits = &grant->limits;
+	json_t *accepted = json_array();
+
+	for (size_t gap = 0; gap < GAP_COUNT; gap++)
+		if (grant->profile->allow_unenforced >> gap & 1)
+			json_array_append_new(accepted, json_string(gap_names[gap]));
+	return json_pack(
+		"{ss ss ss ss ss ss ss ss so}", "memory", QUANTITY(UNIT_BYTES, limits->memory),
+		"cpus", QUANTITY(UNIT_MILLICPUS, limits->millicpus), "pids",
+		QUANTITY(UNIT_COUNT, limits->pids), "open_files",
+		QUANTITY(UNIT_COUNT, limits->open_files), "disk",
+		QUANTITY(UNIT_BYTES, limits->disk), "tmp", QUANTITY(UNIT_BYTES, limits->tmp), "shm",
+		QUANTITY(UNIT_BYTES, limits->shm), "timeout", QUANTITY(UNIT_MS, timeout_ms),
+		"allow_unenforced", accepted);
+}
+
+int explain_sandbox(int argc, char **argv, struct error *err)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	struct plan plan = { .id = "ID" };
+	struct launch launch;
+
+	if (argc != 7)
+		return error_set(err, ERR_INVALID, "--explain takes seven arguments");
+
+	struct sandbox_request request = {
+		.profile = argv[0],
+		.image = argv[1],
+		.name = "",
+		.limits = { .memory = strtoull(argv[2], NULL, 10),
+			    .millicpus = strtoull(argv[3], NULL, 10),
+			    .pids = strtoull(argv[4], NULL, 10),
+			    .disk = strtoull(argv[5], NULL, 10) },
+	};
+	struct job_request job = { .argv = { (const char *[]){ "any" }, 1 },
+				   .timeout_ms = strtoull(argv[6], NULL, 10) };
+
+	if (process_sibling("cordon-runner", broker.runner_path, err) < 0 ||
+	    host_claim_state(false, err) < 0 ||
+	    decide_sandbox(&broker.policy, broker.policy.tenants, &request, &plan.grant, err) < 0 ||
+	    decide_job(plan.grant.profile, &job, err) < 0 || plan_choose_user(&plan, err) < 0 ||
+	    plan_launch(&plan, &arena, &launch, err) < 0)
+		return -1;
+
+	const struct profile *profile = plan.grant.profile;
+	AUTO_JSON json_t *settings = json_pack(
+		"{ss ss sI sI ss ss ss so so}", "profile", profile->name, "backend",
+		backend_names[profile->backend], "uid", (json_int_t)plan.uid, "gid",
+		(json_int_t)plan.gid, "cwd", profile->cwd, "network", "none", "seccomp",
+		profile->seccomp == SECCOMP_DEBUG ? "debug" : "default", "limits",
+		describe_limits(&plan.grant, job.timeout_ms), "launch", launcher_describe(&launch));
+
+	if (json_dumpf(settings, stdout, JSON_INDENT(2)) < 0)
+		return error_set(err, ERR_UNAVAILABLE, "cannot print the settings");
+	printf("\n");
+	return 0;
+}

@@ -1,0 +1,107 @@
+#include "broker/front/listeners.h"
+
+#include <netdb.h>
+#include <sys/stat.h>
+
+#include "broker/broker.h"
+#include "broker/policy/address.h"
+#include "common/base/log.h"
+
+struct listeners listeners;
+
+/* Those that we bound; a private broker's listener is not among them. */
+static struct address bound[LISTENERS_MAX];
+
+/* Removes a socket file that a killed server left, but never one that still answers. */
+static int clear_socket_file(const struct address *address)
+{
+	const char *path = address->local.sun_path;
+	AUTO_FD int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	char parent[PATH_MAX];
+	struct stat status;
+
+	if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+	    connect(probe, &address->any, address->size) < 0 && errno == ECONNREFUSED)
+		return unlink(path);
+	path_format(parent, "%.*s", (int)(strrchr(path, '/') - path), path);
+	return path_make_directories(parent, 0755);
+}
+
+static int bind_address(int fd, const struct address *address)
+{
+	const int on = 1;
+
+	if (address->any.sa_family != AF_UNIX) {
+		if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+		    (address->any.sa_family == AF_INET6 &&
+		     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on)) < 0))
+			return -1;
+		return bind(fd, &address->any, address->size);
+	}
+	if (clear_socket_file(address) < 0)
+		return -1;
+
+	/* With keys, anyone may knock. Without, the file's mode is all that guards the server. */
+	mode_t usual = umask(broker.policy.is_keyless ? 0177 : 0111);
+	int result = bind(fd, &address->any, address->size);
+
+	umask(usual);
+	return result;
+}
+
+static void announce(const struct address *address)
+{
+	char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+	bool is_v6 = address->any.sa_family == AF_INET6;
+
+	if (address->any.sa_family == AF_UNIX) {
+		log_line("listening on unix:%s", address->local.sun_path);
+		return;
+	}
+	getnameinfo(&address->any, address->size, host, sizeof(host), port, sizeof(port),
+		    NI_NUMERICHOST | NI_NUMERICSERV);
+	if (broker.policy.is_keyless)
+		log_line("warning: there is no key, so any local user can run commands here");
+	else if (!address_is_local(address))
+		log_line("warning: keys cross the network in the clear; put a TLS proxy in front");
+	log_line("listening on http://%s%s%s:%s", is_v6 ? "[" : "", host, is_v6 ? "]" : "", port);
+}
+
+int listeners_open(const char *instead, struct error *err)
+{
+	struct strings wanted = instead ? (struct strings){ &instead, 1 } : broker.policy.listen;
+
+	for (size_t i = 0; i < wanted.count; i++) {
+		struct address address;
+
+		if (policy_check_listen(&broker.policy, wanted.items[i], err) < 0 ||
+		    address_parse(wanted.items[i], &address, err) < 0)
+			return -1;
+
+		AUTO_FD int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+		if (fd < 0 || bind_address(fd, &address) < 0 || listen(fd, SOMAXCONN) < 0 ||
+		    getsockname(fd, &address.any, &address.size) < 0)
+			return error_sys(err, "listen on %s", wanted.items[i]);
+		bound[i] = address;
+		listeners_adopt(fd_take(&fd));
+	}
+	for (size_t i = 0; i < wanted.count; i++)
+		announce(&bound[i]);
+	return 0;
+}
+
+void listeners_adopt(int fd)
+{
+	listeners.fds[listeners.count++] = fd;
+}
+
+void listeners_close(void)
+{
+	for (size_t i = 0; i < listeners.count; i++) {
+		close(listeners.fds[i]);
+		if (bound[i].any.sa_family == AF_UNIX)
+			unlink(bound[i].local.sun_path);
+	}
+	listeners.count = 0;
+}

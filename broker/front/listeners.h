@@ -1,0 +1,14 @@
+/* The listening sockets. The broker binds and keeps them, and only the supervisor accepts. */
+#pragma once
+
+#include "broker/policy/policy.h"
+
+extern struct listeners {
+	int fds[LISTENERS_MAX];
+	size_t count;
+} listeners;
+
+/* Binds the policy's addresses, or `instead` if that is not NULL, and says so. */
+int listeners_open(const char *instead, struct error *err);
+void listeners_adopt(int fd);
+void listeners_close(void);

@@ -1,0 +1,171 @@
+/*
+ * Runs in the broker, and distrusts the supervisor. A request that policy refuses gets an ERROR.
+ * A message that no honest supervisor would send closes the channel.
+ */
+#include "broker/front/requests.h"
+
+#include "broker/broker.h"
+#include "broker/sandbox/relay.h"
+
+enum client_state {
+	FREE = 1,
+	CREATING = 2,
+	REMOVING = 4,
+	RELAYING = 8
+};
+
+/* One of the supervisor's calls, by its id. */
+static struct client {
+	enum client_state state; /* 0 until first used */
+	struct sandbox *sandbox;
+	struct call *call; /* while RELAYING */
+} clients[BROKER_CALLS_MAX];
+
+/* An error from one of these is the caller's answer. */
+typedef int request_handler(const struct tenant *tenant, const struct msg *msg, struct error *err);
+
+static request_handler on_auth, on_create, on_list, on_remove, on_work;
+
+static const struct rule {
+	unsigned states;
+	request_handler *open; /* NULL for a message within a call */
+} rules[MSG_COUNT] = {
+	[MSG_AUTH] = { FREE, on_auth },
+	[MSG_CREATE] = { FREE, on_create },
+	[MSG_LIST] = { FREE, on_list },
+	[MSG_REMOVE] = { FREE, on_remove },
+	[MSG_EXEC] = { FREE, on_work },
+	[MSG_FILE] = { FREE, on_work },
+	/* Any of these may cross the call's ending on the wire, hence FREE. */
+	[MSG_DATA] = { FREE | RELAYING, NULL },
+	[MSG_END_INPUT] = { FREE | RELAYING, NULL },
+	[MSG_CREDIT] = { FREE | RELAYING, NULL },
+	[MSG_SIGNAL] = { FREE | RELAYING, NULL },
+	[MSG_CANCEL] = { FREE | RELAYING | CREATING | REMOVING, NULL },
+};
+
+void requests_answer(int client, struct msg msg)
+{
+	if (client == NO_CLIENT)
+		return;
+	msg.id = (uint64_t)client;
+	link_send(broker.supervisor, &msg);
+	if (msg_ends_call(msg.type))
+		clients[client] = (struct client){ .state = FREE };
+}
+
+void requests_fail(int client, const struct error *err)
+{
+	requests_answer(client, msg_of_error(0, err));
+}
+
+static int on_auth(const struct tenant *tenant, const struct msg *msg, struct error *err UNUSED)
+{
+	uint64_t index = (uint64_t)(tenant - broker.policy.tenants);
+
+	requests_answer((int)msg->id, (struct msg){ .type = MSG_TENANT, .tenant = index });
+	return 0;
+}
+
+static int on_create(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox = sandbox_create(tenant, &msg->create, (int)msg->id, err);
+
+	if (!sandbox)
+		return -1;
+	clients[msg->id] = (struct client){ .state = CREATING, .sandbox = sandbox };
+	return 0;
+}
+
+static int on_list(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox;
+
+	if (*msg->sandbox) {
+		if (!(sandbox = sandbox_find(tenant, msg->sandbox, err)))
+			return -1;
+		requests_answer((int)msg->id, sandbox_describe(sandbox));
+	} else {
+		TAILQ_FOREACH(sandbox, &sandboxes, entry)
+			if (sandbox_is_visible(sandbox, tenant))
+				requests_answer((int)msg->id, sandbox_describe(sandbox));
+	}
+	requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
+	return 0;
+}
+
+static int on_remove(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox = sandbox_find(tenant, msg->sandbox, err);
+	struct error cause;
+
+	if (!sandbox)
+		return -1;
+	error_set(&cause, ERR_CONFLICT, "the sandbox was removed");
+	sandbox_end(sandbox, &cause);
+	sandbox->remover = (int)msg->id;
+	clients[msg->id] = (struct client){ .state = REMOVING, .sandbox = sandbox };
+	return 0;
+}
+
+static int on_work(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox = sandbox_find(tenant, msg->sandbox, err);
+	struct call *call = sandbox ? relay_open(sandbox, msg, err) : NULL;
+
+	if (!call)
+		return -1;
+	clients[msg->id] = (struct client){ RELAYING, sandbox, call };
+	return 0;
+}
+
+static void cancel_creation(struct sandbox *sandbox)
+{
+	struct error cause;
+
+	error_set(&cause, ERR_CONFLICT, "the caller went away");
+	sandbox_end(sandbox, &cause);
+}
+
+static void open_call(const struct rule *rule, const struct msg *msg)
+{
+	struct error refusal;
+	const struct tenant *tenant = decide_tenant(&broker.policy, msg->key, &refusal);
+
+	if (!tenant || rule->open(tenant, msg, &refusal) < 0)
+		requests_fail((int)msg->id, &refusal);
+}
+
+int requests_receive(void *owner UNUSED, const struct msg *msg, struct error *err)
+{
+	const struct rule *rule = &rules[msg->type];
+	struct client *client = &clients[msg->id];
+
+	if (!(rule->states & (client->state ?: FREE)))
+		return error_set(err, ERR_INVALID, "it sent %s out of turn", msg_name(msg->type));
+	if (rule->open)
+		open_call(rule, msg);
+	else if (client->state == RELAYING)
+		return relay_from_client(client->sandbox, client->call, msg, err);
+	else if (client->state == CREATING)
+		cancel_creation(client->sandbox);
+	return 0;
+}
+
+void requests_forget_all(void)
+{
+	struct sandbox *sandbox;
+
+	for (struct client *client = clients; client < clients + COUNT(clients); client++) {
+		if (client->state == RELAYING)
+			relay_abandon(client->sandbox, client->call);
+		else if (client->state == CREATING)
+			cancel_creation(client->sandbox);
+		else if (client->state == REMOVING)
+			client->sandbox->remover = NO_CLIENT;
+		*client = (struct client){ .state = FREE };
+	}
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox->is_one_shot)
+			cancel_creation(sandbox);
+}

@@ -1,0 +1,102 @@
+#include "broker/launch/docker/attach.h"
+
+#include <endian.h>
+#include <poll.h>
+
+/* One direction. It reads only when it has written everything, so it never holds more. */
+struct pump {
+	int from, to;
+	struct demuxer *demuxer; /* or NULL */
+	size_t start, end;
+	uint8_t bytes[2 * DATA_MAX];
+};
+
+size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0; at < size;) {
+		if (demuxer->payload_left == 0) {
+			demuxer->header[demuxer->header_size++] = bytes[at++];
+			if (demuxer->header_size == sizeof(demuxer->header)) {
+				memcpy(&demuxer->payload_left, demuxer->header + 4, 4);
+				demuxer->payload_left = be32toh(demuxer->payload_left);
+				demuxer->header_size = 0;
+			}
+			continue;
+		}
+
+		size_t piece = MIN(size - at, demuxer->payload_left);
+
+		if (demuxer->header[0] == STDOUT_FILENO) {
+			memmove(bytes + kept, bytes + at, piece);
+			kept += piece;
+		} else {
+			last_words_add(&demuxer->words, (struct slice){ bytes + at, piece });
+		}
+		demuxer->payload_left -= (uint32_t)piece;
+		at += piece;
+	}
+	return kept;
+}
+
+static struct pollfd pump_waits_for(const struct pump *pump)
+{
+	return pump->start < pump->end ? (struct pollfd){ .fd = pump->to, .events = POLLOUT }
+				       : (struct pollfd){ .fd = pump->from, .events = POLLIN };
+}
+
+/* Returns the descriptor that has closed, or -1. */
+static int pump_step(struct pump *pump)
+{
+	if (pump->start == pump->end) {
+		ssize_t got = read(pump->from, pump->bytes, sizeof(pump->bytes));
+
+		if (got <= 0)
+			return got < 0 && errno == EAGAIN ? -1 : pump->from;
+		pump->start = 0;
+		pump->end = pump->demuxer ? demuxer_feed(pump->demuxer, pump->bytes, (size_t)got)
+					  : (size_t)got;
+	}
+
+	ssize_t written = write(pump->to, pump->bytes + pump->start, pump->end - pump->start);
+
+	if (written < 0)
+		return errno == EAGAIN ? -1 : pump->to;
+	pump->start += (size_t)written;
+	return -1;
+}
+
+bool attach_relay(int engine_fd, struct slice early, struct demuxer *demuxer)
+{
+	static struct pump in, out;
+
+	in.from = out.to = LAUNCHER_FD_STREAM;
+	in.to = out.from = engine_fd;
+	out.demuxer = demuxer;
+	if (early.size > sizeof(out.bytes) || fd_set_nonblocking(engine_fd) < 0 ||
+	    fd_set_nonblocking(LAUNCHER_FD_STREAM) < 0)
+		return false;
+	memcpy(out.bytes, early.bytes, early.size);
+	out.end = demuxer_feed(demuxer, out.bytes, early.size);
+
+	for (;;) {
+		struct pollfd fds[] = { pump_waits_for(&in),
+					pump_waits_for(&out),
+					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
+
+		if ((poll(fds, COUNT(fds), -1) < 0 && errno != EINTR) || fds[2].revents)
+			return false;
+
+		int closed = fds[1].revents ? pump_step(&out) : -1;
+
+		if (closed >= 0)
+			return closed == engine_fd;
+		closed = fds[0].revents ? pump_step(&in) : -1;
+		if (closed == LAUNCHER_FD_STREAM)
+			return false;
+		/* The container takes no more input, but its last words may still be on the way. */
+		if (closed == engine_fd)
+			in.from = in.to = -1;
+	}
+}

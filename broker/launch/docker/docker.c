@@ -1,0 +1,186 @@
+/* The docker backend: one container for each sandbox. Runs in a launcher. */
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "broker/launch/docker/attach.h"
+#include "broker/launch/docker/pull.h"
+#include "broker/launch/docker/settings.h"
+#include "broker/launch/identity.h"
+#include "common/base/log.h"
+
+#define INQUEST_PATIENCE_MS (2 * SECOND_MS)
+
+struct container {
+	const struct launch *launch;
+	struct engine engine;
+	char path[PATH_MAX]; /* of the last request */
+	bool may_exist;
+};
+
+/* By our own name for it, which holds even if the reply to `create` never came. */
+static struct engine_request request_for(struct container *container, const char *method,
+					 const char *action)
+{
+	path_format(container->path, "/containers/cordon-%s%s", container->launch->id, action);
+	return (struct engine_request){ .method = method, .path = container->path };
+}
+
+static bool succeeded(int status)
+{
+	return status >= 200 && status < 400;
+}
+
+static int create(struct container *container, const json_t *image, const char *identity_dir,
+		  struct error *err)
+{
+	AUTO_JSON json_t *settings =
+		settings_for_container(container->launch, image, identity_dir, err);
+	const struct engine_request request = { .method = "POST",
+						.path = container->path,
+						.body = settings };
+	AUTO_JSON json_t *created = NULL;
+
+	if (!settings)
+		return -1;
+	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
+	container->may_exist = true;
+	if (!succeeded(engine_call(&container->engine, request, &created, err)))
+		return !strstr(err->message, "bind source path")
+			       ? -1
+			       : error_append(err,
+					      "; the engine must see the same files as Cordon");
+
+	/* Some warnings are harmless, so this is only quoted if attestation finds a limit missing.
+	 */
+	const char *warning =
+		json_string_value(json_array_get(json_object_get(created, "Warnings"), 0));
+
+	error_set(err, ERR_UNAVAILABLE, "%s",
+		  warning ?: "`docker info` shows what the engine can limit");
+	launcher_tell(MSG_LAUNCHED, err->message);
+	return 0;
+}
+
+static int attach_and_start(struct container *container, struct engine_reply *attached,
+			    struct error *err)
+{
+	struct engine_request attach =
+		request_for(container, "POST", "/attach?stream=1&stdin=1&stdout=1&stderr=1");
+
+	attach.upgrade = true;
+	if (engine_open(&container->engine, attach, attached, err) < 0)
+		return -1;
+	if (attached->status != 101)
+		return engine_refusal(attached, err);
+
+	struct engine_request start = request_for(container, "POST", "/start");
+
+	start.patience_ms = MINUTE_MS;
+	return succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
+}
+
+/* The identity files are needed only until the container has mounted them. */
+static int start(struct container *container, struct engine_reply *attached, struct error *err)
+{
+	const struct launch *launch = container->launch;
+	AUTO_JSON json_t *image = NULL;
+	char directory[PATH_MAX];
+
+	if (engine_negotiate(&container->engine, err) < 0 ||
+	    !(image = pull_if_missing(&container->engine, launch, err)))
+		return -1;
+	if (path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id) < 0 ||
+	    mkdir(directory, 0755) < 0)
+		return error_sys(err, "make %s", directory);
+
+	bool started = identity_write(directory, launch, err) == 0 &&
+		       create(container, image, directory, err) == 0 &&
+		       attach_and_start(container, attached, err) == 0;
+
+	identity_remove(directory);
+	return started ? 0 : -1;
+}
+
+/* AutoRemove takes the container's state with it, but the engine remembers recent events. */
+static void hold_inquest(struct container *container, const struct last_words *words,
+			 struct error *cause)
+{
+	AUTO_REPLY struct engine_reply events = { .fd = -1 };
+	const struct engine_request request = { .method = "GET",
+						.path = container->path,
+						.interruptible = true,
+						.patience_ms = INQUEST_PATIENCE_MS };
+	bool saw_oom = false;
+	int status = -1;
+
+	path_format(container->path,
+		    "/events?since=%" PRIu64
+		    "&filters=%%7B%%22container%%22:%%5B%%22cordon-%s%%22%%5D%%7D",
+		    clock_ms(CLOCK_REALTIME) / SECOND_MS - 5, container->launch->id);
+	if (engine_open(&container->engine, request, &events, cause) < 0) {
+		error_prefix(cause, "the sandbox was lost with its engine");
+		return;
+	}
+	for (int count = 0; count < 1000; count++) {
+		AUTO_JSON json_t *event = NULL;
+
+		if (engine_next_value(&events, &event, cause) <= 0)
+			break;
+
+		const char *action = json_text_or(event, "Action", "");
+		const json_t *attributes =
+			json_object_get(json_object_get(event, "Actor"), "Attributes");
+
+		saw_oom |= streq(action, "oom");
+		if (streq(action, "die"))
+			status = (int)strtol(json_text_or(attributes, "exitCode", "-1"), NULL, 10);
+		if (streq(action, "destroy"))
+			break;
+	}
+	launcher_explain_end(container->launch, status, saw_oom, words, cause);
+}
+
+static void remove_container(struct container *container)
+{
+	AUTO_JSON json_t *outcome = NULL;
+	struct error err;
+	int status = engine_call(&container->engine,
+				 request_for(container, "DELETE", "?force=1&v=1"), NULL, &err);
+
+	/* AutoRemove got there first. Wait for it, so that "removed" means gone. */
+	if (status == 409)
+		status = engine_call(&container->engine,
+				     request_for(container, "POST", "/wait?condition=removed"),
+				     &outcome, &err);
+	if (!succeeded(status) && status != 404)
+		log_line("container cordon-%s may be left: %s", container->launch->id, err.message);
+}
+
+static void run(const struct launch *launch, struct error *cause)
+{
+	struct container container = { .launch = launch, .engine.socket = launch->socket };
+	struct engine_reply attached = { .fd = -1 };
+	struct demuxer demuxer = { 0 };
+
+	if (start(&container, &attached, cause) == 0) {
+		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
+		if (attach_relay(attached.fd, buffer_slice(&attached.body), &demuxer))
+			hold_inquest(&container, &demuxer.words, cause);
+	}
+	engine_reply_done(&attached);
+	if (container.may_exist)
+		remove_container(&container);
+}
+
+static json_t *describe(const struct launch *launch)
+{
+	AUTO_JSON json_t *image = json_pack("{ss}", "Id", launch->image);
+	char directory[PATH_MAX];
+	struct error err;
+
+	path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id);
+	return json_pack("{ss so}", "socket", launch->socket, "container",
+			 settings_for_container(launch, image, directory, &err));
+}
+
+const struct backend_driver docker_driver = { run, describe };

@@ -1,0 +1,211 @@
+/*
+ * Requests are HTTP/1.0, to which a server may not send chunks: a body simply ends with the
+ * connection, and no decoder for it has to live in the privileged executable.
+ */
+#include "broker/launch/docker/engine.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "broker/launch/launcher.h"
+#include "broker/policy/address.h"
+#include "common/base/units.h"
+
+#define PATIENCE_MS (30 * SECOND_MS)
+#define REPLY_MAX (4 * MIB)
+#define READ_SIZE (16 * KIB)
+
+/* Docker 20.10 stops at 1.41, and 29.0 starts at 1.44. What we send means the same in each. */
+#define MINOR_OLDEST 41
+#define MINOR_NEWEST 44
+
+void engine_reply_done(struct engine_reply *reply)
+{
+	fd_close(&reply->fd);
+	buffer_done(&reply->body);
+}
+
+static int connect_engine(const struct engine *engine, struct error *err)
+{
+	const struct timeval patience = { .tv_sec = PATIENCE_MS / SECOND_MS };
+	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	struct address address;
+
+	if (address_of_socket_file(engine->socket, &address, err) < 0)
+		return error_prefix(err, "the engine's socket");
+	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
+	    connect(fd, &address.any, address.size) == 0)
+		return fd_take(&fd);
+	error_sys(err, "cannot reach Docker at %s", engine->socket);
+	if (err->errnum == EACCES)
+		return error_append(err,
+				    "; join the socket's group, use a Cordon server, or use the "
+				    "local backend (no --image)");
+	return error_append(err,
+			    "; start Docker, name its socket with DOCKER_HOST or `socket`, or use "
+			    "the local backend (no --image)");
+}
+
+/* 1 if it read something, 0 at the end. */
+static int read_more(struct engine_reply *reply, struct error *err)
+{
+	struct pollfd fds[] = { { .fd = reply->fd, .events = POLLIN },
+				{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
+	uint64_t patience_ms = reply->request.patience_ms ?: PATIENCE_MS;
+	uint8_t *room = buffer_reserve(&reply->body, READ_SIZE);
+
+	if (!room || buffer_size(&reply->body) > REPLY_MAX)
+		return error_set(err, ERR_UNAVAILABLE, "Docker's reply is too large");
+	if (poll(fds, reply->request.interruptible ? 2 : 1, (int)patience_ms) <= 0)
+		return error_set(err, ERR_UNAVAILABLE, "Docker did not answer within %s",
+				 QUANTITY(UNIT_MS, patience_ms));
+	if (fds[1].revents)
+		return error_set(err, ERR_UNAVAILABLE, "the launch was cancelled");
+
+	ssize_t got = read(reply->fd, room, READ_SIZE);
+
+	if (got < 0)
+		return error_sys(err, "read from Docker");
+	buffer_commit(&reply->body, (size_t)got);
+	return got > 0;
+}
+
+static int read_headers(struct engine_reply *reply, struct error *err)
+{
+	const uint8_t *end;
+
+	while (!(end = memmem(buffer_bytes(&reply->body), buffer_size(&reply->body), "\r\n\r\n",
+			      4))) {
+		int got = read_more(reply, err);
+
+		if (got <= 0)
+			return got < 0 ? -1 : error_set(err, ERR_UNAVAILABLE, "Docker hung up");
+	}
+
+	size_t size = (size_t)(end - buffer_bytes(&reply->body)) + 4;
+	AUTO_FREE char *head = strndup((const char *)buffer_bytes(&reply->body), size);
+
+	if (!head || !after_prefix(head, "HTTP/1.") || !strchr(head, ' '))
+		return error_set(err, ERR_UNAVAILABLE,
+				 "what answers on Docker's socket is not HTTP");
+	reply->status = (int)(strtol(strchr(head, ' '), NULL, 10) % 1000);
+
+	const char *version = strcasestr(head, "\r\nApi-Version:");
+
+	if (version)
+		sscanf(strchr(version, ':') + 1, "%15s", reply->api_version);
+	buffer_consume(&reply->body, size);
+	return reply->status >= 100 ? 0 : error_set(err, ERR_UNAVAILABLE, "Docker sent no status");
+}
+
+int engine_open(const struct engine *engine, struct engine_request request,
+		struct engine_reply *reply, struct error *err)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	AUTO_FREE char *body = request.body ? json_dumps(request.body, JSON_COMPACT) : strdup("");
+	const char *text =
+		!body ? NULL
+		      : arena_printf(&arena,
+				     "%s %s%s %s\r\nHost: docker\r\n%s"
+				     "Content-Type: application/json\r\n"
+				     "Content-Length: %zu\r\n\r\n%s",
+				     request.method, engine->version, request.path,
+				     request.upgrade ? "HTTP/1.1\r\nConnection: Upgrade\r\n"
+						       "Upgrade: tcp"
+						     : "HTTP/1.0",
+				     request.header ?: "", strlen(body), body);
+
+	reply->request = request;
+	if (!text)
+		return error_no_memory(err);
+	if ((reply->fd = connect_engine(engine, err)) < 0)
+		return -1;
+	/* One send: the socket's timeout bounds it, and a short one counts as a failure. */
+	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text))
+		return error_sys(err, "write to Docker");
+	return read_headers(reply, err);
+}
+
+static int take_value(struct engine_reply *reply, size_t size, json_t **value, struct error *err)
+{
+	*value = json_loadb((const char *)buffer_bytes(&reply->body), size, JSON_ALLOW_NUL, NULL);
+	buffer_consume(&reply->body, size);
+	return *value ? 1
+		      : error_set(err, ERR_UNAVAILABLE, "Docker's reply (%d) is not JSON",
+				  reply->status);
+}
+
+int engine_next_value(struct engine_reply *reply, json_t **value, struct error *err)
+{
+	for (;;) {
+		const uint8_t *start = buffer_bytes(&reply->body);
+		const uint8_t *newline = memchr(start, '\n', buffer_size(&reply->body));
+
+		if (newline)
+			return take_value(reply, (size_t)(newline - start) + 1, value, err);
+
+		int got = read_more(reply, err);
+
+		if (got == 0 && buffer_size(&reply->body))
+			return take_value(reply, buffer_size(&reply->body), value, err);
+		if (got <= 0)
+			return got;
+	}
+}
+
+static int read_whole_value(struct engine_reply *reply, json_t **value, struct error *err)
+{
+	int got;
+
+	while ((got = read_more(reply, err)) > 0)
+		;
+	return got < 0 ? -1 : take_value(reply, buffer_size(&reply->body), value, err);
+}
+
+int engine_refusal(struct engine_reply *reply, struct error *err)
+{
+	AUTO_JSON json_t *body = NULL;
+
+	/* After a refused upgrade the connection stays open, so there is no end to read up to. */
+	if ((reply->request.upgrade ? engine_next_value : read_whole_value)(reply, &body, err) < 0)
+		return -1;
+	return error_set(err, ERR_UNAVAILABLE, "Docker said: %s",
+			 json_text_or(body, "message", "nothing"));
+}
+
+int engine_call(const struct engine *engine, struct engine_request request, json_t **answer,
+		struct error *err)
+{
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+
+	if (engine_open(engine, request, &reply, err) < 0)
+		return -1;
+	if (reply.status >= 400)
+		engine_refusal(&reply, err);
+	else if (answer && read_whole_value(&reply, answer, err) < 0)
+		return -1;
+	return reply.status;
+}
+
+int engine_negotiate(struct engine *engine, struct error *err)
+{
+	const struct engine_request ping = { .method = "GET",
+					     .path = "/_ping",
+					     .interruptible = true };
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+
+	if (engine_open(engine, ping, &reply, err) < 0)
+		return -1;
+
+	const char *digits = after_prefix(reply.api_version, "1.");
+	long minor = digits ? strtol(digits, NULL, 10) : 0;
+
+	if (minor < MINOR_OLDEST)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "the engine at %s has API \"%s\"; Cordon needs 1.%d (Docker "
+				 "20.10) or later",
+				 engine->socket, reply.api_version, MINOR_OLDEST);
+	snprintf(engine->version, sizeof(engine->version), "/v1.%d", (int)MIN(minor, MINOR_NEWEST));
+	return 0;
+}

@@ -1,0 +1,49 @@
+/* A small blocking client of the Docker Engine API, on its Unix socket. Every wait is bounded. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
+
+struct engine {
+	const char *socket;
+	char version[16]; /* "/v1.44", once negotiated */
+};
+
+struct engine_request {
+	const char *method, *path;
+	const json_t *body;
+	const char *header;   /* one more, with its CRLF */
+	bool upgrade;         /* take the connection over */
+	bool interruptible;   /* give up if the broker says stop */
+	uint64_t patience_ms; /* for each read; 0 for the usual */
+};
+
+struct engine_reply {
+	int fd, status;
+	struct engine_request request;
+	char api_version[16];
+	struct buffer body; /* what has been read past the headers */
+};
+
+void engine_reply_done(struct engine_reply *reply);
+#define AUTO_REPLY __attribute__((cleanup(engine_reply_done)))
+
+int engine_negotiate(struct engine *engine, struct error *err);
+
+/* Sends the request and reads the headers. `reply` must start with an fd of -1. */
+int engine_open(const struct engine *engine, struct engine_request request,
+		struct engine_reply *reply, struct error *err);
+
+/* For streams of JSON lines: 1 with a value that the caller owns, or 0 at the end. */
+int engine_next_value(struct engine_reply *reply, json_t **value, struct error *err);
+
+/* Reads an error reply's message into `err`. Returns -1. */
+int engine_refusal(struct engine_reply *reply, struct error *err);
+
+/*
+ * A whole exchange. Returns the HTTP status, or -1 if there was none; for 400 and over, `err` has
+ * the engine's message. If `answer` is not NULL, it gets the body of a success.
+ */
+int engine_call(const struct engine *engine, struct engine_request request, json_t **answer,
+		struct error *err);

@@ -1,0 +1,161 @@
+#include "broker/launch/docker/pull.h"
+
+#include <sodium.h>
+#include <stdio.h>
+
+#include "broker/launch/launcher.h"
+#include "broker/policy/image.h"
+
+#define PULL_PATIENCE_MS (2 * MINUTE_MS)
+#define PULL_MAX_MS HOUR_MS
+#define AUTH_MAX 8192
+
+/* A Docker config file names a registry by its host, or by a URL. */
+static const json_t *find_login(json_t *config, const char *registry)
+{
+	const char *name;
+	json_t *login;
+
+	json_object_foreach(json_object_get(config, "auths"), name, login) {
+		const char *host = after_prefix(name, "https://") ?: after_prefix(name, "http://") ?: name;
+
+		if (streq(registry, "docker.io"))
+			host = after_prefix(host, "index.") ?: host;
+		if (path_is_within(host, registry))
+			return login;
+	}
+	return NULL;
+}
+
+/* The file has base64 of "user:password"; the engine wants base64 of JSON. */
+static int make_auth_header(const struct launch *launch, char header[static 2 * AUTH_MAX],
+			    struct error *err)
+{
+	char registry[IMAGE_NAME_MAX], encoded[AUTH_MAX + AUTH_MAX / 2];
+	json_error_t problem;
+
+	*header = '\0';
+	if (!*launch->registry_auth)
+		return 0;
+
+	AUTO_JSON json_t *config = json_load_file(launch->registry_auth, 0, &problem);
+
+	/* The parser's own text may quote the file, which holds passwords. */
+	if (!config)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "registry_auth: %s is unreadable or not JSON",
+				 launch->registry_auth);
+	snprintf(registry, sizeof(registry), "%.*s", (int)strcspn(launch->image, "/"),
+		 launch->image);
+
+	const char *stored = json_text_or(find_login(config, registry), "auth", NULL);
+
+	if (!stored)
+		return 0;
+
+	char plain[AUTH_MAX] = "";
+	AUTO_FREE char *decoded = calloc(1, strlen(stored) + 1);
+	char *colon = NULL;
+
+	if (decoded && sodium_base642bin((uint8_t *)decoded, strlen(stored), stored, strlen(stored),
+					 NULL, NULL, NULL, sodium_base64_VARIANT_ORIGINAL) == 0)
+		colon = strchr(decoded, ':');
+
+	AUTO_JSON json_t *auth =
+		!colon ? NULL
+		       : json_pack("{ss% ss ss}", "username", decoded, (size_t)(colon - decoded),
+				   "password", colon + 1, "serveraddress", registry);
+	size_t size = json_dumpb(auth, plain, sizeof(plain), JSON_COMPACT);
+
+	if (size == 0 || size > sizeof(plain))
+		return error_set(err, ERR_UNAVAILABLE, "registry_auth: the entry for %s is damaged",
+				 registry);
+	sodium_bin2base64(encoded, sizeof(encoded), (const uint8_t *)plain, size,
+			  sodium_base64_VARIANT_URLSAFE);
+	snprintf(header, 2 * AUTH_MAX, "X-Registry-Auth: %s\r\n", encoded);
+	return 0;
+}
+
+/* Each step is shown, but counts of bytes only once a second. */
+static void show_progress(const json_t *event, uint64_t *shown_ms)
+{
+	const json_t *detail = json_object_get(event, "progressDetail");
+	json_int_t done = json_integer_value(json_object_get(detail, "current"));
+	json_int_t total = json_integer_value(json_object_get(detail, "total"));
+	const char *layer = json_text_or(event, "id", "");
+	char line[256], amount[64] = "";
+
+	if (done > 0 && now_ms() < *shown_ms + SECOND_MS)
+		return;
+	*shown_ms = now_ms();
+	if (done > 0 && total > 0)
+		snprintf(amount, sizeof(amount), " %.1f of %.1f MiB", (double)done / MIB,
+			 (double)total / MIB);
+	snprintf(line, sizeof(line), "%.32s%s%.150s%s", layer, *layer ? ": " : "",
+		 json_text_or(event, "status", ""), amount);
+	launcher_tell(MSG_PROGRESS, line);
+}
+
+static int pull(const struct engine *engine, const struct launch *launch, struct error *err)
+{
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+	char path[PATH_MAX], header[2 * AUTH_MAX];
+	const struct engine_request request = { .method = "POST",
+						.path = path,
+						.header = header,
+						.interruptible = true,
+						.patience_ms = PULL_PATIENCE_MS };
+	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
+
+	path_format(path, "pulling %s", image_familiar(launch->image));
+	launcher_tell(MSG_PROGRESS, path);
+	path_format(path, "/images/create?fromImage=%s", launch->image);
+	if (make_auth_header(launch, header, err) < 0 ||
+	    engine_open(engine, request, &reply, err) < 0)
+		return -1;
+	if (reply.status >= 400)
+		return engine_refusal(&reply, err);
+
+	/* A pull can fail inside a 200. */
+	while (now_ms() < deadline_ms) {
+		AUTO_JSON json_t *event = NULL;
+		int got = engine_next_value(&reply, &event, err);
+
+		if (got <= 0)
+			return got;
+
+		const char *failure = json_text_or(json_object_get(event, "errorDetail"), "message",
+						   json_text_or(event, "error", NULL));
+
+		if (failure)
+			return error_set(err, ERR_UNAVAILABLE, "Docker said: %s", failure);
+		show_progress(event, &shown_ms);
+	}
+	return error_set(err, ERR_UNAVAILABLE, "it took over an hour");
+}
+
+json_t *pull_if_missing(const struct engine *engine, const struct launch *launch, struct error *err)
+{
+	const char *name = image_familiar(launch->image);
+	char path[PATH_MAX];
+	const struct engine_request inspect = { .method = "GET",
+						.path = path,
+						.interruptible = true };
+	json_t *image = NULL;
+
+	path_format(path, "/images/%s/json", launch->image);
+	if (engine_call(engine, inspect, &image, err) != 404)
+		return image;
+	if (!launch->may_pull) {
+		error_set(err, ERR_UNAVAILABLE,
+			  "image: %s is not on this host, and the profile has `pull: never`; "
+			  "run `docker pull %s` there",
+			  name, name);
+	} else if (pull(engine, launch, err) < 0) {
+		error_prefix(err, "image: cannot pull %s", name);
+		error_append(err, "; check its name, or give a login with `registry_auth`");
+	} else {
+		engine_call(engine, inspect, &image, err);
+	}
+	return image;
+}

@@ -1,0 +1,154 @@
+/* The engine ignores a field that it does not know, so only attestation proves any of this. */
+#include "broker/launch/docker/settings.h"
+
+#include <inttypes.h>
+
+#include "broker/launch/identity.h"
+#include "broker/launch/launcher.h"
+#include "broker/policy/scratch.h"
+
+#define CPU_PERIOD_US 100000
+
+static int add_tmpfs(json_t *tmpfs, const struct launch *launch, struct scratch_mount mount)
+{
+	struct tmpfs_options options =
+		scratch_options(mount.bytes, launch->uid, launch->gid, mount.mode);
+
+	return json_object_set_new(tmpfs, mount.path,
+				   json_sprintf("rw,exec,nosuid,nodev,%s", options.text));
+}
+
+/* A VOLUME with nothing mounted at exactly its path becomes host disk with no quota. */
+static int cover_volumes(json_t *tmpfs, const struct launch *launch, json_t *volumes,
+			 struct error *err)
+{
+	size_t count = json_object_size(volumes);
+	const char *declared;
+	json_t *unused;
+
+	if (count > VOLUMES_MAX)
+		return error_set(err, ERR_DENIED, "image: it has %zu volumes, over the limit of %d",
+				 count, VOLUMES_MAX);
+	json_object_foreach(volumes, declared, unused) {
+		uint64_t bytes =
+			scratch_volume_allowance(&launch->limits) / count / (64 * KIB) * (64 * KIB);
+		size_t length = strlen(declared);
+		char path[PATH_MAX];
+
+		length -= length && declared[length - 1] == '/';
+		if (path_format(path, "%.*s", (int)length, declared) < 0 || !path_is_clean(path))
+			return error_set(err, ERR_DENIED,
+					 "image: its volume \"%.200s\" is not a plain path",
+					 declared);
+		if (!json_object_get(tmpfs, path) && !strings_contain(launch->mount_paths, path) &&
+		    add_tmpfs(tmpfs, launch, (struct scratch_mount){ path, bytes, 0755 }) < 0)
+			return error_no_memory(err);
+	}
+	return 0;
+}
+
+static json_t *make_tmpfs(const struct launch *launch, const json_t *image, struct error *err)
+{
+	struct scratch_mount mounts[SCRATCH_MOUNTS];
+	size_t count = launch_scratch_mounts(launch, mounts);
+	json_t *volumes = json_object_get(json_object_get(image, "Config"), "Volumes");
+	AUTO_JSON json_t *tmpfs = json_object();
+
+	for (size_t i = 0; i < count; i++)
+		if (add_tmpfs(tmpfs, launch, mounts[i]) < 0) {
+			error_no_memory(err);
+			return NULL;
+		}
+	return cover_volumes(tmpfs, launch, volumes, err) < 0 ? NULL : json_incref(tmpfs);
+}
+
+/* Before API 1.44, what is mounted below a read-only bind stays writable; so leave it out. */
+static int add_bind(json_t *mounts, const char *host, const char *path, bool writable)
+{
+	return json_array_append_new(mounts,
+				     json_pack("{ss ss ss sb s{sb}}", "Type", "bind", "Source",
+					       host, "Target", path, "ReadOnly", !writable,
+					       "BindOptions", "NonRecursive", !writable));
+}
+
+static json_t *make_mounts(const struct launch *launch, const char *identity_dir)
+{
+	AUTO_JSON json_t *mounts = json_array();
+	int failed = add_bind(mounts, launch->runner_path, SANDBOX_RUNNER, false);
+
+	for (size_t i = 0; i < IDENTITY_FILES; i++) {
+		char host[PATH_MAX], path[PATH_MAX];
+
+		failed |= path_format(host, "%s/%s", identity_dir, identity_files[i]);
+		failed |= path_format(path, "/etc/%s", identity_files[i]);
+		if (!strings_contain(launch->mount_paths, path))
+			failed |= add_bind(mounts, host, path, false);
+	}
+	for (size_t i = 0; i < launch->mount_hosts.count; i++)
+		failed |=
+			add_bind(mounts, launch->mount_hosts.items[i], launch->mount_paths.items[i],
+				 launch_mount_is_writable(launch, i));
+	return failed ? NULL : json_incref(mounts);
+}
+
+json_t *settings_for_container(const struct launch *launch, const json_t *image,
+			       const char *identity_dir, struct error *err)
+{
+	const struct limits *limits = &launch->limits;
+	json_t *tmpfs = make_tmpfs(launch, image, err);
+
+	if (!tmpfs)
+		return NULL;
+
+	/* clang-format off */
+	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI s[{ss sI sI}] s{ss} sb so so}",
+		"CapDrop", "ALL",
+		"SecurityOpt", "no-new-privileges",
+		"Privileged", false,
+		"ReadonlyRootfs", true,
+		/* A daemon may be set to add an init, which would take PID 1 from the runner. */
+		"Init", false,
+		"NetworkMode", "none",
+		"IpcMode", "private",
+		"CgroupnsMode", "private",
+		"Memory", (json_int_t)limits->memory,
+		"MemorySwap", (json_int_t)limits->memory,
+		/* Not NanoCpus, which is an error on a host with fewer CPUs than the limit. */
+		"CpuPeriod", (json_int_t)CPU_PERIOD_US,
+		"CpuQuota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
+		"PidsLimit", (json_int_t)limits->pids,
+		"Ulimits",
+			"Name", "nofile",
+			"Soft", (json_int_t)limits->open_files,
+			"Hard", (json_int_t)limits->open_files,
+		"LogConfig", "Type", "none",
+		"AutoRemove", true,
+		"Tmpfs", tmpfs,
+		"Mounts", make_mounts(launch, identity_dir));
+
+	json_t *settings = json_pack("{ss ss so s[s] s[] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
+		/* By ID, since a tag can move after the image was inspected. */
+		"Image", json_text_or(image, "Id", NULL),
+		"Hostname", launch->id,
+		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
+		"Entrypoint", SANDBOX_RUNNER,
+		"Cmd",
+		"WorkingDir", "/",
+		"Healthcheck", "Test", "NONE",
+		"NetworkDisabled", true,
+		"Tty", false,
+		"AttachStdin", true,
+		"AttachStdout", true,
+		"AttachStderr", true,
+		"OpenStdin", true,
+		/* The runner's input ends with our connection, so it exits even if we are killed. */
+		"StdinOnce", true,
+		"Labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
+		"HostConfig", host);
+	/* clang-format on */
+
+	if (!settings)
+		error_set(err, ERR_UNAVAILABLE,
+			  "cannot describe the container; is every path UTF-8?");
+	return settings;
+}

@@ -1,0 +1,12 @@
+/* Everything that Cordon asks of the engine for a new container. */
+#pragma once
+
+#include "common/base/json.h"
+#include "common/wire/message.h"
+
+/*
+ * The body of a create request. `image` is the engine's description of it, and `identity_dir` is
+ * where identity_write() put its files.
+ */
+json_t *settings_for_container(const struct launch *launch, const json_t *image,
+			       const char *identity_dir, struct error *err);

@@ -1,0 +1,13 @@
+/* The files under /etc that give the sandbox's user a name, and make localhost resolve. */
+#pragma once
+
+#include "common/wire/message.h"
+
+#define IDENTITY_FILES 3
+
+extern const char *const identity_files[IDENTITY_FILES];
+
+int identity_write(const char *directory, const struct launch *launch, struct error *err);
+
+/* Removes the directory too. */
+void identity_remove(const char *directory);

@@ -1,0 +1,129 @@
+#include "broker/launch/launcher.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "common/base/units.h"
+#include "common/wire/channel.h"
+
+static const struct backend_driver *const drivers[BACKEND_COUNT] = {
+	[BACKEND_DOCKER] = &docker_driver,
+	[BACKEND_LOCAL] = &local_driver,
+};
+
+static struct channel control;
+
+/* A broker that has gone needs no telling, and the drivers notice by themselves. */
+static void tell(struct msg msg)
+{
+	struct error ignored;
+
+	if (channel_send(&control, &msg, &ignored) == 0)
+		channel_flush(&control, &ignored);
+}
+
+void launcher_tell(enum msg_type type, const char *text)
+{
+	tell((struct msg){ .type = type, .text = text });
+}
+
+/*
+ * A job that can write above a mount's source could swap it for a link to anywhere, and the next
+ * sandbox would mount that.
+ */
+static int check_mounts(const struct launch *launch, struct error *err)
+{
+	for (size_t i = 0; i < launch->mount_hosts.count; i++) {
+		const char *host = launch->mount_hosts.items[i];
+		char real[PATH_MAX];
+
+		if (!realpath(host, real))
+			return error_sys(err, "mount %s", host);
+		if (!streq(real, host))
+			return error_set(
+				err, ERR_UNAVAILABLE,
+				"mount %s: it passes through a symbolic link; name the real path",
+				host);
+	}
+	return 0;
+}
+
+int launcher_main(struct error *err)
+{
+	struct error cause;
+	struct msg order;
+	int received;
+
+	/* A service manager signals every process at once, and we have the cleaning up to do. */
+	signal(SIGTERM, SIG_IGN);
+	signal(SIGINT, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
+	prctl(PR_SET_NAME, "cordon-launcher");
+
+	channel_init(&control, LAUNCHER_FD_CONTROL, LAUNCHER_FD_CONTROL, FRAME_MAX);
+	while ((received = channel_receive(&control, &order, err)) == 0)
+		if (channel_fill(&control, err) < 0)
+			return err->errnum == EPIPE ? 0 : -1;
+	if (received < 0 || order.type != MSG_LAUNCH)
+		return error_set(err, ERR_INVALID, "a launcher was given no order");
+
+	/* A CANCEL may have come in the same read, where no driver would see it. */
+	bool is_cancelled = buffer_size(&control.in) > control.last_size;
+
+	if (!is_cancelled) {
+		if (check_mounts(&order.launch, &cause) == 0)
+			drivers[order.launch.backend]->run(&order.launch, &cause);
+		tell(msg_of_error(0, &cause));
+	}
+	channel_done(&control);
+	return 0;
+}
+
+json_t *launcher_describe(const struct launch *launch)
+{
+	return drivers[launch->backend]->describe(launch);
+}
+
+void last_words_add(struct last_words *words, struct slice bytes)
+{
+	size_t room = sizeof(words->text) - 1, added = MIN(bytes.size, room);
+	size_t held = strlen(words->text), kept = MIN(held, room - added);
+
+	memmove(words->text, words->text + held - kept, kept);
+	for (size_t i = 0; i < added; i++) {
+		uint8_t byte = bytes.bytes[bytes.size - added + i];
+
+		words->text[kept + i] = (char)(byte < ' ' ? ' ' : byte);
+	}
+	words->text[kept + added] = '\0';
+}
+
+void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
+			  const struct last_words *words, struct error *cause)
+{
+	const char *text = after_prefix(words->text, "cordon: ") ?: words->text;
+	size_t length = strlen(text);
+
+	while (length && text[length - 1] == ' ')
+		length--;
+	if (status == 128 + SIGKILL && saw_oom)
+		error_set(cause, ERR_UNAVAILABLE,
+			  "the sandbox ran out of memory (memory: %s), and its runner was killed",
+			  QUANTITY(UNIT_BYTES, launch->limits.memory));
+	else if (length)
+		error_set(cause, ERR_UNAVAILABLE, "the sandbox failed: %.*s", (int)length, text);
+	else if (status > 128)
+		error_set(cause, ERR_UNAVAILABLE, "the sandbox's runner was ended by signal %d",
+			  status - 128);
+	else
+		error_set(cause, ERR_UNAVAILABLE, "the sandbox's runner went away");
+}
+
+size_t launch_scratch_mounts(const struct launch *launch,
+			     struct scratch_mount mounts[static SCRATCH_MOUNTS])
+{
+	mounts[0] = (struct scratch_mount){ SANDBOX_TMP, launch->limits.tmp, 01777 };
+	mounts[1] = (struct scratch_mount){ SANDBOX_SHM, launch->limits.shm, 01777 };
+	mounts[2] = (struct scratch_mount){ SANDBOX_WORKSPACE, launch->limits.disk, 0755 };
+	return strings_contain(launch->mount_paths, SANDBOX_WORKSPACE) ? 2 : 3;
+}

@@ -1,0 +1,59 @@
+/*
+ * A launcher is the broker run again as a child, one for each sandbox, in plain blocking code so
+ * that the broker's loop never waits on an engine. It starts the runner, joins it to the stream,
+ * and removes the sandbox when the runner ends or the broker says stop. The broker's death says
+ * stop too, and the launcher outlives it to clean up.
+ */
+#pragma once
+
+#include "common/base/json.h"
+#include "common/wire/message.h"
+
+/* After LAUNCH, anything that makes the control channel readable means stop. */
+enum {
+	LAUNCHER_FD_CONTROL = 3,
+	LAUNCHER_FD_STREAM = 4
+};
+
+struct backend_driver {
+	/* Returns when nothing of the sandbox is left, with why it ended or never began. */
+	void (*run)(const struct launch *launch, struct error *cause);
+	/* The settings that run() would use, for --dry-run. */
+	json_t *(*describe)(const struct launch *launch);
+};
+
+extern const struct backend_driver docker_driver, local_driver;
+
+int launcher_main(struct error *err);
+json_t *launcher_describe(const struct launch *launch);
+
+/* For drivers. Sends PROGRESS, or LAUNCHED just before the runner starts. */
+void launcher_tell(enum msg_type type, const char *text);
+
+/* For drivers. The end of what the runner, or whatever started it, wrote to standard error. */
+struct last_words {
+	char text[400];
+};
+
+void last_words_add(struct last_words *words, struct slice bytes);
+
+/* `status` is as a shell gives it, or -1 if unknown. */
+void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
+			  const struct last_words *words, struct error *cause);
+
+static inline bool launch_mount_is_writable(const struct launch *launch, size_t index)
+{
+	return launch->writable_mounts >> index & 1;
+}
+
+/* The scratch mounts, less any that a profile's mount replaces. Returns how many. */
+#define SCRATCH_MOUNTS 3
+
+struct scratch_mount {
+	const char *path;
+	uint64_t bytes;
+	unsigned mode;
+};
+
+size_t launch_scratch_mounts(const struct launch *launch,
+			     struct scratch_mount mounts[static SCRATCH_MOUNTS]);

@@ -1,0 +1,158 @@
+#include "broker/launch/local/cgroup.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include "common/base/log.h"
+
+#define CPU_PERIOD_US UINT64_C(100000)
+
+bool cgroup_is_v2(void)
+{
+	struct statfs fs;
+
+	return statfs(CGROUP_ROOT, &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+static bool lists(char *controllers, const char *wanted)
+{
+	for (const char *name; (name = strsep(&controllers, ","));)
+		if (streq(name, wanted))
+			return true;
+	return false;
+}
+
+int cgroup_own(const char *controller, char path[static PATH_MAX])
+{
+	char table[2 * PATH_MAX];
+
+	if (file_read_text(AT_FDCWD, "/proc/self/cgroup", table, sizeof(table)) < 0)
+		return -1;
+	/* Lines are "NUMBER:CONTROLLERS:PATH". */
+	for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+		strsep(&line, ":");
+
+		char *controllers = strsep(&line, ":");
+
+		if (!line || !lists(controllers, controller))
+			continue;
+		if (path_format(path, CGROUP_ROOT "%s%s%s", *controller ? "/" : "", controller,
+				streq(line, "/") ? "" : line) < 0)
+			return -1;
+		/* A container on version 1 sees its own cgroup at the top, under the host's name.
+		 */
+		if (*controller && access(path, F_OK) < 0)
+			return path_format(path, CGROUP_ROOT "/%s", controller);
+		return 0;
+	}
+	errno = ENOENT;
+	return -1;
+}
+
+/* Returns an open directory, or -1. */
+static int add_directory(struct cgroup *cgroup, const char *parent, const char *inside,
+			 const struct launch *launch, struct error *trouble)
+{
+	char *path = cgroup->dirs[cgroup->count].host;
+
+	if (path_format(path, "%s/cordon-%s-%s", parent, launch->server_id, launch->id) < 0 ||
+	    mkdir(path, 0755) < 0) {
+		if (errno == EACCES && !cgroup->is_v2)
+			return error_set(trouble, ERR_UNAVAILABLE,
+					 "it has cgroup v1, where only root can set limits");
+		return error_sys(trouble, "make a cgroup in %s", parent);
+	}
+	cgroup->dirs[cgroup->count++].inside = inside;
+	return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int add_controller(struct cgroup *cgroup, const char *inside, const struct launch *launch,
+			  struct error *trouble)
+{
+	const char *controller = strrchr(inside, '/') + 1;
+	char parent[PATH_MAX];
+
+	if (cgroup_own(controller, parent) < 0)
+		return error_sys(trouble, "find the %s cgroup", controller);
+	return add_directory(cgroup, parent, inside, launch, trouble);
+}
+
+static void set(int dir, const char *file, uint64_t value, struct error *trouble)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%" PRIu64, value);
+	if (dir >= 0 && file_write_text(dir, file, text) < 0 && !*trouble->message)
+		error_sys(trouble, "set the cgroup's %s", file);
+}
+
+void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble)
+{
+	const struct limits *limits = &launch->limits;
+	uint64_t quota_us = limits->millicpus * CPU_PERIOD_US / 1000;
+
+	cgroup->count = 0;
+	cgroup->is_v2 = cgroup_is_v2();
+	*trouble->message = '\0';
+	if (cgroup->is_v2 && *launch->cgroup_parent) {
+		AUTO_FD int dir =
+			add_directory(cgroup, launch->cgroup_parent, CGROUP_ROOT, launch, trouble);
+
+		set(dir, "memory.max", limits->memory, trouble);
+		set(dir, "cpu.max", quota_us, trouble);
+		set(dir, "pids.max", limits->pids, trouble);
+		set(dir, "memory.swap.max", 0, trouble);
+	} else if (!cgroup->is_v2) {
+		AUTO_FD int memory = add_controller(cgroup, CGROUP_ROOT "/memory", launch, trouble);
+		AUTO_FD int cpu = add_controller(cgroup, CGROUP_ROOT "/cpu", launch, trouble);
+		AUTO_FD int pids = add_controller(cgroup, CGROUP_ROOT "/pids", launch, trouble);
+
+		set(memory, "memory.limit_in_bytes", limits->memory, trouble);
+		set(cpu, "cpu.cfs_quota_us", quota_us, trouble);
+		set(pids, "pids.max", limits->pids, trouble);
+		set(memory, "memory.memsw.limit_in_bytes", limits->memory, trouble);
+	}
+}
+
+void cgroup_join(const struct cgroup *cgroup)
+{
+	char path[PATH_MAX];
+
+	/* Moving oneself through `tasks` avoids a global lock that costs several milliseconds. */
+	for (size_t i = 0; i < cgroup->count; i++)
+		if (path_format(path, "%s/%s", cgroup->dirs[i].host,
+				cgroup->is_v2 ? "cgroup.procs" : "tasks") == 0)
+			file_write_text(AT_FDCWD, path, "0");
+}
+
+bool cgroup_saw_oom(const struct cgroup *cgroup)
+{
+	char path[PATH_MAX], counters[512];
+
+	/* Memory is the first, if it is there at all. */
+	return cgroup->count &&
+	       path_format(path, "%s/%s", cgroup->dirs[0].host,
+			   cgroup->is_v2 ? "memory.events" : "memory.oom_control") == 0 &&
+	       file_read_text(AT_FDCWD, path, counters, sizeof(counters)) == 0 &&
+	       strstr(counters, "\noom_kill ") && !strstr(counters, "\noom_kill 0\n");
+}
+
+void cgroup_remove(const struct cgroup *cgroup)
+{
+	uint64_t deadline_ms = now_ms() + 5 * SECOND_MS;
+
+	/* A reaped process can stay in its cgroup for a moment. */
+	for (size_t i = 0; i < cgroup->count; i++)
+		while (rmdir(cgroup->dirs[i].host) < 0 && errno != ENOENT) {
+			if (errno != EBUSY || now_ms() > deadline_ms) {
+				log_line("cgroup %s is left: %s", cgroup->dirs[i].host,
+					 strerror(errno));
+				break;
+			}
+			poll(NULL, 0, 1);
+		}
+}

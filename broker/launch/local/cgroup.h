@@ -1,0 +1,31 @@
+/* A local sandbox's own cgroup, below the server's, in version 1 or 2. */
+#pragma once
+
+#include "common/wire/message.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define CGROUP_DIRS_MAX 3
+
+/* Version 2 has one directory; version 1 has one for each controller that could be had. */
+struct cgroup {
+	struct {
+		char host[PATH_MAX];
+		const char *inside; /* where the runner looks for it */
+	} dirs[CGROUP_DIRS_MAX];
+	size_t count;
+	bool is_v2;
+};
+
+bool cgroup_is_v2(void);
+
+/* This process's directory. `controller` is "" for version 2. */
+int cgroup_own(const char *controller, char path[static PATH_MAX]);
+
+/* Applies what it can, and leaves the verdict to attestation. `trouble` says what went wrong. */
+void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble);
+
+/* Moves the calling process, which must have one thread. */
+void cgroup_join(const struct cgroup *cgroup);
+
+bool cgroup_saw_oom(const struct cgroup *cgroup);
+void cgroup_remove(const struct cgroup *cgroup);

@@ -1,0 +1,165 @@
+/* Runs in the broker. Every field here comes from the supervisor, and is checked afresh. */
+#include "broker/policy/decide.h"
+
+#include <sodium.h>
+
+#include "broker/policy/scratch.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+#define TRANSFER_TIMEOUT_MS HOUR_MS
+
+const struct tenant *decide_tenant(const struct policy *policy, const char *key, struct error *err)
+{
+	uint8_t hash[crypto_hash_sha256_BYTES];
+	char hex[2 * sizeof(hash) + 1];
+
+	if (policy->is_keyless)
+		return &policy->tenants[0];
+	crypto_hash_sha256(hash, (const uint8_t *)key, strlen(key));
+	sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hash));
+	for (size_t t = 0; *key && t < policy->tenant_count; t++) {
+		const struct tenant *tenant = &policy->tenants[t];
+
+		for (size_t k = 0; k < tenant->keys.count; k++)
+			if (sodium_memcmp(hex, tenant->keys.items[k], sizeof(hex)) == 0)
+				return tenant;
+	}
+	error_set(err, ERR_UNAUTHENTICATED, "%s",
+		  *key ? "the key is not valid"
+		       : "this server needs a key: Authorization: Bearer KEY");
+	return NULL;
+}
+
+struct bounds {
+	const char *field;
+	enum unit unit;
+	uint64_t min, max;
+};
+
+/* Leaves *value alone if nothing was asked. */
+static int tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct error *err)
+{
+	if (asked == 0)
+		return 0;
+	if (asked > bounds.max)
+		return error_set(err, ERR_DENIED, "%s: %s is over this profile's limit of %s",
+				 bounds.field, QUANTITY(bounds.unit, asked),
+				 QUANTITY(bounds.unit, bounds.max));
+	if (asked < bounds.min)
+		return error_set(err, ERR_INVALID, "%s: %s is under the least allowed, %s",
+				 bounds.field, QUANTITY(bounds.unit, asked),
+				 QUANTITY(bounds.unit, bounds.min));
+	*value = asked;
+	return 0;
+}
+
+static int decide_limits(const struct profile *profile, const struct limits *asked,
+			 struct limits *limits, struct error *err)
+{
+	struct limits most = profile->limits;
+
+	*limits = profile->limits;
+	if (scratch_fit(&most, err) < 0 ||
+	    tighten(&limits->memory, asked->memory,
+		    (struct bounds){ "memory", UNIT_BYTES, MEMORY_MIN, most.memory }, err) < 0 ||
+	    tighten(&limits->millicpus, asked->millicpus,
+		    (struct bounds){ "cpus", UNIT_MILLICPUS, MILLICPUS_MIN, most.millicpus },
+		    err) < 0 ||
+	    tighten(&limits->pids, asked->pids,
+		    (struct bounds){ "pids", UNIT_COUNT, PIDS_MIN, most.pids }, err) < 0 ||
+	    tighten(&limits->disk, asked->disk,
+		    (struct bounds){ "disk", UNIT_BYTES, SCRATCH_MIN, most.disk }, err) < 0)
+		return -1;
+	return scratch_fit(limits, err);
+}
+
+static int list_after(struct error *err, struct strings list, bool are_images)
+{
+	for (size_t i = 0; i < list.count; i++)
+		error_append(err, "%s%s", i ? ", " : "",
+			     are_images ? image_familiar(list.items[i]) : list.items[i]);
+	return -1;
+}
+
+static int decide_image(const struct profile *profile, const char *asked, struct grant *grant,
+			struct error *err)
+{
+	struct strings allowed = profile->images;
+
+	if (!allowed.count)
+		return !*asked ? 0
+			       : error_set(err, ERR_DENIED,
+					   "image: profile %s has the local backend, which takes "
+					   "no image",
+					   profile->name);
+	if (!*asked && image_is_pattern(allowed.items[0])) {
+		error_set(err, ERR_INVALID,
+			  "image: profile %s has no default; name one of: ", profile->name);
+		return list_after(err, allowed, true);
+	}
+	if (image_normalize(*asked ? asked : allowed.items[0], grant->image, err) < 0)
+		return error_prefix(err, "image");
+	for (size_t i = 0; i < allowed.count; i++)
+		if (image_matches(allowed.items[i], grant->image))
+			return 0;
+	error_set(err, ERR_DENIED,
+		  "image: %s is not allowed; profile %s has: ", image_familiar(grant->image),
+		  profile->name);
+	return list_after(err, allowed, true);
+}
+
+int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
+		   const struct sandbox_request *request, struct grant *grant, struct error *err)
+{
+	const char *name = *request->profile ? request->profile : tenant->profiles.items[0];
+
+	/* One answer whether or not it exists, so that no tenant learns of another's profiles. */
+	if (!strings_contain(tenant->profiles, name)) {
+		error_set(err, ERR_DENIED, "profile: \"%s\" is not one of yours: ", name);
+		return list_after(err, tenant->profiles, false);
+	}
+	if (*request->name && !text_is_name(request->name))
+		return error_set(err, ERR_INVALID, "name: \"%s\" is not " NAME_RULE, request->name);
+
+	const struct profile *profile = policy_profile(policy, name);
+
+	*grant = (struct grant){ .profile = profile, .lifetime_ms = profile->max_lifetime_ms };
+	if (decide_image(profile, request->image, grant, err) < 0 ||
+	    decide_limits(profile, &request->limits, &grant->limits, err) < 0)
+		return -1;
+	return tighten(&grant->lifetime_ms, request->ttl_ms,
+		       (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms }, err);
+}
+
+int decide_job(const struct profile *profile, struct job_request *job, struct error *err)
+{
+	/* A tail waits in the runner's memory, so it has the smaller limit even when streamed. */
+	bool passes_through = job->streamed && job->keep == KEEP_HEAD;
+	uint64_t max_output = passes_through ? profile->max_stream : profile->max_output;
+	uint64_t timeout_ms = profile->timeout_ms;
+
+	if (!job->argv.count || !*job->argv.items[0])
+		return error_set(err, ERR_INVALID, "argv: the program's name is missing");
+	for (size_t i = 0; i < job->env.count; i++)
+		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
+			return error_set(err, ERR_INVALID, "env: a variable has no name");
+	if (tighten(&timeout_ms, job->timeout_ms,
+		    (struct bounds){ "timeout_ms", UNIT_MS, 1, profile->max_timeout_ms },
+		    err) < 0 ||
+	    tighten(&max_output, job->max_output,
+		    (struct bounds){ "max_output_bytes", UNIT_BYTES, 1, max_output }, err) < 0)
+		return -1;
+	job->timeout_ms = timeout_ms;
+	job->max_output = max_output;
+	return 0;
+}
+
+int decide_file(const struct profile *profile, struct file_request *file, struct error *err)
+{
+	if (!*file->path)
+		return error_set(err, ERR_INVALID, "path: it is missing");
+	file->max_bytes = profile->max_stream;
+	file->timeout_ms = TRANSFER_TIMEOUT_MS;
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* Gives a document's nodes their types, by tables of keys. Nothing is guessed or ignored. */
+#pragma once
+
+#include "broker/policy/document.h"
+#include "common/base/units.h"
+
+struct reader {
+	struct arena *arena;
+	size_t line; /* of the failure */
+	struct error *err;
+};
+
+struct key;
+
+/* `target` is the member at the key's offset. */
+typedef int key_reader(struct reader *reader, const struct node *node, const struct key *key,
+		       void *target);
+
+struct key {
+	const char *name;
+	key_reader *read;
+	size_t offset;
+	/* For read_quantity. */
+	enum unit unit;
+	uint64_t min, max;
+	/* For read_choice and read_flags; ends with NULL. */
+	const char *const *choices;
+	/* For read_texts: checks one item, and may replace it. */
+	int (*check)(const char **text, struct arena *arena, struct error *err);
+};
+
+/* `keys` ends with a NULL name. */
+int read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object);
+
+key_reader read_quantity; /* uint64_t */
+key_reader read_bool;     /* bool */
+key_reader read_path;     /* const char *, absolute and tidied */
+key_reader read_choice;   /* uint64_t, the choice's index */
+key_reader read_flags;    /* uint64_t, a bit for each choice listed */
+key_reader read_texts;    /* struct strings */
+
+/* A key of a feature that is not built. It takes only choices[0], or an empty list. */
+key_reader read_reserved;
+
+/* An empty value passes for an empty list or map. */
+int reader_expect(struct reader *reader, const struct node *node, enum node_kind kind);
+
+/* Both put the node's key before the message, and return -1. */
+int reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
+	PRINTF(3, 4);
+int reader_blame(struct reader *reader, const struct node *node);

@@ -1,0 +1,269 @@
+/* Runs in the broker. Trusts the launcher, which is our own code, and never the runner. */
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "broker/front/requests.h"
+#include "broker/launch/launcher.h"
+#include "broker/sandbox/judge.h"
+#include "broker/sandbox/relay.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/units.h"
+
+#define RUNNER_QUEUE_MAX (RUNNER_CALLS_MAX * (WINDOW_SIZE + FRAME_MAX))
+
+/* How long a sandbox may stay in each state. A pull's progress renews the first. */
+static const uint64_t patience_ms[] = {
+	[SANDBOX_LAUNCHING] = 3 * MINUTE_MS, [SANDBOX_ATTESTING] = 90 * SECOND_MS,
+	[SANDBOX_READY] = UNLIMITED,         [SANDBOX_LOST] = 5 * SECOND_MS,
+	[SANDBOX_ENDING] = 2 * MINUTE_MS,
+};
+
+static void enter(struct sandbox *sandbox, enum sandbox_state state)
+{
+	sandbox->state = state;
+	sandbox->deadline_ms = now_ms() + patience_ms[state];
+	timer_set(sandbox->timer, 0);
+}
+
+void sandbox_end(struct sandbox *sandbox, const struct error *cause)
+{
+	if (sandbox->state == SANDBOX_ENDING)
+		return;
+	enter(sandbox, SANDBOX_ENDING);
+	requests_fail(sandbox->creator, cause);
+	sandbox->creator = NO_CLIENT;
+	relay_lose_all(sandbox, cause);
+	link_free(sandbox->runner);
+	sandbox->runner = NULL;
+	link_send(sandbox->launcher, &(struct msg){ .type = MSG_CANCEL });
+}
+
+/* For an end that nobody asked for, which an administrator may want to know of. */
+static void fail(struct sandbox *sandbox, const struct error *cause)
+{
+	if (sandbox->state != SANDBOX_ENDING && !broker.is_private)
+		log_line("sandbox %s of %s: %s", sandbox->plan.id, sandbox->tenant->name,
+			 cause->message);
+	sandbox_end(sandbox, cause);
+}
+
+static void name_gaps(const struct sandbox *sandbox, uint64_t gaps, struct error *err)
+{
+	const char *why = sandbox->limit_hint;
+
+	if (sandbox->plan.grant.profile->backend == BACKEND_LOCAL && *broker.cgroup_problem.message)
+		why = broker.cgroup_problem.message;
+	error_set(err, ERR_UNAVAILABLE, "this host cannot limit");
+	for (size_t gap = 0, named = 0; gap < GAP_COUNT; gap++)
+		if (gaps >> gap & 1)
+			error_append(err, "%s %s", named++ ? "," : "", gap_names[gap]);
+	if (why && *why)
+		error_append(err, " (%s)", why);
+}
+
+static int attest(struct sandbox *sandbox, const struct attestation *found, struct error *err)
+{
+	static uint64_t warned_of;
+	uint64_t gaps = judge_gaps(&sandbox->plan, found);
+	uint64_t refused = gaps & ~sandbox->plan.grant.profile->allow_unenforced;
+
+	if (judge_isolation(&sandbox->plan, found, err) < 0)
+		return -1;
+	if (refused) {
+		name_gaps(sandbox, refused, err);
+		return error_append(err, "; nothing was run. A profile can accept that with "
+					 "allow_unenforced");
+	}
+	if (gaps & ~warned_of) {
+		warned_of |= gaps;
+		name_gaps(sandbox, gaps, err);
+		log_line("warning: %s", err->message);
+	}
+	return 0;
+}
+
+static void on_attest(struct sandbox *sandbox, const struct attestation *found)
+{
+	struct error err;
+
+	if (attest(sandbox, found, &err) < 0) {
+		fail(sandbox, &err);
+		return;
+	}
+	enter(sandbox, SANDBOX_READY);
+	sandbox->used_ms = sandbox->pinged_ms = now_ms();
+	requests_answer(sandbox->creator, sandbox_describe(sandbox));
+	requests_answer(sandbox->creator, (struct msg){ .type = MSG_DONE });
+	sandbox->creator = NO_CLIENT;
+}
+
+static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox = owner;
+
+	if (msg->type == MSG_ATTEST && sandbox->state == SANDBOX_ATTESTING)
+		on_attest(sandbox, &msg->attest);
+	else if (msg->type == MSG_PONG && sandbox->awaits_pong)
+		sandbox->awaits_pong = false;
+	else
+		return relay_from_runner(sandbox, msg, err);
+	return 0;
+}
+
+static void on_runner_failure(void *owner, const struct error *err)
+{
+	struct sandbox *sandbox = owner;
+	struct error cause;
+
+	link_free(sandbox->runner);
+	sandbox->runner = NULL;
+	if (err->errnum == EPIPE) {
+		enter(sandbox, SANDBOX_LOST);
+		return;
+	}
+	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's runner broke the protocol: %s",
+		  err->message);
+	fail(sandbox, &cause);
+}
+
+static int on_launched(struct sandbox *sandbox, const char *limit_hint, struct error *err)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	struct msg setup = { .type = MSG_SETUP };
+
+	sandbox->limit_hint = strdup(limit_hint);
+	enter(sandbox, SANDBOX_ATTESTING);
+	if (plan_setup(&sandbox->plan, &arena, &setup.setup, err) < 0)
+		return -1;
+	return link_try_send(sandbox->runner, &setup, err);
+}
+
+static int on_launcher_message(void *owner, const struct msg *msg, struct error *err UNUSED)
+{
+	struct sandbox *sandbox = owner;
+	struct error cause;
+
+	if (msg->type == MSG_ERROR) {
+		error_set(&cause, (enum error_code)msg->error.code, "%s", msg->error.message);
+		fail(sandbox, &cause);
+	} else if (msg->type == MSG_PROGRESS && sandbox->state == SANDBOX_LAUNCHING) {
+		enter(sandbox, SANDBOX_LAUNCHING);
+		requests_answer(sandbox->creator, *msg);
+	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING) {
+		if (on_launched(sandbox, msg->text, &cause) < 0)
+			fail(sandbox, &cause);
+	}
+	return 0;
+}
+
+/* A launcher's channel closes when it exits, and it exits when the sandbox is gone. */
+static void on_launcher_gone(void *owner, const struct error *err UNUSED)
+{
+	struct sandbox *sandbox = owner;
+	struct error cause;
+
+	kill(sandbox->launcher_pid, SIGKILL);
+	waitpid(sandbox->launcher_pid, NULL, 0);
+	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's launcher died");
+	fail(sandbox, &cause);
+	requests_answer(sandbox->remover, (struct msg){ .type = MSG_DONE });
+	sandbox_free(sandbox);
+	broker_check_stopped();
+}
+
+/* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
+static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
+{
+	uint64_t idle_ms = sandbox->plan.grant.profile->idle_ms;
+	struct error cause;
+
+	if (relay_is_busy(sandbox))
+		sandbox->used_ms = now;
+	if (now >= sandbox->used_ms + idle_ms) {
+		error_set(&cause, ERR_UNAVAILABLE, "the sandbox was idle");
+		sandbox_end(sandbox, &cause);
+		return 0;
+	}
+	if (relay_is_overdue(sandbox, now) ||
+	    (sandbox->awaits_pong && now >= sandbox->pinged_ms + SILENCE_MAX_MS)) {
+		error_set(&cause, ERR_UNAVAILABLE, "the sandbox's runner missed a deadline");
+		fail(sandbox, &cause);
+		return 0;
+	}
+	if (!sandbox->awaits_pong && now >= sandbox->pinged_ms + PING_INTERVAL_MS / 2) {
+		link_send(sandbox->runner, &(struct msg){ .type = MSG_PING });
+		sandbox->awaits_pong = true;
+		sandbox->pinged_ms = now;
+	}
+	return MIN(now + PING_INTERVAL_MS, sandbox->used_ms + idle_ms);
+}
+
+static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
+{
+	struct sandbox *sandbox = context;
+	uint64_t lifetime_ms = sandbox->plan.grant.lifetime_ms;
+	uint64_t now = now_ms(), expiry = sandbox->created_ms + lifetime_ms;
+	uint64_t next = sandbox->deadline_ms;
+	struct error cause;
+
+	if (sandbox->state == SANDBOX_ENDING) {
+		if (now >= next)
+			on_launcher_gone(sandbox, NULL);
+		else
+			timer_set(sandbox->timer, next - now);
+	} else if (now >= expiry) {
+		error_set(&cause, ERR_UNAVAILABLE,
+			  "the sandbox reached the end of its lifetime, %s",
+			  QUANTITY(UNIT_MS, lifetime_ms));
+		sandbox_end(sandbox, &cause);
+	} else if (now >= next) {
+		error_set(&cause, ERR_UNAVAILABLE, "the sandbox %s",
+			  sandbox->state == SANDBOX_LOST ? "went away" : "did not start in time");
+		fail(sandbox, &cause);
+	} else if (sandbox->state != SANDBOX_READY || (next = watch_ready(sandbox, now))) {
+		timer_set(sandbox->timer, MIN(next, expiry) - now);
+	}
+}
+
+/* Returns the far end of a new link. */
+static int connect_link(struct sandbox *sandbox, struct link **link,
+			const struct link_handler *handler)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return -1;
+	if (!(*link = link_new(broker.loop, pair[0], RUNNER_QUEUE_MAX, handler, sandbox)))
+		fd_close(&pair[1]);
+	return pair[1];
+}
+
+int sandbox_launch(struct sandbox *sandbox, struct error *err)
+{
+	static const struct link_handler to_launcher = { on_launcher_message, on_launcher_gone };
+	static const struct link_handler to_runner = { on_runner_message, on_runner_failure };
+	AUTO_FD int control = connect_link(sandbox, &sandbox->launcher, &to_launcher);
+	AUTO_FD int stream = connect_link(sandbox, &sandbox->runner, &to_runner);
+	AUTO_ARENA struct arena arena = { 0 };
+	struct msg order = { .type = MSG_LAUNCH };
+
+	if (control < 0 || stream < 0 ||
+	    !(sandbox->timer = evtimer_new(broker.loop, on_timer, sandbox)))
+		return error_sys(err, "start a launcher");
+	if (plan_launch(&sandbox->plan, &arena, &order.launch, err) < 0 ||
+	    link_try_send(sandbox->launcher, &order, err) < 0)
+		return -1;
+
+	const int fds[] = {
+		-1, -1,
+		STDERR_FILENO, [LAUNCHER_FD_CONTROL] = control, [LAUNCHER_FD_STREAM] = stream
+	};
+
+	sandbox->launcher_pid = process_spawn("/proc/self/exe",
+					      (const char *[]){ "cordon-broker", "--launch", NULL },
+					      (const char *[]){ NULL }, fds, COUNT(fds), err);
+	enter(sandbox, SANDBOX_LAUNCHING);
+	return sandbox->launcher_pid < 0 ? -1 : 0;
+}

@@ -1,0 +1,223 @@
+/* Runs in the broker, and distrusts both sides. It counts the bytes and never looks at them. */
+#include "broker/sandbox/relay.h"
+
+#include "broker/front/requests.h"
+#include "common/base/units.h"
+
+/* How much longer than a runner should need to kill a job. */
+#define GRACE_MS (10 * SECOND_MS)
+
+static void to_runner(struct sandbox *sandbox, const struct call *call, struct msg msg)
+{
+	msg.id = (uint64_t)(call - sandbox->calls);
+	link_send(sandbox->runner, &msg);
+}
+
+static struct call *find_free_call(struct sandbox *sandbox, struct error *err)
+{
+	if (sandbox->state < SANDBOX_READY) {
+		error_set(err, ERR_CONFLICT, "the sandbox is still starting");
+		return NULL;
+	}
+	for (size_t i = 0; i < COUNT(sandbox->calls); i++)
+		if (!sandbox->calls[i].is_open)
+			return &sandbox->calls[i];
+	error_set(err, ERR_OVER_QUOTA, "the sandbox has its limit of %d jobs and transfers at once",
+		  RUNNER_CALLS_MAX);
+	return NULL;
+}
+
+struct call *relay_open(struct sandbox *sandbox, const struct msg *request, struct error *err)
+{
+	const struct profile *profile = sandbox->plan.grant.profile;
+	struct call *call = find_free_call(sandbox, err);
+	bool is_job = request->type == MSG_EXEC;
+	struct msg order = *request;
+
+	order.type = is_job ? MSG_RUN_JOB : MSG_RUN_FILE;
+	if (!call || (is_job ? decide_job(profile, &order.job, err)
+			     : decide_file(profile, &order.file, err)) < 0)
+		return NULL;
+	order.id = (uint64_t)(call - sandbox->calls);
+	if (sandbox->runner && link_try_send(sandbox->runner, &order, err) < 0)
+		return NULL;
+
+	uint64_t now = now_ms();
+
+	*call = (struct call){
+		.is_open = true,
+		.is_job = is_job,
+		.takes_input = is_job ? order.job.has_input : file_op_takes_input(order.file.op),
+		.client = (int)request->id,
+		.max_output = is_job ? order.job.max_output : order.file.max_bytes,
+		.started_ms = now,
+		.deadline_ms =
+			now + GRACE_MS + (is_job ? order.job.timeout_ms : order.file.timeout_ms),
+	};
+	if (!is_job || order.job.streamed)
+		requests_answer(call->client, (struct msg){ .type = MSG_STARTED,
+							    .info = { .id = sandbox->plan.id,
+								      .name = sandbox->name } });
+	return call;
+}
+
+static void cancel(struct sandbox *sandbox, struct call *call)
+{
+	if (!call->is_cancelled)
+		to_runner(sandbox, call, (struct msg){ .type = MSG_CANCEL });
+	call->is_cancelled = true;
+	call->deadline_ms = MIN(call->deadline_ms, now_ms() + GRACE_MS);
+}
+
+/* With no reader left, we return the credit, or the runner could never finish. */
+static void discard_output(struct sandbox *sandbox, struct call *call)
+{
+	uint64_t credit = window_collect(&call->output);
+
+	if (credit)
+		to_runner(sandbox, call, (struct msg){ .type = MSG_CREDIT, .credit = credit });
+}
+
+void relay_abandon(struct sandbox *sandbox, struct call *call)
+{
+	call->client = NO_CLIENT;
+	cancel(sandbox, call);
+	discard_output(sandbox, call);
+}
+
+static bool admit_input(struct sandbox *sandbox, struct call *call, size_t size)
+{
+	uint64_t max_stream = sandbox->plan.grant.profile->max_stream;
+	struct error refusal;
+
+	call->input_bytes += size;
+	if (call->input_bytes <= max_stream)
+		return true;
+	error_set(&refusal, ERR_TOO_LARGE, "the input is over this profile's max_stream of %s",
+		  QUANTITY(UNIT_BYTES, max_stream));
+	requests_fail(call->client, &refusal);
+	relay_abandon(sandbox, call);
+	return false;
+}
+
+int relay_from_client(struct sandbox *sandbox, struct call *call, const struct msg *msg,
+		      struct error *err)
+{
+	bool is_valid = true;
+
+	if (msg->type == MSG_CANCEL) {
+		cancel(sandbox, call);
+		return 0;
+	}
+	if (msg->type == MSG_DATA)
+		is_valid = call->takes_input && msg->data.stream == STREAM_STDIN &&
+			   window_spend(&call->input, msg->data.bytes.size);
+	else if (msg->type == MSG_END_INPUT)
+		is_valid = call->takes_input;
+	else if (msg->type == MSG_CREDIT)
+		is_valid = window_refill(&call->output, msg->credit);
+	else
+		is_valid = call->is_job && msg->signal > 0;
+	if (!is_valid)
+		return error_set(err, ERR_INVALID, "its %s does not fit the call",
+				 msg_name(msg->type));
+
+	call->takes_input &= msg->type != MSG_END_INPUT;
+	if (msg->type != MSG_DATA || admit_input(sandbox, call, msg->data.bytes.size))
+		to_runner(sandbox, call, *msg);
+	return 0;
+}
+
+static bool accept_output(struct call *call, const struct msg *msg)
+{
+	if (msg->data.stream == STREAM_STDIN || !window_spend(&call->output, msg->data.bytes.size))
+		return false;
+
+	uint64_t *total = &call->output_bytes[msg->data.stream - STREAM_STDOUT];
+
+	*total += msg->data.bytes.size;
+	return *total <= call->max_output;
+}
+
+/* The table of what a runner may say about an open call. */
+static bool accept_from_runner(struct call *call, const struct msg *msg)
+{
+	if (msg->type == MSG_DATA)
+		return accept_output(call, msg);
+	if (msg->type == MSG_CREDIT)
+		return window_refill(&call->input, msg->credit);
+	if (msg->type == MSG_DRAINING)
+		return !call->is_over;
+	if (msg->type == MSG_ERROR)
+		return !call->is_job && msg->error.code != ERR_UNAUTHENTICATED;
+	return msg->type == MSG_RESULT;
+}
+
+static void close_call(struct sandbox *sandbox, struct call *call)
+{
+	struct error cause;
+
+	call->is_open = false;
+	sandbox->used_ms = now_ms();
+	if (sandbox->is_one_shot && call->is_job) {
+		error_set(&cause, ERR_CONFLICT, "the sandbox's one job has ended");
+		sandbox_end(sandbox, &cause);
+	}
+}
+
+int relay_from_runner(struct sandbox *sandbox, const struct msg *msg, struct error *err)
+{
+	struct call *call = msg->id < COUNT(sandbox->calls) ? &sandbox->calls[msg->id] : NULL;
+
+	if (!call || !call->is_open || !accept_from_runner(call, msg))
+		return error_set(err, ERR_INVALID, "it sent %s out of turn or over a limit",
+				 msg_name(msg->type));
+	if (msg->type == MSG_DRAINING) {
+		call->is_over = true;
+		return 0;
+	}
+	requests_answer(call->client, *msg);
+	if (msg_ends_call(msg->type))
+		close_call(sandbox, call);
+	else if (call->client == NO_CLIENT)
+		discard_output(sandbox, call);
+	return 0;
+}
+
+void relay_lose_all(struct sandbox *sandbox, const struct error *cause)
+{
+	for (size_t i = 0; i < COUNT(sandbox->calls); i++) {
+		struct call *call = &sandbox->calls[i];
+		struct job_result lost = { .status = JOB_SANDBOX_LOST,
+					   .written = { call->output_bytes[0],
+							call->output_bytes[1] },
+					   .wall_ms = now_ms() - call->started_ms,
+					   .message = cause->message };
+
+		if (call->is_open && call->is_job)
+			requests_answer(call->client,
+					(struct msg){ .type = MSG_RESULT, .result = lost });
+		else if (call->is_open)
+			requests_fail(call->client, cause);
+		call->is_open = false;
+	}
+}
+
+bool relay_is_busy(const struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < COUNT(sandbox->calls); i++)
+		if (sandbox->calls[i].is_open)
+			return true;
+	return false;
+}
+
+bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now)
+{
+	for (size_t i = 0; i < COUNT(sandbox->calls); i++) {
+		const struct call *call = &sandbox->calls[i];
+
+		if (call->is_open && !call->is_over && now >= call->deadline_ms)
+			return true;
+	}
+	return false;
+}
