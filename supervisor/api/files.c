@@ -1,0 +1,89 @@
+/* /v1/sandboxes/{id}/files and /archive: bytes in and out, streamed and never looked at. */
+#include "supervisor/api/handlers.h"
+#include "supervisor/http/reply.h"
+
+bool files_succeeded(struct exchange *exchange, const struct msg *ending)
+{
+	const struct job_result *result = &ending->result;
+
+	if (ending->type == MSG_ERROR)
+		router_pass_error(exchange, ending);
+	else if (result->status != JOB_EXITED || result->exit_code != 0)
+		reply_failure(exchange, ERR_UNAVAILABLE, "the transfer was cut short: %s",
+			      result->message);
+	else if (result->truncated)
+		reply_failure(exchange, ERR_TOO_LARGE,
+			      "the file is over this profile's max_stream");
+	else
+		return true;
+	return false;
+}
+
+static void start_transfer(struct exchange *exchange, enum file_op op, call_listener *listener)
+{
+	router_ask(exchange,
+		   (struct msg){ .type = MSG_FILE,
+				 .file = { op, router_parameter(exchange, "path") } },
+		   listener);
+}
+
+/* The status waits for the first byte, by when the file is known to be readable. */
+static void on_download_message(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (msg->type == MSG_DATA) {
+		exchange_stream_open(exchange, "application/octet-stream");
+		exchange_stream_write(exchange, msg->data.bytes.bytes, msg->data.bytes.size);
+	} else if (msg_ends_call(msg->type) && files_succeeded(exchange, msg)) {
+		exchange_stream_open(exchange, "application/octet-stream");
+		exchange_stream_end(exchange, true);
+	}
+}
+
+void files_read(struct exchange *exchange)
+{
+	start_transfer(exchange, FILE_READ, on_download_message);
+}
+
+void files_pack(struct exchange *exchange)
+{
+	start_transfer(exchange, FILE_PACK, on_download_message);
+}
+
+static void on_upload_message(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (msg->type == MSG_STARTED)
+		exchange_accept(exchange);
+	else if (msg->type == MSG_CREDIT)
+		exchange_wake(exchange);
+	else if (msg_ends_call(msg->type) && files_succeeded(exchange, msg))
+		reply_empty(exchange);
+}
+
+static size_t on_upload_body(struct exchange *exchange, struct slice bytes)
+{
+	return call_write(&exchange->call, bytes);
+}
+
+/* A body that is cut short never gets here, so its file is never committed. */
+static void on_upload_end(struct exchange *exchange)
+{
+	call_send(&exchange->call, (struct msg){ .type = MSG_END_INPUT });
+}
+
+static const struct exchange_handler upload_handler = { on_upload_body, on_upload_end, NULL };
+
+void files_write(struct exchange *exchange)
+{
+	exchange->handler = &upload_handler;
+	start_transfer(exchange, FILE_WRITE, on_upload_message);
+}
+
+void files_unpack(struct exchange *exchange)
+{
+	exchange->handler = &upload_handler;
+	start_transfer(exchange, FILE_UNPACK, on_upload_message);
+}

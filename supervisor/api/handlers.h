@@ -1,0 +1,21 @@
+/* Each is called once the caller's key is known, with the body still unread. */
+#pragma once
+
+#include "supervisor/api/router.h"
+
+typedef void route_handler(struct exchange *exchange);
+
+/* sandboxes.c */
+route_handler sandboxes_create, sandboxes_list, sandboxes_remove;
+
+/* jobs.c */
+route_handler jobs_start;
+
+/* control.c */
+route_handler control_inspect, control_cancel, control_signal, control_input;
+
+/* files.c */
+route_handler files_read, files_write, files_pack, files_unpack;
+
+/* Takes the message that ended a transfer. If it returns false, it has answered with the error. */
+bool files_succeeded(struct exchange *exchange, const struct msg *ending);

@@ -1,0 +1,130 @@
+#include "supervisor/api/provision.h"
+
+#include <stdio.h>
+
+#include "supervisor/api/handlers.h"
+#include "supervisor/http/reply.h"
+
+static json_t *text_or_null(const char *text)
+{
+	return *text ? json_string(text) : json_null();
+}
+
+static json_t *time_to_json(uint64_t unix_ms)
+{
+	time_t seconds = (time_t)(unix_ms / SECOND_MS);
+	struct tm parts;
+	char text[64];
+
+	if (unix_ms >= UNLIMITED || !gmtime_r(&seconds, &parts))
+		return json_null();
+	strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", &parts);
+	return json_string(text);
+}
+
+json_t *sandbox_to_json(const struct sandbox_info *info)
+{
+	const struct limits *limits = &info->limits;
+	json_t *cpus = limits->millicpus % 1000
+			       ? json_real((double)limits->millicpus / 1000)
+			       : json_integer((json_int_t)limits->millicpus / 1000);
+
+	/* clang-format off */
+	return json_pack("{ss so ss so ss so so s{sI so sI sI}}",
+		"id", info->id,
+		"name", text_or_null(info->name),
+		"profile", info->profile,
+		"image", text_or_null(info->image),
+		"state", info->ready ? "ready" : "starting",
+		"created_at", time_to_json(info->created_unix_ms),
+		"expires_at", time_to_json(info->expires_unix_ms),
+		"limits",
+			"memory", (json_int_t)limits->memory,
+			"cpus", cpus,
+			"pids", (json_int_t)limits->pids,
+			"disk", (json_int_t)limits->disk);
+	/* clang-format on */
+}
+
+void provision_done(struct exchange *exchange)
+{
+	struct provision *provision = exchange->state;
+	struct msg removal = { .type = MSG_REMOVE,
+			       .key = exchange->connection->key,
+			       .sandbox = exchange->sandbox };
+	struct error left_to_idle;
+
+	if (provision->owns_sandbox)
+		call_open(NULL, removal, NULL, NULL, &left_to_idle);
+	provision->owns_sandbox = false;
+	json_decref(provision->sandbox);
+	provision->sandbox = NULL;
+}
+
+static void write_next_file(struct exchange *exchange);
+
+static void on_file_message(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (!msg_ends_call(msg->type))
+		return;
+	if (files_succeeded(exchange, msg))
+		write_next_file(exchange);
+	else
+		provision_done(exchange);
+}
+
+static void write_next_file(struct exchange *exchange)
+{
+	struct provision *provision = exchange->state;
+	void *file = provision->next_file;
+
+	if (!file) {
+		provision->on_ready(exchange);
+		return;
+	}
+
+	const json_t *content = json_object_iter_value(file);
+	struct msg request = { .type = MSG_FILE,
+			       .file = { FILE_WRITE, json_object_iter_key(file) } };
+
+	provision->next_file = json_object_iter_next(provision->fields.files, file);
+	if (router_ask(exchange, request, on_file_message) < 0)
+		provision_done(exchange);
+	else
+		call_feed(&exchange->call,
+			  (struct slice){ (const uint8_t *)json_string_value(content),
+					  json_string_length(content) },
+			  true);
+}
+
+static void on_create_message(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+	struct provision *provision = exchange->state;
+
+	if (msg->type == MSG_PROGRESS && provision->fields.stream) {
+		reply_event(exchange, "progress",
+			    json_pack("{so}", "message", json_lossy_text(msg->text)));
+	} else if (msg->type == MSG_SANDBOX) {
+		provision->sandbox = sandbox_to_json(&msg->info);
+		provision->owns_sandbox = true;
+		snprintf(exchange->sandbox, sizeof(exchange->sandbox), "%s", msg->info.id);
+	} else if (msg->type == MSG_DONE) {
+		write_next_file(exchange);
+	} else if (msg->type == MSG_ERROR) {
+		router_pass_error(exchange, msg);
+	}
+}
+
+void provision_start(struct exchange *exchange, void (*on_ready)(struct exchange *exchange))
+{
+	struct provision *provision = exchange->state;
+
+	provision->on_ready = on_ready;
+	provision->next_file = json_object_iter(provision->fields.files);
+	router_ask(exchange,
+		   (struct msg){ .type = MSG_CREATE, .create = provision->fields.request },
+		   on_create_message);
+}

@@ -1,0 +1,22 @@
+/* Makes a sandbox and writes its first files. If either fails, no sandbox is left. */
+#pragma once
+
+#include "supervisor/api/fields.h"
+#include "supervisor/api/router.h"
+
+/* It must be the first member of the exchange's state. */
+struct provision {
+	struct sandbox_fields fields;
+	void (*on_ready)(struct exchange *exchange);
+	json_t *sandbox; /* as the API shows it, once made */
+	void *next_file;
+	bool owns_sandbox; /* clear it to keep the sandbox */
+};
+
+/* When it is ready, the exchange's `sandbox` is the new one's id. A failure is answered. */
+void provision_start(struct exchange *exchange, void (*on_ready)(struct exchange *exchange));
+
+/* Removes the sandbox, if it still owns one. Safe to repeat, and on a zeroed one. */
+void provision_done(struct exchange *exchange);
+
+json_t *sandbox_to_json(const struct sandbox_info *info);

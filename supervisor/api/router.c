@@ -1,0 +1,180 @@
+#include "supervisor/api/router.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "supervisor/api/handlers.h"
+#include "supervisor/http/reply.h"
+
+/* The build turns openapi.json into this. */
+extern const char openapi_json[];
+
+static void serve_health(struct exchange *exchange)
+{
+	reply_json(exchange, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
+}
+
+static void serve_openapi(struct exchange *exchange)
+{
+	char *copy = strdup(openapi_json);
+
+	exchange_reply(exchange, copy ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
+		       "application/json", copy, copy ? strlen(copy) : 0);
+}
+
+/* The first star is a sandbox, and the second a job. */
+/* clang-format off */
+static const struct route {
+	const char *method, *pattern;
+	route_handler *handler;
+	const char *parameter; /* the one that its query may have */
+	bool is_public;
+} routes[] = {
+	{ "GET",    "/health",                       serve_health,     NULL,   true },
+	{ "GET",    "/openapi.json",                 serve_openapi,    NULL,   true },
+	{ "POST",   "/v1/run",                       jobs_start,       NULL,   false },
+	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   false },
+	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   NULL,   false },
+	{ "GET",    "/v1/sandboxes/*",               sandboxes_list,   NULL,   false },
+	{ "DELETE", "/v1/sandboxes/*",               sandboxes_remove, NULL,   false },
+	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   false },
+	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", false },
+	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", false },
+	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", false },
+	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path", false },
+	{ "GET",    "/v1/sandboxes/*/jobs/*",        control_inspect,  NULL,   false },
+	{ "DELETE", "/v1/sandboxes/*/jobs/*",        control_cancel,   NULL,   false },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   false },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/stdin",  control_input,    "eof",  false },
+};
+/* clang-format on */
+
+static bool path_matches(struct exchange *exchange, const char *pattern)
+{
+	char *const captures[] = { exchange->sandbox, exchange->job };
+	const char *path = exchange->path;
+
+	*exchange->sandbox = *exchange->job = '\0';
+	for (size_t captured = 0; *pattern; pattern++) {
+		size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
+
+		if (length == 0 || length > NAME_MAX_LENGTH)
+			return false;
+		if (*pattern == '*' && captured < COUNT(captures))
+			snprintf(captures[captured++], length + 1, "%s", path);
+		path += length;
+	}
+	return !*path;
+}
+
+static const struct route *find_route(struct exchange *exchange)
+{
+	const char *method = exchange->method;
+	char others[64] = "";
+
+	for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
+		if (!path_matches(exchange, route->pattern))
+			continue;
+		if (streq(method, route->method) || (route->is_public && streq(method, "HEAD")))
+			return route;
+		snprintf(others + strlen(others), sizeof(others) - strlen(others), "%s%s",
+			 *others ? ", " : "", route->method);
+	}
+	if (!*others) {
+		reply_failure(exchange, ERR_NOT_FOUND,
+			      "there is no route %.200s; see /openapi.json", exchange->path);
+		return NULL;
+	}
+	reply_failure(exchange, ERR_INVALID, "%.200s takes %s, not %.16s", exchange->path, others,
+		      method);
+	exchange_add_header(exchange, "Allow", others);
+	return NULL;
+}
+
+static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind UNUSED,
+				       const char *name, size_t name_size, const char *value,
+				       size_t value_size)
+{
+	struct exchange *exchange = context;
+	const char *known = exchange->route->parameter;
+
+	if (!known || !streq(name, known) || strlen(name) != name_size)
+		reply_failure(exchange, ERR_INVALID, "%.64s: unknown query parameter", name);
+	else if (!value || strlen(value) != value_size)
+		reply_failure(exchange, ERR_INVALID, "%s: it needs a value, with no NUL", name);
+	else if (value != router_parameter(exchange, name))
+		reply_failure(exchange, ERR_INVALID, "%s: it is given twice", name);
+	return exchange->status ? MHD_NO : MHD_YES;
+}
+
+const char *router_parameter(const struct exchange *exchange, const char *name)
+{
+	return MHD_lookup_connection_value(exchange->connection->http, MHD_GET_ARGUMENT_KIND, name);
+}
+
+static void enter_route(struct exchange *exchange)
+{
+	MHD_get_connection_values_n(exchange->connection->http, MHD_GET_ARGUMENT_KIND,
+				    check_parameter, exchange);
+	if (!exchange->status)
+		exchange->route->handler(exchange);
+}
+
+int router_ask(struct exchange *exchange, struct msg request, call_listener *listener)
+{
+	struct error err;
+
+	request.key = exchange->connection->key;
+	request.sandbox = exchange->sandbox;
+	if (call_open(&exchange->call, request, listener, exchange, &err) == 0)
+		return 0;
+	reply_error(exchange, &err);
+	return -1;
+}
+
+void router_pass_error(struct exchange *exchange, const struct msg *msg)
+{
+	reply_failure(exchange, (enum error_code)msg->error.code, "%s", msg->error.message);
+}
+
+static void on_authenticated(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (msg->type != MSG_TENANT) {
+		router_pass_error(exchange, msg);
+		return;
+	}
+	exchange->connection->knows_key = true;
+	exchange->connection->tenant = msg->tenant;
+	enter_route(exchange);
+}
+
+/* This only decides whether to read the body. The broker checks the key again with each request. */
+static void authenticate(struct exchange *exchange)
+{
+	struct connection *connection = exchange->connection;
+	const char *header = exchange_header(exchange, "Authorization");
+	const char *key = header && strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : "";
+
+	key += strspn(key, " ");
+	if (connection->knows_key && streq(key, connection->key)) {
+		enter_route(exchange);
+		return;
+	}
+	connection->knows_key = false;
+	if ((size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX)
+		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
+	else
+		router_ask(exchange, (struct msg){ .type = MSG_AUTH }, on_authenticated);
+}
+
+void router_route(struct exchange *exchange)
+{
+	if (!(exchange->route = find_route(exchange)))
+		return;
+	if (exchange->route->is_public)
+		exchange->route->handler(exchange);
+	else
+		authenticate(exchange);
+}

@@ -1,0 +1,15 @@
+/* The routes of the HTTP API, and the check of the key that comes before nearly all of them. */
+#pragma once
+
+#include "supervisor/http/exchange.h"
+
+void router_route(struct exchange *exchange);
+
+/* A query parameter that the route takes, or NULL. */
+const char *router_parameter(const struct exchange *exchange, const char *name);
+
+/* Opens the exchange's call with its key and its sandbox. A failure is answered, and gives -1. */
+int router_ask(struct exchange *exchange, struct msg request, call_listener *listener);
+
+/* Answers with an ERROR message from the broker. */
+void router_pass_error(struct exchange *exchange, const struct msg *msg);

@@ -1,0 +1,138 @@
+#include "supervisor/client/call.h"
+
+#include "common/base/log.h"
+
+/* A call's id is its slot's index. The slot outlasts an abandoned call, until the broker ends it.
+ */
+struct slot {
+	bool is_open;
+	struct call *call;
+	struct window sent, received;
+};
+
+static struct slot slots[BROKER_CALLS_MAX];
+static struct link *broker;
+
+static void send_in(const struct slot *slot, struct msg msg)
+{
+	msg.id = (uint64_t)(slot - slots);
+	link_send(broker, &msg);
+}
+
+static void return_credit(struct slot *slot)
+{
+	uint64_t credit = window_collect(&slot->received);
+
+	if (credit)
+		send_in(slot, (struct msg){ .type = MSG_CREDIT, .credit = credit });
+}
+
+int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,
+	      struct error *err)
+{
+	while (request.id < COUNT(slots) && slots[request.id].is_open)
+		request.id++;
+	if (request.id == COUNT(slots))
+		return error_set(err, ERR_UNAVAILABLE,
+				 "the server has too many requests in progress");
+	if (link_try_send(broker, &request, err) < 0)
+		return -1;
+	slots[request.id] = (struct slot){ .is_open = true, .call = call };
+	if (call)
+		*call = (struct call){ .slot = &slots[request.id],
+				       .listener = listener,
+				       .owner = owner };
+	return 0;
+}
+
+size_t call_write(struct call *call, struct slice bytes)
+{
+	size_t sent = 0;
+
+	while (call->slot) {
+		struct slice piece = { bytes.bytes + sent,
+				       MIN(bytes.size - sent, window_room(&call->slot->sent)) };
+
+		if (!window_spend(&call->slot->sent, piece.size))
+			break;
+		send_in(call->slot,
+			(struct msg){ .type = MSG_DATA, .data = { STREAM_STDIN, piece } });
+		sent += piece.size;
+	}
+	return sent;
+}
+
+void call_feed(struct call *call, struct slice bytes, bool then_end)
+{
+	size_t sent = bytes.size ? call_write(call, bytes) : 0;
+
+	call->input = sent < bytes.size ? (struct slice){ bytes.bytes + sent, bytes.size - sent }
+					: (struct slice){ 0 };
+	call->ends_input = then_end;
+	if (then_end && call->input.size == 0)
+		call_send(call, (struct msg){ .type = MSG_END_INPUT });
+}
+
+void call_send(struct call *call, struct msg msg)
+{
+	if (call->slot)
+		send_in(call->slot, msg);
+}
+
+void call_return_credit(struct call *call)
+{
+	if (call->slot)
+		return_credit(call->slot);
+}
+
+void call_abandon(struct call *call)
+{
+	if (!call->slot)
+		return;
+	call_send(call, (struct msg){ .type = MSG_CANCEL });
+	return_credit(call->slot);
+	call->slot->call = NULL;
+	call->slot = NULL;
+}
+
+static int on_message(void *owner UNUSED, const struct msg *msg, struct error *err)
+{
+	struct slot *slot = &slots[msg->id];
+	struct call *call = slot->call;
+
+	if (!slot->is_open ||
+	    (msg->type == MSG_DATA && !window_spend(&slot->received, msg->data.bytes.size)) ||
+	    (msg->type == MSG_CREDIT && !window_refill(&slot->sent, msg->credit)))
+		return error_set(err, ERR_INVALID, "the broker sent %s out of turn",
+				 msg_name(msg->type));
+
+	if (msg_ends_call(msg->type)) {
+		*slot = (struct slot){ 0 };
+		if (call)
+			call->slot = NULL;
+	} else if (!call) {
+		return_credit(slot);
+	} else if (msg->type == MSG_CREDIT && call->input.size) {
+		call_feed(call, call->input, call->ends_input);
+	}
+	if (call)
+		call->listener(call->owner, msg);
+	return 0;
+}
+
+static void on_failure(void *loop, const struct error *err)
+{
+	if (err->errnum != EPIPE)
+		log_line("%s", err->message);
+	/* Not loopbreak: the last answers have yet to be written to their clients. */
+	event_base_loopexit(loop, NULL);
+}
+
+int calls_init(struct event_base *loop, int fd, struct error *err)
+{
+	static const struct link_handler handler = { on_message, on_failure };
+
+	/* The windows and the tenants' budgets bound the queue. */
+	broker = link_new(loop, fd, SIZE_MAX, &handler, loop);
+	return broker ? 0 : error_sys(err, "open the channel to the broker");
+}

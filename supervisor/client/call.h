@@ -1,0 +1,39 @@
+/* The supervisor's one client of the broker. Every protocol is an adapter over this. */
+#pragma once
+
+#include "common/wire/link.h"
+#include "common/wire/window.h"
+
+/* Gets each answer. After one that ends the call, the struct may be used for another. */
+typedef void call_listener(void *owner, const struct msg *msg);
+
+/* Zero is a closed call. */
+struct call {
+	struct slot *slot; /* NULL while closed */
+	call_listener *listener;
+	void *owner;
+	struct slice input; /* what call_feed() has yet to send */
+	bool ends_input;
+};
+
+/* The loop ends when the broker's channel does. */
+int calls_init(struct event_base *loop, int fd, struct error *err);
+
+/* With a NULL `call`, nobody hears the answer. */
+int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,
+	      struct error *err);
+
+/* Sends what the window allows and returns how much. CREDIT tells the listener to try again. */
+size_t call_write(struct call *call, struct slice bytes);
+
+/* Sends all of the bytes as credit comes, then perhaps END_INPUT. They must outlive the call. */
+void call_feed(struct call *call, struct slice bytes, bool then_end);
+
+/* For END_INPUT, SIGNAL and CANCEL. Like the others, it does nothing on a closed call. */
+void call_send(struct call *call, struct msg msg);
+
+/* Says that the output received so far has moved on, so that more may come. */
+void call_return_credit(struct call *call);
+
+/* Cancels it, and stops listening. */
+void call_abandon(struct call *call);

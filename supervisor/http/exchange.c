@@ -1,0 +1,237 @@
+#include "supervisor/http/exchange.h"
+
+#include <inttypes.h>
+
+#include "supervisor/http/server.h"
+
+#define TENANT_BUDGET (256 * MIB)
+
+/* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
+#define POLITE_DISCARD_MAX (64 * MIB)
+
+static uint64_t charged_to[TENANTS_MAX];
+
+struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
+{
+	static const struct exchange_handler no_handler;
+	struct exchange *exchange = malloc(sizeof(*exchange));
+
+	if (exchange)
+		*exchange = (struct exchange){ .connection = connection,
+					       .method = method,
+					       .path = path,
+					       .handler = &no_handler };
+	connection->exchange = exchange;
+	return exchange;
+}
+
+void exchange_free(struct exchange *exchange)
+{
+	call_abandon(&exchange->call);
+	if (exchange->handler->on_close)
+		exchange->handler->on_close(exchange);
+	exchange_set_patient(exchange, false);
+	if (exchange->response)
+		MHD_destroy_response(exchange->response);
+	charged_to[exchange->connection->tenant] -= exchange->charged;
+	exchange->connection->exchange = NULL;
+	buffer_done(&exchange->body);
+	buffer_done(&exchange->unsent);
+	free(exchange);
+}
+
+const char *exchange_header(const struct exchange *exchange, const char *name)
+{
+	return MHD_lookup_connection_value(exchange->connection->http, MHD_HEADER_KIND, name);
+}
+
+uint64_t exchange_declared_size(const struct exchange *exchange)
+{
+	const char *length = exchange_header(exchange, "Content-Length");
+
+	if (exchange_header(exchange, "Transfer-Encoding"))
+		return UNLIMITED;
+
+	uint64_t size = length ? strtoull(length, NULL, 10) : 0;
+
+	return MIN(size, UNLIMITED - 1);
+}
+
+static enum MHD_Result suspend(struct exchange *exchange)
+{
+	exchange->is_suspended = true;
+	MHD_suspend_connection(exchange->connection->http);
+	return MHD_YES;
+}
+
+void exchange_wake(struct exchange *exchange)
+{
+	if (!exchange->is_suspended)
+		return;
+	exchange->is_suspended = false;
+	MHD_resume_connection(exchange->connection->http);
+	server_wake();
+}
+
+void exchange_accept(struct exchange *exchange)
+{
+	exchange->is_accepted = true;
+	exchange_wake(exchange);
+}
+
+void exchange_set_patient(struct exchange *exchange, bool is_patient)
+{
+	if (is_patient != exchange->is_patient)
+		MHD_set_connection_option(exchange->connection->http, MHD_CONNECTION_OPTION_TIMEOUT,
+					  is_patient ? 0U : EXCHANGE_PATIENCE_S);
+	exchange->is_patient = is_patient;
+}
+
+static void charge(struct exchange *exchange, uint64_t size)
+{
+	charged_to[exchange->connection->tenant] += size;
+	exchange->charged += size;
+}
+
+int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
+{
+	if (charged_to[exchange->connection->tenant] + size > TENANT_BUDGET)
+		return error_set(err, ERR_OVER_QUOTA,
+				 "your requests hold the limit of %" PRIu64 " MiB in the server; "
+				 "let some finish, or stream",
+				 TENANT_BUDGET / MIB);
+	charge(exchange, size);
+	return 0;
+}
+
+/* A reply before the body closes the connection. It spares us reading a stranger's body. */
+static bool replies_before_body(const struct exchange *exchange)
+{
+	uint64_t size = exchange_declared_size(exchange);
+
+	return size && (!exchange->connection->knows_key || exchange->status == 413 ||
+			size > POLITE_DISCARD_MAX || exchange_header(exchange, "Expect"));
+}
+
+static enum MHD_Result queue_reply(struct exchange *exchange)
+{
+	if (!exchange->response)
+		return MHD_NO;
+	return MHD_queue_response(exchange->connection->http, exchange->status, exchange->response);
+}
+
+static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
+{
+	if (!exchange->status && exchange->handler->on_body)
+		*size -= exchange->handler->on_body(exchange,
+						    (struct slice){ (const uint8_t *)body, *size });
+	if (exchange->status || !exchange->handler->on_body)
+		*size = 0;
+	return *size ? suspend(exchange) : MHD_YES;
+}
+
+enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_t *body_size)
+{
+	if (exchange->connection->has_hung_up && !exchange->status)
+		return MHD_NO;
+	if (exchange->phase == PHASE_HEADERS) {
+		if (exchange->status && replies_before_body(exchange))
+			return queue_reply(exchange);
+		if (!exchange->status && !exchange->is_accepted)
+			return suspend(exchange);
+		exchange->phase = PHASE_BODY;
+		return MHD_YES;
+	}
+	if (*body_size)
+		return offer_body(exchange, body, body_size);
+	if (exchange->phase == PHASE_BODY) {
+		exchange->phase = PHASE_REPLY;
+		if (!exchange->status && exchange->handler->on_body_end)
+			exchange->handler->on_body_end(exchange);
+	}
+	return exchange->status ? queue_reply(exchange) : suspend(exchange);
+}
+
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
+{
+	if (exchange->response && value)
+		MHD_add_response_header(exchange->response, name, value);
+}
+
+static void set_response(struct exchange *exchange, unsigned status, const char *type,
+			 struct MHD_Response *response)
+{
+	exchange->status = status;
+	exchange->response = response;
+	exchange_add_header(exchange, "Content-Type", type);
+	/* A sandbox's bytes must never be taken for a page, or be kept by a proxy. */
+	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
+	exchange_add_header(exchange, "Cache-Control", "no-store");
+	exchange_add_header(exchange, "Access-Control-Allow-Origin", exchange->allowed_origin);
+	exchange_wake(exchange);
+}
+
+void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,
+		    size_t size)
+{
+	struct MHD_Response *response =
+		exchange->status
+			? NULL
+			: MHD_create_response_from_buffer(size, body, MHD_RESPMEM_MUST_FREE);
+
+	if (!response)
+		free(body);
+	if (exchange->status)
+		return;
+	if (exchange->connection->knows_key)
+		charge(exchange, size);
+	exchange_set_patient(exchange, false);
+	set_response(exchange, status, type, response);
+}
+
+static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out, size_t capacity)
+{
+	struct exchange *exchange = context;
+	size_t size = MIN(capacity, buffer_size(&exchange->unsent));
+
+	if (exchange->connection->has_hung_up)
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	memcpy(out, buffer_bytes(&exchange->unsent), size);
+	buffer_consume(&exchange->unsent, size);
+	if (buffer_size(&exchange->unsent) < DATA_MAX)
+		call_return_credit(&exchange->call);
+	if (size)
+		return (ssize_t)size;
+	if (exchange->stream == STREAM_OPEN)
+		suspend(exchange);
+	return exchange->stream == STREAM_OPEN    ? 0
+	       : exchange->stream == STREAM_ENDED ? MHD_CONTENT_READER_END_OF_STREAM
+						  : MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+void exchange_stream_open(struct exchange *exchange, const char *type)
+{
+	if (exchange->status)
+		return;
+	exchange->stream = STREAM_OPEN;
+	charge(exchange, WINDOW_SIZE);
+	exchange_set_patient(exchange, true);
+	set_response(exchange, MHD_HTTP_OK, type,
+		     MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, DATA_MAX, on_stream_read,
+						       exchange, NULL));
+	exchange_add_header(exchange, "X-Accel-Buffering", "no");
+}
+
+void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size)
+{
+	if (exchange->stream == STREAM_OPEN && buffer_append(&exchange->unsent, bytes, size) < 0)
+		exchange_stream_end(exchange, false);
+	exchange_wake(exchange);
+}
+
+void exchange_stream_end(struct exchange *exchange, bool is_whole)
+{
+	if (exchange->stream == STREAM_OPEN)
+		exchange->stream = is_whole ? STREAM_ENDED : STREAM_BROKEN;
+	exchange_wake(exchange);
+}

@@ -1,0 +1,100 @@
+/*
+ * One HTTP request and its reply, turned from libmicrohttpd's calling-until-done into plain events.
+ * The body stays unread until exchange_accept(), and a reply may be given at any time.
+ */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "common/base/text.h"
+#include "supervisor/client/call.h"
+
+/* How long a client may say or read nothing, outside a stream. */
+#define EXCHANGE_PATIENCE_S 30
+
+struct exchange;
+
+struct connection {
+	struct MHD_Connection *http;
+	struct exchange *exchange; /* or NULL between requests */
+	bool has_hung_up;
+	/* The last key that the broker knew, which saves asking before each body. */
+	bool knows_key;
+	char key[KEY_MAX + 1];
+	uint64_t tenant;
+};
+
+/* Any of these may be NULL. */
+struct exchange_handler {
+	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
+	size_t (*on_body)(struct exchange *exchange, struct slice bytes);
+	void (*on_body_end)(struct exchange *exchange);
+	/* However the exchange ends. Its call has been abandoned by then. */
+	void (*on_close)(struct exchange *exchange);
+};
+
+enum exchange_phase {
+	PHASE_HEADERS,
+	PHASE_BODY,
+	PHASE_REPLY
+};
+
+struct exchange {
+	struct connection *connection;
+	const char *method, *path;
+	const char *allowed_origin; /* or NULL */
+
+	/* For whoever answers it. */
+	const struct route *route;
+	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
+	struct call call;
+	struct buffer body;
+	const struct exchange_handler *handler;
+	void *state;
+
+	enum exchange_phase phase;
+	bool is_accepted, is_suspended, is_patient, sends_events;
+	uint64_t charged;
+	unsigned status; /* 0 until there is a reply */
+	struct MHD_Response *response;
+	enum {
+		STREAM_NONE,
+		STREAM_OPEN,
+		STREAM_ENDED,
+		STREAM_BROKEN
+	} stream;
+	struct buffer unsent;
+};
+
+/* For server.c. */
+struct exchange *exchange_new(struct connection *connection, const char *method, const char *path);
+enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_t *body_size);
+void exchange_free(struct exchange *exchange);
+
+/* NULL if absent. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+
+/* UNLIMITED if the body comes in chunks. */
+uint64_t exchange_declared_size(const struct exchange *exchange);
+
+/* Starts reading the body. */
+void exchange_accept(struct exchange *exchange);
+void exchange_wake(struct exchange *exchange);
+
+/* Lets the client be silent for as long as it likes, as one feeding or following a job may. */
+void exchange_set_patient(struct exchange *exchange, bool is_patient);
+
+/* Counts buffered bytes against the tenant until the exchange ends. */
+int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err);
+
+/* Only the first reply counts. Takes `body`, which is from malloc() or NULL. */
+void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,
+		    size_t size);
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+
+/* A 200 that is written as it comes. The call's credit is returned as the client reads it. */
+void exchange_stream_open(struct exchange *exchange, const char *type);
+void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size);
+
+/* Unless it `is_whole`, the connection is cut so that no client takes a part for all. */
+void exchange_stream_end(struct exchange *exchange, bool is_whole);

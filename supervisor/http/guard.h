@@ -1,0 +1,10 @@
+/* Turns away requests that a web page made without the user's leave, and oversized headers. */
+#pragma once
+
+#include "supervisor/http/exchange.h"
+
+/* Borrows the origins. */
+void guard_init(bool is_keyless, struct strings origins);
+
+/* If false, the request has been answered. */
+bool guard_admit(struct exchange *exchange);

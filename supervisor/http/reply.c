@@ -1,0 +1,133 @@
+#include "supervisor/http/reply.h"
+
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define EVENT_STREAM "text/event-stream"
+
+static const struct {
+	unsigned status;
+	const char *name;
+} error_kinds[ERR_COUNT] = {
+	[ERR_INVALID] = { 400, "invalid_request" },
+	[ERR_UNAUTHENTICATED] = { 401, "unauthenticated" },
+	[ERR_DENIED] = { 403, "denied" },
+	[ERR_NOT_FOUND] = { 404, "not_found" },
+	[ERR_CONFLICT] = { 409, "conflict" },
+	[ERR_TOO_LARGE] = { 413, "too_large" },
+	[ERR_OVER_QUOTA] = { 429, "over_quota" },
+	[ERR_UNAVAILABLE] = { 503, "unavailable" },
+};
+
+void reply_json(struct exchange *exchange, unsigned status, json_t *value)
+{
+	char *text = json_dumps(value, JSON_COMPACT);
+	size_t size = text ? strlen(text) : 0;
+
+	json_decref(value);
+	if (text)
+		text[size++] = '\n';
+	exchange_reply(exchange, text ? status : MHD_HTTP_SERVICE_UNAVAILABLE, "application/json",
+		       text, size);
+}
+
+void reply_empty(struct exchange *exchange)
+{
+	exchange_reply(exchange, MHD_HTTP_NO_CONTENT, NULL, NULL, 0);
+}
+
+static int write_piece(const char *bytes, size_t size, void *exchange)
+{
+	exchange_stream_write(exchange, bytes, size);
+	return 0;
+}
+
+void reply_event(struct exchange *exchange, const char *name, json_t *value)
+{
+	char head[64];
+
+	exchange->sends_events = true;
+	exchange_stream_open(exchange, EVENT_STREAM);
+	write_piece(head, (size_t)snprintf(head, sizeof(head), "event: %s\ndata: ", name),
+		    exchange);
+	if (json_dump_callback(value, write_piece, exchange, JSON_COMPACT) < 0)
+		exchange_stream_end(exchange, false);
+	write_piece("\n\n", 2, exchange);
+	json_decref(value);
+}
+
+void reply_error(struct exchange *exchange, const struct error *err)
+{
+	json_t *body = json_pack("{s{ss so}}", "error", "code", error_kinds[err->code].name,
+				 "message", json_lossy_text(err->message));
+
+	call_abandon(&exchange->call);
+	if (exchange->sends_events) {
+		reply_event(exchange, "error", body);
+		exchange_stream_end(exchange, true);
+	} else if (exchange->status) {
+		json_decref(body);
+		exchange_stream_end(exchange, false);
+	} else {
+		reply_json(exchange, error_kinds[err->code].status, body);
+		if (err->code == ERR_UNAUTHENTICATED)
+			exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
+		if (err->code == ERR_OVER_QUOTA)
+			exchange_add_header(exchange, "Retry-After", "1");
+	}
+}
+
+void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)
+{
+	struct error err = { .code = code };
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(err.message, sizeof(err.message), format, args);
+	va_end(args);
+	reply_error(exchange, &err);
+}
+
+json_t *json_lossy(struct slice bytes)
+{
+	static const char replacement[] = "\xef\xbf\xbd";
+	AUTO_BUFFER struct buffer mended = { 0 };
+	size_t valid_from = 0;
+
+	for (size_t at = 0; at < bytes.size;) {
+		size_t length = bytes.bytes[at] < 0x80
+					? 1
+					: utf8_char_length(bytes.bytes + at, bytes.size - at);
+
+		if (length == 0) {
+			if (buffer_append(&mended, bytes.bytes + valid_from, at - valid_from) < 0 ||
+			    buffer_append(&mended, replacement, strlen(replacement)) < 0)
+				return NULL;
+			valid_from = at + 1;
+		}
+		at += length ?: 1;
+	}
+	if (valid_from) {
+		if (buffer_append(&mended, bytes.bytes + valid_from, bytes.size - valid_from) < 0)
+			return NULL;
+		bytes = buffer_slice(&mended);
+	}
+	return json_stringn_nocheck((const char *)bytes.bytes, bytes.size);
+}
+
+json_t *json_lossy_text(const char *text)
+{
+	return json_lossy((struct slice){ (const uint8_t *)text, strlen(text) });
+}
+
+json_t *json_base64(struct slice bytes)
+{
+	size_t size = sodium_base64_encoded_len(bytes.size, sodium_base64_VARIANT_ORIGINAL);
+	AUTO_FREE char *text = malloc(size);
+
+	if (!text)
+		return NULL;
+	sodium_bin2base64(text, size, bytes.bytes, bytes.size, sodium_base64_VARIANT_ORIGINAL);
+	return json_stringn_nocheck(text, size - 1);
+}

@@ -1,0 +1,21 @@
+/* Replies as JSON, whole or as server-sent events. Each function takes the value it is given. */
+#pragma once
+
+#include "common/base/json.h"
+#include "supervisor/http/exchange.h"
+
+void reply_json(struct exchange *exchange, unsigned status, json_t *value);
+void reply_empty(struct exchange *exchange);
+
+/* The first event opens the stream, so that a refusal before it still gets its own status. */
+void reply_event(struct exchange *exchange, const char *name, json_t *value);
+
+/* Ends the exchange and abandons its call. In a stream of events, it is the last event. */
+void reply_error(struct exchange *exchange, const struct error *err);
+void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)
+	PRINTF(3, 4);
+
+/* A JSON string of any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *json_lossy(struct slice bytes);
+json_t *json_lossy_text(const char *text);
+json_t *json_base64(struct slice bytes);

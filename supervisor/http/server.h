@@ -1,0 +1,15 @@
+/* Runs libmicrohttpd on the libevent loop, and makes an exchange of each request. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "supervisor/http/exchange.h"
+
+/* Called when a request's headers have arrived and passed the guard. */
+typedef void server_router(struct exchange *exchange);
+
+int server_start(struct event_base *loop, int first_listener, size_t listener_count,
+		 server_router *router, struct error *err);
+
+/* Has libmicrohttpd look at its connections before the loop next sleeps. */
+void server_wake(void);
