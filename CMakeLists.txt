@@ -1,0 +1,116 @@
+cmake_minimum_required(VERSION 3.22)
+project(cordon LANGUAGES C)
+
+option(CORDON_WERROR "Treat warnings as errors" OFF)
+option(CORDON_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+include(CTest)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The executables find each other by standing in one directory.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp>=2.5)
+pkg_check_modules(CAP REQUIRED IMPORTED_TARGET libcap)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
+
+# Warnings and hardening. tests/system/test_build.py reads the result back from the executables.
+include(CheckCCompilerFlag)
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+  -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wswitch-enum -Wimplicit-fallthrough
+  -Wstrict-prototypes -Wmissing-prototypes -Wcast-qual
+  -fPIE -fstack-protector-strong -ffunction-sections -fdata-sections
+  $<$<BOOL:${CORDON_WERROR}>:-Werror>)
+# Messages are cut to fit on purpose, and tables leave out the members that they do not use.
+foreach(flag -Wno-format-truncation -Wno-missing-field-initializers -fstack-clash-protection
+             -ftrivial-auto-var-init=zero -fcf-protection -mbranch-protection=standard)
+  string(MAKE_C_IDENTIFIER "HAS${flag}" is_supported)
+  check_c_compiler_flag(${flag} ${is_supported})
+  if(${is_supported})
+    add_compile_options(${flag})
+  endif()
+endforeach()
+if(NOT CORDON_SANITIZE)
+  add_compile_options("$<$<NOT:$<CONFIG:Debug>>:-U_FORTIFY_SOURCE;-D_FORTIFY_SOURCE=3>")
+endif()
+add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections)
+
+add_library(dynamic INTERFACE)
+add_library(static INTERFACE)
+target_link_options(dynamic INTERFACE -pie)
+target_link_options(static INTERFACE -static-pie)
+if(CORDON_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_compile_options(dynamic INTERFACE ${sanitizers})
+  target_link_options(dynamic INTERFACE ${sanitizers})
+  # AddressSanitizer cannot be linked statically; the unit tests bring it to the runner's code.
+  target_compile_options(static INTERFACE -fsanitize=undefined -fsanitize-undefined-trap-on-error)
+endif()
+
+# Each role is an archive and a main(), so an executable or a test links only what it calls.
+function(add_role name linkage)
+  list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${linkage})
+endfunction()
+
+add_role(common dynamic common/base common/wire)
+target_link_libraries(common PUBLIC
+  PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
+
+add_role(broker dynamic broker broker/policy broker/front broker/sandbox broker/launch broker/launch/*)
+target_link_libraries(broker PUBLIC common PkgConfig::YAML PkgConfig::JANSSON PkgConfig::SODIUM)
+add_executable(cordon-broker broker/main.c)
+target_link_libraries(cordon-broker broker)
+
+set(openapi ${PROJECT_SOURCE_DIR}/supervisor/api/openapi.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${openapi})
+file(READ ${openapi} hex HEX)
+string(REGEX REPLACE "(..)" "\\\\x\\1" escaped ${hex})
+file(GENERATE OUTPUT openapi.c CONTENT "const char openapi_json[] = \"${escaped}\";\n")
+
+add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api)
+target_sources(supervisor PRIVATE ${PROJECT_BINARY_DIR}/openapi.c)
+target_link_libraries(supervisor PUBLIC
+  common PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::SODIUM)
+add_executable(cordon-supervisor supervisor/main.c)
+target_link_libraries(cordon-supervisor supervisor)
+
+add_role(cli dynamic supervisor/cli)
+target_link_libraries(cli PUBLIC
+  common PkgConfig::CURL PkgConfig::ARCHIVE PkgConfig::JANSSON PkgConfig::SODIUM Threads::Threads)
+add_executable(cordon supervisor/cli/main.c)
+target_link_libraries(cordon cli)
+
+# The runner is static, so that it runs in any image.
+add_role(runner static runner runner/confine runner/jobs runner/files common/base common/wire)
+target_link_libraries(runner PUBLIC ${MSGPACK_STATIC_LDFLAGS} ${SECCOMP_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS})
+add_executable(cordon-runner runner/main.c)
+target_link_libraries(cordon-runner runner)
+# Sandboxes run it as other users, whatever the builder's umask.
+add_custom_command(TARGET cordon-runner POST_BUILD COMMAND chmod 755 $<TARGET_FILE:cordon-runner>)
+
+add_custom_target(product DEPENDS cordon cordon-broker cordon-supervisor cordon-runner)
+
+set(CORDON_BROKER_PATH ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/cordon-broker)
+configure_file(packaging/cordon.apparmor.in share/cordon.apparmor @ONLY)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,276 @@
+#include "supervisor/cli/client.h"
+
+#include <curl/curl.h>
+#include <poll.h>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+#define DEFAULT_URL "http://127.0.0.1:7420"
+#define HELD_MAX (256 * MIB)
+
+static struct {
+	const char *url, *socket, *key;
+} server;
+
+struct transfer {
+	const struct request *request;
+	CURL *curl;
+	struct buffer held; /* a JSON reply, or an event that is not yet whole */
+	char event[32];
+	bool failed;
+	struct error *err;
+};
+
+int client_init(const char *url, struct error *err)
+{
+	const char *chosen = getenv("CORDON_URL");
+
+	if (!url && chosen && *chosen)
+		url = chosen;
+	else if (!url)
+		url = access(SYSTEM_SOCKET, F_OK) == 0 ? "unix:" SYSTEM_SOCKET : DEFAULT_URL;
+	server.url = url;
+	server.socket = after_prefix(url, "unix:");
+	server.key = getenv("CORDON_KEY");
+	if (!server.socket && !after_prefix(url, "http://") && !after_prefix(url, "https://"))
+		return error_set(
+			err, ERR_INVALID,
+			"CORDON_URL: \"%.200s\" does not start with http://, https:// or unix:",
+			url);
+	if (server.key && strpbrk(server.key, "\r\n"))
+		return error_set(err, ERR_INVALID, "CORDON_KEY: it holds a line break");
+	return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? 0 : error_no_memory(err);
+}
+
+static int take_error(const json_t *body, struct error *err)
+{
+	const json_t *error = json_object_get(body, "error");
+	const char *code = json_text_or(error, "code", "");
+
+	error_set(err, streq(code, "conflict") ? ERR_CONFLICT : ERR_UNAVAILABLE, "%s",
+		  json_text_or(error, "message", "the reply is not from a Cordon server"));
+	return streq(code, "unauthenticated") ? error_append(err, "; set CORDON_KEY") : -1;
+}
+
+int client_common_event(const char *name, json_t *data, struct error *err)
+{
+	if (streq(name, "progress"))
+		log_line("%s", json_text_or(data, "message", ""));
+	return streq(name, "error") ? take_error(data, err) : 0;
+}
+
+/* Cordon's events are an "event:" line and one "data:" line. */
+static int take_event_line(struct transfer *transfer, const char *line, size_t length)
+{
+	const struct request *request = transfer->request;
+
+	if (length > 7 && memcmp(line, "event: ", 7) == 0)
+		snprintf(transfer->event, sizeof(transfer->event), "%.*s", (int)length - 7,
+			 line + 7);
+	if (length < 6 || memcmp(line, "data: ", 6) != 0)
+		return 0;
+
+	AUTO_JSON json_t *data = json_loadb(line + 6, length - 6, JSON_ALLOW_NUL, NULL);
+
+	if (!data)
+		return error_set(transfer->err, ERR_UNAVAILABLE, "the server sent a damaged event");
+	return request->on_event(request->context, transfer->event, data, transfer->err);
+}
+
+static int take_bytes(struct transfer *transfer, const char *bytes, size_t size)
+{
+	const struct request *request = transfer->request;
+	struct buffer *held = &transfer->held;
+	long status = 0;
+
+	curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+	if (status < 300 && request->download_fd)
+		return write_all(*request->download_fd, bytes, size) < 0
+			       ? error_sys(transfer->err, "write the output")
+			       : 0;
+	if (buffer_size(held) > HELD_MAX || buffer_append(held, bytes, size) < 0)
+		return error_set(transfer->err, ERR_UNAVAILABLE, "the server's reply is too large");
+	while (status < 300 && request->on_event) {
+		const char *line = (const char *)buffer_bytes(held);
+		const char *end = memchr(line, '\n', buffer_size(held));
+
+		if (!end)
+			break;
+		if (take_event_line(transfer, line, (size_t)(end - line)) < 0)
+			return -1;
+		buffer_consume(held, (size_t)(end - line) + 1);
+	}
+	return 0;
+}
+
+static size_t on_download(char *bytes, size_t one UNUSED, size_t size, void *context)
+{
+	struct transfer *transfer = context;
+
+	transfer->failed = take_bytes(transfer, bytes, size) < 0;
+	return transfer->failed ? 0 : size;
+}
+
+static size_t on_upload(char *bytes, size_t one UNUSED, size_t capacity, void *context)
+{
+	struct transfer *transfer = context;
+	int fd = *transfer->request->upload_fd;
+	ssize_t got;
+
+	while ((got = read(fd, bytes, capacity)) < 0 && (errno == EINTR || errno == EAGAIN))
+		poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, -1);
+	if (got >= 0)
+		return (size_t)got;
+	transfer->failed = error_sys(transfer->err, "read the input") < 0;
+	return CURL_READFUNC_ABORT;
+}
+
+static const char *escape(const char *text, struct arena *arena)
+{
+	char *escaped = curl_easy_escape(NULL, text, 0);
+	const char *copy = escaped ? arena_printf(arena, "%s", escaped) : NULL;
+
+	curl_free(escaped);
+	return copy ?: "";
+}
+
+static const char *make_url(const struct request *request, struct arena *arena)
+{
+	const char *base = server.socket ? "http://localhost" : server.url;
+	int length = (int)strlen(base) - (base[strlen(base) - 1] == '/');
+
+	return arena_printf(arena, "%.*s%s%s%s%s%s", length, base,
+			    request->sandbox ? "/v1/sandboxes/" : "", request->sandbox ?: "",
+			    request->path, request->file ? "?path=" : "",
+			    request->file ? escape(request->file, arena) : "");
+}
+
+static bool is_on_this_machine(void)
+{
+	return server.socket || after_prefix(server.url, "http://127.") ||
+	       after_prefix(server.url, "http://localhost:") ||
+	       after_prefix(server.url, "http://[::1]");
+}
+
+static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR_SIZE])
+{
+	const struct request *request = transfer->request;
+	AUTO_ARENA struct arena arena = { 0 };
+	AUTO_FREE char *body = request->json ? json_dumps(request->json, JSON_COMPACT) : NULL;
+	struct curl_slist *headers = NULL;
+	CURL *curl = transfer->curl;
+
+	if (server.key && *server.key)
+		headers = curl_slist_append(
+			headers,
+			arena_printf(&arena, "Authorization: Bearer %s", server.key) ?: "");
+	if (body) {
+		headers = curl_slist_append(headers, "Content-Type: application/json");
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+	}
+	if (request->upload_fd)
+		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+	if (is_on_this_machine())
+		curl_easy_setopt(curl, CURLOPT_PROXY, "");
+	curl_easy_setopt(curl, CURLOPT_URL, make_url(request, &arena));
+	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, server.socket);
+	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+	curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_upload);
+	curl_easy_setopt(curl, CURLOPT_READDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_download);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(128 * KIB));
+	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 30L);
+	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
+
+	CURLcode code = curl_easy_perform(curl);
+
+	curl_slist_free_all(headers);
+	return code;
+}
+
+static int conclude(struct transfer *transfer, CURLcode code, const char *reason)
+{
+	const struct buffer *held = &transfer->held;
+	struct error *err = transfer->err;
+	long status = 0;
+
+	curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+	if (transfer->failed)
+		return -1;
+	if (code == CURLE_COULDNT_CONNECT)
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"no server answers at %s; start one with `cordon serve`, or set CORDON_URL",
+			server.url);
+	if (code != CURLE_OK && status < 300)
+		return error_set(err, ERR_UNAVAILABLE, "the server at %s broke off: %s", server.url,
+				 *reason ? reason : curl_easy_strerror(code));
+
+	AUTO_JSON json_t *body = json_loadb((const char *)buffer_bytes(held), buffer_size(held),
+					    JSON_ALLOW_NUL, NULL);
+
+	if (status >= 300 || (transfer->request->answer && !body))
+		return take_error(body, err);
+	if (transfer->request->answer)
+		*transfer->request->answer = json_incref(body);
+	return 0;
+}
+
+int client_send(const struct request *request, struct error *err)
+{
+	if (request->sandbox && !text_is_name(request->sandbox))
+		return error_set(err, ERR_INVALID, "\"%.100s\" is not a sandbox's id or name",
+				 request->sandbox);
+
+	struct transfer transfer = { .request = request, .curl = curl_easy_init(), .err = err };
+	char reason[CURL_ERROR_SIZE] = "";
+	int result = transfer.curl ? conclude(&transfer, perform(&transfer, reason), reason)
+				   : error_no_memory(err);
+
+	curl_easy_cleanup(transfer.curl);
+	buffer_done(&transfer.held);
+	return result;
+}
+
+int client_set_text(json_t *object, const char *key, const char *text, struct error *err)
+{
+	if (text && json_object_set_new(object, key, json_string(text)) < 0)
+		return error_set(err, ERR_INVALID, "%s: \"%.100s\" is not UTF-8", key, text);
+	return 0;
+}
+
+void client_set_number(json_t *object, const char *key, uint64_t value)
+{
+	if (value && value < UNLIMITED)
+		json_object_set_new(object, key, json_integer((json_int_t)value));
+}
+
+int client_add_sandbox_fields(json_t *body, const struct options *options, struct error *err)
+{
+	json_t *limits = json_object();
+
+	client_set_number(limits, "memory", options->limits.memory);
+	client_set_number(limits, "pids", options->limits.pids);
+	client_set_number(limits, "disk", options->limits.disk);
+	if (options->limits.millicpus)
+		json_object_set_new(limits, "cpus",
+				    json_real((double)options->limits.millicpus / 1000));
+	json_object_set_new(body, "limits", limits);
+	client_set_number(body, "ttl_ms", options->ttl_ms);
+	if (client_set_text(body, "profile", options->profile, err) < 0 ||
+	    client_set_text(body, "image", options->image, err) < 0)
+		return -1;
+	return client_set_text(body, "name", options->name, err);
+}
+
+int client_print_json(const json_t *value)
+{
+	/* Only ASCII, so that what a job printed cannot steer the terminal. */
+	json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+	printf("\n");
+	return 0;
+}

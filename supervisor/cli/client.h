@@ -1,0 +1,41 @@
+/* HTTP requests to a server, through libcurl. Each is blocking, and any thread may make one. */
+#pragma once
+
+#include "common/base/json.h"
+#include "supervisor/cli/options.h"
+
+#define SYSTEM_SOCKET "/run/cordon/cordon.sock"
+
+struct request {
+	const char *method;
+	const char *sandbox; /* puts /v1/sandboxes/ID before the path */
+	const char *path;
+	const char *file;     /* the value of ?path= */
+	const json_t *json;   /* the body; or */
+	const int *upload_fd; /* a body that is read to its end */
+	/* A success's body goes to one of these, or nowhere. */
+	json_t **answer;
+	const int *download_fd;
+	int (*on_event)(void *context, const char *name, json_t *data, struct error *err);
+	void *context;
+};
+
+/* `url` is http://..., https://... or unix:PATH; with NULL, the usual server. */
+int client_init(const char *url, struct error *err);
+
+/* A refusal comes back as the server's own code and message. */
+int client_send(const struct request *request, struct error *err);
+
+/* Prints a pull's progress, and turns an `error` event into an error. For on_event to end with. */
+int client_common_event(const char *name, json_t *data, struct error *err);
+
+/* Adds the fields that the sandbox flags stand for. */
+int client_add_sandbox_fields(json_t *body, const struct options *options, struct error *err);
+
+/* As json_object_set_new() with text, which JSON needs to be UTF-8. NULL sets nothing. */
+int client_set_text(json_t *object, const char *key, const char *text, struct error *err);
+
+/* 0 and UNLIMITED set nothing. */
+void client_set_number(json_t *object, const char *key, uint64_t value);
+
+int client_print_json(const json_t *value);

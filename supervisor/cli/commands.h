@@ -1,0 +1,18 @@
+/* Each returns an exit status, or -1 with the error set. */
+#pragma once
+
+#include "supervisor/cli/options.h"
+
+typedef int command_function(struct options *options, struct error *err);
+
+/* run.c */
+command_function command_run, command_exec;
+
+/* admin.c */
+command_function command_serve, command_policy, command_key;
+
+/* manage.c */
+command_function command_create, command_ls, command_rm;
+
+/* copy.c */
+command_function command_cp;

@@ -1,0 +1,249 @@
+/*
+ * Output, input and signals each have a thread and a blocking request, so that none waits for
+ * another: Ctrl-C gets through while a pager holds up the output.
+ */
+#include "supervisor/cli/job.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sodium.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "supervisor/cli/client.h"
+#include "supervisor/cli/flags_policy.h"
+
+#define EXIT_TIMED_OUT 124
+#define INSISTENCE_MS (2 * SECOND_MS)
+
+/* Static, since the threads outlive job_follow(). */
+static struct {
+	bool collects, has_input, spoke_of_missing_file;
+	struct buffer collected[2];
+	json_t *result;
+	sigset_t signals;
+	atomic_bool has_started; /* after which these two are set */
+	char sandbox[NAME_MAX_LENGTH + 1], id[NAME_MAX_LENGTH + 1];
+} job;
+
+static bool input_is_null(void)
+{
+	struct stat input, null;
+
+	return fstat(STDIN_FILENO, &input) == 0 && stat("/dev/null", &null) == 0 &&
+	       S_ISCHR(input.st_mode) && input.st_rdev == null.st_rdev;
+}
+
+json_t *job_describe(const struct options *options, struct strings argv, struct error *err)
+{
+	AUTO_JSON json_t *body =
+		json_pack("{s[] s{} sb sb ss}", "argv", "env", "stream", true, "stdin_open",
+			  !input_is_null(), "encoding", options->json ? "utf8" : "base64");
+	char name[PATH_MAX];
+
+	for (size_t i = 0; i < argv.count; i++)
+		if (json_array_append_new(json_object_get(body, "argv"),
+					  json_string(argv.items[i])) < 0) {
+			error_set(err, ERR_INVALID, "the argument \"%.100s\" is not UTF-8",
+				  argv.items[i]);
+			return NULL;
+		}
+	for (size_t i = 0; i < options->env.count; i++) {
+		const char *value = flags_split_env(options->env.items[i], name);
+
+		if (client_set_text(json_object_get(body, "env"), name, value, err) < 0)
+			return NULL;
+	}
+	client_set_number(body, "timeout_ms", options->timeout_ms);
+	client_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
+	if (client_set_text(body, "cwd", options->cwd, err) < 0 ||
+	    client_set_text(body, "keep", options->keep, err) < 0)
+		return NULL;
+	return json_incref(body);
+}
+
+/* A failure here means that the job is over, which the output's request reports. */
+static int tell_job(const char *action, const json_t *body, const int *upload_fd)
+{
+	char path[PATH_MAX];
+	struct error ignored;
+	const struct request request = { .method = "POST",
+					 .sandbox = job.sandbox,
+					 .path = path,
+					 .json = body,
+					 .upload_fd = upload_fd };
+
+	path_format(path, "/jobs/%s/%s", job.id, action);
+	return client_send(&request, &ignored);
+}
+
+static void *pass_input(void *context UNUSED)
+{
+	AUTO_FD int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	/* Input that cannot be read, such as nohup's, still has to end. */
+	if (tell_job("stdin?eof=true", NULL, &(int){ STDIN_FILENO }) < 0)
+		tell_job("stdin?eof=true", NULL, &nothing);
+	return NULL;
+}
+
+static void *pass_signals(void *context UNUSED)
+{
+	uint64_t last_ms = 0;
+	int number, in_a_row = 0;
+
+	while (sigwait(&job.signals, &number) == 0) {
+		AUTO_JSON json_t *body = json_pack("{si}", "signal", number);
+
+		in_a_row = now_ms() < last_ms + INSISTENCE_MS ? in_a_row + 1 : 1;
+		last_ms = now_ms();
+		/* Leaving closes the connection, and that cancels whatever it had begun. */
+		if (!job.has_started || in_a_row == 3 || tell_job("signal", body, NULL) < 0)
+			_exit(128 + number);
+	}
+	return NULL;
+}
+
+static int start_thread(void *(*function)(void *), struct error *err)
+{
+	pthread_t thread;
+
+	errno = pthread_create(&thread, NULL, function, NULL);
+	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
+}
+
+static int watch_signals(struct error *err)
+{
+	static const int passed[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+
+	sigemptyset(&job.signals);
+	for (size_t i = 0; i < COUNT(passed); i++) {
+		struct sigaction inherited;
+
+		/* One that we were told to ignore, as by nohup, stays ignored. */
+		if (sigaction(passed[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+			sigaddset(&job.signals, passed[i]);
+	}
+	pthread_sigmask(SIG_BLOCK, &job.signals, NULL);
+	/* In the background, reading the terminal then fails instead of stopping us. */
+	signal(SIGTTIN, SIG_IGN);
+	return start_thread(pass_signals, err);
+}
+
+static void look_for_missing_file(struct slice text)
+{
+	static const char *const phrases[] = { "No such file", "not found", "annot find",
+					       "annot open", "not a git repository" };
+
+	for (size_t i = 0; i < COUNT(phrases) && !job.spoke_of_missing_file; i++)
+		job.spoke_of_missing_file =
+			memmem(text.bytes, text.size, phrases[i], strlen(phrases[i]));
+}
+
+static int on_output(int fd, const json_t *data, struct error *err)
+{
+	const json_t *value = json_object_get(data, "data");
+	const char *text = json_string_value(value) ?: "";
+	size_t length = json_string_length(value), size;
+
+	if (job.collects)
+		return buffer_append(&job.collected[fd == STDERR_FILENO], text, length) < 0
+			       ? error_no_memory(err)
+			       : 0;
+
+	AUTO_FREE uint8_t *bytes = malloc(length + 1);
+
+	if (!bytes || sodium_base642bin(bytes, length, text, length, NULL, &size, NULL,
+					sodium_base64_VARIANT_ORIGINAL) < 0)
+		return error_set(err, ERR_UNAVAILABLE, "the server sent damaged output");
+	if (fd == STDERR_FILENO)
+		look_for_missing_file((struct slice){ bytes, size });
+	return write_all(fd, bytes, size) < 0 ? error_sys(err, "write the output") : 0;
+}
+
+static int on_event(void *context UNUSED, const char *name, json_t *data, struct error *err)
+{
+	if (streq(name, "stdout") || streq(name, "stderr"))
+		return on_output(streq(name, "stdout") ? STDOUT_FILENO : STDERR_FILENO, data, err);
+	if (streq(name, "result") && !job.result)
+		job.result = json_incref(data);
+	if (!streq(name, "start") || job.has_started)
+		return client_common_event(name, data, err);
+
+	snprintf(job.sandbox, sizeof(job.sandbox), "%s", json_text_or(data, "sandbox", ""));
+	snprintf(job.id, sizeof(job.id), "%s", json_text_or(data, "id", ""));
+	job.has_started = true;
+	return job.has_input ? start_thread(pass_input, err) : 0;
+}
+
+static uint64_t result_number(const char *field)
+{
+	return (uint64_t)json_integer_value(json_object_get(job.result, field));
+}
+
+static int exit_status(const char *status)
+{
+	if (streq(status, "timed_out"))
+		return EXIT_TIMED_OUT;
+	if (result_number("signal"))
+		return (int)(128 + result_number("signal")) & 0xff;
+	if (json_is_integer(json_object_get(job.result, "exit_code")))
+		return (int)result_number("exit_code") & 0xff;
+	return EXIT_REFUSED;
+}
+
+static void report(const char *status)
+{
+	const char *message = json_text_or(job.result, "message", NULL);
+	uint64_t signal = result_number("signal");
+
+	if (job.collects) {
+		for (size_t i = 0; i < COUNT(job.collected); i++)
+			json_object_set_new(
+				job.result, i ? "stderr" : "stdout",
+				json_stringn((const char *)buffer_bytes(&job.collected[i]),
+					     buffer_size(&job.collected[i])));
+		client_print_json(job.result);
+		return;
+	}
+	if (json_is_true(json_object_get(job.result, "truncated")))
+		log_line("the output was cut at its limit; the job wrote %s to stdout and %s to "
+			 "stderr",
+			 QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
+			 QUANTITY(UNIT_BYTES, result_number("stderr_bytes")));
+	/* A shell says nothing of these two either. */
+	if (message && !(streq(status, "signaled") && (signal == SIGINT || signal == SIGPIPE)))
+		log_line("%s", message);
+}
+
+int job_follow(const struct options *options, const char *sandbox, const json_t *body,
+	       struct job_outcome *outcome, struct error *err)
+{
+	const struct request request = { .method = "POST",
+					 .sandbox = sandbox,
+					 .path = sandbox ? "/exec" : "/v1/run",
+					 .json = body,
+					 .on_event = on_event };
+
+	job.collects = options->json;
+	job.has_input = json_is_true(json_object_get(body, "stdin_open"));
+	if (watch_signals(err) < 0)
+		return -1;
+	if (client_send(&request, err) < 0) {
+		*outcome = (struct job_outcome){ .exit_status = 128 + SIGPIPE };
+		return err->errnum == EPIPE ? 0 : -1;
+	}
+	if (!job.result)
+		return error_set(err, ERR_UNAVAILABLE, "the server's reply has no result");
+
+	const char *status = json_text_or(job.result, "status", "");
+
+	report(status);
+	outcome->exit_status = exit_status(status);
+	outcome->missed_a_file = outcome->exit_status &&
+				 (job.spoke_of_missing_file || streq(status, "start_failed"));
+	return 0;
+}

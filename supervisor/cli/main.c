@@ -1,0 +1,146 @@
+/* The `cordon` command: a client of a server, which it can also start. It holds no privilege. */
+#include <sodium.h>
+#include <stdio.h>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "supervisor/cli/commands.h"
+
+#define ABOUT_SERVER                                                                               \
+	"\nThe server is CORDON_URL (http://..., https://... or unix:PATH), with the key in\n"     \
+	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420.\n"
+
+#define ABOUT_STATUS                                                                               \
+	"\nInput, output and Ctrl-C pass through; a third Ctrl-C in a row cancels the job. The "   \
+	"exit\n"                                                                                   \
+	"status is the command's, or: 124 timed out, 125 refused or Cordon failed, 126 cannot "    \
+	"be\n"                                                                                     \
+	"run, 127 not found, 128+n ended by signal n.\n"
+
+/* clang-format off */
+static const struct command {
+	const char *name, *usage, *summary;
+	command_function *run;
+	unsigned bit;
+	int leading;
+	size_t operands_min, operands_max;
+	const char *details;
+} commands[] = {
+	{ "run", "[FLAG...] -- COMMAND [ARG...]", "run a command in a fresh sandbox",
+	  command_run, CMD_RUN, 0, 1, SIZE_MAX,
+	  "The sandbox has no network and sees none of your files. Without --image it runs this\n"
+	  "machine's programs from a read-only /usr. With no policy it has 4 GiB, 8 CPUs, 1024 pids\n"
+	  "and no timeout. With CORDON_URL it runs on that server, where flags can only tighten the\n"
+	  "profile.\n" ABOUT_STATUS
+	  "\n  cordon run -- python3 -c 'print(6*7)'\n"
+	  "  cordon run --mount .:rw --timeout 10m -- make test\n"
+	  "  cordon run --image python:3.12-slim --memory 256m -- python3 - < script.py\n" },
+	{ "serve", "[FLAG...]", "serve the HTTP API",
+	  command_serve, CMD_SERVE, -1, 0, 0,
+	  "With --policy, the file decides everything, and only --host and --port may join it.\n"
+	  "Without one, the flags describe the only profile. With no key, it listens on loopback only.\n"
+	  "\n  cordon serve --policy /etc/cordon/policy.yaml\n"
+	  "  cordon serve --image python:3.12-slim --memory 512m\n" },
+	{ "create", "[FLAG...]", "make a sandbox that stays, and print its id",
+	  command_create, CMD_CREATE, -1, 0, 0,
+	  "It lasts until `cordon rm`, or the profile's idle or max_lifetime.\n" ABOUT_SERVER
+	  "\n  cordon create --name work\n" },
+	{ "ls", "[FLAG...]", "list your sandboxes",
+	  command_ls, CMD_LS, -1, 0, 0, "Times are UTC.\n" ABOUT_SERVER },
+	{ "exec", "[FLAG...] SANDBOX -- COMMAND [ARG...]", "run a command in a sandbox",
+	  command_exec, CMD_EXEC, 1, 2, SIZE_MAX,
+	  "SANDBOX is an id or a name. Files and background processes stay for the next job.\n"
+	  ABOUT_STATUS ABOUT_SERVER "\n  cordon exec work -- make -j4\n" },
+	{ "cp", "SOURCE TARGET", "copy a file or a directory into or out of a sandbox",
+	  command_cp, 0, -1, 2, 2,
+	  "One side is SANDBOX:PATH, where a relative PATH starts at /workspace. The other may be -,\n"
+	  "for one file on standard input or output. As with cp -r, a TARGET that is a directory\n"
+	  "receives SOURCE under its own name, and SOURCE/. copies only the contents.\n"
+	  "\nNothing from a sandbox can write outside TARGET. Links that point out of it and special\n"
+	  "files are left out, each with a message, and the exit status is then 1.\n" ABOUT_SERVER
+	  "\n  cordon cp ./src work:\n  cordon cp work:build/app .\n" },
+	{ "rm", "SANDBOX...", "remove sandboxes, with their jobs and files",
+	  command_rm, 0, -1, 1, SIZE_MAX, "SANDBOX is an id or a name.\n" ABOUT_SERVER },
+	{ "policy", "check FILE", "check a policy and show what it allows",
+	  command_policy, 0, -1, 2, 2, "It needs no privilege and no engine, and starts nothing.\n" },
+	{ "key", "new", "make a key, and the hash to put in a policy",
+	  command_key, 0, -1, 1, 1,
+	  "Give the key to its user and list the hash under the tenant's `keys`. Nothing is stored.\n" },
+};
+/* clang-format on */
+
+static void print_overview(FILE *out)
+{
+	fprintf(out, "Usage: cordon COMMAND [FLAG...]\n\n"
+		     "Runs untrusted commands in locked-down sandboxes.\n\nCommands:\n");
+	for (size_t i = 0; i < COUNT(commands); i++)
+		fprintf(out, "  %-8s%s\n", commands[i].name, commands[i].summary);
+	fprintf(out, "\n`cordon COMMAND --help` says more.\n");
+}
+
+static const struct command *find_command(const char *name, struct error *err)
+{
+	const char *names[COUNT(commands)];
+
+	for (size_t i = 0; i < COUNT(commands); i++) {
+		if (streq(name, commands[i].name))
+			return &commands[i];
+		names[i] = commands[i].name;
+	}
+	error_set(err, ERR_INVALID, "%.64s: unknown command; the nearest is `%s`", name,
+		  text_nearest(name, (struct strings){ names, COUNT(names) }));
+	return NULL;
+}
+
+static int dispatch(struct strings words, struct options *options, struct error *err)
+{
+	const char *name = words.items[0];
+
+	if (streq(name, "--help") || streq(name, "-h") || streq(name, "help")) {
+		print_overview(stdout);
+		return 0;
+	}
+
+	const struct command *command = find_command(name, err);
+
+	if (!command ||
+	    options_parse(options, command->bit, command->leading,
+			  (struct strings){ words.items + 1, words.count - 1 }, err) < 0)
+		return -1;
+	if (options->help) {
+		printf("Usage: cordon %s %s\n\n%c%s.\n\n%s", name, command->usage,
+		       command->summary[0] - 'a' + 'A', command->summary + 1, command->details);
+		options_print_help(command->bit);
+		return 0;
+	}
+
+	size_t count = options->operands.count;
+
+	if ((count < command->operands_min && !options->dry_run) || count > command->operands_max)
+		return error_set(err, ERR_INVALID, "usage: cordon %s %s", name, command->usage);
+	return command->run(options, err);
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = { 0 };
+	struct error err;
+
+	if (argc < 2) {
+		print_overview(stderr);
+		return EXIT_REFUSED;
+	}
+
+	int status = process_init() < 0 || sodium_init() < 0
+			     ? error_sys(&err, "start")
+			     : dispatch((struct strings){ unconst(argv + 1), (size_t)argc - 1 },
+					&options, &err);
+
+	if (status >= 0 && fflush(stdout) != 0)
+		status = error_sys(&err, "write the output");
+	if (status < 0)
+		log_line("%s", err.message);
+	/* Not exit(): libraries' handlers would pull the ground from under a job's input thread. */
+	_exit(status < 0 ? EXIT_REFUSED : status);
+}

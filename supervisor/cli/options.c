@@ -1,0 +1,170 @@
+#include "supervisor/cli/options.h"
+
+#include <stddef.h>
+#include <stdio.h>
+
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+enum flag_kind {
+	SWITCH,
+	TEXT,
+	LIST,
+	QUANTITY
+};
+
+#define MAKES_SANDBOX (CMD_RUN | CMD_CREATE | CMD_SERVE)
+#define OWN_POLICY (CMD_RUN | CMD_SERVE)
+#define RUNS_JOB (CMD_RUN | CMD_EXEC)
+#define AT(member) offsetof(struct options, member)
+
+/* clang-format off */
+static const struct flag {
+	const char *name, *argument;
+	unsigned commands;
+	enum flag_kind kind;
+	enum unit unit;
+	size_t offset;
+	const char *help;
+} flags[] = {
+	{ "policy", "FILE", OWN_POLICY, TEXT, 0, AT(policy), "take the rules from this policy" },
+	{ "host", "ADDRESS", CMD_SERVE, TEXT, 0, AT(host), "listen on this address (127.0.0.1)" },
+	{ "port", "N", CMD_SERVE, TEXT, 0, AT(port), "listen on this port (7420; 0 picks one)" },
+	{ "api-key", "KEY", CMD_SERVE, TEXT, 0, AT(api_key), "require this key; CORDON_KEY keeps it out of ps" },
+	{ "name", "NAME", CMD_CREATE, TEXT, 0, AT(name), "a name to use in place of the id" },
+	{ "image", "IMAGE", MAKES_SANDBOX, TEXT, 0, AT(image), "use a container of this image" },
+	{ "profile", "NAME", CMD_RUN | CMD_CREATE, TEXT, 0, AT(profile), "one of the policy's profiles" },
+	{ "memory", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.memory), "memory, scratch files included, such as 512m" },
+	{ "cpus", "N", MAKES_SANDBOX, QUANTITY, UNIT_MILLICPUS, AT(limits.millicpus), "CPU time, such as 2 or 0.5" },
+	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
+	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (half of memory)" },
+	{ "ttl", "TIME", CMD_CREATE, QUANTITY, UNIT_MS, AT(ttl_ms), "remove the sandbox after this long" },
+	{ "timeout", "TIME", RUNS_JOB | CMD_SERVE, QUANTITY, UNIT_MS, AT(timeout_ms), "end a job after this long, such as 10s" },
+	{ "max-output", "SIZE", RUNS_JOB | CMD_SERVE, QUANTITY, UNIT_BYTES, AT(max_output), "keep this much of each output" },
+	{ "keep", "PART", RUNS_JOB, TEXT, 0, AT(keep), "which part to keep: head, tail or both" },
+	{ "env", "K[=V]", RUNS_JOB | CMD_SERVE, LIST, 0, AT(env), "set a variable, or pass yours on; repeatable" },
+	{ "cwd", "DIR", RUNS_JOB | CMD_SERVE, TEXT, 0, AT(cwd), "start in this directory (/workspace)" },
+	{ "mount", "HOST[:PATH][:rw]", OWN_POLICY, LIST, 0, AT(mounts), "show a host path, read-only unless :rw; repeatable" },
+	{ "user", "UID[:GID]", OWN_POLICY, TEXT, 0, AT(user), "run jobs as this user" },
+	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
+	{ "egress", "RULE", OWN_POLICY, TEXT, 0, AT(egress), NULL },
+	{ "dry-run", NULL, CMD_RUN, SWITCH, 0, AT(dry_run), "print the isolation settings and run nothing" },
+	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS, SWITCH, 0, AT(json), "print the result as JSON" },
+	{ "help", NULL, ~0U, SWITCH, 0, AT(help), "show this help" },
+};
+/* clang-format on */
+
+static bool applies(const struct flag *flag, unsigned command)
+{
+	return flag->commands == ~0U || (flag->commands & command);
+}
+
+static const struct flag *find_flag(const char *word, unsigned command, struct error *err)
+{
+	const char *names[COUNT(flags)];
+	char name[NAME_MAX_LENGTH];
+	size_t count = 0;
+
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(word, "="), word);
+	if (streq(word, "-h"))
+		return &flags[COUNT(flags) - 1];
+	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
+		bool is_named = after_prefix(name, "--") && streq(name + 2, flag->name);
+
+		if (is_named && applies(flag, command))
+			return flag;
+		if (is_named) {
+			error_set(err, ERR_INVALID, "%s: this command does not take it%s", name,
+				  flag->commands == OWN_POLICY ? "; a server's policy decides that"
+							       : "");
+			return NULL;
+		}
+		if (applies(flag, command))
+			names[count++] = flag->name;
+	}
+	error_set(err, ERR_INVALID, "%s: unknown flag; the nearest is --%s", name,
+		  text_nearest(name + strspn(name, "-"), (struct strings){ names, count }));
+	return NULL;
+}
+
+static int append(struct options *options, struct strings *list, size_t capacity, const char *item,
+		  struct error *err)
+{
+	if (!list->items && !(list->items = arena_alloc(&options->arena, capacity, sizeof(char *))))
+		return error_no_memory(err);
+	list->items[list->count++] = item;
+	return 0;
+}
+
+static int set_flag(struct options *options, const struct flag *flag, const char *value,
+		    size_t capacity, struct error *err)
+{
+	void *member = (char *)options + flag->offset;
+
+	if (!flag->argument != !value || (value && !*value))
+		return flag->argument
+			       ? error_set(err, ERR_INVALID, "it needs a value, %s", flag->argument)
+			       : error_set(err, ERR_INVALID, "it takes no value");
+	switch (flag->kind) {
+	case SWITCH:
+		*(bool *)member = true;
+		break;
+	case TEXT:
+		*(const char **)member = value;
+		break;
+	case LIST:
+		return append(options, member, capacity, value, err);
+	case QUANTITY:
+		if (quantity_parse(flag->unit, value, member, err) < 0)
+			return -1;
+		return *(uint64_t *)member
+			       ? 0
+			       : error_set(err, ERR_INVALID, "%s must be above 0", value);
+	}
+	return 0;
+}
+
+int options_parse(struct options *options, unsigned command, int leading, struct strings words,
+		  struct error *err)
+{
+	bool takes_flags = true;
+
+	for (size_t i = 0; i < words.count; i++) {
+		const char *word = words.items[i];
+
+		if (takes_flags && streq(word, "--")) {
+			takes_flags = false;
+		} else if (!takes_flags || word[0] != '-' || !word[1]) {
+			if (append(options, &options->operands, words.count, word, err) < 0)
+				return -1;
+			takes_flags &= leading < 0 || options->operands.count <= (size_t)leading;
+		} else {
+			const struct flag *flag = find_flag(word, command, err);
+			const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+
+			if (!flag)
+				return -1;
+			if (flag->argument && !value && i + 1 < words.count &&
+			    !streq(words.items[i + 1], "--"))
+				value = words.items[++i];
+			if (set_flag(options, flag, value, words.count, err) < 0)
+				return error_prefix(err, "--%s", flag->name);
+		}
+	}
+	if (options->egress)
+		return error_set(err, ERR_INVALID,
+				 "--egress: sandboxes have no network in this release");
+	return 0;
+}
+
+void options_print_help(unsigned command)
+{
+	printf("\nFlags:\n");
+	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
+		char usage[64];
+
+		snprintf(usage, sizeof(usage), "--%s %s", flag->name, flag->argument ?: "");
+		if (flag->help && applies(flag, command))
+			printf("  %-26s%s\n", usage, flag->help);
+	}
+}

@@ -1,0 +1,33 @@
+/* The flags of every command, from one table that also makes --help. */
+#pragma once
+
+#include "common/wire/message.h"
+
+enum command_bit {
+	CMD_RUN = 1 << 0,
+	CMD_SERVE = 1 << 1,
+	CMD_CREATE = 1 << 2,
+	CMD_LS = 1 << 3,
+	CMD_EXEC = 1 << 4,
+};
+
+/* What was not given is NULL, 0 or false. */
+struct options {
+	const char *policy, *profile, *image, *name, *cwd, *user, *keep, *seccomp;
+	const char *host, *port, *api_key, *egress;
+	struct limits limits;
+	uint64_t timeout_ms, ttl_ms, max_output;
+	struct strings env, mounts;
+	bool json, dry_run, help;
+	struct strings operands;
+	struct arena arena;
+};
+
+/*
+ * `leading` operands come before a job's command line, whose flags are its own. It is -1 for a
+ * command that runs no job.
+ */
+int options_parse(struct options *options, unsigned command, int leading, struct strings words,
+		  struct error *err);
+
+void options_print_help(unsigned command);
