@@ -1,0 +1,1 @@
+"""What the system tests and the benchmark share: the build, real servers, engines and images."""

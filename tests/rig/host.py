@@ -1,0 +1,102 @@
+"""The build under test, and this machine's processes."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CORDON_BUILD", ROOT / "build"))
+BIN = BUILD / "bin"
+PROBE = BUILD / "tests" / "probe"
+INJECT = BUILD / "tests" / "inject"
+IS_ROOT = os.geteuid() == 0
+IS_SANITIZED = "CORDON_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
+MIB = 1 << 20
+
+
+def environment(**extra):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("CORDON_")}
+    return inherited | extra
+
+
+def cordon(*args, env=None, bin_dir=BIN, text=True, **options):
+    """Runs the command to its end."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(
+        [bin_dir / "cordon", *args],
+        env=environment(**(env or {})),
+        capture_output=True,
+        text=text,
+        timeout=120,
+        **options,
+    )
+    assert "Sanitizer" not in str(done.stderr) and "runtime error" not in str(done.stderr), done
+    return done
+
+
+def wait_until(condition, seconds=10):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.01)
+    return value
+
+
+def status_of(pid):
+    """/proc/PID/status as a dict; empty if the process is gone."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    except OSError:
+        return {}
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def is_alive(pid):
+    return status_of(pid).get("State", "Z")[0] not in "ZX"
+
+
+def all_pids():
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def children(pid, name=None):
+    """Live children, optionally by the start of their name."""
+    return [
+        child
+        for child in all_pids()
+        if (status := status_of(child)).get("PPid") == str(pid)
+        and status["Name"].startswith(name or "")
+        and status["State"][0] != "Z"
+    ]
+
+
+def descendants(pid):
+    return [each for child in children(pid) for each in (child, *descendants(child))]
+
+
+def processes_with(word):
+    """Processes anywhere on the host with this word among their arguments."""
+
+    def arguments(pid):
+        try:
+            return Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+        except OSError:
+            return []
+
+    return [pid for pid in all_pids() if word.encode() in arguments(pid)]
+
+
+def memory_of(pid, field="VmRSS"):
+    return int(status_of(pid)[field].split()[0]) * 1024
+
+
+def cgroups_of(sandbox_id):
+    return [
+        Path(parent, name)
+        for parent, names, _ in os.walk("/sys/fs/cgroup")
+        for name in names
+        if name.startswith("cordon-") and name.endswith(sandbox_id)
+    ]

@@ -1,0 +1,77 @@
+"""Test images, made from this machine's files so that no registry is needed."""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import tarfile
+import tempfile
+
+from rig.host import PROBE
+
+# The same programs as the local backend finds in /usr, so one suite serves both.
+PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
+NOT_NEEDED = re.compile(r"^/usr/share/(doc|man|info|locale|perl)|/perl|/lto|san\.(a|so)|/gconv/")
+
+
+@contextlib.contextmanager
+def imported(engine, fill, *changes, name=None):
+    """An image of what `fill` adds to a tar file, with Dockerfile lines as its changes."""
+    name = name or f"cordon-test/{secrets.token_hex(4)}"
+    # The label keeps the image from sharing its ID with one that another run will remove.
+    flags = [f"--change={change}" for change in (*changes, f"LABEL name={name}")]
+    with tempfile.TemporaryFile() as file:
+        with tarfile.open(fileobj=file, mode="w") as tar:
+            fill(tar)
+        file.seek(0)
+        engine.docker("import", *flags, "-", name, stdin=file)
+    try:
+        yield name
+    finally:
+        engine.docker("rmi", "--force", name, check=False)
+
+
+def add_link(tar, name, target):
+    link = tarfile.TarInfo(name)
+    link.type, link.linkname = tarfile.SYMTYPE, target
+    tar.addfile(link)
+
+
+def only_probe(tar):
+    tar.add(PROBE, "probe", filter=lambda info: setattr(info, "mode", 0o755) or info)
+
+
+def busybox(tar):
+    program = shutil.which("busybox")
+    tar.add(os.path.realpath(program), "bin/busybox")
+    for name in subprocess.check_output([program, "--list"], text=True).split():
+        if name != "busybox":
+            add_link(tar, f"bin/{name}", "busybox")
+
+
+def with_dependencies(wanted):
+    fields = "${db:Status-Status}\t${Package}\t${binary:Package}\t${Pre-Depends},${Depends}\n"
+    table = subprocess.check_output(["dpkg-query", "-W", "-f", fields], text=True)
+    rows = [line.split("\t") for line in table.splitlines() if line.startswith("installed")]
+    found, queue = set(), list(wanted)
+    while queue:
+        name = queue.pop()
+        for _, package, qualified, depends in rows:
+            if package == name and qualified not in found:
+                found.add(qualified)
+                queue += re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", depends)
+    return sorted(found)
+
+
+def debian(tar):
+    listing = subprocess.check_output(["dpkg-query", "-L", *with_dependencies(PACKAGES)], text=True)
+    paths = {"/bin", "/lib", "/lib64", "/usr/bin/sh"}
+    for path in listing.splitlines():
+        if path.startswith("/") and not path.startswith(("/etc", "/.")):
+            parent, name = os.path.split(path)
+            paths.add(os.path.join(os.path.realpath(parent), name))
+    for path in sorted(paths):
+        if os.path.lexists(path) and os.access(path, os.R_OK) and not NOT_NEEDED.search(path):
+            tar.add(path, recursive=False)

@@ -1,0 +1,187 @@
+"""A real `cordon serve`, and a client of its API."""
+
+import http.client
+import json
+import re
+import socket
+import subprocess
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from rig.host import BIN, children, cordon, environment, wait_until
+
+
+class UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path, **options):
+        super().__init__("localhost", **options)
+        self.path = path
+
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self.path)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def ok(self):
+        assert self.status < 300, self.body
+        return self.json if self.status != 204 else None
+
+    def refused(self, status, *words):
+        """Asserts the status, and that the message has each of the words."""
+        assert self.status == status, self.body
+        for word in words:
+            assert word in self.json["error"]["message"], self.body
+
+
+class Stream:
+    """Server-sent events, as (name, data)."""
+
+    def __init__(self, connection):
+        self.socket = connection.sock
+        self.response = connection.getresponse()
+        assert self.response.status == 200, self.response.read()
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        event, data, _ = (self.response.readline() for _ in range(3))
+        if not event:
+            raise StopIteration
+        return event.decode().removeprefix("event: ").strip(), json.loads(data[len("data: ") :])
+
+    def until(self, wanted):
+        return next(data for name, data in self if name == wanted)
+
+    def close(self):
+        self.response.close()
+        self.socket.close()
+
+
+class Client:
+    def __init__(self, url, key=None):
+        self.url, self.key = url, key
+
+    def connect(self):
+        if self.url.startswith("unix:"):
+            return UnixConnection(self.url.removeprefix("unix:"), timeout=120)
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
+
+    def send(self, method, path, body=None, headers=None):
+        """Returns the connection, with the reply unread."""
+        connection = self.connect()
+        key = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        payload = json.dumps(body) if isinstance(body, dict) else body
+        connection.request(method, path, payload, key | (headers or {}))
+        return connection
+
+    def request(self, method, path, body=None, headers=None):
+        connection = self.send(method, path, body, headers)
+        response = connection.getresponse()
+        reply = Reply(response.status, response.headers, response.read())
+        connection.close()
+        return reply
+
+    def run(self, command=None, **fields):
+        return self.request("POST", "/v1/run", {"command": command, **fields})
+
+    def create(self, **fields):
+        return Sandbox(self, self.request("POST", "/v1/sandboxes", fields).ok()["id"])
+
+    def sandboxes(self):
+        return self.request("GET", "/v1/sandboxes").ok()["sandboxes"]
+
+    @property
+    def variables(self):
+        return {"CORDON_URL": self.url, "CORDON_KEY": self.key or ""}
+
+    def cordon(self, *args, **options):
+        return cordon(*args, env=self.variables, **options)
+
+
+class Sandbox:
+    def __init__(self, client, sandbox_id):
+        self.client, self.id = client, sandbox_id
+        self.path = f"/v1/sandboxes/{sandbox_id}"
+
+    def request(self, method, below="", body=None):
+        return self.client.request(method, self.path + below, body)
+
+    def exec(self, command=None, **fields):
+        return self.request("POST", "/exec", {"command": command, **fields}).ok()
+
+    def out(self, command=None, **fields):
+        """The output of a job that must succeed."""
+        result = self.exec(command, **fields)
+        assert (result["status"], result["exit_code"]) == ("exited", 0), result
+        return result["stdout"]
+
+    def python(self, source, **fields):
+        return self.exec(argv=["python3", "-c", source], **fields)
+
+    def stream(self, command=None, **fields):
+        body = {"command": command, "stream": True, **fields}
+        return Stream(self.client.send("POST", self.path + "/exec", body))
+
+    def put(self, path, content, route="files"):
+        return self.request("PUT", f"/{route}?path={quote(path)}", content)
+
+    def get(self, path, route="files"):
+        return self.request("GET", f"/{route}?path={quote(path)}")
+
+    def commands(self):
+        """The names of its processes, zombies too, but for the runner and the job that looks."""
+        script = "for p in /proc/[0-9]*; do [ $p = /proc/1 -o $p = /proc/$$ ] || "
+        return self.out(script + "{ read n < $p/comm && echo $n; } 2>/dev/null; done; true").split()
+
+
+class Server(Client):
+    def __init__(self, directory, policy=None, flags=(), env=None, bin_dir=BIN, **options):
+        self.log_path = directory / "log"
+        if policy is not None:
+            defaults = {"version": 1, "listen": ["127.0.0.1:0"], "state_dir": f"{directory}/state"}
+            (directory / "policy.yaml").write_text(json.dumps(defaults | policy))
+            flags = ["--policy", directory / "policy.yaml", *flags]
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [bin_dir / "cordon", "serve", *flags],
+                env=environment(**(env or {})),
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                **options,
+            )
+        wait_until(lambda: "listening on" in self.log or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        super().__init__(re.search(r"listening on (\S+)", self.log)[1])
+        self.may_restart_supervisor = False
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    @property
+    def supervisor(self):
+        return wait_until(lambda: children(self.process.pid, "cordon-super"))[0]
+
+    def with_key(self, key):
+        return Client(self.url, key)
+
+    def stop(self):
+        """Also fails on anything that went wrong unseen."""
+        if self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(60) == 0, self.log
+        else:
+            assert self.process.returncode in (0, -9), self.log
+        assert "Sanitizer" not in self.log and "runtime error" not in self.log, self.log
+        assert self.may_restart_supervisor or "restarting" not in self.log, self.log
