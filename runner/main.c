@@ -97,8 +97,7 @@ static int shield(struct error *err)
 	if (process_init() < 0 || getpgrp() != getpid() || prctl(PR_SET_DUMPABLE, 0) < 0 ||
 	    setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||
 	    sigprocmask(SIG_SETMASK, &signals, NULL) < 0 ||
-	    (child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
-	    fd_set_nonblocking(STDIN_FILENO) < 0 || fd_set_nonblocking(STDOUT_FILENO) < 0)
+	    (child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
 		return error_sys(err, "start");
 	return 0;
 }
@@ -112,9 +111,9 @@ static int turn(struct error *err)
 	if (channel_flush(&uplink, err) < 0)
 		return -1;
 	if (channel_has_output(&uplink))
-		poller_watch(STDOUT_FILENO, POLLOUT, NULL, NULL);
+		poller_watch(uplink.out_fd, POLLOUT, NULL, NULL);
 	poller_watch(child_signals, POLLIN, on_child_signal, NULL);
-	poller_watch(STDIN_FILENO, POLLIN, on_uplink, NULL);
+	poller_watch(uplink.in_fd, POLLIN, on_uplink, NULL);
 	poller_wake_by(heard_ms + SILENCE_MAX_MS);
 	poller_run();
 
@@ -124,7 +123,7 @@ static int turn(struct error *err)
 	return 0;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	struct error err;
 
@@ -133,11 +132,8 @@ int main(void)
 			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
 		return EXIT_REFUSED;
 	}
-	/* The windows bound the queue. */
-	channel_init(&uplink, STDIN_FILENO, STDOUT_FILENO, SIZE_MAX);
-	heard_ms = now_ms();
-	if (shield(&err) == 0)
-		while (turn(&err) == 0)
+	if (shield(&err) == 0 && uplink_open(argc > 1 ? argv[1] : NULL, &err) == 0)
+		for (heard_ms = now_ms(); turn(&err) == 0;)
 			;
 	uplink_abandon(&err);
 }

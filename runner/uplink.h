@@ -1,9 +1,12 @@
-/* The runner's one channel, to the broker, on standard input and output. */
+/* The runner's one channel, to the broker. */
 #pragma once
 
 #include "common/wire/channel.h"
 
 extern struct channel uplink;
+
+/* On standard input and output, unless there is a `door` and it hands over a shorter way. */
+int uplink_open(const char *door, struct error *err);
 
 void uplink_send(const struct msg *msg);
 

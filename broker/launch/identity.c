@@ -32,13 +32,3 @@ int identity_write(const char *directory, const struct launch *launch, struct er
 	}
 	return 0;
 }
-
-void identity_remove(const char *directory)
-{
-	char path[PATH_MAX];
-
-	for (size_t i = 0; i < IDENTITY_FILES; i++)
-		if (path_format(path, "%s/%s", directory, identity_files[i]) == 0)
-			unlink(path);
-	rmdir(directory);
-}

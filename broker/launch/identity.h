@@ -8,6 +8,3 @@
 extern const char *const identity_files[IDENTITY_FILES];
 
 int identity_write(const char *directory, const struct launch *launch, struct error *err);
-
-/* Removes the directory too. */
-void identity_remove(const char *directory);

@@ -38,6 +38,7 @@
 #define SANDBOX_SHM "/dev/shm"
 #define SANDBOX_HOME SANDBOX_TMP "/home"
 #define SANDBOX_RUNNER "/.cordon/runner"
+#define SANDBOX_DOOR "/.cordon/door"
 #define SANDBOX_USER "sandbox"
 
 enum msg_type {

@@ -48,7 +48,8 @@ static unsigned long long place(pid_t pid, unsigned long long address, const cha
 int main(int argc, char **argv)
 {
 	struct user_regs_struct saved, regs;
-	unsigned long long *args[] = { &regs.rdi, &regs.rsi, &regs.rdx, &regs.r10, &regs.r8, &regs.r9 };
+	unsigned long long *args[] = { &regs.rdi, &regs.rsi, &regs.rdx,
+				       &regs.r10, &regs.r8,  &regs.r9 };
 	int status;
 
 	if (argc < 3)
@@ -65,7 +66,9 @@ int main(int argc, char **argv)
 	regs.rax = (unsigned long long)seccomp_syscall_resolve_name(argv[2]);
 	regs.orig_rax = ~0ULL; /* or the kernel restarts the interrupted call instead */
 	for (int i = 0; i < 6; i++)
-		*args[i] = i + 3 < argc ? place(pid, saved.rsp - 512ULL * (unsigned)(i + 1), argv[i + 3]) : 0;
+		*args[i] = i + 3 < argc
+				   ? place(pid, saved.rsp - 512ULL * (unsigned)(i + 1), argv[i + 3])
+				   : 0;
 	must(ptrace(PTRACE_SETREGS, pid, NULL, &regs), "write registers");
 
 	must(ptrace(PTRACE_SINGLESTEP, pid, NULL, NULL), "step");

@@ -23,12 +23,12 @@ static int call(int argc, char **argv)
 	pid_t self = getpid();
 
 	for (int i = 1; i < argc && i <= 6; i++)
-		args[i - 1] = strcmp(argv[i], "@") == 0	   ? (long)zeros :
-			      strcmp(argv[i], "self") == 0 ? self :
-							     strtol(argv[i], NULL, 0);
+		args[i - 1] = strcmp(argv[i], "@") == 0      ? (long)zeros
+			      : strcmp(argv[i], "self") == 0 ? self
+							     : strtol(argv[i], NULL, 0);
 
-	long result = syscall(seccomp_syscall_resolve_name(argv[0]), args[0], args[1], args[2], args[3],
-			      args[4], args[5]);
+	long result = syscall(seccomp_syscall_resolve_name(argv[0]), args[0], args[1], args[2],
+			      args[3], args[4], args[5]);
 
 	if (getpid() == self)
 		puts(result < 0 ? strerrorname_np(errno) : "ok");

@@ -3,6 +3,8 @@
 #include <endian.h>
 #include <poll.h>
 
+#include "broker/launch/docker/door.h"
+
 /* One direction. It reads only when it has written everything, so it never holds more. */
 struct pump {
 	int from, to;
@@ -28,7 +30,10 @@ size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 
 		size_t piece = MIN(size - at, demuxer->payload_left);
 
-		if (demuxer->header[0] == STDOUT_FILENO) {
+		if (demuxer->header[0] == STDOUT_FILENO && !demuxer->was_greeted) {
+			demuxer->was_greeted = true;
+			piece = 1;
+		} else if (demuxer->header[0] == STDOUT_FILENO) {
 			memmove(bytes + kept, bytes + at, piece);
 			kept += piece;
 		} else {
@@ -67,7 +72,20 @@ static int pump_step(struct pump *pump)
 	return -1;
 }
 
-bool attach_relay(int engine_fd, struct slice early, struct demuxer *demuxer)
+/* Returns the descriptor that has closed, or -1. */
+static int step_inward(struct pump *in, int *door, uint64_t uid)
+{
+	if (*door < 0)
+		return pump_step(in);
+	if (door_answer(*door, uid, LAUNCHER_FD_STREAM)) {
+		fd_close(door);
+		in->from = in->to = -1;
+	}
+	return -1;
+}
+
+bool attach_relay(int engine_fd, struct slice early, int *door, uint64_t uid,
+		  struct demuxer *demuxer)
 {
 	static struct pump in, out;
 
@@ -81,7 +99,14 @@ bool attach_relay(int engine_fd, struct slice early, struct demuxer *demuxer)
 	out.end = demuxer_feed(demuxer, out.bytes, early.size);
 
 	for (;;) {
-		struct pollfd fds[] = { pump_waits_for(&in),
+		if (demuxer->was_greeted)
+			fd_close(door);
+
+		/* While the door is open, what the broker sends stays in the stream for the runner.
+		 */
+		struct pollfd fds[] = { *door < 0
+						? pump_waits_for(&in)
+						: (struct pollfd){ .fd = *door, .events = POLLIN },
 					pump_waits_for(&out),
 					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
 
@@ -92,7 +117,7 @@ bool attach_relay(int engine_fd, struct slice early, struct demuxer *demuxer)
 
 		if (closed >= 0)
 			return closed == engine_fd;
-		closed = fds[0].revents ? pump_step(&in) : -1;
+		closed = fds[0].revents ? step_inward(&in, door, uid) : -1;
 		if (closed == LAUNCHER_FD_STREAM)
 			return false;
 		/* The container takes no more input, but its last words may still be on the way. */

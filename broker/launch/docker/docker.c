@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "broker/launch/docker/attach.h"
+#include "broker/launch/docker/door.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/identity.h"
@@ -15,6 +16,7 @@ struct container {
 	struct engine engine;
 	char path[PATH_MAX]; /* of the last request */
 	bool may_exist;
+	int door;
 };
 
 /* By our own name for it, which holds even if the reply to `create` never came. */
@@ -79,7 +81,17 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	return succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
-/* The identity files are needed only until the container has mounted them. */
+static void remove_directory(const char *path)
+{
+	AUTO_FD int dir = open(path, O_PATH | O_CLOEXEC);
+
+	for (size_t i = 0; i < IDENTITY_FILES; i++)
+		unlinkat(dir, identity_files[i], 0);
+	unlinkat(dir, DOOR_NAME, 0);
+	rmdir(path);
+}
+
+/* The directory's files need their names only until the container has mounted them. */
 static int start(struct container *container, struct engine_reply *attached, struct error *err)
 {
 	const struct launch *launch = container->launch;
@@ -94,10 +106,11 @@ static int start(struct container *container, struct engine_reply *attached, str
 		return error_sys(err, "make %s", directory);
 
 	bool started = identity_write(directory, launch, err) == 0 &&
+		       (container->door = door_open(directory, err)) >= 0 &&
 		       create(container, image, directory, err) == 0 &&
 		       attach_and_start(container, attached, err) == 0;
 
-	identity_remove(directory);
+	remove_directory(directory);
 	return started ? 0 : -1;
 }
 
@@ -158,16 +171,20 @@ static void remove_container(struct container *container)
 
 static void run(const struct launch *launch, struct error *cause)
 {
-	struct container container = { .launch = launch, .engine.socket = launch->socket };
+	struct container container = { .launch = launch,
+				       .engine.socket = launch->socket,
+				       .door = -1 };
 	struct engine_reply attached = { .fd = -1 };
 	struct demuxer demuxer = { 0 };
 
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
-		if (attach_relay(attached.fd, buffer_slice(&attached.body), &demuxer))
+		if (attach_relay(attached.fd, buffer_slice(&attached.body), &container.door,
+				 launch->uid, &demuxer))
 			hold_inquest(&container, &demuxer.words, cause);
 	}
 	engine_reply_done(&attached);
+	fd_close(&container.door);
 	if (container.may_exist)
 		remove_container(&container);
 }

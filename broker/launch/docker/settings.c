@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "broker/launch/docker/door.h"
 #include "broker/launch/identity.h"
 #include "broker/launch/launcher.h"
 #include "broker/policy/scratch.h"
@@ -76,8 +77,11 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 	AUTO_JSON json_t *mounts = json_array();
 	int failed = add_bind(mounts, launch->runner_path, SANDBOX_RUNNER, false);
 
+	char host[PATH_MAX], path[PATH_MAX];
+
+	failed |= path_format(host, "%s/" DOOR_NAME, identity_dir);
+	failed |= add_bind(mounts, host, SANDBOX_DOOR, false);
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {
-		char host[PATH_MAX], path[PATH_MAX];
 
 		failed |= path_format(host, "%s/%s", identity_dir, identity_files[i]);
 		failed |= path_format(path, "/etc/%s", identity_files[i]);
@@ -126,13 +130,13 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 		"Tmpfs", tmpfs,
 		"Mounts", make_mounts(launch, identity_dir));
 
-	json_t *settings = json_pack("{ss ss so s[s] s[] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
+	json_t *settings = json_pack("{ss ss so s[s] s[s] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
 		"Hostname", launch->id,
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
 		"Entrypoint", SANDBOX_RUNNER,
-		"Cmd",
+		"Cmd", SANDBOX_DOOR,
 		"WorkingDir", "/",
 		"Healthcheck", "Test", "NONE",
 		"NetworkDisabled", true,

@@ -5,8 +5,8 @@
 #include "common/wire/message.h"
 
 /*
- * The body of a create request. `image` is the engine's description of it, and `identity_dir` is
- * where identity_write() put its files.
+ * The body of a create request. `image` is the engine's description of it, and `identity_dir`
+ * holds the identity files and the door.
  */
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
 			       const char *identity_dir, struct error *err);
