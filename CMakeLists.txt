@@ -85,14 +85,14 @@ file(READ ${openapi} hex HEX)
 string(REGEX REPLACE "(..)" "\\\\x\\1" escaped ${hex})
 file(GENERATE OUTPUT openapi.c CONTENT "const char openapi_json[] = \"${escaped}\";\n")
 
-add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api)
+add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api supervisor/text)
 target_sources(supervisor PRIVATE ${PROJECT_BINARY_DIR}/openapi.c)
 target_link_libraries(supervisor PUBLIC
   common PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::SODIUM)
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 
-add_role(cli dynamic supervisor/cli)
+add_role(cli dynamic supervisor/cli supervisor/text)
 target_link_libraries(cli PUBLIC
   common PkgConfig::CURL PkgConfig::ARCHIVE PkgConfig::JANSSON PkgConfig::SODIUM Threads::Threads)
 add_executable(cordon supervisor/cli/main.c)

@@ -11,13 +11,18 @@
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+/* A child has /proc here until it execs: on some storage drivers, each walk from / is slow. */
+enum {
+	FD_PROC = STREAM_COUNT
+};
+
 enum {
 	EXIT_NOT_EXECUTABLE = 126,
 	EXIT_NOT_FOUND = 127
 };
 
 static struct report *reports;
-static int null_fd = -1;
+static int null_fd = -1, proc_dir = -1;
 
 static int set_variables(struct strings assignments)
 {
@@ -53,23 +58,26 @@ int child_init(const struct setup *setup, struct error *err)
 	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	marker_init(proc_dir);
 	umask(022);
-	if (reports == MAP_FAILED || null_fd < 0 || build_environment(setup) < 0)
+	if (reports == MAP_FAILED || null_fd < 0 || proc_dir < 0 || build_environment(setup) < 0)
 		return error_sys(err, "prepare for jobs");
 	if (path_make_directories(SANDBOX_HOME, 0755) < 0)
 		return error_sys(err, "make " SANDBOX_HOME);
 	if (chdir(setup->cwd) < 0)
 		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), setup->cwd);
-	return marker_init(err);
+	return 0;
 }
 
 /* Only a dumpable process may write its own /proc files, and exec is about to make us one anyway.
  */
 static int volunteer_for_oom_killer(void)
 {
-	if (prctl(PR_SET_DUMPABLE, 1) < 0)
+	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
+	    file_write_text(FD_PROC, "self/oom_score_adj", "1000") < 0)
 		return -1;
-	return file_write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+	return close(FD_PROC);
 }
 
 /* Returns the exit status for a job that did not start. */
@@ -105,7 +113,7 @@ static _Noreturn void be_child(const struct child *child, const struct msg *requ
 
 	/* In a session of its own, a job cannot join the runner's process group. */
 	if (marker_wear(child->marker) < 0 || setsid() < 0 ||
-	    process_prepare_child(fds, STREAM_COUNT) < 0)
+	    process_prepare_child(fds, FD_PROC + 1) < 0)
 		error_sys(&err, "confine the job");
 	else if (request->type == MSG_RUN_JOB)
 		status = exec_job(&request->job, &err);
@@ -144,7 +152,7 @@ static int make_pipes(const struct msg *request, int *ours, int *theirs)
 
 int child_start(struct child *child, const struct msg *request, struct error *err)
 {
-	int theirs[STREAM_COUNT] = { null_fd, null_fd, null_fd };
+	int theirs[] = { null_fd, null_fd, null_fd, [FD_PROC] = proc_dir };
 
 	*child = (struct child){ .marker = marker_next(),
 				 .fds = { -1, -1, -1 },

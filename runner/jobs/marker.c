@@ -14,10 +14,9 @@
 static int proc_dir = -1;
 static uint64_t last_marker = UINT64_C(1) << 32;
 
-int marker_init(struct error *err)
+void marker_init(int proc)
 {
-	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return proc_dir < 0 ? error_sys(err, "open /proc") : 0;
+	proc_dir = proc;
 }
 
 uint64_t marker_next(void)

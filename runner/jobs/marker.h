@@ -7,7 +7,8 @@
 
 #include "common/base/error.h"
 
-int marker_init(struct error *err);
+/* Borrows an open /proc. */
+void marker_init(int proc);
 uint64_t marker_next(void);
 
 /* Marks the calling process for good. Sets errno. */

@@ -3,10 +3,10 @@
 #include "supervisor/api/fields.h"
 
 #include <signal.h>
-#include <sodium.h>
 
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "supervisor/text/base64.h"
 
 /* The largest integer that every JSON reader holds exactly. */
 #define INTEGER_MAX ((INT64_C(1) << 53) - 1)
@@ -235,17 +235,15 @@ static int get_input(const json_t *body, struct arena *arena, struct slice *inpu
 	if (!encoded)
 		return 0;
 
-	size_t length = strlen(encoded);
-	uint8_t *bytes = arena_alloc(arena, length, 1);
+	AUTO_BUFFER struct buffer bytes = { 0 };
 
-	input->bytes = bytes;
-	if (!bytes)
-		return error_no_memory(err);
-	if (sodium_base642bin(bytes, length, encoded, length, "\r\n", &input->size, NULL,
-			      sodium_base64_VARIANT_ORIGINAL) < 0)
+	if (base64_decode((struct slice){ (const uint8_t *)encoded, strlen(encoded) }, &bytes) < 0)
 		return error_set(err, ERR_INVALID,
 				 "stdin_base64: it is not padded, standard base64");
-	return 0;
+	input->size = buffer_size(&bytes);
+	input->bytes =
+		(const uint8_t *)arena_text(arena, (const char *)buffer_bytes(&bytes), input->size);
+	return input->bytes ? 0 : error_no_memory(err);
 }
 
 int fields_read_job(json_t *body, struct arena *arena, struct job_fields *fields, struct error *err)

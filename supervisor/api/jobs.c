@@ -28,9 +28,11 @@ static void send_output_event(struct job *job, size_t index, bool is_last)
 
 	if (!is_last && !job->fields.uses_base64)
 		whole.size -= utf8_unfinished(whole.bytes, whole.size);
-	if (whole.size)
+	if (whole.size && job->fields.uses_base64)
+		reply_base64_event(job->exchange, stream_names[index], whole);
+	else if (whole.size)
 		reply_event(job->exchange, stream_names[index],
-			    json_pack("{so}", "data", encode(job, whole)));
+			    json_pack("{so}", "data", json_lossy(whole)));
 	buffer_consume(output, whole.size);
 }
 

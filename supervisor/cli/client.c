@@ -60,6 +60,20 @@ int client_common_event(const char *name, json_t *data, struct error *err)
 	return streq(name, "error") ? take_error(data, err) : 0;
 }
 
+/* Output with nothing escaped in it is most of what arrives, and jansson reads text slowly. */
+static json_t *parse_event(const char *text, size_t length)
+{
+	static const char opening[] = "{\"data\":\"";
+	const size_t skipped = strlen(opening);
+
+	if (length >= skipped + 2 && memcmp(text, opening, skipped) == 0 &&
+	    !memchr(text, '\\', length) &&
+	    memchr(text + skipped, '"', length - skipped) == text + length - 2)
+		return json_pack("{so}", "data",
+				 json_stringn_nocheck(text + skipped, length - skipped - 2));
+	return json_loadb(text, length, JSON_ALLOW_NUL, NULL);
+}
+
 /* Cordon's events are an "event:" line and one "data:" line. */
 static int take_event_line(struct transfer *transfer, const char *line, size_t length)
 {
@@ -71,7 +85,7 @@ static int take_event_line(struct transfer *transfer, const char *line, size_t l
 	if (length < 6 || memcmp(line, "data: ", 6) != 0)
 		return 0;
 
-	AUTO_JSON json_t *data = json_loadb(line + 6, length - 6, JSON_ALLOW_NUL, NULL);
+	AUTO_JSON json_t *data = parse_event(line + 6, length - 6);
 
 	if (!data)
 		return error_set(transfer->err, ERR_UNAVAILABLE, "the server sent a damaged event");

@@ -6,7 +6,6 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <sodium.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 
@@ -15,6 +14,7 @@
 #include "common/base/units.h"
 #include "supervisor/cli/client.h"
 #include "supervisor/cli/flags_policy.h"
+#include "supervisor/text/base64.h"
 
 #define EXIT_TIMED_OUT 124
 #define INSISTENCE_MS (2 * SECOND_MS)
@@ -147,21 +147,22 @@ static int on_output(int fd, const json_t *data, struct error *err)
 {
 	const json_t *value = json_object_get(data, "data");
 	const char *text = json_string_value(value) ?: "";
-	size_t length = json_string_length(value), size;
+	size_t length = json_string_length(value);
 
 	if (job.collects)
 		return buffer_append(&job.collected[fd == STDERR_FILENO], text, length) < 0
 			       ? error_no_memory(err)
 			       : 0;
 
-	AUTO_FREE uint8_t *bytes = malloc(length + 1);
+	AUTO_BUFFER struct buffer bytes = { 0 };
 
-	if (!bytes || sodium_base642bin(bytes, length, text, length, NULL, &size, NULL,
-					sodium_base64_VARIANT_ORIGINAL) < 0)
+	if (base64_decode((struct slice){ (const uint8_t *)text, length }, &bytes) < 0)
 		return error_set(err, ERR_UNAVAILABLE, "the server sent damaged output");
 	if (fd == STDERR_FILENO)
-		look_for_missing_file((struct slice){ bytes, size });
-	return write_all(fd, bytes, size) < 0 ? error_sys(err, "write the output") : 0;
+		look_for_missing_file(buffer_slice(&bytes));
+	if (write_all(fd, buffer_bytes(&bytes), buffer_size(&bytes)) < 0)
+		return error_sys(err, "write the output");
+	return 0;
 }
 
 static int on_event(void *context UNUSED, const char *name, json_t *data, struct error *err)

@@ -1,8 +1,9 @@
 #include "supervisor/http/reply.h"
 
-#include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#include "supervisor/text/base64.h"
 
 #define EVENT_STREAM "text/event-stream"
 
@@ -43,18 +44,37 @@ static int write_piece(const char *bytes, size_t size, void *exchange)
 	return 0;
 }
 
-void reply_event(struct exchange *exchange, const char *name, json_t *value)
+static void write_text(struct exchange *exchange, const char *text)
 {
-	char head[64];
+	exchange_stream_write(exchange, text, strlen(text));
+}
 
+static void begin_event(struct exchange *exchange, const char *name)
+{
 	exchange->sends_events = true;
 	exchange_stream_open(exchange, EVENT_STREAM);
-	write_piece(head, (size_t)snprintf(head, sizeof(head), "event: %s\ndata: ", name),
-		    exchange);
+	write_text(exchange, "event: ");
+	write_text(exchange, name);
+	write_text(exchange, "\ndata: ");
+}
+
+void reply_event(struct exchange *exchange, const char *name, json_t *value)
+{
+	begin_event(exchange, name);
 	if (json_dump_callback(value, write_piece, exchange, JSON_COMPACT) < 0)
 		exchange_stream_end(exchange, false);
-	write_piece("\n\n", 2, exchange);
+	write_text(exchange, "\n\n");
 	json_decref(value);
+}
+
+/* base64 needs no escaping, so it can skip jansson, which looks at every character. */
+void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes)
+{
+	begin_event(exchange, name);
+	write_text(exchange, "{\"data\":\"");
+	if (exchange->stream == STREAM_OPEN && base64_encode(bytes, &exchange->unsent) < 0)
+		exchange_stream_end(exchange, false);
+	write_text(exchange, "\"}\n\n");
 }
 
 void reply_error(struct exchange *exchange, const struct error *err)
@@ -123,11 +143,9 @@ json_t *json_lossy_text(const char *text)
 
 json_t *json_base64(struct slice bytes)
 {
-	size_t size = sodium_base64_encoded_len(bytes.size, sodium_base64_VARIANT_ORIGINAL);
-	AUTO_FREE char *text = malloc(size);
+	AUTO_BUFFER struct buffer text = { 0 };
 
-	if (!text)
+	if (base64_encode(bytes, &text) < 0)
 		return NULL;
-	sodium_bin2base64(text, size, bytes.bytes, bytes.size, sodium_base64_VARIANT_ORIGINAL);
-	return json_stringn_nocheck(text, size - 1);
+	return json_stringn_nocheck((const char *)buffer_bytes(&text), buffer_size(&text));
 }

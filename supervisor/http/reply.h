@@ -10,6 +10,9 @@ void reply_empty(struct exchange *exchange);
 /* The first event opens the stream, so that a refusal before it still gets its own status. */
 void reply_event(struct exchange *exchange, const char *name, json_t *value);
 
+/* An event of {"data": BASE64}. */
+void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes);
+
 /* Ends the exchange and abandons its call. In a stream of events, it is the last event. */
 void reply_error(struct exchange *exchange, const struct error *err);
 void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)

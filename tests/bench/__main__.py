@@ -1,6 +1,5 @@
 """`./dev bench`: Cordon beside the Docker CLI, in one run. It reports, and fails nothing."""
 
-import base64
 import json
 import os
 import platform
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from rig import images
 from rig.engine import NoEngine, some_engine
-from rig.host import MIB, children, descendants, memory_of, status_of
+from rig.host import BIN, MIB, children, descendants, environment, memory_of, status_of
 from rig.server import Server
 
 ROUNDS = 40
@@ -28,11 +27,11 @@ def timed(action):
     return (time.perf_counter() - start) * 1000
 
 
-def http_job(server, sandbox):
+def http_job(server, sandbox, fields):
     """One kept-alive connection, and so little Python that the client is not what is measured."""
     host, port = server.url.removeprefix("http://").split(":")
     connection = socket.create_connection((host, int(port)))
-    body = json.dumps({"argv": ["sh", "-c", "true"]})
+    body = json.dumps(fields)
     head = f"POST {sandbox.path}/exec HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}"
     request = f"{head}\r\n\r\n{body}".encode()
 
@@ -48,37 +47,40 @@ def http_job(server, sandbox):
 
 def compare_latency(engine, server, sandbox):
     peer = [*engine.command, "exec", f"cordon-{sandbox.id}", "sh", "-c", "true"]
-    job = http_job(server, sandbox)
-    ours, theirs = [], []
+    jobs = {
+        "Cordon, command": http_job(server, sandbox, {"command": "true"}),
+        "Cordon, argv on PATH": http_job(server, sandbox, {"argv": ["sh", "-c", "true"]}),
+    }
+    samples = {name: [] for name in ["docker exec", *jobs]}
     for _ in range(ROUNDS):
-        theirs.append(timed(lambda: subprocess.run(peer, check=True)))
-        ours += [timed(job) for _ in range(JOBS_PER_ROUND)]
+        samples["docker exec"].append(timed(lambda: subprocess.run(peer, check=True)))
+        for name, job in jobs.items():
+            samples[name] += [timed(job) for _ in range(JOBS_PER_ROUND)]
 
-    print("\n`sh -c true` in a live Docker sandbox, interleaved")
-    for name, samples in [("docker exec", theirs), ("Cordon, through HTTP", ours)]:
-        median, p99 = statistics.median(samples), statistics.quantiles(samples, n=100)[98]
-        print(f"  {name:<22}p50 {median:7.2f} ms   p99 {p99:7.2f} ms   n = {len(samples)}")
-    ratio = statistics.median(theirs) / statistics.median(ours)
-    print(f"  ratio of medians: {ratio:.1f} (target: at least 30)")
-
-
-def stream_through_cordon(sandbox, command):
-    size, stream = 0, sandbox.stream(command, encoding="base64", timeout_ms=600_000)
-    for name, data in stream:
-        if name == "stdout":
-            size += len(base64.b64decode(data["data"]))
-    assert (size, data["status"], data["truncated"]) == (STREAM_BYTES, "exited", False), data
+    print("\n`sh -c true` in a live Docker sandbox, through HTTP, interleaved with the peer")
+    for name, times in samples.items():
+        median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
+        ratio = statistics.median(samples["docker exec"]) / median
+        print(f"  {name:<22}p50 {median:6.2f} ms   p99 {p99:6.2f} ms   {ratio:4.1f} times as fast")
+    print("  (target: 30 times)")
 
 
-def stream_through_docker(engine, sandbox, command):
-    peer = [*engine.command, "exec", f"cordon-{sandbox.id}", "sh", "-c", command]
-    with subprocess.Popen(peer, stdout=subprocess.PIPE) as process:
-        size = sum(map(len, iter(lambda: process.stdout.read(MIB), b"")))
-    assert size == STREAM_BYTES
+def read_output(command, env=None):
+    """Returns the command's resident size after its first byte, and its peak near the end."""
+    options = {"env": env, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **options) as process:
+        size = len(process.stdout.read(1))
+        first = memory_of(process.pid)
+        size += sum(len(process.stdout.read(MIB)) for _ in range(STREAM_BYTES // MIB - 1))
+        peak = memory_of(process.pid, "VmHWM")
+        size += len(process.stdout.read())
+    assert (size, process.returncode) == (STREAM_BYTES, 0)
+    return first, peak
 
 
 def compare_streaming(engine, server, sandbox):
-    command = f"dd if=/dev/zero bs=64k count={STREAM_BYTES >> 16} 2>/dev/null"
+    job = ["sh", "-c", f"dd if=/dev/zero bs=64k count={STREAM_BYTES >> 16} 2>/dev/null"]
+    command = [BIN / "cordon", "exec", "--timeout=10m", sandbox.id, "--", *job]
     runner = int(engine.docker("inspect", "--format={{.State.Pid}}", f"cordon-{sandbox.id}"))
     processes = {
         "supervisor": server.supervisor,
@@ -88,15 +90,18 @@ def compare_streaming(engine, server, sandbox):
     }
     assert status_of(runner)["Name"] == "runner" and not descendants(runner)
     before = {name: memory_of(pid) for name, pid in processes.items()}
-    ours = timed(lambda: stream_through_cordon(sandbox, command))
+    start = time.perf_counter()
+    before["command"], command_peak = read_output(command, environment(**server.variables))
+    ours = (time.perf_counter() - start) * 1000
     peak = {name: memory_of(pid, "VmHWM") for name, pid in processes.items()}
-    theirs = timed(lambda: stream_through_docker(engine, sandbox, command))
+    peak["command"] = command_peak
+    theirs = timed(lambda: read_output([*engine.command, "exec", f"cordon-{sandbox.id}", *job]))
 
     print("\n1 GiB of streamed output")
-    for name, milliseconds in [("docker exec", theirs), ("Cordon, base64 events", ours)]:
+    for name, milliseconds in [("docker exec", theirs), ("cordon exec", ours)]:
         print(f"  {name:<22}{STREAM_BYTES / milliseconds / 1000:6.0f} MB/s")
     print(f"  ratio of rates: {theirs / ours:.2f}")
-    for name in processes:
+    for name in peak:
         growth = (peak[name] - before[name]) / MIB
         print(f"  {name:<12}resident {before[name] / MIB:5.1f} MiB, at its peak {growth:+.1f} MiB")
     print("  (target: no process grows by more than 16 MiB)")
