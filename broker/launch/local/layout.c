@@ -51,6 +51,28 @@ static void add_system(struct layout *layout)
 	}
 }
 
+/*
+ * Root owns the files of /proc, and needs no capability to write them: through core_pattern it
+ * would run programs on the host. So for root, all but the processes' own become read-only.
+ */
+static void cover_proc(struct layout *layout)
+{
+	struct stat status;
+	glob_t found;
+
+	if (glob("/proc/[!0-9]*", 0, NULL, &found) != 0) {
+		layout->failed = true;
+		return;
+	}
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		const char *path = arena_printf(&layout->arena, "%s", found.gl_pathv[i]);
+
+		if (!path || lstat(path, &status) < 0 || !S_ISLNK(status.st_mode))
+			ADD(layout, "--ro-bind", path, path);
+	}
+	globfree(&found);
+}
+
 static void add_etc(struct layout *layout)
 {
 	ADD(layout, "--perms", "0755", "--dir", "/etc");
@@ -105,6 +127,8 @@ int layout_build(struct layout *layout, const struct launch *launch, const struc
 	ADD(layout, "bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1",
 	    "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", launch->id,
 	    "--clearenv", "--setenv", "LANG", "C.UTF-8", "--proc", "/proc", "--dev", "/dev");
+	if (launch->uid == 0)
+		cover_proc(layout);
 	add_system(layout);
 	add_etc(layout);
 	add_pieces(layout, launch, cgroup);

@@ -23,7 +23,7 @@ struct layout {
 	struct arena arena;
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	const char *argv[512]; /* bubblewrap's; ends with NULL */
+	const char *argv[1024]; /* bubblewrap's; ends with NULL */
 	size_t argc;
 	bool failed;
 };
