@@ -92,6 +92,6 @@ void policy_done(struct policy *policy);
 int policy_make_keyless(struct policy *policy, struct error *err);
 
 /* Whether this policy may listen there. */
-int policy_check_listen(const struct policy *policy, const char *address, struct error *err);
+int policy_check_listen(const struct policy *policy, const char *text, struct error *err);
 
 const struct profile *policy_profile(const struct policy *policy, const char *name);

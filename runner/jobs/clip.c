@@ -25,9 +25,9 @@ uint64_t clip_passable(const struct clip *clip)
 
 static void feed_tail(struct clip *clip, const uint8_t *bytes, size_t size)
 {
-	if (clip->tail_max && !clip->tail)
-		clip->tail = malloc(clip->tail_max);
-	if (!clip->tail) {
+	if (!clip->tail_max)
+		return;
+	if (!clip->tail && !(clip->tail = malloc(clip->tail_max))) {
 		/* With no memory for it the tail is lost, and the result says truncated. */
 		clip->tail_max = 0;
 		return;

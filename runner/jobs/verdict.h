@@ -11,7 +11,7 @@ struct ending {
 };
 
 /* The limits that messages quote. */
-void verdict_init(const struct limits *limits);
+void verdict_init(const struct limits *attested);
 
 /* Sets the status, exit code and signal, and writes the message, if any, to `note`. */
 void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note);

@@ -79,7 +79,7 @@ static int add_mounts(json_t *profile, const struct options *options, struct err
 	bool has_writable_owner = false;
 
 	for (size_t i = 0; i < options->mounts.count; i++) {
-		struct mount_flag mount;
+		struct mount_flag mount = { 0 };
 
 		if (parse_mount(options->mounts.items[i], &mount, err) < 0)
 			return -1;

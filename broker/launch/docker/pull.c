@@ -8,7 +8,7 @@
 
 #define PULL_PATIENCE_MS (2 * MINUTE_MS)
 #define PULL_MAX_MS HOUR_MS
-#define AUTH_MAX 8192
+#define AUTH_MAX (8 * KIB)
 
 /* A Docker config file names a registry by its host, or by a URL. */
 static const json_t *find_login(json_t *config, const char *registry)
