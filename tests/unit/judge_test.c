@@ -1,0 +1,64 @@
+/* The shortfalls that tests/faults cannot get a real engine to produce. */
+#include "broker/sandbox/judge.h"
+#include "tests/unit/unit.h"
+
+static const struct profile profile;
+static const struct plan plan = {
+	.grant = { .profile = &profile, .limits = { 512 * MIB, 1000, 128, 4096, MIB, MIB, MIB } },
+	.uid = 40001,
+	.gid = 40001,
+};
+
+static struct attestation sound(void)
+{
+	return (struct attestation){ .version = PROTOCOL_VERSION,
+				     .pid = 1,
+				     .uid = plan.uid,
+				     .gid = plan.gid,
+				     .no_new_privs = true,
+				     .seccomp = true,
+				     .root_read_only = true,
+				     .limits = plan.grant.limits,
+				     .interface = "",
+				     .unusable_path = "",
+				     .writable_stray = "" };
+}
+
+#define assert_refused(member, value, words)                                                       \
+	do {                                                                                       \
+		struct attestation weakened = sound();                                             \
+		struct error why;                                                                  \
+                                                                                                   \
+		weakened.member = (value);                                                         \
+		ck_assert_int_lt(judge_isolation(&plan, &weakened, &why), 0);                      \
+		assert_says(why, words);                                                           \
+	} while (0)
+
+START_TEST(each_shortfall_is_refused)
+{
+	struct attestation found = sound();
+	struct error err;
+
+	ck_assert_int_eq(judge_isolation(&plan, &found, &err), 0);
+	assert_refused(version, 0, "another release");
+	assert_refused(pid, 2, "PID 1");
+	assert_refused(gid, 0, "wrong user");
+	assert_refused(no_new_privs, false, "gain privileges");
+	assert_refused(seccomp, false, "seccomp");
+	assert_refused(scratch_bytes, GIB, "over the limit");
+}
+END_TEST
+
+START_TEST(swap_is_a_gap_of_its_own)
+{
+	struct attestation found = sound();
+
+	ck_assert_uint_eq(judge_gaps(&plan, &found), 0);
+	found.swap = 1;
+	ck_assert_uint_eq(judge_gaps(&plan, &found), 1U << GAP_SWAP);
+	found.limits.memory = UNLIMITED;
+	ck_assert_uint_eq(judge_gaps(&plan, &found), 1U << GAP_MEMORY);
+}
+END_TEST
+
+SUITE(each_shortfall_is_refused, swap_is_a_gap_of_its_own)

@@ -1,0 +1,209 @@
+#include <stdio.h>
+
+#include "broker/policy/decide.h"
+#include "broker/policy/scratch.h"
+#include "tests/unit/unit.h"
+
+#define HASH "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+#define LOCAL "version: 1\nprofiles:\n  default:\n    backend: local\n"
+
+static const char every_default[] =
+	"version: 1\nlisten: [\"127.0.0.1:7420\"]\nstate_dir: /var/lib/cordon\n"
+	"uid_range: 40000-59999\norigins: []\n"
+	"profiles:\n  default:\n    backend: docker\n    socket: /var/run/docker.sock\n"
+	"    images: [\"python:3.12-slim\", \"ghcr.io/acme/*\"]\n    pull: missing\n"
+	"    memory: 512m\n    cpus: 1\n    pids: 128\n    disk: 256m\n    tmp: 64m\n"
+	"    timeout: 60s\n    max_timeout: 1h\n    max_lifetime: 24h\n    max_output: 1m\n"
+	"    max_stream: 4g\n    idle: 15m\n    env_allow: []\n    mounts: []\n    egress: []\n"
+	"    pool: 0\n    reuse: never\n"
+	"tenants:\n  alice:\n    keys: [\"sha256:" HASH "\"]\n    uids: []\n    groups: []\n"
+	"    per_user: false\n    profiles: [default]\n    max_sandboxes: 16\n";
+
+static struct grant default_grant(struct policy *policy, const char *yaml)
+{
+	const struct sandbox_request nothing = { .profile = "", .image = "", .name = "" };
+	struct grant grant;
+	struct error err;
+
+	ck_assert_msg(policy_parse(policy, slice_of(yaml), "p", &err) == 0, "%s", err.message);
+	ck_assert_int_eq(decide_sandbox(policy, policy->tenants, &nothing, &grant, &err), 0);
+	return grant;
+}
+
+START_TEST(a_key_that_is_left_out_has_its_documented_default)
+{
+	struct policy spelt, flow;
+	struct grant a = default_grant(&spelt, every_default);
+	struct grant b = default_grant(
+		&flow, "{version: 1, profiles: {default: {images: [python:3.12-slim]}}}");
+
+	ck_assert_mem_eq(&a.limits, &b.limits, sizeof(a.limits));
+	ck_assert_str_eq(a.image, b.image);
+	ck_assert(a.lifetime_ms == b.lifetime_ms && a.profile->idle_ms == b.profile->idle_ms);
+	ck_assert(a.profile->timeout_ms == b.profile->timeout_ms &&
+		  a.profile->max_timeout_ms == b.profile->max_timeout_ms);
+	ck_assert(a.profile->max_output == b.profile->max_output &&
+		  a.profile->max_stream == b.profile->max_stream);
+	ck_assert(!spelt.is_keyless && flow.is_keyless);
+	policy_done(&spelt);
+	policy_done(&flow);
+}
+END_TEST
+
+START_TEST(mistakes_are_named_with_their_line)
+{
+	static const char *const cases[][2] = {
+		{ "", "p:1: the policy is empty" },
+		{ "version: 2\n", "p:1: version: 2 is over the most allowed, 1" },
+		{ "profiles: {a: {backend: local}}", "`version: 1` is missing" },
+		{ LOCAL "    memory: 1g\n    memory: 2g\n",
+		  "p:6: memory: repeated key, first set on line 5" },
+		{ LOCAL "    mem: 1g\n",
+		  "p:5: mem: unknown key; the nearest valid one is \"memory\"" },
+		{ LOCAL "    memory: 512\n",
+		  "p:5: memory: 512 bytes is under the least allowed, 32 MiB" },
+		{ LOCAL "    memory:\n", "p:5: memory: expected one value, found nothing" },
+		{ LOCAL "    pids: -1\n", "p:5: pids: \"-1\" is not a whole number" },
+		{ LOCAL "    timeout: 2h\n", "p:5: timeout: 2h is over max_timeout, 1h" },
+		{ LOCAL "    disk: 512m\n",
+		  "p:3: default: disk (512 MiB) and tmp (64 MiB) count as memory" },
+		{ LOCAL "    images: [a]\n", "p:5: images: the local backend has no use" },
+		{ LOCAL "    env_allow: [A,\n      DOCKER_HOST]\n", "p:6: env_allow: DOCKER_HOST" },
+		{ LOCAL "    env_allow: A\n", "expected a list, such as [a, b], found \"A\"" },
+		{ LOCAL "    mounts: [{host: /a, writable: flase}]\n",
+		  "writable: \"flase\" is not true" },
+		{ LOCAL "    mounts: [{host: /a/../b}]\n",
+		  "host: \"/a/../b\" is not an absolute path" },
+		{ LOCAL "    mounts: [{host: /a}, {host: /b, path: /a}]\n", "/a is mounted twice" },
+		{ LOCAL "    mounts: [{host: /a, path: /.cordon/runner}]\n", "the sandbox's own" },
+		{ LOCAL "    allow_unenforced: [network]\n",
+		  "\"network\" is not one of: memory, swap" },
+		{ LOCAL "    egress: [public]\n", "p:5: egress: this release supports only []" },
+		{ LOCAL "    cpus: &a 1\n    pids: *a\n", "p:6: aliases" },
+		{ LOCAL "    cpus: !!int 1\n", "p:5: aliases (*name) and tags" },
+		{ LOCAL "\tcpus: 1\n", "tabs" },
+		{ LOCAL "# caf\xe9 au lait\n",
+		  "p:5: invalid trailing UTF-8 octet; save the file as UTF-8" },
+		{ LOCAL "---\n" LOCAL, "p:5: a policy is one document" },
+		{ LOCAL "listen: [\"0.0.0.0:1\"]\n", "p:5: listen: 0.0.0.0:1 is not loopback" },
+		{ LOCAL "origins: [\"https://a.example/\"]\n", "with no path" },
+		{ LOCAL "uid_range: 0-100\n", "p:5: uid_range" },
+		{ LOCAL "tenants:\n", "p:5: tenants: has 0 entries" },
+		{ LOCAL "tenants: {a: {profiles: [big]}}\n", "there is no profile \"big\"" },
+		{ LOCAL "tenants: {a: {keys: [\"sha256:" HASH "\"]}, b: {keys: [\"sha256:" HASH
+			"\"]}}",
+		  "b: shares a key with a" },
+		{ "version: 1\nprofiles: {default: {}}", "the docker backend needs `images`" },
+		{ "a: [[[[[[[[[[1]]]]]]]]]]", "levels" },
+	};
+	struct policy policy;
+	struct error err;
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		ck_assert_msg(policy_parse(&policy, slice_of(cases[i][0]), "p", &err) < 0, "%s",
+			      cases[i][0]);
+		assert_says(err, cases[i][1]);
+		policy_done(&policy);
+	}
+}
+END_TEST
+
+START_TEST(a_key_pasted_in_place_of_its_hash_is_not_repeated)
+{
+	struct policy policy;
+	struct error err;
+
+	ck_assert_int_lt(
+		policy_parse(&policy, slice_of(LOCAL "tenants: {a: {keys: [hunter2]}}"), "p", &err),
+		0);
+	assert_says(err, "cordon key new");
+	ck_assert_ptr_null(strstr(err.message, "hunter2"));
+	policy_done(&policy);
+}
+END_TEST
+
+START_TEST(a_damaged_policy_is_read_or_refused_with_a_place)
+{
+	static const char marks[] = ":-[]{},\"'#\n 0&*!|\t\xc3";
+
+	for (int i = 0; i < 5000; i++) {
+		char text[sizeof(every_default)];
+		struct policy policy;
+		struct error err;
+
+		memcpy(text, every_default, sizeof(text));
+		text[random_below(sizeof(text) - 1)] = marks[random_below(sizeof(marks))];
+		if (policy_parse(&policy, slice_of(text), "p", &err) < 0 &&
+		    (!after_prefix(err.message, "p:") || after_prefix(err.message, "p:0")))
+			ck_abort_msg("%s", err.message);
+		policy_done(&policy);
+	}
+}
+END_TEST
+
+static bool allows(const char *pattern, const char *name)
+{
+	char normal_pattern[IMAGE_NAME_MAX], normal_name[IMAGE_NAME_MAX], again[IMAGE_NAME_MAX];
+	struct error err;
+
+	ck_assert_int_eq(image_normalize_pattern(pattern, normal_pattern, &err), 0);
+	ck_assert_int_eq(image_normalize(name, normal_name, &err), 0);
+	ck_assert_int_eq(image_normalize(image_familiar(normal_name), again, &err), 0);
+	ck_assert_str_eq(again, normal_name);
+	return image_matches(normal_pattern, normal_name);
+}
+
+START_TEST(images_are_compared_as_docker_compares_them)
+{
+	ck_assert(allows("python", "library/python:latest"));
+	ck_assert(allows("python", "docker.io/library/python"));
+	ck_assert(allows("python", "index.docker.io/python"));
+	ck_assert(!allows("python", "python:3"));
+	ck_assert(!allows("python", "evil.example/python"));
+	ck_assert(allows("python:*", "python:3") && !allows("python:*", "python-evil:3"));
+	ck_assert(allows("ghcr.io/acme/*", "ghcr.io/acme/a/b:1"));
+	ck_assert(!allows("ghcr.io/acme/*", "ghcr.io/acme-evil/x"));
+	ck_assert(!allows("ghcr.io/acme/*", "docker.io/ghcr.io/acme/x"));
+	ck_assert(allows("acme/*", "docker.io/acme/x") && !allows("acme/*", "acme"));
+	ck_assert(allows("localhost:5000/*", "localhost:5000/x"));
+	ck_assert(!allows("localhost/*", "docker.io/localhost/x"));
+	ck_assert(allows("gcc@sha256:" HASH, "gcc:any@sha256:" HASH));
+	ck_assert(!allows("gcc@sha256:" HASH, "gcc") && !allows("gcc:14", "gcc:14@sha256:" HASH));
+	ck_assert(allows("*", "any.example/thing"));
+}
+END_TEST
+
+START_TEST(an_image_name_cannot_carry_anything_else)
+{
+	static const char *const names[] = { "",   "A",     "a b",   "a/../b", "a//b",
+					     "a/", "a?x=1", "a:b&c", "a\r\nb", "-a",
+					     "a:", "a@b",   "a:.b",  "../a",   "a.b:x/c" };
+	static const char *const patterns[] = { "py*", "*/a", "a/*/b", "a:1*", "a@sha256:*" };
+	char out[IMAGE_NAME_MAX];
+	struct error err;
+
+	for (size_t i = 0; i < COUNT(names); i++)
+		ck_assert_msg(image_normalize(names[i], out, &err) < 0, "%s", names[i]);
+	for (size_t i = 0; i < COUNT(patterns); i++)
+		ck_assert_msg(image_normalize_pattern(patterns[i], out, &err) < 0, "%s",
+			      patterns[i]);
+}
+END_TEST
+
+START_TEST(sizes_that_follow_memory_always_leave_headroom)
+{
+	struct error err;
+
+	for (uint64_t memory = MEMORY_MIN; memory < 1024 * GIB; memory += memory / 7) {
+		struct limits limits = { .memory = memory };
+
+		ck_assert_int_eq(scratch_fit(&limits, &err), 0);
+		ck_assert_uint_lt(scratch_total_bytes(&limits), memory * 3 / 4);
+	}
+}
+END_TEST
+
+SUITE(a_key_that_is_left_out_has_its_documented_default, mistakes_are_named_with_their_line,
+      a_key_pasted_in_place_of_its_hash_is_not_repeated,
+      a_damaged_policy_is_read_or_refused_with_a_place, images_are_compared_as_docker_compares_them,
+      an_image_name_cannot_carry_anything_else, sizes_that_follow_memory_always_leave_headroom)
