@@ -12,12 +12,9 @@ from rig import images
 from rig.engine import NoEngine, some_engine
 from rig.host import BIN, IS_ROOT, PROBE, cordon
 from rig.server import Server
+from rig.skipping import unavailable
 
 LIMITS = ["memory", "swap", "cpus", "pids"]
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pytest_configure(config):
@@ -105,8 +102,8 @@ def folder():
 
 
 @pytest.fixture
-def serve():
-    """Starts servers of the test's own."""
+def serve(folder):
+    """Starts servers of the test's own. They stop before `folder` is removed."""
     with contextlib.ExitStack() as stack:
 
         def start(policy=None, **options):

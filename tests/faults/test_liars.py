@@ -1,0 +1,138 @@
+"""The broker, beside a supervisor or a runner that has been taken over."""
+
+import json
+import re
+
+import pytest
+
+from rig.host import ROOT, wait_until
+
+HEADER = (ROOT / "common/wire/message.h").read_text()
+TYPES = re.findall(r"^\tMSG_(\w+),", HEADER, re.MULTILINE)
+
+PREAMBLE = f"""#!/usr/bin/python3
+import os, socket, struct, sys, time
+import msgpack
+
+TYPES = {TYPES}
+
+def send(name, id, *fields):
+    frame = msgpack.packb([TYPES.index(name), id, *fields])
+    channel.sendall(struct.pack(">I", len(frame)) + frame)
+
+def receive():
+    size, = struct.unpack(">I", channel.recv(4, socket.MSG_WAITALL) or os._exit(0))
+    kind, *rest = msgpack.unpackb(channel.recv(size, socket.MSG_WAITALL))
+    return TYPES[kind], *rest
+"""
+
+RUNNER = """
+channel = socket.socket(fileno=0)
+receive()
+limits = [1] * 7
+send("ATTEST", 0, 1, 1, os.getuid(), os.getgid(), 0, True, True, True, *limits, 0, 0, 0, "", "", "")
+while True:
+    name, id, *fields = receive()
+    if name == "PING":
+        send("PONG", 0)
+    elif name == "RUN_JOB":
+        exec(fields[0][-1])
+"""
+
+HONEST = "send('DATA', id, 1, b'hi'); send('RESULT', id, *[0] * 7, False, 0, 0, 0, '')"
+
+
+def replace(bin_copy, name, source):
+    (bin_copy / name).write_text(PREAMBLE + source)
+
+
+@pytest.fixture
+def lying_runner(local, serve, bin_copy):
+    """A server whose runners take each command for Python to run on their channel."""
+    replace(bin_copy, "cordon-runner", RUNNER)
+    return serve(local.policy(), bin_dir=bin_copy)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        "channel.sendall(b'\\xff' * 4)",
+        "channel.sendall(b'\\0\\0\\0\\5\\xdd\\xff\\xff\\xff\\xff')",
+        "send('DATA', id + 1, 1, b'x')",
+        "send('DATA', id, 0, b'x')",
+        "send('DATA', id, 1, b'x' * 1001)",
+        "send('CREDIT', id, 1 << 20)",
+        "send('ERROR', id, 1, 'log in again')",
+        "send('PONG', 0)",
+        "send('LIST', 0, '', '')",
+    ],
+)
+def test_a_runner_that_breaks_the_protocol_loses_its_own_sandbox_only(lying_runner, lie):
+    liar, bystander = lying_runner.create(), lying_runner.create()
+    assert liar.out(HONEST) == "hi"
+    result = liar.exec(lie, max_output_bytes=1000)
+    assert result["status"] == "sandbox_lost" and "broke the protocol" in result["message"]
+    assert bystander.out(HONEST) == "hi"
+
+
+def test_a_runner_cannot_send_beyond_its_credit(lying_runner):
+    stream = lying_runner.create().stream("for _ in range(2000): send('DATA', id, 1, bytes(65536))")
+    wait_until(lambda: "broke the protocol" in lying_runner.log)
+    assert stream.until("result")["stdout_bytes"] < 16 << 20
+
+
+def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner):
+    result = lying_runner.create().exec("pass", timeout_ms=100)
+    assert result["status"] == "sandbox_lost" and "missed a deadline" in result["message"]
+
+
+def test_a_runners_words_stay_text_in_the_log(lying_runner):
+    lying_runner.create().exec(r"os.write(2, b'a\ncordon: forged\x1b[2J\xc2\x9b'); os._exit(1)")
+    [line] = [line for line in lying_runner.log.splitlines() if "forged" in line]
+    assert line.startswith("cordon: sandbox ") and line.isascii() and line.isprintable()
+
+
+@pytest.fixture
+def lying_supervisor(local, serve, bin_copy):
+    def start(source):
+        replace(bin_copy, "cordon-supervisor", f"channel = socket.socket(fileno=3)\n{source}")
+        tenants = {"a": {"keys": ["sha256:" + "0" * 64]}}
+        server = serve(local.policy() | {"tenants": tenants}, bin_dir=bin_copy)
+        server.may_restart_supervisor = True
+        return server
+
+    return start
+
+
+def test_a_supervisor_gets_nothing_without_a_key(lying_supervisor):
+    server = lying_supervisor(
+        """
+import json
+send("CREATE", 0, "", "", "", "", 0, 0, 0, 0, 0, False)
+send("LIST", 1, "a", "")
+send("REMOVE", 2, "0" * 64, "x")
+print("answers", json.dumps([receive()[:3] for _ in range(3)]), file=sys.stderr, flush=True)
+receive()
+"""
+    )
+    answers = wait_until(lambda: re.search(r"answers\W+?(\[.*\]\])", server.log, re.DOTALL))[1]
+    assert json.loads(answers) == [["ERROR", call, 1] for call in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("lie", "words"),
+    [
+        (
+            "send('LAUNCH', 0, 1, *[''] * 8, True, *[0] * 9, ['/'], ['/host'], 1)",
+            "LAUNCH out of turn",
+        ),
+        ("send('RUN_JOB', 0, ['id'], [], '', 0, 0, 0, False, False)", "RUN_JOB out of turn"),
+        ("send('AUTH', 5000, '')", "bad type or id"),
+        ("send('AUTH', 0, 'k' * 257)", "bad key"),
+        ("send('AUTH', 0, '', 'extra')", "wrong number of fields"),
+    ],
+)
+def test_a_supervisor_that_breaks_the_protocol_is_replaced(lying_supervisor, lie, words):
+    server = lying_supervisor(f"{lie}\ntime.sleep(60)")
+    wait_until(lambda: "restarting the supervisor" in server.log)
+    assert words in server.log and server.process.poll() is None

@@ -1,0 +1,163 @@
+"""Whatever is killed, nothing is left and nobody is misled."""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from rig.host import (
+    BIN,
+    cgroups_of,
+    children,
+    descendants,
+    environment,
+    is_alive,
+    processes_with,
+    status_of,
+    wait_until,
+)
+
+MARK = f"500.{os.getpid()}"
+
+
+def leftovers(backend, sandbox_id, pids=()):
+    found = [pid for pid in pids if is_alive(pid)] + cgroups_of(sandbox_id)
+    return found + (backend.engine.containers_of(sandbox_id) if backend.engine else [])
+
+
+def start_marked_sleeper(sandbox):
+    """Returns its pid on the host, and the runner's."""
+    sandbox.out(f"setsid sleep {MARK} &")
+    [pid] = wait_until(
+        lambda: [p for p in processes_with(MARK) if status_of(p).get("Name") == "sleep"]
+    )
+    return pid, int(status_of(pid)["PPid"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_nothing_outlives_the_broker_by_two_seconds(backend, serve, number):
+    server = serve(backend.policy())
+    sandbox = server.create()
+    pids = [*start_marked_sleeper(sandbox), *descendants(server.process.pid)]
+    stream = sandbox.stream("while :; do :; done")
+    stream.until("start")
+    assert leftovers(backend, sandbox.id, pids)
+
+    server.process.send_signal(number)
+    wait_until(lambda: not leftovers(backend, sandbox.id, pids), seconds=2)
+    if number == signal.SIGTERM:
+        assert "stopping" in stream.until("result")["message"]
+    server.process.wait(5)
+
+
+@pytest.mark.parametrize("delay", [0, 0.01, 0.03, 0.08, 0.15])
+def test_nothing_is_left_if_the_broker_dies_during_a_launch(backend, serve, folder, delay):
+    server = serve(backend.policy(), directory=folder)
+    connection = server.send("POST", "/v1/sandboxes", {})
+    [sandbox] = wait_until(server.sandboxes)
+    time.sleep(delay)
+    pids = descendants(server.process.pid)
+    server.process.kill()
+    connection.close()
+    wait_until(lambda: not leftovers(backend, sandbox["id"], pids), seconds=2)
+    assert list((folder / "state").iterdir()) == []
+
+
+def test_a_name_is_free_after_a_kill_during_its_removal(backend, serve, folder):
+    policy = backend.policy() | {"listen": [f"unix:{folder}/socket"]}
+    server = serve(policy, directory=folder)
+    old = server.create(name="work")
+    connection = server.send("DELETE", "/v1/sandboxes/work")
+    wait_until(lambda: not server.sandboxes())
+    server.process.kill()
+    server.process.wait()
+    connection.close()
+
+    assert serve(policy, directory=folder).create(name="work").out("echo new") == "new\n"
+    wait_until(lambda: not leftovers(backend, old.id), seconds=2)
+
+
+def test_removal_answers_once_the_sandbox_is_gone(backend, sandbox):
+    pids = start_marked_sleeper(sandbox)
+    stream = sandbox.stream("sleep 500")
+    sandbox.request("DELETE").ok()
+    assert leftovers(backend, sandbox.id, pids) == []
+    result = stream.until("result")
+    assert (result["status"], result["message"]) == ("sandbox_lost", "the sandbox was removed")
+
+
+@pytest.mark.root
+def test_a_killed_runner_gives_sandbox_lost_with_the_cause(backend, sandbox):
+    pids = start_marked_sleeper(sandbox)
+    stream = sandbox.stream("echo before; sleep 500")
+    stream.until("stdout")
+    os.kill(pids[1], signal.SIGKILL)
+    result = stream.until("result")
+    assert (result["status"], result["exit_code"]) == ("sandbox_lost", None)
+    assert "signal 9" in result["message"]
+    sandbox.request("GET").refused(404)
+    wait_until(lambda: not leftovers(backend, sandbox.id, pids))
+
+
+@pytest.mark.root
+@pytest.mark.limits
+def test_a_runner_that_the_oom_killer_takes_is_reported_as_such(server):
+    sandbox = server.create(limits={"memory": "64m"})
+    _, runner = start_marked_sleeper(sandbox)
+    with open(f"/proc/{runner}/oom_score_adj", "w") as score:
+        score.write("1000")
+    sandbox.out("kill -9 -1")
+    # A memfd's pages count against the sandbox, but not against the process that the killer weighs.
+    hog = "import os; os.posix_fallocate(os.memfd_create('hog'), 0, 200 << 20)"
+    result = sandbox.exec(f'echo 0 > /proc/self/oom_score_adj; exec python3 -c "{hog}"')
+    assert result["status"] == "sandbox_lost"
+    assert "out of memory (memory: 64 MiB)" in result["message"]
+
+
+def test_a_killed_launcher_takes_its_sandbox_along(backend, serve):
+    server = serve(backend.policy())
+    sandbox = server.create()
+    pids = start_marked_sleeper(sandbox)
+    os.kill(children(server.process.pid, "cordon-launch")[0], signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, pids)) and not server.sandboxes())
+    # Removing the cgroups was the launcher's job. That this works shows that they are empty.
+    for path in cgroups_of(sandbox.id):
+        wait_until(lambda path=path: subprocess.run(["rmdir", path]).returncode == 0)
+    wait_until(lambda: not leftovers(backend, sandbox.id))
+
+
+def test_sandboxes_outlive_the_supervisor_and_its_jobs_do_not(backend, serve):
+    server = serve(backend.policy())
+    server.may_restart_supervisor = True
+    sandbox = server.create()
+    sandbox.put("kept", "yes").ok()
+    stream = sandbox.stream(argv=["yes"])
+    stream.until("stdout")
+    os.kill(server.supervisor, signal.SIGKILL)
+    wait_until(lambda: "restarting the supervisor" in server.log)
+    assert sandbox.out("cat kept") == "yes"
+    wait_until(lambda: sandbox.commands() == [])
+
+
+def test_a_killed_run_leaves_nothing(backend, folder):
+    command = [BIN / "cordon", "run", *backend.flags, "sh", "-c", f"uname -n; exec sleep {MARK}"]
+    env = environment(TMPDIR=str(folder), **backend.env)
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as run:
+        sandbox_id = run.stdout.readline().strip()
+        pids = descendants(run.pid) + wait_until(lambda: processes_with(MARK))
+        run.kill()
+    wait_until(lambda: not leftovers(backend, sandbox_id, pids), seconds=2)
+    assert list(folder.iterdir()) == []
+
+
+def test_a_runner_leaves_when_the_broker_falls_silent(local, serve):
+    server, healthy = serve(local.policy()), serve(local.policy()).create()
+    pids = start_marked_sleeper(server.create())
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(lambda: not any(map(is_alive, pids)), seconds=40)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert healthy.out("echo alive") == "alive\n"
