@@ -18,7 +18,8 @@ enum client_state {
 static struct client {
 	enum client_state state; /* 0 until first used */
 	struct sandbox *sandbox;
-	struct call *call; /* while RELAYING */
+	struct call *call;        /* while RELAYING */
+	char made[ID_LENGTH + 1]; /* while FREE: the sandbox that its last call created */
 } clients[BROKER_CALLS_MAX];
 
 /* An error from one of these is the caller's answer. */
@@ -50,8 +51,14 @@ void requests_answer(int client, struct msg msg)
 		return;
 	msg.id = (uint64_t)client;
 	link_send(broker.supervisor, &msg);
-	if (msg_ends_call(msg.type))
-		clients[client] = (struct client){ .state = FREE };
+	if (!msg_ends_call(msg.type))
+		return;
+
+	struct client ended = { .state = FREE };
+
+	if (clients[client].state == CREATING)
+		memcpy(ended.made, clients[client].sandbox->plan.id, sizeof(ended.made));
+	clients[client] = ended;
 }
 
 void requests_fail(int client, const struct error *err)
@@ -127,6 +134,16 @@ static void cancel_creation(struct sandbox *sandbox)
 	sandbox_end(sandbox, &cause);
 }
 
+/* The supervisor had stopped listening when the answer came, so nobody knows of this sandbox. */
+static void cancel_late(const char *id)
+{
+	struct sandbox *sandbox;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (streq(sandbox->plan.id, id))
+			cancel_creation(sandbox);
+}
+
 static void open_call(const struct rule *rule, const struct msg *msg)
 {
 	struct error refusal;
@@ -149,6 +166,8 @@ int requests_receive(void *owner UNUSED, const struct msg *msg, struct error *er
 		return relay_from_client(client->sandbox, client->call, msg, err);
 	else if (client->state == CREATING)
 		cancel_creation(client->sandbox);
+	else if (msg->type == MSG_CANCEL)
+		cancel_late(client->made);
 	return 0;
 }
 

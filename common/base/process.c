@@ -16,11 +16,14 @@ int process_init(void)
 
 int process_sibling(const char *name, char path[static PATH_MAX], struct error *err)
 {
-	char self[PATH_MAX];
+	/* Found once, since the link dangles when an upgrade has replaced this executable. */
+	static char self[PATH_MAX];
 
-	if (!realpath("/proc/self/exe", self))
-		return error_sys(err, "find this executable");
-	*strrchr(self, '/') = '\0';
+	if (!*self) {
+		if (!realpath("/proc/self/exe", path))
+			return error_sys(err, "find this executable");
+		memcpy(self, path, (size_t)(strrchr(path, '/') - path));
+	}
 	if (path_format(path, "%s/%s", self, name) < 0 || access(path, X_OK) < 0)
 		return error_sys(err, "%s must stand in %s", name, self);
 	return 0;

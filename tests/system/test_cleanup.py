@@ -161,3 +161,40 @@ def test_a_runner_leaves_when_the_broker_falls_silent(local, serve):
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert healthy.out("echo alive") == "alive\n"
+
+
+def test_launches_that_are_cancelled_at_any_moment_leave_nothing(local, serve):
+    server = serve(local.policy())
+    for step in range(300):
+        connection = server.send("POST", "/v1/run", {"command": "sleep 500"})
+        time.sleep(step % 100 / 5000)
+        connection.close()
+    wait_until(lambda: descendants(server.process.pid) == [server.supervisor])
+
+
+def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
+    server = serve(local.policy())
+    connection, supervisor = server.connect(), server.supervisor
+    connection.request("GET", "/v1/sandboxes")
+    connection.getresponse().read()
+    # The supervisor asks while the broker is held, and is itself held while the broker answers.
+    server.process.send_signal(signal.SIGSTOP)
+    connection.request("POST", "/v1/run", '{"command": "sleep 500"}')
+    server.request("GET", "/health").ok()
+    os.kill(supervisor, signal.SIGSTOP)
+    connection.close()
+    server.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(descendants(server.process.pid)) == 4)
+    time.sleep(0.2)
+    os.kill(supervisor, signal.SIGCONT)
+    wait_until(lambda: not server.sandboxes())
+
+
+def test_the_supervisor_is_restarted_after_the_broker_has_been_replaced(local, serve, bin_copy):
+    server = serve(local.policy(), bin_dir=bin_copy)
+    server.may_restart_supervisor = True
+    supervisor = server.supervisor
+    (bin_copy / "cordon-broker").unlink()
+    os.kill(supervisor, signal.SIGKILL)
+    wait_until(lambda: "restarting" in server.log)
+    assert server.run("echo hi").ok()["stdout"] == "hi\n"

@@ -58,6 +58,7 @@ static _Noreturn void become_bubblewrap(const char *program, const struct layout
 	const int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, errors };
 	struct error err;
 
+	setpgid(0, 0);
 	cgroup_join(cgroup);
 	if (process_prepare_child(fds, COUNT(fds)) < 0) {
 		error_sys(&err, "start bubblewrap");
@@ -109,9 +110,10 @@ static int run_bubblewrap(const char *program, const struct layout *layout,
 	fd_close(&ends[1]);
 	if (pid < 0)
 		return error_sys(cause, "start bubblewrap");
-
+	/* The whole group: bubblewrap's child, if orphaned at birth, waits for it for ever. */
+	setpgid(pid, pid);
 	if (!wait_for_end(errors, &words))
-		kill(pid, SIGKILL);
+		kill(-pid, SIGKILL);
 	waitpid(pid, &status, 0);
 	/* PID 1 is reaped last of its namespace, so after this nothing of the sandbox runs. */
 	while (wait(NULL) > 0)
