@@ -35,7 +35,7 @@ static int set_up(const struct setup *setup, struct error *err)
 	verdict_init(&reply.attest.limits);
 
 	/* An unusable path is the likelier cause, and the broker can name its remedy. */
-	if (child_init(setup, &trouble) < 0 && !*reply.attest.unusable_path) {
+	if (child_init(setup, &reply.attest.limits, &trouble) < 0 && !*reply.attest.unusable_path) {
 		*err = trouble;
 		return -1;
 	}

@@ -4,8 +4,13 @@
 #include "broker/front/requests.h"
 #include "common/base/units.h"
 
-/* How much longer than a runner should need to kill a job. */
-#define GRACE_MS (10 * SECOND_MS)
+/* How long a runner gets to kill a job. Each process needs some of the sandbox's CPU to die. */
+static uint64_t grace_ms(const struct sandbox *sandbox)
+{
+	const struct limits *limits = &sandbox->plan.grant.limits;
+
+	return 10 * SECOND_MS + MIN(limits->pids * 5000 / limits->millicpus, 110 * SECOND_MS);
+}
 
 static void to_runner(struct sandbox *sandbox, const struct call *call, struct msg msg)
 {
@@ -51,8 +56,8 @@ struct call *relay_open(struct sandbox *sandbox, const struct msg *request, stru
 		.client = (int)request->id,
 		.max_output = is_job ? order.job.max_output : order.file.max_bytes,
 		.started_ms = now,
-		.deadline_ms =
-			now + GRACE_MS + (is_job ? order.job.timeout_ms : order.file.timeout_ms),
+		.deadline_ms = now + grace_ms(sandbox) +
+			       (is_job ? order.job.timeout_ms : order.file.timeout_ms),
 	};
 	if (!is_job || order.job.streamed)
 		requests_answer(call->client, (struct msg){ .type = MSG_STARTED,
@@ -66,7 +71,7 @@ static void cancel(struct sandbox *sandbox, struct call *call)
 	if (!call->is_cancelled)
 		to_runner(sandbox, call, (struct msg){ .type = MSG_CANCEL });
 	call->is_cancelled = true;
-	call->deadline_ms = MIN(call->deadline_ms, now_ms() + GRACE_MS);
+	call->deadline_ms = MIN(call->deadline_ms, now_ms() + grace_ms(sandbox));
 }
 
 /* With no reader left, we return the credit, or the runner could never finish. */

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "common/base/log.h"
@@ -23,6 +24,7 @@ enum {
 
 static struct report *reports;
 static int null_fd = -1, proc_dir = -1;
+static bool shares_cpu_limit;
 
 static int set_variables(struct strings assignments)
 {
@@ -53,8 +55,9 @@ static int build_environment(const struct setup *setup)
 	return set_variables(setup->env);
 }
 
-int child_init(const struct setup *setup, struct error *err)
+int child_init(const struct setup *setup, const struct limits *attested, struct error *err)
 {
+	shares_cpu_limit = attested->millicpus != UNLIMITED;
 	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -80,12 +83,19 @@ static int volunteer_for_oom_killer(void)
 	return close(FD_PROC);
 }
 
+/* Within the cgroup only, so a job loses nothing but its chance to crowd out its own timeout. */
+static int yield_to_runner(void)
+{
+	return shares_cpu_limit ? setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1) : 0;
+}
+
 /* Returns the exit status for a job that did not start. */
 static int exec_job(const struct job_request *job, struct error *err)
 {
 	const char *program = job->argv.items[0];
 
-	if (volunteer_for_oom_killer() < 0 || set_variables(job->env) < 0) {
+	if (volunteer_for_oom_killer() < 0 || yield_to_runner() < 0 ||
+	    set_variables(job->env) < 0) {
 		error_sys(err, "prepare the job");
 		return EXIT_REFUSED;
 	}

@@ -22,7 +22,7 @@ struct child {
 };
 
 /* Prepares what every child inherits: the environment, HOME and the directory. */
-int child_init(const struct setup *setup, struct error *err);
+int child_init(const struct setup *setup, const struct limits *attested, struct error *err);
 
 /* `request` is RUN_JOB or RUN_FILE. Never waits for the child. */
 int child_start(struct child *child, const struct msg *request, struct error *err);

@@ -7,6 +7,8 @@
 #include "common/base/units.h"
 
 static struct limits limits;
+/* The kernel counts kills for the whole sandbox. Up to this count, they have found their jobs. */
+static uint64_t oom_kills_explained;
 
 void verdict_init(const struct limits *attested)
 {
@@ -55,8 +57,10 @@ void verdict_name_limits(struct limit_hits before, bool failed, struct error *no
 
 void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note)
 {
-	struct limit_hits now = cgroup_hits();
+	struct limit_hits before = ending->hits_at_start, now = cgroup_hits();
 	bool signaled = WIFSIGNALED(ending->wait_status);
+
+	before.oom_kills = MAX(before.oom_kills, oom_kills_explained);
 
 	result->signal = signaled ? (uint64_t)WTERMSIG(ending->wait_status) : 0;
 	result->exit_code = signaled ? 0 : (uint64_t)WEXITSTATUS(ending->wait_status);
@@ -72,7 +76,8 @@ void verdict_decide(const struct ending *ending, struct job_result *result, stru
 	} else if (ending->cancelled) {
 		result->status = JOB_CANCELLED;
 		error_append(note, "the job was cancelled");
-	} else if (looks_killed && now.oom_kills > ending->hits_at_start.oom_kills) {
+	} else if (looks_killed && now.oom_kills > before.oom_kills) {
+		oom_kills_explained = before.oom_kills + 1;
 		result->status = JOB_OUT_OF_MEMORY;
 	} else if (signaled) {
 		result->status = JOB_SIGNALED;
@@ -81,5 +86,5 @@ void verdict_decide(const struct ending *ending, struct job_result *result, stru
 	} else {
 		result->status = JOB_EXITED;
 	}
-	name_limits(ending->hits_at_start, now, ending->wait_status != 0, note);
+	name_limits(before, now, ending->wait_status != 0, note);
 }

@@ -43,8 +43,8 @@ FORBIDDEN = {
 # {} is a process. Aimed at the job's own each works, and so it would on the runner.
 AIMED = [
     "prlimit64 {} 4 @ 0",
-    "setpriority 0 {} 5",
-    "setpriority 1 {} 5",
+    "setpriority 0 {} 19",
+    "setpriority 1 {} 19",
     "ioprio_set 1 {} 0x6000",
     "ioprio_set 2 {} 0x6000",
     "sched_setscheduler {} 3 @",
@@ -75,7 +75,7 @@ def test_a_job_cannot_starve_the_runner(sandbox, install_probe):
         assert sandbox.out(f"exec ./probe call {call.format('self')}") == "ok\n", call
         for runner in ["1", "0x100000001"]:
             assert sandbox.out(f"./probe call {call.format(runner)}") == "EPERM\n", call
-    for by_user in ["setpriority 2 0 5", "ioprio_set 3 0 0x6000", "setpgid 0 1"]:
+    for by_user in ["setpriority 2 0 19", "ioprio_set 3 0 0x6000", "setpgid 0 1"]:
         assert sandbox.out(f"./probe call {by_user}") == "EPERM\n", by_user
     assert sandbox.exec("taskset -p 1 1")["exit_code"] != 0
     sandbox.out("taskset -p 1 $$")
@@ -110,10 +110,12 @@ def test_a_setuid_program_in_an_image_gains_nothing(docker):
         assert docker.run("--image", image, "--user=4000", "/id", "-u").stdout == "4000\n"
 
 
-def test_only_scratch_space_is_writable(sandbox):
+def test_only_scratch_space_is_writable(backend, sandbox):
     for place in ["/", "/usr", "/etc", "/.cordon", "/dev", "/sys/fs/cgroup"]:
         assert sandbox.exec(f"touch {place}/new")["exit_code"] != 0, place
-    for file in ["/etc/passwd", "/.cordon/runner", "/sys/fs/cgroup/pids*/pids.max"]:
+    limit = sandbox.out("ls /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max; true").split()
+    assert limit or not backend.limits
+    for file in ["/etc/passwd", "/.cordon/runner", *limit]:
         assert sandbox.exec(f"echo max | tee -a {file}")["exit_code"] != 0, file
     sandbox.out("touch /workspace/new /tmp/new /dev/shm/new")
 

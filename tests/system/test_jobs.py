@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rig.host import wait_until
+from rig.host import processes_with, wait_until
 
 
 def ending(result):
@@ -144,16 +144,38 @@ def test_a_background_child_can_write_and_be_signalled_later(sandbox):
     wait_until(lambda: sandbox.commands() == [])
 
 
+@pytest.mark.limits
 def test_orphans_are_reaped(server):
     sandbox = server.create(limits={"pids": 64})
     sandbox.out("i=0; while [ $i -lt 300 ]; do (true &) || exit; i=$((i + 1)); done")
     wait_until(lambda: sandbox.commands() == [])
 
 
+STOPPER = """
+import os, sys, time
+if not os.fork():
+    while os.getppid() != 1: time.sleep(0.01)
+    while True:
+        try: os.kill(-1, 19)
+        except ProcessLookupError: pass
+"""
+
+
 def test_a_job_that_stops_everything_cannot_stall_the_runner(sandbox):
-    sandbox.python("import os\nif not os.fork():\n    while True: os.kill(-1, 19)", timeout_ms=500)
+    mark = f"stopper-{sandbox.id}"
+    sandbox.out(argv=["python3", "-c", STOPPER, mark])
+    wait_until(lambda: sandbox.exec("sleep 0.05", timeout_ms=500)["status"] == "timed_out")
     for _ in range(10):
         assert sandbox.exec("true", timeout_ms=100)["status"] in ("exited", "timed_out")
+    assert processes_with(mark)
+
+
+@pytest.mark.limits
+def test_busy_processes_cannot_crowd_out_their_timeout(server):
+    sandbox = server.create(limits={"cpus": 0.05})
+    script = "for i in $(seq 100); do (sleep 3; while :; do :; done) & done; wait"
+    assert sandbox.exec(script, timeout_ms=8000)["status"] == "timed_out"
+    assert sandbox.out("nice") == "19\n"
 
 
 def test_a_job_that_ignores_its_open_input_returns_when_it_ends(sandbox):

@@ -29,6 +29,17 @@ def test_the_runner_outlives_workers_that_outgrow_the_memory_together(server):
 
 
 @pytest.mark.limits
+def test_one_jobs_want_of_memory_is_not_blamed_on_another(server):
+    sandbox = server.create(limits={"memory": "64m"})
+    bystander = sandbox.stream("read line; exit 137", stdin_open=True)
+    job = bystander.until("start")["id"]
+    assert sandbox.python(HOG.format(200))["status"] == "out_of_memory"
+    sandbox.request("POST", f"/jobs/{job}/stdin?eof=true").ok()
+    result = bystander.until("result")
+    assert (result["status"], result.get("message")) == ("exited", None)
+
+
+@pytest.mark.limits
 def test_the_pids_limit_is_named(server):
     script = "for i in $(seq 40); do sleep 1 & done; wait"
     result = server.create(limits={"pids": 20}).exec(script)
