@@ -21,10 +21,14 @@ bool files_succeeded(struct exchange *exchange, const struct msg *ending)
 
 static void start_transfer(struct exchange *exchange, enum file_op op, call_listener *listener)
 {
-	router_ask(exchange,
-		   (struct msg){ .type = MSG_FILE,
-				 .file = { op, router_parameter(exchange, "path") } },
-		   listener);
+	struct msg request = { .type = MSG_FILE,
+			       .file = { op, router_parameter(exchange, "path") } };
+	struct error err;
+
+	if (exchange_charge_stream(exchange, &err) < 0)
+		reply_error(exchange, &err);
+	else
+		router_ask(exchange, request, listener);
 }
 
 /* The status waits for the first byte, by when the file is known to be readable. */

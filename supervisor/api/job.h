@@ -16,6 +16,7 @@ struct job {
 	struct job_fields fields;
 	/* Collected output; or in a stream, the start of a character that is not yet whole. */
 	struct buffer outputs[2];
+	bool lost_output; /* to the tenant's budget */
 
 	/* Only a streamed job has an id, since only its caller could learn one in time. */
 	LIST_ENTRY(job) entry;

@@ -42,18 +42,24 @@ static void on_output(struct job *job, size_t index, struct slice bytes)
 	bool is_streamed = job->fields.request.streamed;
 	struct error err;
 
-	if (!is_streamed && exchange_charge(exchange, bytes.size, &err) < 0) {
-		reply_error(exchange, &err);
-		return;
-	}
-	if (buffer_append(&job->outputs[index], bytes.bytes, bytes.size) < 0) {
+	/* Not a 429, which would invite the caller to run the job again. */
+	job->lost_output |= !is_streamed && exchange_charge(exchange, bytes.size, &err) < 0;
+	if (!job->lost_output && buffer_append(&job->outputs[index], bytes.bytes, bytes.size) < 0) {
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
-		return;
-	}
-	if (is_streamed)
+	} else if (is_streamed) {
 		send_output_event(job, index, false);
-	else
+		/* Escaping can make a window six times as large. */
+		if (exchange_charge_stream(exchange, &err) < 0)
+			reply_error(exchange, &err);
+	} else {
+		struct buffer *kept = &job->outputs[index];
+
+		if (job->lost_output)
+			buffer_truncate(kept,
+					buffer_size(kept) - utf8_unfinished(buffer_bytes(kept),
+									    buffer_size(kept)));
 		call_return_credit(&exchange->call);
+	}
 }
 
 static json_t *number_if(bool is_known, uint64_t value)
@@ -67,13 +73,17 @@ static json_t *message_of(const struct job *job, const struct job_result *result
 	    result->exit_code == 127)
 		return json_string(
 			"sh is missing from the sandbox, and `command` needs it; use `argv`");
+	if (job->lost_output && !*result->message)
+		return json_string("output was dropped, since your requests held all that the "
+				   "server allows; run fewer at once, or stream");
 	return *result->message ? json_lossy_text(result->message) : NULL;
 }
 
 static json_t *result_to_json(const struct job *job, const struct job_result *result)
 {
 	bool has_exit_code = result->signal == 0 && result->status != JOB_SANDBOX_LOST;
-	bool has_gap = job->fields.request.keep == KEEP_BOTH && result->truncated;
+	bool has_gap =
+		job->fields.request.keep == KEEP_BOTH && result->truncated && !job->lost_output;
 
 	/* clang-format off */
 	return json_pack("{ss so so so so sI sI sb so* so* sI sI sI so*}",
@@ -84,7 +94,7 @@ static json_t *result_to_json(const struct job *job, const struct job_result *re
 		"stderr", encode(job, buffer_slice(&job->outputs[1])),
 		"stdout_bytes", (json_int_t)result->written[0],
 		"stderr_bytes", (json_int_t)result->written[1],
-		"truncated", result->truncated,
+		"truncated", result->truncated || job->lost_output,
 		"stdout_head_bytes", has_gap ? number_if(true, result->head_size[0]) : NULL,
 		"stderr_head_bytes", has_gap ? number_if(true, result->head_size[1]) : NULL,
 		"wall_ms", (json_int_t)result->wall_ms,
@@ -153,7 +163,7 @@ static int read_request(struct job *job, bool makes_sandbox, struct error *err)
 	    (makes_sandbox && fields_read_sandbox(job->body, &job->provision.fields, err) < 0))
 		return -1;
 	job->provision.fields.request.one_shot = true;
-	return 0;
+	return job->fields.request.streamed ? exchange_charge_stream(job->exchange, err) : 0;
 }
 
 static void on_body_end(struct exchange *exchange)

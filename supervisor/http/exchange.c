@@ -98,9 +98,21 @@ int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 	if (charged_to[exchange->connection->tenant] + size > TENANT_BUDGET)
 		return error_set(err, ERR_OVER_QUOTA,
 				 "your requests hold the limit of %" PRIu64 " MiB in the server; "
-				 "let some finish, or stream",
+				 "let some finish",
 				 TENANT_BUDGET / MIB);
 	charge(exchange, size);
+	return 0;
+}
+
+int exchange_charge_stream(struct exchange *exchange, struct error *err)
+{
+	uint64_t held = MAX(buffer_size(&exchange->unsent), WINDOW_SIZE);
+
+	if (held <= exchange->charged_for_stream)
+		return 0;
+	if (exchange_charge(exchange, held - exchange->charged_for_stream, err) < 0)
+		return -1;
+	exchange->charged_for_stream = held;
 	return 0;
 }
 
@@ -120,13 +132,42 @@ static enum MHD_Result queue_reply(struct exchange *exchange)
 	return MHD_queue_response(exchange->connection->http, exchange->status, exchange->response);
 }
 
+/* libmicrohttpd can answer before a body or after it, and this one may have no end. */
+static void interrupt_upload(const struct exchange *exchange)
+{
+	int fd = MHD_get_connection_info(exchange->connection->http,
+					 MHD_CONNECTION_INFO_CONNECTION_FD)
+			 ->connect_fd;
+	const struct slice *body = &exchange->reply_body;
+	char head[160];
+
+	snprintf(head, sizeof(head),
+		 "HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
+		 "Content-Length: %zu\r\n\r\n",
+		 exchange->status, body->size);
+	if (write(fd, head, strlen(head)) > 0 && write(fd, body->bytes, body->size) > 0)
+		shutdown(fd, SHUT_WR);
+}
+
+/* Reads on after the reply for as long again, since closing on unread bytes would destroy it. */
+static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
+{
+	bool was_polite = exchange->discarded <= POLITE_DISCARD_MAX;
+
+	exchange->discarded += *size;
+	*size = 0;
+	if (was_polite && exchange->discarded > POLITE_DISCARD_MAX && exchange->reply_body.size)
+		interrupt_upload(exchange);
+	return exchange->discarded > 2 * POLITE_DISCARD_MAX ? MHD_NO : MHD_YES;
+}
+
 static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
 {
 	if (!exchange->status && exchange->handler->on_body)
 		*size -= exchange->handler->on_body(exchange,
 						    (struct slice){ (const uint8_t *)body, *size });
 	if (exchange->status || !exchange->handler->on_body)
-		*size = 0;
+		return discard_body(exchange, size);
 	return *size ? suspend(exchange) : MHD_YES;
 }
 
@@ -185,6 +226,8 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 		return;
 	if (exchange->connection->knows_key)
 		charge(exchange, size);
+	if (response)
+		exchange->reply_body = (struct slice){ (const uint8_t *)body, size };
 	exchange_set_patient(exchange, false);
 	set_response(exchange, status, type, response);
 }
@@ -214,7 +257,6 @@ void exchange_stream_open(struct exchange *exchange, const char *type)
 	if (exchange->status)
 		return;
 	exchange->stream = STREAM_OPEN;
-	charge(exchange, WINDOW_SIZE);
 	exchange_set_patient(exchange, true);
 	set_response(exchange, MHD_HTTP_OK, type,
 		     MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, DATA_MAX, on_stream_read,

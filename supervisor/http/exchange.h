@@ -54,9 +54,10 @@ struct exchange {
 
 	enum exchange_phase phase;
 	bool is_accepted, is_suspended, is_patient, sends_events;
-	uint64_t charged;
+	uint64_t charged, charged_for_stream, discarded;
 	unsigned status; /* 0 until there is a reply */
 	struct MHD_Response *response;
+	struct slice reply_body; /* the response owns it */
 	enum {
 		STREAM_NONE,
 		STREAM_OPEN,
@@ -86,6 +87,9 @@ void exchange_set_patient(struct exchange *exchange, bool is_patient);
 
 /* Counts buffered bytes against the tenant until the exchange ends. */
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err);
+
+/* Does so for the most that a stream has held. Call it before the work starts, and as it grows. */
+int exchange_charge_stream(struct exchange *exchange, struct error *err);
 
 /* Only the first reply counts. Takes `body`, which is from malloc() or NULL. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,

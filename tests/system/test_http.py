@@ -9,7 +9,7 @@ import stat
 import jsonschema
 import pytest
 
-from rig.host import MIB, ROOT, cordon, wait_until
+from rig.host import MIB, ROOT, children, cordon, descendants, memory_of, wait_until
 
 
 def hashed(key):
@@ -182,6 +182,39 @@ def test_buffered_bytes_are_capped_for_each_tenant(keyed):
     b.request("POST", "/v1/run", body).ok()
     held.pop().close()
     wait_until(lambda: sandbox.request("POST", "/exec", body).status == 200)
+
+
+def test_a_job_that_has_run_is_not_refused_for_its_output(local, serve):
+    sandbox = serve(local.policy(max_output="16m")).create()
+    body = {"command": "yes | head -c 16000000; echo >> wrote; until [ -e go ]; do sleep .1; done"}
+    sandbox.out("touch wrote")
+    body["command"] = "until [ -e start ]; do sleep .1; done; " + body["command"]
+    held = [sandbox.client.send("POST", sandbox.path + "/exec", body) for _ in range(18)]
+    wait_until(lambda: sandbox.commands().count("sh") >= 18)
+    sandbox.out("touch start; until [ $(wc -l < wrote) = 18 ]; do sleep .1; done; touch go")
+    results = [json.load(connection.getresponse()) for connection in held]
+    assert {result["status"] for result in results} == {"exited"}
+    assert any(result["truncated"] and "dropped" in result["message"] for result in results)
+
+
+def test_unread_streams_count_at_their_real_size(local, serve):
+    server = serve(local.policy())
+    sandboxes = [server.create() for _ in range(3)]
+    body = {"argv": ["cat", "/dev/zero"], "stream": True}
+    held = [server.send("POST", sandboxes[n % 3].path + "/exec", body) for n in range(150)]
+    # Each would hold 3 MiB. Those that do not fit are cancelled.
+    wait_until(lambda: memory_of(server.supervisor) > 200 * MIB, 60)
+    wait_until(lambda: sum(len(descendants(p)) for p in children(server.process.pid)) < 120, 60)
+    for connection in held:
+        connection.close()
+    wait_until(lambda: server.run("true").status == 200)
+
+
+def test_an_endless_upload_hears_of_its_refusal(local, serve):
+    server = serve(local.policy(max_stream="8m"))
+    with open("/dev/zero", "rb") as zeros:
+        done = server.cordon("cp", "-", f"{server.create().id}:file", stdin=zeros)
+    assert done.returncode == 125 and "max_stream of 8 MiB" in done.stderr
 
 
 def test_a_foreign_page_is_refused_and_not_run(api):
