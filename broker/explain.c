@@ -65,7 +65,7 @@ static json_t *describe_limits(const struct grant *grant, uint64_t timeout_ms)
 	json_t *accepted = json_array();
 
 	for (size_t gap = 0; gap < GAP_COUNT; gap++)
-		if (grant->profile->allow_unenforced >> gap & 1)
+		if (grant->waived >> gap & 1)
 			json_array_append_new(accepted, json_string(gap_names[gap]));
 	return json_pack(
 		"{ss ss ss ss ss ss ss ss so}", "memory", QUANTITY(UNIT_BYTES, limits->memory),

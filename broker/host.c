@@ -18,7 +18,7 @@ static int in_use(const char *kind, const char *name, unsigned id, struct error 
 {
 	return error_set(err, ERR_INVALID,
 			 "uid_range: %s %s has the number %u, within %" PRIu64 "-%" PRIu64
-			 "; set a free range in a policy",
+			 "; set uid_range to a free range",
 			 kind, name, id, broker.policy.uid_range.first,
 			 broker.policy.uid_range.last);
 }
@@ -92,7 +92,8 @@ int host_claim_state(bool keeps_state, struct error *err)
 				  : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (dir < 0 || access(path, W_OK) < 0 || !realpath(path, broker.temporary_dir))
-		return error_sys(err, "state_dir: %s", path);
+		return error_sys(err, "state_dir must be a directory that this user can write: %s",
+				 path);
 	if (flock(dir, LOCK_EX | LOCK_NB) < 0)
 		return error_set(err, ERR_CONFLICT, "state_dir: another server is using %s", path);
 	fd_take(&dir);

@@ -1,5 +1,6 @@
 # People or services that do not trust each other. Each has a key and sees only its own sandboxes.
-# Run the server as root, or as a user with access to Docker; its callers need neither.
+# Run the server as root, or as a user who has access to Docker and owns state_dir and
+# /run/cordon. Its callers need neither.
 version: 1
 
 # The `cordon` command finds this socket by itself. Put a TLS proxy in front of the TCP address

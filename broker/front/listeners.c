@@ -67,6 +67,12 @@ static void announce(const struct address *address)
 	log_line("listening on http://%s%s%s:%s", is_v6 ? "[" : "", host, is_v6 ? "]" : "", port);
 }
 
+static int cannot_listen(const char *address, struct error *err)
+{
+	error_sys(err, "listen on %s", address);
+	return err->errnum == EADDRINUSE ? error_append(err, "; choose another with --port") : -1;
+}
+
 int listeners_open(const char *instead, struct error *err)
 {
 	struct strings wanted = instead ? (struct strings){ &instead, 1 } : broker.policy.listen;
@@ -82,12 +88,16 @@ int listeners_open(const char *instead, struct error *err)
 
 		if (fd < 0 || bind_address(fd, &address) < 0 || listen(fd, SOMAXCONN) < 0 ||
 		    getsockname(fd, &address.any, &address.size) < 0)
-			return error_sys(err, "listen on %s", wanted.items[i]);
+			return cannot_listen(wanted.items[i], err);
 		bound[i] = address;
 		listeners_adopt(fd_take(&fd));
 	}
 	for (size_t i = 0; i < wanted.count; i++)
 		announce(&bound[i]);
+	for (size_t i = 0; !broker.policy.is_keyless && i < broker.policy.tenant_count; i++)
+		if (!broker.policy.tenants[i].keys.count)
+			log_line("warning: tenant %s has no keys; see `cordon key new`",
+				 broker.policy.tenants[i].name);
 	return 0;
 }
 

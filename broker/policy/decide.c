@@ -74,6 +74,14 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 	return scratch_fit(limits, err);
 }
 
+/* Whoever names a limit is counting on it, and cannot see the server's warning. */
+static uint64_t gaps_waived(const struct profile *profile, const struct limits *asked)
+{
+	return profile->allow_unenforced & ~((uint64_t)(asked->memory != 0) << GAP_MEMORY |
+					     (uint64_t)(asked->millicpus != 0) << GAP_CPUS |
+					     (uint64_t)(asked->pids != 0) << GAP_PIDS);
+}
+
 static int list_after(struct error *err, struct strings list, bool are_images)
 {
 	for (size_t i = 0; i < list.count; i++)
@@ -91,7 +99,8 @@ static int decide_image(const struct profile *profile, const char *asked, struct
 		return !*asked ? 0
 			       : error_set(err, ERR_DENIED,
 					   "image: profile %s has the local backend, which takes "
-					   "no image",
+					   "no image; choose another with --profile, or give the "
+					   "server --image",
 					   profile->name);
 	if (!*asked && image_is_pattern(allowed.items[0])) {
 		error_set(err, ERR_INVALID,
@@ -124,7 +133,9 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 
 	const struct profile *profile = policy_profile(policy, name);
 
-	*grant = (struct grant){ .profile = profile, .lifetime_ms = profile->max_lifetime_ms };
+	*grant = (struct grant){ .profile = profile,
+				 .lifetime_ms = profile->max_lifetime_ms,
+				 .waived = gaps_waived(profile, &request->limits) };
 	if (decide_image(profile, request->image, grant, err) < 0 ||
 	    decide_limits(profile, &request->limits, &grant->limits, err) < 0)
 		return -1;

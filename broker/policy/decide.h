@@ -10,6 +10,7 @@ struct grant {
 	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
 	struct limits limits;
 	uint64_t lifetime_ms;
+	uint64_t waived; /* a bit for each enum gap that may go unenforced */
 };
 
 const struct tenant *decide_tenant(const struct policy *policy, const char *key, struct error *err);

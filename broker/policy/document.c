@@ -36,6 +36,8 @@ static int advance(struct parser *parser)
 	    memchr(parser->source.bytes, '\t', parser->source.size))
 		error_append(parser->err,
 			     "; the file has tabs, which YAML does not take as indentation");
+	if (yaml->context && strstr(yaml->context, "alias"))
+		error_append(parser->err, "; put quotes around a value that starts with *");
 	return -1;
 }
 

@@ -241,10 +241,10 @@ int policy_check_listen(const struct policy *policy, const char *text, struct er
 	if (address_parse(text, &address, err) < 0)
 		return -1;
 	if (policy->is_keyless && !address_is_local(&address))
-		return error_set(
-			err, ERR_INVALID,
-			"%s is not loopback, and with no key anyone there could run commands",
-			text);
+		return error_set(err, ERR_INVALID,
+				 "%s is not loopback, and with no key anyone there could run "
+				 "commands; set CORDON_KEY, or `tenants` in a policy",
+				 text);
 	return 0;
 }
 

@@ -122,6 +122,9 @@ static int read_mounts(struct reader *reader, const struct node *node, const str
 		struct mount *mount = &mounts->items[mounts->count++];
 		const struct node place = { .key = node->key, .line = child->line };
 
+		if (child->kind == NODE_TEXT)
+			return reader_fail(reader, &place,
+					   "a mount is written {host: /a, path: /b}");
 		if (read_map(reader, child, keys, mount) < 0)
 			return -1;
 		if (!mount->host)

@@ -48,7 +48,7 @@ int scratch_fit(struct limits *limits, struct error *err)
 	return error_set(
 		err, ERR_INVALID,
 		"disk (%s) and tmp (%s) count as memory (%s), which has room for %s of "
-		"the two together",
+		"the two together; raise memory, or lower them",
 		QUANTITY(UNIT_BYTES, limits->disk), QUANTITY(UNIT_BYTES, limits->tmp),
 		QUANTITY(UNIT_BYTES, limits->memory),
 		QUANTITY(UNIT_BYTES, (most - (total - limits->disk - limits->tmp)) / MIB * MIB));

@@ -12,11 +12,12 @@ static int refuse_unusable(const struct plan *plan, const char *path, struct err
 		const struct mount *mount = &mounts->items[i];
 
 		if (streq(mount->path, path))
-			return error_set(
-				err, ERR_UNAVAILABLE,
-				"mount %s: jobs run as user %" PRIu64 ", who cannot %s it; "
-				"grant that access, or run as its owner with --user or `user`",
-				path, plan->uid, mount->writable ? "write" : "read");
+			return error_set(err, ERR_UNAVAILABLE,
+					 "mount %s: jobs run as user %" PRIu64
+					 ", who cannot %s it; "
+					 "run them as its owner with --user UID (0 for root), or "
+					 "`user` in a policy",
+					 path, plan->uid, mount->writable ? "write" : "read");
 	}
 	return error_set(err, ERR_UNAVAILABLE,
 			 "the sandbox's %.200s is not writable and executable", path);

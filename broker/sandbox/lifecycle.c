@@ -67,14 +67,15 @@ static int attest(struct sandbox *sandbox, const struct attestation *found, stru
 {
 	static uint64_t warned_of;
 	uint64_t gaps = judge_gaps(&sandbox->plan, found);
-	uint64_t refused = gaps & ~sandbox->plan.grant.profile->allow_unenforced;
+	uint64_t refused = gaps & ~sandbox->plan.grant.waived;
 
 	if (judge_isolation(&sandbox->plan, found, err) < 0)
 		return -1;
 	if (refused) {
 		name_gaps(sandbox, refused, err);
-		return error_append(err, "; nothing was run. A profile can accept that with "
-					 "allow_unenforced");
+		return error_append(
+			err, "; nothing was run. To run without the limit, do not ask for it, "
+			     "and in a policy list it in allow_unenforced");
 	}
 	if (gaps & ~warned_of) {
 		warned_of |= gaps;

@@ -3,6 +3,9 @@
 
 #include <jansson.h>
 
+/* The largest integer that every JSON reader holds exactly. In a request it asks for no limit. */
+#define JSON_INTEGER_MAX ((INT64_C(1) << 53) - 1)
+
 #define AUTO_JSON __attribute__((cleanup(json_decrefp)))
 
 /* The member's text, or `fallback` if it is absent or not text. */

@@ -124,3 +124,9 @@ const char *text_nearest(const char *word, struct strings candidates)
 	}
 	return best;
 }
+
+bool text_is_near(const char *word, const char *candidate)
+{
+	return 3 * edit_distance(word, candidate) <= strlen(word) + 2 ||
+	       (strlen(word) > 2 && after_prefix(candidate, word)) || after_prefix(word, candidate);
+}

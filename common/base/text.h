@@ -35,3 +35,5 @@ bool text_is_name(const char *text);
 
 /* The candidate that `word` is most like, for "did you mean". NULL if there is none. */
 const char *text_nearest(const char *word, struct strings candidates);
+/* Whether one could be a slip for the other, so that a suggestion would not mislead. */
+bool text_is_near(const char *word, const char *candidate);

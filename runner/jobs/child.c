@@ -112,7 +112,8 @@ static int exec_job(const struct job_request *job, struct error *err)
 		error_set(err, ERR_NOT_FOUND, "%.500s: its interpreter is missing from the sandbox",
 			  program);
 	else
-		error_set(err, ERR_NOT_FOUND, "%.500s is missing from the sandbox", program);
+		error_set(err, ERR_NOT_FOUND, "%.500s is missing from the sandbox%s", program,
+			  strchr(program, ' ') ? "; a command line needs sh -c before it" : "");
 	return EXIT_NOT_FOUND;
 }
 

@@ -46,7 +46,7 @@ static void name_limits(struct limit_hits before, struct limit_hits now, bool fa
 	if (!failed)
 		return;
 	name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note);
-	name_if_full(SANDBOX_TMP, "tmp", limits.tmp, note);
+	name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note);
 	name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note);
 }
 

@@ -8,9 +8,6 @@
 #include "common/base/units.h"
 #include "supervisor/text/base64.h"
 
-/* The largest integer that every JSON reader holds exactly. */
-#define INTEGER_MAX ((INT64_C(1) << 53) - 1)
-
 static const struct {
 	const char *name;
 	unsigned sets;
@@ -27,6 +24,22 @@ static const struct {
 	{ "signal", FIELDS_SIGNAL },   { "stream", FIELDS_SANDBOX | FIELDS_JOB },
 };
 
+static const char *limit_names[] = { "memory", "cpus", "pids", "disk" };
+
+static int unknown_field(const char *key, struct strings names, struct error *err)
+{
+	if (strings_contain((struct strings){ limit_names, COUNT(limit_names) }, key) &&
+	    strings_contain(names, "limits"))
+		return error_set(err, ERR_INVALID, "%s: it belongs inside \"limits\"", key);
+	error_set(err, ERR_INVALID, "%.64s: unknown field; ", key);
+	if (text_is_near(key, text_nearest(key, names)))
+		return error_append(err, "the nearest valid one is \"%s\"",
+				    text_nearest(key, names));
+	for (size_t i = 0; i < names.count; i++)
+		error_append(err, "%s%s", i ? ", " : "the valid ones are ", names.items[i]);
+	return -1;
+}
+
 static int check_keys(json_t *object, struct strings names, struct error *err)
 {
 	const char *key;
@@ -34,9 +47,7 @@ static int check_keys(json_t *object, struct strings names, struct error *err)
 
 	json_object_foreach(object, key, value)
 		if (!strings_contain(names, key))
-			return error_set(err, ERR_INVALID,
-					 "%.64s: unknown field; the nearest valid one is \"%s\"",
-					 key, text_nearest(key, names));
+			return unknown_field(key, names, err);
 	return 0;
 }
 
@@ -96,9 +107,9 @@ static int get_count(const json_t *body, const char *name, uint64_t *count, stru
 
 	if (!value)
 		return 0;
-	if (number < 1 || number > (double)INTEGER_MAX || number != (double)(uint64_t)number)
+	if (number < 1 || number > (double)JSON_INTEGER_MAX || number != (double)(uint64_t)number)
 		return expected(name, "a whole number from 1 to 2^53", value, err);
-	*count = (uint64_t)number;
+	*count = number == (double)JSON_INTEGER_MAX ? UNLIMITED : (uint64_t)number;
 	return 0;
 }
 
@@ -126,12 +137,11 @@ static int get_choice(const json_t *body, const char *name, struct strings choic
 
 static int get_limits(json_t *object, struct limits *limits, struct error *err)
 {
-	static const char *names[] = { "memory", "cpus", "pids", "disk" };
 	const json_t *cpus = get(object, "cpus");
 
 	if (object && !json_is_object(object))
 		return expected("limits", "an object", object, err);
-	if (check_keys(object, (struct strings){ names, COUNT(names) }, err) < 0 ||
+	if (check_keys(object, (struct strings){ limit_names, COUNT(limit_names) }, err) < 0 ||
 	    get_size(object, "memory", &limits->memory, err) < 0 ||
 	    get_size(object, "disk", &limits->disk, err) < 0 ||
 	    get_count(object, "pids", &limits->pids, err) < 0)

@@ -8,6 +8,7 @@
 
 #define DEFAULT_URL "http://127.0.0.1:7420"
 #define HELD_MAX (256 * MIB)
+#define START_PATIENCE_MS SECOND_MS
 
 static struct {
 	const char *url, *socket, *key;
@@ -50,7 +51,12 @@ static int take_error(const json_t *body, struct error *err)
 
 	error_set(err, streq(code, "conflict") ? ERR_CONFLICT : ERR_UNAVAILABLE, "%s",
 		  json_text_or(error, "message", "the reply is not from a Cordon server"));
-	return streq(code, "unauthenticated") ? error_append(err, "; set CORDON_KEY") : -1;
+	if (!streq(code, "unauthenticated"))
+		return -1;
+	return error_append(err, "%s",
+			    server.key && *server.key
+				    ? "; CORDON_KEY takes a key whose hash is in the policy"
+				    : "; set CORDON_KEY");
 }
 
 int client_common_event(const char *name, json_t *data, struct error *err)
@@ -167,6 +173,18 @@ static bool is_on_this_machine(void)
 	       after_prefix(server.url, "http://[::1]");
 }
 
+/* A script may have started the server on its last line. */
+static CURLcode perform_patiently(CURL *curl)
+{
+	uint64_t deadline_ms = now_ms() + START_PATIENCE_MS;
+	CURLcode code;
+
+	while ((code = curl_easy_perform(curl)) == CURLE_COULDNT_CONNECT && is_on_this_machine() &&
+	       now_ms() < deadline_ms)
+		poll(NULL, 0, 20);
+	return code;
+}
+
 static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR_SIZE])
 {
 	const struct request *request = transfer->request;
@@ -200,7 +218,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
 
-	CURLcode code = curl_easy_perform(curl);
+	CURLcode code = perform_patiently(curl);
 
 	curl_slist_free_all(headers);
 	return code;
@@ -215,6 +233,12 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 	curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
 	if (transfer->failed)
 		return -1;
+	if (code == CURLE_COULDNT_CONNECT && server.socket && access(server.socket, W_OK) < 0 &&
+	    errno == EACCES)
+		return error_set(err, ERR_DENIED,
+				 "this user may not open %s; a server with no keys lets in its own "
+				 "user only",
+				 server.socket);
 	if (code == CURLE_COULDNT_CONNECT)
 		return error_set(
 			err, ERR_UNAVAILABLE,
@@ -259,8 +283,9 @@ int client_set_text(json_t *object, const char *key, const char *text, struct er
 
 void client_set_number(json_t *object, const char *key, uint64_t value)
 {
-	if (value && value < UNLIMITED)
-		json_object_set_new(object, key, json_integer((json_int_t)value));
+	if (value)
+		json_object_set_new(object, key,
+				    json_integer((json_int_t)MIN(value, JSON_INTEGER_MAX)));
 }
 
 int client_add_sandbox_fields(json_t *body, const struct options *options, struct error *err)

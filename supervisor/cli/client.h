@@ -35,7 +35,7 @@ int client_add_sandbox_fields(json_t *body, const struct options *options, struc
 /* As json_object_set_new() with text, which JSON needs to be UTF-8. NULL sets nothing. */
 int client_set_text(json_t *object, const char *key, const char *text, struct error *err);
 
-/* 0 and UNLIMITED set nothing. */
+/* 0 sets nothing. */
 void client_set_number(json_t *object, const char *key, uint64_t value);
 
 int client_print_json(const json_t *value);

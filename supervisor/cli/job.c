@@ -23,6 +23,7 @@
 static struct {
 	bool collects, has_input, spoke_of_missing_file;
 	struct buffer collected[2];
+	const char *limit_name;
 	json_t *result;
 	sigset_t signals;
 	atomic_bool has_started; /* after which these two are set */
@@ -211,9 +212,8 @@ static void report(const char *status)
 		return;
 	}
 	if (json_is_true(json_object_get(job.result, "truncated")))
-		log_line("the output was cut at its limit; the job wrote %s to stdout and %s to "
-			 "stderr",
-			 QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
+		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
+			 job.limit_name, QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
 			 QUANTITY(UNIT_BYTES, result_number("stderr_bytes")));
 	/* A shell says nothing of these two either. */
 	if (message && !(streq(status, "signaled") && (signal == SIGINT || signal == SIGPIPE)))
@@ -230,6 +230,10 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 					 .on_event = on_event };
 
 	job.collects = options->json;
+	job.limit_name = options->max_output ? "--max-output"
+			 : options->keep && !streq(options->keep, "head")
+				 ? "the profile's max_output"
+				 : "the profile's max_stream";
 	job.has_input = json_is_true(json_object_get(body, "stdin_open"));
 	if (watch_signals(err) < 0)
 		return -1;

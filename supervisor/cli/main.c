@@ -88,8 +88,14 @@ static const struct command *find_command(const char *name, struct error *err)
 			return &commands[i];
 		names[i] = commands[i].name;
 	}
-	error_set(err, ERR_INVALID, "%.64s: unknown command; the nearest is `%s`", name,
-		  text_nearest(name, (struct strings){ names, COUNT(names) }));
+
+	const char *nearest = text_nearest(name, (struct strings){ names, COUNT(names) });
+
+	if (text_is_near(name, nearest))
+		error_set(err, ERR_INVALID, "%.64s: unknown command; the nearest is `%s`", name,
+			  nearest);
+	else
+		error_set(err, ERR_INVALID, "%.64s: unknown command; see --help", name);
 	return NULL;
 }
 
@@ -97,6 +103,9 @@ static int dispatch(struct strings words, struct options *options, struct error 
 {
 	const char *name = words.items[0];
 
+	if (streq(name, "help") && words.count == 2)
+		return dispatch((struct strings){ (const char *[]){ words.items[1], "--help" }, 2 },
+				options, err);
 	if (streq(name, "--help") || streq(name, "-h") || streq(name, "help")) {
 		print_overview(stdout);
 		return 0;
@@ -117,8 +126,13 @@ static int dispatch(struct strings words, struct options *options, struct error 
 
 	size_t count = options->operands.count;
 
-	if ((count < command->operands_min && !options->dry_run) || count > command->operands_max)
-		return error_set(err, ERR_INVALID, "usage: cordon %s %s", name, command->usage);
+	if (count > command->operands_max)
+		return error_set(
+			err, ERR_INVALID, "\"%.100s\" is an argument too many; usage: cordon %s %s",
+			options->operands.items[command->operands_max], name, command->usage);
+	if (count < command->operands_min && !options->dry_run)
+		return error_set(err, ERR_INVALID, "an argument is missing; usage: cordon %s %s",
+				 name, command->usage);
 	return command->run(options, err);
 }
 

@@ -82,8 +82,14 @@ static const struct flag *find_flag(const char *word, unsigned command, struct e
 		if (applies(flag, command))
 			names[count++] = flag->name;
 	}
-	error_set(err, ERR_INVALID, "%s: unknown flag; the nearest is --%s", name,
-		  text_nearest(name + strspn(name, "-"), (struct strings){ names, count }));
+
+	const char *bare = name + strspn(name, "-");
+	const char *nearest = text_nearest(bare, (struct strings){ names, count });
+
+	if (text_is_near(bare, nearest))
+		error_set(err, ERR_INVALID, "%s: unknown flag; the nearest is --%s", name, nearest);
+	else
+		error_set(err, ERR_INVALID, "%s: unknown flag; see --help", name);
 	return NULL;
 }
 

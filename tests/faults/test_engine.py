@@ -112,6 +112,7 @@ def test_a_profile_can_accept_a_named_gap_and_no_other(proxy, through):
     proxy.edit = WEAKENINGS["memory"]
     assert server.run("echo ran").ok()["stdout"] == "ran\n"
     assert "warning: this host cannot limit memory" in server.log
+    server.run("echo ran", limits={"memory": "64m"}).refused(503, "cannot limit memory")
     proxy.edit = WEAKENINGS["pids"]
     server.run("echo ran").refused(503, "pids", "allow_unenforced")
 

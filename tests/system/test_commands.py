@@ -32,9 +32,10 @@ def test_a_sandboxs_life(server):
 
 
 def test_run_on_a_server_can_only_tighten(server):
-    assert ok(server.cordon("run", "--memory=64m", "echo", "hi")) == "hi\n"
+    assert ok(server.cordon("run", "--disk=64m", "echo", "hi")) == "hi\n"
     for flag, words in [
         ("--memory=1g", "512 MiB"),
+        ("--timeout=none", "none is over this profile's limit of 1h"),
         ("--mount=.", "policy"),
         ("--user=0", "policy"),
     ]:

@@ -257,7 +257,7 @@ def test_replies_and_routes_are_as_the_description_says(api):
         schema = description["components"]["schemas"][name] | {"additionalProperties": False}
         jsonschema.validate(value, schema | {"components": description["components"]})
 
-    sandbox = api.create(limits={"cpus": 0.5})
+    sandbox = api.create(limits={"disk": "64m"})
     check(sandbox.request("GET").json, "Sandbox")
     check(api.request("GET", "/v1/sandboxes").json, "SandboxList")
     check(api.request("GET", "/nowhere").json, "Error")

@@ -173,7 +173,8 @@ def test_a_job_that_stops_everything_cannot_stall_the_runner(sandbox):
 @pytest.mark.limits
 def test_busy_processes_cannot_crowd_out_their_timeout(server):
     sandbox = server.create(limits={"cpus": 0.05})
-    script = "for i in $(seq 100); do (sleep 3; while :; do :; done) & done; wait"
+    loops = "for i in $(seq 110); do (read line <&3; while :; do :; done) & done"
+    script = f"mkfifo gate; exec 3<> gate; {loops}; seq 110 >&3; wait"
     assert sandbox.exec(script, timeout_ms=8000)["status"] == "timed_out"
     assert sandbox.out("nice") == "19\n"
 

@@ -75,6 +75,7 @@ exit(1)
 """
 
 
+@pytest.mark.limits
 @pytest.mark.parametrize("memory", ["64m", "512m"])
 def test_full_scratch_space_leaves_room_to_clear_it(server, memory):
     sandbox = server.create(limits={"memory": memory})

@@ -152,6 +152,8 @@ def test_with_no_policy_the_limits_are_the_laptops_and_there_is_no_timeout():
         ("serve --port 99999", ["99999"]),
         ("create --mount .", ["--mount", "policy"]),
         ("exce", ["exce", "exec"]),
+        ("run --rm true", ["--rm", "see --help"]),
+        ("create work", ["work", "too many"]),
     ],
 )
 def test_a_bad_command_line_is_named(args, words):

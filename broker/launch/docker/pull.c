@@ -153,7 +153,11 @@ json_t *pull_if_missing(const struct engine *engine, const struct launch *launch
 			  name, name);
 	} else if (pull(engine, launch, err) < 0) {
 		error_prefix(err, "image: cannot pull %s", name);
-		error_append(err, "; check its name, or give a login with `registry_auth`");
+		error_append(err, "%s",
+			     strstr(err->message, "dial tcp")
+				     ? "; the engine cannot reach the registry"
+				     : "; check its name, or log in (`docker login`; in a policy, "
+				       "`registry_auth`)");
 	} else {
 		engine_call(engine, inspect, &image, err);
 	}
