@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cordon LANGUAGES C)
+project(cordon VERSION 0.1.0 LANGUAGES C)
 
 option(CORDON_WERROR "Treat warnings as errors" OFF)
 option(CORDON_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -25,11 +25,12 @@ pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 # Warnings and hardening. tests/system/test_build.py reads the result back from the executables.
 include(CheckCCompilerFlag)
 include_directories(${PROJECT_SOURCE_DIR})
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE CORDON_VERSION="${PROJECT_VERSION}")
 add_compile_options(
   -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wswitch-enum -Wimplicit-fallthrough
   -Wstrict-prototypes -Wmissing-prototypes -Wcast-qual
@@ -85,7 +86,8 @@ file(READ ${openapi} hex HEX)
 string(REGEX REPLACE "(..)" "\\\\x\\1" escaped ${hex})
 file(GENERATE OUTPUT openapi.c CONTENT "const char openapi_json[] = \"${escaped}\";\n")
 
-add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api supervisor/text)
+add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api
+  supervisor/text supervisor/tools supervisor/mcp)
 target_sources(supervisor PRIVATE ${PROJECT_BINARY_DIR}/openapi.c)
 target_link_libraries(supervisor PUBLIC
   common PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::SODIUM)
@@ -99,8 +101,10 @@ add_executable(cordon supervisor/cli/main.c)
 target_link_libraries(cordon cli)
 
 # The runner is static, so that it runs in any image.
-add_role(runner static runner runner/confine runner/jobs runner/files common/base common/wire)
-target_link_libraries(runner PUBLIC ${MSGPACK_STATIC_LDFLAGS} ${SECCOMP_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS})
+add_role(runner static runner runner/confine runner/jobs runner/files runner/tools
+  common/base common/wire)
+target_link_libraries(runner PUBLIC
+  ${MSGPACK_STATIC_LDFLAGS} ${SECCOMP_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${PCRE2_STATIC_LDFLAGS})
 add_executable(cordon-runner runner/main.c)
 target_link_libraries(cordon-runner runner)
 # Sandboxes run it as other users, whatever the builder's umask.

@@ -9,9 +9,9 @@
 struct broker {
 	struct event_base *loop;
 	struct policy policy;
-	bool is_private; /* serves one `cordon run`, which reports failures itself */
+	bool is_private; /* serves one `cordon run` or `mcp`, which reports failures itself */
 	bool is_stopping;
-	int exit_status;
+	int exit_status, failure_status;
 
 	char server_id[ID_LENGTH + 1];
 	char runner_path[PATH_MAX];

@@ -22,12 +22,20 @@ static void print_profile(const struct profile *profile)
 	struct error cannot_fail;
 
 	scratch_fit(&limits, &cannot_fail);
-	printf("profile %s: %s; memory %s, cpus %s, pids %s, disk %s, tmp %s, timeout %s (at most "
-	       "%s)",
-	       profile->name, backend_names[profile->backend], QUANTITY(UNIT_BYTES, limits.memory),
-	       QUANTITY(UNIT_MILLICPUS, limits.millicpus), QUANTITY(UNIT_COUNT, limits.pids),
-	       QUANTITY(UNIT_BYTES, limits.disk), QUANTITY(UNIT_BYTES, limits.tmp),
-	       QUANTITY(UNIT_MS, profile->timeout_ms), QUANTITY(UNIT_MS, profile->max_timeout_ms));
+	printf("profile %s: %s", profile->name, backend_names[profile->backend]);
+	if (profile->target)
+		printf(" %s, with no isolation; ", profile->target);
+	else
+		printf("; memory %s, cpus %s, pids %s, disk %s, tmp %s, ",
+		       QUANTITY(UNIT_BYTES, limits.memory),
+		       QUANTITY(UNIT_MILLICPUS, limits.millicpus),
+		       QUANTITY(UNIT_COUNT, limits.pids), QUANTITY(UNIT_BYTES, limits.disk),
+		       QUANTITY(UNIT_BYTES, limits.tmp));
+	printf("timeout %s (at most %s); tools%s", QUANTITY(UNIT_MS, profile->timeout_ms),
+	       QUANTITY(UNIT_MS, profile->max_timeout_ms), profile->tools ? "" : " none");
+	for (size_t tool = 0, shown = 0; tool < TOOL_COUNT; tool++)
+		if (profile->tools & TOOL_BIT(tool))
+			printf("%s%s", shown++ ? ", " : " ", tool_names[tool]);
 	print_list("; images ", profile->images);
 	print_list("; env_allow ", profile->env_allow);
 	for (size_t i = 0; i < profile->mounts.count; i++) {
@@ -45,6 +53,7 @@ int explain_policy(const char *path)
 
 	printf("%s is valid\n", path);
 	print_list("listen: ", policy->listen);
+	print_list("; runtimes ", policy->runtimes);
 	printf("%s\n", policy->is_keyless ? "; no key is needed" : "");
 	for (size_t i = 0; i < policy->profile_count; i++)
 		print_profile(&policy->profiles[i]);
@@ -54,6 +63,7 @@ int explain_policy(const char *path)
 		printf("tenant %s: keys %zu, max_sandboxes %s", tenant->name, tenant->keys.count,
 		       QUANTITY(UNIT_COUNT, tenant->max_sandboxes));
 		print_list("; profiles ", tenant->profiles);
+		print_list("; runtimes ", tenant->runtimes);
 		printf("\n");
 	}
 	return 0;
@@ -90,6 +100,7 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 		.profile = argv[0],
 		.image = argv[1],
 		.name = "",
+		.language = "",
 		.limits = { .memory = strtoull(argv[2], NULL, 10),
 			    .millicpus = strtoull(argv[3], NULL, 10),
 			    .pids = strtoull(argv[4], NULL, 10),
@@ -106,11 +117,18 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 		return -1;
 
 	const struct profile *profile = plan.grant.profile;
+
+	if (profile->target)
+		return error_set(err, ERR_INVALID,
+				 "profile %s runs jobs in %s, which is someone else's; Cordon sets "
+				 "no isolation there",
+				 profile->name, profile->target);
+
 	AUTO_JSON json_t *settings = json_pack(
 		"{ss ss sI sI ss ss ss so so}", "profile", profile->name, "backend",
 		backend_names[profile->backend], "uid", (json_int_t)plan.uid, "gid",
-		(json_int_t)plan.gid, "cwd", profile->cwd, "network", "none", "seccomp",
-		profile->seccomp == SECCOMP_DEBUG ? "debug" : "default", "limits",
+		(json_int_t)plan.gid, "cwd", profile->cwd ?: SANDBOX_WORKSPACE, "network", "none",
+		"seccomp", profile->seccomp == SECCOMP_DEBUG ? "debug" : "default", "limits",
 		describe_limits(&plan.grant, job.timeout_ms), "launch", launcher_describe(&launch));
 
 	if (json_dumpf(settings, stdout, JSON_INDENT(2)) < 0)

@@ -31,7 +31,7 @@ int host_check_uid_range(struct error *err)
 	for (size_t i = 0; i < broker.policy.profile_count; i++) {
 		const struct profile *profile = &broker.policy.profiles[i];
 
-		is_used |= profile->backend == BACKEND_DOCKER && !profile->user.is_set;
+		is_used |= backend_has_images(profile->backend) && !profile->user.is_set;
 	}
 	if (!is_used)
 		return 0;

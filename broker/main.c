@@ -13,6 +13,7 @@
 #include "broker/broker.h"
 #include "broker/explain.h"
 #include "broker/front/listeners.h"
+#include "broker/front/startup.h"
 #include "broker/front/supervisor.h"
 #include "broker/host.h"
 #include "broker/launch/launcher.h"
@@ -33,7 +34,7 @@ struct options {
 	const char *listen;
 };
 
-struct broker broker;
+struct broker broker = { .failure_status = EXIT_REFUSED };
 
 void broker_check_stopped(void)
 {
@@ -93,7 +94,7 @@ static int start(const struct options *options, struct error *err)
 		listeners_adopt(FD_PRIVATE_LISTENER);
 	else if (listeners_open(options->listen, err) < 0)
 		return -1;
-	return supervisor_start(err);
+	return startup_begin(err);
 }
 
 static int serve(const struct options *options, struct error *err)
@@ -134,6 +135,7 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 		{ "launch", no_argument, NULL, 'l' },
 		{ "policy", required_argument, NULL, 'P' },
 		{ "listen", required_argument, NULL, 'L' },
+		{ "fail-with-1", no_argument, NULL, '1' },
 		{ 0 },
 	};
 
@@ -143,6 +145,8 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 			options->policy_path = optarg;
 		else if (letter == 'L')
 			options->listen = optarg;
+		else if (letter == '1')
+			broker.failure_status = 1;
 		else
 			options->mode = letter;
 	}
@@ -177,7 +181,7 @@ int main(int argc, char **argv)
 
 	if (run(argc, argv, &err) < 0) {
 		log_line("%s", err.message);
-		broker.exit_status = EXIT_REFUSED;
+		broker.exit_status = broker.failure_status;
 	}
 	policy_done(&broker.policy);
 	return broker.exit_status;

@@ -1,6 +1,7 @@
 /*
- * cordon-runner: PID 1 of a sandbox. It confines itself, reports what it has, and then starts jobs
- * for the broker until the channel closes or falls silent. It trusts the broker and never a job.
+ * cordon-runner: PID 1 of a sandbox, or a guest somewhere else. It confines itself, reports what it
+ * has, and then starts jobs for the broker until the channel closes or falls silent. It trusts the
+ * broker and never a job.
  */
 #include <signal.h>
 #include <sys/prctl.h>
@@ -11,6 +12,7 @@
 #include "common/base/process.h"
 #include "runner/confine/attest.h"
 #include "runner/confine/syscalls.h"
+#include "runner/guest.h"
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
 #include "runner/jobs/linger.h"
@@ -29,7 +31,8 @@ static int set_up(const struct setup *setup, struct error *err)
 
 	if (setup->version != PROTOCOL_VERSION)
 		return error_set(err, ERR_UNAVAILABLE, "the broker is of another release");
-	if (syscalls_confine(getpid(), setup->allow_ptrace, err) < 0 ||
+	if ((!(runner_is_guest && setup->seccomp == SECCOMP_NONE) &&
+	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, err) < 0) ||
 	    attest_observe(setup, &reply.attest, err) < 0)
 		return -1;
 	verdict_init(&reply.attest.limits);
@@ -78,13 +81,22 @@ static void on_uplink(void *context UNUSED)
 static void on_child_signal(void *context UNUSED)
 {
 	struct signalfd_siginfo signal;
+	struct error cause;
 
-	may_have_zombies |= read(child_signals, &signal, sizeof(signal)) > 0;
+	if (read(child_signals, &signal, sizeof(signal)) <= 0)
+		return;
+	may_have_zombies = true;
+	if (signal.ssi_signo != SIGCHLD) {
+		error_set(&cause, ERR_UNAVAILABLE, "it was told to stop, by signal %u",
+			  signal.ssi_signo);
+		uplink_abandon(&cause);
+	}
 }
 
 /*
  * The kernel drops every signal that PID 1 gets from inside and has no handler for, SIGKILL and
- * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read.
+ * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read. A guest
+ * has no such shield, and reads the polite signals too, so that it can take its jobs along.
  */
 static int shield(struct error *err)
 {
@@ -92,6 +104,11 @@ static int shield(struct error *err)
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
+	if (runner_is_guest) {
+		sigaddset(&signals, SIGTERM);
+		sigaddset(&signals, SIGHUP);
+		sigaddset(&signals, SIGINT);
+	}
 	/* The filter protects our process group by our pid. We may lead one already. */
 	setsid();
 	if (process_init() < 0 || getpgrp() != getpid() || prctl(PR_SET_DUMPABLE, 0) < 0 ||
@@ -125,14 +142,19 @@ static int turn(struct error *err)
 
 int main(int argc, char **argv)
 {
+	const char *mode = argc > 1 ? argv[1] : "";
+	bool is_guest = streq(mode, "--guest");
 	struct error err;
 
-	if (getpid() != 1) {
+	if (streq(mode, "--remove"))
+		return guest_remove_file(argv[0]) < 0;
+	if (getpid() != 1 && !is_guest) {
 		log_line(
 			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
 		return EXIT_REFUSED;
 	}
-	if (shield(&err) == 0 && uplink_open(argc > 1 ? argv[1] : NULL, &err) == 0)
+	if ((!is_guest || guest_arrive(argv[0], &err) == 0) && shield(&err) == 0 &&
+	    uplink_open(*mode && !is_guest ? mode : NULL, &err) == 0)
 		for (heard_ms = now_ms(); turn(&err) == 0;)
 			;
 	uplink_abandon(&err);

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "common/base/log.h"
+#include "runner/guest.h"
 
 struct channel uplink;
 
@@ -59,5 +60,7 @@ void uplink_abandon(const struct error *err)
 	/* Launchers keep the end of standard error, and quote it as the cause. */
 	if (err->errnum != EPIPE)
 		log_line("runner: %s", err->message);
+	if (runner_is_guest)
+		guest_leave();
 	_exit(err->errnum == EPIPE ? 0 : EXIT_REFUSED);
 }

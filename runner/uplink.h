@@ -10,5 +10,5 @@ int uplink_open(const char *door, struct error *err);
 
 void uplink_send(const struct msg *msg);
 
-/* Tells the broker why, if it can, and exits. Every process in the sandbox ends with PID 1. */
+/* Tells the broker why, if it can, and exits. Every job's processes end with it. */
 _Noreturn void uplink_abandon(const struct error *err);

@@ -12,6 +12,7 @@
 #include "supervisor/confine.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/server.h"
+#include "supervisor/tools/llama.h"
 
 enum {
 	FD_BROKER = 3,
@@ -21,6 +22,8 @@ enum {
 	ARG_UID = 1,
 	ARG_LISTENERS,
 	ARG_KEYLESS,
+	ARG_TOOLS_ROUTE,
+	ARG_PREFIX,
 	ARG_FIRST_ORIGIN
 };
 
@@ -36,6 +39,8 @@ static int run(int argc, char **argv, struct error *err)
 	json_object_seed(0);
 	if (process_init() < 0 || sodium_init() < 0 || !loop)
 		return error_sys(err, "start");
+	router_init(argv[ARG_PREFIX]);
+	llama_init(streq(argv[ARG_TOOLS_ROUTE], "tools"));
 	guard_init(streq(argv[ARG_KEYLESS], "keyless"),
 		   (struct strings){ unconst(argv + ARG_FIRST_ORIGIN),
 				     (size_t)argc - ARG_FIRST_ORIGIN });

@@ -2,7 +2,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # The runner's own archive is static, and so without AddressSanitizer.
-add_role(runner_parts dynamic ../runner/jobs ../runner/files)
+add_role(runner_parts dynamic ../runner/jobs ../runner/files ../runner/tools)
 
 file(GLOB suites CONFIGURE_DEPENDS unit/*_test.c)
 foreach(source ${suites})

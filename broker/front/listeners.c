@@ -92,13 +92,20 @@ int listeners_open(const char *instead, struct error *err)
 		bound[i] = address;
 		listeners_adopt(fd_take(&fd));
 	}
-	for (size_t i = 0; i < wanted.count; i++)
+	return 0;
+}
+
+void listeners_announce(void)
+{
+	if (broker.policy.is_keyless && strings_contain(broker.policy.origins, "*"))
+		log_line("warning: with the origin * and no key, any web page that you visit can "
+			 "run commands here");
+	for (size_t i = 0; i < listeners.count; i++)
 		announce(&bound[i]);
 	for (size_t i = 0; !broker.policy.is_keyless && i < broker.policy.tenant_count; i++)
 		if (!broker.policy.tenants[i].keys.count)
 			log_line("warning: tenant %s has no keys; see `cordon key new`",
 				 broker.policy.tenants[i].name);
-	return 0;
 }
 
 void listeners_adopt(int fd)

@@ -8,7 +8,8 @@ extern struct listeners {
 	size_t count;
 } listeners;
 
-/* Binds the policy's addresses, or `instead` if that is not NULL, and says so. */
+/* Binds the policy's addresses, or `instead` if that is not NULL. */
 int listeners_open(const char *instead, struct error *err);
+void listeners_announce(void);
 void listeners_adopt(int fd);
 void listeners_close(void);

@@ -11,21 +11,22 @@ enum client_state {
 	FREE = 1,
 	CREATING = 2,
 	REMOVING = 4,
-	RELAYING = 8
+	RELAYING = 8,
+	WAITING = 16 /* for a sandbox that it shares to be ready, or to be gone */
 };
 
 /* One of the supervisor's calls, by its id. */
 static struct client {
-	enum client_state state; /* 0 until first used */
 	struct sandbox *sandbox;
 	struct call *call;        /* while RELAYING */
+	enum client_state state;  /* 0 until first used */
 	char made[ID_LENGTH + 1]; /* while FREE: the sandbox that its last call created */
 } clients[BROKER_CALLS_MAX];
 
 /* An error from one of these is the caller's answer. */
 typedef int request_handler(const struct tenant *tenant, const struct msg *msg, struct error *err);
 
-static request_handler on_auth, on_create, on_list, on_remove, on_work;
+static request_handler on_auth, on_create, on_list, on_remove, on_work, on_tools, on_open;
 
 static const struct rule {
 	unsigned states;
@@ -37,12 +38,14 @@ static const struct rule {
 	[MSG_REMOVE] = { FREE, on_remove },
 	[MSG_EXEC] = { FREE, on_work },
 	[MSG_FILE] = { FREE, on_work },
+	[MSG_TOOLS] = { FREE, on_tools },
+	[MSG_OPEN] = { FREE, on_open },
 	/* Any of these may cross the call's ending on the wire, hence FREE. */
 	[MSG_DATA] = { FREE | RELAYING, NULL },
 	[MSG_END_INPUT] = { FREE | RELAYING, NULL },
 	[MSG_CREDIT] = { FREE | RELAYING, NULL },
 	[MSG_SIGNAL] = { FREE | RELAYING, NULL },
-	[MSG_CANCEL] = { FREE | RELAYING | CREATING | REMOVING, NULL },
+	[MSG_CANCEL] = { FREE | RELAYING | CREATING | REMOVING | WAITING, NULL },
 };
 
 void requests_answer(int client, struct msg msg)
@@ -64,6 +67,13 @@ void requests_answer(int client, struct msg msg)
 void requests_fail(int client, const struct error *err)
 {
 	requests_answer(client, msg_of_error(0, err));
+}
+
+void requests_answer_waiters(const struct sandbox *sandbox, struct msg msg)
+{
+	for (int id = 0; id < (int)COUNT(clients); id++)
+		if (clients[id].state == WAITING && clients[id].sandbox == sandbox)
+			requests_answer(id, msg);
 }
 
 static int on_auth(const struct tenant *tenant, const struct msg *msg, struct error *err UNUSED)
@@ -122,7 +132,51 @@ static int on_work(const struct tenant *tenant, const struct msg *msg, struct er
 
 	if (!call)
 		return -1;
-	clients[msg->id] = (struct client){ RELAYING, sandbox, call };
+	clients[msg->id] = (struct client){ sandbox, call, RELAYING };
+	return 0;
+}
+
+static int on_tools(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	const char *languages[LANGUAGES_MAX];
+	struct place place;
+
+	if (tools_decide_place(&broker.policy, tenant, msg->sandbox, msg->runtime, &place, err) < 0)
+		return -1;
+
+	const struct sandbox *sandbox = sandbox_find(tenant, place.name, err);
+	const struct profile *profile = sandbox ? sandbox->plan.grant.profile : place.profile;
+	struct offer offer = { .sandbox = place.name,
+			       .profile = profile->name,
+			       .tools = profile->tools,
+			       .languages = { languages, 0 },
+			       .max_timeout_ms = profile->max_timeout_ms,
+			       .max_output = MIN(profile->max_output, profile->max_stream),
+			       .is_attached = place.runtime.target || profile->target };
+
+	/* run_code needs a fresh sandbox, which someone else's place cannot give. */
+	for (; !offer.is_attached && offer.languages.count < profile->languages.count;
+	     offer.languages.count++)
+		languages[offer.languages.count] =
+			profile->languages.items[offer.languages.count].name;
+	requests_answer((int)msg->id, (struct msg){ .type = MSG_OFFER, .offer = offer });
+	return 0;
+}
+
+static int on_open(const struct tenant *tenant, const struct msg *msg, struct error *err)
+{
+	struct sandbox *sandbox;
+	struct place place;
+
+	if (tools_decide_place(&broker.policy, tenant, msg->sandbox, msg->runtime, &place, err) <
+		    0 ||
+	    !(sandbox = sandbox_find(tenant, place.name, err)
+				?: sandbox_create_for_tools(tenant, &place, err)))
+		return -1;
+	if (sandbox->state == SANDBOX_READY)
+		requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
+	else
+		clients[msg->id] = (struct client){ .state = WAITING, .sandbox = sandbox };
 	return 0;
 }
 
@@ -166,6 +220,8 @@ int requests_receive(void *owner UNUSED, const struct msg *msg, struct error *er
 		return relay_from_client(client->sandbox, client->call, msg, err);
 	else if (client->state == CREATING)
 		cancel_creation(client->sandbox);
+	else if (client->state == WAITING)
+		requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
 	else if (msg->type == MSG_CANCEL)
 		cancel_late(client->made);
 	return 0;

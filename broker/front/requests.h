@@ -13,5 +13,9 @@ int requests_receive(void *owner, const struct msg *msg, struct error *err);
 void requests_answer(int client, struct msg msg);
 void requests_fail(int client, const struct error *err);
 
+/* Ends each OPEN that is waiting on this sandbox. */
+struct sandbox;
+void requests_answer_waiters(const struct sandbox *sandbox, struct msg msg);
+
 /* The supervisor is gone: cancels what it had asked for. */
 void requests_forget_all(void);

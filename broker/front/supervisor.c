@@ -84,7 +84,7 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 	requests_forget_all();
 	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED) {
 		log_line("the supervisor could not start");
-		broker_stop(EXIT_REFUSED);
+		broker_stop(broker.failure_status);
 		return;
 	}
 	log_line("restarting the supervisor: %s", err->errnum != EPIPE ? err->message
@@ -95,12 +95,12 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 		  now_ms() - supervisor.started_ms < SECOND_MS ? SECOND_MS : 0);
 }
 
-/* Its arguments are the uid to take, the number of listeners, "keyless" or not, and the origins. */
+/* supervisor/main.c names its arguments. */
 static pid_t spawn(int channel, int log, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	const struct policy *policy = &broker.policy;
-	const char **argv = arena_alloc(&arena, 5 + policy->origins.count, sizeof(*argv));
+	const char **argv = arena_alloc(&arena, 7 + policy->origins.count, sizeof(*argv));
 	int fds[4 + LISTENERS_MAX] = { -1, -1, log, channel };
 	char path[PATH_MAX];
 
@@ -109,8 +109,10 @@ static pid_t spawn(int channel, int log, struct error *err)
 		return error_no_memory(err);
 	argv[0] = "cordon-supervisor";
 	argv[3] = policy->is_keyless ? "keyless" : "keyed";
+	argv[4] = policy->has_tools_route ? "tools" : "no-tools";
+	argv[5] = policy->api_prefix;
 	for (size_t i = 0; i < policy->origins.count; i++)
-		argv[4 + i] = policy->origins.items[i];
+		argv[6 + i] = policy->origins.items[i];
 	memcpy(&fds[4], listeners.fds, listeners.count * sizeof(*fds));
 	if (process_sibling(argv[0], path, err) < 0)
 		return -1;

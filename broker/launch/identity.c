@@ -4,7 +4,8 @@
 
 const char *const identity_files[IDENTITY_FILES] = { "passwd", "group", "hosts" };
 
-int identity_write(const char *directory, const struct launch *launch, struct error *err)
+int identity_write(const char *directory, const struct launch *launch, const char *hostname,
+		   struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	/* Ours comes first, so that it is the name found even for uid 0. */
@@ -17,7 +18,7 @@ int identity_write(const char *directory, const struct launch *launch, struct er
 			     launch->uid, launch->gid),
 		arena_printf(&arena, SANDBOX_USER ":x:%" PRIu64 ":\nroot:x:0:\nnogroup:x:65534:\n",
 			     launch->gid),
-		arena_printf(&arena, "127.0.0.1 localhost %s\n::1 localhost\n", launch->id),
+		arena_printf(&arena, "127.0.0.1 localhost %s\n::1 localhost\n", hostname),
 	};
 
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {

@@ -7,4 +7,5 @@
 
 extern const char *const identity_files[IDENTITY_FILES];
 
-int identity_write(const char *directory, const struct launch *launch, struct error *err);
+int identity_write(const char *directory, const struct launch *launch, const char *hostname,
+		   struct error *err);

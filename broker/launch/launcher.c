@@ -3,12 +3,19 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/units.h"
 #include "common/wire/channel.h"
 
 static const struct backend_driver *const drivers[BACKEND_COUNT] = {
 	[BACKEND_DOCKER] = &docker_driver,
 	[BACKEND_LOCAL] = &local_driver,
+	[BACKEND_PODMAN] = &docker_driver,
+	[BACKEND_CONTAINER] = &container_driver,
+	[BACKEND_PODMAN_CONTAINER] = &container_driver,
+	[BACKEND_SSH] = &ssh_driver,
 };
 
 static struct channel control;
@@ -79,6 +86,27 @@ int launcher_main(struct error *err)
 	return 0;
 }
 
+pid_t launcher_spawn(const char *const *argv, int stream, int errors)
+{
+	pid_t pid = fork();
+
+	if (pid != 0)
+		return pid;
+	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 &&
+	    process_prepare_child((const int[]){ stream, stream, errors }, 3) == 0)
+		execvp(argv[0], unconst(argv));
+	log_line("cannot run %s: %s", argv[0], strerror(errno));
+	_exit(127);
+}
+
+void last_words_read(struct last_words *words, int fd)
+{
+	uint8_t bytes[64 * KIB];
+	ssize_t got = fd_set_nonblocking(fd) < 0 ? -1 : read(fd, bytes, sizeof(bytes));
+
+	last_words_add(words, (struct slice){ bytes, (size_t)MAX(got, 0) });
+}
+
 json_t *launcher_describe(const struct launch *launch)
 {
 	return drivers[launch->backend]->describe(launch);
@@ -98,20 +126,24 @@ void last_words_add(struct last_words *words, struct slice bytes)
 	words->text[kept + added] = '\0';
 }
 
-void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  const struct last_words *words, struct error *cause)
+const char *last_words_text(struct last_words *words)
 {
-	const char *text = after_prefix(words->text, "cordon: ") ?: words->text;
-	size_t length = strlen(text);
+	for (size_t length = strlen(words->text); length && words->text[length - 1] == ' ';)
+		words->text[--length] = '\0';
+	return after_prefix(words->text, "cordon: ") ?: words->text;
+}
 
-	while (length && text[length - 1] == ' ')
-		length--;
+void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
+			  struct last_words *words, struct error *cause)
+{
+	const char *text = last_words_text(words);
+
 	if (status == 128 + SIGKILL && saw_oom)
 		error_set(cause, ERR_UNAVAILABLE,
 			  "the sandbox ran out of memory (memory: %s), and its runner was killed",
 			  QUANTITY(UNIT_BYTES, launch->limits.memory));
-	else if (length)
-		error_set(cause, ERR_UNAVAILABLE, "the sandbox failed: %.*s", (int)length, text);
+	else if (*text)
+		error_set(cause, ERR_UNAVAILABLE, "the sandbox failed: %s", text);
 	else if (status > 128)
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox's runner was ended by signal %d",
 			  status - 128);

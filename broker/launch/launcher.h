@@ -18,11 +18,11 @@ enum {
 struct backend_driver {
 	/* Returns when nothing of the sandbox is left, with why it ended or never began. */
 	void (*run)(const struct launch *launch, struct error *cause);
-	/* The settings that run() would use, for --dry-run. */
+	/* The settings that run() would use, for --dry-run. NULL where there are none. */
 	json_t *(*describe)(const struct launch *launch);
 };
 
-extern const struct backend_driver docker_driver, local_driver;
+extern const struct backend_driver docker_driver, local_driver, container_driver, ssh_driver;
 
 int launcher_main(struct error *err);
 json_t *launcher_describe(const struct launch *launch);
@@ -36,10 +36,16 @@ struct last_words {
 };
 
 void last_words_add(struct last_words *words, struct slice bytes);
+/* Adds what a pipe holds now. */
+void last_words_read(struct last_words *words, int fd);
+const char *last_words_text(struct last_words *words);
+
+/* For drivers. Starts a program from the server's PATH, which ends if the launcher is killed. */
+pid_t launcher_spawn(const char *const *argv, int stream, int errors);
 
 /* `status` is as a shell gives it, or -1 if unknown. */
 void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  const struct last_words *words, struct error *cause);
+			  struct last_words *words, struct error *cause);
 
 static inline bool launch_mount_is_writable(const struct launch *launch, size_t index)
 {

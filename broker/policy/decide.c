@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "broker/policy/scratch.h"
+#include "broker/policy/tools.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -60,6 +61,10 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 	struct limits most = profile->limits;
 
 	*limits = profile->limits;
+	if (backend_is_attached(profile->backend) &&
+	    (asked->memory || asked->millicpus || asked->pids || asked->disk))
+		return error_set(err, ERR_DENIED, "limits: the %s backend cannot apply any",
+				 backend_names[profile->backend]);
 	if (scratch_fit(&most, err) < 0 ||
 	    tighten(&limits->memory, asked->memory,
 		    (struct bounds){ "memory", UNIT_BYTES, MEMORY_MIN, most.memory }, err) < 0 ||
@@ -98,10 +103,10 @@ static int decide_image(const struct profile *profile, const char *asked, struct
 	if (!allowed.count)
 		return !*asked ? 0
 			       : error_set(err, ERR_DENIED,
-					   "image: profile %s has the local backend, which takes "
-					   "no image; choose another with --profile, or give the "
+					   "image: profile %s has the %s backend, which takes no "
+					   "image; choose another with --profile, or give the "
 					   "server --image",
-					   profile->name);
+					   profile->name, backend_names[profile->backend]);
 	if (!*asked && image_is_pattern(allowed.items[0])) {
 		error_set(err, ERR_INVALID,
 			  "image: profile %s has no default; name one of: ", profile->name);
@@ -134,9 +139,19 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 	const struct profile *profile = policy_profile(policy, name);
 
 	*grant = (struct grant){ .profile = profile,
+				 .backend = profile->backend,
 				 .lifetime_ms = profile->max_lifetime_ms,
+				 .idle_ms = profile->idle_ms,
 				 .waived = gaps_waived(profile, &request->limits) };
-	if (decide_image(profile, request->image, grant, err) < 0 ||
+	const struct language *language =
+		*request->language ? tools_language(profile, request->language, err) : NULL;
+
+	if (*request->language && !language)
+		return -1;
+	snprintf(grant->target, sizeof(grant->target), "%s", profile->target ?: "");
+	if (language && language->image)
+		snprintf(grant->image, sizeof(grant->image), "%s", language->image);
+	if ((!*grant->image && decide_image(profile, request->image, grant, err) < 0) ||
 	    decide_limits(profile, &request->limits, &grant->limits, err) < 0)
 		return -1;
 	return tighten(&grant->lifetime_ms, request->ttl_ms,
@@ -146,12 +161,15 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err)
 {
 	/* A tail waits in the runner's memory, so it has the smaller limit even when streamed. */
-	bool passes_through = job->streamed && job->keep == KEEP_HEAD;
+	bool passes_through =
+		(job->streamed || tool_is_built_in(job->tool)) && job->keep == KEEP_HEAD;
 	uint64_t max_output = passes_through ? profile->max_stream : profile->max_output;
 	uint64_t timeout_ms = profile->timeout_ms;
 
 	if (!job->argv.count || !*job->argv.items[0])
 		return error_set(err, ERR_INVALID, "argv: the program's name is missing");
+	if (tools_decide_job(profile, job, err) < 0)
+		return -1;
 	for (size_t i = 0; i < job->env.count; i++)
 		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
 			return error_set(err, ERR_INVALID, "env: a variable has no name");
@@ -170,6 +188,8 @@ int decide_file(const struct profile *profile, struct file_request *file, struct
 {
 	if (!*file->path)
 		return error_set(err, ERR_INVALID, "path: it is missing");
+	if (tools_decide_file(profile, file, err) < 0)
+		return -1;
 	file->max_bytes = profile->max_stream;
 	file->timeout_ms = TRANSFER_TIMEOUT_MS;
 	return 0;

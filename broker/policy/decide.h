@@ -7,9 +7,13 @@
 /* A sandbox that policy allows. */
 struct grant {
 	const struct profile *profile;
+	/* The profile's, unless the client named a runtime. */
+	uint64_t backend;
+	char target[TARGET_MAX];
+	bool is_clients_runtime;
 	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
 	struct limits limits;
-	uint64_t lifetime_ms;
+	uint64_t lifetime_ms, idle_ms;
 	uint64_t waived; /* a bit for each enum gap that may go unenforced */
 };
 

@@ -34,11 +34,43 @@ static int check_origin(const char **text, struct arena *arena UNUSED, struct er
 {
 	const char *host = after_prefix(*text, "https://") ?: after_prefix(*text, "http://");
 
-	if (host && text_is_made_of(host, CHARS_ALNUM ".-_:[]"))
+	if ((host && text_is_made_of(host, CHARS_ALNUM ".-_:[]")) || streq(*text, "localhost") ||
+	    streq(*text, "*"))
 		return 0;
 	return error_set(
 		err, ERR_INVALID,
 		"\"%.200s\" is not an origin such as https://app.example.com, with no path", *text);
+}
+
+static int check_runtime_pattern(const char **text, struct arena *arena UNUSED, struct error *err)
+{
+	char sample[TARGET_MAX];
+	struct runtime runtime;
+
+	snprintf(sample, sizeof(sample), "%s", *text);
+	for (char *star; (star = strchr(sample, '*'));)
+		*star = 'x';
+	if (streq(*text, "*") ||
+	    (runtime_parse(sample, &runtime, err) == 0 && backend_is_attached(runtime.backend)))
+		return 0;
+	return error_set(err, ERR_INVALID,
+			 "\"%.200s\" is not docker-container:ID, podman-container:ID or "
+			 "ssh:TARGET, with * for any text",
+			 *text);
+}
+
+static int read_prefix(struct reader *reader, const struct node *node, const struct key *key,
+		       void *target)
+{
+	const char **prefix = target;
+
+	if (read_path(reader, node, key, target) < 0)
+		return -1;
+	if (!text_is_made_of(*prefix, CHARS_ALNUM "/._~-"))
+		return reader_fail(reader, node,
+				   "\"%.200s\" has more than letters, digits and /._~-", *prefix);
+	*prefix += streq(*prefix, "/");
+	return 0;
 }
 
 static int read_uid_range(struct reader *reader, const struct node *node,
@@ -58,25 +90,12 @@ static int read_uid_range(struct reader *reader, const struct node *node,
 			   node->text);
 }
 
-static int require_named_entries(struct reader *reader, const struct node *node)
-{
-	if (reader_expect(reader, node, NODE_MAP) < 0)
-		return -1;
-	if (node->count == 0 || node->count > TENANTS_MAX)
-		return reader_fail(reader, node, "has %zu entries, and needs 1 to %d", node->count,
-				   TENANTS_MAX);
-	for (const struct node *child = node->first; child; child = child->next)
-		if (!text_is_name(child->key))
-			return reader_fail(reader, child, "a name is " NAME_RULE);
-	return 0;
-}
-
 static int read_profiles(struct reader *reader, const struct node *node,
 			 const struct key *key UNUSED, void *target)
 {
 	struct policy *policy = target;
 
-	if (require_named_entries(reader, node) < 0)
+	if (reader_expect_names(reader, node, TENANTS_MAX) < 0)
 		return -1;
 	if (!(policy->profiles =
 		      arena_alloc(reader->arena, node->count, sizeof(*policy->profiles))))
@@ -96,6 +115,8 @@ static int read_tenants(struct reader *reader, const struct node *node,
 		{ "profiles", read_texts, .offset = offsetof(struct tenant, profiles) },
 		{ "max_sandboxes", read_quantity, offsetof(struct tenant, max_sandboxes),
 		  UNIT_COUNT, .min = 1, .max = 4096 },
+		{ "runtimes", read_texts, offsetof(struct tenant, runtimes),
+		  .check = check_runtime_pattern },
 		{ "uids", .read = read_reserved },
 		{ "groups", .read = read_reserved },
 		{ "per_user", read_reserved, .choices = only_false },
@@ -104,7 +125,7 @@ static int read_tenants(struct reader *reader, const struct node *node,
 	static const char *default_profiles[] = { "default" };
 	struct policy *policy = target;
 
-	if (require_named_entries(reader, node) < 0)
+	if (reader_expect_names(reader, node, TENANTS_MAX) < 0)
 		return -1;
 	if (!(policy->tenants = arena_alloc(reader->arena, node->count, sizeof(*policy->tenants))))
 		return error_no_memory(reader->err);
@@ -148,6 +169,13 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 		{ "state_dir", read_path, .offset = offsetof(struct policy, state_dir) },
 		{ "uid_range", read_uid_range, .offset = offsetof(struct policy, uid_range) },
 		{ "origins", read_texts, offsetof(struct policy, origins), .check = check_origin },
+		{ "api_prefix", read_prefix, .offset = offsetof(struct policy, api_prefix) },
+		{ "tools_route", read_bool, .offset = offsetof(struct policy, has_tools_route) },
+		{ "docker_socket", read_path, .offset = offsetof(struct policy, docker_socket) },
+		{ "podman_socket", read_path, .offset = offsetof(struct policy, podman_socket) },
+		{ "ssh_config", read_path, .offset = offsetof(struct policy, ssh_config) },
+		{ "runtimes", read_texts, offsetof(struct policy, runtimes),
+		  .check = check_runtime_pattern },
 		{ "profiles", .read = read_profiles },
 		{ "tenants", .read = read_tenants },
 		{ 0 },
@@ -164,6 +192,9 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 	const struct node *listen = document_child(root, "listen") ?: root;
 	const struct tenant *tenant = policy->tenants;
 
+	if (tenants && policy->runtimes.count)
+		return reader_fail(reader, document_child(root, "runtimes"),
+				   "with tenants, each has its own list");
 	if (!tenants && policy_make_keyless(policy, reader->err) < 0)
 		return -1;
 	for (const struct node *node = tenants ? tenants->first : NULL; node; node = node->next)
@@ -183,7 +214,11 @@ int policy_parse(struct policy *policy, struct slice yaml, const char *source, s
 	static const char *default_listen[] = { "127.0.0.1:7420" };
 	struct reader reader = { .arena = &policy->arena, .err = err };
 
-	*policy = (struct policy){ .listen = { default_listen, 1 }, .uid_range = { 40000, 59999 } };
+	*policy = (struct policy){ .listen = { default_listen, 1 },
+				   .uid_range = { 40000, 59999 },
+				   .docker_socket = "/var/run/docker.sock",
+				   .api_prefix = "",
+				   .has_tools_route = true };
 
 	const struct node *root = document_parse(yaml, &policy->arena, &reader.line, err);
 
@@ -227,6 +262,7 @@ int policy_make_keyless(struct policy *policy, struct error *err)
 	}
 	*tenant = (struct tenant){ .name = "local",
 				   .profiles = { names, policy->profile_count },
+				   .runtimes = policy->runtimes,
 				   .max_sandboxes = DEFAULT_MAX_SANDBOXES };
 	policy->tenants = tenant;
 	policy->tenant_count = 1;

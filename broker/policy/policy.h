@@ -33,36 +33,47 @@ enum gap {
 	GAP_COUNT
 };
 extern const char *const gap_names[GAP_COUNT + 1];
-extern const char *const backend_names[BACKEND_COUNT + 1];
 
 enum pull {
 	PULL_MISSING,
 	PULL_NEVER
 };
-enum seccomp {
-	SECCOMP_DEFAULT,
-	SECCOMP_DEBUG
+/* For run_code. The command gets the source on its standard input. */
+struct language {
+	const char *name;
+	const char *image; /* normalized; NULL for the profile's default */
+	struct strings command;
+};
+
+struct languages {
+	const struct language *items;
+	size_t count;
 };
 
 struct profile {
 	const char *name;
 	uint64_t backend, pull, seccomp;
-	const char *socket, *registry_auth;
+	const char *socket; /* NULL for the policy's */
+	const char *registry_auth, *target;
 	struct strings images; /* normalized */
 	struct limits limits;  /* a scratch size that nobody set is 0 */
 	uint64_t timeout_ms, max_timeout_ms, max_lifetime_ms, idle_ms;
 	uint64_t max_output, max_stream;
 	struct user user;
-	const char *cwd;
+	const char *cwd; /* NULL for the backend's own */
 	struct strings env_allow, env;
 	struct mounts mounts;
 	uint64_t allow_unenforced; /* a bit for each enum gap */
+	uint64_t tools;
+	struct languages languages;
+	bool is_pinned;
 };
 
 struct tenant {
 	const char *name;
 	struct strings keys;     /* SHA-256, in lower-case hex */
 	struct strings profiles; /* each exists; the first is the default */
+	struct strings runtimes; /* patterns */
 	uint64_t max_sandboxes;
 };
 
@@ -74,7 +85,11 @@ struct policy {
 	struct arena arena;
 	uint64_t version;
 	struct strings listen, origins;
-	const char *state_dir; /* NULL for the default */
+	const char *state_dir;                                  /* NULL for the default */
+	const char *docker_socket, *podman_socket, *ssh_config; /* the last two may be NULL */
+	const char *api_prefix;
+	bool has_tools_route;
+	struct strings runtimes; /* of the tenant that needs no key */
 	struct uid_range uid_range;
 	struct profile *profiles;
 	size_t profile_count;

@@ -10,9 +10,6 @@
 #define VARIABLES_MAX 256
 
 const char *const gap_names[] = { "memory", "swap", "cpus", "pids", NULL };
-const char *const backend_names[] = {
-	[BACKEND_DOCKER] = "docker", [BACKEND_LOCAL] = "local", NULL
-};
 
 static int check_image(const char **text, struct arena *arena, struct error *err)
 {
@@ -22,6 +19,72 @@ static int check_image(const char **text, struct arena *arena, struct error *err
 		return -1;
 	*text = arena_text(arena, normal, strlen(normal));
 	return *text ? 0 : error_no_memory(err);
+}
+
+/* A backend's name; or a runtime such as ssh:HOST, which also gives the image or the target. */
+static int read_backend(struct reader *reader, const struct node *node, const struct key *key,
+			void *target)
+{
+	struct profile *profile = target;
+	struct runtime runtime;
+
+	if (!strchr(node->text, ':'))
+		return read_choice(reader, node, key, &profile->backend);
+	if (runtime_parse(node->text, &runtime, reader->err) < 0)
+		return reader_blame(reader, node);
+	profile->backend = runtime.backend;
+	if (backend_is_attached(runtime.backend)) {
+		profile->target = runtime.target;
+		return 0;
+	}
+	if (check_image(&runtime.target, reader->arena, reader->err) < 0)
+		return reader_blame(reader, node);
+	if (!(profile->images.items = arena_alloc(reader->arena, 1, sizeof(runtime.target))))
+		return error_no_memory(reader->err);
+	profile->images.items[0] = runtime.target;
+	profile->images.count = 1;
+	return 0;
+}
+
+static int read_word(struct reader *reader, const struct node *node, const struct key *key,
+		     void *target)
+{
+	const char **text = target;
+
+	if (reader_expect(reader, node, NODE_TEXT) < 0)
+		return -1;
+	*text = node->text;
+	return key->check && key->check(text, reader->arena, reader->err) < 0
+		       ? reader_blame(reader, node)
+		       : 0;
+}
+
+static int read_languages(struct reader *reader, const struct node *node,
+			  const struct key *key UNUSED, void *target)
+{
+	static const struct key keys[] = {
+		{ "image", read_word, offsetof(struct language, image), .check = check_image },
+		{ "command", read_texts, .offset = offsetof(struct language, command) },
+		{ 0 },
+	};
+	struct language *language = arena_alloc(reader->arena, node->count, sizeof(*language));
+
+	if (reader_expect_names(reader, node, LANGUAGES_MAX) < 0)
+		return -1;
+	if (!language)
+		return error_no_memory(reader->err);
+	*(struct languages *)target = (struct languages){ language, node->count };
+	for (const struct node *child = node->first; child; child = child->next, language++) {
+		language->name = child->key;
+		if (read_map(reader, child, keys, language) < 0)
+			return -1;
+		if (!language->command.count ||
+		    (language->image && image_is_pattern(language->image)))
+			return reader_fail(
+				reader, child,
+				"a language needs `command`, and its `image` has no star");
+	}
+	return 0;
 }
 
 static int require_variable_name(const char *name, struct error *err)
@@ -150,7 +213,8 @@ static int read_mounts(struct reader *reader, const struct node *node, const str
 #define BYTES_MAX (GIB * 1024 * 1024)
 
 static const struct key profile_keys[] = {
-	{ KEY("backend", read_choice, backend), .choices = backend_names },
+	{ .name = "backend", .read = read_backend, .choices = backend_names },
+	{ KEY("target", read_word, target) },
 	{ KEY("socket", read_path, socket) },
 	{ KEY("images", read_texts, images), .check = check_image },
 	{ KEY("pull", read_choice, pull), CHOICES("missing", "never") },
@@ -174,9 +238,12 @@ static const struct key profile_keys[] = {
 	{ KEY("env", read_env, env) },
 	{ KEY("env_allow", read_texts, env_allow), .check = check_env_allow },
 	{ KEY("mounts", read_mounts, mounts) },
-	{ KEY("seccomp", read_choice, seccomp), CHOICES("default", "debug") },
+	{ KEY("seccomp", read_choice, seccomp), CHOICES("default", "debug", "none") },
 	{ KEY("allow_unenforced", read_flags, allow_unenforced), .choices = gap_names },
 
+	{ KEY("tools", read_flags, tools), .choices = tool_names },
+	{ KEY("languages", read_languages, languages) },
+	{ KEY("pinned", read_bool, is_pinned) },
 	{ .name = "egress", .read = read_reserved },
 	{ .name = "pool", .read = read_reserved, CHOICES("0") },
 	{ .name = "reuse", .read = read_reserved, CHOICES("never") },
@@ -184,31 +251,78 @@ static const struct key profile_keys[] = {
 };
 /* clang-format on */
 
+/* A restriction that a backend cannot apply is an error, never ignored. */
+static bool key_applies(const char *key, uint64_t backend)
+{
+	static const char *for_images[] = { "images", "pull", "registry_auth" };
+	static const char *for_our_own[] = { "memory",   "cpus", "pids",   "open_files",
+					     "disk",     "tmp",  "mounts", "allow_unenforced",
+					     "languages" };
+
+	if (strings_contain((struct strings){ for_images, COUNT(for_images) }, key))
+		return backend_has_images(backend);
+	if (strings_contain((struct strings){ for_our_own, COUNT(for_our_own) }, key))
+		return !backend_is_attached(backend);
+	if (streq(key, "target"))
+		return backend_is_attached(backend);
+	if (streq(key, "socket"))
+		return backend != BACKEND_LOCAL && backend != BACKEND_SSH;
+	return !streq(key, "user") || backend != BACKEND_SSH;
+}
+
 static int check_backend(struct reader *reader, const struct node *node,
 			 const struct profile *profile)
 {
-	static const char *const engine_keys[] = { "socket", "images", "pull", "registry_auth" };
+	const char *name = backend_names[profile->backend];
+	const struct node *backend = document_child(node, "backend");
+	bool is_attached = backend_is_attached(profile->backend);
 
-	if (profile->backend == BACKEND_DOCKER && !profile->images.count)
-		return reader_fail(
-			reader, node,
-			"the docker backend needs `images`; `backend: local` needs none");
-	for (size_t i = 0; profile->backend == BACKEND_LOCAL && i < COUNT(engine_keys); i++) {
-		const struct node *stray = document_child(node, engine_keys[i]);
-
-		if (stray)
-			return reader_fail(reader, stray,
-					   "the local backend has no use for this key");
+	for (const struct node *child = node->first; child; child = child->next) {
+		if (!key_applies(child->key, profile->backend))
+			return reader_fail(
+				reader, child, "the %s backend has no use for this key%s", name,
+				is_attached ? ", since the place is someone else's" : "");
+		if ((streq(child->key, "images") || streq(child->key, "target")) && backend &&
+		    strchr(backend->text, ':'))
+			return reader_fail(reader, child, "`backend` has named one already");
 	}
+	if (backend_has_images(profile->backend) && !profile->images.count)
+		return reader_fail(reader, node,
+				   "the %s backend needs `images`; `backend: local` needs none",
+				   name);
+	for (size_t i = 0; i < profile->languages.count; i++)
+		if (profile->languages.items[i].image && !profile->images.count)
+			return reader_fail(reader, document_child(node, "languages"),
+					   "the %s backend takes no image", name);
+	if (!is_attached)
+		return profile->seccomp != SECCOMP_NONE
+			       ? 0
+			       : reader_fail(reader, document_child(node, "seccomp"),
+					     "none is only for a container or an account that is "
+					     "someone else's");
+	if (!profile->target)
+		return reader_fail(reader, node, "the %s backend needs `target`", name);
+	if (runtime_check_target(
+		    &(struct runtime){ (enum backend)profile->backend, profile->target },
+		    reader->err) < 0)
+		return reader_blame(reader, document_child(node, "target") ?: node);
 	return 0;
 }
+
+/* A shell that read its script from standard input would share that with the script's commands. */
+static const struct language usual_languages[] = {
+	{ "python", NULL, { (const char *[]){ "python3", "-" }, 2 } },
+	{ "javascript", NULL, { (const char *[]){ "node", "-" }, 2 } },
+	{ "sh", NULL, { (const char *[]){ "sh", "-c", "eval \"$(cat)\"" }, 3 } },
+	{ "bash", NULL, { (const char *[]){ "bash", "-c", "eval \"$(cat)\"" }, 3 } },
+};
 
 int profile_read(struct reader *reader, const struct node *node, struct profile *profile)
 {
 	*profile = (struct profile){
 		.name = node->key,
 		.backend = BACKEND_DOCKER,
-		.socket = "/var/run/docker.sock",
+
 		.limits = { .memory = 512 * MIB,
 			    .millicpus = 1000,
 			    .pids = 128,
@@ -218,7 +332,8 @@ int profile_read(struct reader *reader, const struct node *node, struct profile 
 		.idle_ms = 15 * MINUTE_MS,
 		.max_output = MIB,
 		.max_stream = 4 * GIB,
-		.cwd = SANDBOX_WORKSPACE,
+		.tools = document_child(node, "tools") ? 0 : TOOLS_ALL,
+		.languages = { usual_languages, COUNT(usual_languages) },
 	};
 	if (read_map(reader, node, profile_keys, profile) < 0 ||
 	    check_backend(reader, node, profile) < 0)

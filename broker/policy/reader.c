@@ -41,6 +41,19 @@ int reader_expect(struct reader *reader, const struct node *node, enum node_kind
 	return reader_fail(reader, node, "expected %s, found %s", kinds[kind], kinds[node->kind]);
 }
 
+int reader_expect_names(struct reader *reader, const struct node *node, size_t max)
+{
+	if (reader_expect(reader, node, NODE_MAP) < 0)
+		return -1;
+	if (node->count == 0 || node->count > max)
+		return reader_fail(reader, node, "has %zu entries, and needs 1 to %zu", node->count,
+				   max);
+	for (const struct node *child = node->first; child; child = child->next)
+		if (!text_is_name(child->key))
+			return reader_fail(reader, child, "a name is " NAME_RULE);
+	return 0;
+}
+
 static int unknown_key(struct reader *reader, const struct node *node, const struct key *keys)
 {
 	const char *names[KEYS_MAX];

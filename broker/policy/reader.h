@@ -45,6 +45,9 @@ key_reader read_reserved;
 /* An empty value passes for an empty list or map. */
 int reader_expect(struct reader *reader, const struct node *node, enum node_kind kind);
 
+/* A map of 1 to `max` things by name. */
+int reader_expect_names(struct reader *reader, const struct node *node, size_t max);
+
 /* Both put the node's key before the message, and return -1. */
 int reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
 	PRINTF(3, 4);

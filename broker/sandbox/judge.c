@@ -23,8 +23,20 @@ static int refuse_unusable(const struct plan *plan, const char *path, struct err
 			 "the sandbox's %.200s is not writable and executable", path);
 }
 
+static int judge_guest(const struct plan *plan, const struct attestation *found, struct error *err)
+{
+	if (found->version == PROTOCOL_VERSION &&
+	    (found->seccomp || plan->grant.profile->seccomp == SECCOMP_NONE))
+		return 0;
+	return error_set(err, ERR_UNAVAILABLE,
+			 "the runner is of another release, or has no seccomp filter");
+}
+
 int judge_isolation(const struct plan *plan, const struct attestation *found, struct error *err)
 {
+	if (backend_is_attached(plan->grant.backend))
+		return judge_guest(plan, found, err);
+
 	const struct limits *wanted = &plan->grant.limits;
 	uint64_t scratch = scratch_total_bytes(wanted);
 	const struct {
@@ -62,6 +74,8 @@ uint64_t judge_gaps(const struct plan *plan, const struct attestation *found)
 	const struct limits *wanted = &plan->grant.limits;
 	bool lacks_memory = found->limits.memory > wanted->memory;
 
+	if (backend_is_attached(plan->grant.backend))
+		return 0;
 	/* With no limit on memory, swap is no further gap. */
 	return (uint64_t)lacks_memory << GAP_MEMORY |
 	       (uint64_t)(!lacks_memory && found->swap > 0) << GAP_SWAP |

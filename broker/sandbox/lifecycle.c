@@ -4,7 +4,9 @@
 #include <sys/wait.h>
 
 #include "broker/front/requests.h"
+#include "broker/front/startup.h"
 #include "broker/launch/launcher.h"
+#include "broker/sandbox/departed.h"
 #include "broker/sandbox/judge.h"
 #include "broker/sandbox/relay.h"
 #include "common/base/log.h"
@@ -32,6 +34,11 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->state == SANDBOX_ENDING)
 		return;
 	enter(sandbox, SANDBOX_ENDING);
+	if (sandbox->was_ready)
+		departed_record(sandbox, cause);
+	requests_answer_waiters(sandbox, sandbox->was_ready ? (struct msg){ .type = MSG_DONE }
+							    : msg_of_error(0, cause));
+	startup_settle(sandbox, cause);
 	requests_fail(sandbox->creator, cause);
 	sandbox->creator = NO_CLIENT;
 	relay_lose_all(sandbox, cause);
@@ -43,7 +50,7 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 /* For an end that nobody asked for, which an administrator may want to know of. */
 static void fail(struct sandbox *sandbox, const struct error *cause)
 {
-	if (sandbox->state != SANDBOX_ENDING && !broker.is_private)
+	if (sandbox->state != SANDBOX_ENDING && !broker.is_private && !sandbox->holds_up_start)
 		log_line("sandbox %s of %s: %s", sandbox->plan.id, sandbox->tenant->name,
 			 cause->message);
 	sandbox_end(sandbox, cause);
@@ -53,7 +60,7 @@ static void name_gaps(const struct sandbox *sandbox, uint64_t gaps, struct error
 {
 	const char *why = sandbox->limit_hint;
 
-	if (sandbox->plan.grant.profile->backend == BACKEND_LOCAL && *broker.cgroup_problem.message)
+	if (sandbox->plan.grant.backend == BACKEND_LOCAL && *broker.cgroup_problem.message)
 		why = broker.cgroup_problem.message;
 	error_set(err, ERR_UNAVAILABLE, "this host cannot limit");
 	for (size_t gap = 0, named = 0; gap < GAP_COUNT; gap++)
@@ -98,6 +105,9 @@ static void on_attest(struct sandbox *sandbox, const struct attestation *found)
 	requests_answer(sandbox->creator, sandbox_describe(sandbox));
 	requests_answer(sandbox->creator, (struct msg){ .type = MSG_DONE });
 	sandbox->creator = NO_CLIENT;
+	sandbox->was_ready = true;
+	requests_answer_waiters(sandbox, (struct msg){ .type = MSG_DONE });
+	startup_settle(sandbox, NULL);
 }
 
 static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
@@ -152,6 +162,8 @@ static int on_launcher_message(void *owner, const struct msg *msg, struct error 
 	} else if (msg->type == MSG_PROGRESS && sandbox->state == SANDBOX_LAUNCHING) {
 		enter(sandbox, SANDBOX_LAUNCHING);
 		requests_answer(sandbox->creator, *msg);
+		if (sandbox->creator == NO_CLIENT)
+			log_line("%s", msg->text);
 	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING) {
 		if (on_launched(sandbox, msg->text, &cause) < 0)
 			fail(sandbox, &cause);
@@ -177,7 +189,7 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 /* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
 static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 {
-	uint64_t idle_ms = sandbox->plan.grant.profile->idle_ms;
+	uint64_t idle_ms = sandbox->plan.grant.idle_ms;
 	struct error cause;
 
 	if (relay_is_busy(sandbox))
@@ -262,9 +274,10 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 		STDERR_FILENO, [LAUNCHER_FD_CONTROL] = control, [LAUNCHER_FD_STREAM] = stream
 	};
 
+	/* ssh and podman need our environment, as they would need a shell's. No sandbox sees it. */
 	sandbox->launcher_pid = process_spawn("/proc/self/exe",
 					      (const char *[]){ "cordon-broker", "--launch", NULL },
-					      (const char *[]){ NULL }, fds, COUNT(fds), err);
+					      (const char *const *)environ, fds, COUNT(fds), err);
 	enter(sandbox, SANDBOX_LAUNCHING);
 	return sandbox->launcher_pid < 0 ? -1 : 0;
 }

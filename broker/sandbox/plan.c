@@ -34,7 +34,7 @@ int plan_choose_user(struct plan *plan, struct error *err)
 	const struct profile *profile = plan->grant.profile;
 	const struct user *user = &profile->user;
 
-	if (profile->backend == BACKEND_LOCAL && geteuid() != 0) {
+	if (plan->grant.backend == BACKEND_LOCAL && geteuid() != 0) {
 		plan->uid = geteuid();
 		plan->gid = getegid();
 		if (user->is_set && user->uid != plan->uid)
@@ -46,7 +46,7 @@ int plan_choose_user(struct plan *plan, struct error *err)
 	}
 	plan->uid = user->uid;
 	plan->gid = user->gid;
-	return user->is_set ? 0 : take_uid(plan, err);
+	return user->is_set || backend_is_attached(plan->grant.backend) ? 0 : take_uid(plan, err);
 }
 
 static bool make_list(struct strings *list, size_t capacity, struct arena *arena)
@@ -60,22 +60,43 @@ static void add(struct strings *list, const char *item)
 	list->items[list->count++] = item;
 }
 
+/* A runtime that the client named gets the profile's rules for jobs, and none of its places. */
+static const struct profile *places_of(const struct grant *grant)
+{
+	static const struct profile none;
+
+	return grant->is_clients_runtime ? &none : grant->profile;
+}
+
+static const char *socket_of(const struct grant *grant)
+{
+	const struct profile *profile = grant->profile;
+	bool is_podman = backend_is_podman(grant->backend);
+
+	if (profile->socket && backend_is_podman(profile->backend) == is_podman)
+		return profile->socket;
+	return is_podman ? broker.policy.podman_socket : broker.policy.docker_socket;
+}
+
 int plan_launch(const struct plan *plan, struct arena *arena, struct launch *launch,
 		struct error *err)
 {
-	const struct profile *profile = plan->grant.profile;
+	const struct profile *profile = places_of(&plan->grant);
 
 	*launch = (struct launch){
-		.backend = profile->backend,
+		.backend = plan->grant.backend,
 		.id = plan->id,
 		.server_id = broker.server_id,
 		.runner_path = broker.runner_path,
 		.temporary_dir = broker.temporary_dir,
 		.cgroup_parent = broker.cgroup_parent,
-		.socket = profile->socket,
+		.socket = socket_of(&plan->grant),
+		.target = plan->grant.target,
+		.ssh_config = broker.policy.ssh_config,
 		.image = plan->grant.image,
 		.registry_auth = profile->registry_auth,
 		.may_pull = profile->pull == PULL_MISSING,
+		.has_user = profile->user.is_set,
 		.uid = plan->uid,
 		.gid = plan->gid,
 		.limits = plan->grant.limits,
@@ -93,11 +114,12 @@ int plan_launch(const struct plan *plan, struct arena *arena, struct launch *lau
 
 int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup, struct error *err)
 {
-	const struct profile *profile = plan->grant.profile;
+	const struct profile *profile = places_of(&plan->grant);
+	const char *usual_cwd = backend_is_attached(plan->grant.backend) ? "" : SANDBOX_WORKSPACE;
 
 	*setup = (struct setup){ .version = PROTOCOL_VERSION,
-				 .cwd = profile->cwd,
-				 .allow_ptrace = profile->seccomp == SECCOMP_DEBUG };
+				 .cwd = profile->cwd ?: usual_cwd,
+				 .seccomp = plan->grant.profile->seccomp };
 	if (!make_list(&setup->env, profile->env.count + profile->env_allow.count, arena) ||
 	    !make_list(&setup->writable_mounts, profile->mounts.count, arena) ||
 	    !make_list(&setup->read_only_mounts, profile->mounts.count, arena))

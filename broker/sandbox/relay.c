@@ -18,10 +18,16 @@ static void to_runner(struct sandbox *sandbox, const struct call *call, struct m
 	link_send(sandbox->runner, &msg);
 }
 
-static struct call *find_free_call(struct sandbox *sandbox, struct error *err)
+static struct call *find_free_call(struct sandbox *sandbox, uint64_t tool, struct error *err)
 {
-	if (sandbox->state < SANDBOX_READY) {
+	/* A tool's caller can wait for a lost sandbox to be replaced, since nothing has been run.
+	 */
+	if (sandbox->state < SANDBOX_READY || (tool && sandbox->state == SANDBOX_LOST)) {
 		error_set(err, ERR_CONFLICT, "the sandbox is still starting");
+		return NULL;
+	}
+	if (tool == TOOL_RUN_CODE && !sandbox->is_one_shot) {
+		error_set(err, ERR_DENIED, "run_code needs a fresh sandbox");
 		return NULL;
 	}
 	for (size_t i = 0; i < COUNT(sandbox->calls); i++)
@@ -35,8 +41,9 @@ static struct call *find_free_call(struct sandbox *sandbox, struct error *err)
 struct call *relay_open(struct sandbox *sandbox, const struct msg *request, struct error *err)
 {
 	const struct profile *profile = sandbox->plan.grant.profile;
-	struct call *call = find_free_call(sandbox, err);
 	bool is_job = request->type == MSG_EXEC;
+	uint64_t tool = is_job ? request->job.tool : TOOL_NONE;
+	struct call *call = find_free_call(sandbox, tool, err);
 	struct msg order = *request;
 
 	order.type = is_job ? MSG_RUN_JOB : MSG_RUN_FILE;
@@ -59,6 +66,12 @@ struct call *relay_open(struct sandbox *sandbox, const struct msg *request, stru
 		.deadline_ms = now + grace_ms(sandbox) +
 			       (is_job ? order.job.timeout_ms : order.file.timeout_ms),
 	};
+	if (tool && sandbox->notice) {
+		requests_answer(call->client,
+				(struct msg){ .type = MSG_NOTICE, .text = sandbox->notice });
+		free(sandbox->notice);
+		sandbox->notice = NULL;
+	}
 	if (!is_job || order.job.streamed)
 		requests_answer(call->client, (struct msg){ .type = MSG_STARTED,
 							    .info = { .id = sandbox->plan.id,

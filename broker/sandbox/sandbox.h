@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "broker/policy/tools.h"
 #include "broker/sandbox/plan.h"
 #include "common/base/text.h"
 #include "common/wire/window.h"
@@ -31,7 +32,9 @@ struct sandbox {
 	const struct tenant *tenant;
 	char name[NAME_MAX_LENGTH + 1];
 	struct plan plan;
-	bool is_one_shot;
+	bool is_one_shot, was_ready;
+	bool holds_up_start;  /* the server opens its doors once this one has settled */
+	char *notice;         /* for the next tool call: how the sandbox before it ended */
 	int creator, remover; /* the calls that wait for it to be ready, and to be gone */
 
 	pid_t launcher_pid;
@@ -52,6 +55,10 @@ extern TAILQ_HEAD(sandboxes, sandbox) sandboxes;
 /* Answers `creator` once the sandbox is attested, or has failed. */
 struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox_request *request,
 			       int creator, struct error *err);
+
+/* For tools. It belongs to no one call, so nobody's hang-up cancels it. */
+struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const struct place *place,
+					 struct error *err);
 
 /* Fails its calls with the cause and has it removed. It is freed later, from the loop. */
 void sandbox_end(struct sandbox *sandbox, const struct error *cause);

@@ -4,6 +4,7 @@
 
 #include "broker/front/requests.h"
 #include "broker/host.h"
+#include "broker/sandbox/departed.h"
 #include "broker/sandbox/sandbox.h"
 
 #define SANDBOXES_MAX 4096
@@ -57,13 +58,13 @@ static int check_room(const struct tenant *tenant, const char *name, struct erro
 	return 0;
 }
 
-struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox_request *request,
-			       int creator, struct error *err)
+static struct sandbox *add_sandbox(const struct tenant *tenant,
+				   const struct sandbox_request *request, const struct grant *grant,
+				   int creator, struct error *err)
 {
-	struct plan plan;
+	struct plan plan = { .grant = *grant };
 
-	if (decide_sandbox(&broker.policy, tenant, request, &plan.grant, err) < 0 ||
-	    check_room(tenant, request->name, err) < 0 || plan_choose_user(&plan, err) < 0)
+	if (check_room(tenant, request->name, err) < 0 || plan_choose_user(&plan, err) < 0)
 		return NULL;
 	host_random_id(plan.id);
 
@@ -90,6 +91,45 @@ struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox
 	return NULL;
 }
 
+struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox_request *request,
+			       int creator, struct error *err)
+{
+	struct grant grant;
+
+	if (decide_sandbox(&broker.policy, tenant, request, &grant, err) < 0)
+		return NULL;
+	return add_sandbox(tenant, request, &grant, creator, err);
+}
+
+struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const struct place *place,
+					 struct error *err)
+{
+	const struct sandbox_request request = {
+		.profile = "", .image = "", .language = "", .name = place->name
+	};
+	const struct profile *profile = place->profile;
+	struct grant grant = { .profile = profile,
+			       .backend = place->runtime.backend,
+			       .is_clients_runtime = true,
+			       .limits = profile->limits,
+			       .lifetime_ms = profile->max_lifetime_ms,
+			       .idle_ms = profile->idle_ms };
+
+	if (place->runtime.target)
+		snprintf(grant.target, sizeof(grant.target), "%s", place->runtime.target);
+	else if (decide_sandbox(&broker.policy, tenant, &request, &grant, err) < 0)
+		return NULL;
+	if (profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
+		grant.lifetime_ms = grant.idle_ms = UNLIMITED;
+
+	struct sandbox *sandbox = add_sandbox(tenant, &request, &grant, NO_CLIENT, err);
+	const char *cause = departed_cause(tenant, place->name);
+
+	if (sandbox && cause)
+		sandbox->notice = strdup(cause);
+	return sandbox;
+}
+
 void sandbox_free(struct sandbox *sandbox)
 {
 	TAILQ_REMOVE(&sandboxes, sandbox, entry);
@@ -97,6 +137,7 @@ void sandbox_free(struct sandbox *sandbox)
 	link_free(sandbox->launcher);
 	event_release(sandbox->timer);
 	free(sandbox->limit_hint);
+	free(sandbox->notice);
 	free(sandbox);
 }
 
@@ -114,6 +155,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =
 				  MIN(sandbox->created_unix_ms + grant->lifetime_ms, UNLIMITED),
-			  .limits = grant->limits },
+			  .limits = backend_is_attached(grant->backend) ? (struct limits){ 0 }
+									: grant->limits },
 	};
 }

@@ -1,3 +1,6 @@
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "common/base/buffer.h"
 
 /* An emptied buffer keeps this much, so one burst does not cost memory for ever. */
@@ -49,6 +52,23 @@ int buffer_append(struct buffer *buffer, const void *bytes, size_t size)
 	memcpy(room, bytes, size);
 	buffer->end += size;
 	return 0;
+}
+
+int buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+	char *text;
+	va_list args;
+
+	va_start(args, format);
+	int length = vasprintf(&text, format, args);
+	va_end(args);
+	if (length < 0)
+		return -1;
+
+	int result = buffer_append(buffer, text, (size_t)length);
+
+	free(text);
+	return result;
 }
 
 void buffer_consume(struct buffer *buffer, size_t size)

@@ -29,6 +29,7 @@ uint8_t *buffer_reserve(struct buffer *buffer, size_t size);
 void buffer_commit(struct buffer *buffer, size_t size);
 
 int buffer_append(struct buffer *buffer, const void *bytes, size_t size);
+int buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF(2, 3);
 void buffer_consume(struct buffer *buffer, size_t size);
 void buffer_truncate(struct buffer *buffer, size_t size);
 void buffer_done(struct buffer *buffer);

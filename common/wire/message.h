@@ -15,6 +15,8 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/base/io.h"
+#include "common/wire/backend.h"
+#include "common/wire/tools.h"
 
 #define PROTOCOL_VERSION 1
 
@@ -23,6 +25,7 @@
 #define KEY_MAX 256
 #define MOUNTS_MAX 32
 #define TENANTS_MAX 1024
+#define LANGUAGES_MAX 64
 
 /* Calls open at once: from the supervisor, and to each runner. */
 #define BROKER_CALLS_MAX 2048
@@ -40,6 +43,9 @@
 #define SANDBOX_RUNNER "/.cordon/runner"
 #define SANDBOX_DOOR "/.cordon/door"
 #define SANDBOX_USER "sandbox"
+/* How a guest runner's file is named, and what it says on standard output once it runs. */
+#define GUEST_PREFIX ".cordon-runner-"
+#define GUEST_GREETING "cordon-runner is here\n"
 
 enum msg_type {
 	/* Requests from the supervisor. Each carries the caller's key. */
@@ -47,8 +53,10 @@ enum msg_type {
 	MSG_CREATE, /* PROGRESS..., SANDBOX, DONE */
 	MSG_LIST,   /* SANDBOX..., DONE */
 	MSG_REMOVE, /* DONE */
-	MSG_EXEC,   /* STARTED if streamed, DATA..., RESULT */
+	MSG_EXEC,   /* for a tool, perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
 	MSG_FILE,   /* STARTED, DATA..., RESULT */
+	MSG_TOOLS,  /* which tools may be called, and where; answered by OFFER */
+	MSG_OPEN,   /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
 
 	/* The same two, as the broker passes them to a runner: checked, complete and keyless. */
 	MSG_RUN_JOB,
@@ -64,6 +72,8 @@ enum msg_type {
 
 	/* Answers. */
 	MSG_TENANT,
+	MSG_OFFER,
+	MSG_NOTICE, /* this sandbox stands in for one that ended */
 	MSG_PROGRESS,
 	MSG_SANDBOX,
 	MSG_STARTED,
@@ -86,7 +96,8 @@ enum msg_type {
 
 static inline bool msg_ends_call(enum msg_type type)
 {
-	return type == MSG_TENANT || type == MSG_DONE || type == MSG_RESULT || type == MSG_ERROR;
+	return type == MSG_TENANT || type == MSG_OFFER || type == MSG_DONE || type == MSG_RESULT ||
+	       type == MSG_ERROR;
 }
 
 enum stream {
@@ -107,11 +118,6 @@ enum file_op {
 	FILE_PACK,
 	FILE_UNPACK,
 	FILE_OP_COUNT
-};
-enum backend {
-	BACKEND_DOCKER,
-	BACKEND_LOCAL,
-	BACKEND_COUNT
 };
 
 enum job_status {
@@ -137,6 +143,7 @@ struct limits {
 
 struct sandbox_request {
 	const char *profile, *image, *name;
+	const char *language; /* for run_code, in place of the image */
 	struct limits limits; /* only memory, millicpus, pids and disk travel */
 	uint64_t ttl_ms;
 	bool one_shot; /* ends with its first job, or with the supervisor */
@@ -146,10 +153,20 @@ struct sandbox_info {
 	const char *id, *name, *profile, *image;
 	bool ready;
 	uint64_t created_unix_ms, expires_unix_ms;
-	struct limits limits;
+	struct limits limits; /* all 0 where the backend has none */
+};
+
+struct offer {
+	const char *sandbox, *profile;
+	uint64_t tools;
+	struct strings languages;
+	uint64_t max_timeout_ms, max_output;
+	bool is_attached;
 };
 
 struct job_request {
+	uint64_t tool; /* with TOOL_RUN_CODE, argv is a language until the broker puts in its
+			  command */
 	struct strings argv, env;
 	const char *cwd;
 	uint64_t timeout_ms, max_output;
@@ -172,11 +189,17 @@ struct job_result {
 	const char *message;
 };
 
+enum seccomp {
+	SECCOMP_DEFAULT,
+	SECCOMP_DEBUG,
+	SECCOMP_NONE /* only a guest runner takes this */
+};
+
 struct setup {
 	uint64_t version;
 	struct strings env;
-	const char *cwd;
-	bool allow_ptrace;
+	const char *cwd; /* empty to stay where it was started */
+	uint64_t seccomp;
 	struct strings writable_mounts, read_only_mounts;
 };
 
@@ -199,7 +222,10 @@ struct launch {
 	const char *id, *server_id;
 	const char *runner_path, *temporary_dir, *cgroup_parent;
 	const char *socket, *image, *registry_auth;
+	const char *target, *ssh_config;
 	bool may_pull;
+	bool has_user; /* whether the profile chose it; if not, someone else's container keeps its
+			  own */
 	uint64_t uid, gid;
 	struct limits limits;
 	struct strings mount_hosts, mount_paths;
@@ -211,7 +237,9 @@ struct msg {
 	uint64_t id;
 	const char *key;     /* in the supervisor's requests */
 	const char *sandbox; /* in those that concern one: its id or name */
+	const char *runtime; /* in TOOLS and OPEN: where the client wants its tools to run */
 	union {
+		struct offer offer;
 		struct sandbox_request create;
 		struct sandbox_info info;
 		struct job_request job;
@@ -229,7 +257,7 @@ struct msg {
 			const char *message;
 		} error;
 		uint64_t credit, signal, tenant;
-		const char *text; /* PROGRESS; in LAUNCHED, why a limit may be missing */
+		const char *text; /* PROGRESS and NOTICE; in LAUNCHED, why a limit may be missing */
 	};
 };
 

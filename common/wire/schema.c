@@ -21,6 +21,7 @@
 #define ID_MAX (UINT32_MAX - 1)
 #define IMAGE_MAX 512
 #define ENV_MAX 1024
+#define HEADER_MAX (16 * KIB)
 
 #define KEY F("key", key, KEY_MAX)
 #define TARGET KEY, F("sandbox", sandbox, NAME_MAX_LENGTH)
@@ -34,6 +35,7 @@
 	F("tmp", in.limits.tmp, ANY), \
 	F("shm", in.limits.shm, ANY)
 #define JOB \
+	F("tool", job.tool, TOOL_COUNT - 1), \
 	F("argv", job.argv, STRINGS_MAX), \
 	F("env", job.env, ENV_MAX), \
 	F("cwd", job.cwd, PATH_MAX - 1), \
@@ -52,6 +54,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("profile", create.profile, NAME_MAX_LENGTH),
 		F("image", create.image, IMAGE_MAX),
 		F("name", create.name, NAME_MAX_LENGTH),
+		F("language", create.language, NAME_MAX_LENGTH),
 		ASKED_LIMITS(create),
 		F("ttl_ms", create.ttl_ms, ANY),
 		F("one_shot", create.one_shot, 1)) },
@@ -59,6 +62,8 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET) },
 	[MSG_EXEC] = { "EXEC", FIELDS(TARGET, JOB) },
 	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT) },
+	[MSG_TOOLS] = { "TOOLS", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
+	[MSG_OPEN] = { "OPEN", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
 
 	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
@@ -75,6 +80,15 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_DRAINING] = { "DRAINING", NULL, 0 },
 
 	[MSG_TENANT] = { "TENANT", FIELDS(F("tenant", tenant, TENANTS_MAX - 1)) },
+	[MSG_OFFER] = { "OFFER", FIELDS(
+		F("sandbox", offer.sandbox, NAME_MAX_LENGTH),
+		F("profile", offer.profile, NAME_MAX_LENGTH),
+		F("tools", offer.tools, TOOL_BIT(TOOL_COUNT) - 1),
+		F("languages", offer.languages, LANGUAGES_MAX),
+		F("max_timeout", offer.max_timeout_ms, ANY),
+		F("max_output", offer.max_output, ANY),
+		F("attached", offer.is_attached, 1)) },
+	[MSG_NOTICE] = { "NOTICE", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
 	[MSG_PROGRESS] = { "PROGRESS", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
 	[MSG_SANDBOX] = { "SANDBOX", FIELDS(
 		F("id", info.id, NAME_MAX_LENGTH),
@@ -110,7 +124,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("version", setup.version, ANY),
 		F("env", setup.env, ENV_MAX),
 		F("cwd", setup.cwd, PATH_MAX - 1),
-		F("allow_ptrace", setup.allow_ptrace, 1),
+		F("seccomp", setup.seccomp, SECCOMP_NONE),
 		F("writable_mounts", setup.writable_mounts, MOUNTS_MAX),
 		F("read_only_mounts", setup.read_only_mounts, MOUNTS_MAX)) },
 	[MSG_ATTEST] = { "ATTEST", FIELDS(
@@ -142,7 +156,10 @@ const struct schema schemas[MSG_COUNT] = {
 		F("socket", launch.socket, PATH_MAX - 1),
 		F("image", launch.image, IMAGE_MAX),
 		F("registry_auth", launch.registry_auth, PATH_MAX - 1),
+		F("target", launch.target, TARGET_MAX),
+		F("ssh_config", launch.ssh_config, PATH_MAX - 1),
 		F("pull", launch.may_pull, 1),
+		F("user", launch.has_user, 1),
 		F("uid", launch.uid, ID_MAX),
 		F("gid", launch.gid, ID_MAX),
 		LIMITS(launch),

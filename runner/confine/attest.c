@@ -15,6 +15,7 @@
 #include <sys/statvfs.h>
 
 #include "runner/confine/cgroup.h"
+#include "runner/guest.h"
 
 static char interface[IF_NAMESIZE], unusable_path[PATH_MAX], writable_stray[PATH_MAX];
 
@@ -174,6 +175,9 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 		return error_sys(err, "read the limit on open files");
 	found->limits.open_files = MIN(files.rlim_max, UNLIMITED);
 	cgroup_inspect(found);
+	/* The rest is its owner's business. */
+	if (runner_is_guest)
+		return 0;
 	if (count_capabilities(&found->capabilities, err) < 0 || find_interface(err) < 0)
 		return -1;
 	return observe_mounts(setup, found, err);

@@ -139,5 +139,7 @@ int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err)
 
 int syscalls_freeze_marker(void)
 {
+	if (!marker_program.len)
+		return 0;
 	return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &marker_program);
 }

@@ -5,6 +5,8 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
+#define LINKS_MAX 40
+
 static const char *split_path(const char *path, char parent[static PATH_MAX])
 {
 	const char *slash = strrchr(path, '/');
@@ -89,6 +91,70 @@ int64_t file_copy(int from, int to, uint64_t max)
 		copied += (uint64_t)got;
 	}
 	return (int64_t)copied;
+}
+
+/* Unlike realpath(), this follows a link whose target does not exist yet. */
+static int follow_links(const char *path, char out[static PATH_MAX])
+{
+	char target[PATH_MAX], joined[PATH_MAX];
+
+	if (path_format(out, "%s", path) < 0)
+		return -1;
+	for (int i = 0; i < LINKS_MAX; i++) {
+		ssize_t length = readlink(out, target, sizeof(target) - 1);
+
+		if (length < 0)
+			return 0;
+		target[length] = '\0';
+
+		const char *slash = strrchr(out, '/');
+		int kept = slash && *target != '/' ? (int)(slash + 1 - out) : 0;
+
+		if (path_format(joined, "%.*s%s", kept, out, target) < 0)
+			return -1;
+		memcpy(out, joined, PATH_MAX);
+	}
+	errno = ELOOP;
+	return -1;
+}
+
+int file_fill_from_input(int fd, const void *context)
+{
+	const volatile uint8_t *const *input_is_whole = context;
+
+	if (file_copy(STDIN_FILENO, fd, UNLIMITED) < 0)
+		return -1;
+	errno = ECONNABORTED;
+	return **input_is_whole ? 0 : -1;
+}
+
+int file_replace(const char *path, file_filler *fill, const void *context)
+{
+	struct stat old = { .st_mode = 0644 };
+	char target[PATH_MAX];
+	struct draft draft;
+
+	if (follow_links(path, target) < 0)
+		return -1;
+
+	bool exists = stat(target, &old) == 0;
+
+	if (exists && !S_ISREG(old.st_mode)) {
+		errno = S_ISDIR(old.st_mode) ? EISDIR : ENXIO;
+		return -1;
+	}
+	if ((exists && access(target, W_OK) < 0) || draft_open(&draft, target) < 0)
+		return -1;
+	/* Root can keep the owner, and a member the group. For anyone else the file becomes theirs.
+	 */
+	if (exists && fchown(draft.fd, old.st_uid, old.st_gid) < 0 &&
+	    fchown(draft.fd, (uid_t)-1, old.st_gid) < 0)
+		errno = 0;
+
+	int result = fill(draft.fd, context) < 0 ? -1 : draft_commit(&draft, old.st_mode);
+
+	draft_done(&draft);
+	return result;
 }
 
 static enum error_code code_for(int errnum)

@@ -19,6 +19,16 @@ void draft_done(struct draft *draft);
 
 int file_make_parents(const char *path);
 
+/*
+ * Gives a file the content that `fill` writes, all or nothing. It follows links and keeps the mode.
+ * ENXIO if what is there is neither a regular file nor a directory.
+ */
+typedef int file_filler(int fd, const void *context);
+int file_replace(const char *path, file_filler *fill, const void *context);
+
+/* Its context is the address of the pointer that transfer_run() describes. */
+file_filler file_fill_from_input;
+
 /* Copies `max` bytes, or fewer at the end of the input. Returns how many. */
 int64_t file_copy(int from, int to, uint64_t max);
 

@@ -8,7 +8,9 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "runner/files/transfer.h"
+#include "runner/guest.h"
 #include "runner/jobs/marker.h"
+#include "runner/tools/tools.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -39,8 +41,8 @@ static int set_variables(struct strings assignments)
 	return 0;
 }
 
-/* The image's variables are our own environment; the profile's go on top. */
-static int build_environment(const struct setup *setup)
+/* The image's variables are our own environment. A guest changes none of what it was given. */
+static int build_environment(void)
 {
 	static const char *identity[] = { "HOME=" SANDBOX_HOME, "USER=" SANDBOX_USER,
 					  "LOGNAME=" SANDBOX_USER };
@@ -49,26 +51,27 @@ static int build_environment(const struct setup *setup)
 
 	if (path_format(path, SANDBOX_HOME "/.local/bin:%s", inherited ? inherited : DEFAULT_PATH) <
 		    0 ||
-	    setenv("PATH", path, 1) < 0 || unsetenv("PWD") < 0 ||
-	    set_variables((struct strings){ identity, COUNT(identity) }) < 0)
+	    setenv("PATH", path, 1) < 0 || unsetenv("PWD") < 0)
 		return -1;
-	return set_variables(setup->env);
+	umask(022);
+	return set_variables((struct strings){ identity, COUNT(identity) });
 }
 
 int child_init(const struct setup *setup, const struct limits *attested, struct error *err)
 {
-	shares_cpu_limit = attested->millicpus != UNLIMITED;
+	shares_cpu_limit = !runner_is_guest && attested->millicpus != UNLIMITED;
 	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	marker_init(proc_dir);
-	umask(022);
-	if (reports == MAP_FAILED || null_fd < 0 || proc_dir < 0 || build_environment(setup) < 0)
+	if (proc_dir < 0)
+		return error_sys(err, "open /proc");
+	if (reports == MAP_FAILED || null_fd < 0 || marker_init(proc_dir) < 0 ||
+	    (!runner_is_guest && build_environment() < 0) || set_variables(setup->env) < 0)
 		return error_sys(err, "prepare for jobs");
-	if (path_make_directories(SANDBOX_HOME, 0755) < 0)
+	if (!runner_is_guest && path_make_directories(SANDBOX_HOME, 0755) < 0)
 		return error_sys(err, "make " SANDBOX_HOME);
-	if (chdir(setup->cwd) < 0)
+	if (*setup->cwd && chdir(setup->cwd) < 0)
 		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), setup->cwd);
 	return 0;
 }
@@ -90,16 +93,11 @@ static int yield_to_runner(void)
 }
 
 /* Returns the exit status for a job that did not start. */
-static int exec_job(const struct job_request *job, struct error *err)
+static int exec_program(const struct job_request *job, struct error *err)
 {
 	const char *program = job->argv.items[0];
 
-	if (volunteer_for_oom_killer() < 0 || yield_to_runner() < 0 ||
-	    set_variables(job->env) < 0) {
-		error_sys(err, "prepare the job");
-		return EXIT_REFUSED;
-	}
-	if (*job->cwd && chdir(job->cwd) < 0) {
+	if (*job->cwd && (job->tool == TOOL_NONE ? chdir : tools_enter)(job->cwd) < 0) {
 		error_sys(err, "cwd: %s", job->cwd);
 		return EXIT_REFUSED;
 	}
@@ -117,6 +115,22 @@ static int exec_job(const struct job_request *job, struct error *err)
 	return EXIT_NOT_FOUND;
 }
 
+/* Returns 0 after a built-in tool that succeeded. */
+static int run_job(const struct job_request *job, const struct report *report, struct error *err)
+{
+	if (volunteer_for_oom_killer() < 0 || yield_to_runner() < 0 ||
+	    set_variables(job->env) < 0) {
+		error_sys(err, "prepare the job");
+		return EXIT_REFUSED;
+	}
+	if (tool_is_built_in(job->tool))
+		return tools_run(job, &report->input_is_whole, err) < 0 ? EXIT_REFUSED : 0;
+	/* A model reads one text, in the order in which it was written. */
+	if (job->tool != TOOL_NONE)
+		dup2(STDOUT_FILENO, STDERR_FILENO);
+	return exec_program(job, err);
+}
+
 static _Noreturn void be_child(const struct child *child, const struct msg *request, const int *fds)
 {
 	struct error err;
@@ -127,8 +141,10 @@ static _Noreturn void be_child(const struct child *child, const struct msg *requ
 	    process_prepare_child(fds, FD_PROC + 1) < 0)
 		error_sys(&err, "confine the job");
 	else if (request->type == MSG_RUN_JOB)
-		status = exec_job(&request->job, &err);
+		status = run_job(&request->job, child->report, &err);
 	else if (transfer_run(&request->file, &child->report->input_is_whole, &err) == 0)
+		status = 0;
+	if (status == 0)
 		_exit(0);
 
 	memcpy(child->report->message, err.message, sizeof(err.message));
@@ -140,7 +156,9 @@ static _Noreturn void be_child(const struct child *child, const struct msg *requ
 static bool uses_stream(const struct msg *request, int stream)
 {
 	if (request->type == MSG_RUN_JOB)
-		return stream != STREAM_STDIN || request->job.has_input;
+		return stream == STREAM_STDIN
+			       ? request->job.has_input
+			       : stream == STREAM_STDOUT || request->job.tool == TOOL_NONE;
 	return stream == (file_op_takes_input(request->file.op) ? STREAM_STDIN : STREAM_STDOUT);
 }
 

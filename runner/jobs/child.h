@@ -1,4 +1,5 @@
-/* Starts the process behind a call: a job's program, or a copy of the runner that moves files. */
+/* Starts the process behind a call: a job's program, or a copy of the runner for files and tools.
+ */
 #pragma once
 
 #include "common/wire/message.h"

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdalign.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 
 #include "runner/confine/syscalls.h"
@@ -12,11 +13,19 @@
 #define SCANS_MAX 32
 
 static int proc_dir = -1;
-static uint64_t last_marker = UINT64_C(1) << 32;
+static uint64_t first_marker, last_marker;
 
-void marker_init(int proc)
+int marker_init(int proc)
 {
+	uint64_t random;
+
+	/* Guests can share a pid namespace, and one must never take another's jobs for its own. */
+	if (getrandom(&random, sizeof(random), 0) < 0)
+		return -1;
+	last_marker = UINT64_C(1) << 32 | random >> 2;
+	first_marker = last_marker + 1;
 	proc_dir = proc;
+	return 0;
 }
 
 uint64_t marker_next(void)
@@ -38,7 +47,7 @@ uint64_t marker_of(pid_t pid)
 	return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 ? limit.rlim_max : 0;
 }
 
-static size_t scan_and_kill(uint64_t marker)
+static size_t scan_and_kill(uint64_t first, uint64_t last)
 {
 	static alignas(struct dirent64) char entries[16 * KIB];
 	size_t found = 0;
@@ -50,7 +59,9 @@ static size_t scan_and_kill(uint64_t marker)
 			const struct dirent64 *entry = (const void *)(entries + at);
 			pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-			if (pid > 0 && marker_of(pid) == marker) {
+			uint64_t marker = pid > 0 ? marker_of(pid) : 0;
+
+			if (marker >= first && marker <= last) {
 				kill(pid, SIGKILL);
 				found++;
 			}
@@ -66,13 +77,23 @@ static size_t scan_and_kill(uint64_t marker)
  * runner's child, and that one stays visible as a zombie. So a process cannot hide by forking and
  * exiting ahead of the scan, and one that tries runs out of pids.
  */
-bool marker_kill(uint64_t marker)
+static bool kill_range(uint64_t first, uint64_t last)
 {
-	size_t before = 0, found = scan_and_kill(marker);
+	size_t before = 0, found = scan_and_kill(first, last);
 
 	for (int scans = 1; found > before && scans < SCANS_MAX; scans++) {
 		before = found;
-		found = scan_and_kill(marker);
+		found = scan_and_kill(first, last);
 	}
 	return found > 0;
+}
+
+bool marker_kill(uint64_t marker)
+{
+	return kill_range(marker, marker);
+}
+
+bool marker_kill_all(void)
+{
+	return proc_dir >= 0 && kill_range(first_marker, last_marker);
 }

@@ -7,8 +7,8 @@
 
 #include "common/base/error.h"
 
-/* Borrows an open /proc. */
-void marker_init(int proc);
+/* Borrows an open /proc. Sets errno. */
+int marker_init(int proc);
 uint64_t marker_next(void);
 
 /* Marks the calling process for good. Sets errno. */
@@ -22,3 +22,5 @@ uint64_t marker_of(pid_t pid);
  * it found any, the unreaped included; false proves that the job has no process left.
  */
 bool marker_kill(uint64_t marker);
+/* The same for every job that this runner has started. */
+bool marker_kill_all(void);

@@ -22,15 +22,21 @@ static json_t *time_to_json(uint64_t unix_ms)
 	return json_string(text);
 }
 
+static json_t *limits_to_json(const struct limits *limits)
+{
+	if (!limits->memory)
+		return json_null();
+	return json_pack("{sI so sI sI}", "memory", (json_int_t)limits->memory, "cpus",
+			 limits->millicpus % 1000
+				 ? json_real((double)limits->millicpus / 1000)
+				 : json_integer((json_int_t)limits->millicpus / 1000),
+			 "pids", (json_int_t)limits->pids, "disk", (json_int_t)limits->disk);
+}
+
 json_t *sandbox_to_json(const struct sandbox_info *info)
 {
-	const struct limits *limits = &info->limits;
-	json_t *cpus = limits->millicpus % 1000
-			       ? json_real((double)limits->millicpus / 1000)
-			       : json_integer((json_int_t)limits->millicpus / 1000);
-
 	/* clang-format off */
-	return json_pack("{ss so ss so ss so so s{sI so sI sI}}",
+	return json_pack("{ss so ss so ss so so so}",
 		"id", info->id,
 		"name", text_or_null(info->name),
 		"profile", info->profile,
@@ -38,11 +44,7 @@ json_t *sandbox_to_json(const struct sandbox_info *info)
 		"state", info->ready ? "ready" : "starting",
 		"created_at", time_to_json(info->created_unix_ms),
 		"expires_at", time_to_json(info->expires_unix_ms),
-		"limits",
-			"memory", (json_int_t)limits->memory,
-			"cpus", cpus,
-			"pids", (json_int_t)limits->pids,
-			"disk", (json_int_t)limits->disk);
+		"limits", limits_to_json(&info->limits));
 	/* clang-format on */
 }
 

@@ -3,11 +3,22 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "common/base/io.h"
 #include "supervisor/api/handlers.h"
+#include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
+#include "supervisor/mcp/mcp.h"
+#include "supervisor/tools/llama.h"
 
 /* The build turns openapi.json into this. */
 extern const char openapi_json[];
+
+static const char *prefix = "";
+
+void router_init(const char *api_prefix)
+{
+	prefix = api_prefix;
+}
 
 static void serve_health(struct exchange *exchange)
 {
@@ -31,6 +42,10 @@ static const struct route {
 	bool is_public;
 } routes[] = {
 	{ "GET",    "/health",                       serve_health,     NULL,   true },
+	{ "GET",    "/v1/health",                    serve_health,     NULL,   true },
+	{ "GET",    "/tools",                        llama_list,       NULL,   false },
+	{ "POST",   "/tools",                        llama_call,       NULL,   false },
+	{ "POST",   "/mcp",                          mcp_post,         NULL,   false },
 	{ "GET",    "/openapi.json",                 serve_openapi,    NULL,   true },
 	{ "POST",   "/v1/run",                       jobs_start,       NULL,   false },
 	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   false },
@@ -82,7 +97,8 @@ static const struct route *find_route(struct exchange *exchange)
 	}
 	if (!*others) {
 		reply_failure(exchange, ERR_NOT_FOUND,
-			      "there is no route %.200s; see /openapi.json", exchange->path);
+			      "there is no route %.200s; see %s/openapi.json", exchange->path,
+			      prefix);
 		return NULL;
 	}
 	reply_failure(exchange, ERR_INVALID, "%.200s takes %s, not %.16s", exchange->path, others,
@@ -114,8 +130,10 @@ const char *router_parameter(const struct exchange *exchange, const char *name)
 
 static void enter_route(struct exchange *exchange)
 {
-	MHD_get_connection_values_n(exchange->connection->http, MHD_GET_ARGUMENT_KIND,
-				    check_parameter, exchange);
+	/* The other protocols are not ours to tighten. */
+	if (!exchange->refuse)
+		MHD_get_connection_values_n(exchange->connection->http, MHD_GET_ARGUMENT_KIND,
+					    check_parameter, exchange);
 	if (!exchange->status)
 		exchange->route->handler(exchange);
 }
@@ -154,8 +172,8 @@ static void on_authenticated(void *owner, const struct msg *msg)
 static void authenticate(struct exchange *exchange)
 {
 	struct connection *connection = exchange->connection;
-	const char *header = exchange_header(exchange, "Authorization");
-	const char *key = header && strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : "";
+	const char *header = exchange_setting(exchange, "Authorization") ?: exchange_setting(exchange, "X-Api-Key") ?: "";
+	const char *key = strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : header;
 
 	key += strspn(key, " ");
 	if (connection->knows_key && streq(key, connection->key)) {
@@ -171,6 +189,20 @@ static void authenticate(struct exchange *exchange)
 
 void router_route(struct exchange *exchange)
 {
+	bool has_prefix = !*prefix || path_is_within(exchange->path, prefix);
+
+	if (has_prefix)
+		exchange->path += strlen(prefix);
+	if (has_prefix && streq(exchange->path, "/tools"))
+		exchange->refuse = llama_refuse;
+	else if (has_prefix && streq(exchange->path, "/mcp"))
+		exchange->refuse = mcp_refuse;
+	if (!guard_admit(exchange))
+		return;
+	if (!has_prefix) {
+		reply_failure(exchange, ERR_NOT_FOUND, "every route here starts with %s", prefix);
+		return;
+	}
 	if (!(exchange->route = find_route(exchange)))
 		return;
 	if (exchange->route->is_public)

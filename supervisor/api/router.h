@@ -3,6 +3,9 @@
 
 #include "supervisor/http/exchange.h"
 
+/* Every route gets this before it. */
+void router_init(const char *api_prefix);
+
 void router_route(struct exchange *exchange);
 
 /* A query parameter that the route takes, or NULL. */

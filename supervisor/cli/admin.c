@@ -1,36 +1,63 @@
 /* serve, policy check and key new. */
 #include <stdio.h>
 
+#include "common/base/log.h"
 #include "supervisor/cli/broker.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/key.h"
 
-static bool has_sandbox_flags(const struct options *options)
+/* llama-server's, so that its environment serves for us too. A flag wins. */
+static void take_llama_variables(struct options *options)
 {
-	const struct limits *limits = &options->limits;
+	const struct {
+		const char *name, **option;
+	} variables[] = {
+		{ "LLAMA_ARG_TOOLS", &options->tools },
+		{ "LLAMA_ARG_TOOLS_RUNTIME", &options->tools_runtime },
+		{ "LLAMA_ARG_CORS_ORIGINS", &options->cors_origins },
+		{ "LLAMA_ARG_API_PREFIX", &options->api_prefix },
+		{ "LLAMA_ARG_API_KEY", &options->api_key },
+		{ "LLAMA_API_KEY", &options->api_key },
+	};
 
-	return options->image || options->cwd || options->user || options->seccomp ||
-	       options->api_key || limits->memory || limits->millicpus || limits->pids ||
-	       limits->disk || options->timeout_ms || options->max_output || options->env.count ||
-	       options->mounts.count;
+	for (size_t i = 0; i < COUNT(variables); i++) {
+		const char *value = getenv(variables[i].name);
+
+		if (!*variables[i].option && value && *value)
+			*variables[i].option = value;
+	}
 }
 
 int command_serve(struct options *options, struct error *err)
 {
-	const char *host = options->host ?: "127.0.0.1";
+	const char *host = options->host ?: "127.0.0.1", *extra[4] = { 0 };
 	bool needs_brackets = strchr(host, ':') && *host != '[';
 	char address[PATH_MAX];
+	size_t count = 0;
 
-	if (options->policy && has_sandbox_flags(options))
+	if (options->policy && options_policy_flag(options))
 		return error_set(
 			err, ERR_INVALID,
-			"--policy: only --host and --port may join it; put the rest in the file");
+			"--%s: only --host and --port may join --policy; put the rest in the file",
+			options_policy_flag(options));
+	if (!options->policy)
+		take_llama_variables(options);
+
+	/* llama-server's status for a start that fails is 1. */
+	bool stands_in = options->tools || options->tools_runtime;
+
 	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
-
-	const char *listen[] = { options->host || options->port ? "--listen" : NULL, address,
-				 NULL };
-
-	return broker_become(options, CMD_SERVE, "--serve", listen, err);
+	if (stands_in)
+		extra[count++] = "--fail-with-1";
+	if (options->host || options->port) {
+		extra[count++] = "--listen";
+		extra[count++] = address;
+	}
+	broker_become(options, CMD_SERVE, "--serve", extra, err);
+	if (!stands_in)
+		return -1;
+	log_line("%s", err->message);
+	return 1;
 }
 
 int command_policy(struct options *options, struct error *err)

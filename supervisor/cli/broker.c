@@ -88,13 +88,13 @@ static int listen_in_private(struct private_broker *broker, struct error *err)
 	return handle < 0 ? -1 : fd_take(&listener);
 }
 
-int broker_start_private(const struct options *options, struct private_broker *broker,
-			 struct error *err)
+int broker_start_private(const struct options *options, unsigned command,
+			 struct private_broker *broker, struct error *err)
 {
 	struct invocation invocation;
 	int lifeline[2];
 
-	if (prepare(&invocation, options, CMD_RUN, "--private", (const char *[]){ NULL }, err) < 0)
+	if (prepare(&invocation, options, command, "--private", (const char *[]){ NULL }, err) < 0)
 		return -1;
 
 	AUTO_FD int policy = invocation.policy_fd;

@@ -7,15 +7,16 @@
 int broker_become(const struct options *options, unsigned command, const char *mode,
 		  const char *const *extra, struct error *err);
 
-/* The three processes, for one `cordon run`. They end with this process, however it ends. */
+/* The three processes, for one `cordon run` or `cordon mcp`. They end with this process, however it
+ * ends. */
 struct private_broker {
 	pid_t pid;
 	int lifeline;
 	char url[64];
 };
 
-int broker_start_private(const struct options *options, struct private_broker *broker,
-			 struct error *err);
+int broker_start_private(const struct options *options, unsigned command,
+			 struct private_broker *broker, struct error *err);
 
 /* Waits until its sandbox is gone. Returns false if it had failed, and has said why. */
 bool broker_stop_private(struct private_broker *broker);

@@ -146,6 +146,12 @@ static size_t on_upload(char *bytes, size_t one UNUSED, size_t capacity, void *c
 	return CURL_READFUNC_ABORT;
 }
 
+static int on_progress(void *context, curl_off_t a UNUSED, curl_off_t b UNUSED, curl_off_t c UNUSED,
+		       curl_off_t d UNUSED)
+{
+	return *((struct transfer *)context)->request->is_cancelled;
+}
+
 static const char *escape(const char *text, struct arena *arena)
 {
 	char *escaped = curl_easy_escape(NULL, text, 0);
@@ -197,9 +203,19 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 		headers = curl_slist_append(
 			headers,
 			arena_printf(&arena, "Authorization: Bearer %s", server.key) ?: "");
-	if (body) {
+	for (const char *const *header = request->headers; header && *header; header++)
+		headers = curl_slist_append(headers, *header);
+	if (body || request->json_text.size) {
 		headers = curl_slist_append(headers, "Content-Type: application/json");
-		curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE,
+				 (long)(body ? strlen(body) : request->json_text.size));
+		curl_easy_setopt(curl, CURLOPT_POSTFIELDS,
+				 body ?: (const char *)request->json_text.bytes);
+	}
+	if (request->is_cancelled) {
+		curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+		curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+		curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 	}
 	if (request->upload_fd)
 		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
@@ -251,7 +267,9 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 	AUTO_JSON json_t *body = json_loadb((const char *)buffer_bytes(held), buffer_size(held),
 					    JSON_ALLOW_NUL, NULL);
 
-	if (status >= 300 || (transfer->request->answer && !body))
+	if (transfer->request->takes_any_status
+		    ? status >= 300 && !body
+		    : status >= 300 || (transfer->request->answer && !body))
 		return take_error(body, err);
 	if (transfer->request->answer)
 		*transfer->request->answer = json_incref(body);

@@ -1,6 +1,8 @@
 /* HTTP requests to a server, through libcurl. Each is blocking, and any thread may make one. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "common/base/json.h"
 #include "supervisor/cli/options.h"
 
@@ -10,14 +12,19 @@ struct request {
 	const char *method;
 	const char *sandbox; /* puts /v1/sandboxes/ID before the path */
 	const char *path;
-	const char *file;     /* the value of ?path= */
-	const json_t *json;   /* the body; or */
-	const int *upload_fd; /* a body that is read to its end */
+	const char *file;       /* the value of ?path= */
+	const json_t *json;     /* the body; or */
+	struct slice json_text; /* the same, as it was received; or */
+	const int *upload_fd;   /* a body that is read to its end */
 	/* A success's body goes to one of these, or nowhere. */
 	json_t **answer;
 	const int *download_fd;
 	int (*on_event)(void *context, const char *name, json_t *data, struct error *err);
 	void *context;
+
+	const char *const *headers;      /* more of them, ending with NULL */
+	bool takes_any_status;           /* `answer` gets any JSON that comes, or stays NULL */
+	const atomic_bool *is_cancelled; /* looked at about once a second */
 };
 
 /* `url` is http://..., https://... or unix:PATH; with NULL, the usual server. */

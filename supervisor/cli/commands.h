@@ -14,5 +14,7 @@ command_function command_serve, command_policy, command_key;
 /* manage.c */
 command_function command_create, command_ls, command_rm;
 
+/* mcp.c */
+command_function command_mcp;
 /* copy.c */
 command_function command_cp;

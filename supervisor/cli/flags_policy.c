@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 
 #include "common/base/units.h"
+#include "common/wire/backend.h"
 #include "supervisor/cli/client.h"
+#include "supervisor/cli/git.h"
 #include "supervisor/cli/key.h"
 
 #define SYSTEM_ENGINE "/var/run/docker.sock"
@@ -15,19 +17,27 @@ struct mount_flag {
 	struct stat status;
 };
 
+/* Leaves the path empty if the variable is not set. */
+static int socket_from(const char *variable, char path[static PATH_MAX], struct error *err)
+{
+	const char *host = getenv(variable) ?: "";
+
+	*path = '\0';
+	if (!*host || after_prefix(host, "unix://"))
+		return path_format(path, "%s", after_prefix(host, "unix://") ?: "");
+	return error_set(err, ERR_INVALID, "%s: the scheme \"%.*s\" is not supported, only unix://",
+			 variable, (int)MIN(strcspn(host, ":"), 32), host);
+}
+
 int flags_engine_socket(char path[static PATH_MAX], struct error *err)
 {
-	const char *host = getenv("DOCKER_HOST"), *runtime_dir = getenv("XDG_RUNTIME_DIR");
+	const char *runtime_dir = getenv("XDG_RUNTIME_DIR");
 
-	if (host && *host) {
-		if (after_prefix(host, "unix://"))
-			return path_format(path, "%s", after_prefix(host, "unix://"));
-		return error_set(err, ERR_INVALID,
-				 "DOCKER_HOST: the scheme \"%.*s\" is not supported, only unix://",
-				 (int)MIN(strcspn(host, ":"), 32), host);
-	}
-	if (access(SYSTEM_ENGINE, W_OK) < 0 && runtime_dir &&
-	    path_format(path, "%s/docker.sock", runtime_dir) == 0 && access(path, W_OK) == 0)
+	if (socket_from("DOCKER_HOST", path, err) < 0)
+		return -1;
+	if (*path ||
+	    (access(SYSTEM_ENGINE, W_OK) < 0 && runtime_dir &&
+	     path_format(path, "%s/docker.sock", runtime_dir) == 0 && access(path, W_OK) == 0))
 		return 0;
 	return path_format(path, SYSTEM_ENGINE);
 }
@@ -99,25 +109,85 @@ static int add_mounts(json_t *profile, const struct options *options, struct err
 			has_writable_owner = mount.writable;
 		}
 	}
-	return json_object_set(profile, "mounts", mounts);
+	return options->mounts.count ? json_object_set(profile, "mounts", mounts) : 0;
 }
 
-static int add_backend(json_t *profile, const struct options *options, struct error *err)
+int flags_runtime(const struct options *options, struct runtime *runtime, struct error *err)
+{
+	const char *named = options->tools_runtime ?: options->backend;
+
+	*runtime =
+		(struct runtime){ options->image ? BACKEND_DOCKER : BACKEND_LOCAL, options->image };
+	if (!!options->image + !!options->backend + !!options->tools_runtime > 1)
+		return error_set(err, ERR_INVALID,
+				 "give only one of --image, --backend and --tools-runtime");
+	if (!named || (options->backend && streq(named, "local")) ||
+	    runtime_parse(named, runtime, err) == 0)
+		return 0;
+	return error_append(err, "; the forms are docker:IMAGE, podman:IMAGE, docker-container:ID, "
+				 "podman-container:ID and ssh:TARGET");
+}
+
+static int add_backend(json_t *profile, const struct runtime *runtime, struct error *err)
 {
 	const char *config_dir = getenv("DOCKER_CONFIG"), *home = getenv("HOME");
 	char path[PATH_MAX], real[PATH_MAX];
 
-	json_object_set_new(profile, "backend", json_string(options->image ? "docker" : "local"));
-	if (!options->image)
-		return 0;
-	if (json_object_set_new(profile, "images", json_pack("[s]", options->image)) < 0)
-		return error_set(err, ERR_INVALID, "--image: it is not UTF-8");
-	if (flags_engine_socket(path, err) < 0 || client_set_text(profile, "socket", path, err) < 0)
-		return -1;
-	if (path_format(path, "%s%s/config.json", config_dir ?: home ?: "", config_dir ? "" : "/.docker") == 0 &&
-	    realpath(path, real) && access(real, R_OK) == 0)
+	json_object_set_new(profile, "backend", json_string(backend_names[runtime->backend]));
+	if (!backend_has_images(runtime->backend))
+		return client_set_text(profile, "target", runtime->target, err);
+	if (json_object_set_new(profile, "images", json_pack("[s]", runtime->target)) < 0)
+		return error_set(err, ERR_INVALID, "the image's name is not UTF-8");
+	if (path_format(path, "%s%s/config.json", config_dir ?: home ?: "", config_dir ? "" : "/.docker") == 0 && realpath(path, real) && access(real, R_OK) == 0)
 		return client_set_text(profile, "registry_auth", real, err);
 	return 0;
+}
+
+/* An engine's variable matters, and can be wrong, only if something may use that engine. */
+static int add_engines(json_t *policy, const struct options *options, enum backend backend,
+		       struct error *err)
+{
+	bool may_use_any = options->allowed_runtimes.count;
+	char path[PATH_MAX];
+
+	if ((may_use_any || backend == BACKEND_DOCKER || backend == BACKEND_CONTAINER) &&
+	    (flags_engine_socket(path, err) < 0 ||
+	     client_set_text(policy, "docker_socket", path, err) < 0))
+		return -1;
+	if (!may_use_any && !backend_is_podman(backend))
+		return 0;
+	return socket_from("CONTAINER_HOST", path, err) < 0
+		       ? -1
+		       : client_set_text(policy, "podman_socket", *path ? path : NULL, err);
+}
+
+/* `list` has commas between its items. NULL if one is not UTF-8. */
+static json_t *split_list(const char *list)
+{
+	AUTO_JSON json_t *items = json_array();
+
+	for (size_t length; *(list += strspn(list, ", ")); list += length)
+		if (json_array_append_new(items, json_stringn(list, length = strcspn(list, ", "))) <
+		    0)
+			return NULL;
+	return json_incref(items);
+}
+
+static int set_list(json_t *object, const char *key, const char *list, struct error *err)
+{
+	if (list && json_object_set_new(object, key, split_list(list)) < 0)
+		return error_set(err, ERR_INVALID, "%s: it is not UTF-8", key);
+	return 0;
+}
+
+/* Someone else's place has no limits to give. Those asked for are passed on, to be refused by name.
+ */
+static void add_asked_limits(json_t *profile, const struct limits *asked)
+{
+	client_set_number(profile, "memory", asked->memory);
+	client_set_number(profile, "cpus", asked->millicpus ? 1 : 0);
+	client_set_number(profile, "pids", asked->pids);
+	client_set_number(profile, "disk", asked->disk);
 }
 
 /* The defaults are those of policy/laptop.yaml. A limit that was asked for is never waived. */
@@ -133,7 +203,7 @@ static void add_limits(json_t *profile, const struct options *options)
 	client_set_number(profile, "pids", asked->pids ?: 1024);
 	client_set_number(profile, "disk", asked->disk);
 	client_set_number(profile, "open_files", 8192);
-	client_set_number(profile, "max_stream", 1024 * GIB);
+
 	if (!asked->memory) {
 		json_array_append_new(waived, json_string("memory"));
 		json_array_append_new(waived, json_string("swap"));
@@ -160,6 +230,10 @@ static int add_job_defaults(json_t *profile, const struct options *options, stru
 	AUTO_JSON json_t *passed = json_array();
 	char name[PATH_MAX];
 
+	if (options->mounts.count)
+		git_add_settings(env,
+				 json_text_or(json_array_get(json_object_get(profile, "mounts"), 0),
+					      "host", "/"));
 	for (size_t i = 0; i < options->env.count; i++) {
 		const char *value = flags_split_env(options->env.items[i], name);
 
@@ -176,32 +250,87 @@ static int add_job_defaults(json_t *profile, const struct options *options, stru
 			    json_string(QUANTITY(UNIT_MS, options->timeout_ms ?: 24 * HOUR_MS)));
 	json_object_set_new(profile, "idle", json_string("1h"));
 	client_set_number(profile, "max_output", options->max_output);
-	return client_set_text(profile, "cwd", options->cwd, err);
+	if (options->tools_runtime)
+		json_object_set_new(profile, "pinned", json_true());
+	return set_list(profile, "tools", options->tools, err) < 0
+		       ? -1
+		       : client_set_text(profile, "cwd", options->cwd, err);
 }
 
-static json_t *make_profile(const struct options *options, unsigned command, struct error *err)
+static json_t *make_profile(const struct options *options, const struct runtime *runtime,
+			    unsigned command, struct error *err)
 {
 	AUTO_JSON json_t *profile =
 		command == CMD_RUN ? json_pack("{ss ss ss ss}", "timeout", "none", "max_timeout",
 					       "none", "max_lifetime", "none", "max_output", "16m")
 				   : json_object();
 
-	if (geteuid() != 0)
-		json_object_set_new(profile, "user", json_sprintf("%u:%u", geteuid(), getegid()));
-	add_limits(profile, options);
-	if (add_backend(profile, options, err) < 0 || add_mounts(profile, options, err) < 0 ||
+	client_set_number(profile, "max_stream", 1024 * GIB);
+	if (backend_is_attached(runtime->backend)) {
+		add_asked_limits(profile, &options->limits);
+	} else {
+		add_limits(profile, options);
+		if (geteuid() != 0)
+			json_object_set_new(profile, "user",
+					    json_sprintf("%u:%u", geteuid(), getegid()));
+	}
+	if (add_backend(profile, runtime, err) < 0 || add_mounts(profile, options, err) < 0 ||
 	    client_set_text(profile, "user", options->user, err) < 0 ||
 	    client_set_text(profile, "seccomp", options->seccomp, err) < 0 ||
-	    (command == CMD_SERVE && add_job_defaults(profile, options, err) < 0))
+	    (command != CMD_RUN && add_job_defaults(profile, options, err) < 0))
 		return NULL;
 	return json_incref(profile);
+}
+
+/* Each key is a tenant, so that those who hold different ones do not share a sandbox. */
+static int add_tenants(json_t *policy, const struct options *options, struct error *err)
+{
+	const char *own_key = getenv("CORDON_KEY");
+	AUTO_JSON json_t *keys = options->api_key
+					 ? split_list(options->api_key)
+					 : json_pack("[s*]", own_key && *own_key ? own_key : NULL);
+	AUTO_JSON json_t *runtimes = json_array();
+	AUTO_JSON json_t *tenants = json_object();
+	char name[32];
+	json_t *key;
+	size_t index;
+
+	if (!keys || (options->api_key && !json_array_size(keys)))
+		return error_set(err, ERR_INVALID,
+				 "--api-key: it needs keys in UTF-8, with commas between");
+	for (size_t i = 0; i < options->allowed_runtimes.count; i++)
+		if (json_array_append_new(runtimes,
+					  json_string(options->allowed_runtimes.items[i])) < 0)
+			return error_set(err, ERR_INVALID, "--allow-runtime: it is not UTF-8");
+	json_array_foreach(keys, index, key) {
+		snprintf(name, sizeof(name), index ? "key-%zu" : "default", index + 1);
+		json_object_set_new(tenants, name,
+				    json_pack("{s[s] sO}", "keys",
+					      key_hash(json_string_value(key)).text, "runtimes",
+					      runtimes));
+	}
+	return json_array_size(keys) ? json_object_set(policy, "tenants", tenants)
+				     : json_object_set(policy, "runtimes", runtimes);
+}
+
+static int add_server(json_t *policy, const struct options *options, struct error *err)
+{
+	const char *origins = options->cors_origins ?: options->tools ? "localhost" : NULL;
+
+	json_object_set_new(policy, "tools_route", json_boolean(options->tools));
+	if (set_list(policy, "origins", origins, err) < 0 ||
+	    client_set_text(policy, "api_prefix", options->api_prefix, err) < 0)
+		return -1;
+	return add_tenants(policy, options, err);
 }
 
 /* JSON is YAML, so the broker reads this as it would any policy. */
 int flags_policy_open(const struct options *options, unsigned command, struct error *err)
 {
-	const char *key = options->api_key ?: getenv("CORDON_KEY");
-	json_t *profile = make_profile(options, command, err);
+	struct runtime runtime;
+	json_t *profile = flags_runtime(options, &runtime, err) < 0
+				  ? NULL
+				  : make_profile(options, &runtime, command, err);
 
 	if (!profile)
 		return -1;
@@ -210,9 +339,9 @@ int flags_policy_open(const struct options *options, unsigned command, struct er
 		json_pack("{si s{so}}", "version", 1, "profiles", "default", profile);
 	AUTO_FD int fd = memfd_create("policy", MFD_CLOEXEC);
 
-	if (command == CMD_SERVE && key && *key)
-		json_object_set_new(policy, "tenants",
-				    json_pack("{s{s[s]}}", "default", "keys", key_hash(key).text));
+	if (add_engines(policy, options, runtime.backend, err) < 0 ||
+	    (command == CMD_SERVE && add_server(policy, options, err) < 0))
+		return -1;
 	if (fd < 0 || json_dumpfd(policy, fd, JSON_COMPACT) < 0 || lseek(fd, 0, SEEK_SET) < 0)
 		return error_sys(err, "write a policy for the flags");
 	return fd_take(&fd);

@@ -6,6 +6,9 @@
 /* Returns a descriptor to read the policy from. */
 int flags_policy_open(const struct options *options, unsigned command, struct error *err);
 
+/* Where the flags say that jobs run. */
+int flags_runtime(const struct options *options, struct runtime *runtime, struct error *err);
+
 /* The Docker socket that --image would use. */
 int flags_engine_socket(char path[static PATH_MAX], struct error *err);
 

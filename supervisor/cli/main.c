@@ -19,6 +19,12 @@
 	"run, 127 not found, 128+n ended by signal n.\n"
 
 /* clang-format off */
+#define ABOUT_TOOLS \
+	"\nThe tools are read_file, file_glob_search, grep_search, exec_shell_command, write_file,\n" \
+	"edit_file, get_info and run_code; and get_datetime if it is named. A RUNTIME is docker:IMAGE,\n" \
+	"podman:IMAGE, docker-container:ID, podman-container:ID or ssh:TARGET. Without one, tools run\n" \
+	"in a sandbox over this machine's /usr.\n"
+
 static const struct command {
 	const char *name, *usage, *summary;
 	command_function *run;
@@ -36,12 +42,20 @@ static const struct command {
 	  "\n  cordon run -- python3 -c 'print(6*7)'\n"
 	  "  cordon run --mount .:rw --timeout 10m -- make test\n"
 	  "  cordon run --image python:3.12-slim --memory 256m -- python3 - < script.py\n" },
-	{ "serve", "[FLAG...]", "serve the HTTP API",
+	{ "serve", "[FLAG...]", "serve the HTTP API, llama-server's /tools, and MCP",
 	  command_serve, CMD_SERVE, -1, 0, 0,
 	  "With --policy, the file decides everything, and only --host and --port may join it.\n"
 	  "Without one, the flags describe the only profile. With no key, it listens on loopback only.\n"
-	  "\n  cordon serve --policy /etc/cordon/policy.yaml\n"
+	  "\n--tools turns on /tools. It, --tools-runtime, --api-key, --cors-origins and --api-prefix\n"
+	  "can also come from llama-server's LLAMA_ARG_* variables.\n" ABOUT_TOOLS
+	  "\n  cordon serve --tools all --mount .:rw\n"
+	  "  cordon serve --policy /etc/cordon/policy.yaml\n"
 	  "  cordon serve --image python:3.12-slim --memory 512m\n" },
+	{ "mcp", "[FLAG...]", "serve MCP on standard input and output",
+	  command_mcp, CMD_MCP, -1, 0, 0,
+	  "For an MCP client to start. It needs no server: the flags or --policy describe the sandbox,\n"
+	  "which ends with the command. With CORDON_URL, the tools run on that server instead.\n"
+	  ABOUT_TOOLS "\n  cordon mcp --mount /home/me/project:rw --cwd /home/me/project\n" },
 	{ "create", "[FLAG...]", "make a sandbox that stays, and print its id",
 	  command_create, CMD_CREATE, -1, 0, 0,
 	  "It lasts until `cordon rm`, or the profile's idle or max_lifetime.\n" ABOUT_SERVER

@@ -13,8 +13,9 @@ enum flag_kind {
 	QUANTITY
 };
 
-#define MAKES_SANDBOX (CMD_RUN | CMD_CREATE | CMD_SERVE)
-#define OWN_POLICY (CMD_RUN | CMD_SERVE)
+#define SERVES (CMD_SERVE | CMD_MCP)
+#define MAKES_SANDBOX (CMD_RUN | CMD_CREATE | SERVES)
+#define OWN_POLICY (CMD_RUN | SERVES)
 #define RUNS_JOB (CMD_RUN | CMD_EXEC)
 #define AT(member) offsetof(struct options, member)
 
@@ -31,19 +32,26 @@ static const struct flag {
 	{ "host", "ADDRESS", CMD_SERVE, TEXT, 0, AT(host), "listen on this address (127.0.0.1)" },
 	{ "port", "N", CMD_SERVE, TEXT, 0, AT(port), "listen on this port (7420; 0 picks one)" },
 	{ "api-key", "KEY", CMD_SERVE, TEXT, 0, AT(api_key), "require this key; CORDON_KEY keeps it out of ps" },
+	{ "tools", "NAME,...", SERVES, TEXT, 0, AT(tools), "offer these tools, or all" },
+	{ "tools-runtime", "RUNTIME", SERVES, TEXT, 0, AT(tools_runtime), "run them there, and nowhere else" },
+	{ "allow-runtime", "PATTERN", CMD_SERVE, LIST, 0, AT(allowed_runtimes), "let x-tool-runtime name these; repeatable" },
+	{ "cors-origins", "ORIGIN,...", CMD_SERVE, TEXT, 0, AT(cors_origins), "web pages that may call (with --tools, localhost)" },
+	{ "api-prefix", "PATH", CMD_SERVE, TEXT, 0, AT(api_prefix), "put this before every route" },
+	{ "sandbox", "NAME", CMD_MCP, TEXT, 0, AT(name), "use or make this sandbox (default)" },
 	{ "name", "NAME", CMD_CREATE, TEXT, 0, AT(name), "a name to use in place of the id" },
 	{ "image", "IMAGE", MAKES_SANDBOX, TEXT, 0, AT(image), "use a container of this image" },
+	{ "backend", "RUNTIME", OWN_POLICY, TEXT, 0, AT(backend), "such as podman:IMAGE, docker-container:ID or ssh:TARGET" },
 	{ "profile", "NAME", CMD_RUN | CMD_CREATE, TEXT, 0, AT(profile), "one of the policy's profiles" },
 	{ "memory", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.memory), "memory, scratch files included, such as 512m" },
 	{ "cpus", "N", MAKES_SANDBOX, QUANTITY, UNIT_MILLICPUS, AT(limits.millicpus), "CPU time, such as 2 or 0.5" },
 	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
 	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (half of memory)" },
 	{ "ttl", "TIME", CMD_CREATE, QUANTITY, UNIT_MS, AT(ttl_ms), "remove the sandbox after this long" },
-	{ "timeout", "TIME", RUNS_JOB | CMD_SERVE, QUANTITY, UNIT_MS, AT(timeout_ms), "end a job after this long, such as 10s" },
-	{ "max-output", "SIZE", RUNS_JOB | CMD_SERVE, QUANTITY, UNIT_BYTES, AT(max_output), "keep this much of each output" },
+	{ "timeout", "TIME", RUNS_JOB | SERVES, QUANTITY, UNIT_MS, AT(timeout_ms), "end a job after this long, such as 10s" },
+	{ "max-output", "SIZE", RUNS_JOB | SERVES, QUANTITY, UNIT_BYTES, AT(max_output), "keep this much of each output" },
 	{ "keep", "PART", RUNS_JOB, TEXT, 0, AT(keep), "which part to keep: head, tail or both" },
-	{ "env", "K[=V]", RUNS_JOB | CMD_SERVE, LIST, 0, AT(env), "set a variable, or pass yours on; repeatable" },
-	{ "cwd", "DIR", RUNS_JOB | CMD_SERVE, TEXT, 0, AT(cwd), "start in this directory (/workspace)" },
+	{ "env", "K[=V]", RUNS_JOB | SERVES, LIST, 0, AT(env), "set a variable, or pass yours on; repeatable" },
+	{ "cwd", "DIR", RUNS_JOB | SERVES, TEXT, 0, AT(cwd), "start in this directory (/workspace)" },
 	{ "mount", "HOST[:PATH][:rw]", OWN_POLICY, LIST, 0, AT(mounts), "show a host path, read-only unless :rw; repeatable" },
 	{ "user", "UID[:GID]", OWN_POLICY, TEXT, 0, AT(user), "run jobs as this user" },
 	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
@@ -163,6 +171,25 @@ int options_parse(struct options *options, unsigned command, int leading, struct
 	return 0;
 }
 
+const char *options_policy_flag(const struct options *options)
+{
+	static const char *outside_policies[] = { "policy", "host", "port", "sandbox", "name" };
+
+	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
+		const void *member = (const char *)options + flag->offset;
+		bool is_given = flag->kind == TEXT ? *(const char *const *)member != NULL
+				: flag->kind == LIST
+					? ((const struct strings *)member)->count
+					: flag->kind == QUANTITY && *(const uint64_t *)member;
+
+		if (is_given &&
+		    !strings_contain((struct strings){ outside_policies, COUNT(outside_policies) },
+				     flag->name))
+			return flag->name;
+	}
+	return NULL;
+}
+
 void options_print_help(unsigned command)
 {
 	printf("\nFlags:\n");
@@ -171,6 +198,6 @@ void options_print_help(unsigned command)
 
 		snprintf(usage, sizeof(usage), "--%s %s", flag->name, flag->argument ?: "");
 		if (flag->help && applies(flag, command))
-			printf("  %-26s%s\n", usage, flag->help);
+			printf("  %-27s%s\n", usage, flag->help);
 	}
 }

@@ -9,15 +9,17 @@ enum command_bit {
 	CMD_CREATE = 1 << 2,
 	CMD_LS = 1 << 3,
 	CMD_EXEC = 1 << 4,
+	CMD_MCP = 1 << 5,
 };
 
 /* What was not given is NULL, 0 or false. */
 struct options {
 	const char *policy, *profile, *image, *name, *cwd, *user, *keep, *seccomp;
 	const char *host, *port, *api_key, *egress;
+	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
 	struct limits limits;
 	uint64_t timeout_ms, ttl_ms, max_output;
-	struct strings env, mounts;
+	struct strings env, mounts, allowed_runtimes;
 	bool json, dry_run, help;
 	struct strings operands;
 	struct arena arena;
@@ -30,4 +32,7 @@ struct options {
 int options_parse(struct options *options, unsigned command, int leading, struct strings words,
 		  struct error *err);
 
+/* The first flag given that describes a profile or a server, and so cannot join a policy; or NULL.
+ */
+const char *options_policy_flag(const struct options *options);
 void options_print_help(unsigned command);

@@ -38,6 +38,7 @@ static int check_flags(const struct options *options, bool is_remote, struct err
 	const char *own = options->mounts.count ? "--mount"
 			  : options->user       ? "--user"
 			  : options->seccomp    ? "--seccomp"
+			  : options->backend    ? "--backend"
 						: NULL;
 	const char *local = options->policy ? "--policy" : options->dry_run ? "--dry-run" : own;
 
@@ -84,6 +85,12 @@ static bool is_hidden_host_file(const struct options *options, const char *word)
 
 static void hint_at_mount(const struct options *options)
 {
+	struct runtime runtime;
+	struct error reported_earlier;
+
+	if (flags_runtime(options, &runtime, &reported_earlier) < 0 ||
+	    backend_is_attached(runtime.backend))
+		return;
 	for (size_t i = 0; i < options->operands.count; i++) {
 		AUTO_FREE char *words = strdup(options->operands.items[i]);
 
@@ -103,7 +110,7 @@ static int run_in_private(const struct options *options, const json_t *body, str
 	struct private_broker broker;
 	struct job_outcome outcome;
 
-	if (broker_start_private(options, &broker, err) < 0)
+	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
 		return -1;
 
 	bool failed = client_init(broker.url, err) < 0 ||

@@ -45,6 +45,13 @@ const char *exchange_header(const struct exchange *exchange, const char *name)
 	return MHD_lookup_connection_value(exchange->connection->http, MHD_HEADER_KIND, name);
 }
 
+const char *exchange_setting(const struct exchange *exchange, const char *name)
+{
+	const char *value = exchange_header(exchange, name);
+
+	return value && *value ? value : NULL;
+}
+
 uint64_t exchange_declared_size(const struct exchange *exchange)
 {
 	const char *length = exchange_header(exchange, "Content-Length");
@@ -208,7 +215,14 @@ static void set_response(struct exchange *exchange, unsigned status, const char 
 	/* A sandbox's bytes must never be taken for a page, or be kept by a proxy. */
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
 	exchange_add_header(exchange, "Cache-Control", "no-store");
-	exchange_add_header(exchange, "Access-Control-Allow-Origin", exchange->allowed_origin);
+	if (exchange->allowed_origin) {
+		exchange_add_header(exchange, "Access-Control-Allow-Origin",
+				    exchange->allowed_origin);
+		exchange_add_header(exchange, "Access-Control-Allow-Credentials", "true");
+		exchange_add_header(exchange, "Access-Control-Expose-Headers",
+				    "Mcp-Session-Id, Retry-After");
+		exchange_add_header(exchange, "Vary", "Origin");
+	}
 	exchange_wake(exchange);
 }
 

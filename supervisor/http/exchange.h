@@ -14,6 +14,9 @@
 
 struct exchange;
 
+/* Answers with an error, in the shape that one of the protocols has for them. */
+typedef void exchange_refuser(struct exchange *exchange, const struct error *err);
+
 struct connection {
 	struct MHD_Connection *http;
 	struct exchange *exchange; /* or NULL between requests */
@@ -46,6 +49,7 @@ struct exchange {
 
 	/* For whoever answers it. */
 	const struct route *route;
+	exchange_refuser *refuse; /* NULL for the API's own shape */
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
 	struct call call;
 	struct buffer body;
@@ -74,6 +78,8 @@ void exchange_free(struct exchange *exchange);
 
 /* NULL if absent. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
+/* NULL if absent or empty. */
+const char *exchange_setting(const struct exchange *exchange, const char *name);
 
 /* UNLIMITED if the body comes in chunks. */
 uint64_t exchange_declared_size(const struct exchange *exchange);

@@ -23,7 +23,7 @@ static bool is_local_host(const char *host)
 	struct in_addr address;
 	char name[64];
 
-	if (after_prefix(host, "[::1]"))
+	if (streq(host, "[::1]") || after_prefix(host, "[::1]:"))
 		return true;
 	snprintf(name, sizeof(name), "%.*s", (int)strcspn(host, ":"), host);
 	return strcasecmp(name, "localhost") == 0 ||
@@ -38,15 +38,27 @@ static bool is_allowed_origin(const char *origin, const char *host)
 	for (size_t i = 0; i < allowed_origins.count; i++)
 		if (strcasecmp(origin, allowed_origins.items[i]) == 0)
 			return true;
+	if (strings_contain(allowed_origins, "*") ||
+	    (strings_contain(allowed_origins, "localhost") && authority &&
+	     is_local_host(authority)))
+		return true;
 	return authority && host && strcasecmp(authority, host) == 0;
 }
 
+/* The origin has passed, so it may send any header. To a browser, * does not cover Authorization.
+ */
 static void answer_preflight(struct exchange *exchange)
 {
-	reply_empty(exchange);
-	exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, PUT, DELETE");
+	bool is_ours = after_prefix(exchange->path, "/v1/");
+
+	exchange_reply(exchange, MHD_HTTP_OK, "text/html", NULL, 0);
+	if (!exchange->allowed_origin)
+		exchange_add_header(exchange, "Access-Control-Allow-Credentials", "true");
+	exchange_add_header(exchange, "Access-Control-Allow-Methods",
+			    is_ours ? "GET, POST, PUT, DELETE" : "GET, POST, DELETE, OPTIONS");
 	exchange_add_header(exchange, "Access-Control-Allow-Headers",
-			    "Authorization, Content-Type");
+			    exchange_setting(exchange, "Access-Control-Request-Headers")
+				    ?: (is_ours ? "Authorization, Content-Type" : "*"));
 	exchange_add_header(exchange, "Access-Control-Max-Age", "600");
 }
 
@@ -68,11 +80,13 @@ bool guard_admit(struct exchange *exchange)
 			host);
 	else if (origin && !is_allowed_origin(origin, host))
 		reply_failure(exchange, ERR_DENIED,
-			      "Origin: \"%.200s\" is not in the policy's origins", origin);
+			      "Origin: \"%.200s\" is not allowed by --cors-origins or the policy's "
+			      "origins",
+			      origin);
 	else
 		exchange->allowed_origin = origin;
 
-	if (exchange->allowed_origin && streq(exchange->method, "OPTIONS"))
+	if (!exchange->status && streq(exchange->method, "OPTIONS"))
 		answer_preflight(exchange);
 	return !exchange->status;
 }

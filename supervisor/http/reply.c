@@ -21,7 +21,12 @@ static const struct {
 	[ERR_UNAVAILABLE] = { 503, "unavailable" },
 };
 
-void reply_json(struct exchange *exchange, unsigned status, json_t *value)
+unsigned error_status(const struct error *err)
+{
+	return error_kinds[err->code].status;
+}
+
+void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value)
 {
 	char *text = json_dumps(value, JSON_COMPACT);
 	size_t size = text ? strlen(text) : 0;
@@ -29,8 +34,12 @@ void reply_json(struct exchange *exchange, unsigned status, json_t *value)
 	json_decref(value);
 	if (text)
 		text[size++] = '\n';
-	exchange_reply(exchange, text ? status : MHD_HTTP_SERVICE_UNAVAILABLE, "application/json",
-		       text, size);
+	exchange_reply(exchange, text ? status : MHD_HTTP_SERVICE_UNAVAILABLE, type, text, size);
+}
+
+void reply_json(struct exchange *exchange, unsigned status, json_t *value)
+{
+	reply_json_as(exchange, status, "application/json", value);
 }
 
 void reply_empty(struct exchange *exchange)
@@ -49,13 +58,21 @@ static void write_text(struct exchange *exchange, const char *text)
 	exchange_stream_write(exchange, text, strlen(text));
 }
 
-static void begin_event(struct exchange *exchange, const char *name)
+void reply_open_events(struct exchange *exchange)
 {
 	exchange->sends_events = true;
 	exchange_stream_open(exchange, EVENT_STREAM);
-	write_text(exchange, "event: ");
-	write_text(exchange, name);
-	write_text(exchange, "\ndata: ");
+}
+
+static void begin_event(struct exchange *exchange, const char *name)
+{
+	reply_open_events(exchange);
+	if (name) {
+		write_text(exchange, "event: ");
+		write_text(exchange, name);
+		write_text(exchange, "\n");
+	}
+	write_text(exchange, "data: ");
 }
 
 void reply_event(struct exchange *exchange, const char *name, json_t *value)
@@ -77,25 +94,29 @@ void reply_base64_event(struct exchange *exchange, const char *name, struct slic
 	write_text(exchange, "\"}\n\n");
 }
 
-void reply_error(struct exchange *exchange, const struct error *err)
+static void refuse_plainly(struct exchange *exchange, const struct error *err)
 {
 	json_t *body = json_pack("{s{ss so}}", "error", "code", error_kinds[err->code].name,
 				 "message", json_lossy_text(err->message));
 
-	call_abandon(&exchange->call);
-	if (exchange->sends_events) {
+	if (exchange->sends_events)
 		reply_event(exchange, "error", body);
-		exchange_stream_end(exchange, true);
-	} else if (exchange->status) {
-		json_decref(body);
-		exchange_stream_end(exchange, false);
-	} else {
-		reply_json(exchange, error_kinds[err->code].status, body);
-		if (err->code == ERR_UNAUTHENTICATED)
-			exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
-		if (err->code == ERR_OVER_QUOTA)
-			exchange_add_header(exchange, "Retry-After", "1");
-	}
+	else
+		reply_json(exchange, error_status(err), body);
+}
+
+void reply_error(struct exchange *exchange, const struct error *err)
+{
+	bool has_begun = exchange->status;
+
+	call_abandon(&exchange->call);
+	if (!has_begun || exchange->sends_events)
+		(exchange->refuse ?: refuse_plainly)(exchange, err);
+	exchange_stream_end(exchange, exchange->sends_events);
+	if (!has_begun && exchange->status == MHD_HTTP_UNAUTHORIZED)
+		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
+	if (!has_begun && exchange->status == MHD_HTTP_TOO_MANY_REQUESTS)
+		exchange_add_header(exchange, "Retry-After", "1");
 }
 
 void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)

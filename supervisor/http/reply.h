@@ -5,10 +5,15 @@
 #include "supervisor/http/exchange.h"
 
 void reply_json(struct exchange *exchange, unsigned status, json_t *value);
+void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value);
 void reply_empty(struct exchange *exchange);
 
-/* The first event opens the stream, so that a refusal before it still gets its own status. */
+/* The first event opens the stream, so that a refusal before it still gets its own status. `name`
+ * may be NULL. */
 void reply_event(struct exchange *exchange, const char *name, json_t *value);
+
+/* Opens it sooner. */
+void reply_open_events(struct exchange *exchange);
 
 /* An event of {"data": BASE64}. */
 void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes);
@@ -17,6 +22,9 @@ void reply_base64_event(struct exchange *exchange, const char *name, struct slic
 void reply_error(struct exchange *exchange, const struct error *err);
 void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)
 	PRINTF(3, 4);
+
+/* The HTTP status that goes with it. */
+unsigned error_status(const struct error *err);
 
 /* A JSON string of any bytes: what is not UTF-8 becomes U+FFFD. */
 json_t *json_lossy(struct slice bytes);

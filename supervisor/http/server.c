@@ -3,8 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "supervisor/http/guard.h"
-
 #define CONNECTIONS_MAX 1024
 #define LISTENERS_MAX 16
 
@@ -23,6 +21,11 @@ static struct {
 void server_wake(void)
 {
 	event_active(server.activity, EV_READ, 0);
+}
+
+struct event_base *server_loop(void)
+{
+	return event_get_base(server.activity);
 }
 
 static void on_activity(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
@@ -117,8 +120,7 @@ static enum MHD_Result on_request(void *context UNUSED, struct MHD_Connection *h
 		if (!connection || !(exchange = exchange_new(connection, method, path)))
 			return MHD_NO;
 		*slot = exchange;
-		if (guard_admit(exchange))
-			server.router(exchange);
+		server.router(exchange);
 	}
 	return exchange_step(exchange, body, body_size);
 }

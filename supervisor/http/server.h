@@ -5,7 +5,7 @@
 
 #include "supervisor/http/exchange.h"
 
-/* Called when a request's headers have arrived and passed the guard. */
+/* Called when a request's headers have arrived. */
 typedef void server_router(struct exchange *exchange);
 
 int server_start(struct event_base *loop, int first_listener, size_t listener_count,
@@ -13,3 +13,5 @@ int server_start(struct event_base *loop, int first_listener, size_t listener_co
 
 /* Has libmicrohttpd look at its connections before the loop next sleeps. */
 void server_wake(void);
+
+struct event_base *server_loop(void);

@@ -36,7 +36,7 @@ while True:
     if name == "PING":
         send("PONG", 0)
     elif name == "RUN_JOB":
-        exec(fields[0][-1])
+        exec(fields[1][-1])
 """
 
 HONEST = "send('DATA', id, 1, b'hi'); send('RESULT', id, *[0] * 7, False, 0, 0, 0, '')"
@@ -108,7 +108,7 @@ def test_a_supervisor_gets_nothing_without_a_key(lying_supervisor):
     server = lying_supervisor(
         """
 import json
-send("CREATE", 0, "", "", "", "", 0, 0, 0, 0, 0, False)
+send("CREATE", 0, "", "", "", "", "", 0, 0, 0, 0, 0, False)
 send("LIST", 1, "a", "")
 send("REMOVE", 2, "0" * 64, "x")
 print("answers", json.dumps([receive()[:3] for _ in range(3)]), file=sys.stderr, flush=True)
@@ -119,14 +119,40 @@ receive()
     assert json.loads(answers) == [["ERROR", call, 1] for call in range(3)]
 
 
+def test_a_supervisor_cannot_run_what_the_profile_does_not_list(local, serve, bin_copy):
+    source = """
+import json
+channel = socket.socket(fileno=3)
+def ask(*message):
+    send(*message)
+    return receive()[0]
+def tool(number, argv, env=[]):
+    return ask("EXEC", 0, "", "default", number, argv, env, "", 0, 0, 0, False, False)
+seen = [ask("OPEN", 0, "", "", "ssh:box"), ask("OPEN", 0, "", "", "")]
+seen += [tool(number, ["sh"]) for number in (0, 4, 5, 6, 9)]
+seen += [tool(3, ["grep_search"], ["LD_PRELOAD=x"]), tool(1, ["touch", "path=none"])]
+print("answers", *seen, "end", file=sys.stderr, flush=True)
+receive()
+"""
+    replace(bin_copy, "cordon-supervisor", source)
+    server = serve(local.policy(tools=["read_file", "grep_search", "run_code"]), bin_dir=bin_copy)
+    wait_until(lambda: "end" in server.log)
+    assert re.findall("ERROR|DONE|RESULT", server.log) == [
+        "ERROR",
+        "DONE",
+        *["ERROR"] * 6,
+        "RESULT",
+    ]
+
+
 @pytest.mark.parametrize(
     ("lie", "words"),
     [
         (
-            "send('LAUNCH', 0, 1, *[''] * 8, True, *[0] * 9, ['/'], ['/host'], 1)",
+            "send('LAUNCH', 0, 1, *[''] * 10, True, True, *[0] * 9, ['/'], ['/host'], 1)",
             "LAUNCH out of turn",
         ),
-        ("send('RUN_JOB', 0, ['id'], [], '', 0, 0, 0, False, False)", "RUN_JOB out of turn"),
+        ("send('RUN_JOB', 0, 0, ['id'], [], '', 0, 0, 0, False, False)", "RUN_JOB out of turn"),
         ("send('AUTH', 5000, '')", "bad type or id"),
         ("send('AUTH', 0, 'k' * 257)", "bad key"),
         ("send('AUTH', 0, '', 'extra')", "wrong number of fields"),

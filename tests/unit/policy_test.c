@@ -21,7 +21,9 @@ static const char every_default[] =
 
 static struct grant default_grant(struct policy *policy, const char *yaml)
 {
-	const struct sandbox_request nothing = { .profile = "", .image = "", .name = "" };
+	const struct sandbox_request nothing = {
+		.profile = "", .image = "", .name = "", .language = ""
+	};
 	struct grant grant;
 	struct error err;
 
@@ -95,6 +97,20 @@ START_TEST(mistakes_are_named_with_their_line)
 		  "b: shares a key with a" },
 		{ "version: 1\nprofiles: {default: {}}", "the docker backend needs `images`" },
 		{ "a: [[[[[[[[[[1]]]]]]]]]]", "levels" },
+		{ LOCAL "    tools: [read_fil]\n",
+		  "p:5: tools: \"read_fil\" is not one of: all, read_file" },
+		{ LOCAL "    languages: {c: {image: gcc, command: [cc]}}\n", "takes no image" },
+		{ LOCAL "    languages: {c: {}}\n", "c: a language needs `command`" },
+		{ LOCAL "    seccomp: none\n", "p:5: seccomp: none is only for" },
+		{ LOCAL "runtimes: [\"docker:*\"]\n", "p:5: runtimes: \"docker:*\" is not" },
+		{ LOCAL "runtimes: [\"*\"]\ntenants: {a: {}}", "each has its own list" },
+		{ "version: 1\nprofiles: {a: {backend: ssh}}", "needs `target`" },
+		{ "version: 1\nprofiles: {a: {backend: ssh, target: -x}}",
+		  "target: invalid ssh target" },
+		{ "version: 1\nprofiles: {a: {backend: 'ssh:x', pids: 99}}",
+		  "pids: the ssh backend has no use" },
+		{ "version: 1\nprofiles: {a: {images: [y], backend: 'docker:x'}}",
+		  "has named one already" },
 	};
 	struct policy policy;
 	struct error err;

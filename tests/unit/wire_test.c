@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "broker/launch/docker/attach.h"
+#include "broker/launch/pump.h"
 #include "common/wire/channel.h"
 #include "common/wire/schema.h"
 #include "common/wire/window.h"

@@ -1,14 +1,16 @@
-/* The docker backend: one container for each sandbox. Runs in a launcher. */
+/* The docker and podman backends: one container for each sandbox. Runs in a launcher. */
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "broker/launch/docker/attach.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/identity.h"
+#include "broker/launch/pump.h"
 #include "common/base/log.h"
+#include "common/base/units.h"
 
+#define SHORT_ID_LENGTH 12
 #define INQUEST_PATIENCE_MS (2 * SECOND_MS)
 
 struct container {
@@ -27,30 +29,33 @@ static struct engine_request request_for(struct container *container, const char
 	return (struct engine_request){ .method = method, .path = container->path };
 }
 
-static bool succeeded(int status)
-{
-	return status >= 200 && status < 400;
-}
-
 static int create(struct container *container, const json_t *image, const char *identity_dir,
 		  struct error *err)
 {
-	AUTO_JSON json_t *settings =
-		settings_for_container(container->launch, image, identity_dir, err);
+	AUTO_JSON json_t *settings = settings_for_container(container->launch, image, identity_dir,
+							    container->engine.is_podman, err);
 	const struct engine_request request = { .method = "POST",
 						.path = container->path,
-						.body = settings };
+						.body = settings,
+						.is_podmans_own = container->engine.is_podman };
 	AUTO_JSON json_t *created = NULL;
 
 	if (!settings)
 		return -1;
 	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
 	container->may_exist = true;
-	if (!succeeded(engine_call(&container->engine, request, &created, err)))
+	if (!engine_succeeded(engine_call(&container->engine, request, &created, err)))
 		return !strstr(err->message, "bind source path")
 			       ? -1
 			       : error_append(err,
 					      "; the engine must see the same files as Cordon");
+
+	/* The engine has made the start of the container's id its hostname. */
+	char hostname[SHORT_ID_LENGTH + 1];
+
+	snprintf(hostname, sizeof(hostname), "%s", json_text_or(created, "Id", ""));
+	if (identity_write(identity_dir, container->launch, hostname, err) < 0)
+		return -1;
 
 	/* Some warnings are harmless, so this is only quoted if attestation finds a limit missing.
 	 */
@@ -78,7 +83,7 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	struct engine_request start = request_for(container, "POST", "/start");
 
 	start.patience_ms = MINUTE_MS;
-	return succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
+	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
 static void remove_directory(const char *path)
@@ -98,14 +103,14 @@ static int start(struct container *container, struct engine_reply *attached, str
 	AUTO_JSON json_t *image = NULL;
 	char directory[PATH_MAX];
 
-	if (engine_negotiate(&container->engine, err) < 0 ||
+	if (engine_init(&container->engine, launch, err) < 0 ||
 	    !(image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
 	if (path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id) < 0 ||
 	    mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
-	bool started = identity_write(directory, launch, err) == 0 &&
+	bool started = identity_write(directory, launch, "", err) == 0 &&
 		       (container->door = door_open(directory, err)) >= 0 &&
 		       create(container, image, directory, err) == 0 &&
 		       attach_and_start(container, attached, err) == 0;
@@ -115,8 +120,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 }
 
 /* AutoRemove takes the container's state with it, but the engine remembers recent events. */
-static void hold_inquest(struct container *container, const struct last_words *words,
-			 struct error *cause)
+static void hold_inquest(struct container *container, struct last_words *words, struct error *cause)
 {
 	AUTO_REPLY struct engine_reply events = { .fd = -1 };
 	const struct engine_request request = { .method = "GET",
@@ -151,6 +155,10 @@ static void hold_inquest(struct container *container, const struct last_words *w
 			break;
 	}
 	launcher_explain_end(container->launch, status, saw_oom, words, cause);
+	if (container->engine.is_podman && status == 128 + SIGKILL && !saw_oom)
+		error_append(cause,
+			     "; Podman does not say whether it ran out of memory (memory: %s)",
+			     QUANTITY(UNIT_BYTES, container->launch->limits.memory));
 }
 
 static void remove_container(struct container *container)
@@ -165,28 +173,29 @@ static void remove_container(struct container *container)
 		status = engine_call(&container->engine,
 				     request_for(container, "POST", "/wait?condition=removed"),
 				     &outcome, &err);
-	if (!succeeded(status) && status != 404)
+	if (!engine_succeeded(status) && status != 404)
 		log_line("container cordon-%s may be left: %s", container->launch->id, err.message);
 }
 
 static void run(const struct launch *launch, struct error *cause)
 {
 	struct container container = { .launch = launch,
-				       .engine.socket = launch->socket,
+
 				       .door = -1 };
 	struct engine_reply attached = { .fd = -1 };
 	struct demuxer demuxer = { 0 };
 
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
-		if (attach_relay(attached.fd, buffer_slice(&attached.body), &container.door,
-				 launch->uid, &demuxer))
+		if (pump_run(attached.fd, buffer_slice(&attached.body), &container.door,
+			     launch->uid, &demuxer))
 			hold_inquest(&container, &demuxer.words, cause);
 	}
 	engine_reply_done(&attached);
 	fd_close(&container.door);
 	if (container.may_exist)
 		remove_container(&container);
+	engine_done(&container.engine);
 }
 
 static json_t *describe(const struct launch *launch)
@@ -196,8 +205,9 @@ static json_t *describe(const struct launch *launch)
 	struct error err;
 
 	path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id);
-	return json_pack("{ss so}", "socket", launch->socket, "container",
-			 settings_for_container(launch, image, directory, &err));
+	return json_pack("{ss? so}", "socket", launch->socket, "container",
+			 settings_for_container(launch, image, directory,
+						backend_is_podman(launch->backend), &err));
 }
 
 const struct backend_driver docker_driver = { run, describe };

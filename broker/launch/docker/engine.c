@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "broker/launch/docker/podman.h"
 #include "broker/launch/launcher.h"
 #include "broker/policy/address.h"
 #include "common/base/units.h"
@@ -37,7 +38,11 @@ static int connect_engine(const struct engine *engine, struct error *err)
 	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
 	    connect(fd, &address.any, address.size) == 0)
 		return fd_take(&fd);
-	error_sys(err, "cannot reach Docker at %s", engine->socket);
+	error_sys(err, "cannot reach %s at %s", engine->is_podman ? "Podman" : "Docker",
+		  engine->socket);
+	if (engine->is_podman)
+		return error_append(err, "; start `podman system service` there, or name no socket "
+					 "and Cordon starts one");
 	if (err->errnum == EACCES)
 		return error_append(err,
 				    "; join the socket's group, use a Cordon server, or use the "
@@ -56,9 +61,9 @@ static int read_more(struct engine_reply *reply, struct error *err)
 	uint8_t *room = buffer_reserve(&reply->body, READ_SIZE);
 
 	if (!room || buffer_size(&reply->body) > REPLY_MAX)
-		return error_set(err, ERR_UNAVAILABLE, "Docker's reply is too large");
+		return error_set(err, ERR_UNAVAILABLE, "the engine's reply is too large");
 	if (poll(fds, reply->request.interruptible ? 2 : 1, (int)patience_ms) <= 0)
-		return error_set(err, ERR_UNAVAILABLE, "Docker did not answer within %s",
+		return error_set(err, ERR_UNAVAILABLE, "the engine did not answer within %s",
 				 QUANTITY(UNIT_MS, patience_ms));
 	if (fds[1].revents)
 		return error_set(err, ERR_UNAVAILABLE, "the launch was cancelled");
@@ -66,7 +71,7 @@ static int read_more(struct engine_reply *reply, struct error *err)
 	ssize_t got = read(reply->fd, room, READ_SIZE);
 
 	if (got < 0)
-		return error_sys(err, "read from Docker");
+		return error_sys(err, "read from the engine");
 	buffer_commit(&reply->body, (size_t)got);
 	return got > 0;
 }
@@ -80,7 +85,7 @@ static int read_headers(struct engine_reply *reply, struct error *err)
 		int got = read_more(reply, err);
 
 		if (got <= 0)
-			return got < 0 ? -1 : error_set(err, ERR_UNAVAILABLE, "Docker hung up");
+			return got < 0 ? -1 : error_set(err, ERR_UNAVAILABLE, "the engine hung up");
 	}
 
 	size_t size = (size_t)(end - buffer_bytes(&reply->body)) + 4;
@@ -88,42 +93,50 @@ static int read_headers(struct engine_reply *reply, struct error *err)
 
 	if (!head || !after_prefix(head, "HTTP/1.") || !strchr(head, ' '))
 		return error_set(err, ERR_UNAVAILABLE,
-				 "what answers on Docker's socket is not HTTP");
+				 "what answers on the engine's socket is not HTTP");
 	reply->status = (int)(strtol(strchr(head, ' '), NULL, 10) % 1000);
 
 	const char *version = strcasestr(head, "\r\nApi-Version:");
 
 	if (version)
 		sscanf(strchr(version, ':') + 1, "%15s", reply->api_version);
+	reply->is_podmans = strcasestr(head, "\r\nLibpod-Api-Version:");
 	buffer_consume(&reply->body, size);
-	return reply->status >= 100 ? 0 : error_set(err, ERR_UNAVAILABLE, "Docker sent no status");
+	return reply->status >= 100 ? 0
+				    : error_set(err, ERR_UNAVAILABLE, "the engine sent no status");
 }
 
 int engine_open(const struct engine *engine, struct engine_request request,
 		struct engine_reply *reply, struct error *err)
 {
+	const struct slice *archive = &request.archive;
 	AUTO_ARENA struct arena arena = { 0 };
 	AUTO_FREE char *body = request.body ? json_dumps(request.body, JSON_COMPACT) : strdup("");
 	const char *text =
 		!body ? NULL
 		      : arena_printf(&arena,
 				     "%s %s%s %s\r\nHost: docker\r\n%s"
-				     "Content-Type: application/json\r\n"
+				     "Content-Type: application/%s\r\n"
 				     "Content-Length: %zu\r\n\r\n%s",
-				     request.method, engine->version, request.path,
+				     request.method,
+				     request.is_podmans_own ? "/v4.0.0/libpod" : engine->version,
+				     request.path,
 				     request.upgrade ? "HTTP/1.1\r\nConnection: Upgrade\r\n"
 						       "Upgrade: tcp"
 						     : "HTTP/1.0",
-				     request.header ?: "", strlen(body), body);
+				     request.header ?: "", archive->size ? "x-tar" : "json",
+				     strlen(body) + archive->size, body);
 
 	reply->request = request;
 	if (!text)
 		return error_no_memory(err);
 	if ((reply->fd = connect_engine(engine, err)) < 0)
 		return -1;
-	/* One send: the socket's timeout bounds it, and a short one counts as a failure. */
-	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text))
-		return error_sys(err, "write to Docker");
+	/* One send each: the socket's timeout bounds it, and a short one counts as a failure. */
+	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text) ||
+	    (archive->size && send(reply->fd, archive->bytes, archive->size, MSG_NOSIGNAL) !=
+				      (ssize_t)archive->size))
+		return error_sys(err, "write to the engine");
 	return read_headers(reply, err);
 }
 
@@ -132,7 +145,7 @@ static int take_value(struct engine_reply *reply, size_t size, json_t **value, s
 	*value = json_loadb((const char *)buffer_bytes(&reply->body), size, JSON_ALLOW_NUL, NULL);
 	buffer_consume(&reply->body, size);
 	return *value ? 1
-		      : error_set(err, ERR_UNAVAILABLE, "Docker's reply (%d) is not JSON",
+		      : error_set(err, ERR_UNAVAILABLE, "the engine's reply (%d) is not JSON",
 				  reply->status);
 }
 
@@ -170,7 +183,7 @@ int engine_refusal(struct engine_reply *reply, struct error *err)
 	/* After a refused upgrade the connection stays open, so there is no end to read up to. */
 	if ((reply->request.upgrade ? engine_next_value : read_whole_value)(reply, &body, err) < 0)
 		return -1;
-	return error_set(err, ERR_UNAVAILABLE, "Docker said: %s",
+	return error_set(err, ERR_UNAVAILABLE, "the engine said: %s",
 			 json_text_or(body, "message", "nothing"));
 }
 
@@ -188,7 +201,7 @@ int engine_call(const struct engine *engine, struct engine_request request, json
 	return reply.status;
 }
 
-int engine_negotiate(struct engine *engine, struct error *err)
+static int negotiate(struct engine *engine, struct error *err)
 {
 	const struct engine_request ping = { .method = "GET",
 					     .path = "/_ping",
@@ -206,6 +219,21 @@ int engine_negotiate(struct engine *engine, struct error *err)
 				 "the engine at %s has API \"%s\"; Cordon needs 1.%d (Docker "
 				 "20.10) or later",
 				 engine->socket, reply.api_version, MINOR_OLDEST);
+	engine->is_podman = reply.is_podmans;
 	snprintf(engine->version, sizeof(engine->version), "/v1.%d", (int)MIN(minor, MINOR_NEWEST));
 	return 0;
+}
+
+int engine_init(struct engine *engine, const struct launch *launch, struct error *err)
+{
+	*engine = (struct engine){ .socket = launch->socket,
+				   .is_podman = backend_is_podman(launch->backend) };
+	if (!*engine->socket && podman_provide(engine, err) < 0)
+		return -1;
+	return negotiate(engine, err);
+}
+
+void engine_done(struct engine *engine)
+{
+	podman_dismiss(engine);
 }

@@ -1,19 +1,27 @@
-/* A small blocking client of the Docker Engine API, on its Unix socket. Every wait is bounded. */
+/* A small blocking client of Docker's Engine API, which Podman speaks too, on its Unix socket.
+ * Every wait is bounded. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
+#include "common/wire/message.h"
 
 struct engine {
 	const char *socket;
 	char version[16]; /* "/v1.44", once negotiated */
+	bool is_podman;
+	/* A Podman service of our own, where the host runs none. */
+	pid_t service;
+	char own_socket[PATH_MAX];
 };
 
 struct engine_request {
 	const char *method, *path;
 	const json_t *body;
+	struct slice archive; /* a body that is not JSON */
 	const char *header;   /* one more, with its CRLF */
+	bool is_podmans_own;  /* in its native API */
 	bool upgrade;         /* take the connection over */
 	bool interruptible;   /* give up if the broker says stop */
 	uint64_t patience_ms; /* for each read; 0 for the usual */
@@ -23,13 +31,21 @@ struct engine_reply {
 	int fd, status;
 	struct engine_request request;
 	char api_version[16];
+	bool is_podmans;
 	struct buffer body; /* what has been read past the headers */
 };
 
 void engine_reply_done(struct engine_reply *reply);
 #define AUTO_REPLY __attribute__((cleanup(engine_reply_done)))
 
-int engine_negotiate(struct engine *engine, struct error *err);
+/* Finds the launch's engine and agrees on a version. Always call engine_done(). */
+int engine_init(struct engine *engine, const struct launch *launch, struct error *err);
+void engine_done(struct engine *engine);
+
+static inline bool engine_succeeded(int status)
+{
+	return status >= 200 && status < 400;
+}
 
 /* Sends the request and reads the headers. `reply` must start with an fd of -1. */
 int engine_open(const struct engine *engine, struct engine_request request,

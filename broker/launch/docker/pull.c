@@ -128,7 +128,7 @@ static int pull(const struct engine *engine, const struct launch *launch, struct
 						   json_text_or(event, "error", NULL));
 
 		if (failure)
-			return error_set(err, ERR_UNAVAILABLE, "Docker said: %s", failure);
+			return error_set(err, ERR_UNAVAILABLE, "the engine said: %s", failure);
 		show_progress(event, &shown_ms);
 	}
 	return error_set(err, ERR_UNAVAILABLE, "it took over an hour");
@@ -146,11 +146,18 @@ json_t *pull_if_missing(const struct engine *engine, const struct launch *launch
 	path_format(path, "/images/%s/json", launch->image);
 	if (engine_call(engine, inspect, &image, err) != 404)
 		return image;
+	/* What is built or imported under a short name, Podman files under localhost. */
+	if (engine->is_podman && name != launch->image) {
+		path_format(path, "/images/localhost/%s/json", name);
+		if (engine_call(engine, inspect, &image, err) != 404)
+			return image;
+		path_format(path, "/images/%s/json", launch->image);
+	}
 	if (!launch->may_pull) {
 		error_set(err, ERR_UNAVAILABLE,
 			  "image: %s is not on this host, and the profile has `pull: never`; "
-			  "run `docker pull %s` there",
-			  name, name);
+			  "run `%s pull %s` there",
+			  name, backend_names[launch->backend], name);
 	} else if (pull(engine, launch, err) < 0) {
 		error_prefix(err, "image: cannot pull %s", name);
 		error_append(err, "%s",

@@ -2,6 +2,7 @@
 #include "broker/launch/docker/settings.h"
 
 #include <inttypes.h>
+#include <sys/resource.h>
 
 #include "broker/launch/docker/door.h"
 #include "broker/launch/identity.h"
@@ -95,17 +96,13 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 	return failed ? NULL : json_incref(mounts);
 }
 
-json_t *settings_for_container(const struct launch *launch, const json_t *image,
-			       const char *identity_dir, struct error *err)
+static json_t *for_docker(const struct launch *launch, const json_t *image, json_t *tmpfs,
+			  json_t *binds)
 {
 	const struct limits *limits = &launch->limits;
-	json_t *tmpfs = make_tmpfs(launch, image, err);
-
-	if (!tmpfs)
-		return NULL;
 
 	/* clang-format off */
-	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI s[{ss sI sI}] s{ss} sb so so}",
+	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI s[{ss sI sI}] s{ss} sb sO sO}",
 		"CapDrop", "ALL",
 		"SecurityOpt", "no-new-privileges",
 		"Privileged", false,
@@ -128,12 +125,11 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 		"LogConfig", "Type", "none",
 		"AutoRemove", true,
 		"Tmpfs", tmpfs,
-		"Mounts", make_mounts(launch, identity_dir));
+		"Mounts", binds);
 
-	json_t *settings = json_pack("{ss ss so s[s] s[s] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
+	return json_pack("{ss so s[s] s[s] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
-		"Hostname", launch->id,
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
 		"Entrypoint", SANDBOX_RUNNER,
 		"Cmd", SANDBOX_DOOR,
@@ -150,6 +146,127 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 		"Labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
 		"HostConfig", host);
 	/* clang-format on */
+}
+
+/*
+ * Podman 4 knows only some of tmpfs's options, and looks at the start of each. So the limit on
+ * inodes and the owner ride behind the size, which is why its imitation of Docker's request will
+ * not do.
+ */
+static json_t *podman_mounts(json_t *tmpfs, json_t *binds)
+{
+	AUTO_JSON json_t *mounts = json_array();
+	const char *path;
+	json_t *each;
+	size_t index;
+	int failed = 0;
+
+	json_object_foreach(tmpfs, path, each)
+		failed |= json_array_append_new(
+			mounts,
+			json_pack("{ss ss ss s[ssssss]}", "type", "tmpfs", "source", "tmpfs",
+				  "destination", path, "options", "rw", "exec", "nosuid", "nodev",
+				  "notmpcopyup", strstr(json_string_value(each), "size=")));
+	json_array_foreach(binds, index, each) {
+		bool is_read_only = json_is_true(json_object_get(each, "ReadOnly"));
+
+		failed |= json_array_append_new(
+			mounts,
+			json_pack("{ss sO sO s[ss]}", "type", "bind", "source",
+				  json_object_get(each, "Source"), "destination",
+				  json_object_get(each, "Target"), "options",
+				  is_read_only ? "bind" : "rbind", is_read_only ? "ro" : "rw"));
+	}
+	return failed ? NULL : json_incref(mounts);
+}
+
+/* Podman's default for RLIMIT_NPROC is above what it has itself. The cgroup has the real limit. */
+static json_int_t most_processes(void)
+{
+	struct rlimit ours = { 0, 0 };
+	char text[32];
+
+	getrlimit(RLIMIT_NPROC, &ours);
+	file_read_text(AT_FDCWD, "/proc/sys/kernel/pid_max", text, sizeof(text));
+	return (json_int_t)MIN(ours.rlim_max, strtoull(text, NULL, 10));
+}
+
+static json_t *for_podman(const struct launch *launch, const json_t *image, json_t *tmpfs,
+			  json_t *binds)
+{
+	const struct limits *limits = &launch->limits;
+	/* Without root, Podman would give the caller's uid to a stranger, who cannot use their
+	 * files. */
+	bool keeps_id = geteuid() != 0 && launch->uid == geteuid();
+	json_int_t processes = most_processes();
+
+	/* clang-format off */
+	json_t *resources = json_pack("{s{sI sI} s{sI sI} s{sI}}",
+		"memory", "limit", (json_int_t)limits->memory, "swap", (json_int_t)limits->memory,
+		"cpu", "period", (json_int_t)CPU_PERIOD_US,
+			"quota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
+		"pids", "limit", (json_int_t)limits->pids);
+
+	return json_pack("{so ss so s[s] s[s] ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
+			 " s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
+			 " sb ss sb sb sb sb sb s[ss] so}",
+		"name", json_sprintf("cordon-%s", launch->id),
+		"image", json_text_or(image, "Id", NULL),
+		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
+		"entrypoint", SANDBOX_RUNNER,
+		"command", SANDBOX_DOOR,
+		"work_dir", "/",
+		"healthconfig", "Test", "NONE",
+		"stdin", true,
+		"terminal", false,
+		"labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
+		"cap_drop", "ALL",
+		"no_new_privileges", true,
+		"read_only_filesystem", true,
+		"read_write_tmpfs", false,
+		"init", false,
+		"systemd", "false",
+		"sdnotifyMode", "ignore",
+		/* Each of these has a default that containers.conf can change. */
+		"netns", "nsmode", "none",
+		"ipcns", "nsmode", "private",
+		"pidns", "nsmode", "private",
+		"utsns", "nsmode", "private",
+		"cgroupns", "nsmode", "private",
+		"userns", keeps_id ? json_pack("{ss}", "nsmode", "keep-id") : NULL,
+		"resource_limits", resources,
+		"r_limits",
+			"type", "nofile",
+			"soft", (json_int_t)limits->open_files,
+			"hard", (json_int_t)limits->open_files,
+			"type", "nproc",
+			"soft", processes,
+			"hard", processes,
+		"log_configuration", "driver", "none",
+		"remove", true,
+		"image_volume_mode", "ignore",
+		/* Podman would add files and variables of the host's. */
+		"use_image_hosts", true,
+		"use_image_resolve_conf", true,
+		"manage_password", false,
+		"httpproxy", false,
+		"env_host", false,
+		"unsetenv", "TERM", "container",
+		"mounts", podman_mounts(tmpfs, binds));
+	/* clang-format on */
+}
+
+json_t *settings_for_container(const struct launch *launch, const json_t *image,
+			       const char *identity_dir, bool is_podman, struct error *err)
+{
+	AUTO_JSON json_t *tmpfs = make_tmpfs(launch, image, err);
+	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir);
+
+	if (!tmpfs)
+		return NULL;
+
+	json_t *settings =
+		binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds) : NULL;
 
 	if (!settings)
 		error_set(err, ERR_UNAVAILABLE,

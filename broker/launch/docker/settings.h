@@ -9,4 +9,4 @@
  * holds the identity files and the door.
  */
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
-			       const char *identity_dir, struct error *err);
+			       const char *identity_dir, bool is_podman, struct error *err);

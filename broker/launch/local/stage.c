@@ -78,7 +78,7 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 	for (size_t i = 0; i < layout->piece_count; i++)
 		if (place_piece(&layout->pieces[i], i, sources[i]) < 0)
 			return error_sys(err, "mount %s", layout->pieces[i].path);
-	return identity_write(STAGE, launch, err);
+	return identity_write(STAGE, launch, launch->id, err);
 }
 
 static int limit_open_files(uint64_t wanted, struct error *err)

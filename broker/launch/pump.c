@@ -1,4 +1,4 @@
-#include "broker/launch/docker/attach.h"
+#include "broker/launch/pump.h"
 
 #include <endian.h>
 #include <poll.h>
@@ -17,6 +17,8 @@ size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 {
 	size_t kept = 0;
 
+	if (demuxer->is_bypassed)
+		return size;
 	for (size_t at = 0; at < size;) {
 		if (demuxer->payload_left == 0) {
 			demuxer->header[demuxer->header_size++] = bytes[at++];
@@ -84,15 +86,14 @@ static int step_inward(struct pump *in, int *door, uint64_t uid)
 	return -1;
 }
 
-bool attach_relay(int engine_fd, struct slice early, int *door, uint64_t uid,
-		  struct demuxer *demuxer)
+bool pump_run(int far, struct slice early, int *door, uint64_t uid, struct demuxer *demuxer)
 {
 	static struct pump in, out;
 
 	in.from = out.to = LAUNCHER_FD_STREAM;
-	in.to = out.from = engine_fd;
+	in.to = out.from = far;
 	out.demuxer = demuxer;
-	if (early.size > sizeof(out.bytes) || fd_set_nonblocking(engine_fd) < 0 ||
+	if (early.size > sizeof(out.bytes) || fd_set_nonblocking(far) < 0 ||
 	    fd_set_nonblocking(LAUNCHER_FD_STREAM) < 0)
 		return false;
 	memcpy(out.bytes, early.bytes, early.size);
@@ -116,12 +117,12 @@ bool attach_relay(int engine_fd, struct slice early, int *door, uint64_t uid,
 		int closed = fds[1].revents ? pump_step(&out) : -1;
 
 		if (closed >= 0)
-			return closed == engine_fd;
+			return closed == far;
 		closed = fds[0].revents ? step_inward(&in, door, uid) : -1;
 		if (closed == LAUNCHER_FD_STREAM)
 			return false;
-		/* The container takes no more input, but its last words may still be on the way. */
-		if (closed == engine_fd)
+		/* The far side takes no more input, but its last words may still be on the way. */
+		if (closed == far)
 			in.from = in.to = -1;
 	}
 }

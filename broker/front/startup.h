@@ -1,0 +1,10 @@
+/* A server starts its pinned sandboxes before it lets any client in. */
+#pragma once
+
+#include "broker/sandbox/sandbox.h"
+
+/* The listeners must be bound. Starts the supervisor, now or once those sandboxes have settled. */
+int startup_begin(struct error *err);
+
+/* A sandbox has become ready, or has ended with this cause. */
+void startup_settle(struct sandbox *sandbox, const struct error *cause);

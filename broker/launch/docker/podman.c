@@ -1,0 +1,65 @@
+#include "broker/launch/docker/podman.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "broker/launch/launcher.h"
+#include "common/base/io.h"
+
+#define SERVICE_PATIENCE_MS (30 * SECOND_MS)
+
+static int start_service(struct engine *engine, struct error *err)
+{
+	char directory[] = "/tmp/cordon-podman-XXXXXX", url[PATH_MAX];
+	uint64_t deadline_ms = now_ms() + SERVICE_PATIENCE_MS;
+	struct last_words words = { "" };
+	int ends[2];
+
+	/* Either variable would make the command a client. Its helpers leave files where it starts.
+	 */
+	if (unsetenv("CONTAINER_HOST") < 0 || unsetenv("CONTAINER_CONNECTION") < 0 ||
+	    !mkdtemp(directory) || chdir(directory) < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return error_sys(err, "start Podman's service");
+	path_format(engine->own_socket, "%s/socket", directory);
+	path_format(url, "unix://%s", engine->own_socket);
+	/* The reading end stays open, so that a later complaint does not kill it. */
+	engine->service = launcher_spawn(
+		(const char *[]){ "podman", "system", "service", "--time=0", url, NULL }, -1,
+		ends[1]);
+	close(ends[1]);
+	while (engine->service > 0 && now_ms() < deadline_ms &&
+	       poll(&(struct pollfd){ .fd = ends[0] }, 1, 5) == 0)
+		if (access(engine->own_socket, F_OK) == 0) {
+			/* It binds a moment before it listens. */
+			poll(NULL, 0, 5);
+			return 0;
+		}
+	last_words_read(&words, ends[0]);
+	return error_set(err, ERR_UNAVAILABLE, "`podman system service` did not start: %s",
+			 last_words_text(&words));
+}
+
+int podman_provide(struct engine *engine, struct error *err)
+{
+	const char *runtime_dir = geteuid() == 0 ? "/run" : getenv("XDG_RUNTIME_DIR");
+
+	engine->socket = engine->own_socket;
+	if (runtime_dir &&
+	    path_format(engine->own_socket, "%s/podman/podman.sock", runtime_dir) == 0 &&
+	    access(engine->own_socket, W_OK) == 0)
+		return 0;
+	return start_service(engine, err);
+}
+
+void podman_dismiss(struct engine *engine)
+{
+	if (engine->service <= 0)
+		return;
+	kill(engine->service, SIGTERM);
+	waitpid(engine->service, NULL, 0);
+	unlink("oom");
+	unlink(engine->own_socket);
+	*strrchr(engine->own_socket, '/') = '\0';
+	rmdir(engine->own_socket);
+}

@@ -1,0 +1,177 @@
+/* The container backends: one exec in a container that is never ours to stop. Runs in a launcher.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "broker/launch/docker/engine.h"
+#include "broker/launch/guest/visit.h"
+#include "common/base/io.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+
+#define TAR_BLOCK 512
+#define ID_PREFIX_MIN 12
+
+struct host {
+	struct engine engine;
+	char id[64 + 1];
+	bool has_read_only_root;
+	char user[32];       /* empty for the container's own */
+	char path[PATH_MAX]; /* of the last request */
+};
+
+static int inspect(struct host *host, const char *target, struct error *err)
+{
+	const struct engine_request request = { .method = "GET",
+						.path = host->path,
+						.interruptible = true };
+	AUTO_JSON json_t *found = NULL;
+
+	path_format(host->path, "/containers/%s/json", target);
+
+	int status = engine_call(&host->engine, request, &found, err);
+	const char *name = json_text_or(found, "Name", "");
+
+	if (status != 404 && !found)
+		return -1;
+	snprintf(host->id, sizeof(host->id), "%s", json_text_or(found, "Id", ""));
+	/* The engine takes a name such as "db" for the start of any id, if nothing has that name.
+	 */
+	if (!text_is_made_of(host->id, CHARS_HEX) ||
+	    !(streq(name + (*name == '/'), target) || strlen(target) >= ID_PREFIX_MIN))
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"there is no such container; give its name, or %d or more digits of its id",
+			ID_PREFIX_MIN);
+	if (json_object_get(json_object_get(json_object_get(found, "Config"), "Labels"),
+			    "cordon.sandbox"))
+		return error_set(err, ERR_DENIED,
+				 "it is a Cordon sandbox, which only its own tenant may enter");
+
+	const json_t *state = json_object_get(found, "State");
+
+	if (!streq(json_text_or(state, "Status", ""), "running"))
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"it is not running (%.32s); Cordon never starts someone else's container",
+			json_text_or(state, "Status", "unknown"));
+	host->has_read_only_root = json_is_true(
+		json_object_get(json_object_get(found, "HostConfig"), "ReadonlyRootfs"));
+	return 0;
+}
+
+/* Takes `command`. */
+static int start_exec(struct host *host, json_t *command, const char *user,
+		      struct engine_reply *reply, struct error *err)
+{
+	AUTO_JSON json_t *settings =
+		json_pack("{so ss sb sb sb}", "Cmd", command, "User", user, "AttachStdin", true,
+			  "AttachStdout", true, "AttachStderr", true);
+	AUTO_JSON json_t *how = json_pack("{sb sb}", "Detach", false, "Tty", false);
+	AUTO_JSON json_t *created = NULL;
+	struct engine_request request = { .method = "POST", .path = host->path, .body = settings };
+
+	path_format(host->path, "/containers/%s/exec", host->id);
+	if (!engine_succeeded(engine_call(&host->engine, request, &created, err)))
+		return -1;
+	path_format(host->path, "/exec/%s/start", json_text_or(created, "Id", ""));
+	request.body = how;
+	request.upgrade = true;
+	if (engine_open(&host->engine, request, reply, err) < 0)
+		return -1;
+	return reply->status == 101 ? 0 : engine_refusal(reply, err);
+}
+
+static int enter(struct host *host, struct visit *visit, json_t *command, bool is_shell,
+		 struct error *err)
+{
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+
+	if (start_exec(host, command, host->user, &reply, err) < 0)
+		return -1;
+	visit->fd = fd_take(&reply.fd);
+	visit->demuxer = (struct demuxer){ .was_greeted = true };
+	if ((is_shell ? visit_deliver : visit_await_runner)(visit, buffer_slice(&reply.body),
+							    err) == 0)
+		return 0;
+	visit_hang_up(visit);
+	return -1;
+}
+
+/* A tar archive of one file, which is root's and which anyone may run. */
+static int upload(struct host *host, const char *name, struct slice content, struct error *err)
+{
+	size_t size = (content.size / TAR_BLOCK + 4) * TAR_BLOCK;
+	AUTO_FREE char *tar = calloc(1, size);
+	const struct engine_request request = { .method = "PUT",
+						.path = host->path,
+						.archive = { (const uint8_t *)tar, size } };
+	unsigned checksum = 0;
+
+	if (!tar)
+		return error_no_memory(err);
+	snprintf(tar, 100, "%s", name);
+	/* From the mode on: uid, gid, size, time, checksum and type. */
+	snprintf(tar + 100, 58, "0000755 0000000 0000000 %011zo %011o %8s0", content.size, 0, "");
+	for (size_t i = 0; i < TAR_BLOCK; i++)
+		checksum += (uint8_t)tar[i];
+	snprintf(tar + 148, 8, "%06o", checksum);
+	memcpy(tar + TAR_BLOCK, content.bytes, content.size);
+	path_format(host->path, "/containers/%s/archive?path=/", host->id);
+	return engine_succeeded(engine_call(&host->engine, request, NULL, err)) ? 0 : -1;
+}
+
+/* For an image with no shell. The engine cannot reach a tmpfs, so the file goes in the root. */
+static int enter_by_upload(struct host *host, struct visit *visit, struct error *err)
+{
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+	struct error ignored;
+	char path[PATH_MAX];
+
+	if (host->has_read_only_root)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "there is nowhere to put the runner, since its root is read-only");
+	path_format(path, "/" GUEST_PREFIX "%s", visit->launch->id);
+	if (upload(host, path + 1, visit->runner, err) < 0)
+		return -1;
+
+	int result = enter(host, visit, json_pack("[ss]", path, "--guest"), false, err);
+
+	/* A runner that is root has removed its own file, and this exec then fails. */
+	if (start_exec(host, json_pack("[ss]", path, "--remove"), "0", &reply, &ignored) == 0)
+		visit_hang_up(&(struct visit){ .fd = fd_take(&reply.fd) });
+	return result;
+}
+
+static int arrive(struct host *host, struct visit *visit, struct error *err)
+{
+	struct error by_shell;
+
+	if (inspect(host, visit->launch->target, err) < 0)
+		return -1;
+	if (enter(host, visit, json_pack("[s]", "sh"), true, &by_shell) == 0 ||
+	    enter_by_upload(host, visit, err) == 0)
+		return 0;
+	return error_append(err, "; and through its shell: %s", by_shell.message);
+}
+
+static void run(const struct launch *launch, struct error *cause)
+{
+	struct host host = { 0 };
+	struct visit visit;
+
+	if (launch->has_user)
+		snprintf(host.user, sizeof(host.user), "%" PRIu64 ":%" PRIu64, launch->uid,
+			 launch->gid);
+	if (visit_init(&visit, launch, cause) == 0 &&
+	    engine_init(&host.engine, launch, cause) == 0 && arrive(&host, &visit, cause) == 0) {
+		visit_relay(&visit);
+		visit_hang_up(&visit);
+		if (inspect(&host, host.id, cause) == 0)
+			launcher_explain_end(launch, -1, false, &visit.demuxer.words, cause);
+	}
+	error_prefix(cause, "container %s", launch->target);
+	engine_done(&host.engine);
+}
+
+const struct backend_driver container_driver = { run, NULL };

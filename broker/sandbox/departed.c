@@ -1,0 +1,44 @@
+#include "broker/sandbox/departed.h"
+
+#include <stdio.h>
+
+#define REMEMBERED_MAX 1024
+
+/* A ring for each tenant, so that none can push out another's. */
+static struct ring {
+	size_t count;
+	struct departure {
+		char id[ID_LENGTH + 1], name[NAME_MAX_LENGTH + 1], cause[128];
+	} items[REMEMBERED_MAX];
+} * rings[TENANTS_MAX];
+
+void departed_record(const struct sandbox *sandbox, const struct error *cause)
+{
+	struct ring **ring = &rings[sandbox->tenant - broker.policy.tenants];
+
+	/* The one has no next call, and the other's files stay. */
+	if (sandbox->is_one_shot || backend_is_attached(sandbox->plan.grant.backend))
+		return;
+	if (!*ring && !(*ring = calloc(1, sizeof(**ring))))
+		return;
+
+	struct departure *departure = &(*ring)->items[(*ring)->count++ % REMEMBERED_MAX];
+
+	memcpy(departure->id, sandbox->plan.id, sizeof(departure->id));
+	memcpy(departure->name, sandbox->name, sizeof(departure->name));
+	snprintf(departure->cause, sizeof(departure->cause), "%s", cause->message);
+}
+
+const char *departed_cause(const struct tenant *tenant, const char *wanted)
+{
+	const struct ring *ring = rings[tenant - broker.policy.tenants];
+
+	for (size_t age = 1; ring && age <= MIN(ring->count, REMEMBERED_MAX); age++) {
+		const struct departure *departure =
+			&ring->items[(ring->count - age) % REMEMBERED_MAX];
+
+		if (streq(departure->id, wanted) || streq(departure->name, wanted))
+			return departure->cause;
+	}
+	return NULL;
+}

@@ -1,0 +1,40 @@
+#include "runner/guest.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "common/base/io.h"
+#include "common/wire/message.h"
+#include "runner/jobs/marker.h"
+
+#define LEAVING_MAX_MS (3 * SECOND_MS)
+
+bool runner_is_guest;
+
+int guest_remove_file(const char *path)
+{
+	return after_prefix(basename(path), GUEST_PREFIX) ? unlink(path) : -1;
+}
+
+int guest_arrive(const char *path, struct error *err)
+{
+	runner_is_guest = true;
+	/* At once, so that no way of dying leaves it. If we may not, the launcher sees to it. */
+	guest_remove_file(path);
+	if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || prctl(PR_SET_NAME, "cordon-runner") < 0 ||
+	    write_all(STDOUT_FILENO, GUEST_GREETING, strlen(GUEST_GREETING)) < 0)
+		return error_sys(err, "start");
+	return 0;
+}
+
+void guest_leave(void)
+{
+	uint64_t deadline_ms = now_ms() + LEAVING_MAX_MS;
+
+	while (marker_kill_all() && now_ms() < deadline_ms) {
+		poll(NULL, 0, 1);
+		while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+			;
+	}
+}

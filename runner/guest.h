@@ -1,0 +1,16 @@
+/*
+ * In someone else's container or account the runner is not PID 1. It must then collect its jobs'
+ * orphans and end them by itself, and touch nothing else.
+ */
+#pragma once
+
+#include "common/base/error.h"
+
+extern bool runner_is_guest;
+
+/* Removes the file that this process was started from, if it is a delivered copy. */
+int guest_remove_file(const char *path);
+
+int guest_arrive(const char *path, struct error *err);
+/* Ends every process that a job started. */
+void guest_leave(void);

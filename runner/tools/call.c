@@ -1,0 +1,70 @@
+#include "runner/tools/call.h"
+
+#include <stdio.h>
+
+const char *call_text(const struct tool_call *call, const char *name)
+{
+	for (size_t i = 1; i < call->arguments.count; i++) {
+		const char *rest = after_prefix(call->arguments.items[i], name);
+
+		if (rest && *rest == '=')
+			return rest + 1;
+	}
+	return "";
+}
+
+int64_t call_number(const struct tool_call *call, const char *name)
+{
+	return strtoll(call_text(call, name), NULL, 10);
+}
+
+int call_fail(const struct tool_call *call, const char *what, int implied, struct error *err)
+{
+	int errnum = errno;
+
+	error_set(err, ERR_INVALID, "%s: %.700s", what, call->given);
+	if (errnum == 0 || errnum == implied)
+		return -1;
+	return error_append(err, " (%s)",
+			    errnum == ENXIO ? "not a regular file" : strerror(errnum));
+}
+
+static void tidy(char *path)
+{
+	size_t length = 0;
+
+	for (const char *part = path; *part;) {
+		part += strspn(part, "/");
+
+		size_t size = strcspn(part, "/");
+
+		if (size == 2 && after_prefix(part, "..")) {
+			while (length && path[--length] != '/')
+				;
+		} else if (size > 1 || (size == 1 && *part != '.')) {
+			path[length++] = '/';
+			memmove(path + length, part, size);
+			length += size;
+		}
+		part += size;
+	}
+	path[length ?: 1] = '\0';
+}
+
+int path_resolve(const char *path, const char *cwd, char out[static PATH_MAX])
+{
+	const char *home = getenv("HOME");
+	char base[PATH_MAX] = "";
+
+	if (path_is_within(path, "~") && home && *home == '/') {
+		path_format(base, "%s", home);
+		path++;
+	} else if (*path != '/' &&
+		   (*cwd ? path_resolve(cwd, "", base) < 0 : !getcwd(base, sizeof(base)))) {
+		return -1;
+	}
+	if (path_format(out, "%s/%s", base, path) < 0)
+		return -1;
+	tidy(out);
+	return 0;
+}

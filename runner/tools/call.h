@@ -1,0 +1,29 @@
+/* What the built-in tools share. */
+#pragma once
+
+#include "common/base/io.h"
+#include "common/wire/message.h"
+
+struct tool_call {
+	struct strings arguments;
+	const char *cwd;     /* as the caller gave it; or "" */
+	const char *given;   /* the `path` parameter, likewise; every message has this spelling */
+	char path[PATH_MAX]; /* the same, absolute and tidied */
+	const volatile uint8_t *input_is_whole;
+	uint64_t give_up_ms; /* when a search should stop and say what it has */
+};
+
+/* The supervisor has filled in the defaults. What is absent is "", or 0. */
+const char *call_text(const struct tool_call *call, const char *name);
+int64_t call_number(const struct tool_call *call, const char *name);
+
+/* "WHAT: PATH", and errno's text unless that is 0 or `implied`. */
+int call_fail(const struct tool_call *call, const char *what, int implied, struct error *err);
+
+/* Expands a leading ~, joins to `cwd` or the current directory, and removes . and .. as text. */
+int path_resolve(const char *path, const char *cwd, char out[static PATH_MAX]);
+
+typedef int tool_function(const struct tool_call *call, struct error *err);
+
+/* read.c, edit.c, find.c and grep.c */
+tool_function tool_read_file, tool_edit_file, tool_file_glob_search, tool_grep_search;

@@ -1,0 +1,70 @@
+/* edit_file. Standard input has each old text and new text, after its length in 32 bits. */
+#include <endian.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "runner/files/file.h"
+#include "runner/tools/call.h"
+#include "runner/tools/content.h"
+#include "runner/tools/splice.h"
+
+/* An edit holds the file in memory once more. */
+#define EDITED_MAX (2 * TOOL_FILE_MAX)
+
+static bool take_text(struct slice *left, struct slice *text)
+{
+	uint32_t size;
+
+	if (left->size < sizeof(size))
+		return false;
+	memcpy(&size, left->bytes, sizeof(size));
+	*text = (struct slice){ left->bytes + sizeof(size), be32toh(size) };
+	if (text->size > left->size - sizeof(size))
+		return false;
+	*left = (struct slice){ text->bytes + text->size, left->size - sizeof(size) - text->size };
+	return true;
+}
+
+static bool take_edits(struct slice left, struct edit *edits, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!take_text(&left, &edits[i].old_text) || !take_text(&left, &edits[i].new_text))
+			return false;
+	return left.size == 0;
+}
+
+static int fill(int fd, const void *context)
+{
+	return write_all(fd, buffer_bytes(context), buffer_size(context));
+}
+
+int tool_edit_file(const struct tool_call *call, struct error *err)
+{
+	size_t count = (size_t)call_number(call, "edits");
+	AUTO_FREE struct edit *edits = calloc(count, sizeof(*edits));
+	AUTO_BUFFER struct buffer input = { 0 };
+	AUTO_BUFFER struct buffer edited = { 0 };
+	AUTO_CONTENT struct content file = { 0 };
+
+	if (!edits || read_all(STDIN_FILENO, &input, EDITED_MAX) < 0 ||
+	    !take_edits(buffer_slice(&input), edits, count))
+		return error_set(err, ERR_INVALID, "the edits did not arrive whole");
+	if (content_load(&file, AT_FDCWD, call->path) < 0)
+		return call_fail(call, "failed to open file", ENOENT, err);
+	if (file.all.size > EDITED_MAX)
+		return error_set(err, ERR_TOO_LARGE,
+				 "file too large to edit (%zu bytes, max %" PRIu64
+				 "). Change it with a command instead.",
+				 file.all.size, EDITED_MAX);
+	if (splice_locate(file.all, edits, count, call->given, err) < 0)
+		return -1;
+	if (splice_apply(file.all, edits, count, &edited) < 0)
+		return error_no_memory(err);
+	if (buffer_size(&edited) == file.all.size &&
+	    memcmp(buffer_bytes(&edited), file.all.bytes, file.all.size) == 0)
+		return error_set(err, ERR_INVALID,
+				 "no changes made: the replacement(s) produced identical content");
+	if (file_replace(call->path, fill, &edited) < 0)
+		return call_fail(call, "failed to write file", 0, err);
+	return 0;
+}

@@ -1,0 +1,133 @@
+#include "runner/tools/splice.h"
+
+#include "runner/tools/content.h"
+#include "runner/tools/loose.h"
+
+/* Counts those that do not overlap. */
+static size_t find_all(struct slice text, struct slice wanted, size_t *first)
+{
+	size_t count = 0;
+
+	for (size_t at = 0; wanted.size; count++) {
+		const uint8_t *found =
+			memmem(text.bytes + at, text.size - at, wanted.bytes, wanted.size);
+
+		if (!found)
+			break;
+		at = (size_t)(found - text.bytes);
+		if (count == 0)
+			*first = at;
+		at += wanted.size;
+	}
+	return count;
+}
+
+static int locate(struct slice text, struct slice loose, struct edit *edit, const char *name,
+		  struct error *err)
+{
+	AUTO_BUFFER struct buffer wanted = { 0 };
+	size_t loose_at = 0;
+
+	if (loosen(edit->old_text, &wanted) < 0)
+		return error_no_memory(err);
+
+	size_t exact_count = find_all(text, edit->old_text, &edit->start);
+	size_t loose_count = find_all(loose, buffer_slice(&wanted), &loose_at);
+	size_t count = MAX(exact_count, loose_count);
+
+	if (count == 0)
+		return error_set(err, ERR_INVALID,
+				 "could not find edits[%zu].old_text in %.700s, it must match the "
+				 "file's current content exactly",
+				 edit->index, name);
+	if (count > 1)
+		return error_set(
+			err, ERR_INVALID,
+			"found %zu occurrences of edits[%zu].old_text in %.700s, it must be unique",
+			count, edit->index, name);
+	if (exact_count) {
+		edit->end = edit->start + edit->old_text.size;
+	} else {
+		edit->start = loose_to_exact(text, loose, loose_at);
+		edit->end = loose_to_exact(text, loose, loose_at + buffer_size(&wanted));
+	}
+	return 0;
+}
+
+static int by_place(const void *a, const void *b)
+{
+	const struct edit *left = a, *right = b;
+
+	if (left->start != right->start)
+		return left->start < right->start ? -1 : 1;
+	return left->index < right->index ? -1 : 1;
+}
+
+int splice_locate(struct slice text, struct edit *edits, size_t count, const char *name,
+		  struct error *err)
+{
+	AUTO_BUFFER struct buffer loose = { 0 };
+
+	if (loosen(text, &loose) < 0)
+		return error_no_memory(err);
+	for (size_t i = 0; i < count; i++) {
+		edits[i].index = i;
+		if (locate(text, buffer_slice(&loose), &edits[i], name, err) < 0)
+			return -1;
+	}
+	qsort(edits, count, sizeof(*edits), by_place);
+	for (size_t i = 1; i < count; i++)
+		if (edits[i].start < edits[i - 1].end)
+			return error_set(err, ERR_INVALID,
+					 "edits[%zu] and edits[%zu] overlap in %.700s; merge them "
+					 "into one edit or target disjoint regions",
+					 edits[i - 1].index, edits[i].index, name);
+	return 0;
+}
+
+/* Whether the lines here end in CRLF. A last line with no ending goes by the one before. */
+static bool has_crlf_at(struct slice text, size_t offset)
+{
+	size_t end = offset + line_at(text, offset).size;
+
+	if (end == text.size)
+		end = MAX(line_start(text, offset), 1) - 1;
+	return end > 0 && text.bytes[end - 1] == '\r';
+}
+
+static int append_with_crlf(struct slice text, struct buffer *out)
+{
+	uint8_t *room = buffer_reserve(out, 2 * text.size);
+	size_t size = 0;
+
+	if (!room)
+		return -1;
+	for (size_t i = 0; i < text.size; i++) {
+		if (text.bytes[i] == '\n' && (i == 0 || text.bytes[i - 1] != '\r'))
+			room[size++] = '\r';
+		room[size++] = text.bytes[i];
+	}
+	buffer_commit(out, size);
+	return 0;
+}
+
+int splice_apply(struct slice text, const struct edit *edits, size_t count, struct buffer *out)
+{
+	size_t at = 0;
+
+	for (const struct edit *edit = edits; edit < edits + count; at = edit++->end) {
+		/* A caller who wrote no CR has not seen the file's, and would leave it with both
+		 * kinds. */
+		bool needs_crlf = has_crlf_at(text, edit->start) &&
+				  !memchr(edit->old_text.bytes, '\r', edit->old_text.size);
+		bool splits_crlf =
+			needs_crlf && edit->start > at && text.bytes[edit->start] == '\n';
+
+		if (buffer_append(out, text.bytes + at, edit->start - at - splits_crlf) < 0 ||
+		    (needs_crlf
+			     ? append_with_crlf(edit->new_text, out)
+			     : buffer_append(out, edit->new_text.bytes, edit->new_text.size)) < 0)
+			return -1;
+	}
+	return buffer_append(out, text.bytes + at, text.size - at);
+}

@@ -1,0 +1,18 @@
+/* Finds the places that a list of edits is about, and writes the text that results. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+
+struct edit {
+	struct slice old_text, new_text;
+	/* Filled in by splice_locate(). */
+	size_t index, start, end;
+};
+
+/* Sorts the edits by place. `name` is the file's, for messages. */
+int splice_locate(struct slice text, struct edit *edits, size_t count, const char *name,
+		  struct error *err);
+
+/* No byte outside the edits' own places changes. */
+int splice_apply(struct slice text, const struct edit *edits, size_t count, struct buffer *out);

@@ -1,0 +1,62 @@
+#include "runner/tools/tools.h"
+
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "runner/files/file.h"
+#include "runner/tools/call.h"
+
+static int tool_write_file(const struct tool_call *call, struct error *err)
+{
+	if (file_replace(call->path, file_fill_from_input, &call->input_is_whole) < 0)
+		return call_fail(call, "failed to write file", 0, err);
+	return 0;
+}
+
+/* Two fields, each ended by NUL: what `uname -a` says, and the directory. */
+static int tool_get_info(const struct tool_call *call, struct error *err)
+{
+	struct utsname host;
+
+	if (uname(&host) < 0)
+		return error_sys(err, "uname");
+	printf("%s %s %s %s %s GNU/Linux%c%s%c", host.sysname, host.nodename, host.release,
+	       host.version, host.machine, '\0', *call->cwd ? call->cwd : call->path, '\0');
+	return 0;
+}
+
+int tools_run(const struct job_request *job, const volatile uint8_t *input_is_whole,
+	      struct error *err)
+{
+	static tool_function *const functions[TOOL_COUNT] = {
+		[TOOL_READ_FILE] = tool_read_file,
+		[TOOL_FILE_GLOB_SEARCH] = tool_file_glob_search,
+		[TOOL_GREP_SEARCH] = tool_grep_search,
+		[TOOL_WRITE_FILE] = tool_write_file,
+		[TOOL_EDIT_FILE] = tool_edit_file,
+		[TOOL_GET_INFO] = tool_get_info,
+	};
+	static char output[DATA_MAX];
+	struct tool_call call = { .arguments = job->argv,
+				  .cwd = job->cwd,
+				  .input_is_whole = input_is_whole,
+				  .give_up_ms = now_ms() + job->timeout_ms / 4 * 3 };
+
+	if (!functions[job->tool])
+		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
+				 tool_names[job->tool]);
+	call.given = call_text(&call, "path");
+	if (path_resolve(call.given, call.cwd, call.path) < 0)
+		return call_fail(&call, "cannot use the path", 0, err);
+	setvbuf(stdout, output, _IOFBF, sizeof(output));
+	if (functions[job->tool](&call, err) < 0)
+		return -1;
+	return fflush(stdout) == 0 ? 0 : error_sys(err, "write the answer");
+}
+
+int tools_enter(const char *cwd)
+{
+	char path[PATH_MAX];
+
+	return path_resolve(cwd, "", path) < 0 ? -1 : chdir(path);
+}

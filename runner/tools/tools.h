@@ -1,0 +1,14 @@
+/*
+ * The built-in tools. Each runs in a child of the runner, as a job with a job's rights, limits and
+ * deadline, in plain blocking code. Its answer is standard output, and its error is for a model.
+ */
+#pragma once
+
+#include "common/wire/message.h"
+
+/* `input_is_whole` is as for transfer_run(). */
+int tools_run(const struct job_request *job, const volatile uint8_t *input_is_whole,
+	      struct error *err);
+
+/* chdir(), to a directory as a tool's caller spells it. */
+int tools_enter(const char *cwd);

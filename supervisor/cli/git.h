@@ -1,0 +1,7 @@
+/* A sandbox has none of the user's git configuration, and git will not commit without a name. */
+#pragma once
+
+#include "common/base/json.h"
+
+/* Adds variables that give git the name and address that it has in this host directory. */
+void git_add_settings(json_t *env, const char *directory);

@@ -1,0 +1,277 @@
+#include "supervisor/mcp/mcp.h"
+
+#include <sodium.h>
+#include <sys/queue.h>
+
+#include "common/wire/link.h"
+#include "supervisor/http/body.h"
+#include "supervisor/http/reply.h"
+#include "supervisor/http/server.h"
+#include "supervisor/mcp/envelope.h"
+#include "supervisor/tools/answer.h"
+#include "supervisor/tools/invocation.h"
+
+/* A call that takes longer becomes a stream with comments in it, or a proxy would give up. */
+#define KEEP_ALIVE_MS (15 * SECOND_MS)
+#define LIST_TTL_MS 60000
+
+struct request {
+	struct invocation invocation;
+	struct exchange *exchange;
+	struct envelope envelope;
+	struct event *keep_alive;
+	LIST_ENTRY(request) entry;
+	bool is_listed;
+};
+
+/* The calls that a notification can cancel. */
+static LIST_HEAD(, request) calls = LIST_HEAD_INITIALIZER(calls);
+
+/* Takes `value`, which is the "result" or the "error". */
+static void respond(struct exchange *exchange, unsigned status, const char *member, json_t *value)
+{
+	const struct request *request = exchange->state;
+	json_t *response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id",
+				     request ? request->envelope.id : NULL, member, value);
+
+	if (exchange->sends_events) {
+		reply_event(exchange, "message", response);
+		exchange_stream_end(exchange, true);
+	} else {
+		reply_json(exchange, status, response);
+	}
+}
+
+static json_t *server_info(void)
+{
+	return json_pack("{ss ss ss}", "name", "cordon", "title", "Cordon", "version",
+			 CORDON_VERSION);
+}
+
+static void succeed(struct exchange *exchange, json_t *result, bool may_be_cached)
+{
+	const struct request *request = exchange->state;
+
+	if (request->envelope.is_stateless) {
+		json_object_set_new(result, "resultType", json_string("complete"));
+		json_object_set_new(
+			result, "_meta",
+			json_pack("{so}", "io.modelcontextprotocol/serverInfo", server_info()));
+	}
+	if (request->envelope.is_stateless && may_be_cached) {
+		json_object_set_new(result, "ttlMs", json_integer(LIST_TTL_MS));
+		/* What is offered depends on the key. */
+		json_object_set_new(result, "cacheScope", json_string("private"));
+	}
+	respond(exchange, MHD_HTTP_OK, "result", result);
+}
+
+static void on_answer(struct exchange *exchange, json_t *answer)
+{
+	AUTO_FREE char *whole = answer_text(answer) ? NULL : json_dumps(answer, JSON_COMPACT);
+	json_t *text = whole ? json_string(whole) : json_incref(answer_text(answer));
+
+	succeed(exchange,
+		json_pack("{s[{ss so}] sb}", "content", "type", "text", "text", text, "isError",
+			  json_object_get(answer, "error") != NULL),
+		false);
+	json_decref(answer);
+}
+
+void mcp_refuse(struct exchange *exchange, const struct error *err)
+{
+	const struct request *request = exchange->state;
+	bool is_wrong_method = !exchange->route && err->code == ERR_INVALID;
+
+	/* Once the tool is known, a model may be able to do something about it. */
+	if (request && request->invocation.stage >= STAGE_READING)
+		on_answer(exchange, answer_error(err->message));
+	else
+		respond(exchange, is_wrong_method ? MHD_HTTP_METHOD_NOT_ALLOWED : error_status(err),
+			"error",
+			rpc_error(err->code == ERR_UNAVAILABLE ? RPC_INTERNAL_ERROR
+							       : RPC_INVALID_REQUEST,
+				  "%s", err->message));
+}
+
+static json_t *describe(const struct offer *offer, enum tool tool)
+{
+	const struct tool_entry *entry = &catalog[tool];
+	bool runs_programs = !tool_is_built_in(tool);
+
+	/* clang-format off */
+	return json_pack("{ss ss ss so s{ss sb sb sb sb}}",
+		"name", tool_names[tool],
+		"title", entry->title,
+		"description", entry->description,
+		"inputSchema", catalog_schema(offer, tool),
+		"annotations",
+			"title", entry->title,
+			"readOnlyHint", !entry->writes,
+			"destructiveHint", entry->writes,
+			"idempotentHint", !entry->writes || tool == TOOL_WRITE_FILE,
+			/* A sandbox has no network. Someone else's place may. */
+			"openWorldHint", runs_programs && offer->is_attached);
+	/* clang-format on */
+}
+
+static void list_tools(struct exchange *exchange, const struct offer *offer)
+{
+	json_t *tools = json_array();
+
+	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
+		if (catalog_offers(offer, tool))
+			json_array_append_new(tools, describe(offer, tool));
+	succeed(exchange, json_pack("{so}", "tools", tools), true);
+}
+
+static void on_offer(struct exchange *exchange)
+{
+	struct request *request = exchange->state;
+	const struct offer *offer = &request->invocation.offer;
+	const char *name = json_text_or(request->envelope.params, "name", "");
+	enum tool tool = catalog_find(offer, name);
+
+	if (streq(request->envelope.method, "tools/list"))
+		list_tools(exchange, offer);
+	else if (tool == TOOL_NONE)
+		respond(exchange,
+			request->envelope.is_stateless ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_OK,
+			"error", rpc_error(RPC_INVALID_PARAMS, "unknown tool \"%.200s\"", name));
+	else
+		invocation_run(exchange, tool,
+			       json_object_get(request->envelope.params, "arguments"));
+}
+
+static void on_keep_alive(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
+{
+	struct request *request = context;
+
+	if (request->exchange->status && request->exchange->stream != STREAM_OPEN)
+		return;
+	reply_open_events(request->exchange);
+	exchange_stream_write(request->exchange, ":\n\n", 3);
+	timer_set(request->keep_alive, KEEP_ALIVE_MS);
+}
+
+static void call_tool(struct request *request)
+{
+	const char *accepted = exchange_header(request->exchange, "Accept") ?: "";
+
+	LIST_INSERT_HEAD(&calls, request, entry);
+	request->is_listed = true;
+	if (strstr(accepted, "text/event-stream") &&
+	    (request->keep_alive = evtimer_new(server_loop(), on_keep_alive, request)))
+		timer_set(request->keep_alive, KEEP_ALIVE_MS);
+	invocation_ask_offer(request->exchange);
+}
+
+static bool have_same_header(const struct exchange *a, const struct exchange *b, const char *name)
+{
+	return streq(exchange_header(a, name) ?: "", exchange_header(b, name) ?: "");
+}
+
+/* A cancelled call gets no response, so its stream ends empty. */
+static void cancel(const struct request *notification)
+{
+	const json_t *id = json_object_get(notification->envelope.params, "requestId");
+	const struct exchange *from = notification->exchange;
+	struct request *call;
+
+	LIST_FOREACH(call, &calls, entry)
+		if (call->exchange->connection->tenant == from->connection->tenant &&
+		    json_equal(call->envelope.id, id) &&
+		    have_same_header(call->exchange, from, "Mcp-Session-Id") &&
+		    have_same_header(call->exchange, from, "X-Cordon-Sandbox")) {
+			call_abandon(&call->exchange->call);
+			reply_open_events(call->exchange);
+			exchange_stream_end(call->exchange, true);
+		}
+}
+
+/* A session holds nothing. Its id only keeps one client's request ids apart from another's. */
+static void initialize(struct request *request)
+{
+	const char *asked = json_text_or(request->envelope.params, "protocolVersion", "");
+	uint8_t random[16];
+	char session[2 * sizeof(random) + 1];
+
+	randombytes_buf(random, sizeof(random));
+	succeed(request->exchange,
+		json_pack("{ss s{s{}} so}", "protocolVersion", envelope_agree(asked),
+			  "capabilities", "tools", "serverInfo", server_info()),
+		false);
+	exchange_add_header(request->exchange, "Mcp-Session-Id",
+			    sodium_bin2hex(session, sizeof(session), random, sizeof(random)));
+}
+
+static void dispatch(struct request *request)
+{
+	struct exchange *exchange = request->exchange;
+	const struct envelope *envelope = &request->envelope;
+	const char *method = envelope->method;
+
+	if (!envelope->id) {
+		if (streq(method, "notifications/cancelled"))
+			cancel(request);
+		exchange_reply(exchange, MHD_HTTP_ACCEPTED, NULL, NULL, 0);
+	} else if (streq(method, "tools/call")) {
+		call_tool(request);
+	} else if (streq(method, "tools/list")) {
+		invocation_ask_offer(exchange);
+	} else if (streq(method, "server/discover")) {
+		succeed(exchange,
+			json_pack("{so s{s{}}}", "supportedVersions", envelope_versions(),
+				  "capabilities", "tools"),
+			true);
+	} else if (streq(method, "initialize")) {
+		initialize(request);
+	} else if (streq(method, "ping") && !envelope->is_stateless) {
+		succeed(exchange, json_object(), false);
+	} else {
+		/* To an older client, a 404 would mean that its session had ended. */
+		respond(exchange, envelope->is_stateless ? MHD_HTTP_NOT_FOUND : MHD_HTTP_OK,
+			"error", rpc_error(RPC_NO_SUCH_METHOD, "unknown method %.200s", method));
+	}
+}
+
+static void on_body_end(struct exchange *exchange)
+{
+	static const struct invocation_handler handler = { .on_offer = on_offer,
+							   .on_answer = on_answer };
+	struct request *request = invocation_new(exchange, sizeof(*request), &handler);
+	struct error err;
+	json_t *fault;
+
+	if (!request)
+		return;
+	request->exchange = exchange;
+	if (!(request->invocation.body = body_take_json(exchange, &err)))
+		respond(exchange, error_status(&err), "error",
+			rpc_error(strstr(err.message, "not valid JSON") ? RPC_PARSE_ERROR
+									: RPC_INVALID_REQUEST,
+				  "%s", err.message));
+	else if ((fault = envelope_read(&request->envelope, exchange, request->invocation.body)))
+		respond(exchange, MHD_HTTP_BAD_REQUEST, "error", fault);
+	else
+		dispatch(request);
+}
+
+static void on_close(struct exchange *exchange)
+{
+	struct request *request = exchange->state;
+
+	if (request && request->is_listed)
+		LIST_REMOVE(request, entry);
+	if (request)
+		event_release(request->keep_alive);
+	invocation_free(exchange);
+}
+
+void mcp_post(struct exchange *exchange)
+{
+	static const struct exchange_handler handler = { body_collect, on_body_end, on_close };
+
+	exchange->handler = &handler;
+	body_expect_json(exchange);
+}

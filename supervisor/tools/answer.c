@@ -1,0 +1,163 @@
+#include "supervisor/tools/answer.h"
+
+#include <inttypes.h>
+
+#include "supervisor/http/reply.h"
+
+#define TEXT_KEY "plain_text_response"
+
+json_t *answer_error(const char *message)
+{
+	return json_pack("{so}", "error", json_lossy_text(message));
+}
+
+static json_t *answer_plain(const struct buffer *text)
+{
+	return json_pack("{so}", TEXT_KEY, json_lossy(buffer_slice(text)));
+}
+
+json_t *answer_datetime(void)
+{
+	time_t now = time(NULL);
+	struct tm parts;
+	char text[64];
+
+	size_t length =
+		strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%S%z", localtime_r(&now, &parts));
+
+	/* %z has no colon in it. */
+	return json_pack("{so}", "result",
+			 json_sprintf("%.*s:%s", (int)length - 2, text, text + length - 2));
+}
+
+/* llama-server's web UI looks for the exit code and the timeout's marker at the very end. */
+static json_t *answer_command(const struct order *order, const struct job_result *result,
+			      struct buffer *text)
+{
+	bool timed_out = result->status == JOB_TIMED_OUT;
+	/* A timeout's marker says as much as the first part of its message. */
+	const char *note = !timed_out ? result->message
+				      : after_prefix(strstr(result->message, "; ") ?: "; ", "; ");
+	int failed = 0;
+
+	if (result->status == JOB_START_FAILED)
+		return buffer_printf(text, "failed to spawn process: %s\n[exit code: -1]", note) < 0
+			       ? NULL
+			       : answer_plain(text);
+	if (result->truncated || (order->keeps_nothing && result->written[0]))
+		failed |= buffer_printf(text, "\n[output truncated]");
+	if (*note)
+		failed |= buffer_printf(text, "\n[%s]", note);
+	failed |= buffer_printf(text, "\n[exit code: %d]%s",
+				result->signal || timed_out ? 1 : (int)result->exit_code,
+				timed_out ? " [exit due to timed out]" : "");
+	return failed ? NULL : answer_plain(text);
+}
+
+/* The next field that ends with NUL; "" when there is none. */
+static const char *take_field(struct slice *left)
+{
+	const char *field = (const char *)left->bytes;
+	size_t size = strnlen(field, left->size) + 1;
+
+	if (size > left->size)
+		return "";
+	*left = (struct slice){ left->bytes + size, left->size - size };
+	return field;
+}
+
+static json_t *answer_listing(struct slice fields)
+{
+	AUTO_BUFFER struct buffer text = { 0 };
+	AUTO_JSON json_t *entries = json_array();
+	const char *base = take_field(&fields), *field;
+	size_t shown = 0;
+	int failed = 0;
+
+	while ((*(field = take_field(&fields)) == 'f' || *field == 'd') &&
+	       shown++ < TOOL_MATCHES_MAX) {
+		failed |= buffer_printf(&text, "%s%s\n", field + 1, *field == 'd' ? "/" : "");
+		failed |= json_array_append_new(
+			entries, json_pack("{so ss}", "path", json_lossy_text(field + 1), "type",
+					   *field == 'd' ? "dir" : "file"));
+	}
+
+	uint64_t total = *field ? strtoull(field + 1, NULL, 10) : 0;
+
+	failed |= buffer_printf(&text, "\n---\nTotal matches: %" PRIu64 "\n", total);
+	if (total > shown)
+		failed |= buffer_printf(
+			&text,
+			"[%zu results limit reached (%" PRIu64
+			" total matches). Refine the glob pattern to narrow the search.]\n",
+			shown, total);
+	if (*field != '=')
+		failed |= buffer_printf(
+			&text, "[results truncated: time budget or unreadable directory]\n");
+	return failed ? NULL
+		      : json_pack("{so sO so}", TEXT_KEY, json_lossy(buffer_slice(&text)),
+				  "entries", entries, "base", json_lossy_text(base));
+}
+
+static json_t *answer_info(struct slice fields)
+{
+	const char *os = take_field(&fields);
+
+	return json_pack("{so so}", "os", json_lossy_text(os), "cwd",
+			 json_lossy_text(take_field(&fields)));
+}
+
+json_t *answer_of(const struct order *order, const json_t *parameters,
+		  const struct job_result *result, struct buffer *output)
+{
+	uint64_t tool = order->job.tool;
+	json_t *path = json_object_get(parameters, "path");
+	struct error err;
+
+	if (result->status == JOB_SANDBOX_LOST) {
+		error_set(&err, ERR_UNAVAILABLE, "the sandbox was lost during this call: %s",
+			  result->message);
+		return answer_error(err.message);
+	}
+	if (!tool_is_built_in(tool))
+		return answer_command(order, result, output);
+	if (result->status != JOB_EXITED || result->exit_code != 0)
+		return answer_error(*result->message ? result->message : "the tool failed");
+	if (result->truncated)
+		return answer_error("the answer is over this profile's max_stream");
+	if (tool == TOOL_READ_FILE && order->is_raw)
+		return json_pack("{so sI}", "base64", json_base64(buffer_slice(output)),
+				 "size_bytes", (json_int_t)buffer_size(output));
+	if (tool == TOOL_WRITE_FILE)
+		return json_pack("{ss sO sI}", "result", "file written successfully", "path", path,
+				 "bytes", (json_int_t)order->input.size);
+	if (tool == TOOL_EDIT_FILE)
+		return json_pack("{ss sO sI}", "result", "file edited successfully", "path", path,
+				 "edits_applied",
+				 (json_int_t)json_array_size(json_object_get(parameters, "edits")));
+	if (tool == TOOL_FILE_GLOB_SEARCH)
+		return answer_listing(buffer_slice(output));
+	return tool == TOOL_GET_INFO ? answer_info(buffer_slice(output)) : answer_plain(output);
+}
+
+json_t *answer_text(const json_t *answer)
+{
+	return json_object_get(answer, "error") ?: json_object_get(answer, TEXT_KEY);
+}
+
+void answer_add_notice(json_t *answer, const char *cause)
+{
+	AUTO_BUFFER struct buffer joined = { 0 };
+	json_t *text = answer_text(answer);
+
+	if (buffer_printf(&joined,
+			  "[this is a new sandbox, and the last one's files are gone, apart from "
+			  "mounted folders: %s]",
+			  cause) < 0)
+		return;
+	json_object_set_new(answer, "notice", json_lossy(buffer_slice(&joined)));
+	if (text && buffer_printf(&joined, "\n") == 0 &&
+	    buffer_append(&joined, json_string_value(text), json_string_length(text)) == 0)
+		json_object_set_new(answer, json_object_get(answer, "error") ? "error" : TEXT_KEY,
+				    json_lossy(buffer_slice(&joined)));
+}

@@ -1,0 +1,17 @@
+/* Turns what a tool's job gave into llama-server's result objects. The output is untrusted. */
+#pragma once
+
+#include "supervisor/tools/order.h"
+
+json_t *answer_error(const char *message);
+json_t *answer_datetime(void);
+
+/* For a command, `output` is what has not been streamed already. It may be added to. */
+json_t *answer_of(const struct order *order, const json_t *parameters,
+		  const struct job_result *result, struct buffer *output);
+
+/* Says, where a model will see it, that an earlier sandbox ended with this cause. */
+void answer_add_notice(json_t *answer, const char *cause);
+
+/* The text in it that a model reads; NULL if that is the whole object. */
+json_t *answer_text(const json_t *answer);

@@ -1,0 +1,233 @@
+#include "supervisor/tools/llama.h"
+
+#include "common/base/text.h"
+#include "supervisor/http/body.h"
+#include "supervisor/http/reply.h"
+#include "supervisor/tools/answer.h"
+#include "supervisor/tools/invocation.h"
+
+#define JSON_TYPE "application/json; charset=utf-8"
+#define CHUNK_MAX 4096
+
+static bool route_is_enabled;
+
+void llama_init(bool is_enabled)
+{
+	route_is_enabled = is_enabled;
+}
+
+static bool wants_stream(const struct invocation *invocation)
+{
+	return json_is_true(json_object_get(invocation->body, "stream"));
+}
+
+static void end_stream(struct exchange *exchange, json_t *error)
+{
+	reply_event(exchange, NULL, json_pack("{sb so*}", "done", true, "error", error));
+	exchange_stream_end(exchange, true);
+}
+
+/* The contract has three shapes of error, by how far the request had got. */
+static void refuse_wrapped(struct exchange *exchange, unsigned status, const char *type,
+			   const char *message)
+{
+	reply_json_as(exchange, status, JSON_TYPE,
+		      json_pack("{s{so ss si}}", "error", "message", json_lossy_text(message),
+				"type", type, "code", status));
+}
+
+static void refuse_flat(struct exchange *exchange, unsigned status, const char *message)
+{
+	const char *type = status == 403   ? "permission_error"
+			   : status >= 500 ? "server_error"
+					   : "invalid_request_error";
+
+	reply_json_as(exchange, status, JSON_TYPE,
+		      json_pack("{si so ss}", "code", status, "message", json_lossy_text(message),
+				"type", type));
+}
+
+/* Clients of llama-server know a fault in their JSON by how its library's messages start. */
+static struct error as_json_fault(struct error err)
+{
+	struct error fault;
+
+	error_set(&fault, ERR_INVALID, "[json.exception.%s] %s",
+		  after_prefix(err.message, "key ")     ? "out_of_range.403"
+		  : after_prefix(err.message, "body: ") ? "parse_error.101"
+							: "type_error.302",
+		  err.message);
+	return fault;
+}
+
+void llama_refuse(struct exchange *exchange, const struct error *err)
+{
+	static const struct invocation not_begun;
+	const struct invocation *invocation = exchange->state ?: &not_begun;
+	enum invocation_stage stage = invocation->stage;
+	bool is_bad_runtime = stage == STAGE_ASKING && err->code == ERR_INVALID;
+	bool is_bad_parameter = stage == STAGE_READING && err->code == ERR_INVALID;
+	struct error shown = is_bad_parameter ? as_json_fault(*err) : *err;
+
+	if (exchange->sends_events ||
+	    (wants_stream(invocation) && (is_bad_runtime || stage >= STAGE_READING)))
+		end_stream(exchange, json_lossy_text(shown.message));
+	else if (err->code == ERR_UNAUTHENTICATED)
+		refuse_wrapped(exchange, 401, "authentication_error", "Invalid API Key");
+	else if (err->code == ERR_NOT_FOUND)
+		refuse_wrapped(exchange, 404, "not_found_error", err->message);
+	else if (err->code == ERR_UNAVAILABLE && invocation->offer.is_attached)
+		reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, answer_error(err->message));
+	else
+		refuse_flat(exchange,
+			    is_bad_runtime || err->code == ERR_UNAVAILABLE ? 500
+									   : error_status(err),
+			    shown.message);
+}
+
+/* The web UI takes this message to mean that there are no tools, rather than a fault. */
+static bool refuse_if_disabled(struct exchange *exchange, const struct offer *offer)
+{
+	if (route_is_enabled && (!offer || offer->tools))
+		return false;
+	reply_json_as(exchange, MHD_HTTP_FORBIDDEN, JSON_TYPE,
+		      json_pack("{s{ss ss}}", "error", "message", "this feature is disabled",
+				"type", "feature_disabled"));
+	return true;
+}
+
+/* Here "all" means what it means to llama-server, which has no run_code. */
+static bool is_listed(const struct offer *offer, enum tool tool)
+{
+	return catalog_offers(offer, tool) &&
+	       (tool != TOOL_RUN_CODE || (offer->tools & TOOL_BIT(tool)));
+}
+
+static json_t *describe(const struct offer *offer, enum tool tool)
+{
+	/* clang-format off */
+	return json_pack("{ss ss ss s{sb} sb s{ss s{ss ss so}}}",
+		"display_name", catalog[tool].title,
+		"tool", tool_names[tool],
+		"type", "server",
+		"permissions", "write", catalog[tool].writes,
+		"uses_cwd", tool != TOOL_GET_DATETIME,
+		"definition", "type", "function", "function",
+			"name", tool_names[tool],
+			"description", catalog[tool].description,
+			"parameters", catalog_schema(offer, tool));
+	/* clang-format on */
+}
+
+static void on_offer_to_list(struct exchange *exchange)
+{
+	const struct offer *offer = &((struct invocation *)exchange->state)->offer;
+
+	if (refuse_if_disabled(exchange, offer))
+		return;
+
+	json_t *tools = json_array();
+
+	for (enum tool tool = 0; tool < TOOL_COUNT; tool++)
+		if (is_listed(offer, tool))
+			json_array_append_new(tools, describe(offer, tool));
+	reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, tools);
+}
+
+void llama_list(struct exchange *exchange)
+{
+	static const struct exchange_handler handler = { .on_close = invocation_free };
+	static const struct invocation_handler lister = { .on_offer = on_offer_to_list };
+
+	exchange->handler = &handler;
+	if (invocation_new(exchange, sizeof(struct invocation), &lister))
+		invocation_ask_offer(exchange);
+}
+
+static void on_offer_to_call(struct exchange *exchange)
+{
+	struct invocation *invocation = exchange->state;
+	const char *name = json_text_or(invocation->body, "tool", "");
+	enum tool tool = catalog_find(&invocation->offer, name);
+
+	invocation->order.job.streamed = wants_stream(invocation);
+	invocation->order.is_raw = streq(exchange_header(exchange, "X-Resp-Type") ?: "", "base64");
+	if (refuse_if_disabled(exchange, &invocation->offer))
+		return;
+	if (!is_listed(&invocation->offer, tool))
+		reply_failure(exchange, ERR_NOT_FOUND, "unknown tool \"%.200s\"", name);
+	else if (wants_stream(invocation) && tool_is_built_in(tool))
+		reply_failure(exchange, ERR_NOT_FOUND, "tool \"%s\" does not support stream = true",
+			      name);
+	else
+		invocation_run(exchange, tool, json_object_get(invocation->body, "params"));
+}
+
+static void on_output(struct exchange *exchange, struct slice text)
+{
+	reply_open_events(exchange);
+	while (text.size) {
+		struct slice chunk = { text.bytes, MIN(text.size, CHUNK_MAX) };
+
+		if (chunk.size < text.size)
+			chunk.size -= utf8_unfinished(chunk.bytes, chunk.size);
+		reply_event(exchange, NULL, json_pack("{so}", "chunk", json_lossy(chunk)));
+		text = (struct slice){ text.bytes + chunk.size, text.size - chunk.size };
+	}
+}
+
+static void on_answer(struct exchange *exchange, json_t *answer)
+{
+	json_t *error = json_object_get(answer, "error");
+
+	if (!wants_stream(exchange->state)) {
+		reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, answer);
+		return;
+	}
+	if (!error)
+		reply_event(exchange, NULL, json_pack("{sO}", "chunk", answer_text(answer)));
+	end_stream(exchange, json_incref(error));
+	json_decref(answer);
+}
+
+static int check_body(const json_t *body, struct error *err)
+{
+	const json_t *tool = json_object_get(body, "tool"),
+		     *stream = json_object_get(body, "stream");
+
+	if (!tool)
+		return error_set(err, ERR_INVALID, "key 'tool' not found");
+	if (!json_is_string(tool) || strlen(json_string_value(tool)) != json_string_length(tool))
+		return error_set(err, ERR_INVALID, "type of 'tool' must be string");
+	if (stream && !json_is_boolean(stream))
+		return error_set(err, ERR_INVALID, "type of 'stream' must be boolean");
+	return 0;
+}
+
+static void on_body_end(struct exchange *exchange)
+{
+	static const struct invocation_handler caller = { on_offer_to_call, on_output, on_answer };
+	struct invocation *invocation = invocation_new(exchange, sizeof(*invocation), &caller);
+	struct error err;
+
+	if (!invocation)
+		return;
+	if ((invocation->body = body_take_json(exchange, &err)) &&
+	    check_body(invocation->body, &err) == 0) {
+		invocation_ask_offer(exchange);
+		return;
+	}
+	if (err.code == ERR_INVALID)
+		err = as_json_fault(err);
+	reply_error(exchange, &err);
+}
+
+void llama_call(struct exchange *exchange)
+{
+	static const struct exchange_handler handler = { body_collect, on_body_end,
+							 invocation_free };
+
+	exchange->handler = &handler;
+	if (!refuse_if_disabled(exchange, NULL))
+		body_expect_json(exchange);
+}

@@ -1,0 +1,9 @@
+/* /tools, as llama-server has it. docs/differences.md lists where this departs from that. */
+#pragma once
+
+#include "supervisor/api/handlers.h"
+
+void llama_init(bool is_enabled);
+
+route_handler llama_list, llama_call;
+exchange_refuser llama_refuse;

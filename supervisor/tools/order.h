@@ -1,0 +1,21 @@
+/* Turns a model's parameters into a job. Only those in the catalog are read; the rest are dropped.
+ */
+#pragma once
+
+#include "supervisor/tools/catalog.h"
+
+/* It borrows from the parameters and the arena. */
+struct order {
+	struct job_request job;
+	struct slice input;
+	bool is_raw;        /* read_file, for bytes */
+	bool keeps_nothing; /* a command whose caller wants no output, which a job cannot ask for */
+	struct buffer edits;
+};
+
+/*
+ * `order` starts with the job's tool and cwd, and `is_raw`. ERR_INVALID is a parameter that is
+ * missing or of the wrong type. ERR_CONFLICT is the tool's own failure, found early.
+ */
+int order_read(struct order *order, const struct offer *offer, const json_t *parameters,
+	       struct arena *arena, struct error *err);
