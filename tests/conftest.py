@@ -10,11 +10,19 @@ import pytest
 
 from rig import images
 from rig.engine import NoEngine, some_engine
+from rig.exempt import EXEMPT
 from rig.host import BIN, IS_ROOT, PROBE, cordon
+from rig.podman import private_podman
 from rig.server import Server
 from rig.skipping import unavailable
+from rig.sshd import private_sshd
+from rig.tools import Tools
 
 LIMITS = ["memory", "swap", "cpus", "pids"]
+
+
+OUR_OWN = ["local", "docker", "podman"]
+ATTACHED = ["container", "podman_container", "ssh"]
 
 
 def pytest_configure(config):
@@ -22,6 +30,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "limits: needs a backend that can apply cgroup limits")
     # Sandboxes read the tests' files as other users.
     os.umask(0o022)
+
+
+def pytest_collection_modifyitems(items):
+    """Leaves out, on the attached backends, the cases that rig/exempt.py names."""
+
+    def is_exempt(item):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        return backend in ATTACHED and item.originalname in EXEMPT
+
+    items[:] = [item for item in items if not is_exempt(item)]
 
 
 @pytest.fixture(autouse=True)
@@ -33,21 +51,33 @@ def _honour_markers(request):
 
 
 class Backend:
-    def __init__(self, name, settings, flags=(), env=None, engine=None):
+    def __init__(self, name, settings, flags=(), env=None, engine=None, top=None):
         self.name, self.flags, self.env, self.engine = name, list(flags), env or {}, engine
-        self.settings = {"backend": name, **settings}
+        self.settings, self.top = {"backend": name, **settings}, top or {}
+        self.is_attached = "target" in settings
+        self.limits = True
+
+    @property
+    def runtime(self):
+        """As llama-server names it; None for local."""
+        if self.name == "docker":
+            return f"docker:{self.settings['images'][0]}"
+        return self.flags[0].removeprefix("--backend=") if self.flags else None
+
+    def probe_limits(self):
         self.limits = self.run("--memory=64m", "--cpus=1", "--pids=32", "true").returncode == 0
+        return self
 
     def profile(self, **settings):
         return self.settings | ({} if self.limits else {"allow_unenforced": LIMITS}) | settings
 
     def policy(self, **settings):
-        return {"profiles": {"default": self.profile(**settings)}}
+        return self.top | {"profiles": {"default": self.profile(**settings)}}
 
     def run(self, *args, env=None, **options):
         """`cordon run` with no server, less the warning that a host with no limits gives."""
         done = cordon("run", *self.flags, *args, env=self.env | (env or {}), **options)
-        if not getattr(self, "limits", True):
+        if not self.limits:
             lines = done.stderr.splitlines(keepends=True)
             kept = [line for line in lines if "cannot limit" not in str(line)]
             done.stderr = done.stderr[:0].join(kept)
@@ -69,19 +99,83 @@ def docker(engine):
     with images.imported(engine, images.debian) as image:
         settings = {"socket": engine.socket, "images": [image, "cordon-test/*"], "pull": "never"}
         env = {"DOCKER_HOST": f"unix://{engine.socket}"}
-        yield Backend("docker", settings, ["--image", image], env, engine)
+        yield Backend("docker", settings, ["--image", image], env, engine).probe_limits()
 
 
 @pytest.fixture(scope="session")
 def local():
     trial = cordon("run", "true")
     assert trial.returncode == 0, trial.stderr
-    return Backend("local", {})
+    return Backend("local", {}).probe_limits()
 
 
-@pytest.fixture(scope="session", params=["local", "docker"])
+@pytest.fixture(scope="session")
+def podman():
+    with contextlib.ExitStack() as stack:
+        try:
+            engine = stack.enter_context(private_podman())
+        except NoEngine as reason:
+            unavailable(f"Podman is not tested: {reason}")
+        image = stack.enter_context(images.imported(engine, images.debian))
+        settings = {"socket": engine.socket, "images": [image, "cordon-test/*"], "pull": "never"}
+        env = {"CONTAINER_HOST": f"unix://{engine.socket}"}
+        yield Backend("podman", settings, [f"--backend=podman:{image}"], env, engine)
+
+
+@contextlib.contextmanager
+def attached_to(host, name):
+    """Someone else's container, whose own paths and user are as the suite expects a sandbox's."""
+    flags = ["--user=4000:4000", "--workdir=/workspace", "--env=HOME=/tmp", "--read-only"]
+    # Docker loses a tmpfs's mode where the directory exists, and Podman takes no owner.
+    owner = "uid=4000" if host.name == "docker" else "mode=1777"
+    flags += [f"--tmpfs={path}:exec,{owner}" for path in ["/tmp", "/workspace"]]
+    flags += ["--pids-limit=512", "--memory=1g", "--env=GIT_CONFIG_COUNT=1"]
+    flags += ["--env=GIT_CONFIG_KEY_0=safe.directory", "--env=GIT_CONFIG_VALUE_0=*"]
+    with host.engine.container(
+        *flags, host.settings["images"][0], "tail", "-f", "/dev/null"
+    ) as id_:
+        settings = {"socket": host.engine.socket, "target": id_}
+        yield Backend(
+            name, settings, [f"--backend={host.name}-container:{id_}"], host.env, host.engine
+        )
+
+
+@pytest.fixture(scope="session")
+def container(docker):
+    with attached_to(docker, "container") as backend:
+        yield backend
+
+
+@pytest.fixture(scope="session")
+def podman_container(podman):
+    with attached_to(podman, "podman-container") as backend:
+        yield backend
+
+
+@pytest.fixture(scope="session")
+def ssh():
+    if not shutil.which("sshd"):
+        unavailable("the ssh backend is not tested: there is no sshd")
+    with public_directory() as directory, private_sshd(directory) as sshd:
+        top = {"ssh_config": str(sshd.config)}
+        yield Backend("ssh", {"target": "box"}, ["--backend=ssh:box"], sshd.env, top=top)
+
+
+@pytest.fixture(scope="session", params=OUR_OWN + ATTACHED)
 def backend(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _clear_attached_files(request):
+    """Files in someone else's place outlast our sandboxes there."""
+    yield
+    backend = request.node.funcargs.get("backend")
+    if backend and backend.is_attached:
+        script = (
+            'for f in ./* ./.[!.]* /tmp/* /tmp/.[!.]*; do chmod -R u+rwx "$f"; rm -rf "$f"; done'
+        )
+        assert backend.run("sh", "-c", script).returncode == 0
 
 
 @contextlib.contextmanager
@@ -136,6 +230,13 @@ def server(shared_server):
 @pytest.fixture
 def sandbox(server):
     return server.create()
+
+
+@pytest.fixture
+def tools(server):
+    """The first call takes the notice that the last test's sandbox is gone."""
+    Tools(server).call("get_info")
+    return Tools(server)
 
 
 @pytest.fixture(scope="session")

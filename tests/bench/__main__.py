@@ -3,6 +3,8 @@
 import json
 import os
 import platform
+import random
+import re
 import socket
 import statistics
 import subprocess
@@ -27,12 +29,12 @@ def timed(action):
     return (time.perf_counter() - start) * 1000
 
 
-def http_job(server, sandbox, fields):
+def http_call(server, path, fields, expected):
     """One kept-alive connection, and so little Python that the client is not what is measured."""
     host, port = server.url.removeprefix("http://").split(":")
     connection = socket.create_connection((host, int(port)))
     body = json.dumps(fields)
-    head = f"POST {sandbox.path}/exec HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}"
+    head = f"POST {path} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}"
     request = f"{head}\r\n\r\n{body}".encode()
 
     def job():
@@ -40,9 +42,74 @@ def http_job(server, sandbox, fields):
         reply = b""
         while not reply.endswith(b"}\n"):
             reply += connection.recv(65536) or sys.exit("the server hung up")
-        assert b'"status":"exited","exit_code":0' in reply, reply
+        assert expected in reply, reply
 
     return job
+
+
+def http_job(server, sandbox, fields):
+    return http_call(server, f"{sandbox.path}/exec", fields, b'"status":"exited","exit_code":0')
+
+
+def compare(title, peer_name, peer, ours, target, repeats=JOBS_PER_ROUND):
+    samples = {name: [] for name in [peer_name, *ours]}
+    for _ in range(ROUNDS):
+        samples[peer_name].append(timed(peer))
+        for name, action in ours.items():
+            samples[name] += [timed(action) for _ in range(repeats)]
+
+    print(f"\n{title}")
+    for name, times in samples.items():
+        median, p99 = (
+            statistics.median(times),
+            statistics.quantiles(times, n=100, method="inclusive")[98],
+        )
+        ratio = statistics.median(samples[peer_name]) / median
+        print(f"  {name:<22}p50 {median:6.2f} ms   p99 {p99:6.2f} ms   {ratio:6.2f} times as fast")
+    print(f"  (target: {target})")
+
+
+def compare_read(engine, server, sandbox):
+    """llama-server asks for a file's size, then for its content."""
+    content = ("x" * 63 + "\n") * 64
+    sandbox.put("small", content).ok()
+    request = {"tool": "read_file", "params": {"path": "small"}}
+    ours = http_call(server, "/tools", request, json.dumps(content).encode())
+
+    def peer():
+        inside = ["exec", f"cordon-{sandbox.id}"]
+        assert engine.docker(*inside, "sh", "-c", "wc -c < /workspace/small") == "4096"
+        assert engine.docker(*inside, "cat", "/workspace/small") == content.strip()
+
+    title = "read_file of 4 KiB, through /tools"
+    compare(title, "two docker execs", peer, {"Cordon": ours}, "150 times")
+
+
+def write_tree(tree):
+    words = re.findall(r"\w+", "static int return struct const char size error buffer if for while")
+    choose = random.Random(1).choices
+    for number in range(10_000):
+        lines = [" ".join(choose(words, k=7)) for _ in range(100)]
+        if number % 1000 == 0:
+            lines[50] = f"needle_{number}(x);"
+        path = tree / f"d{number // 100}" / f"f{number}.c"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(lines) + "\n")
+
+
+def compare_grep(server, tree):
+    """The peer runs on the host, so no sandbox and no request is counted against it."""
+    write_tree(tree)
+    for pattern in ["needle", r"\bneedle_[0-9]+\("]:
+
+        def peer(pattern=pattern):
+            found = subprocess.check_output(["grep", "-rE", pattern, tree], env={"LC_ALL": "C"})
+            assert found.count(b"\n") == 10
+
+        request = {"tool": "grep_search", "params": {"path": "/tree", "pattern": pattern}}
+        ours = {"Cordon": http_call(server, "/tools", request, b"Total matches: 10\\n")}
+        title = f"grep_search for {pattern} in 10,000 files of 100 lines"
+        compare(title, "GNU grep -r", peer, ours, "0.33 times", repeats=1)
 
 
 def compare_latency(engine, server, sandbox):
@@ -51,18 +118,8 @@ def compare_latency(engine, server, sandbox):
         "Cordon, command": http_job(server, sandbox, {"command": "true"}),
         "Cordon, argv on PATH": http_job(server, sandbox, {"argv": ["sh", "-c", "true"]}),
     }
-    samples = {name: [] for name in ["docker exec", *jobs]}
-    for _ in range(ROUNDS):
-        samples["docker exec"].append(timed(lambda: subprocess.run(peer, check=True)))
-        for name, job in jobs.items():
-            samples[name] += [timed(job) for _ in range(JOBS_PER_ROUND)]
-
-    print("\n`sh -c true` in a live Docker sandbox, through HTTP, interleaved with the peer")
-    for name, times in samples.items():
-        median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[98]
-        ratio = statistics.median(samples["docker exec"]) / median
-        print(f"  {name:<22}p50 {median:6.2f} ms   p99 {p99:6.2f} ms   {ratio:4.1f} times as fast")
-    print("  (target: 30 times)")
+    title = "`sh -c true` in a live Docker sandbox, through HTTP"
+    compare(title, "docker exec", lambda: subprocess.run(peer, check=True), jobs, "30 times")
 
 
 def read_output(command, env=None):
@@ -116,15 +173,21 @@ def main():
         version = engine.docker("version", "--format={{.Server.Version}}")
         print(f"{os.cpu_count()} CPUs, Linux {platform.release()}, Docker {version}, BusyBox")
         profile = {"socket": engine.socket, "images": [image], "pull": "never"}
+        tree = Path(directory, "tree")
+        tree.mkdir()
+        profile["mounts"] = [{"host": str(tree.resolve()), "path": "/tree"}]
         server = Server(Path(directory), {"profiles": {"default": profile}})
         try:
-            sandbox = server.create()
+            sandbox = server.create(name="default")
             compare_latency(engine, server, sandbox)
             compare_streaming(engine, server, sandbox)
+            compare_read(engine, server, sandbox)
+            compare_grep(server, tree)
         finally:
             server.stop()
 
 
+os.umask(0o022)
 try:
     main()
 except NoEngine as reason:

@@ -29,6 +29,15 @@ class Engine:
         assert done.returncode == 0 or not check, done.stderr
         return done.stdout.strip() if done.returncode == 0 else None
 
+    @contextlib.contextmanager
+    def container(self, *args):
+        """A running container that Cordon did not make. Gives its id."""
+        container_id = self.docker("run", "--detach", "--network=none", "--stop-timeout=0", *args)
+        try:
+            yield container_id
+        finally:
+            self.docker("rm", "--force", container_id)
+
     def answers(self):
         return self.docker("version", check=False) is not None
 

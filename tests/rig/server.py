@@ -1,5 +1,6 @@
 """A real `cordon serve`, and a client of its API."""
 
+import hashlib
 import http.client
 import json
 import re
@@ -9,6 +10,10 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from rig.host import BIN, children, cordon, environment, wait_until
+
+
+def hashed(key):
+    return "sha256:" + hashlib.sha256(key.encode()).hexdigest()
 
 
 class UnixConnection(http.client.HTTPConnection):
@@ -140,9 +145,17 @@ class Sandbox:
         return self.request("GET", f"/{route}?path={quote(path)}")
 
     def commands(self):
-        """The names of its processes, zombies too, but for the runner and the job that looks."""
-        script = "for p in /proc/[0-9]*; do [ $p = /proc/1 -o $p = /proc/$$ ] || "
-        return self.out(script + "{ read n < $p/comm && echo $n; } 2>/dev/null; done; true").split()
+        """The names of the runner's descendants, zombies too, but for the job that looks."""
+        script = 'echo $$ $PPID; for p in /proc/[0-9]*; do read s < $p/stat && echo "$s"; done; :'
+        first, *lines = self.out(script).splitlines()
+        looker, runner = first.split()
+        found = [re.match(r"(\d+) \((.*)\) \S (\d+)", line).groups() for line in lines]
+        parents = {pid: parent for pid, _, parent in found}
+
+        def is_below(pid):
+            return pid in parents and (parents[pid] == runner or is_below(parents[pid]))
+
+        return [name for pid, name, _ in found if pid != looker and is_below(pid)]
 
 
 class Server(Client):

@@ -147,6 +147,9 @@ def test_a_killed_run_leaves_nothing(backend, folder):
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as run:
         sandbox_id = run.stdout.readline().strip()
         pids = descendants(run.pid) + wait_until(lambda: processes_with(MARK))
+        if backend.name in ("docker", "podman"):
+            label = '--format={{index .Config.Labels "cordon.sandbox"}}'
+            sandbox_id = backend.engine.docker("inspect", label, sandbox_id)
         run.kill()
     wait_until(lambda: not leftovers(backend, sandbox_id, pids), seconds=2)
     assert list(folder.iterdir()) == []

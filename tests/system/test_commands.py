@@ -14,13 +14,13 @@ def ok(done):
     return done.stdout
 
 
-def test_a_sandboxs_life(server):
-    sandbox_id = ok(server.cordon("create", "--name", "work", "--memory=128m")).strip()
+def test_a_sandboxs_life(backend, server):
+    limit = [] if backend.is_attached else ["--disk=128m"]
+    sandbox_id = ok(server.cordon("create", "--name", "work", *limit)).strip()
     heading, row = ok(server.cordon("ls")).splitlines()
     assert heading.split()[:2] == ["ID", "NAME"] and row.split()[:2] == [sandbox_id, "work"]
-    assert (
-        json.loads(ok(server.cordon("ls", "--json")))["sandboxes"][0]["limits"]["memory"] == 1 << 27
-    )
+    [shown] = json.loads(ok(server.cordon("ls", "--json")))["sandboxes"]
+    assert shown["limits"] is None if backend.is_attached else shown["limits"]["disk"] == 1 << 27
 
     ok(server.cordon("exec", "work", "--", "sh", "-c", "cat > kept", input="text"))
     done = server.cordon("exec", sandbox_id, "sh", "-c", "cat kept; exit 42")

@@ -1,6 +1,5 @@
 """The API's manners: keys, tenants, bad input, web pages, and its own description."""
 
-import hashlib
 import json
 import re
 import socket
@@ -10,10 +9,7 @@ import jsonschema
 import pytest
 
 from rig.host import MIB, ROOT, children, cordon, descendants, memory_of, wait_until
-
-
-def hashed(key):
-    return "sha256:" + hashlib.sha256(key.encode()).hexdigest()
+from rig.server import hashed
 
 
 @pytest.fixture

@@ -121,7 +121,8 @@ def test_a_dry_run_shows_the_settings_and_runs_nothing(backend):
     done = backend.run("--dry-run", "--memory=1g", "sh", "-c", "echo ran; exit 9")
     settings = json.loads(done.stdout)
     assert (settings["backend"], settings["limits"]["disk"]) == (backend.name, "512 MiB")
-    assert ("--unshare-all" if backend.name == "local" else "ReadonlyRootfs") in done.stdout
+    words = {"local": "--unshare-all", "docker": "ReadonlyRootfs", "podman": "read_only_filesystem"}
+    assert words[backend.name] in done.stdout
 
 
 def test_with_no_policy_the_limits_are_the_laptops_and_there_is_no_timeout():
@@ -163,7 +164,7 @@ def test_a_bad_command_line_is_named(args, words):
 
 
 @pytest.mark.parametrize(
-    "name", ["run", "serve", "create", "ls", "exec", "cp", "rm", "policy", "key"]
+    "name", ["run", "serve", "create", "ls", "exec", "cp", "rm", "policy", "key", "mcp"]
 )
 def test_every_command_has_help(name):
     assert f"\n  {name} " in cordon("--help").stdout

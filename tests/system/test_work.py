@@ -18,11 +18,11 @@ def test_a_c_program_is_compiled_and_run(sandbox, directory):
     assert sandbox.out("gcc -O2 -o hello hello.c && ./hello", cwd=directory) == "42\n"
 
 
-def test_python_has_threads_subprocesses_and_localhost(sandbox):
+def test_python_has_threads_subprocesses_and_a_loopback(sandbox):
     sandbox.put(
         "work.py",
         """
-import concurrent.futures, getpass, http.server, multiprocessing, socket, subprocess, threading
+import concurrent.futures, http.server, multiprocessing, subprocess, threading
 import urllib.request
 
 with multiprocessing.Pool(2) as pool:
@@ -30,13 +30,18 @@ with multiprocessing.Pool(2) as pool:
 with concurrent.futures.ThreadPoolExecutor(4) as pool:
     print(sum(pool.map(abs, [-3, -4])))
 print(subprocess.check_output(["echo", "child"], text=True).strip())
-server = http.server.HTTPServer(("localhost", 0), http.server.SimpleHTTPRequestHandler)
+server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-print(urllib.request.urlopen(f"http://localhost:{server.server_port}/work.py").status)
-print(getpass.getuser(), socket.gethostbyname(socket.gethostname()))
+print(urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}/work.py").status)
 """,
     ).ok()
-    assert sandbox.out("python3 work.py") == "3\n7\nchild\n200\nsandbox 127.0.0.1\n"
+    assert sandbox.out("python3 work.py") == "3\n7\nchild\n200\n"
+
+
+def test_the_user_and_the_host_have_names(sandbox):
+    source = """import getpass, socket
+print(getpass.getuser(), *map(socket.gethostbyname, ["localhost", socket.gethostname()]))"""
+    assert sandbox.python(source)["stdout"] == "sandbox 127.0.0.1 127.0.0.1\n"
 
 
 def test_git_commits_and_clones(sandbox):
