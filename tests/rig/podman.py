@@ -19,6 +19,7 @@ events_logger = "file"
 events_logfile_path = "{directory}/events"
 tmp_dir = "{directory}/tmp"
 conmon_path = ["{conmon}"]
+helper_binaries_dir = ["{helpers}"]
 runtime = "runc"
 [engine.runtimes]
 runc = ["{runc}"]
@@ -41,12 +42,14 @@ class Podman(Engine):
             "CONTAINERS_CONF": f"{directory}/containers.conf",
             "CONTAINERS_STORAGE_CONF": f"{directory}/storage.conf",
             "HOME": str(directory),
+            "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
         }
         self.command = ["env", *(f"{name}={value}" for name, value in self.env.items()), "podman"]
 
 
 def write_settings(directory):
     places = {"directory": directory, **{name: shutil.which(name) for name in ["conmon", "runc"]}}
+    places["helpers"] = Path(shutil.which("podman")).parents[1] / "lib/podman"
     storage = STORAGE.format(**places)
     # The kernel's overlay cannot lie on another, as it would inside a container.
     if program := shutil.which("fuse-overlayfs"):
