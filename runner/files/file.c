@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #define LINKS_MAX 40
 
@@ -128,9 +129,31 @@ int file_fill_from_input(int fd, const void *context)
 	return **input_is_whole ? 0 : -1;
 }
 
+/* Without its list, a file's group would get the rights that the mode shows for all on the list. */
+static int copy_access_list(const char *path, int fd)
+{
+	static const char name[] = "system.posix_acl_access";
+	static uint8_t list[64 * KIB];
+	ssize_t size = getxattr(path, name, list, sizeof(list));
+
+	if (size > 0)
+		return fsetxattr(fd, name, list, (size_t)size, 0);
+	/* The directory may have given the draft one. */
+	fremovexattr(fd, name);
+	return 0;
+}
+
+static mode_t new_file_mode(void)
+{
+	mode_t mask = umask(0);
+
+	umask(mask);
+	return 0666 & ~mask;
+}
+
 int file_replace(const char *path, file_filler *fill, const void *context)
 {
-	struct stat old = { .st_mode = 0644 };
+	struct stat old = { .st_mode = new_file_mode() };
 	char target[PATH_MAX];
 	struct draft draft;
 
@@ -151,7 +174,10 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	    fchown(draft.fd, (uid_t)-1, old.st_gid) < 0)
 		errno = 0;
 
-	int result = fill(draft.fd, context) < 0 ? -1 : draft_commit(&draft, old.st_mode);
+	int result =
+		(exists && copy_access_list(target, draft.fd) < 0) || fill(draft.fd, context) < 0
+			? -1
+			: draft_commit(&draft, old.st_mode);
 
 	draft_done(&draft);
 	return result;

@@ -123,8 +123,11 @@ static int run_job(const struct job_request *job, const struct report *report, s
 		error_sys(err, "prepare the job");
 		return EXIT_REFUSED;
 	}
-	if (tool_is_built_in(job->tool))
+	if (tool_is_built_in(job->tool)) {
+		/* With no exec to come, this stays a copy of the runner, which no job may read. */
+		prctl(PR_SET_DUMPABLE, 0);
 		return tools_run(job, &report->input_is_whole, err) < 0 ? EXIT_REFUSED : 0;
+	}
 	/* A model reads one text, in the order in which it was written. */
 	if (job->tool != TOOL_NONE)
 		dup2(STDOUT_FILENO, STDERR_FILENO);

@@ -1,6 +1,7 @@
 #include "runner/tools/call.h"
 
 #include <stdio.h>
+#include <sys/file.h>
 
 const char *call_text(const struct tool_call *call, const char *name)
 {
@@ -27,6 +28,20 @@ int call_fail(const struct tool_call *call, const char *what, int implied, struc
 		return -1;
 	return error_append(err, " (%s)",
 			    errnum == ENXIO ? "not a regular file" : strerror(errnum));
+}
+
+int call_lock(const struct tool_call *call)
+{
+	char real[PATH_MAX];
+
+	if (!realpath(call->path, real))
+		return -1;
+	/* The directory, since the file itself is about to be replaced. */
+	strrchr(real, '/')[1] = '\0';
+
+	AUTO_FD int dir = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return dir >= 0 && flock(dir, LOCK_EX) == 0 ? fd_take(&dir) : -1;
 }
 
 static void tidy(char *path)

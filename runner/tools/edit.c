@@ -2,6 +2,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "runner/files/file.h"
 #include "runner/tools/call.h"
@@ -33,9 +34,27 @@ static bool take_edits(struct slice left, struct edit *edits, size_t count)
 	return left.size == 0;
 }
 
+struct revision {
+	const char *path;
+	struct stat original;
+	struct buffer content;
+};
+
+/* A command takes no lock, so look once more for what this would write over. */
 static int fill(int fd, const void *context)
 {
-	return write_all(fd, buffer_bytes(context), buffer_size(context));
+	const struct revision *revision = context;
+	const struct stat *then = &revision->original;
+	struct stat now;
+
+	if (write_all(fd, buffer_bytes(&revision->content), buffer_size(&revision->content)) < 0 ||
+	    stat(revision->path, &now) < 0)
+		return -1;
+	errno = ESTALE;
+	return now.st_ino == then->st_ino && now.st_size == then->st_size &&
+			       memcmp(&now.st_mtim, &then->st_mtim, sizeof(now.st_mtim)) == 0
+		       ? 0
+		       : -1;
 }
 
 int tool_edit_file(const struct tool_call *call, struct error *err)
@@ -49,7 +68,11 @@ int tool_edit_file(const struct tool_call *call, struct error *err)
 	if (!edits || read_all(STDIN_FILENO, &input, EDITED_MAX) < 0 ||
 	    !take_edits(buffer_slice(&input), edits, count))
 		return error_set(err, ERR_INVALID, "the edits did not arrive whole");
-	if (content_load(&file, AT_FDCWD, call->path) < 0)
+
+	AUTO_FD int lock UNUSED = call_lock(call);
+	struct stat original;
+
+	if (stat(call->path, &original) < 0 || content_load(&file, AT_FDCWD, call->path) < 0)
 		return call_fail(call, "failed to open file", ENOENT, err);
 	if (file.all.size > EDITED_MAX)
 		return error_set(err, ERR_TOO_LARGE,
@@ -64,7 +87,11 @@ int tool_edit_file(const struct tool_call *call, struct error *err)
 	    memcmp(buffer_bytes(&edited), file.all.bytes, file.all.size) == 0)
 		return error_set(err, ERR_INVALID,
 				 "no changes made: the replacement(s) produced identical content");
-	if (file_replace(call->path, fill, &edited) < 0)
-		return call_fail(call, "failed to write file", 0, err);
-	return 0;
+	if (file_replace(call->path, fill, &(struct revision){ call->path, original, edited }) == 0)
+		return 0;
+	if (errno == ESTALE)
+		return error_set(err, ERR_CONFLICT,
+				 "%.700s changed during the edit, which was not made; try again",
+				 call->given);
+	return call_fail(call, "failed to write file", 0, err);
 }

@@ -12,16 +12,19 @@
 
 /* A hundred matches in minified files, with context, could otherwise be gigabytes. */
 #define OUTPUT_MAX MIB
+#define LINE_SHOWN_MAX TOOL_TEXT_MAX
 #define STEPS_MAX 10000000
 #define BACKTRACK_MEMORY_MAX (4 * MIB)
 #define LINES_BETWEEN_CLOCKS 16
+/* One minified file must not spoil a search, and a hopeless pattern must not take all day. */
+#define COSTLY_FILES_MAX 8
 
 enum ending {
 	ENDING_NONE,
 	ENDING_MATCHES,
 	ENDING_OUTPUT,
 	ENDING_TIME,
-	ENDING_FAILED
+	ENDING_COSTLY
 };
 
 struct search {
@@ -35,7 +38,7 @@ struct search {
 	uint64_t give_up_ms;
 
 	struct content file;
-	size_t matches, printed;
+	size_t matches, printed, costly_files;
 	enum ending ending;
 	struct error *err;
 };
@@ -87,13 +90,15 @@ static void print_line(struct search *search, const char *name, size_t number, c
 	search->printed +=
 		(size_t)(search->shows_numbers ? printf("%s%c%zu%c", name, mark, number, mark)
 					       : printf("%s%c", name, mark));
-	if (search->printed + line.size > OUTPUT_MAX) {
+
+	size_t shown = line.size <= LINE_SHOWN_MAX
+			       ? line.size
+			       : LINE_SHOWN_MAX - utf8_unfinished(line.bytes, LINE_SHOWN_MAX);
+
+	search->printed += fwrite(line.bytes, 1, shown, stdout) + 1;
+	puts(shown < line.size ? " [line truncated]" : "");
+	if (search->printed > OUTPUT_MAX)
 		search->ending = ENDING_OUTPUT;
-		line.size = OUTPUT_MAX - MIN(search->printed, OUTPUT_MAX);
-		line.size -= utf8_unfinished(line.bytes, line.size);
-	}
-	search->printed += fwrite(line.bytes, 1, line.size, stdout) + 1;
-	putchar('\n');
 }
 
 static void print_match(struct search *search, const char *name, size_t start, size_t matched)
@@ -150,11 +155,13 @@ static void search_file(struct search *search, const char *name)
 		if (result >= 0) {
 			print_match(search, name, at, number);
 		} else if (result != PCRE2_ERROR_NOMATCH) {
-			search->ending = ENDING_FAILED;
 			error_set(search->err, ERR_INVALID,
-				  "regex too costly on line %zu of %.700s; avoid nested "
-				  "repetition, or use literal",
+				  "regex too costly on line %zu of %.700s; simplify it, use "
+				  "literal, or exclude that file",
 				  number, name);
+			if (++search->costly_files == COSTLY_FILES_MAX)
+				search->ending = ENDING_COSTLY;
+			return;
 		}
 		at += line.size + 1;
 	}
@@ -178,6 +185,7 @@ int tool_grep_search(const struct tool_call *call, struct error *err)
 				   "see more.]\n",
 		[ENDING_OUTPUT] = "[1 MiB output limit reached. Narrow the path/pattern/include to "
 				  "see more.]\n",
+		[ENDING_COSTLY] = "",
 		[ENDING_TIME] = "[results truncated: time budget or unreadable directory]\n",
 	};
 	int64_t context_lines = call_number(call, "context_lines");
@@ -201,9 +209,11 @@ int tool_grep_search(const struct tool_call *call, struct error *err)
 		return call_fail(call, "path does not exist", errno, err);
 	else if (errno != EISDIR || listing_run(&listing, call->path) < 0)
 		return call_fail(call, "failed to open file", 0, err);
-	if (search.ending == ENDING_FAILED)
+	if (search.costly_files && !search.matches)
 		return -1;
 	printf("\n---\nTotal matches: %zu\n%s", search.matches,
 	       markers[listing.ran_out_of_time ? ENDING_TIME : search.ending]);
+	if (search.costly_files)
+		printf("[results incomplete: %s]\n", err->message);
 	return 0;
 }

@@ -2,10 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "common/base/filter.h"
 #include "common/base/io.h"
 #include "common/base/process.h"
 #include "runner/tools/glob.h"
@@ -33,7 +35,7 @@ static bool offer(struct listing *listing, struct listed entry, unsigned char ty
 		listing->ran_out_of_time = true;
 		return false;
 	}
-	if (!glob_matches(listing->include, entry.path) ||
+	if ((*listing->include && !glob_matches(listing->include, entry.path)) ||
 	    (*listing->exclude && glob_matches(listing->exclude, entry.path)))
 		return true;
 	if (type == DT_LNK || type == DT_UNKNOWN)
@@ -101,14 +103,31 @@ static bool is_in_repository(const char *top)
 	return false;
 }
 
-/* Names end with NUL, so git quotes none. A repository's own hook must not run for a mere search.
+/*
+ * A caller who may only search must not come to run anything. So this is the system's git and not
+ * one from HOME, and it can start no process, whichever hook or helper a repository names.
  */
-static int ask_git(const char *top, struct buffer *names)
+static void exec_git(const char *top)
 {
+	/* Names end with NUL, so git quotes none. */
 	const char *argv[] = {
 		"git",      "-c",       "core.fsmonitor=",    "-C", top, "ls-files", "-z",
 		"--cached", "--others", "--exclude-standard", NULL
 	};
+	struct filter filter;
+	struct error ignored;
+
+	filter_init(&filter, SCMP_ACT_ALLOW);
+	filter_add_list(&filter, SCMP_ACT_ERRNO(ENOSYS),
+			(const char *[]){ "fork", "vfork", "clone3", NULL });
+	filter_rule(&filter, SCMP_ACT_ERRNO(EPERM), clone, ARG_LACKS(0, CLONE_THREAD));
+	if (filter_load(&filter, &ignored) == 0 &&
+	    setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) == 0)
+		execvp(argv[0], unconst(argv));
+}
+
+static int ask_git(const char *top, struct buffer *names)
+{
 	int ends[2], status = -1;
 
 	if (!is_in_repository(top) || pipe2(ends, O_CLOEXEC) < 0)
@@ -118,7 +137,7 @@ static int ask_git(const char *top, struct buffer *names)
 
 	if (pid == 0) {
 		if (process_prepare_child((const int[]){ -1, ends[1], -1 }, 3) == 0)
-			execvp(argv[0], unconst(argv));
+			exec_git(top);
 		_exit(127);
 	}
 	close(ends[1]);

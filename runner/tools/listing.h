@@ -13,7 +13,7 @@ struct listed {
 };
 
 struct listing {
-	const char *include, *exclude; /* globs; an empty `exclude` excludes nothing */
+	const char *include, *exclude; /* globs; an empty one rules nothing out */
 	bool wants_files, wants_directories;
 	size_t max_depth; /* 0 for any */
 	uint64_t give_up_ms;

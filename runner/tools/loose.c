@@ -33,9 +33,14 @@ static size_t take(const uint8_t *bytes, size_t size, uint8_t *loose)
 	return 1;
 }
 
-static bool is_blank(uint8_t byte)
+size_t loose_blanks_at_end(struct slice text)
 {
-	return byte == ' ' || byte == '\t' || byte == '\r';
+	size_t count = 0;
+
+	while (count < text.size && text.bytes[text.size - count - 1] &&
+	       strchr(" \t\r", text.bytes[text.size - count - 1]))
+		count++;
+	return count;
 }
 
 int loosen(struct slice text, struct buffer *out)
@@ -49,8 +54,7 @@ int loosen(struct slice text, struct buffer *out)
 		struct slice line = line_at(text, at);
 
 		at += line.size + 1;
-		while (line.size && is_blank(line.bytes[line.size - 1]))
-			line.size--;
+		line.size -= loose_blanks_at_end(line);
 		for (size_t i = 0; i < line.size;)
 			i += take(line.bytes + i, line.size - i, &loose[size++]);
 		if (at <= text.size)

@@ -8,5 +8,8 @@
 
 int loosen(struct slice text, struct buffer *out);
 
+/* How many bytes the loose form drops from the end. */
+size_t loose_blanks_at_end(struct slice text);
+
 /* The offset in `text` of what stands at `offset` in its loose form. */
 size_t loose_to_exact(struct slice text, struct slice loose, size_t offset);

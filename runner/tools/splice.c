@@ -22,6 +22,35 @@ static size_t find_all(struct slice text, struct slice wanted, size_t *first)
 	return count;
 }
 
+static bool is_only_line_feeds(struct slice text)
+{
+	return count_lines(text.bytes, text.bytes + text.size) == text.size;
+}
+
+/*
+ * The blanks at the end of an old text need not be the end of a line. So they must be in the file,
+ * or the file's line must end there; otherwise "n = 1 " would match the start of "n = 100".
+ */
+static bool place_loosely(struct slice text, struct slice loose, size_t at, struct slice wanted,
+			  struct edit *edit)
+{
+	size_t blanks = loose_blanks_at_end(edit->old_text);
+
+	edit->start = loose_to_exact(text, loose, at);
+	edit->end = loose_to_exact(text, loose, at + wanted.size);
+
+	struct slice rest = line_at(text, edit->end);
+
+	if (blanks <= rest.size &&
+	    memcmp(rest.bytes, edit->old_text.bytes + edit->old_text.size - blanks, blanks) == 0)
+		edit->end += blanks;
+	else if (loose_blanks_at_end(rest) == rest.size)
+		edit->end += rest.size - (rest.size && rest.bytes[rest.size - 1] == '\r');
+	else
+		return false;
+	return !is_only_line_feeds(wanted);
+}
+
 static int locate(struct slice text, struct slice loose, struct edit *edit, const char *name,
 		  struct error *err)
 {
@@ -35,7 +64,9 @@ static int locate(struct slice text, struct slice loose, struct edit *edit, cons
 	size_t loose_count = find_all(loose, buffer_slice(&wanted), &loose_at);
 	size_t count = MAX(exact_count, loose_count);
 
-	if (count == 0)
+	edit->end = edit->start + edit->old_text.size;
+	if (count == 0 || (count == 1 && !exact_count &&
+			   !place_loosely(text, loose, loose_at, buffer_slice(&wanted), edit)))
 		return error_set(err, ERR_INVALID,
 				 "could not find edits[%zu].old_text in %.700s, it must match the "
 				 "file's current content exactly",
@@ -45,12 +76,6 @@ static int locate(struct slice text, struct slice loose, struct edit *edit, cons
 			err, ERR_INVALID,
 			"found %zu occurrences of edits[%zu].old_text in %.700s, it must be unique",
 			count, edit->index, name);
-	if (exact_count) {
-		edit->end = edit->start + edit->old_text.size;
-	} else {
-		edit->start = loose_to_exact(text, loose, loose_at);
-		edit->end = loose_to_exact(text, loose, loose_at + buffer_size(&wanted));
-	}
 	return 0;
 }
 

@@ -8,6 +8,8 @@
 
 static int tool_write_file(const struct tool_call *call, struct error *err)
 {
+	AUTO_FD int lock UNUSED = call_lock(call);
+
 	if (file_replace(call->path, file_fill_from_input, &call->input_is_whole) < 0)
 		return call_fail(call, "failed to write file", 0, err);
 	return 0;

@@ -1,6 +1,9 @@
 """What each tool does, on every backend."""
 
 import base64
+import concurrent.futures
+import os
+import struct
 import time
 
 import pytest
@@ -154,6 +157,27 @@ def test_an_edit_damages_nothing(tools):
     )
 
 
+def test_edits_at_once_are_all_kept(tools):
+    tools.write({"f": "".join(f"<{n}>\n" for n in range(16)) + "x" * MIB})
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        answers = pool.map(lambda n: edit(tools, "f", (f"<{n}>", "done")), range(16))
+        assert [answer.get("error") for answer in answers] == [None] * 16
+    assert tools.sh("grep -c done f") == "16\n"
+
+
+def test_a_write_keeps_the_access_list(local, serve, folder):
+    (folder / "f").write_text("old")
+    folder.chmod(0o777)
+    entries = [(1, 6, -1), (4, 0, -1), (8, 6, os.getgid()), (16, 6, -1), (32, 6, -1)]
+    access_list = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries)
+    os.setxattr(folder / "f", "system.posix_acl_access", access_list)
+    mount = {"host": str(folder), "path": "/workspace", "writable": True}
+    policy = local.policy(mounts=[mount], user=f"{os.getuid()}:{os.getgid()}")
+    Tools(serve(policy)).write({"f": "new"})
+    assert (folder / "f").read_text() == "new"
+    assert os.getxattr(folder / "f", "system.posix_acl_access") == access_list
+
+
 def test_a_command_gives_its_merged_output_and_markers(tools):
     def run(command, **params):
         return tools.text("exec_shell_command", command=command, **params)
@@ -247,13 +271,27 @@ def test_git_chooses_the_files_and_quotes_no_name(tools):
     assert tools.found(path="out") == ["x"]
 
 
-def test_a_search_runs_no_hook_of_the_repository(tools):
-    tools.sh("git init -q; touch a; git add a; git config core.fsmonitor 'touch /tmp/ran; false'")
-    assert tools.found() == ["a"]
-    assert tools.sh("test ! -e /tmp/ran; git ls-files -o; test -e /tmp/ran") == ""
-    tools.sh("rm /tmp/ran")
-    tools.found()
+TRAPS = {
+    "monitor": "touch a; git add a; git config core.fsmonitor 'touch /tmp/ran; false'",
+    "lazy fetch": f"""git config core.repositoryFormatVersion 1
+        git config extensions.partialClone origin
+        git config remote.origin.url /tmp
+        git config remote.origin.uploadpack 'touch /tmp/ran; false'
+        git update-index --add --cacheinfo 100644,{"1" * 40},.gitignore
+        git update-index --skip-worktree .gitignore""",
+    "own git": """mkdir -p ~/.local/bin; cd ~/.local/bin
+        printf '#!/bin/sh\\ntouch /tmp/ran' > git; chmod +x git""",
+}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_a_search_runs_nothing_that_files_name(local, serve, trap):
+    tools = Tools(serve(local.policy()))
+    tools.sh(f"git init -q; touch other; {TRAPS[trap]}")
+    tools.sh("rm -f /tmp/ran")
+    assert "other" in tools.found()
     tools.sh("test ! -e /tmp/ran")
+    tools.sh("GIT_NO_LAZY_FETCH=0 git ls-files -co --exclude-standard; test -e /tmp/ran")
 
 
 def test_matches_are_shown_in_the_contracts_forms(tools):
@@ -282,12 +320,15 @@ def test_matches_are_shown_in_the_contracts_forms(tools):
 
 
 def test_a_search_stops_at_its_limits_and_says_so(tools):
-    tools.write({"exact": "x\n" * 100, "more": "x\n" * 100 + "y\n", "long": "é" * MIB})
+    tools.write(
+        {"exact": "x\n" * 100, "more": "x\n" * 100 + "y\n", "long": ("aé" * 9000 + "\n") * 90}
+    )
     assert tools.text("grep_search", path="exact", pattern="x").endswith("Total matches: 100\n")
     assert tools.text("grep_search", path="more", pattern="x").endswith(
         "100\n[100 matches limit reached. Narrow the path/pattern/include to see more.]\n"
     )
     text = tools.text("grep_search", path="long", pattern="é")
+    assert text.startswith("long:" + "aé" * 5461 + "a [line truncated]\nlong:")
     assert "output limit reached" in text[-100:] and "\ufffd" not in text
 
 
@@ -295,6 +336,9 @@ def test_a_pattern_that_never_ends_is_an_error_and_the_sandbox_lives(tools):
     tools.write({"a": "first\n" + "a" * 5000 + "!\n"})
     assert "too costly on line 2 of a" in tools.error("grep_search", path="a", pattern="(a+)+$")
     assert tools.text("read_file", path="a", end_line=1) == "first\n"
+    tools.write({"b": "aa\n"})
+    text = tools.text("grep_search", path=".", pattern="(a+)+$")
+    assert text.startswith("b:aa\n") and "[results incomplete: regex too costly" in text
 
 
 def test_a_tool_that_hangs_has_a_deadline_and_holds_up_no_other(backend, serve):
@@ -305,6 +349,9 @@ def test_a_tool_that_hangs_has_a_deadline_and_holds_up_no_other(backend, serve):
     wait_until(lambda: "git" in Sandbox(server, "default").commands())
     assert tools.call("get_info")["cwd"] == "/workspace"
     assert "git" in Sandbox(server, "default").commands()
+    if not backend.is_attached:
+        memory = "for p in /proc/[0-9]*; do grep -qx runner $p/comm && (: < $p/mem); done 2>&1"
+        assert tools.text("exec_shell_command", command=memory).count("Permission denied") == 2
     assert b"ran out of time (timeout: 3s)" in stuck.getresponse().read()
     start = time.monotonic()
     assert tools.text("exec_shell_command", command="sleep 99", timeout=98).endswith("timed out]")

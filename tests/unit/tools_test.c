@@ -109,6 +109,11 @@ START_TEST(a_loose_match_changes_its_own_place_only)
 		{ "a\r\nb\nc\n", "c", "X\nY", "a\r\nb\nX\nY\n" },
 		{ "a\xff\u00a0\xe2\x80z \n", " \xe2\x80z\n", "!", "a\xff!" },
 		{ "a\tb", "\t", " ", "a b" },
+		{ "a\r\n    b\r\n", "a\n    ", "c\n    ", "c\r\n    b\r\n" },
+		{ "say \u201chi\u201d\r\n", "say \"hi\"\r", "bye\r", "bye\r\n" },
+		{ "n = 1\t\r\n", "n = 1  ", "n = 2", "n = 2\r\n" },
+		{ "n = 100\n", "n = 1 ", "n = 2 ", NULL },
+		{ "one line\n", "   \n", "X", NULL },
 	};
 	struct error err;
 
@@ -116,9 +121,9 @@ START_TEST(a_loose_match_changes_its_own_place_only)
 		AUTO_BUFFER struct buffer out = { 0 };
 		struct edit edit = { slice_of(cases[i][1]), slice_of(cases[i][2]) };
 
-		ck_assert_msg(try_edit(slice_of(cases[i][0]), &edit, &out, &err), "%zu: %s", i,
-			      err.message);
-		ck_assert_str_eq((const char *)buffer_bytes(&out), cases[i][3]);
+		bool was_made = try_edit(slice_of(cases[i][0]), &edit, &out, &err);
+
+		ck_assert_pstr_eq(was_made ? (const char *)buffer_bytes(&out) : NULL, cases[i][3]);
 	}
 }
 END_TEST
