@@ -10,7 +10,7 @@ struct broker {
 	struct event_base *loop;
 	struct policy policy;
 	bool is_private; /* serves one `cordon run` or `mcp`, which reports failures itself */
-	bool is_stopping;
+	bool tries_first, is_stopping;
 	int exit_status, failure_status;
 
 	char server_id[ID_LENGTH + 1];

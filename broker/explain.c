@@ -53,7 +53,7 @@ int explain_policy(const char *path)
 
 	printf("%s is valid\n", path);
 	print_list("listen: ", policy->listen);
-	print_list("; runtimes ", policy->runtimes);
+	print_list("; runtimes ", policy->keyless.runtimes);
 	printf("%s\n", policy->is_keyless ? "; no key is needed" : "");
 	for (size_t i = 0; i < policy->profile_count; i++)
 		print_profile(&policy->profiles[i]);

@@ -135,6 +135,7 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 		{ "launch", no_argument, NULL, 'l' },
 		{ "policy", required_argument, NULL, 'P' },
 		{ "listen", required_argument, NULL, 'L' },
+		{ "try", no_argument, NULL, 't' },
 		{ "fail-with-1", no_argument, NULL, '1' },
 		{ 0 },
 	};
@@ -145,6 +146,8 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 			options->policy_path = optarg;
 		else if (letter == 'L')
 			options->listen = optarg;
+		else if (letter == 't')
+			broker.tries_first = true;
 		else if (letter == '1')
 			broker.failure_status = 1;
 		else

@@ -5,6 +5,7 @@
 #include "broker/front/requests.h"
 
 #include "broker/broker.h"
+#include "broker/sandbox/departed.h"
 #include "broker/sandbox/relay.h"
 
 enum client_state {
@@ -119,8 +120,8 @@ static int on_remove(const struct tenant *tenant, const struct msg *msg, struct 
 	if (!sandbox)
 		return -1;
 	error_set(&cause, ERR_CONFLICT, "the sandbox was removed");
-	sandbox_end(sandbox, &cause);
 	sandbox->remover = (int)msg->id;
+	sandbox_end(sandbox, &cause);
 	clients[msg->id] = (struct client){ .state = REMOVING, .sandbox = sandbox };
 	return 0;
 }
@@ -145,7 +146,8 @@ static int on_tools(const struct tenant *tenant, const struct msg *msg, struct e
 		return -1;
 
 	const struct sandbox *sandbox = sandbox_find(tenant, place.name, err);
-	const struct profile *profile = sandbox ? sandbox->plan.grant.profile : place.profile;
+	const struct departure *last = departed_find(tenant, place.name);
+	const struct profile *profile = sandbox ? sandbox->plan.grant.profile : policy_profile(&broker.policy, last ? last->profile : "") ?: place.profile;
 	struct offer offer = { .sandbox = place.name,
 			       .profile = profile->name,
 			       .tools = profile->tools,

@@ -1,6 +1,7 @@
 #include "broker/front/startup.h"
 
 #include "broker/front/listeners.h"
+#include "broker/front/requests.h"
 #include "broker/front/supervisor.h"
 #include "common/base/log.h"
 
@@ -8,7 +9,8 @@ static size_t unsettled;
 
 static int open_doors(struct error *err)
 {
-	listeners_announce();
+	if (!broker.is_private)
+		listeners_announce();
 	return supervisor_start(err);
 }
 
@@ -18,26 +20,36 @@ static void give_up(const struct error *cause)
 	broker_stop(broker.failure_status);
 }
 
+/* NULL with an empty message if the tenant needs none. */
+static struct sandbox *start_for(const struct tenant *tenant, struct error *err)
+{
+	const struct sandbox_request trial = {
+		.profile = "", .image = "", .name = "", .language = "", .one_shot = true
+	};
+	struct place place;
+
+	tools_decide_place(&broker.policy, tenant, "", "", &place, err);
+	*err->message = '\0';
+	if (place.profile->is_pinned && !broker.is_private)
+		return sandbox_create_for_tools(tenant, &place, err);
+	if (broker.tries_first && tenant == broker.policy.tenants)
+		return sandbox_create(tenant, &trial, NO_CLIENT, err);
+	return NULL;
+}
+
 int startup_begin(struct error *err)
 {
-	const struct policy *policy = &broker.policy;
+	for (size_t i = 0; i < broker.policy.tenant_count; i++) {
+		struct sandbox *sandbox = start_for(&broker.policy.tenants[i], err);
 
-	if (broker.is_private)
-		return supervisor_start(err);
-	for (size_t i = 0; i < policy->tenant_count; i++) {
-		struct sandbox *sandbox;
-		struct place place;
-
-		if (tools_decide_place(policy, &policy->tenants[i], "", "", &place, err) < 0 ||
-		    !place.profile->is_pinned)
-			continue;
-		if (!(sandbox = sandbox_create_for_tools(&policy->tenants[i], &place, err))) {
-			/* From the loop, so that those already begun are removed. */
+		if (sandbox) {
+			sandbox->holds_up_start = true;
+			unsettled++;
+		} else if (*err->message) {
+			/* By way of the loop, so that those already begun are removed. */
 			give_up(err);
 			return 0;
 		}
-		sandbox->holds_up_start = true;
-		unsettled++;
 	}
 	return unsettled ? 0 : open_doors(err);
 }
@@ -56,6 +68,10 @@ void startup_settle(struct sandbox *sandbox, const struct error *cause)
 	/* Its owner may start it after us. */
 	if (cause)
 		log_line("warning: %s", cause->message);
+	if (sandbox->is_one_shot) {
+		error_set(&err, ERR_CONFLICT, "the trial is over");
+		sandbox_end(sandbox, &err);
+	}
 	if (--unsettled == 0 && open_doors(&err) < 0)
 		give_up(&err);
 }

@@ -1,4 +1,5 @@
-/* A server starts its pinned sandboxes before it lets any client in. */
+/* Before it lets any client in, a server starts its pinned sandboxes, or tries one that it then
+ * removes. A fault then reaches the person who can mend it, and not a model. */
 #pragma once
 
 #include "broker/sandbox/sandbox.h"

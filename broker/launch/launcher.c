@@ -86,6 +86,13 @@ int launcher_main(struct error *err)
 	return 0;
 }
 
+void launcher_release_stream(void)
+{
+	AUTO_FD int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	dup3(nothing, LAUNCHER_FD_STREAM, O_CLOEXEC);
+}
+
 pid_t launcher_spawn(const char *const *argv, int stream, int errors)
 {
 	pid_t pid = fork();

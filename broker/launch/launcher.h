@@ -40,6 +40,9 @@ void last_words_add(struct last_words *words, struct slice bytes);
 void last_words_read(struct last_words *words, int fd);
 const char *last_words_text(struct last_words *words);
 
+/* For drivers. Lets go of the stream, so that the broker sees the runner's end as it happens. */
+void launcher_release_stream(void);
+
 /* For drivers. Starts a program from the server's PATH, which ends if the launcher is killed. */
 pid_t launcher_spawn(const char *const *argv, int stream, int errors);
 

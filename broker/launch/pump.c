@@ -81,6 +81,7 @@ static int step_inward(struct pump *in, int *door, uint64_t uid)
 		return pump_step(in);
 	if (door_answer(*door, uid, LAUNCHER_FD_STREAM)) {
 		fd_close(door);
+		launcher_release_stream();
 		in->from = in->to = -1;
 	}
 	return -1;

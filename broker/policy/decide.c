@@ -140,6 +140,7 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 
 	*grant = (struct grant){ .profile = profile,
 				 .backend = profile->backend,
+				 .asked = request->limits,
 				 .lifetime_ms = profile->max_lifetime_ms,
 				 .idle_ms = profile->idle_ms,
 				 .waived = gaps_waived(profile, &request->limits) };

@@ -12,7 +12,7 @@ struct grant {
 	char target[TARGET_MAX];
 	bool is_clients_runtime;
 	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
-	struct limits limits;
+	struct limits limits, asked;
 	uint64_t lifetime_ms, idle_ms;
 	uint64_t waived; /* a bit for each enum gap that may go unenforced */
 };

@@ -106,22 +106,32 @@ static int read_profiles(struct reader *reader, const struct node *node,
 	return 0;
 }
 
+/* clang-format off */
+#define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
+/* Those that say who a tenant is come first, and the keyless one has only the rest. */
+#define IDENTITY_KEYS 5
+
+static const struct key tenant_keys[] = {
+	{ KEY("keys", read_texts, keys), .check = check_key },
+	{ KEY("profiles", read_texts, profiles) },
+	{ "uids", .read = read_reserved },
+	{ "groups", .read = read_reserved },
+	{ "per_user", read_reserved, .choices = (const char *const[]){ "false" } },
+	{ KEY("max_sandboxes", read_quantity, max_sandboxes), UNIT_COUNT, .min = 1, .max = 4096 },
+	{ KEY("runtimes", read_texts, runtimes), .check = check_runtime_pattern },
+	{ 0 },
+};
+/* clang-format on */
+
+static int read_keyless(struct reader *reader, const struct node *node,
+			const struct key *key UNUSED, void *target)
+{
+	return read_map(reader, node, tenant_keys + IDENTITY_KEYS, target);
+}
+
 static int read_tenants(struct reader *reader, const struct node *node,
 			const struct key *key UNUSED, void *target)
 {
-	static const char *const only_false[] = { "false" };
-	static const struct key keys[] = {
-		{ "keys", read_texts, offsetof(struct tenant, keys), .check = check_key },
-		{ "profiles", read_texts, .offset = offsetof(struct tenant, profiles) },
-		{ "max_sandboxes", read_quantity, offsetof(struct tenant, max_sandboxes),
-		  UNIT_COUNT, .min = 1, .max = 4096 },
-		{ "runtimes", read_texts, offsetof(struct tenant, runtimes),
-		  .check = check_runtime_pattern },
-		{ "uids", .read = read_reserved },
-		{ "groups", .read = read_reserved },
-		{ "per_user", read_reserved, .choices = only_false },
-		{ 0 },
-	};
 	static const char *default_profiles[] = { "default" };
 	struct policy *policy = target;
 
@@ -135,7 +145,7 @@ static int read_tenants(struct reader *reader, const struct node *node,
 		*tenant = (struct tenant){ .name = child->key,
 					   .profiles = { default_profiles, 1 },
 					   .max_sandboxes = DEFAULT_MAX_SANDBOXES };
-		if (read_map(reader, child, keys, tenant) < 0)
+		if (read_map(reader, child, tenant_keys, tenant) < 0)
 			return -1;
 	}
 	return 0;
@@ -174,8 +184,7 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 		{ "docker_socket", read_path, .offset = offsetof(struct policy, docker_socket) },
 		{ "podman_socket", read_path, .offset = offsetof(struct policy, podman_socket) },
 		{ "ssh_config", read_path, .offset = offsetof(struct policy, ssh_config) },
-		{ "runtimes", read_texts, offsetof(struct policy, runtimes),
-		  .check = check_runtime_pattern },
+		{ "keyless", read_keyless, .offset = offsetof(struct policy, keyless) },
 		{ "profiles", .read = read_profiles },
 		{ "tenants", .read = read_tenants },
 		{ 0 },
@@ -192,9 +201,9 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 	const struct node *listen = document_child(root, "listen") ?: root;
 	const struct tenant *tenant = policy->tenants;
 
-	if (tenants && policy->runtimes.count)
-		return reader_fail(reader, document_child(root, "runtimes"),
-				   "with tenants, each has its own list");
+	if (tenants && document_child(root, "keyless"))
+		return reader_fail(reader, document_child(root, "keyless"),
+				   "it is for a policy with no tenants");
 	if (!tenants && policy_make_keyless(policy, reader->err) < 0)
 		return -1;
 	for (const struct node *node = tenants ? tenants->first : NULL; node; node = node->next)
@@ -218,7 +227,9 @@ int policy_parse(struct policy *policy, struct slice yaml, const char *source, s
 				   .uid_range = { 40000, 59999 },
 				   .docker_socket = "/var/run/docker.sock",
 				   .api_prefix = "",
-				   .has_tools_route = true };
+				   .has_tools_route = true,
+				   .keyless = { .name = "local",
+						.max_sandboxes = DEFAULT_MAX_SANDBOXES } };
 
 	const struct node *root = document_parse(yaml, &policy->arena, &reader.line, err);
 
@@ -248,10 +259,9 @@ void policy_done(struct policy *policy)
 
 int policy_make_keyless(struct policy *policy, struct error *err)
 {
-	struct tenant *tenant = arena_alloc(&policy->arena, 1, sizeof(*tenant));
 	const char **names = arena_alloc(&policy->arena, policy->profile_count, sizeof(*names));
 
-	if (!tenant || !names)
+	if (!names)
 		return error_no_memory(err);
 	for (size_t i = 0; i < policy->profile_count; i++) {
 		names[i] = policy->profiles[i].name;
@@ -260,11 +270,8 @@ int policy_make_keyless(struct policy *policy, struct error *err)
 			names[0] = "default";
 		}
 	}
-	*tenant = (struct tenant){ .name = "local",
-				   .profiles = { names, policy->profile_count },
-				   .runtimes = policy->runtimes,
-				   .max_sandboxes = DEFAULT_MAX_SANDBOXES };
-	policy->tenants = tenant;
+	policy->keyless.profiles = (struct strings){ names, policy->profile_count };
+	policy->tenants = &policy->keyless;
 	policy->tenant_count = 1;
 	policy->is_keyless = true;
 	return 0;

@@ -89,7 +89,7 @@ struct policy {
 	const char *docker_socket, *podman_socket, *ssh_config; /* the last two may be NULL */
 	const char *api_prefix;
 	bool has_tools_route;
-	struct strings runtimes; /* of the tenant that needs no key */
+	struct tenant keyless; /* the rights of the one tenant, where there are no others */
 	struct uid_range uid_range;
 	struct profile *profiles;
 	size_t profile_count;

@@ -1,4 +1,5 @@
 #include "broker/sandbox/departed.h"
+#include "broker/front/requests.h"
 
 #include <stdio.h>
 
@@ -7,9 +8,7 @@
 /* A ring for each tenant, so that none can push out another's. */
 static struct ring {
 	size_t count;
-	struct departure {
-		char id[ID_LENGTH + 1], name[NAME_MAX_LENGTH + 1], cause[128];
-	} items[REMEMBERED_MAX];
+	struct departure items[REMEMBERED_MAX];
 } * rings[TENANTS_MAX];
 
 void departed_record(const struct sandbox *sandbox, const struct error *cause)
@@ -24,12 +23,21 @@ void departed_record(const struct sandbox *sandbox, const struct error *cause)
 
 	struct departure *departure = &(*ring)->items[(*ring)->count++ % REMEMBERED_MAX];
 
+	const struct grant *grant = &sandbox->plan.grant;
+
+	*departure = (struct departure){ 0 };
+	if (sandbox->remover == NO_CLIENT) {
+		snprintf(departure->profile, sizeof(departure->profile), "%s",
+			 grant->profile->name);
+		memcpy(departure->image, grant->image, sizeof(departure->image));
+		departure->limits = grant->asked;
+	}
 	memcpy(departure->id, sandbox->plan.id, sizeof(departure->id));
 	memcpy(departure->name, sandbox->name, sizeof(departure->name));
 	snprintf(departure->cause, sizeof(departure->cause), "%s", cause->message);
 }
 
-const char *departed_cause(const struct tenant *tenant, const char *wanted)
+const struct departure *departed_find(const struct tenant *tenant, const char *wanted)
 {
 	const struct ring *ring = rings[tenant - broker.policy.tenants];
 
@@ -38,7 +46,7 @@ const char *departed_cause(const struct tenant *tenant, const char *wanted)
 			&ring->items[(ring->count - age) % REMEMBERED_MAX];
 
 		if (streq(departure->id, wanted) || streq(departure->name, wanted))
-			return departure->cause;
+			return departure;
 	}
 	return NULL;
 }

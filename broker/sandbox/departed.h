@@ -3,7 +3,14 @@
 
 #include "broker/sandbox/sandbox.h"
 
+struct departure {
+	char id[ID_LENGTH + 1], name[NAME_MAX_LENGTH + 1], cause[128];
+	/* What to make again, so that waiting gains nobody more tools. Empty after a removal. */
+	char profile[NAME_MAX_LENGTH + 1], image[IMAGE_NAME_MAX];
+	struct limits limits;
+};
+
 void departed_record(const struct sandbox *sandbox, const struct error *cause);
 
 /* By id or name. NULL if none is remembered. */
-const char *departed_cause(const struct tenant *tenant, const char *wanted);
+const struct departure *departed_find(const struct tenant *tenant, const char *wanted);

@@ -51,7 +51,7 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 static void fail(struct sandbox *sandbox, const struct error *cause)
 {
 	if (sandbox->state != SANDBOX_ENDING && !broker.is_private && !sandbox->holds_up_start)
-		log_line("sandbox %s of %s: %s", sandbox->plan.id, sandbox->tenant->name,
+		log_line("sandbox %s of tenant %s: %s", sandbox->plan.id, sandbox->tenant->name,
 			 cause->message);
 	sandbox_end(sandbox, cause);
 }

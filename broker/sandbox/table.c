@@ -104,9 +104,13 @@ struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox
 struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const struct place *place,
 					 struct error *err)
 {
-	const struct sandbox_request request = {
-		.profile = "", .image = "", .language = "", .name = place->name
-	};
+	static const struct departure none;
+	const struct departure *last = departed_find(tenant, place->name) ?: &none;
+	const struct sandbox_request request = { .profile = last->profile,
+						 .image = last->image,
+						 .limits = last->limits,
+						 .language = "",
+						 .name = place->name };
 	const struct profile *profile = place->profile;
 	struct grant grant = { .profile = profile,
 			       .backend = place->runtime.backend,
@@ -119,14 +123,13 @@ struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const stru
 		snprintf(grant.target, sizeof(grant.target), "%s", place->runtime.target);
 	else if (decide_sandbox(&broker.policy, tenant, &request, &grant, err) < 0)
 		return NULL;
-	if (profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
+	if (grant.profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
 		grant.lifetime_ms = grant.idle_ms = UNLIMITED;
 
 	struct sandbox *sandbox = add_sandbox(tenant, &request, &grant, NO_CLIENT, err);
-	const char *cause = departed_cause(tenant, place->name);
 
-	if (sandbox && cause)
-		sandbox->notice = strdup(cause);
+	if (sandbox && last != &none)
+		sandbox->notice = strdup(last->cause);
 	return sandbox;
 }
 
@@ -150,7 +153,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 		.info = { .id = sandbox->plan.id,
 			  .name = sandbox->name,
 			  .profile = grant->profile->name,
-			  .image = image_familiar(grant->image),
+			  .image = *grant->target ? grant->target : image_familiar(grant->image),
 			  .ready = sandbox->state >= SANDBOX_READY,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =

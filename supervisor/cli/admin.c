@@ -30,7 +30,7 @@ static void take_llama_variables(struct options *options)
 
 int command_serve(struct options *options, struct error *err)
 {
-	const char *host = options->host ?: "127.0.0.1", *extra[4] = { 0 };
+	const char *host = options->host ?: "127.0.0.1", *extra[5] = { 0 };
 	bool needs_brackets = strchr(host, ':') && *host != '[';
 	char address[PATH_MAX];
 	size_t count = 0;
@@ -47,8 +47,10 @@ int command_serve(struct options *options, struct error *err)
 	bool stands_in = options->tools || options->tools_runtime;
 
 	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
-	if (stands_in)
+	if (stands_in) {
 		extra[count++] = "--fail-with-1";
+		extra[count++] = "--try";
+	}
 	if (options->host || options->port) {
 		extra[count++] = "--listen";
 		extra[count++] = address;

@@ -94,7 +94,12 @@ int broker_start_private(const struct options *options, unsigned command,
 	struct invocation invocation;
 	int lifeline[2];
 
-	if (prepare(&invocation, options, command, "--private", (const char *[]){ NULL }, err) < 0)
+	/* Anything but a local sandbox can take longer to start than an MCP client waits. */
+	bool tries_first = command == CMD_MCP && !options->policy && !options->image &&
+			   !options->backend && !options->tools_runtime;
+
+	if (prepare(&invocation, options, command, "--private",
+		    (const char *[]){ tries_first ? "--try" : NULL, NULL }, err) < 0)
 		return -1;
 
 	AUTO_FD int policy = invocation.policy_fd;

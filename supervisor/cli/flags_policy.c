@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "common/base/log.h"
 #include "common/base/units.h"
 #include "common/wire/backend.h"
 #include "supervisor/cli/client.h"
@@ -65,7 +66,8 @@ static int parse_mount(const char *flag, struct mount_flag *mount, struct error 
 			"--mount: \"%.200s\" is not HOST[:PATH][:rw], with an absolute PATH", flag);
 	if (!realpath(parts, mount->host) || stat(mount->host, &mount->status) < 0)
 		return error_sys(err, "--mount: %s", parts);
-	return path_format(mount->path, "%s", inside ?: mount->host);
+	/* As the user spelt it, so that --cwd and their own paths work even through a link. */
+	return path_format(mount->path, "%s", inside ?: path_is_clean(parts) ? parts : mount->host);
 }
 
 bool flags_mount_covers(const struct options *options, const char *host_path)
@@ -223,6 +225,21 @@ const char *flags_split_env(const char *flag, char name[static PATH_MAX])
 	return equals ? equals + 1 : getenv(name);
 }
 
+/* A job can rewrite a worktree's pointer, so what it points to is never mounted unasked. */
+static void prepare_git(const json_t *profile, json_t *env, const struct options *options)
+{
+	const char *project =
+		json_text_or(json_array_get(json_object_get(profile, "mounts"), 0), "host", "/");
+	AUTO_JSON json_t *found = git_find_repository(project);
+	const char *repository = json_string_value(found);
+
+	git_add_settings(env, project);
+	if (repository && !flags_mount_covers(options, repository))
+		log_line("warning: git will not work in the sandbox, since the repository is "
+			 "outside the mount; add --mount %s:rw",
+			 repository);
+}
+
 /* What `run` puts in its one request, a server has to put in its profile. */
 static int add_job_defaults(json_t *profile, const struct options *options, struct error *err)
 {
@@ -231,9 +248,7 @@ static int add_job_defaults(json_t *profile, const struct options *options, stru
 	char name[PATH_MAX];
 
 	if (options->mounts.count)
-		git_add_settings(env,
-				 json_text_or(json_array_get(json_object_get(profile, "mounts"), 0),
-					      "host", "/"));
+		prepare_git(profile, env, options);
 	for (size_t i = 0; i < options->env.count; i++) {
 		const char *value = flags_split_env(options->env.items[i], name);
 
@@ -248,7 +263,8 @@ static int add_job_defaults(json_t *profile, const struct options *options, stru
 			    json_string(QUANTITY(UNIT_MS, options->timeout_ms ?: HOUR_MS)));
 	json_object_set_new(profile, "max_timeout",
 			    json_string(QUANTITY(UNIT_MS, options->timeout_ms ?: 24 * HOUR_MS)));
-	json_object_set_new(profile, "idle", json_string("1h"));
+	json_object_set_new(profile, "idle",
+			    json_string(QUANTITY(UNIT_MS, options->idle_ms ?: HOUR_MS)));
 	client_set_number(profile, "max_output", options->max_output);
 	if (options->tools_runtime)
 		json_object_set_new(profile, "pinned", json_true());
@@ -289,7 +305,7 @@ static int add_tenants(json_t *policy, const struct options *options, struct err
 	AUTO_JSON json_t *keys = options->api_key
 					 ? split_list(options->api_key)
 					 : json_pack("[s*]", own_key && *own_key ? own_key : NULL);
-	AUTO_JSON json_t *runtimes = json_array();
+	AUTO_JSON json_t *rights = json_pack("{s[]}", "runtimes");
 	AUTO_JSON json_t *tenants = json_object();
 	char name[32];
 	json_t *key;
@@ -299,18 +315,19 @@ static int add_tenants(json_t *policy, const struct options *options, struct err
 		return error_set(err, ERR_INVALID,
 				 "--api-key: it needs keys in UTF-8, with commas between");
 	for (size_t i = 0; i < options->allowed_runtimes.count; i++)
-		if (json_array_append_new(runtimes,
+		if (json_array_append_new(json_object_get(rights, "runtimes"),
 					  json_string(options->allowed_runtimes.items[i])) < 0)
 			return error_set(err, ERR_INVALID, "--allow-runtime: it is not UTF-8");
+	client_set_number(rights, "max_sandboxes", options->max_sandboxes);
 	json_array_foreach(keys, index, key) {
+		json_t *tenant = json_pack("{s[s]}", "keys", key_hash(json_string_value(key)).text);
+
+		json_object_update(tenant, rights);
 		snprintf(name, sizeof(name), index ? "key-%zu" : "default", index + 1);
-		json_object_set_new(tenants, name,
-				    json_pack("{s[s] sO}", "keys",
-					      key_hash(json_string_value(key)).text, "runtimes",
-					      runtimes));
+		json_object_set_new(tenants, name, tenant);
 	}
 	return json_array_size(keys) ? json_object_set(policy, "tenants", tenants)
-				     : json_object_set(policy, "runtimes", runtimes);
+				     : json_object_set(policy, "keyless", rights);
 }
 
 static int add_server(json_t *policy, const struct options *options, struct error *err)

@@ -5,13 +5,12 @@
 #include "common/base/io.h"
 #include "common/base/process.h"
 
-/* NULL if git is missing or has no such setting. Reading one runs nothing of the repository's. */
-static json_t *ask_git(const char *directory, const char *key)
+/* NULL if git is missing or has no answer. Our questions run nothing of the repository's. */
+static json_t *ask_git(const char *directory, const char *command, const char *option,
+		       const char *about)
 {
-	const char *argv[] = {
-		"env", "git", "-C", directory, "config", "--null", "--get", key, NULL
-	};
-	char value[256] = "";
+	const char *argv[] = { "env", "git", "-C", directory, command, option, about, NULL };
+	char value[PATH_MAX] = "";
 	struct error ignored;
 	int ends[2];
 
@@ -26,7 +25,7 @@ static json_t *ask_git(const char *directory, const char *key)
 	close(ends[0]);
 	if (pid > 0)
 		waitpid(pid, NULL, 0);
-	return *value ? json_string(value) : NULL;
+	return *value ? json_stringn(value, strcspn(value, "\n")) : NULL;
 }
 
 static void add_setting(json_t *env, size_t *count, const char *key, json_t *value)
@@ -46,8 +45,13 @@ void git_add_settings(json_t *env, const char *directory)
 {
 	size_t count = 0;
 
-	add_setting(env, &count, "user.name", ask_git(directory, "user.name"));
-	add_setting(env, &count, "user.email", ask_git(directory, "user.email"));
+	add_setting(env, &count, "user.name", ask_git(directory, "config", "--get", "user.name"));
+	add_setting(env, &count, "user.email", ask_git(directory, "config", "--get", "user.email"));
 	/* A mount may be another user's, and git's fear of that is what the sandbox is for. */
 	add_setting(env, &count, "safe.directory", json_string("*"));
+}
+
+json_t *git_find_repository(const char *directory)
+{
+	return ask_git(directory, "rev-parse", "--path-format=absolute", "--git-common-dir");
 }

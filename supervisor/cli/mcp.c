@@ -2,6 +2,7 @@
  * mcp: carries each line of standard input to a server's /mcp, and each response back. The protocol
  * is the supervisor's. This reads only what HTTP needs: the headers, and which call to hang up on.
  */
+#include <poll.h>
 #include <pthread.h>
 
 #include "common/base/io.h"
@@ -14,7 +15,7 @@
 #include "supervisor/text/base64.h"
 
 #define LINE_MAX_BYTES (48 * MIB)
-#define CALLS_MAX 64
+#define CALLS_MAX 32
 #define HEADERS_MAX 6
 
 struct message {
@@ -121,17 +122,18 @@ static void collect_calls(bool waits)
 		}
 }
 
-/* Returns whether it has taken the message. */
-static bool start_call(struct message *message)
+/* Takes the message. While every thread is busy, the client's further lines wait in the pipe. */
+static void start_call(struct message *message)
 {
-	collect_calls(false);
-	for (size_t i = 0; i < COUNT(calls); i++)
-		if (!calls[i] && pthread_create(&message->thread, NULL, forward, message) == 0) {
-			calls[i] = message;
-			return true;
-		}
-	respond_with_error(message->id, RPC_INTERNAL_ERROR, "too many calls are in progress");
-	return false;
+	for (;; poll(NULL, 0, 1)) {
+		collect_calls(false);
+		for (size_t i = 0; i < COUNT(calls); i++)
+			if (!calls[i] &&
+			    pthread_create(&message->thread, NULL, forward, message) == 0) {
+				calls[i] = message;
+				return;
+			}
+	}
 }
 
 static void cancel_call(const json_t *id)
@@ -151,12 +153,14 @@ static void receive(struct message *message, const char *sandbox)
 
 	message->id = json_is_string(id) || json_is_integer(id) ? json_deep_copy(id) : NULL;
 	add_headers(message, body, sandbox);
+	if (streq(method, "tools/call") && message->id) {
+		start_call(message);
+		return;
+	}
 	if (streq(method, "notifications/cancelled"))
 		cancel_call(json_object_get(json_object_get(body, "params"), "requestId"));
-	else if (!streq(method, "tools/call") || !message->id)
+	else
 		forward(message);
-	else if (start_call(message))
-		return;
 	message_free(message);
 }
 

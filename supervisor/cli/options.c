@@ -47,6 +47,8 @@ static const struct flag {
 	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
 	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (half of memory)" },
 	{ "ttl", "TIME", CMD_CREATE, QUANTITY, UNIT_MS, AT(ttl_ms), "remove the sandbox after this long" },
+	{ "idle", "TIME", SERVES, QUANTITY, UNIT_MS, AT(idle_ms), "remove a sandbox that is unused this long (1h)" },
+	{ "max-sandboxes", "N", CMD_SERVE, QUANTITY, UNIT_COUNT, AT(max_sandboxes), "sandboxes at once, for each key (16)" },
 	{ "timeout", "TIME", RUNS_JOB | SERVES, QUANTITY, UNIT_MS, AT(timeout_ms), "end a job after this long, such as 10s" },
 	{ "max-output", "SIZE", RUNS_JOB | SERVES, QUANTITY, UNIT_BYTES, AT(max_output), "keep this much of each output" },
 	{ "keep", "PART", RUNS_JOB, TEXT, 0, AT(keep), "which part to keep: head, tail or both" },

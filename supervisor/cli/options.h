@@ -18,7 +18,7 @@ struct options {
 	const char *host, *port, *api_key, *egress;
 	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
 	struct limits limits;
-	uint64_t timeout_ms, ttl_ms, max_output;
+	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes;
 	struct strings env, mounts, allowed_runtimes;
 	bool json, dry_run, help;
 	struct strings operands;

@@ -119,7 +119,8 @@ json_t *answer_of(const struct order *order, const json_t *parameters,
 			  result->message);
 		return answer_error(err.message);
 	}
-	if (!tool_is_built_in(tool))
+	if (!tool_is_built_in(tool) &&
+	    !(tool == TOOL_RUN_CODE && result->status == JOB_START_FAILED))
 		return answer_command(order, result, output);
 	if (result->status != JOB_EXITED || result->exit_code != 0)
 		return answer_error(*result->message ? result->message : "the tool failed");

@@ -224,7 +224,8 @@ void invocation_run(struct exchange *exchange, enum tool tool, const json_t *par
 	invocation->stage = STAGE_READING;
 	invocation->parameters = parameters;
 	order->job.tool = tool;
-	order->job.cwd = exchange_setting(exchange, "X-Tool-Cwd");
+	/* A fresh sandbox does not have the directories of the caller's own. */
+	order->job.cwd = tool == TOOL_RUN_CODE ? NULL : exchange_setting(exchange, "X-Tool-Cwd");
 	if (order_read(order, &invocation->offer, parameters, &invocation->arena, &err) < 0) {
 		if (err.code == ERR_CONFLICT)
 			give_answer(exchange, answer_error(err.message));

@@ -10,7 +10,6 @@ HOSTILE = """
     test_a_job_that_stops_everything_cannot_stall_the_runner
     test_busy_processes_cannot_crowd_out_their_timeout
     test_each_sandbox_has_its_own_host_uid
-    test_only_allowed_variables_get_in
     test_only_scratch_space_is_writable
     test_sandboxes_share_nothing
     test_seccomp_debug_adds_ptrace_but_not_on_the_runner

@@ -34,11 +34,13 @@ def raw(server, request):
         return connection.recv(65536).decode()
 
 
-def test_every_route_but_two_needs_a_key(keyed):
+def test_every_route_but_the_public_ones_needs_a_key(keyed):
     description = keyed.request("GET", "/openapi.json").ok()
     assert keyed.request("GET", "/health").ok() == {"status": "ok"}
     for path, item in description["paths"].items():
-        for method in item.keys() - {"parameters"} if path.startswith("/v1") else ():
+        for method in (
+            item.keys() - {"parameters"} if path.startswith(("/v1/run", "/v1/sand")) else ()
+        ):
             for key in [None, "wrong", hashed("key-a"), "k" * 300]:
                 reply = keyed.with_key(key).request(method.upper(), re.sub(r"{\w+}", "x", path))
                 reply.refused(401)

@@ -24,7 +24,7 @@ def test_each_way_to_end_has_its_own_status(sandbox):
     ("fields", "code", "words"),
     [
         ({"argv": ["no-such-program"]}, 127, "no-such-program is missing"),
-        ({"argv": ["/etc/passwd"]}, 126, "Permission denied"),
+        ({"argv": ["/dev/null"]}, 126, "Permission denied"),
         ({"argv": ["./script"]}, 127, "interpreter is missing"),
         ({"argv": ["true"], "cwd": "/nowhere"}, 125, "cwd: /nowhere"),
     ],
@@ -145,8 +145,8 @@ def test_a_background_child_can_write_and_be_signalled_later(sandbox):
 
 
 @pytest.mark.limits
-def test_orphans_are_reaped(server):
-    sandbox = server.create(limits={"pids": 64})
+def test_orphans_are_reaped(backend, server):
+    sandbox = server.create(limits=None if backend.is_attached else {"pids": 64})
     sandbox.out("i=0; while [ $i -lt 300 ]; do (true &) || exit; i=$((i + 1)); done")
     wait_until(lambda: sandbox.commands() == [])
 

@@ -224,6 +224,19 @@ def test_what_is_piped_in_is_answered_line_for_line():
     assert answer["result"]["content"][0]["text"] == "hi\n\n[exit code: 0]"
 
 
+def test_a_sandbox_that_cannot_work_stops_the_command_at_once(folder):
+    done = cordon("mcp", "--cwd=/no/such")
+    assert done.returncode == 125 and "cannot enter /no/such" in done.stderr
+    (folder / "link").symlink_to("/usr/share")
+    assert cordon("mcp", f"--mount={folder}/link", f"--cwd={folder}/link").returncode == 0
+
+
+def test_more_calls_than_run_at_once_wait_their_turn():
+    lines = [json.dumps(rpc("tools/call", {"name": "get_info"}, n)) for n in range(200)]
+    answers = map(json.loads, cordon("mcp", input="\n".join(lines)).stdout.splitlines())
+    assert sorted(each["id"] for each in answers if not each["result"]["isError"]) == [*range(200)]
+
+
 def test_a_call_on_standard_input_can_be_cancelled(api):
     stdio = Stdio(env=api.variables)
     stdio.tell(rpc("tools/call", SLEEP))

@@ -31,7 +31,7 @@ def test_input_output_and_status_pass_through(backend):
     [
         (["--timeout=200ms", "sleep", "9"], 124, "timeout: 200ms"),
         (["--memory=1k", "true"], 125, "memory: 1 KiB is under the least allowed, 32 MiB"),
-        (["/etc/passwd"], 126, "Permission denied"),
+        (["/dev/null"], 126, "Permission denied"),
         (["no-such-program"], 127, "no-such-program is missing"),
         (["sh", "-c", "kill -SEGV $$"], 139, "signal 11"),
         (["--max-output=2", "echo", "long"], 0, "cut"),

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from rig import images
-from rig.host import children, cordon, processes_with, wait_until
+from rig.host import children, cordon, is_alive, processes_with, wait_until
 from rig.server import hashed
 from rig.sshd import private_sshd
 from rig.tools import Tools, events_of
@@ -42,8 +42,9 @@ def test_our_container_starts_with_the_server_and_is_gone_with_it(host, busybox,
     assert (sandbox["state"], sandbox["expires_at"]) == ("ready", None)
     assert Tools(server).sh("hostname; hostname -i") == f"{container}\n127.0.0.1\n"
 
+    runner = int(host.engine.docker("inspect", "--format={{.State.Pid}}", container))
     host.engine.docker("kill", container)
-    wait_until(lambda: not server.sandboxes())
+    wait_until(lambda: not is_alive(runner))
     assert "files are gone" in Tools(server).call("get_info")["notice"]
     [sandbox] = server.sandboxes()
     server.stop()
@@ -109,6 +110,14 @@ def test_a_container_with_nowhere_for_the_runner_is_explained(host, busybox):
         assert host.engine.docker("exec", container, "ls", "-A", "/tmp") == ""
 
 
+@pytest.mark.parametrize("host", ["docker"], indirect=True)
+def test_a_container_that_runs_nothing_is_left_no_file(host, busybox):
+    with host.engine.container("--workdir=/gone", busybox, "sleep", "500") as container:
+        host.engine.docker("exec", container, "sh", "-c", "rmdir /gone; touch /gone")
+        done = cordon("run", f"--backend={host.name}-container:{container}", "true", env=host.env)
+        assert done.returncode == 125 and ".cordon" not in host.engine.docker("diff", container)
+
+
 def test_an_account_with_nowhere_for_the_runner_is_explained(ssh, folder):
     with private_sshd(folder, scratch=()) as sshd:
         done = cordon("run", "--backend=ssh:box", "true", env=sshd.env)
@@ -171,8 +180,9 @@ def test_only_a_guest_can_go_without_the_filter(ssh, local):
 
 
 @pytest.mark.parametrize("header", ["x_tool_runtime", "x_tool_docker"])
-def test_with_a_runtime_set_no_header_moves_the_tools(ssh, pinned, header):
-    server = pinned("ssh:box", ssh.env, "--allow-runtime=*")
+def test_with_a_runtime_set_no_header_moves_the_tools(ssh, serve, header):
+    env = ssh.env | {"LLAMA_ARG_TOOLS_RUNTIME": "ssh:box"}
+    server = serve(flags=["--port=0", "--tools=all", "--allow-runtime=*"], env=env)
     for value in ["ssh:box", "nonsense"]:
         for fields in [{}, {"stream": True}]:
             reply = Tools(server, **{header: value}).post("nothing", **fields)
@@ -220,7 +230,7 @@ def test_a_runtime_must_be_on_the_tenants_list(local, container, serve, folder):
 
 
 def test_a_pattern_reaches_no_sandbox_and_no_container_by_chance(docker, container, serve):
-    policy = docker.policy() | {"runtimes": ["docker-container:*"]}
+    policy = docker.policy() | {"keyless": {"runtimes": ["docker-container:*"]}}
     server = serve(policy)
     sandbox, target = server.create(), container.settings["target"]
     refusal = Tools(server, x_tool_docker=f"cordon-{sandbox.id}").post("get_info")

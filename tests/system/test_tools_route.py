@@ -188,6 +188,7 @@ def test_llama_servers_variables_stand_for_its_flags(llama):
         ("--tools-runtime=ssh:box --image=x", "only one of"),
         ("--tools=all --allow-runtime=docker:*", "is not docker-container:ID"),
         ("--tools=all --api-prefix=x", "api_prefix"),
+        ("--tools=all --cwd=/no/such", "cannot enter /no/such"),
     ],
 )
 def test_a_start_that_fails_has_status_1(folder, flags, words):
@@ -275,6 +276,32 @@ def test_a_named_sandbox_brings_its_own_profiles_tools(local, serve):
     server.create(name="other", profile="look")
     assert Tools(server, x_cordon_sandbox="other").names() == ["get_info"]
     assert Tools(server, x_cordon_sandbox="other").post("read_file", {"path": "a"}).status == 404
+    server.create(name="brief", profile="look", ttl_ms=1000)
+    wait_until(lambda: len(server.sandboxes()) == 1)
+    brief = Tools(server, x_cordon_sandbox="brief")
+    assert "files are gone" in brief.call("get_info")["notice"] and brief.names() == ["get_info"]
+
+
+def test_a_timeout_can_pass_a_minute(local, serve):
+    tools = Tools(serve(local.policy()))
+    assert tools.sh("sleep 61; echo woke", timeout=90) == "woke\n"
+
+
+def test_flags_set_how_many_sandboxes_and_for_how_long(llama):
+    server = llama("--tools=all", "--max-sandboxes=1", "--idle=2s")
+    Tools(server, x_cordon_sandbox="a").call("get_info")
+    assert flat(Tools(server, x_cordon_sandbox="b").post("get_info"))[0] == 429
+    wait_until(lambda: not server.sandboxes())
+
+
+def test_a_worktree_is_told_what_else_to_mount(llama, folder):
+    script = "git init -q main; cd main; git -c user.name=a -c user.email=a@a.example commit -qm a"
+    subprocess.run(
+        f"{script} --allow-empty; git worktree add -q ../tree", shell=True, cwd=folder, check=True
+    )
+    assert f"add --mount {folder}/main/.git:rw" in llama("--mount=.", cwd=folder / "tree").log
+    server = llama("--tools=all", "--mount=.", f"--mount={folder}/main/.git", cwd=folder / "tree")
+    assert Tools(server).sh("git log --format=%s") == "a\n" and "--mount" not in server.log
 
 
 def test_a_write_that_does_not_fit_changes_nothing(local, serve):

@@ -60,13 +60,13 @@ static int inspect(struct host *host, const char *target, struct error *err)
 	return 0;
 }
 
-/* Takes `command`. */
-static int start_exec(struct host *host, json_t *command, const char *user,
+/* Takes `command`. An empty user or directory is the container's own. */
+static int start_exec(struct host *host, json_t *command, const char *user, const char *cwd,
 		      struct engine_reply *reply, struct error *err)
 {
 	AUTO_JSON json_t *settings =
-		json_pack("{so ss sb sb sb}", "Cmd", command, "User", user, "AttachStdin", true,
-			  "AttachStdout", true, "AttachStderr", true);
+		json_pack("{so ss ss sb sb sb}", "Cmd", command, "User", user, "WorkingDir", cwd,
+			  "AttachStdin", true, "AttachStdout", true, "AttachStderr", true);
 	AUTO_JSON json_t *how = json_pack("{sb sb}", "Detach", false, "Tty", false);
 	AUTO_JSON json_t *created = NULL;
 	struct engine_request request = { .method = "POST", .path = host->path, .body = settings };
@@ -87,7 +87,7 @@ static int enter(struct host *host, struct visit *visit, json_t *command, bool i
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 
-	if (start_exec(host, command, host->user, &reply, err) < 0)
+	if (start_exec(host, command, host->user, "", &reply, err) < 0)
 		return -1;
 	visit->fd = fd_take(&reply.fd);
 	visit->demuxer = (struct demuxer){ .was_greeted = true };
@@ -138,7 +138,7 @@ static int enter_by_upload(struct host *host, struct visit *visit, struct error 
 	int result = enter(host, visit, json_pack("[ss]", path, "--guest"), false, err);
 
 	/* A runner that is root has removed its own file, and this exec then fails. */
-	if (start_exec(host, json_pack("[ss]", path, "--remove"), "0", &reply, &ignored) == 0)
+	if (start_exec(host, json_pack("[ss]", path, "--remove"), "0", "/", &reply, &ignored) == 0)
 		visit_hang_up(&(struct visit){ .fd = fd_take(&reply.fd) });
 	return result;
 }
@@ -149,10 +149,17 @@ static int arrive(struct host *host, struct visit *visit, struct error *err)
 
 	if (inspect(host, visit->launch->target, err) < 0)
 		return -1;
-	if (enter(host, visit, json_pack("[s]", "sh"), true, &by_shell) == 0 ||
-	    enter_by_upload(host, visit, err) == 0)
+	if (enter(host, visit, json_pack("[s]", "sh"), true, &by_shell) == 0)
 		return 0;
-	return error_append(err, "; and through its shell: %s", by_shell.message);
+	*err = by_shell;
+	/* After any other failure the runner would not start either, and could not remove itself.
+	 */
+	if (!strstr(by_shell.message, "executable file") &&
+	    !strstr(by_shell.message, "nowhere to put"))
+		return -1;
+	return enter_by_upload(host, visit, err) == 0
+		       ? 0
+		       : error_append(err, "; and through its shell: %s", by_shell.message);
 }
 
 static void run(const struct launch *launch, struct error *cause)

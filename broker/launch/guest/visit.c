@@ -38,7 +38,8 @@
 	"  exit\n"                                                                                 \
 	"fi\n"                                                                                     \
 	"printf '" READY "'; head -c $size > \"$file\" && \"$file\" --guest\n"                     \
-	"status=$?; [ $status -le 128 ] || echo \"the runner got signal $((status - 128))\" >&2; " \
+	"status=$?; [ $status -le 128 ] || echo \"(the runner got signal $((status - 128)))\" "    \
+	">&2; "                                                                                    \
 	"exit; }\n"
 
 int visit_init(struct visit *visit, const struct launch *launch, struct error *err)
@@ -135,6 +136,7 @@ void visit_relay(struct visit *visit)
 	launcher_tell(MSG_LAUNCHED, "");
 	pump_run(visit->fd, (struct slice){ (const uint8_t *)"", 0 }, &(int){ -1 }, 0,
 		 &visit->demuxer);
+	launcher_release_stream();
 }
 
 void visit_hang_up(struct visit *visit)

@@ -112,6 +112,7 @@ static int run_bubblewrap(const char *program, const struct layout *layout,
 		return error_sys(cause, "start bubblewrap");
 	/* The whole group: bubblewrap's child, if orphaned at birth, waits for it for ever. */
 	setpgid(pid, pid);
+	launcher_release_stream();
 	if (!wait_for_end(errors, &words))
 		kill(-pid, SIGKILL);
 	waitpid(pid, &status, 0);
