@@ -26,6 +26,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(GNUTLS REQUIRED IMPORTED_TARGET gnutls)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
@@ -78,7 +79,8 @@ add_role(common dynamic common/base common/wire)
 target_link_libraries(common PUBLIC
   PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
 
-add_role(broker dynamic broker broker/policy broker/front broker/sandbox broker/launch broker/launch/*)
+add_role(broker dynamic broker broker/policy broker/front broker/tenant broker/audit
+  broker/sandbox broker/launch broker/launch/*)
 target_link_libraries(broker PUBLIC common PkgConfig::YAML PkgConfig::JANSSON PkgConfig::SODIUM)
 add_executable(cordon-broker broker/main.c)
 target_link_libraries(cordon-broker broker)
@@ -93,7 +95,7 @@ add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervi
   supervisor/text supervisor/tools supervisor/mcp)
 target_sources(supervisor PRIVATE ${PROJECT_BINARY_DIR}/openapi.c)
 target_link_libraries(supervisor PUBLIC
-  common PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::SODIUM)
+  common PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM)
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 

@@ -8,12 +8,16 @@
 
 struct broker {
 	struct event_base *loop;
-	struct policy policy;
+	struct policy *policy;
 	bool is_private; /* serves one `cordon run` or `mcp`, which reports failures itself */
-	bool tries_first, is_stopping;
+	bool tries_first;
+	bool is_draining; /* it takes no new work */
+	bool is_stopping; /* and has ended the rest */
+	bool has_stopped; /* and it is gone */
 	int exit_status, failure_status;
 
 	char server_id[ID_LENGTH + 1];
+	int claims_fd; /* see launch/claim.h */
 	char runner_path[PATH_MAX];
 	char temporary_dir[PATH_MAX];
 	char cgroup_parent[PATH_MAX]; /* on cgroup v2, where the local backend may make its own */
@@ -24,8 +28,11 @@ struct broker {
 
 extern struct broker broker;
 
+/* Takes no new work, and stops when the last job has ended, at the deadline, or if called again. */
+void broker_drain(void);
+
 /* Ends every sandbox, and leaves the loop once they are gone. */
 void broker_stop(int exit_status);
 
-/* To be called when a sandbox has gone. */
+/* To be called when a sandbox has gone, or a sweep is over. */
 void broker_check_stopped(void);

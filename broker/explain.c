@@ -1,12 +1,16 @@
 #include "broker/explain.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
+#include "broker/audit/file.h"
 #include "broker/broker.h"
 #include "broker/host.h"
 #include "broker/launch/launcher.h"
 #include "broker/policy/scratch.h"
 #include "broker/sandbox/plan.h"
+#include "broker/tenant/credential.h"
+#include "broker/tenant/quota.h"
 #include "common/base/process.h"
 #include "common/base/units.h"
 
@@ -47,25 +51,58 @@ static void print_profile(const struct profile *profile)
 	printf("\n");
 }
 
+static void print_held_limits(const uint64_t *limits)
+{
+	for (size_t i = 0; i < HELD_FIGURES; i++)
+		if (limits[i] < UNLIMITED)
+			printf("%s%s %s", i ? ", " : "", quota_keys[i],
+			       QUANTITY(quota_units[i], limits[i]));
+}
+
+static void print_tenant(const struct tenant *tenant)
+{
+	printf("tenant %s%s: keys %zu, ", tenant->name, tenant->is_admin ? " (admin)" : "",
+	       tenant->keys.count);
+	if (tenant->uids.count || tenant->groups.count)
+		printf("uids %zu, groups %zu, ", tenant->uids.count, tenant->groups.count);
+	printf("%s", tenant->is_per_user ? "for each user: " : "");
+	print_held_limits(tenant->limits);
+	printf(", max_jobs %" PRIu64, tenant->limits[FIGURE_JOBS]);
+	if (tenant->limits[FIGURE_RATE] < UNLIMITED)
+		printf(", max_rate %" PRIu64 " in %s", tenant->limits[FIGURE_RATE],
+		       QUANTITY(UNIT_MS, tenant->rate_period_ms));
+	printf(", max_audit %s a day", QUANTITY(UNIT_BYTES, tenant->limits[FIGURE_AUDIT_BYTES]));
+	print_list("; profiles ", tenant->profiles);
+	print_list("; runtimes ", tenant->runtimes);
+	printf("\n");
+}
+
+int explain_audit_path(struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (host_state_dir(path, err) < 0)
+		return -1;
+	printf("%s/" AUDIT_FILE_NAME, path);
+	return 0;
+}
+
 int explain_policy(const char *path)
 {
-	const struct policy *policy = &broker.policy;
+	const struct policy *policy = broker.policy;
 
 	printf("%s is valid\n", path);
 	print_list("listen: ", policy->listen);
 	print_list("; runtimes ", policy->keyless.runtimes);
-	printf("%s\n", policy->is_keyless ? "; no key is needed" : "");
+	printf("%s%s\nhost: ", policy->tls.key_path ? "; TLS" : "",
+	       policy->is_keyless ? "; no key is needed" : "");
+	print_held_limits(policy->host_limits);
+	printf(", max_queue %" PRIu64 ", max_wait %s\n", policy->host_limits[FIGURE_QUEUED],
+	       QUANTITY(UNIT_MS, policy->max_wait_ms));
 	for (size_t i = 0; i < policy->profile_count; i++)
 		print_profile(&policy->profiles[i]);
-	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++) {
-		const struct tenant *tenant = &policy->tenants[i];
-
-		printf("tenant %s: keys %zu, max_sandboxes %s", tenant->name, tenant->keys.count,
-		       QUANTITY(UNIT_COUNT, tenant->max_sandboxes));
-		print_list("; profiles ", tenant->profiles);
-		print_list("; runtimes ", tenant->runtimes);
-		printf("\n");
-	}
+	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++)
+		print_tenant(&policy->tenants[i]);
 	return 0;
 }
 
@@ -90,7 +127,7 @@ static json_t *describe_limits(const struct grant *grant, uint64_t timeout_ms)
 int explain_sandbox(int argc, char **argv, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
-	struct plan plan = { .id = "ID" };
+	struct caller caller;
 	struct launch launch;
 
 	if (argc != 7)
@@ -109,9 +146,14 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 	struct job_request job = { .argv = { (const char *[]){ "any" }, 1 },
 				   .timeout_ms = strtoull(argv[6], NULL, 10) };
 
+	if (caller_identify("", &caller, err) < 0)
+		return -1;
+
+	struct plan plan = { .id = "ID", .person = &caller.account->person };
+
 	if (process_sibling("cordon-runner", broker.runner_path, err) < 0 ||
-	    host_claim_state(false, err) < 0 ||
-	    decide_sandbox(&broker.policy, broker.policy.tenants, &request, &plan.grant, err) < 0 ||
+	    host_go_stateless(err) < 0 ||
+	    decide_sandbox(broker.policy, broker.policy->tenants, &request, &plan.grant, err) < 0 ||
 	    decide_job(plan.grant.profile, &job, err) < 0 || plan_choose_user(&plan, err) < 0 ||
 	    plan_launch(&plan, &arena, &launch, err) < 0)
 		return -1;

@@ -5,42 +5,38 @@
 #include <pwd.h>
 #include <sodium.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 
 #include "broker/broker.h"
 #include "broker/launch/local/delegation.h"
 
-static bool is_in_range(uint64_t id)
+static int check_id(const struct uid_range *range, const char *kind, const char *name, unsigned id,
+		    struct error *err)
 {
-	return id >= broker.policy.uid_range.first && id <= broker.policy.uid_range.last;
-}
-
-static int in_use(const char *kind, const char *name, unsigned id, struct error *err)
-{
+	if (id < range->first || id > range->last)
+		return 0;
 	return error_set(err, ERR_INVALID,
 			 "uid_range: %s %s has the number %u, within %" PRIu64 "-%" PRIu64
 			 "; set uid_range to a free range",
-			 kind, name, id, broker.policy.uid_range.first,
-			 broker.policy.uid_range.last);
+			 kind, name, id, range->first, range->last);
 }
 
-int host_check_uid_range(struct error *err)
+int host_check_uid_range(const struct policy *policy, struct error *err)
 {
 	bool is_used = geteuid() == 0;
 	int result = 0;
 
-	for (size_t i = 0; i < broker.policy.profile_count; i++) {
-		const struct profile *profile = &broker.policy.profiles[i];
+	for (size_t i = 0; i < policy->profile_count; i++) {
+		const struct profile *profile = &policy->profiles[i];
 
 		is_used |= backend_has_images(profile->backend) && !profile->user.is_set;
 	}
 	if (!is_used)
 		return 0;
 	for (const struct passwd *user; result == 0 && (user = getpwent());)
-		if (is_in_range(user->pw_uid))
-			result = in_use("user", user->pw_name, user->pw_uid, err);
+		result = check_id(&policy->uid_range, "user", user->pw_name, user->pw_uid, err);
 	for (const struct group *group; result == 0 && (group = getgrent());)
-		if (is_in_range(group->gr_gid))
-			result = in_use("group", group->gr_name, group->gr_gid, err);
+		result = check_id(&policy->uid_range, "group", group->gr_name, group->gr_gid, err);
 	endpwent();
 	endgrent();
 	return result;
@@ -61,32 +57,62 @@ static const char *directory_from(const char *variable)
 	return value && *value == '/' ? value : NULL;
 }
 
-static int choose_state_dir(char path[static PATH_MAX], struct error *err)
+int host_state_dir(char path[static PATH_MAX], struct error *err)
 {
 	const char *state_home = directory_from("XDG_STATE_HOME"), *home = directory_from("HOME");
 
-	if (broker.policy.state_dir || geteuid() == 0)
-		return path_format(path, "%s", broker.policy.state_dir ?: "/var/lib/cordon");
+	if (broker.policy->state_dir || geteuid() == 0)
+		return path_format(path, "%s", broker.policy->state_dir ?: "/var/lib/cordon");
 	if ((state_home && path_format(path, "%s/cordon", state_home) == 0) ||
 	    (home && path_format(path, "%s/.local/state/cordon", home) == 0))
 		return 0;
 	return error_set(err, ERR_INVALID, "state_dir: set it, since there is no HOME");
 }
 
-int host_claim_state(bool keeps_state, struct error *err)
+int host_go_stateless(struct error *err)
+{
+	host_random_id(broker.server_id);
+	if ((broker.claims_fd = memfd_create("claims", MFD_CLOEXEC)) < 0 ||
+	    path_format(broker.temporary_dir, "%s", directory_from("TMPDIR") ?: "/tmp") < 0)
+		return error_sys(err, "start");
+	return 0;
+}
+
+/*
+ * The same on every start, so that a server can know its own leftovers. The seed sets apart servers
+ * that share an engine and have one path, as in two containers; the path sets apart a copy.
+ */
+static int read_server_id(bool may_make, struct error *err)
 {
 	uint8_t hash[crypto_hash_sha256_BYTES];
+	char path[PATH_MAX], seed[ID_LENGTH + 1];
+	ssize_t size;
+
+	if (path_format(path, "%s/server-id", broker.temporary_dir) < 0 ||
+	    (broker.claims_fd = open(path, O_RDWR | O_CLOEXEC | (may_make ? O_CREAT : 0), 0600)) <
+		    0 ||
+	    (size = read_full(broker.claims_fd, seed, ID_LENGTH)) < 0)
+		return error_sys(err, "open %s", path);
+	if (size < ID_LENGTH) {
+		host_random_id(seed);
+		if (may_make && (pwrite(broker.claims_fd, seed, ID_LENGTH, 0) != ID_LENGTH ||
+				 fsync(broker.claims_fd) < 0))
+			return error_sys(err, "write %s", path);
+	}
+	crypto_generichash(hash, sizeof(hash), (const uint8_t *)path, strlen(path),
+			   (const uint8_t *)seed, ID_LENGTH);
+	sodium_bin2hex(broker.server_id, sizeof(broker.server_id), hash, ID_LENGTH / 2);
+	return 0;
+}
+
+int host_claim_state(struct error *err)
+{
 	char path[PATH_MAX];
 
-	if (!keeps_state) {
-		host_random_id(broker.server_id);
-		return path_format(broker.temporary_dir, "%s", directory_from("TMPDIR") ?: "/tmp");
-	}
-	if (choose_state_dir(path, err) < 0)
+	if (host_state_dir(path, err) < 0)
 		return -1;
 
-	/* Searchable by all, for an engine that maps root to another user. Held open as the lock.
-	 */
+	/* Searchable by all, for an engine that maps root to another user. It stays open. */
 	AUTO_FD int dir = path_make_directories(path, 0711) < 0
 				  ? -1
 				  : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -97,19 +123,27 @@ int host_claim_state(bool keeps_state, struct error *err)
 	if (flock(dir, LOCK_EX | LOCK_NB) < 0)
 		return error_set(err, ERR_CONFLICT, "state_dir: another server is using %s", path);
 	fd_take(&dir);
+	return read_server_id(true, err);
+}
 
-	/* The same on every start, so that a server can know its own containers. */
-	crypto_hash_sha256(hash, (const uint8_t *)broker.temporary_dir,
-			   strlen(broker.temporary_dir));
-	sodium_bin2hex(broker.server_id, sizeof(broker.server_id), hash, ID_LENGTH / 2);
-	return 0;
+int host_visit_state(struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (host_state_dir(path, err) < 0)
+		return -1;
+	if (!realpath(path, broker.temporary_dir))
+		return error_sys(err, "state_dir: no server has run with %s", path);
+	return read_server_id(false, err);
 }
 
 void host_claim_cgroup(void)
 {
-	for (size_t i = 0; i < broker.policy.profile_count; i++)
-		if (broker.policy.profiles[i].backend == BACKEND_LOCAL) {
+	static bool was_tried;
+
+	for (size_t i = 0; !was_tried && i < broker.policy->profile_count; i++)
+		if (broker.policy->profiles[i].backend == BACKEND_LOCAL) {
 			delegation_claim(broker.cgroup_parent, &broker.cgroup_problem);
-			return;
+			was_tried = true;
 		}
 }

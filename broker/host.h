@@ -1,13 +1,20 @@
 /* What the broker needs from the machine before it serves. */
 #pragma once
 
-#include "common/base/error.h"
+#include "broker/policy/policy.h"
 
 /* Refuses a uid_range that an account or a group already has a number in. */
-int host_check_uid_range(struct error *err);
+int host_check_uid_range(const struct policy *policy, struct error *err);
 
-/* Sets the server's id and its place for temporary files. With `keeps_state`, locks state_dir. */
-int host_claim_state(bool keeps_state, struct error *err);
+int host_state_dir(char path[static PATH_MAX], struct error *err);
+
+/*
+ * Each sets the server's id, its claims and its place for temporary files. Claiming locks
+ * state_dir; visiting works beside the server that has.
+ */
+int host_claim_state(struct error *err);
+int host_visit_state(struct error *err);
+int host_go_stateless(struct error *err);
 
 /* If a profile is local, finds a cgroup to put its sandboxes under, or records why not. */
 void host_claim_cgroup(void);

@@ -10,14 +10,20 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "broker/audit/audit.h"
+#include "broker/audit/file.h"
 #include "broker/broker.h"
 #include "broker/explain.h"
 #include "broker/front/listeners.h"
+#include "broker/front/reload.h"
 #include "broker/front/startup.h"
 #include "broker/front/supervisor.h"
+#include "broker/front/tls.h"
 #include "broker/host.h"
 #include "broker/launch/launcher.h"
+#include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
+#include "broker/sandbox/sweep.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 
@@ -34,42 +40,46 @@ struct options {
 	const char *listen;
 };
 
-struct broker broker = { .failure_status = EXIT_REFUSED };
+struct broker broker = { .failure_status = EXIT_REFUSED, .claims_fd = -1 };
 
-void broker_check_stopped(void)
+static bool keeps_state(const struct options *options)
 {
-	if (broker.is_stopping && TAILQ_EMPTY(&sandboxes))
-		event_base_loopexit(broker.loop, NULL);
+	return options->policy_path && options->mode == 's';
 }
 
-void broker_stop(int exit_status)
+static void on_signal(evutil_socket_t number, short what UNUSED, void *context)
 {
-	struct sandbox *sandbox;
-	struct error cause;
+	const struct options *options = context;
 
-	broker.is_stopping = true;
-	broker.exit_status = MAX(broker.exit_status, exit_status);
-	error_set(&cause, ERR_UNAVAILABLE, "the server is stopping");
-	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		sandbox_end(sandbox, &cause);
-	broker_check_stopped();
+	if (number == SIGHUP && keeps_state(options))
+		reload_policy(options->policy_path);
+	else if (number == SIGTERM && !broker.is_private)
+		broker_drain();
+	else
+		broker_stop(0);
 }
 
-static void on_stop(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
+static void on_lifeline(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
 {
 	broker_stop(0);
+}
+
+static void on_minute(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
+{
+	audit_sum_up();
 }
 
 static int load_policy(const struct options *options, struct error *err)
 {
 	AUTO_FD int fd = FD_POLICY;
 
-	if (policy_read(&broker.policy, fd, options->policy_path, err) < 0)
+	if (!(broker.policy = policy_load(fd, options->policy_path, err)))
 		return -1;
+	if (options->mode != 'p' && options->mode != 'e')
+		return 0;
 	/* Whoever runs their own broker has chosen its policy, so keys would guard nothing. */
-	return options->mode == 'p' || options->mode == 'e'
-		       ? policy_make_keyless(&broker.policy, err)
-		       : 0;
+	broker.policy->tls = (struct tls){ 0 };
+	return policy_make_keyless(broker.policy, err);
 }
 
 /* Each sandbox costs two descriptors. */
@@ -86,43 +96,89 @@ static int start(const struct options *options, struct error *err)
 	umask(022);
 	raise_file_limit();
 	if (process_sibling("cordon-runner", broker.runner_path, err) < 0 ||
-	    host_check_uid_range(err) < 0 ||
-	    host_claim_state(options->policy_path && !broker.is_private, err) < 0)
+	    host_check_uid_range(broker.policy, err) < 0 || tls_load(broker.policy, err) < 0 ||
+	    (keeps_state(options) ? host_claim_state(err) : host_go_stateless(err)) < 0)
 		return -1;
 	host_claim_cgroup();
 	if (broker.is_private)
 		listeners_adopt(FD_PRIVATE_LISTENER);
 	else if (listeners_open(options->listen, err) < 0)
 		return -1;
+	if (keeps_state(options)) {
+		if (audit_file_keep(broker.temporary_dir, err) < 0)
+			return -1;
+		audit_server("start");
+		sweep_soon();
+	}
 	return startup_begin(err);
 }
 
-static int serve(const struct options *options, struct error *err)
+/* For `cordon gc --policy`: a server that stops as soon as it has swept. */
+static int start_sweep_only(struct error *err)
+{
+	if (host_visit_state(err) < 0)
+		return -1;
+	sweep_now();
+	broker_stop(0);
+	return 0;
+}
+
+static int run_loop(struct error *err)
+{
+	while (!broker.has_stopped)
+		if (event_base_loop(broker.loop, EVLOOP_ONCE) < 0)
+			return error_sys(err, "wait for events");
+	return 0;
+}
+
+static int serve(struct options *options, struct error *err)
 {
 	if (!(broker.loop = event_base_new()))
 		return error_no_memory(err);
 
-	struct event *stops[] = {
-		evsignal_new(broker.loop, SIGTERM, on_stop, NULL),
-		evsignal_new(broker.loop, SIGINT, on_stop, NULL),
+	const struct timeval minute = { .tv_sec = 60 };
+	struct event *events[] = {
+		event_new(broker.loop, -1, EV_PERSIST, on_minute, NULL),
+		evsignal_new(broker.loop, SIGTERM, on_signal, options),
+		evsignal_new(broker.loop, SIGINT, on_signal, options),
 		/* A private broker ends with its command, however that ends. */
-		broker.is_private ? event_new(broker.loop, FD_LIFELINE, EV_READ, on_stop, NULL)
-				  : evsignal_new(broker.loop, SIGHUP, on_stop, NULL),
+		broker.is_private ? event_new(broker.loop, FD_LIFELINE, EV_READ, on_lifeline, NULL)
+				  : evsignal_new(broker.loop, SIGHUP, on_signal, options),
 	};
-	int result = 0;
+	int result = queue_init(err) < 0 ? -1 : sweep_init(err);
 
-	for (size_t i = 0; i < COUNT(stops); i++)
-		if (!stops[i] || event_add(stops[i], NULL) < 0)
+	for (size_t i = 0; i < COUNT(events); i++)
+		if (!events[i] || event_add(events[i], i == 0 ? &minute : NULL) < 0)
 			result = error_no_memory(err);
-	if (result == 0 && (result = start(options, err)) == 0)
-		event_base_dispatch(broker.loop);
+	if (result == 0)
+		result = options->mode == 'g' ? start_sweep_only(err) : start(options, err);
+	if (result == 0)
+		result = run_loop(err);
+	if (options->mode == 'g' && host_account.figures[FIGURE_SWEEP_FAILING])
+		broker.exit_status = broker.failure_status;
 
+	audit_sum_up();
+	audit_server("stop");
 	supervisor_stop();
 	listeners_close();
-	for (size_t i = 0; i < COUNT(stops); i++)
-		event_release(stops[i]);
+	sweep_done();
+	queue_done();
+	for (size_t i = 0; i < COUNT(events); i++)
+		event_release(events[i]);
 	event_base_free(broker.loop);
 	return result;
+}
+
+static int check_policy(const char *path, struct error *err)
+{
+	if (host_check_uid_range(broker.policy, err) < 0)
+		return -1;
+	if (tls_load(broker.policy, err) < 0) {
+		if (err->errnum != EACCES)
+			return -1;
+		log_line("warning: not checked: %s", err->message);
+	}
+	return explain_policy(path);
 }
 
 static int parse_options(int argc, char **argv, struct options *options, struct error *err)
@@ -133,6 +189,9 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 		{ "check", no_argument, NULL, 'c' },
 		{ "explain", no_argument, NULL, 'e' },
 		{ "launch", no_argument, NULL, 'l' },
+		{ "sweep", no_argument, NULL, 'w' },
+		{ "gc", no_argument, NULL, 'g' },
+		{ "audit-path", no_argument, NULL, 'a' },
 		{ "policy", required_argument, NULL, 'P' },
 		{ "listen", required_argument, NULL, 'L' },
 		{ "try", no_argument, NULL, 't' },
@@ -167,14 +226,16 @@ static int run(int argc, char **argv, struct error *err)
 		return error_sys(err, "start");
 	if (parse_options(argc, argv, &options, err) < 0)
 		return -1;
-	if (options.mode == 'l')
-		return launcher_main(err);
+	if (options.mode == 'l' || options.mode == 'w')
+		return launcher_main(options.mode == 'w', err);
 	if (load_policy(&options, err) < 0)
 		return -1;
 	if (options.mode == 'e')
 		return explain_sandbox(argc - optind, argv + optind, err);
 	if (options.mode == 'c')
-		return host_check_uid_range(err) < 0 ? -1 : explain_policy(options.policy_path);
+		return check_policy(options.policy_path, err);
+	if (options.mode == 'a')
+		return explain_audit_path(err);
 	return serve(&options, err);
 }
 
@@ -186,6 +247,6 @@ int main(int argc, char **argv)
 		log_line("%s", err.message);
 		broker.exit_status = broker.failure_status;
 	}
-	policy_done(&broker.policy);
+	policy_release(broker.policy);
 	return broker.exit_status;
 }

@@ -42,7 +42,7 @@ static int bind_address(int fd, const struct address *address)
 		return -1;
 
 	/* With keys, anyone may knock. Without, the file's mode is all that guards the server. */
-	mode_t usual = umask(broker.policy.is_keyless ? 0177 : 0111);
+	mode_t usual = umask(broker.policy->is_keyless ? 0177 : 0111);
 	int result = bind(fd, &address->any, address->size);
 
 	umask(usual);
@@ -53,6 +53,7 @@ static void announce(const struct address *address)
 {
 	char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
 	bool is_v6 = address->any.sa_family == AF_INET6;
+	bool has_tls = broker.policy->tls.key_path;
 
 	if (address->any.sa_family == AF_UNIX) {
 		log_line("listening on unix:%s", address->local.sun_path);
@@ -60,11 +61,13 @@ static void announce(const struct address *address)
 	}
 	getnameinfo(&address->any, address->size, host, sizeof(host), port, sizeof(port),
 		    NI_NUMERICHOST | NI_NUMERICSERV);
-	if (broker.policy.is_keyless)
+	if (broker.policy->is_keyless)
 		log_line("warning: there is no key, so any local user can run commands here");
-	else if (!address_is_local(address))
-		log_line("warning: keys cross the network in the clear; put a TLS proxy in front");
-	log_line("listening on http://%s%s%s:%s", is_v6 ? "[" : "", host, is_v6 ? "]" : "", port);
+	else if (!address_is_local(address) && !has_tls)
+		log_line("warning: keys cross the network in the clear; set `tls` in a policy, or "
+			 "put a TLS proxy in front");
+	log_line("listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "", host,
+		 is_v6 ? "]" : "", port);
 }
 
 static int cannot_listen(const char *address, struct error *err)
@@ -75,12 +78,12 @@ static int cannot_listen(const char *address, struct error *err)
 
 int listeners_open(const char *instead, struct error *err)
 {
-	struct strings wanted = instead ? (struct strings){ &instead, 1 } : broker.policy.listen;
+	struct strings wanted = instead ? (struct strings){ &instead, 1 } : broker.policy->listen;
 
 	for (size_t i = 0; i < wanted.count; i++) {
 		struct address address;
 
-		if (policy_check_listen(&broker.policy, wanted.items[i], err) < 0 ||
+		if (policy_check_listen(broker.policy, wanted.items[i], err) < 0 ||
 		    address_parse(wanted.items[i], &address, err) < 0)
 			return -1;
 
@@ -97,20 +100,48 @@ int listeners_open(const char *instead, struct error *err)
 
 void listeners_announce(void)
 {
-	if (broker.policy.is_keyless && strings_contain(broker.policy.origins, "*"))
+	const struct policy *policy = broker.policy;
+	bool has_unix_socket = false;
+
+	if (policy->is_keyless && strings_contain(policy->origins, "*"))
 		log_line("warning: with the origin * and no key, any web page that you visit can "
 			 "run commands here");
-	for (size_t i = 0; i < listeners.count; i++)
+	for (size_t i = 0; i < listeners.count; i++) {
 		announce(&bound[i]);
-	for (size_t i = 0; !broker.policy.is_keyless && i < broker.policy.tenant_count; i++)
-		if (!broker.policy.tenants[i].keys.count)
+		has_unix_socket |= bound[i].any.sa_family == AF_UNIX;
+	}
+	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++) {
+		const struct tenant *tenant = &policy->tenants[i];
+		bool has_local_users = tenant->uids.count || tenant->groups.count;
+
+		if (has_local_users && !has_unix_socket)
+			log_line("warning: tenant %s has local users, who need a unix: address in "
+				 "`listen`",
+				 tenant->name);
+		else if (!has_local_users && !tenant->keys.count)
 			log_line("warning: tenant %s has no keys; see `cordon key new`",
-				 broker.policy.tenants[i].name);
+				 tenant->name);
+	}
 }
 
 void listeners_adopt(int fd)
 {
 	listeners.fds[listeners.count++] = fd;
+}
+
+/* A listener and a socket pair would each give the broker's own credentials as their peer's. */
+bool listeners_have_accepted(int fd)
+{
+	struct address ours = { .size = sizeof(ours.local) }, theirs = ours;
+
+	if (getsockname(fd, &ours.any, &ours.size) < 0 || ours.any.sa_family != AF_UNIX ||
+	    getpeername(fd, &theirs.any, &theirs.size) < 0)
+		return false;
+	for (size_t i = 0; i < listeners.count; i++)
+		if (bound[i].size == ours.size &&
+		    memcmp(&bound[i].local, &ours.local, MIN(ours.size, sizeof(ours.local))) == 0)
+			return true;
+	return false;
 }
 
 void listeners_close(void)

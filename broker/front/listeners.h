@@ -12,4 +12,7 @@ extern struct listeners {
 int listeners_open(const char *instead, struct error *err);
 void listeners_announce(void);
 void listeners_adopt(int fd);
+
+/* Whether it is our end of a connection to one of our Unix sockets. */
+bool listeners_have_accepted(int fd);
 void listeners_close(void);

@@ -4,50 +4,65 @@
  */
 #include "broker/front/requests.h"
 
-#include "broker/broker.h"
-#include "broker/sandbox/departed.h"
+#include "broker/audit/audit.h"
+#include "broker/front/handlers.h"
 #include "broker/sandbox/relay.h"
-
-enum client_state {
-	FREE = 1,
-	CREATING = 2,
-	REMOVING = 4,
-	RELAYING = 8,
-	WAITING = 16 /* for a sandbox that it shares to be ready, or to be gone */
-};
+#include "broker/tenant/quota.h"
 
 /* One of the supervisor's calls, by its id. */
 static struct client {
+	enum client_state state; /* 0 until first used */
 	struct sandbox *sandbox;
-	struct call *call;        /* while RELAYING */
-	enum client_state state;  /* 0 until first used */
-	char made[ID_LENGTH + 1]; /* while FREE: the sandbox that its last call created */
+	struct call *call;
+	struct caller caller;
+	char made[ID_LENGTH + 1]; /* while free: the sandbox that its last call created */
 } clients[BROKER_CALLS_MAX];
 
-/* An error from one of these is the caller's answer. */
-typedef int request_handler(const struct tenant *tenant, const struct msg *msg, struct error *err);
+/* One past the highest id yet used. */
+static int client_count;
 
-static request_handler on_auth, on_create, on_list, on_remove, on_work, on_tools, on_open;
+enum trait {
+	FOR_TOKENS = 1, /* its handler keeps a token to its sandbox */
+	NEW_WORK = 2    /* refused while draining, and beyond max_audit */
+};
+
+#define IN_CALL (CLIENT_FREE | CLIENT_RELAYING)
 
 static const struct rule {
 	unsigned states;
 	request_handler *open; /* NULL for a message within a call */
+	unsigned traits;
 } rules[MSG_COUNT] = {
-	[MSG_AUTH] = { FREE, on_auth },
-	[MSG_CREATE] = { FREE, on_create },
-	[MSG_LIST] = { FREE, on_list },
-	[MSG_REMOVE] = { FREE, on_remove },
-	[MSG_EXEC] = { FREE, on_work },
-	[MSG_FILE] = { FREE, on_work },
-	[MSG_TOOLS] = { FREE, on_tools },
-	[MSG_OPEN] = { FREE, on_open },
-	/* Any of these may cross the call's ending on the wire, hence FREE. */
-	[MSG_DATA] = { FREE | RELAYING, NULL },
-	[MSG_END_INPUT] = { FREE | RELAYING, NULL },
-	[MSG_CREDIT] = { FREE | RELAYING, NULL },
-	[MSG_SIGNAL] = { FREE | RELAYING, NULL },
-	[MSG_CANCEL] = { FREE | RELAYING | CREATING | REMOVING | WAITING, NULL },
+	[MSG_AUTH] = { CLIENT_FREE, handle_auth, FOR_TOKENS },
+	[MSG_CREATE] = { CLIENT_FREE, handle_create, NEW_WORK },
+	[MSG_LIST] = { CLIENT_FREE, handle_list, FOR_TOKENS },
+	[MSG_REMOVE] = { CLIENT_FREE, handle_remove, 0 },
+	[MSG_EXEC] = { CLIENT_FREE, handle_work, FOR_TOKENS | NEW_WORK },
+	[MSG_FILE] = { CLIENT_FREE, handle_work, FOR_TOKENS | NEW_WORK },
+	[MSG_TOOLS] = { CLIENT_FREE, handle_tools, FOR_TOKENS },
+	[MSG_OPEN] = { CLIENT_FREE, handle_open, FOR_TOKENS | NEW_WORK },
+	[MSG_RENEW] = { CLIENT_FREE, handle_renew, NEW_WORK },
+	[MSG_MINT] = { CLIENT_FREE, handle_mint, NEW_WORK },
+	[MSG_STATUS] = { CLIENT_FREE, handle_status, 0 },
+	[MSG_SWEEP] = { CLIENT_FREE, handle_sweep, 0 },
+	/* Any of these may cross the call's ending on the wire, and so find it free. */
+	[MSG_DATA] = { IN_CALL },
+	[MSG_END_INPUT] = { IN_CALL },
+	[MSG_CREDIT] = { IN_CALL },
+	[MSG_SIGNAL] = { IN_CALL },
+	[MSG_CANCEL] = { IN_CALL | CLIENT_CREATING | CLIENT_REMOVING | CLIENT_WAITING },
 };
+
+void requests_keep_open(int client, enum client_state state, struct sandbox *sandbox,
+			struct call *call)
+{
+	clients[client].state = state;
+	clients[client].sandbox = sandbox;
+	clients[client].call = call;
+	/* It holds a connection as a job does, and nothing else bounds how many do. */
+	if (state == CLIENT_WAITING)
+		account_count(clients[client].caller.account, FIGURE_JOBS, 1);
+}
 
 void requests_answer(int client, struct msg msg)
 {
@@ -58,10 +73,12 @@ void requests_answer(int client, struct msg msg)
 	if (!msg_ends_call(msg.type))
 		return;
 
-	struct client ended = { .state = FREE };
+	struct client ended = { .state = CLIENT_FREE };
 
-	if (clients[client].state == CREATING)
+	if (clients[client].state == CLIENT_CREATING)
 		memcpy(ended.made, clients[client].sandbox->plan.id, sizeof(ended.made));
+	if (clients[client].state == CLIENT_WAITING)
+		account_count(clients[client].caller.account, FIGURE_JOBS, -1);
 	clients[client] = ended;
 }
 
@@ -72,177 +89,119 @@ void requests_fail(int client, const struct error *err)
 
 void requests_answer_waiters(const struct sandbox *sandbox, struct msg msg)
 {
-	for (int id = 0; id < (int)COUNT(clients); id++)
-		if (clients[id].state == WAITING && clients[id].sandbox == sandbox)
+	for (int id = 0; id < client_count; id++)
+		if (clients[id].state == CLIENT_WAITING && clients[id].sandbox == sandbox)
 			requests_answer(id, msg);
 }
 
-static int on_auth(const struct tenant *tenant, const struct msg *msg, struct error *err UNUSED)
+static struct error caller_went_away(void)
 {
-	uint64_t index = (uint64_t)(tenant - broker.policy.tenants);
-
-	requests_answer((int)msg->id, (struct msg){ .type = MSG_TENANT, .tenant = index });
-	return 0;
+	return (struct error){ .code = ERR_CONFLICT, .message = "the caller went away" };
 }
 
-static int on_create(const struct tenant *tenant, const struct msg *msg, struct error *err)
+/* Ends the call now, and whatever was being done for it alone. */
+static void drop(int id, struct error cause)
 {
-	struct sandbox *sandbox = sandbox_create(tenant, &msg->create, (int)msg->id, err);
+	const struct client *client = &clients[id];
 
-	if (!sandbox)
-		return -1;
-	clients[msg->id] = (struct client){ .state = CREATING, .sandbox = sandbox };
-	return 0;
-}
-
-static int on_list(const struct tenant *tenant, const struct msg *msg, struct error *err)
-{
-	struct sandbox *sandbox;
-
-	if (*msg->sandbox) {
-		if (!(sandbox = sandbox_find(tenant, msg->sandbox, err)))
-			return -1;
-		requests_answer((int)msg->id, sandbox_describe(sandbox));
-	} else {
-		TAILQ_FOREACH(sandbox, &sandboxes, entry)
-			if (sandbox_is_visible(sandbox, tenant))
-				requests_answer((int)msg->id, sandbox_describe(sandbox));
+	if (client->state == CLIENT_CREATING) {
+		sandbox_end(client->sandbox, &cause);
+		return;
 	}
-	requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
-	return 0;
-}
-
-static int on_remove(const struct tenant *tenant, const struct msg *msg, struct error *err)
-{
-	struct sandbox *sandbox = sandbox_find(tenant, msg->sandbox, err);
-	struct error cause;
-
-	if (!sandbox)
-		return -1;
-	error_set(&cause, ERR_CONFLICT, "the sandbox was removed");
-	sandbox->remover = (int)msg->id;
-	sandbox_end(sandbox, &cause);
-	clients[msg->id] = (struct client){ .state = REMOVING, .sandbox = sandbox };
-	return 0;
-}
-
-static int on_work(const struct tenant *tenant, const struct msg *msg, struct error *err)
-{
-	struct sandbox *sandbox = sandbox_find(tenant, msg->sandbox, err);
-	struct call *call = sandbox ? relay_open(sandbox, msg, err) : NULL;
-
-	if (!call)
-		return -1;
-	clients[msg->id] = (struct client){ sandbox, call, RELAYING };
-	return 0;
-}
-
-static int on_tools(const struct tenant *tenant, const struct msg *msg, struct error *err)
-{
-	const char *languages[LANGUAGES_MAX];
-	struct place place;
-
-	if (tools_decide_place(&broker.policy, tenant, msg->sandbox, msg->runtime, &place, err) < 0)
-		return -1;
-
-	const struct sandbox *sandbox = sandbox_find(tenant, place.name, err);
-	const struct departure *last = departed_find(tenant, place.name);
-	const struct profile *profile = sandbox ? sandbox->plan.grant.profile : policy_profile(&broker.policy, last ? last->profile : "") ?: place.profile;
-	struct offer offer = { .sandbox = place.name,
-			       .profile = profile->name,
-			       .tools = profile->tools,
-			       .languages = { languages, 0 },
-			       .max_timeout_ms = profile->max_timeout_ms,
-			       .max_output = MIN(profile->max_output, profile->max_stream),
-			       .is_attached = place.runtime.target || profile->target };
-
-	/* run_code needs a fresh sandbox, which someone else's place cannot give. */
-	for (; !offer.is_attached && offer.languages.count < profile->languages.count;
-	     offer.languages.count++)
-		languages[offer.languages.count] =
-			profile->languages.items[offer.languages.count].name;
-	requests_answer((int)msg->id, (struct msg){ .type = MSG_OFFER, .offer = offer });
-	return 0;
-}
-
-static int on_open(const struct tenant *tenant, const struct msg *msg, struct error *err)
-{
-	struct sandbox *sandbox;
-	struct place place;
-
-	if (tools_decide_place(&broker.policy, tenant, msg->sandbox, msg->runtime, &place, err) <
-		    0 ||
-	    !(sandbox = sandbox_find(tenant, place.name, err)
-				?: sandbox_create_for_tools(tenant, &place, err)))
-		return -1;
-	if (sandbox->state == SANDBOX_READY)
-		requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
-	else
-		clients[msg->id] = (struct client){ .state = WAITING, .sandbox = sandbox };
-	return 0;
-}
-
-static void cancel_creation(struct sandbox *sandbox)
-{
-	struct error cause;
-
-	error_set(&cause, ERR_CONFLICT, "the caller went away");
-	sandbox_end(sandbox, &cause);
+	if (client->state == CLIENT_RELAYING)
+		relay_abandon(client->sandbox, client->call);
+	else if (client->state == CLIENT_REMOVING)
+		client->sandbox->remover = NO_CLIENT;
+	requests_fail(id, &cause);
 }
 
 /* The supervisor had stopped listening when the answer came, so nobody knows of this sandbox. */
 static void cancel_late(const char *id)
 {
+	const struct error cause = caller_went_away();
 	struct sandbox *sandbox;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (streq(sandbox->plan.id, id))
-			cancel_creation(sandbox);
+			sandbox_end(sandbox, &cause);
+}
+
+static int check_traits(unsigned traits, const struct caller *caller, struct error *err)
+{
+	if (caller_has_token(caller) && !(traits & FOR_TOKENS))
+		return error_set(
+			err, ERR_DENIED,
+			"a token is only for jobs and files in its sandbox; this needs a key");
+	if (!(traits & NEW_WORK))
+		return 0;
+	if (broker.is_draining)
+		return error_set(err, ERR_UNAVAILABLE, "the server is stopping");
+	return quota_check_audit(caller->account, err);
+}
+
+/* A tool's caller tries first and makes the sandbox after, so this is a step and no refusal. */
+static bool is_tools_first_try(const struct msg *msg, const struct error *err)
+{
+	return msg->type == MSG_EXEC && msg->job.tool != TOOL_NONE &&
+	       (err->code == ERR_NOT_FOUND || err->code == ERR_CONFLICT);
 }
 
 static void open_call(const struct rule *rule, const struct msg *msg)
 {
+	int id = (int)msg->id;
+	struct caller caller;
 	struct error refusal;
-	const struct tenant *tenant = decide_tenant(&broker.policy, msg->key, &refusal);
 
-	if (!tenant || rule->open(tenant, msg, &refusal) < 0)
-		requests_fail((int)msg->id, &refusal);
+	client_count = MAX(client_count, id + 1);
+	if (caller_identify(msg->key, &caller, &refusal) == 0 &&
+	    check_traits(rule->traits, &caller, &refusal) == 0) {
+		clients[id] = (struct client){ .state = CLIENT_FREE, .caller = caller };
+		if (rule->open(&caller, msg, &refusal) == 0)
+			return;
+	}
+	if (!is_tools_first_try(msg, &refusal))
+		audit_refusal(&caller, msg, &refusal);
+	requests_fail(id, &refusal);
 }
 
 int requests_receive(void *owner UNUSED, const struct msg *msg, struct error *err)
 {
 	const struct rule *rule = &rules[msg->type];
 	struct client *client = &clients[msg->id];
+	enum client_state state = client->state ?: CLIENT_FREE;
 
-	if (!(rule->states & (client->state ?: FREE)))
+	if (!(rule->states & state))
 		return error_set(err, ERR_INVALID, "it sent %s out of turn", msg_name(msg->type));
 	if (rule->open)
 		open_call(rule, msg);
-	else if (client->state == RELAYING)
+	else if (state == CLIENT_RELAYING)
 		return relay_from_client(client->sandbox, client->call, msg, err);
-	else if (client->state == CREATING)
-		cancel_creation(client->sandbox);
-	else if (client->state == WAITING)
-		requests_answer((int)msg->id, (struct msg){ .type = MSG_DONE });
+	else if (state != CLIENT_FREE)
+		drop((int)msg->id, caller_went_away());
 	else if (msg->type == MSG_CANCEL)
 		cancel_late(client->made);
 	return 0;
 }
 
+void requests_drop_revoked(void)
+{
+	for (int id = 0; id < client_count; id++)
+		if (clients[id].state > CLIENT_FREE && !caller_is_still_known(&clients[id].caller))
+			drop(id, (struct error){ .code = ERR_UNAUTHENTICATED,
+						 .message = "your access has been revoked" });
+}
+
 void requests_forget_all(void)
 {
+	const struct error cause = caller_went_away();
 	struct sandbox *sandbox;
 
-	for (struct client *client = clients; client < clients + COUNT(clients); client++) {
-		if (client->state == RELAYING)
-			relay_abandon(client->sandbox, client->call);
-		else if (client->state == CREATING)
-			cancel_creation(client->sandbox);
-		else if (client->state == REMOVING)
-			client->sandbox->remover = NO_CLIENT;
-		*client = (struct client){ .state = FREE };
+	for (int id = 0; id < client_count; id++) {
+		if (clients[id].state > CLIENT_FREE)
+			drop(id, cause);
+		*clients[id].made = '\0';
 	}
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (sandbox->is_one_shot)
-			cancel_creation(sandbox);
+			sandbox_end(sandbox, &cause);
 }

@@ -26,21 +26,25 @@ static struct sandbox *start_for(const struct tenant *tenant, struct error *err)
 	const struct sandbox_request trial = {
 		.profile = "", .image = "", .name = "", .language = "", .one_shot = true
 	};
+	struct caller server = { 0 };
 	struct place place;
 
-	tools_decide_place(&broker.policy, tenant, "", "", &place, err);
+	tools_decide_place(broker.policy, tenant, "", "", &place, err);
 	*err->message = '\0';
+	if (tenant->is_per_user ||
+	    !(server.account = account_open(tenant, &server.credential.identity, err)))
+		return NULL;
 	if (place.profile->is_pinned && !broker.is_private)
-		return sandbox_create_for_tools(tenant, &place, err);
-	if (broker.tries_first && tenant == broker.policy.tenants)
-		return sandbox_create(tenant, &trial, NO_CLIENT, err);
+		return sandbox_create_for_tools(&server, &place, err);
+	if (broker.tries_first && tenant == broker.policy->tenants)
+		return sandbox_create(&server, &trial, NO_CLIENT, err);
 	return NULL;
 }
 
 int startup_begin(struct error *err)
 {
-	for (size_t i = 0; i < broker.policy.tenant_count; i++) {
-		struct sandbox *sandbox = start_for(&broker.policy.tenants[i], err);
+	for (size_t i = 0; i < broker.policy->tenant_count; i++) {
+		struct sandbox *sandbox = start_for(&broker.policy->tenants[i], err);
 
 		if (sandbox) {
 			sandbox->holds_up_start = true;
@@ -58,7 +62,7 @@ void startup_settle(struct sandbox *sandbox, const struct error *cause)
 {
 	struct error err;
 
-	if (!sandbox->holds_up_start || broker.is_stopping)
+	if (!sandbox->holds_up_start || broker.is_draining)
 		return;
 	sandbox->holds_up_start = false;
 	if (cause && !backend_is_attached(sandbox->plan.grant.backend)) {

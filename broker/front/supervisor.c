@@ -3,11 +3,14 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "broker/audit/audit.h"
 #include "broker/broker.h"
 #include "broker/front/listeners.h"
+#include "broker/front/peers.h"
 #include "broker/front/requests.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -19,15 +22,29 @@
 /* It may be hostile, so it gets only so much of our log. */
 #define LOG_MAX (64 * KIB)
 
-#define FAREWELL_MS 500
+/* A little longer than the supervisor gives its clients to read their last answers. */
+#define FAREWELL_MS 6000
 
 static struct {
 	pid_t pid;
 	uint64_t started_ms;
-	int log_fd;
+	int log_fd, desk_fd;
 	size_t logged;
-	struct event *log_event, *restart_timer;
-} supervisor = { .log_fd = -1 };
+	struct event *log_event, *desk_event, *restart_timer;
+} supervisor = { .log_fd = -1, .desk_fd = -1 };
+
+static void close_desk(void)
+{
+	event_release(supervisor.desk_event);
+	supervisor.desk_event = NULL;
+	fd_close(&supervisor.desk_fd);
+}
+
+static void on_desk(evutil_socket_t fd, short what UNUSED, void *context UNUSED)
+{
+	if (peers_answer(fd) < 0)
+		close_desk();
+}
 
 static void on_log(evutil_socket_t fd, short what UNUSED, void *context UNUSED)
 {
@@ -58,6 +75,7 @@ static int end_process(void)
 		waitpid(supervisor.pid, &status, 0);
 	}
 	supervisor.pid = 0;
+	close_desk();
 	if (supervisor.log_event)
 		on_log(supervisor.log_fd, 0, NULL);
 	event_release(supervisor.log_event);
@@ -82,11 +100,15 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 	int status = end_process();
 
 	requests_forget_all();
+	if (broker.is_stopping)
+		return;
 	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED) {
 		log_line("the supervisor could not start");
 		broker_stop(broker.failure_status);
 		return;
 	}
+	host_account.figures[FIGURE_RESTARTS]++;
+	audit_server("supervisor_restart");
 	log_line("restarting the supervisor: %s", err->errnum != EPIPE ? err->message
 						  : WIFSIGNALED(status)
 							  ? strsignal(WTERMSIG(status))
@@ -95,61 +117,87 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 		  now_ms() - supervisor.started_ms < SECOND_MS ? SECOND_MS : 0);
 }
 
-/* supervisor/main.c names its arguments. */
-static pid_t spawn(int channel, int log, struct error *err)
+static struct msg configuration_of(const struct policy *policy)
 {
-	AUTO_ARENA struct arena arena = { 0 };
-	const struct policy *policy = &broker.policy;
-	const char **argv = arena_alloc(&arena, 7 + policy->origins.count, sizeof(*argv));
-	int fds[4 + LISTENERS_MAX] = { -1, -1, log, channel };
-	char path[PATH_MAX];
+	return (struct msg){ .type = MSG_CONFIGURE,
+			     .configuration = { .origins = policy->origins,
+						.api_prefix = policy->api_prefix,
+						.has_tools_route = policy->has_tools_route,
+						.is_draining = broker.is_draining,
+						.certificate = policy->tls.certificate,
+						.private_key = policy->tls.key } };
+}
 
-	if (!argv || !(argv[1] = arena_printf(&arena, "%" PRIu64, policy->uid_range.first)) ||
-	    !(argv[2] = arena_printf(&arena, "%zu", listeners.count)))
-		return error_no_memory(err);
-	argv[0] = "cordon-supervisor";
-	argv[3] = policy->is_keyless ? "keyless" : "keyed";
-	argv[4] = policy->has_tools_route ? "tools" : "no-tools";
-	argv[5] = policy->api_prefix;
-	for (size_t i = 0; i < policy->origins.count; i++)
-		argv[6 + i] = policy->origins.items[i];
-	memcpy(&fds[4], listeners.fds, listeners.count * sizeof(*fds));
+void supervisor_configure(void)
+{
+	link_send(broker.supervisor, (struct msg[]){ configuration_of(broker.policy) });
+}
+
+/* supervisor/main.c names its arguments and descriptors. */
+static pid_t spawn(int log, int channel, int desk, struct error *err)
+{
+	const struct policy *policy = broker.policy;
+	char path[PATH_MAX], uid[32], count[32];
+	const char *argv[] = { "cordon-supervisor",
+			       uid,
+			       count,
+			       policy->is_keyless ? "keyless" : "keyed",
+			       policy->tls.key_path ? "tls" : "plain",
+			       NULL };
+	int fds[5 + LISTENERS_MAX] = { -1, -1, log, channel, desk };
+
+	snprintf(uid, sizeof(uid), "%" PRIu64, policy->uid_range.first);
+	snprintf(count, sizeof(count), "%zu", listeners.count);
+	memcpy(&fds[5], listeners.fds, listeners.count * sizeof(*fds));
 	if (process_sibling(argv[0], path, err) < 0)
 		return -1;
-	return process_spawn(path, argv, (const char *[]){ NULL }, fds, 4 + listeners.count, err);
+	return process_spawn(path, argv, (const char *[]){ NULL }, fds, 5 + listeners.count, err);
+}
+
+static struct event *watch(int fd, event_callback_fn callback)
+{
+	struct event *event = event_new(broker.loop, fd, EV_READ | EV_PERSIST, callback, NULL);
+
+	if (event && event_add(event, NULL) == 0)
+		return event;
+	event_release(event);
+	return NULL;
 }
 
 int supervisor_start(struct error *err)
 {
 	static const struct link_handler handler = { requests_receive, on_failure };
-	int pair[2], log[2];
+	int log[2] = { -1, -1 }, channel[2] = { -1, -1 }, desk[2] = { -1, -1 };
+	bool has_all = pipe2(log, O_CLOEXEC | O_NONBLOCK) == 0 &&
+		       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, desk) == 0 &&
+		       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) == 0;
+	AUTO_FD int their_log = log[1];
+	AUTO_FD int their_channel = channel[1];
+	AUTO_FD int their_desk = desk[1];
 
-	if (pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
-		return error_sys(err, "start the supervisor");
 	supervisor.log_fd = log[0];
-
-	AUTO_FD int log_writer = log[1];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+	supervisor.desk_fd = desk[0];
+	if (!has_all)
 		return error_sys(err, "start the supervisor");
-
-	AUTO_FD int theirs = pair[1];
-
-	broker.supervisor = link_new(broker.loop, pair[0], QUEUE_MAX, &handler, NULL);
-	supervisor.log_event = event_new(broker.loop, log[0], EV_READ | EV_PERSIST, on_log, NULL);
+	broker.supervisor = link_new(broker.loop, channel[0], QUEUE_MAX, &handler, NULL);
+	supervisor.log_event = watch(log[0], on_log);
+	supervisor.desk_event = watch(desk[0], on_desk);
 	if (!supervisor.restart_timer)
 		supervisor.restart_timer = evtimer_new(broker.loop, on_restart, NULL);
-	if (!broker.supervisor || !supervisor.log_event || !supervisor.restart_timer ||
-	    event_add(supervisor.log_event, NULL) < 0)
+	if (!broker.supervisor || !supervisor.log_event || !supervisor.desk_event ||
+	    !supervisor.restart_timer)
 		return error_no_memory(err);
+	supervisor_configure();
 	supervisor.logged = 0;
 	supervisor.started_ms = now_ms();
-	supervisor.pid = spawn(theirs, log_writer, err);
+	supervisor.pid = spawn(their_log, their_channel, their_desk, err);
 	return supervisor.pid < 0 ? -1 : 0;
 }
 
 void supervisor_stop(void)
 {
+	close_desk();
+	link_flush(broker.supervisor, FAREWELL_MS);
 	/* It leaves when its channel closes, and its log hangs up when it has left. */
 	link_free(broker.supervisor);
 	broker.supervisor = NULL;

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "broker/launch/claim.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -19,6 +20,7 @@ static const struct backend_driver *const drivers[BACKEND_COUNT] = {
 };
 
 static struct channel control;
+static bool has_left_something;
 
 /* A broker that has gone needs no telling, and the drivers notice by themselves. */
 static void tell(struct msg msg)
@@ -29,9 +31,25 @@ static void tell(struct msg msg)
 		channel_flush(&control, &ignored);
 }
 
-void launcher_tell(enum msg_type type, const char *text)
+void launcher_progress(const char *text)
 {
-	tell((struct msg){ .type = type, .text = text });
+	tell((struct msg){ .type = MSG_PROGRESS, .text = text });
+}
+
+void launcher_launched(const char *limit_hint, const char *image_id)
+{
+	tell((struct msg){ .type = MSG_LAUNCHED, .launched = { limit_hint, image_id } });
+}
+
+void launcher_ended(const struct error *cause)
+{
+	tell(msg_of_error(0, cause));
+}
+
+void launcher_left_behind(const char *what, const char *why)
+{
+	log_line("%s may be left: %s", what, why);
+	has_left_something = true;
 }
 
 /*
@@ -55,9 +73,30 @@ static int check_mounts(const struct launch *launch, struct error *err)
 	return 0;
 }
 
-int launcher_main(struct error *err)
+static void launch(const struct launch *order)
 {
 	struct error cause;
+
+	/* A CANCEL may have come in the same read, where no driver would see it. */
+	if (buffer_size(&control.in) == control.last_size) {
+		if (claim_take(order->id, &cause) == 0 && check_mounts(order, &cause) == 0)
+			drivers[order->backend]->run(order, &cause);
+		launcher_ended(&cause);
+	}
+	if (!has_left_something)
+		tell((struct msg){ .type = MSG_DONE });
+}
+
+static void sweep(const struct launch *place)
+{
+	struct error err;
+
+	tell(drivers[place->backend]->sweep(place, &err) < 0 ? msg_of_error(0, &err)
+							     : (struct msg){ .type = MSG_DONE });
+}
+
+int launcher_main(bool is_sweeper, struct error *err)
+{
 	struct msg order;
 	int received;
 
@@ -65,7 +104,7 @@ int launcher_main(struct error *err)
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
-	prctl(PR_SET_NAME, "cordon-launcher");
+	prctl(PR_SET_NAME, is_sweeper ? "cordon-sweeper" : "cordon-launcher");
 
 	channel_init(&control, LAUNCHER_FD_CONTROL, LAUNCHER_FD_CONTROL, FRAME_MAX);
 	while ((received = channel_receive(&control, &order, err)) == 0)
@@ -73,15 +112,7 @@ int launcher_main(struct error *err)
 			return err->errnum == EPIPE ? 0 : -1;
 	if (received < 0 || order.type != MSG_LAUNCH)
 		return error_set(err, ERR_INVALID, "a launcher was given no order");
-
-	/* A CANCEL may have come in the same read, where no driver would see it. */
-	bool is_cancelled = buffer_size(&control.in) > control.last_size;
-
-	if (!is_cancelled) {
-		if (check_mounts(&order.launch, &cause) == 0)
-			drivers[order.launch.backend]->run(&order.launch, &cause);
-		tell(msg_of_error(0, &cause));
-	}
+	(is_sweeper ? sweep : launch)(&order.launch);
 	channel_done(&control);
 	return 0;
 }

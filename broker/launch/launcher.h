@@ -12,7 +12,8 @@
 /* After LAUNCH, anything that makes the control channel readable means stop. */
 enum {
 	LAUNCHER_FD_CONTROL = 3,
-	LAUNCHER_FD_STREAM = 4
+	LAUNCHER_FD_STREAM = 4,
+	LAUNCHER_FD_CLAIMS = 5
 };
 
 struct backend_driver {
@@ -20,15 +21,27 @@ struct backend_driver {
 	void (*run)(const struct launch *launch, struct error *cause);
 	/* The settings that run() would use, for --dry-run. NULL where there are none. */
 	json_t *(*describe)(const struct launch *launch);
+	/* Removes what dead launchers made. `place` has only a backend, a socket and what is the
+	 * server's. */
+	int (*sweep)(const struct launch *place, struct error *err);
 };
 
 extern const struct backend_driver docker_driver, local_driver, container_driver, ssh_driver;
 
-int launcher_main(struct error *err);
+int launcher_main(bool is_sweeper, struct error *err);
 json_t *launcher_describe(const struct launch *launch);
 
-/* For drivers. Sends PROGRESS, or LAUNCHED just before the runner starts. */
-void launcher_tell(enum msg_type type, const char *text);
+/* For drivers. A pull's progress, or a leftover that has been removed. */
+void launcher_progress(const char *text);
+
+/* For drivers, just before the runner starts. */
+void launcher_launched(const char *limit_hint, const char *image_id);
+
+/* For drivers, before a removal that may be slow, so that no caller waits for it. */
+void launcher_ended(const struct error *cause);
+
+/* For drivers. Something could not be removed, and needs a sweep. */
+void launcher_left_behind(const char *what, const char *why);
 
 /* For drivers. The end of what the runner, or whatever started it, wrote to standard error. */
 struct last_words {

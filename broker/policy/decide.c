@@ -4,32 +4,48 @@
 #include <sodium.h>
 
 #include "broker/policy/scratch.h"
+#include "broker/policy/tenant.h"
 #include "broker/policy/tools.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
 #define TRANSFER_TIMEOUT_MS HOUR_MS
+#define TOKEN_TTL_MS (10 * MINUTE_MS)
+#define TOKEN_TTL_MAX_MS HOUR_MS
 
-const struct tenant *decide_tenant(const struct policy *policy, const char *key, struct error *err)
+static bool has_key(const struct tenant *tenant, const char hash[static KEY_HASH_SIZE])
 {
-	uint8_t hash[crypto_hash_sha256_BYTES];
-	char hex[2 * sizeof(hash) + 1];
+	for (size_t i = 0; i < tenant->keys.count; i++)
+		if (sodium_memcmp(hash, tenant->keys.items[i], KEY_HASH_SIZE) == 0)
+			return true;
+	return false;
+}
+
+const struct tenant *decide_tenant(const struct policy *policy, const struct identity *identity)
+{
+	const struct tenant *by_group = NULL;
 
 	if (policy->is_keyless)
-		return &policy->tenants[0];
-	crypto_hash_sha256(hash, (const uint8_t *)key, strlen(key));
-	sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hash));
-	for (size_t t = 0; *key && t < policy->tenant_count; t++) {
-		const struct tenant *tenant = &policy->tenants[t];
+		return policy->tenants;
+	for (size_t i = 0; i < policy->tenant_count; i++) {
+		const struct tenant *tenant = &policy->tenants[i];
 
-		for (size_t k = 0; k < tenant->keys.count; k++)
-			if (sodium_memcmp(hex, tenant->keys.items[k], sizeof(hex)) == 0)
-				return tenant;
+		if (identity->is_local ? ids_contain(tenant->uids, identity->uid)
+				       : has_key(tenant, identity->key_hash))
+			return tenant;
+		if (identity->is_local && ids_contain(tenant->groups, identity->group))
+			by_group = tenant;
 	}
-	error_set(err, ERR_UNAUTHENTICATED, "%s",
-		  *key ? "the key is not valid"
-		       : "this server needs a key: Authorization: Bearer KEY");
-	return NULL;
+	return by_group;
+}
+
+uint32_t decide_group(const struct policy *policy, struct ids groups)
+{
+	for (size_t i = 0; i < policy->tenant_count; i++)
+		for (size_t j = 0; j < groups.count; j++)
+			if (ids_contain(policy->tenants[i].groups, groups.items[j]))
+				return groups.items[j];
+	return groups.items[0];
 }
 
 struct bounds {
@@ -143,6 +159,7 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 				 .asked = request->limits,
 				 .lifetime_ms = profile->max_lifetime_ms,
 				 .idle_ms = profile->idle_ms,
+				 .ttl_ms = request->ttl_ms,
 				 .waived = gaps_waived(profile, &request->limits) };
 	const struct language *language =
 		*request->language ? tools_language(profile, request->language, err) : NULL;
@@ -157,6 +174,39 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 		return -1;
 	return tighten(&grant->lifetime_ms, request->ttl_ms,
 		       (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms }, err);
+}
+
+int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms,
+		   uint64_t *lifetime_ms, struct error *err)
+{
+	uint64_t most_ms = MAX(grant->profile->max_lifetime_ms, grant->lifetime_ms);
+	uint64_t left_ms = most_ms - MIN(age_ms, most_ms);
+
+	if (most_ms < UNLIMITED && asked_ms > left_ms)
+		return error_set(
+			err, ERR_DENIED,
+			"ttl_ms: %s is over the %s that is left of this profile's max_lifetime",
+			QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, left_ms));
+	/* Only a request that names a time can shorten it. */
+	*lifetime_ms =
+		asked_ms ? age_ms + asked_ms : MAX(grant->lifetime_ms, age_ms + grant->ttl_ms);
+	*lifetime_ms = MIN(*lifetime_ms, most_ms);
+	return 0;
+}
+
+int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
+		 struct error *err)
+{
+	if (policy->is_keyless)
+		return error_set(
+			err, ERR_DENIED,
+			"this server needs no key, so a token would hold nobody back; give it "
+			"CORDON_KEY, or `tenants` in a policy");
+	if (asked_ms > TOKEN_TTL_MAX_MS)
+		return error_set(err, ERR_DENIED, "ttl_ms: %s is over a token's limit of %s",
+				 QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, TOKEN_TTL_MAX_MS));
+	*ttl_ms = asked_ms ?: TOKEN_TTL_MS;
+	return 0;
 }
 
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err)

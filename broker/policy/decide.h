@@ -14,13 +14,34 @@ struct grant {
 	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
 	struct limits limits, asked;
 	uint64_t lifetime_ms, idle_ms;
+	uint64_t ttl_ms; /* as it was asked for; or 0 */
 	uint64_t waived; /* a bit for each enum gap that may go unenforced */
 };
 
-const struct tenant *decide_tenant(const struct policy *policy, const char *key, struct error *err);
+#define KEY_HASH_SIZE (64 + 1)
+
+/* What a caller has proved: a key, or being a local user. */
+struct identity {
+	bool is_local;
+	char key_hash[KEY_HASH_SIZE];
+	uint32_t uid, gid, group;
+};
+
+/* NULL for a stranger. A uid counts for more than a group. */
+const struct tenant *decide_tenant(const struct policy *policy, const struct identity *identity);
+
+/* Of a user's groups, which are not none, the one that the earliest tenant names; or else any. */
+uint32_t decide_group(const struct policy *policy, struct ids groups);
 
 int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 		   const struct sandbox_request *request, struct grant *grant, struct error *err);
+
+/* For a sandbox of this age. Gives its new lifetime, which counts from its start like the old. */
+int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms,
+		   uint64_t *lifetime_ms, struct error *err);
+
+int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
+		 struct error *err);
 
 /* These fill in what the request left to the profile. */
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err);

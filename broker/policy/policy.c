@@ -1,62 +1,28 @@
 #include "broker/policy/policy.h"
 
-#include <ctype.h>
+#include <sodium.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "broker/policy/address.h"
 #include "broker/policy/profile.h"
+#include "broker/policy/scratch.h"
+#include "broker/policy/tenant.h"
 #include "common/base/text.h"
 
 #define POLICY_BYTES_MAX MIB
-#define DEFAULT_MAX_SANDBOXES 16
-
-/* The value is not quoted back, since it may be a key pasted by mistake. */
-static int check_key(const char **text, struct arena *arena, struct error *err)
-{
-	const char *hex = after_prefix(*text, "sha256:");
-
-	if (!hex || strlen(hex) != 64 || !text_is_made_of(hex, CHARS_HEX "ABCDEF"))
-		return error_set(
-			err, ERR_INVALID,
-			"expected \"sha256:\" and 64 hex digits, as `cordon key new` prints");
-
-	char *lower = arena_text(arena, hex, 64);
-
-	for (size_t i = 0; lower && i < 64; i++)
-		lower[i] = (char)tolower((unsigned char)lower[i]);
-	*text = lower;
-	return lower ? 0 : error_no_memory(err);
-}
 
 static int check_origin(const char **text, struct arena *arena UNUSED, struct error *err)
 {
 	const char *host = after_prefix(*text, "https://") ?: after_prefix(*text, "http://");
 
-	if ((host && text_is_made_of(host, CHARS_ALNUM ".-_:[]")) || streq(*text, "localhost") ||
-	    streq(*text, "*"))
+	if ((host && strlen(host) < 300 && text_is_made_of(host, CHARS_ALNUM ".-_:[]")) ||
+	    streq(*text, "localhost") || streq(*text, "*"))
 		return 0;
 	return error_set(
 		err, ERR_INVALID,
 		"\"%.200s\" is not an origin such as https://app.example.com, with no path", *text);
-}
-
-static int check_runtime_pattern(const char **text, struct arena *arena UNUSED, struct error *err)
-{
-	char sample[TARGET_MAX];
-	struct runtime runtime;
-
-	snprintf(sample, sizeof(sample), "%s", *text);
-	for (char *star; (star = strchr(sample, '*'));)
-		*star = 'x';
-	if (streq(*text, "*") ||
-	    (runtime_parse(sample, &runtime, err) == 0 && backend_is_attached(runtime.backend)))
-		return 0;
-	return error_set(err, ERR_INVALID,
-			 "\"%.200s\" is not docker-container:ID, podman-container:ID or "
-			 "ssh:TARGET, with * for any text",
-			 *text);
 }
 
 static int read_prefix(struct reader *reader, const struct node *node, const struct key *key,
@@ -106,68 +72,39 @@ static int read_profiles(struct reader *reader, const struct node *node,
 	return 0;
 }
 
-/* clang-format off */
-#define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
-/* Those that say who a tenant is come first, and the keyless one has only the rest. */
-#define IDENTITY_KEYS 5
-
-static const struct key tenant_keys[] = {
-	{ KEY("keys", read_texts, keys), .check = check_key },
-	{ KEY("profiles", read_texts, profiles) },
-	{ "uids", .read = read_reserved },
-	{ "groups", .read = read_reserved },
-	{ "per_user", read_reserved, .choices = (const char *const[]){ "false" } },
-	{ KEY("max_sandboxes", read_quantity, max_sandboxes), UNIT_COUNT, .min = 1, .max = 4096 },
-	{ KEY("runtimes", read_texts, runtimes), .check = check_runtime_pattern },
-	{ 0 },
-};
-/* clang-format on */
-
-static int read_keyless(struct reader *reader, const struct node *node,
-			const struct key *key UNUSED, void *target)
+static int read_tls(struct reader *reader, const struct node *node, const struct key *key UNUSED,
+		    void *target)
 {
-	return read_map(reader, node, tenant_keys + IDENTITY_KEYS, target);
-}
+	static const struct key keys[] = {
+		{ "certificate", read_path, .offset = offsetof(struct tls, certificate_path) },
+		{ "key", read_path, .offset = offsetof(struct tls, key_path) },
+		{ 0 },
+	};
+	struct tls *tls = target;
 
-static int read_tenants(struct reader *reader, const struct node *node,
-			const struct key *key UNUSED, void *target)
-{
-	static const char *default_profiles[] = { "default" };
-	struct policy *policy = target;
-
-	if (reader_expect_names(reader, node, TENANTS_MAX) < 0)
+	if (read_map(reader, node, keys, tls) < 0)
 		return -1;
-	if (!(policy->tenants = arena_alloc(reader->arena, node->count, sizeof(*policy->tenants))))
-		return error_no_memory(reader->err);
-	for (const struct node *child = node->first; child; child = child->next) {
-		struct tenant *tenant = &policy->tenants[policy->tenant_count++];
-
-		*tenant = (struct tenant){ .name = child->key,
-					   .profiles = { default_profiles, 1 },
-					   .max_sandboxes = DEFAULT_MAX_SANDBOXES };
-		if (read_map(reader, child, tenant_keys, tenant) < 0)
-			return -1;
-	}
+	if (!tls->certificate_path || !tls->key_path)
+		return reader_fail(reader, node, "it needs both `certificate` and `key`");
 	return 0;
 }
 
-static int check_tenant(struct reader *reader, const struct node *node, const struct policy *policy,
-			const struct tenant *tenant)
+static int read_host(struct reader *reader, const struct node *node, const struct key *key UNUSED,
+		     void *policy)
 {
-	const struct node *place = document_child(node, "profiles") ?: node;
+	/* clang-format off */
+#define KEY(text, member) (text), read_quantity, offsetof(struct policy, member)
+	static const struct key keys[] = {
+		{ KEY("max_sandboxes", host_limits[FIGURE_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
+		{ KEY("max_memory", host_limits[FIGURE_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
+		{ KEY("max_cpus", host_limits[FIGURE_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
+		{ KEY("max_queue", host_limits[FIGURE_QUEUED]), UNIT_COUNT, 0, QUEUED_MAX },
+		{ KEY("max_wait", max_wait_ms), UNIT_MS, 1, HOUR_MS },
+		{ 0 },
+	};
+	/* clang-format on */
 
-	if (!tenant->profiles.count)
-		return reader_fail(reader, place, "needs at least one profile");
-	for (size_t i = 0; i < tenant->profiles.count; i++)
-		if (!policy_profile(policy, tenant->profiles.items[i]))
-			return reader_fail(reader, place, "there is no profile \"%.64s\"",
-					   tenant->profiles.items[i]);
-	for (const struct tenant *other = policy->tenants; other < tenant; other++)
-		for (size_t i = 0; i < tenant->keys.count; i++)
-			if (strings_contain(other->keys, tenant->keys.items[i]))
-				return reader_fail(reader, node, "shares a key with %s",
-						   other->name);
-	return 0;
+	return read_map(reader, node, keys, policy);
 }
 
 static int read_policy(struct reader *reader, const struct node *root, struct policy *policy)
@@ -184,6 +121,10 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 		{ "docker_socket", read_path, .offset = offsetof(struct policy, docker_socket) },
 		{ "podman_socket", read_path, .offset = offsetof(struct policy, podman_socket) },
 		{ "ssh_config", read_path, .offset = offsetof(struct policy, ssh_config) },
+		{ "tls", read_tls, .offset = offsetof(struct policy, tls) },
+		{ "host", .read = read_host },
+		{ "drain", read_quantity, offsetof(struct policy, drain_ms), UNIT_MS, 0,
+		  UNLIMITED },
 		{ "keyless", read_keyless, .offset = offsetof(struct policy, keyless) },
 		{ "profiles", .read = read_profiles },
 		{ "tenants", .read = read_tenants },
@@ -199,16 +140,18 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 
 	const struct node *tenants = document_child(root, "tenants");
 	const struct node *listen = document_child(root, "listen") ?: root;
-	const struct tenant *tenant = policy->tenants;
 
 	if (tenants && document_child(root, "keyless"))
 		return reader_fail(reader, document_child(root, "keyless"),
 				   "it is for a policy with no tenants");
 	if (!tenants && policy_make_keyless(policy, reader->err) < 0)
 		return -1;
-	for (const struct node *node = tenants ? tenants->first : NULL; node; node = node->next)
-		if (check_tenant(reader, node, policy, tenant++) < 0)
-			return -1;
+	if (tenants && tenants_check(reader, tenants, policy) < 0)
+		return -1;
+	if (policy->origins.count > ORIGINS_MAX)
+		return reader_fail(reader, document_child(root, "origins"),
+				   "%zu is over the limit of %d", policy->origins.count,
+				   ORIGINS_MAX);
 	if (policy->listen.count == 0 || policy->listen.count > LISTENERS_MAX)
 		return reader_fail(reader, listen, "has %zu addresses, and needs 1 to %d",
 				   policy->listen.count, LISTENERS_MAX);
@@ -228,8 +171,12 @@ int policy_parse(struct policy *policy, struct slice yaml, const char *source, s
 				   .docker_socket = "/var/run/docker.sock",
 				   .api_prefix = "",
 				   .has_tools_route = true,
-				   .keyless = { .name = "local",
-						.max_sandboxes = DEFAULT_MAX_SANDBOXES } };
+				   .host_limits = { SANDBOXES_MAX, UNLIMITED, UNLIMITED,
+						    HOST_JOBS_MAX, UNLIMITED,
+						    UNLIMITED, [FIGURE_QUEUED] = 256 },
+				   .max_wait_ms = 30 * SECOND_MS,
+				   .drain_ms = 30 * SECOND_MS,
+				   .keyless = tenant_keyless() };
 
 	const struct node *root = document_parse(yaml, &policy->arena, &reader.line, err);
 
@@ -238,23 +185,55 @@ int policy_parse(struct policy *policy, struct slice yaml, const char *source, s
 	return source ? error_prefix(err, "%s:%zu", source, reader.line) : -1;
 }
 
-int policy_read(struct policy *policy, int fd, const char *source, struct error *err)
+void policy_done(struct policy *policy)
 {
-	AUTO_BUFFER struct buffer yaml = { 0 };
+	arena_done(&policy->arena);
+}
+
+static int read_text(int fd, const char *source, struct buffer *yaml, struct error *err)
+{
 	struct stat status;
 
-	*policy = (struct policy){ 0 };
-	if (fstat(fd, &status) < 0 || read_all(fd, &yaml, POLICY_BYTES_MAX) < 0)
+	if (fstat(fd, &status) < 0 || read_all(fd, yaml, POLICY_BYTES_MAX) < 0)
 		return error_sys(err, "read %s", source ?: "the policy");
 	if (source && S_ISREG(status.st_mode) && (status.st_mode & S_IWOTH))
 		return error_set(err, ERR_INVALID,
 				 "%s: any user can rewrite it; run chmod o-w on it", source);
-	return policy_parse(policy, buffer_slice(&yaml), source, err);
+	return 0;
 }
 
-void policy_done(struct policy *policy)
+struct policy *policy_load(int fd, const char *source, struct error *err)
 {
-	arena_done(&policy->arena);
+	AUTO_BUFFER struct buffer yaml = { 0 };
+	struct policy *policy = calloc(1, sizeof(*policy));
+	uint8_t hash[crypto_hash_sha256_BYTES];
+
+	if (!policy) {
+		error_no_memory(err);
+		return NULL;
+	}
+	if (read_text(fd, source, &yaml, err) < 0 ||
+	    policy_parse(policy, buffer_slice(&yaml), source, err) < 0) {
+		policy_release(policy_hold(policy));
+		return NULL;
+	}
+	crypto_hash_sha256(hash, buffer_bytes(&yaml), buffer_size(&yaml));
+	sodium_bin2hex(policy->digest, sizeof(policy->digest), hash, sizeof(hash));
+	return policy_hold(policy);
+}
+
+struct policy *policy_hold(struct policy *policy)
+{
+	policy->holders++;
+	return policy;
+}
+
+void policy_release(struct policy *policy)
+{
+	if (!policy || --policy->holders)
+		return;
+	policy_done(policy);
+	free(policy);
 }
 
 int policy_make_keyless(struct policy *policy, struct error *err)

@@ -4,10 +4,13 @@
 #include "common/wire/message.h"
 
 #define LISTENERS_MAX 16
+#define SANDBOXES_MAX 4096
 
 /* The least that a sandbox can start with. */
 #define MILLICPUS_MIN 10
 #define PIDS_MIN 16
+
+#define AUDIT_BYTES_MIN (64 * KIB)
 
 struct mount {
 	const char *host, *path;
@@ -19,8 +22,11 @@ struct mounts {
 	size_t count;
 };
 
+/* Stands for the caller's name in a mount, and for the caller in `user`. */
+#define USER_MARK "{user}"
+
 struct user {
-	bool is_set;
+	bool is_set, is_callers;
 	uint64_t uid, gid;
 };
 
@@ -67,14 +73,28 @@ struct profile {
 	uint64_t tools;
 	struct languages languages;
 	bool is_pinned;
+	bool names_user; /* USER_MARK is in it somewhere */
+};
+
+struct ids {
+	uint32_t *items;
+	size_t count;
 };
 
 struct tenant {
 	const char *name;
 	struct strings keys;     /* SHA-256, in lower-case hex */
+	struct ids uids, groups; /* of local users, who need no key on a Unix socket */
+	bool is_per_user, is_admin;
 	struct strings profiles; /* each exists; the first is the default */
 	struct strings runtimes; /* patterns */
-	uint64_t max_sandboxes;
+	uint64_t limits[LIMITED_FIGURES];
+	uint64_t rate_period_ms; /* in which it may make limits[FIGURE_RATE] requests */
+};
+
+struct tls {
+	const char *certificate_path, *key_path; /* NULL without TLS */
+	const char *certificate, *key;           /* what they hold, once a server has read them */
 };
 
 struct uid_range {
@@ -83,12 +103,16 @@ struct uid_range {
 
 struct policy {
 	struct arena arena;
+	size_t holders; /* of one from policy_load() */
 	uint64_t version;
+	char digest[64 + 1]; /* of its text, for the audit log */
 	struct strings listen, origins;
 	const char *state_dir;                                  /* NULL for the default */
 	const char *docker_socket, *podman_socket, *ssh_config; /* the last two may be NULL */
 	const char *api_prefix;
 	bool has_tools_route;
+	struct tls tls;
+	uint64_t host_limits[LIMITED_FIGURES], max_wait_ms, drain_ms;
 	struct tenant keyless; /* the rights of the one tenant, where there are no others */
 	struct uid_range uid_range;
 	struct profile *profiles;
@@ -100,8 +124,12 @@ struct policy {
 
 /* Errors start with "source:line: ", unless `source` is NULL. Always call policy_done(). */
 int policy_parse(struct policy *policy, struct slice yaml, const char *source, struct error *err);
-int policy_read(struct policy *policy, int fd, const char *source, struct error *err);
 void policy_done(struct policy *policy);
+
+/* A sandbox holds the policy that it was made under, which a reload may have replaced. */
+struct policy *policy_load(int fd, const char *source, struct error *err);
+struct policy *policy_hold(struct policy *policy);
+void policy_release(struct policy *policy);
 
 /* Replaces the tenants with one that needs no key. */
 int policy_make_keyless(struct policy *policy, struct error *err);

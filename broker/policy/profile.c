@@ -129,8 +129,14 @@ static int read_user(struct reader *reader, const struct node *node, const struc
 	struct user *user = target;
 	char uid[32];
 
+	if (node->kind == NODE_MAP)
+		return reader_fail(reader, node, "write \"" USER_MARK "\" in quotes");
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
 		return -1;
+	if (streq(node->text, USER_MARK)) {
+		user->is_set = user->is_callers = true;
+		return 0;
+	}
 
 	const char *colon = strchr(node->text, ':');
 
@@ -154,6 +160,14 @@ static bool is_reserved_path(const char *path)
 			return true;
 	return streq(path, "/") || streq(path, "/etc") || streq(path, SANDBOX_TMP) ||
 	       streq(path, SANDBOX_HOME);
+}
+
+/* A user could swap anything below a directory of their own for a link, just as it is mounted. */
+static bool marks_user_safely(const char *path)
+{
+	const char *mark = strstr(path, USER_MARK);
+
+	return !mark || (mark != path + 1 && mark[-1] == '/' && streq(mark, USER_MARK));
 }
 
 static int by_path(const void *a, const void *b)
@@ -193,6 +207,12 @@ static int read_mounts(struct reader *reader, const struct node *node, const str
 		if (!mount->host)
 			return reader_fail(reader, &place, "a mount needs `host`");
 		mount->path = mount->path ?: mount->host;
+		if (!marks_user_safely(mount->host) || !marks_user_safely(mount->path))
+			return reader_fail(
+				reader, &place,
+				USER_MARK
+				" can only be a path's last part, as in /home/" USER_MARK
+				", since a user can turn whatever is below it into a link");
 		if (is_reserved_path(mount->path))
 			return reader_fail(reader, &place,
 					   "%.200s is the sandbox's own; mount it at another path",
@@ -342,6 +362,10 @@ int profile_read(struct reader *reader, const struct node *node, struct profile 
 		return reader_fail(reader, node, "env and env_allow are over the limit of %d names",
 				   VARIABLES_MAX);
 
+	profile->names_user = profile->user.is_callers || strstr(profile->cwd ?: "", USER_MARK);
+	for (size_t i = 0; i < profile->mounts.count; i++)
+		profile->names_user |= strstr(profile->mounts.items[i].host, USER_MARK) ||
+				       strstr(profile->mounts.items[i].path, USER_MARK);
 	if (!profile->timeout_ms)
 		profile->timeout_ms = MIN(MINUTE_MS, profile->max_timeout_ms);
 	if (profile->timeout_ms > profile->max_timeout_ms)

@@ -53,6 +53,17 @@ int tools_decide_file(const struct profile *profile, const struct file_request *
 		       err);
 }
 
+bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
+{
+	char text[2 * TARGET_MAX];
+
+	snprintf(text, sizeof(text), "%s%s", runtime_prefixes[runtime.backend], runtime.target);
+	for (size_t i = 0; i < tenant->runtimes.count; i++)
+		if (fnmatch(tenant->runtimes.items[i], text, 0) == 0)
+			return true;
+	return false;
+}
+
 static int decide_runtime(const struct tenant *tenant, const char *text, struct place *place,
 			  struct error *err)
 {
@@ -65,9 +76,8 @@ static int decide_runtime(const struct tenant *tenant, const char *text, struct 
 	if (!backend_is_attached(place->runtime.backend))
 		return error_set(err, ERR_INVALID,
 				 "tool runtime must name a running container: %.300s", text);
-	for (size_t i = 0; i < tenant->runtimes.count; i++)
-		if (fnmatch(tenant->runtimes.items[i], text, 0) == 0)
-			return 0;
+	if (tools_allow_runtime(tenant, place->runtime))
+		return 0;
 	return error_set(err, ERR_DENIED,
 			 "x-tool-runtime: %s is not allowed; the server can allow it with "
 			 "--allow-runtime, or a tenant's `runtimes`",

@@ -14,6 +14,8 @@ int tools_decide_file(const struct profile *profile, const struct file_request *
 const struct language *tools_language(const struct profile *profile, const char *name,
 				      struct error *err);
 
+bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime);
+
 /* Where a client wants its tools to run. */
 struct place {
 	char name[NAME_MAX_LENGTH + 1]; /* the sandbox's, or its id */

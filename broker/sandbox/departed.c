@@ -1,19 +1,20 @@
 #include "broker/sandbox/departed.h"
-#include "broker/front/requests.h"
 
 #include <stdio.h>
 
-#define REMEMBERED_MAX 1024
+#include "broker/front/requests.h"
 
-/* A ring for each tenant, so that none can push out another's. */
-static struct ring {
+#define REMEMBERED_MAX 256
+
+/* A ring for each account, so that none can push out another's. */
+struct departures {
 	size_t count;
 	struct departure items[REMEMBERED_MAX];
-} * rings[TENANTS_MAX];
+};
 
 void departed_record(const struct sandbox *sandbox, const struct error *cause)
 {
-	struct ring **ring = &rings[sandbox->tenant - broker.policy.tenants];
+	struct departures **ring = &sandbox->account->departures;
 
 	/* The one has no next call, and the other's files stay. */
 	if (sandbox->is_one_shot || backend_is_attached(sandbox->plan.grant.backend))
@@ -37,9 +38,9 @@ void departed_record(const struct sandbox *sandbox, const struct error *cause)
 	snprintf(departure->cause, sizeof(departure->cause), "%s", cause->message);
 }
 
-const struct departure *departed_find(const struct tenant *tenant, const char *wanted)
+const struct departure *departed_find(const struct account *account, const char *wanted)
 {
-	const struct ring *ring = rings[tenant - broker.policy.tenants];
+	const struct departures *ring = account->departures;
 
 	for (size_t age = 1; ring && age <= MIN(ring->count, REMEMBERED_MAX); age++) {
 		const struct departure *departure =

@@ -13,4 +13,4 @@ struct departure {
 void departed_record(const struct sandbox *sandbox, const struct error *cause);
 
 /* By id or name. NULL if none is remembered. */
-const struct departure *departed_find(const struct tenant *tenant, const char *wanted);
+const struct departure *departed_find(const struct account *account, const char *wanted);

@@ -10,8 +10,9 @@ static int refuse_unusable(const struct plan *plan, const char *path, struct err
 
 	for (size_t i = 0; i < mounts->count; i++) {
 		const struct mount *mount = &mounts->items[i];
+		const char *mark = strstr(mount->path, USER_MARK);
 
-		if (streq(mount->path, path))
+		if (strncmp(mount->path, path, mark ? (size_t)(mark - mount->path) : PATH_MAX) == 0)
 			return error_set(err, ERR_UNAVAILABLE,
 					 "mount %s: jobs run as user %" PRIu64
 					 ", who cannot %s it; "

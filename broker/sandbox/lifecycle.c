@@ -1,19 +1,21 @@
 /* Runs in the broker. Trusts the launcher, which is our own code, and never the runner. */
 #include <signal.h>
-#include <sys/socket.h>
+
+#include <stdio.h>
 #include <sys/wait.h>
 
 #include "broker/front/requests.h"
 #include "broker/front/startup.h"
-#include "broker/launch/launcher.h"
+#include "broker/sandbox/child.h"
 #include "broker/sandbox/departed.h"
 #include "broker/sandbox/judge.h"
 #include "broker/sandbox/relay.h"
 #include "common/base/log.h"
-#include "common/base/process.h"
-#include "common/base/units.h"
 
-#define RUNNER_QUEUE_MAX (RUNNER_CALLS_MAX * (WINDOW_SIZE + FRAME_MAX))
+#include "broker/audit/audit.h"
+#include "broker/sandbox/queue.h"
+#include "broker/sandbox/sweep.h"
+#include "common/base/units.h"
 
 /* How long a sandbox may stay in each state. A pull's progress renews the first. */
 static const uint64_t patience_ms[] = {
@@ -22,11 +24,18 @@ static const uint64_t patience_ms[] = {
 	[SANDBOX_ENDING] = 2 * MINUTE_MS,
 };
 
+/* Unlike adding a timer, this cannot fail. */
+void sandbox_look_again(struct sandbox *sandbox)
+{
+	event_active(sandbox->timer, EV_TIMEOUT, 0);
+}
+
 static void enter(struct sandbox *sandbox, enum sandbox_state state)
 {
-	sandbox->state = state;
-	sandbox->deadline_ms = now_ms() + patience_ms[state];
-	timer_set(sandbox->timer, 0);
+	sandbox_set_state(sandbox, state);
+	sandbox->deadline_ms = now_ms() + (state == SANDBOX_QUEUED ? broker.policy->max_wait_ms
+								   : patience_ms[state]);
+	sandbox_look_again(sandbox);
 }
 
 void sandbox_end(struct sandbox *sandbox, const struct error *cause)
@@ -34,14 +43,18 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->state == SANDBOX_ENDING)
 		return;
 	enter(sandbox, SANDBOX_ENDING);
+	queue_wake();
 	if (sandbox->was_ready)
 		departed_record(sandbox, cause);
+	else if (cause->code != ERR_CONFLICT)
+		account_count(sandbox->account, FIGURE_REFUSED + cause->code, 1);
 	requests_answer_waiters(sandbox, sandbox->was_ready ? (struct msg){ .type = MSG_DONE }
 							    : msg_of_error(0, cause));
 	startup_settle(sandbox, cause);
 	requests_fail(sandbox->creator, cause);
 	sandbox->creator = NO_CLIENT;
 	relay_lose_all(sandbox, cause);
+	audit_end(sandbox, cause);
 	link_free(sandbox->runner);
 	sandbox->runner = NULL;
 	link_send(sandbox->launcher, &(struct msg){ .type = MSG_CANCEL });
@@ -51,7 +64,7 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 static void fail(struct sandbox *sandbox, const struct error *cause)
 {
 	if (sandbox->state != SANDBOX_ENDING && !broker.is_private && !sandbox->holds_up_start)
-		log_line("sandbox %s of tenant %s: %s", sandbox->plan.id, sandbox->tenant->name,
+		log_line("sandbox %s of tenant %s: %s", sandbox->plan.id, sandbox->account->name,
 			 cause->message);
 	sandbox_end(sandbox, cause);
 }
@@ -89,6 +102,8 @@ static int attest(struct sandbox *sandbox, const struct attestation *found, stru
 		name_gaps(sandbox, gaps, err);
 		log_line("warning: %s", err->message);
 	}
+	audit_ready(sandbox, gaps);
+	account_count(sandbox->account, FIGURE_CREATED, 1);
 	return 0;
 }
 
@@ -139,12 +154,13 @@ static void on_runner_failure(void *owner, const struct error *err)
 	fail(sandbox, &cause);
 }
 
-static int on_launched(struct sandbox *sandbox, const char *limit_hint, struct error *err)
+static int on_launched(struct sandbox *sandbox, const struct msg *msg, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	struct msg setup = { .type = MSG_SETUP };
 
-	sandbox->limit_hint = strdup(limit_hint);
+	sandbox->limit_hint = strdup(msg->launched.limit_hint);
+	snprintf(sandbox->image_id, sizeof(sandbox->image_id), "%s", msg->launched.image_id);
 	enter(sandbox, SANDBOX_ATTESTING);
 	if (plan_setup(&sandbox->plan, &arena, &setup.setup, err) < 0)
 		return -1;
@@ -159,13 +175,15 @@ static int on_launcher_message(void *owner, const struct msg *msg, struct error 
 	if (msg->type == MSG_ERROR) {
 		error_set(&cause, (enum error_code)msg->error.code, "%s", msg->error.message);
 		fail(sandbox, &cause);
+	} else if (msg->type == MSG_DONE) {
+		sandbox->is_cleared = true;
 	} else if (msg->type == MSG_PROGRESS && sandbox->state == SANDBOX_LAUNCHING) {
 		enter(sandbox, SANDBOX_LAUNCHING);
 		requests_answer(sandbox->creator, *msg);
 		if (sandbox->creator == NO_CLIENT)
 			log_line("%s", msg->text);
 	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING) {
-		if (on_launched(sandbox, msg->text, &cause) < 0)
+		if (on_launched(sandbox, msg, &cause) < 0)
 			fail(sandbox, &cause);
 	}
 	return 0;
@@ -177,11 +195,21 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 	struct sandbox *sandbox = owner;
 	struct error cause;
 
-	kill(sandbox->launcher_pid, SIGKILL);
-	waitpid(sandbox->launcher_pid, NULL, 0);
+	if (sandbox->launcher_pid) {
+		kill(sandbox->launcher_pid, SIGKILL);
+		waitpid(sandbox->launcher_pid, NULL, 0);
+	}
 	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's launcher died");
 	fail(sandbox, &cause);
-	requests_answer(sandbox->remover, (struct msg){ .type = MSG_DONE });
+	if (sandbox->is_cleared || !sandbox->launcher_pid) {
+		requests_answer(sandbox->remover, (struct msg){ .type = MSG_DONE });
+	} else {
+		error_set(&cause, ERR_UNAVAILABLE,
+			  "the sandbox has ended, but its removal is not confirmed; the server "
+			  "will keep trying");
+		requests_fail(sandbox->remover, &cause);
+		sweep_soon();
+	}
 	sandbox_free(sandbox);
 	broker_check_stopped();
 }
@@ -222,10 +250,15 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 	struct error cause;
 
 	if (sandbox->state == SANDBOX_ENDING) {
-		if (now >= next)
+		if (now >= next || !sandbox->launcher_pid)
 			on_launcher_gone(sandbox, NULL);
 		else
 			timer_set(sandbox->timer, next - now);
+	} else if (sandbox->state == SANDBOX_QUEUED && now < next) {
+		timer_set(sandbox->timer, next - now);
+	} else if (sandbox->state == SANDBOX_QUEUED) {
+		queue_explain_timeout(sandbox, &cause);
+		sandbox_end(sandbox, &cause);
 	} else if (now >= expiry) {
 		error_set(&cause, ERR_UNAVAILABLE,
 			  "the sandbox reached the end of its lifetime, %s",
@@ -240,44 +273,37 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 	}
 }
 
-/* Returns the far end of a new link. */
-static int connect_link(struct sandbox *sandbox, struct link **link,
-			const struct link_handler *handler)
+int sandbox_start_timer(struct sandbox *sandbox, struct error *err)
 {
-	int pair[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-		return -1;
-	if (!(*link = link_new(broker.loop, pair[0], RUNNER_QUEUE_MAX, handler, sandbox)))
-		fd_close(&pair[1]);
-	return pair[1];
+	if (!(sandbox->timer = evtimer_new(broker.loop, on_timer, sandbox)))
+		return error_no_memory(err);
+	enter(sandbox, SANDBOX_QUEUED);
+	return 0;
 }
 
 int sandbox_launch(struct sandbox *sandbox, struct error *err)
 {
 	static const struct link_handler to_launcher = { on_launcher_message, on_launcher_gone };
 	static const struct link_handler to_runner = { on_runner_message, on_runner_failure };
-	AUTO_FD int control = connect_link(sandbox, &sandbox->launcher, &to_launcher);
-	AUTO_FD int stream = connect_link(sandbox, &sandbox->runner, &to_runner);
+	AUTO_FD int control = child_connect(&sandbox->launcher, &to_launcher, sandbox);
+	AUTO_FD int stream = child_connect(&sandbox->runner, &to_runner, sandbox);
 	AUTO_ARENA struct arena arena = { 0 };
 	struct msg order = { .type = MSG_LAUNCH };
 
-	if (control < 0 || stream < 0 ||
-	    !(sandbox->timer = evtimer_new(broker.loop, on_timer, sandbox)))
+	if (control < 0 || stream < 0)
 		return error_sys(err, "start a launcher");
 	if (plan_launch(&sandbox->plan, &arena, &order.launch, err) < 0 ||
 	    link_try_send(sandbox->launcher, &order, err) < 0)
 		return -1;
 
-	const int fds[] = {
-		-1, -1,
-		STDERR_FILENO, [LAUNCHER_FD_CONTROL] = control, [LAUNCHER_FD_STREAM] = stream
-	};
+	pid_t pid = child_spawn("--launch", control, stream, err);
 
-	/* ssh and podman need our environment, as they would need a shell's. No sandbox sees it. */
-	sandbox->launcher_pid = process_spawn("/proc/self/exe",
-					      (const char *[]){ "cordon-broker", "--launch", NULL },
-					      (const char *const *)environ, fds, COUNT(fds), err);
+	if (pid < 0)
+		return -1;
+	sandbox->launcher_pid = pid;
+	/* Time in the queue is not taken from its lifetime. */
+	sandbox->created_ms = now_ms();
+	sandbox->created_unix_ms = clock_ms(CLOCK_REALTIME);
 	enter(sandbox, SANDBOX_LAUNCHING);
-	return sandbox->launcher_pid < 0 ? -1 : 0;
+	return 0;
 }

@@ -5,12 +5,12 @@
 
 #include "broker/sandbox/sandbox.h"
 
-static bool uid_is_taken(uint64_t uid)
+static bool uid_is_taken(const struct plan *plan)
 {
 	const struct sandbox *sandbox;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		if (sandbox->plan.uid == uid)
+		if (&sandbox->plan != plan && sandbox->plan.uid == plan->uid)
 			return true;
 	return false;
 }
@@ -18,12 +18,12 @@ static bool uid_is_taken(uint64_t uid)
 /* The range's first uid is the supervisor's. A random start keeps servers that share it apart. */
 static int take_uid(struct plan *plan, struct error *err)
 {
-	const struct uid_range *range = &broker.policy.uid_range;
+	const struct uid_range *range = &broker.policy->uid_range;
 	uint64_t count = range->last - range->first, start = randombytes_uniform((uint32_t)count);
 
 	for (uint64_t i = 0; i < count; i++) {
 		plan->uid = plan->gid = range->first + 1 + (start + i) % count;
-		if (!uid_is_taken(plan->uid))
+		if (!uid_is_taken(plan))
 			return 0;
 	}
 	return error_set(err, ERR_UNAVAILABLE, "uid_range: all %" PRIu64 " are in use", count);
@@ -32,8 +32,20 @@ static int take_uid(struct plan *plan, struct error *err)
 int plan_choose_user(struct plan *plan, struct error *err)
 {
 	const struct profile *profile = plan->grant.profile;
-	const struct user *user = &profile->user;
+	const struct person *person = plan->person;
+	const struct user callers = { .is_set = true, .uid = person->uid, .gid = person->gid };
+	const struct user *user = profile->user.is_callers ? &callers : &profile->user;
 
+	if (profile->names_user && !*person->name)
+		return error_set(err, ERR_DENIED,
+				 "profile %s has " USER_MARK ", and uid %" PRIu32
+				 " has no name that is " NAME_RULE,
+				 profile->name, person->uid);
+	if (profile->user.is_callers && (person->uid == 0 || person->gid == 0))
+		return error_set(err, ERR_DENIED,
+				 "profile %s runs jobs as their caller, but never as root or in "
+				 "its group; call as an ordinary user",
+				 profile->name);
 	if (plan->grant.backend == BACKEND_LOCAL && geteuid() != 0) {
 		plan->uid = geteuid();
 		plan->gid = getegid();
@@ -55,9 +67,20 @@ static bool make_list(struct strings *list, size_t capacity, struct arena *arena
 	return list->items;
 }
 
-static void add(struct strings *list, const char *item)
+static bool add(struct strings *list, const char *item)
 {
 	list->items[list->count++] = item;
+	return item;
+}
+
+/* NULL only if memory ran out. */
+static const char *with_user(const char *path, const struct plan *plan, struct arena *arena)
+{
+	const char *mark = strstr(path, USER_MARK);
+
+	return !mark ? path
+		     : arena_printf(arena, "%.*s%s%s", (int)(mark - path), path, plan->person->name,
+				    mark + strlen(USER_MARK));
 }
 
 /* A runtime that the client named gets the profile's rules for jobs, and none of its places. */
@@ -68,14 +91,13 @@ static const struct profile *places_of(const struct grant *grant)
 	return grant->is_clients_runtime ? &none : grant->profile;
 }
 
-static const char *socket_of(const struct grant *grant)
+const char *plan_socket(const struct profile *profile, uint64_t backend)
 {
-	const struct profile *profile = grant->profile;
-	bool is_podman = backend_is_podman(grant->backend);
+	bool is_podman = backend_is_podman(backend);
 
 	if (profile->socket && backend_is_podman(profile->backend) == is_podman)
 		return profile->socket;
-	return is_podman ? broker.policy.podman_socket : broker.policy.docker_socket;
+	return is_podman ? broker.policy->podman_socket : broker.policy->docker_socket;
 }
 
 int plan_launch(const struct plan *plan, struct arena *arena, struct launch *launch,
@@ -90,9 +112,9 @@ int plan_launch(const struct plan *plan, struct arena *arena, struct launch *lau
 		.runner_path = broker.runner_path,
 		.temporary_dir = broker.temporary_dir,
 		.cgroup_parent = broker.cgroup_parent,
-		.socket = socket_of(&plan->grant),
+		.socket = plan_socket(plan->grant.profile, plan->grant.backend),
 		.target = plan->grant.target,
-		.ssh_config = broker.policy.ssh_config,
+		.ssh_config = broker.policy->ssh_config,
 		.image = plan->grant.image,
 		.registry_auth = profile->registry_auth,
 		.may_pull = profile->pull == PULL_MISSING,
@@ -105,9 +127,12 @@ int plan_launch(const struct plan *plan, struct arena *arena, struct launch *lau
 	    !make_list(&launch->mount_paths, profile->mounts.count, arena))
 		return error_no_memory(err);
 	for (size_t i = 0; i < profile->mounts.count; i++) {
-		add(&launch->mount_hosts, profile->mounts.items[i].host);
-		add(&launch->mount_paths, profile->mounts.items[i].path);
-		launch->writable_mounts |= (uint64_t)profile->mounts.items[i].writable << i;
+		const struct mount *mount = &profile->mounts.items[i];
+
+		if (!add(&launch->mount_hosts, with_user(mount->host, plan, arena)) ||
+		    !add(&launch->mount_paths, with_user(mount->path, plan, arena)))
+			return error_no_memory(err);
+		launch->writable_mounts |= (uint64_t)mount->writable << i;
 	}
 	return 0;
 }
@@ -118,9 +143,10 @@ int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup
 	const char *usual_cwd = backend_is_attached(plan->grant.backend) ? "" : SANDBOX_WORKSPACE;
 
 	*setup = (struct setup){ .version = PROTOCOL_VERSION,
-				 .cwd = profile->cwd ?: usual_cwd,
+				 .cwd = with_user(profile->cwd ?: usual_cwd, plan, arena),
 				 .seccomp = plan->grant.profile->seccomp };
-	if (!make_list(&setup->env, profile->env.count + profile->env_allow.count, arena) ||
+	if (!setup->cwd ||
+	    !make_list(&setup->env, profile->env.count + profile->env_allow.count, arena) ||
 	    !make_list(&setup->writable_mounts, profile->mounts.count, arena) ||
 	    !make_list(&setup->read_only_mounts, profile->mounts.count, arena))
 		return error_no_memory(err);
@@ -130,18 +156,16 @@ int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup
 		add(&setup->env, profile->env.items[i]);
 	for (size_t i = 0; i < profile->env_allow.count; i++) {
 		const char *name = profile->env_allow.items[i], *value = getenv(name);
-		const char *assignment = value ? arena_printf(arena, "%s=%s", name, value) : NULL;
 
-		if (value && !assignment)
+		if (value && !add(&setup->env, arena_printf(arena, "%s=%s", name, value)))
 			return error_no_memory(err);
-		if (value)
-			add(&setup->env, assignment);
 	}
 	for (size_t i = 0; i < profile->mounts.count; i++) {
 		const struct mount *mount = &profile->mounts.items[i];
 
-		add(mount->writable ? &setup->writable_mounts : &setup->read_only_mounts,
-		    mount->path);
+		if (!add(mount->writable ? &setup->writable_mounts : &setup->read_only_mounts,
+			 with_user(mount->path, plan, arena)))
+			return error_no_memory(err);
 	}
 	return 0;
 }

@@ -1,7 +1,9 @@
 /* Runs in the broker, and distrusts both sides. It counts the bytes and never looks at them. */
 #include "broker/sandbox/relay.h"
 
+#include "broker/audit/audit.h"
 #include "broker/front/requests.h"
+#include "broker/tenant/quota.h"
 #include "common/base/units.h"
 
 /* How long a runner gets to kill a job. Each process needs some of the sandbox's CPU to die. */
@@ -38,9 +40,10 @@ static struct call *find_free_call(struct sandbox *sandbox, uint64_t tool, struc
 	return NULL;
 }
 
-struct call *relay_open(struct sandbox *sandbox, const struct msg *request, struct error *err)
+struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
+			const struct msg *request, struct error *err)
 {
-	const struct profile *profile = sandbox->plan.grant.profile;
+	const struct profile *profile = sandbox_rules(sandbox);
 	bool is_job = request->type == MSG_EXEC;
 	uint64_t tool = is_job ? request->job.tool : TOOL_NONE;
 	struct call *call = find_free_call(sandbox, tool, err);
@@ -50,8 +53,8 @@ struct call *relay_open(struct sandbox *sandbox, const struct msg *request, stru
 	if (!call || (is_job ? decide_job(profile, &order.job, err)
 			     : decide_file(profile, &order.file, err)) < 0)
 		return NULL;
-	order.id = (uint64_t)(call - sandbox->calls);
-	if (sandbox->runner && link_try_send(sandbox->runner, &order, err) < 0)
+	if (quota_check_job(sandbox->account, err) < 0 ||
+	    audit_call(caller, sandbox, ++sandbox->call_count, &order, err) < 0)
 		return NULL;
 
 	uint64_t now = now_ms();
@@ -61,11 +64,20 @@ struct call *relay_open(struct sandbox *sandbox, const struct msg *request, stru
 		.is_job = is_job,
 		.takes_input = is_job ? order.job.has_input : file_op_takes_input(order.file.op),
 		.client = (int)request->id,
+		.number = sandbox->call_count,
+		.max_input = profile->max_stream,
 		.max_output = is_job ? order.job.max_output : order.file.max_bytes,
 		.started_ms = now,
 		.deadline_ms = now + grace_ms(sandbox) +
 			       (is_job ? order.job.timeout_ms : order.file.timeout_ms),
 	};
+	order.id = (uint64_t)(call - sandbox->calls);
+	if (sandbox->runner && link_try_send(sandbox->runner, &order, err) < 0) {
+		audit_result(sandbox, call, (struct msg[]){ msg_of_error(0, err) });
+		call->is_open = false;
+		return NULL;
+	}
+	account_count(sandbox->account, FIGURE_JOBS, 1);
 	if (tool && sandbox->notice) {
 		requests_answer(call->client,
 				(struct msg){ .type = MSG_NOTICE, .text = sandbox->notice });
@@ -105,14 +117,13 @@ void relay_abandon(struct sandbox *sandbox, struct call *call)
 
 static bool admit_input(struct sandbox *sandbox, struct call *call, size_t size)
 {
-	uint64_t max_stream = sandbox->plan.grant.profile->max_stream;
 	struct error refusal;
 
 	call->input_bytes += size;
-	if (call->input_bytes <= max_stream)
+	if (call->input_bytes <= call->max_input)
 		return true;
 	error_set(&refusal, ERR_TOO_LARGE, "the input is over this profile's max_stream of %s",
-		  QUANTITY(UNIT_BYTES, max_stream));
+		  QUANTITY(UNIT_BYTES, call->max_input));
 	requests_fail(call->client, &refusal);
 	relay_abandon(sandbox, call);
 	return false;
@@ -171,11 +182,30 @@ static bool accept_from_runner(struct call *call, const struct msg *msg)
 	return msg->type == MSG_RESULT;
 }
 
-static void close_call(struct sandbox *sandbox, struct call *call)
+/* The log has the ending before the caller does. */
+static void settle(struct sandbox *sandbox, struct call *call, struct msg ending)
+{
+	audit_result(sandbox, call, &ending);
+	account_count(sandbox->account, FIGURE_JOBS, -1);
+	if (call->is_job) {
+		/* The runner's figure goes into the host's sum, so it is held to what could be
+		 * true. */
+		uint64_t most_ms = (now_ms() - call->started_ms + SECOND_MS) *
+				   (sandbox->plan.grant.limits.millicpus / 1000 + 1);
+
+		account_count(sandbox->account, FIGURE_ENDED + ending.result.status, 1);
+		account_count(sandbox->account, FIGURE_CPU_MS,
+			      (int64_t)MIN(ending.result.cpu_ms, most_ms));
+	}
+	requests_answer(call->client, ending);
+	call->is_open = false;
+}
+
+static void close_call(struct sandbox *sandbox, struct call *call, const struct msg *ending)
 {
 	struct error cause;
 
-	call->is_open = false;
+	settle(sandbox, call, *ending);
 	sandbox->used_ms = now_ms();
 	if (sandbox->is_one_shot && call->is_job) {
 		error_set(&cause, ERR_CONFLICT, "the sandbox's one job has ended");
@@ -190,15 +220,14 @@ int relay_from_runner(struct sandbox *sandbox, const struct msg *msg, struct err
 	if (!call || !call->is_open || !accept_from_runner(call, msg))
 		return error_set(err, ERR_INVALID, "it sent %s out of turn or over a limit",
 				 msg_name(msg->type));
-	if (msg->type == MSG_DRAINING) {
+	if (msg->type == MSG_DRAINING)
 		call->is_over = true;
-		return 0;
-	}
-	requests_answer(call->client, *msg);
-	if (msg_ends_call(msg->type))
-		close_call(sandbox, call);
+	else if (msg_ends_call(msg->type))
+		close_call(sandbox, call, msg);
 	else if (call->client == NO_CLIENT)
 		discard_output(sandbox, call);
+	else
+		requests_answer(call->client, *msg);
 	return 0;
 }
 
@@ -212,12 +241,10 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause)
 					   .wall_ms = now_ms() - call->started_ms,
 					   .message = cause->message };
 
-		if (call->is_open && call->is_job)
-			requests_answer(call->client,
-					(struct msg){ .type = MSG_RESULT, .result = lost });
-		else if (call->is_open)
-			requests_fail(call->client, cause);
-		call->is_open = false;
+		if (call->is_open)
+			settle(sandbox, call,
+			       call->is_job ? (struct msg){ .type = MSG_RESULT, .result = lost }
+					    : msg_of_error(0, cause));
 	}
 }
 

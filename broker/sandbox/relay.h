@@ -4,7 +4,8 @@
 #include "broker/sandbox/sandbox.h"
 
 /* Takes EXEC or FILE. */
-struct call *relay_open(struct sandbox *sandbox, const struct msg *request, struct error *err);
+struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
+			const struct msg *request, struct error *err);
 
 /* These return -1 if the sender broke the protocol. */
 int relay_from_client(struct sandbox *sandbox, struct call *call, const struct msg *msg,

@@ -1,14 +1,16 @@
-/* A sandbox's life in the broker, from its launcher's start to its launcher's exit. */
+/* A sandbox's life in the broker, from the request for it to its launcher's exit. */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "broker/policy/tools.h"
 #include "broker/sandbox/plan.h"
+#include "broker/tenant/credential.h"
 #include "common/base/text.h"
 #include "common/wire/window.h"
 
 enum sandbox_state {
+	SANDBOX_QUEUED, /* the host is full */
 	SANDBOX_LAUNCHING,
 	SANDBOX_ATTESTING,
 	SANDBOX_READY,
@@ -21,15 +23,18 @@ struct call {
 	bool is_open, is_job, takes_input, is_cancelled;
 	bool is_over; /* only output remains */
 	int client;
+	uint64_t number; /* for the audit log; counted in each sandbox */
 	struct window input, output;
-	uint64_t input_bytes, output_bytes[2], max_output;
+	uint64_t input_bytes, max_input, output_bytes[2], max_output;
 	uint64_t started_ms, deadline_ms;
 };
 
 struct sandbox {
 	TAILQ_ENTRY(sandbox) entry;
 	enum sandbox_state state;
-	const struct tenant *tenant;
+	struct account *account;
+	struct policy *policy; /* that it was made under, and that its plan points into */
+	uint64_t need[HELD_FIGURES];
 	char name[NAME_MAX_LENGTH + 1];
 	struct plan plan;
 	bool is_one_shot, was_ready;
@@ -37,7 +42,9 @@ struct sandbox {
 	char *notice;         /* for the next tool call: how the sandbox before it ended */
 	int creator, remover; /* the calls that wait for it to be ready, and to be gone */
 
-	pid_t launcher_pid;
+	pid_t launcher_pid; /* 0 while it has none */
+	bool is_cleared;    /* the launcher has left nothing behind */
+	char image_id[80];
 	struct link *launcher, *runner;
 	char *limit_hint; /* from the launcher: why a limit may be missing */
 
@@ -47,30 +54,45 @@ struct sandbox {
 	uint64_t used_ms, pinged_ms;
 	bool awaits_pong;
 
+	uint64_t call_count;
 	struct call calls[RUNNER_CALLS_MAX];
 };
 
 extern TAILQ_HEAD(sandboxes, sandbox) sandboxes;
 
+/* table.c */
+
 /* Answers `creator` once the sandbox is attested, or has failed. */
-struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox_request *request,
+struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       int creator, struct error *err);
 
 /* For tools. It belongs to no one call, so nobody's hang-up cancels it. */
-struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const struct place *place,
+struct sandbox *sandbox_create_for_tools(const struct caller *caller, const struct place *place,
 					 struct error *err);
 
-/* Fails its calls with the cause and has it removed. It is freed later, from the loop. */
-void sandbox_end(struct sandbox *sandbox, const struct error *cause);
+bool sandbox_is_visible(const struct sandbox *sandbox, const struct caller *caller);
 
-bool sandbox_is_visible(const struct sandbox *sandbox, const struct tenant *tenant);
+/* Among the caller's own, by id or name. Counts as use. */
+struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, struct error *err);
 
-/* By id or name. Counts as use. */
-struct sandbox *sandbox_find(const struct tenant *tenant, const char *wanted, struct error *err);
+/* Its profile as the policy now has it, which is what its jobs are held to. NULL only if ending. */
+const struct profile *sandbox_rules(const struct sandbox *sandbox);
 
 /* A SANDBOX message, which borrows from it. */
 struct msg sandbox_describe(const struct sandbox *sandbox);
 
-/* Between table.c and lifecycle.c. Launching starts the launcher and the timer. */
-int sandbox_launch(struct sandbox *sandbox, struct error *err);
+/* For lifecycle.c. Keeps the accounts in step. */
+void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
 void sandbox_free(struct sandbox *sandbox);
+
+/* lifecycle.c */
+
+/* Fails its calls with the cause and has it removed. It is freed later, from the loop. */
+void sandbox_end(struct sandbox *sandbox, const struct error *cause);
+
+/* To be called when its lifetime has changed. */
+void sandbox_look_again(struct sandbox *sandbox);
+
+/* For table.c and queue.c. */
+int sandbox_start_timer(struct sandbox *sandbox, struct error *err);
+int sandbox_launch(struct sandbox *sandbox, struct error *err);

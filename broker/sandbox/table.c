@@ -1,30 +1,29 @@
 /* Which sandboxes exist, whose they are, and whether there may be another. */
-#include <inttypes.h>
+
 #include <stdio.h>
 
+#include "broker/audit/audit.h"
 #include "broker/front/requests.h"
 #include "broker/host.h"
 #include "broker/sandbox/departed.h"
+#include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
-
-#define SANDBOXES_MAX 4096
-
-/* Removals may lag this far behind a tenant's quota before they count against it. */
-#define ENDING_MAX 32
+#include "broker/tenant/quota.h"
 
 struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 
-bool sandbox_is_visible(const struct sandbox *sandbox, const struct tenant *tenant)
+bool sandbox_is_visible(const struct sandbox *sandbox, const struct caller *caller)
 {
-	return sandbox->tenant == tenant && sandbox->state != SANDBOX_ENDING;
+	return sandbox->account == caller->account && sandbox->state != SANDBOX_ENDING &&
+	       (!caller_has_token(caller) || streq(caller->credential.sandbox, sandbox->plan.id));
 }
 
-struct sandbox *sandbox_find(const struct tenant *tenant, const char *wanted, struct error *err)
+struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, struct error *err)
 {
 	struct sandbox *sandbox;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		if (sandbox_is_visible(sandbox, tenant) && *wanted &&
+		if (sandbox_is_visible(sandbox, caller) && *wanted &&
 		    (streq(sandbox->plan.id, wanted) || streq(sandbox->name, wanted))) {
 			sandbox->used_ms = now_ms();
 			return sandbox;
@@ -33,79 +32,111 @@ struct sandbox *sandbox_find(const struct tenant *tenant, const char *wanted, st
 	return NULL;
 }
 
-static int check_room(const struct tenant *tenant, const char *name, struct error *err)
+const struct profile *sandbox_rules(const struct sandbox *sandbox)
 {
-	uint64_t all = 0, live = 0, ending = 0;
-	const struct sandbox *sandbox;
+	const struct profile *own = sandbox->plan.grant.profile;
 
-	if (broker.is_stopping)
-		return error_set(err, ERR_UNAVAILABLE, "the server is stopping");
-	if (sandbox_find(tenant, name, err))
-		return error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
-				 name);
-	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
-		all++;
-		if (sandbox->tenant == tenant)
-			*(sandbox->state == SANDBOX_ENDING ? &ending : &live) += 1;
-	}
-	if (live >= tenant->max_sandboxes || live + ending >= tenant->max_sandboxes + ENDING_MAX)
-		return error_set(err, ERR_OVER_QUOTA,
-				 "max_sandboxes: you have all %" PRIu64 "; remove one, or wait",
-				 tenant->max_sandboxes);
-	if (all >= SANDBOXES_MAX)
-		return error_set(err, ERR_UNAVAILABLE, "the server has its limit of %d sandboxes",
-				 SANDBOXES_MAX);
-	return 0;
+	return sandbox->policy == broker.policy ? own : policy_profile(broker.policy, own->name);
 }
 
-static struct sandbox *add_sandbox(const struct tenant *tenant,
+/* `sign` is 1 or -1. The host is not held to what is ending, which has nearly gone. */
+static void tally(const struct sandbox *sandbox, int sign)
+{
+	struct account *account = sandbox->account;
+
+	if (sandbox->state == SANDBOX_ENDING) {
+		account->ending += (uint64_t)sign;
+		return;
+	}
+	if (sandbox->state == SANDBOX_QUEUED)
+		account_count(account, FIGURE_QUEUED, sign);
+	for (size_t i = 0; i < HELD_FIGURES; i++) {
+		uint64_t change = (uint64_t)sign * sandbox->need[i];
+
+		account->figures[i] += change;
+		if (sandbox->state != SANDBOX_QUEUED) {
+			account->running[i] += change;
+			host_account.figures[i] += change;
+		}
+	}
+}
+
+void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state)
+{
+	tally(sandbox, -1);
+	sandbox->state = state;
+	tally(sandbox, 1);
+}
+
+static int admit(struct sandbox *sandbox, const struct caller *caller, struct error *err)
+{
+	if (sandbox_start_timer(sandbox, err) < 0 || queue_check(sandbox, err) < 0 ||
+	    plan_choose_user(&sandbox->plan, err) < 0 || audit_create(caller, sandbox, err) < 0)
+		return -1;
+	if (queue_join(sandbox, err) == 0)
+		return 0;
+	audit_end(sandbox, err);
+	return -1;
+}
+
+static struct sandbox *add_sandbox(const struct caller *caller,
 				   const struct sandbox_request *request, const struct grant *grant,
 				   int creator, struct error *err)
 {
-	struct plan plan = { .grant = *grant };
+	bool is_limited = !backend_is_attached(grant->backend);
+	const uint64_t need[HELD_FIGURES] = { 1, is_limited ? grant->limits.memory : 0,
+					      is_limited ? grant->limits.millicpus : 0 };
+	struct sandbox *sandbox;
 
-	if (check_room(tenant, request->name, err) < 0 || plan_choose_user(&plan, err) < 0)
+	if (sandbox_find(caller, request->name, err)) {
+		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
+			  request->name);
 		return NULL;
-	host_random_id(plan.id);
-
-	struct sandbox *sandbox = malloc(sizeof(*sandbox));
-
-	if (!sandbox) {
+	}
+	if (quota_check_sandbox(caller->account, need, err) < 0)
+		return NULL;
+	if (!(sandbox = malloc(sizeof(*sandbox)))) {
 		error_no_memory(err);
 		return NULL;
 	}
 	*sandbox = (struct sandbox){
-		.tenant = tenant,
-		.plan = plan,
+		.state = SANDBOX_QUEUED,
+		.account = caller->account,
+		.policy = policy_hold(broker.policy),
+		.plan = { .grant = *grant, .person = &caller->account->person },
 		.is_one_shot = request->one_shot,
 		.creator = creator,
 		.remover = NO_CLIENT,
 		.created_ms = now_ms(),
 		.created_unix_ms = clock_ms(CLOCK_REALTIME),
 	};
+	memcpy(sandbox->need, need, sizeof(need));
+	host_random_id(sandbox->plan.id);
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
 	TAILQ_INSERT_TAIL(&sandboxes, sandbox, entry);
-	if (sandbox_launch(sandbox, err) == 0)
+	tally(sandbox, 1);
+	if (admit(sandbox, caller, err) == 0)
 		return sandbox;
 	sandbox_free(sandbox);
 	return NULL;
 }
 
-struct sandbox *sandbox_create(const struct tenant *tenant, const struct sandbox_request *request,
+struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       int creator, struct error *err)
 {
 	struct grant grant;
 
-	if (decide_sandbox(&broker.policy, tenant, request, &grant, err) < 0)
+	if (decide_sandbox(broker.policy, caller->account->tenant, request, &grant, err) < 0)
 		return NULL;
-	return add_sandbox(tenant, request, &grant, creator, err);
+	return add_sandbox(caller, request, &grant, creator, err);
 }
 
-struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const struct place *place,
+struct sandbox *sandbox_create_for_tools(const struct caller *caller, const struct place *place,
 					 struct error *err)
 {
 	static const struct departure none;
-	const struct departure *last = departed_find(tenant, place->name) ?: &none;
+	const struct tenant *tenant = caller->account->tenant;
+	const struct departure *last = departed_find(caller->account, place->name) ?: &none;
 	const struct sandbox_request request = { .profile = last->profile,
 						 .image = last->image,
 						 .limits = last->limits,
@@ -121,12 +152,12 @@ struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const stru
 
 	if (place->runtime.target)
 		snprintf(grant.target, sizeof(grant.target), "%s", place->runtime.target);
-	else if (decide_sandbox(&broker.policy, tenant, &request, &grant, err) < 0)
+	else if (decide_sandbox(broker.policy, tenant, &request, &grant, err) < 0)
 		return NULL;
 	if (grant.profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
 		grant.lifetime_ms = grant.idle_ms = UNLIMITED;
 
-	struct sandbox *sandbox = add_sandbox(tenant, &request, &grant, NO_CLIENT, err);
+	struct sandbox *sandbox = add_sandbox(caller, &request, &grant, NO_CLIENT, err);
 
 	if (sandbox && last != &none)
 		sandbox->notice = strdup(last->cause);
@@ -135,7 +166,9 @@ struct sandbox *sandbox_create_for_tools(const struct tenant *tenant, const stru
 
 void sandbox_free(struct sandbox *sandbox)
 {
+	tally(sandbox, -1);
 	TAILQ_REMOVE(&sandboxes, sandbox, entry);
+	policy_release(sandbox->policy);
 	link_free(sandbox->runner);
 	link_free(sandbox->launcher);
 	event_release(sandbox->timer);
@@ -152,8 +185,10 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 		.type = MSG_SANDBOX,
 		.info = { .id = sandbox->plan.id,
 			  .name = sandbox->name,
+			  .tenant = sandbox->account->name,
 			  .profile = grant->profile->name,
 			  .image = *grant->target ? grant->target : image_familiar(grant->image),
+			  .queued = sandbox->state == SANDBOX_QUEUED,
 			  .ready = sandbox->state >= SANDBOX_READY,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =

@@ -9,6 +9,7 @@ int error_set(struct error *err, enum error_code code, const char *format, ...)
 
 	err->code = code;
 	err->errnum = 0;
+	err->retry_after_s = 0;
 	va_start(args, format);
 	vsnprintf(err->message, sizeof(err->message), format, args);
 	va_end(args);
@@ -21,6 +22,7 @@ int error_sys(struct error *err, const char *format, ...)
 
 	err->code = ERR_UNAVAILABLE;
 	err->errnum = errno;
+	err->retry_after_s = 0;
 	va_start(args, format);
 	vsnprintf(err->message, sizeof(err->message), format, args);
 	va_end(args);

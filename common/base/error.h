@@ -4,6 +4,7 @@
 #include "common/base/util.h"
 
 #define ERROR_MESSAGE_MAX 1024
+#define RETRY_AFTER_MAX_S 86400
 
 /* The kinds that a client can tell apart. */
 enum error_code {
@@ -20,7 +21,8 @@ enum error_code {
 
 struct error {
 	enum error_code code;
-	int errnum; /* 0 unless a system call failed */
+	int errnum;             /* 0 unless a system call failed */
+	uint64_t retry_after_s; /* 0 unless it is known when asking again could help */
 	char message[ERROR_MESSAGE_MAX];
 };
 

@@ -31,15 +31,17 @@ int runtime_check_target(const struct runtime *runtime, struct error *err)
 	return 0;
 }
 
+const char *const runtime_prefixes[BACKEND_COUNT] = {
+	[BACKEND_DOCKER] = "docker:",
+	[BACKEND_PODMAN] = "podman:",
+	[BACKEND_CONTAINER] = "docker-container:",
+	[BACKEND_PODMAN_CONTAINER] = "podman-container:",
+	[BACKEND_SSH] = "ssh:",
+};
+
 int runtime_parse(const char *text, struct runtime *runtime, struct error *err)
 {
-	static const char *const prefixes[BACKEND_COUNT] = {
-		[BACKEND_DOCKER] = "docker:",
-		[BACKEND_PODMAN] = "podman:",
-		[BACKEND_CONTAINER] = "docker-container:",
-		[BACKEND_PODMAN_CONTAINER] = "podman-container:",
-		[BACKEND_SSH] = "ssh:",
-	};
+	const char *const *prefixes = runtime_prefixes;
 
 	for (enum backend backend = 0; backend < BACKEND_COUNT; backend++)
 		if (prefixes[backend] && after_prefix(text, prefixes[backend])) {

@@ -40,6 +40,8 @@ struct runtime {
 	const char *target; /* an image, a container or an account; points into the text */
 };
 
+extern const char *const runtime_prefixes[BACKEND_COUNT];
+
 /* The messages are those of llama-server's contract. An image's name is not checked. */
 int runtime_parse(const char *text, struct runtime *runtime, struct error *err);
 int runtime_check_target(const struct runtime *runtime, struct error *err);

@@ -1,5 +1,6 @@
 #include "common/wire/link.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 struct link {
@@ -113,6 +114,16 @@ void link_send(struct link *link, const struct msg *msg)
 		return;
 	link->send_failed = true;
 	event_active(link->writable, EV_WRITE, 0);
+}
+
+void link_flush(struct link *link, uint64_t patience_ms)
+{
+	uint64_t deadline_ms = now_ms() + patience_ms;
+	struct error peer_has_gone;
+
+	while (link && channel_flush(&link->channel, &peer_has_gone) == 0 &&
+	       channel_has_output(&link->channel) && now_ms() < deadline_ms)
+		poll(&(struct pollfd){ .fd = link->channel.out_fd, .events = POLLOUT }, 1, 100);
 }
 
 void timer_set(struct event *timer, uint64_t delay_ms)

@@ -15,6 +15,7 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/base/io.h"
+#include "common/base/text.h"
 #include "common/wire/backend.h"
 #include "common/wire/tools.h"
 
@@ -25,11 +26,20 @@
 #define KEY_MAX 256
 #define MOUNTS_MAX 32
 #define TENANTS_MAX 1024
+#define ACCOUNTS_MAX 16384 /* tenants, with each user of a per_user one counted apart */
+#define TENANT_NAME_MAX (2 * NAME_MAX_LENGTH + 1) /* TENANT/USER */
+#define ORIGINS_MAX 1024
+#define PEM_MAX (64 * KIB)
 #define LANGUAGES_MAX 64
 
 /* Calls open at once: from the supervisor, and to each runner. */
-#define BROKER_CALLS_MAX 2048
+#define BROKER_CALLS_MAX 4096
 #define RUNNER_CALLS_MAX 64
+
+/* Jobs and a full queue together leave connections free, so that anyone can be told no. */
+#define CONNECTIONS_MAX 2048
+#define HOST_JOBS_MAX 1280
+#define QUEUED_MAX 512
 
 /* The broker pings each runner. Either gives up on the other after a long silence. */
 #define PING_INTERVAL_MS (5 * SECOND_MS)
@@ -57,8 +67,12 @@ enum msg_type {
 	MSG_FILE,   /* STARTED, DATA..., RESULT */
 	MSG_TOOLS,  /* which tools may be called, and where; answered by OFFER */
 	MSG_OPEN,   /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
+	MSG_RENEW,  /* SANDBOX, DONE */
+	MSG_MINT,   /* answered by TOKEN */
+	MSG_STATUS, /* FIGURE..., DONE */
+	MSG_SWEEP,  /* PROGRESS for each thing removed, DONE */
 
-	/* The same two, as the broker passes them to a runner: checked, complete and keyless. */
+	/* EXEC and FILE, as the broker passes them to a runner: checked, complete and keyless. */
 	MSG_RUN_JOB,
 	MSG_RUN_FILE,
 
@@ -73,6 +87,8 @@ enum msg_type {
 	/* Answers. */
 	MSG_TENANT,
 	MSG_OFFER,
+	MSG_TOKEN,
+	MSG_FIGURE,
 	MSG_NOTICE, /* this sandbox stands in for one that ended */
 	MSG_PROGRESS,
 	MSG_SANDBOX,
@@ -81,13 +97,17 @@ enum msg_type {
 	MSG_RESULT,
 	MSG_ERROR,
 
+	/* To the supervisor, outside any call: first of all, and whenever a setting changes. */
+	MSG_CONFIGURE,
+
 	/* Between the broker and a runner, outside any call. */
 	MSG_SETUP,
 	MSG_ATTEST,
 	MSG_PING,
 	MSG_PONG,
 
-	/* Between the broker and a launcher, which is the broker's own code. */
+	/* Between the broker and a launcher, which is the broker's own code. Its last word is DONE,
+	 * if it left nothing behind. */
 	MSG_LAUNCH,
 	MSG_LAUNCHED,
 
@@ -96,8 +116,8 @@ enum msg_type {
 
 static inline bool msg_ends_call(enum msg_type type)
 {
-	return type == MSG_TENANT || type == MSG_OFFER || type == MSG_DONE || type == MSG_RESULT ||
-	       type == MSG_ERROR;
+	return type == MSG_TENANT || type == MSG_OFFER || type == MSG_TOKEN || type == MSG_DONE ||
+	       type == MSG_RESULT || type == MSG_ERROR;
 }
 
 enum stream {
@@ -131,6 +151,38 @@ enum job_status {
 	JOB_STATUS_COUNT
 };
 
+/* As the API, the audit log and the metrics name them. */
+extern const char *const job_status_names[JOB_STATUS_COUNT];
+extern const char *const error_code_names[ERR_COUNT];
+
+/* What the broker counts, for each tenant and for the host. */
+enum figure {
+	/* These have a limit. A sandbox holds some of the first three. */
+	FIGURE_SANDBOXES,
+	FIGURE_MEMORY,
+	FIGURE_MILLICPUS,
+	FIGURE_JOBS,
+	FIGURE_RATE,
+	FIGURE_AUDIT_BYTES,
+	FIGURE_QUEUED,
+	/* Totals since the server started. */
+	FIGURE_REQUESTS,
+	FIGURE_CREATED,
+	FIGURE_CPU_MS,
+	FIGURE_ENDED,                                     /* jobs; add an enum job_status */
+	FIGURE_REFUSED = FIGURE_ENDED + JOB_STATUS_COUNT, /* add an enum error_code */
+	/* The host's alone. */
+	FIGURE_RESTARTS = FIGURE_REFUSED + ERR_COUNT,
+	FIGURE_RELOAD_FAILED, /* 1 if the last one did */
+	FIGURE_AUDIT_FAILING, /* likewise */
+	FIGURE_SWEEP_FAILING, /* likewise */
+	FIGURE_SWEPT,
+	FIGURE_COUNT
+};
+
+#define HELD_FIGURES (FIGURE_MILLICPUS + 1)
+#define LIMITED_FIGURES (FIGURE_QUEUED + 1)
+
 static inline bool file_op_takes_input(uint64_t op)
 {
 	return op == FILE_WRITE || op == FILE_UNPACK;
@@ -150,8 +202,8 @@ struct sandbox_request {
 };
 
 struct sandbox_info {
-	const char *id, *name, *profile, *image;
-	bool ready;
+	const char *id, *name, *tenant, *profile, *image;
+	bool queued, ready;
 	uint64_t created_unix_ms, expires_unix_ms;
 	struct limits limits; /* all 0 where the backend has none */
 };
@@ -187,6 +239,13 @@ struct job_result {
 	bool truncated;
 	uint64_t wall_ms, cpu_ms, max_rss_bytes;
 	const char *message;
+};
+
+struct configuration {
+	struct strings origins;
+	const char *api_prefix;
+	bool has_tools_route, is_draining;
+	const char *certificate, *private_key; /* PEM; empty without TLS */
 };
 
 enum seccomp {
@@ -235,8 +294,8 @@ struct launch {
 struct msg {
 	enum msg_type type;
 	uint64_t id;
-	const char *key;     /* in the supervisor's requests */
-	const char *sandbox; /* in those that concern one: its id or name */
+	const char *key;     /* in the supervisor's requests, and in TOKEN */
+	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
 	const char *runtime; /* in TOOLS and OPEN: where the client wants its tools to run */
 	union {
 		struct offer offer;
@@ -248,6 +307,15 @@ struct msg {
 		struct setup setup;
 		struct attestation attest;
 		struct launch launch;
+		struct configuration configuration;
+		struct {
+			const char *limit_hint; /* why a limit may be missing */
+			const char *image_id;
+		} launched;
+		struct {
+			const char *tenant; /* empty for the host */
+			uint64_t which, value, limit;
+		} figure;
 		struct {
 			uint64_t stream;
 			struct slice bytes;
@@ -255,9 +323,12 @@ struct msg {
 		struct {
 			uint64_t code;
 			const char *message;
+			uint64_t retry_after_s;
 		} error;
-		uint64_t credit, signal, tenant;
-		const char *text; /* PROGRESS and NOTICE; in LAUNCHED, why a limit may be missing */
+		uint64_t credit, signal, tenant, ttl_ms;
+		bool is_free;   /* AUTH: it concerns a running job, so max_rate does not count it */
+		bool wants_all; /* LIST and STATUS: every tenant's */
+		const char *text; /* PROGRESS and NOTICE */
 	};
 };
 

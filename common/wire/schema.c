@@ -49,7 +49,7 @@
 	F("path", file.path, PATH_MAX - 1)
 
 const struct schema schemas[MSG_COUNT] = {
-	[MSG_AUTH] = { "AUTH", FIELDS(KEY) },
+	[MSG_AUTH] = { "AUTH", FIELDS(KEY, F("free", is_free, 1)) },
 	[MSG_CREATE] = { "CREATE", FIELDS(KEY,
 		F("profile", create.profile, NAME_MAX_LENGTH),
 		F("image", create.image, IMAGE_MAX),
@@ -58,12 +58,16 @@ const struct schema schemas[MSG_COUNT] = {
 		ASKED_LIMITS(create),
 		F("ttl_ms", create.ttl_ms, ANY),
 		F("one_shot", create.one_shot, 1)) },
-	[MSG_LIST] = { "LIST", FIELDS(TARGET) },
+	[MSG_LIST] = { "LIST", FIELDS(TARGET, F("all", wants_all, 1)) },
 	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET) },
 	[MSG_EXEC] = { "EXEC", FIELDS(TARGET, JOB) },
 	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT) },
 	[MSG_TOOLS] = { "TOOLS", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
 	[MSG_OPEN] = { "OPEN", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
+	[MSG_RENEW] = { "RENEW", FIELDS(TARGET, F("ttl_ms", ttl_ms, ANY)) },
+	[MSG_MINT] = { "MINT", FIELDS(TARGET, F("ttl_ms", ttl_ms, ANY)) },
+	[MSG_STATUS] = { "STATUS", FIELDS(KEY, F("all", wants_all, 1)) },
+	[MSG_SWEEP] = { "SWEEP", FIELDS(KEY) },
 
 	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
@@ -79,7 +83,9 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_CANCEL] = { "CANCEL", NULL, 0 },
 	[MSG_DRAINING] = { "DRAINING", NULL, 0 },
 
-	[MSG_TENANT] = { "TENANT", FIELDS(F("tenant", tenant, TENANTS_MAX - 1)) },
+	[MSG_TENANT] = { "TENANT", FIELDS(
+		F("tenant", tenant, ACCOUNTS_MAX - 1),
+		F("sandbox", sandbox, NAME_MAX_LENGTH)) },
 	[MSG_OFFER] = { "OFFER", FIELDS(
 		F("sandbox", offer.sandbox, NAME_MAX_LENGTH),
 		F("profile", offer.profile, NAME_MAX_LENGTH),
@@ -88,13 +94,23 @@ const struct schema schemas[MSG_COUNT] = {
 		F("max_timeout", offer.max_timeout_ms, ANY),
 		F("max_output", offer.max_output, ANY),
 		F("attached", offer.is_attached, 1)) },
+	[MSG_TOKEN] = { "TOKEN", FIELDS(KEY,
+		F("sandbox", info.id, NAME_MAX_LENGTH),
+		F("expires_at", info.expires_unix_ms, ANY)) },
+	[MSG_FIGURE] = { "FIGURE", FIELDS(
+		F("tenant", figure.tenant, TENANT_NAME_MAX),
+		F("which", figure.which, FIGURE_COUNT - 1),
+		F("value", figure.value, ANY),
+		F("limit", figure.limit, ANY)) },
 	[MSG_NOTICE] = { "NOTICE", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
 	[MSG_PROGRESS] = { "PROGRESS", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
 	[MSG_SANDBOX] = { "SANDBOX", FIELDS(
 		F("id", info.id, NAME_MAX_LENGTH),
 		F("name", info.name, NAME_MAX_LENGTH),
+		F("tenant", info.tenant, TENANT_NAME_MAX),
 		F("profile", info.profile, NAME_MAX_LENGTH),
 		F("image", info.image, IMAGE_MAX),
+		F("queued", info.queued, 1),
 		F("ready", info.ready, 1),
 		F("created_at", info.created_unix_ms, ANY),
 		F("expires_at", info.expires_unix_ms, ANY),
@@ -118,7 +134,16 @@ const struct schema schemas[MSG_COUNT] = {
 		F("message", result.message, ERROR_MESSAGE_MAX)) },
 	[MSG_ERROR] = { "ERROR", FIELDS(
 		F("code", error.code, ERR_COUNT - 1),
-		F("message", error.message, ERROR_MESSAGE_MAX)) },
+		F("message", error.message, ERROR_MESSAGE_MAX),
+		F("retry_after", error.retry_after_s, RETRY_AFTER_MAX_S)) },
+
+	[MSG_CONFIGURE] = { "CONFIGURE", FIELDS(
+		F("origins", configuration.origins, ORIGINS_MAX),
+		F("api_prefix", configuration.api_prefix, PATH_MAX - 1),
+		F("tools_route", configuration.has_tools_route, 1),
+		F("draining", configuration.is_draining, 1),
+		F("certificate", configuration.certificate, PEM_MAX),
+		F("key", configuration.private_key, PEM_MAX)) },
 
 	[MSG_SETUP] = { "SETUP", FIELDS(
 		F("version", setup.version, ANY),
@@ -166,9 +191,28 @@ const struct schema schemas[MSG_COUNT] = {
 		F("mount_hosts", launch.mount_hosts, MOUNTS_MAX),
 		F("mount_paths", launch.mount_paths, MOUNTS_MAX),
 		F("writable_mounts", launch.writable_mounts, ANY)) },
-	[MSG_LAUNCHED] = { "LAUNCHED", FIELDS(F("text", text, ERROR_MESSAGE_MAX)) },
+	[MSG_LAUNCHED] = { "LAUNCHED", FIELDS(
+		F("limit_hint", launched.limit_hint, ERROR_MESSAGE_MAX),
+		F("image_id", launched.image_id, IMAGE_MAX)) },
 };
 /* clang-format on */
+
+const char *const job_status_names[] = {
+	[JOB_EXITED] = "exited",
+	[JOB_SIGNALED] = "signaled",
+	[JOB_TIMED_OUT] = "timed_out",
+	[JOB_OUT_OF_MEMORY] = "out_of_memory",
+	[JOB_CANCELLED] = "cancelled",
+	[JOB_START_FAILED] = "start_failed",
+	[JOB_SANDBOX_LOST] = "sandbox_lost",
+};
+
+const char *const error_code_names[] = {
+	[ERR_INVALID] = "invalid_request", [ERR_UNAUTHENTICATED] = "unauthenticated",
+	[ERR_DENIED] = "denied",           [ERR_NOT_FOUND] = "not_found",
+	[ERR_CONFLICT] = "conflict",       [ERR_TOO_LARGE] = "too_large",
+	[ERR_OVER_QUOTA] = "over_quota",   [ERR_UNAVAILABLE] = "unavailable",
+};
 
 const char *msg_name(enum msg_type type)
 {
@@ -177,5 +221,7 @@ const char *msg_name(enum msg_type type)
 
 struct msg msg_of_error(uint64_t id, const struct error *err)
 {
-	return (struct msg){ .type = MSG_ERROR, .id = id, .error = { err->code, err->message } };
+	return (struct msg){ .type = MSG_ERROR,
+			     .id = id,
+			     .error = { err->code, err->message, err->retry_after_s } };
 }

@@ -35,10 +35,12 @@ void control_unregister(struct job *job)
 /* Answers 404 if there is none. */
 static struct job *find_job(struct exchange *exchange)
 {
+	const struct connection *caller = exchange->connection;
 	struct job *job;
 
 	LIST_FOREACH(job, &running, entry)
-		if (job->exchange->connection->tenant == exchange->connection->tenant &&
+		if (job->exchange->connection->tenant == caller->tenant &&
+		    (!*caller->only_sandbox || streq(caller->only_sandbox, job->sandbox_id)) &&
 		    streq(job->id, exchange->job) &&
 		    (streq(job->sandbox_id, exchange->sandbox) ||
 		     streq(job->sandbox_name, exchange->sandbox)))
@@ -127,15 +129,12 @@ static void on_input_end(struct exchange *exchange)
 void control_input(struct exchange *exchange)
 {
 	static const struct exchange_handler handler = { on_input, on_input_end, release_job };
-	const char *eof = router_parameter(exchange, "eof") ?: "false";
 	struct job *job = find_job(exchange);
+	bool ends;
 
-	if (!job)
+	if (!job || router_switch(exchange, "eof", &ends) < 0)
 		return;
-	if (!streq(eof, "true") && !streq(eof, "false")) {
-		reply_failure(exchange, ERR_INVALID, "eof: expected true or false, found \"%.64s\"",
-			      eof);
-	} else if (!job->fields.input_stays_open || job->feeder) {
+	if (!job->fields.input_stays_open || job->feeder) {
 		reply_failure(exchange, ERR_CONFLICT, "the job's input is %s",
 			      job->feeder ? "being written by another request"
 					  : "closed; stdin_open keeps it open");

@@ -14,7 +14,7 @@ static const struct {
 } known_fields[] = {
 	{ "profile", FIELDS_SANDBOX }, { "image", FIELDS_SANDBOX },
 	{ "name", FIELDS_SANDBOX },    { "limits", FIELDS_SANDBOX },
-	{ "files", FIELDS_SANDBOX },   { "ttl_ms", FIELDS_SANDBOX },
+	{ "files", FIELDS_SANDBOX },   { "ttl_ms", FIELDS_SANDBOX | FIELDS_LEASE },
 	{ "argv", FIELDS_JOB },        { "command", FIELDS_JOB },
 	{ "stdin", FIELDS_JOB },       { "stdin_base64", FIELDS_JOB },
 	{ "stdin_open", FIELDS_JOB },  { "env", FIELDS_JOB },
@@ -298,4 +298,10 @@ int fields_read_signal(json_t *body, uint64_t *number, struct error *err)
 		return error_set(err, ERR_INVALID, "signal: expected a number from 1 to %d",
 				 NSIG - 1);
 	return 0;
+}
+
+int fields_read_lease(json_t *body, uint64_t *ttl_ms, struct error *err)
+{
+	*ttl_ms = 0;
+	return get_count(body, "ttl_ms", ttl_ms, err);
 }

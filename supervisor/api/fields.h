@@ -7,7 +7,8 @@
 enum field_set {
 	FIELDS_SANDBOX = 1,
 	FIELDS_JOB = 2,
-	FIELDS_SIGNAL = 4
+	FIELDS_SIGNAL = 4,
+	FIELDS_LEASE = 8
 };
 
 struct sandbox_fields {
@@ -29,3 +30,4 @@ int fields_read_sandbox(json_t *body, struct sandbox_fields *fields, struct erro
 int fields_read_job(json_t *body, struct arena *arena, struct job_fields *fields,
 		    struct error *err);
 int fields_read_signal(json_t *body, uint64_t *number, struct error *err);
+int fields_read_lease(json_t *body, uint64_t *ttl_ms, struct error *err);

@@ -6,7 +6,13 @@
 typedef void route_handler(struct exchange *exchange);
 
 /* sandboxes.c */
-route_handler sandboxes_create, sandboxes_list, sandboxes_remove;
+route_handler sandboxes_create, sandboxes_list, sandboxes_remove, sandboxes_sweep;
+
+/* leases.c */
+route_handler leases_renew, leases_mint;
+
+/* status.c */
+route_handler status_report, status_metrics;
 
 /* jobs.c */
 route_handler jobs_start;

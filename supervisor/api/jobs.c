@@ -6,16 +6,6 @@
 
 static const char *const stream_names[] = { "stdout", "stderr" };
 
-static const char *const status_names[JOB_STATUS_COUNT] = {
-	[JOB_EXITED] = "exited",
-	[JOB_SIGNALED] = "signaled",
-	[JOB_TIMED_OUT] = "timed_out",
-	[JOB_OUT_OF_MEMORY] = "out_of_memory",
-	[JOB_CANCELLED] = "cancelled",
-	[JOB_START_FAILED] = "start_failed",
-	[JOB_SANDBOX_LOST] = "sandbox_lost",
-};
-
 static json_t *encode(const struct job *job, struct slice bytes)
 {
 	return job->fields.uses_base64 ? json_base64(bytes) : json_lossy(bytes);
@@ -87,7 +77,7 @@ static json_t *result_to_json(const struct job *job, const struct job_result *re
 
 	/* clang-format off */
 	return json_pack("{ss so so so so sI sI sb so* so* sI sI sI so*}",
-		"status", status_names[result->status],
+		"status", job_status_names[result->status],
 		"exit_code", number_if(has_exit_code, result->exit_code),
 		"signal", number_if(result->signal, result->signal),
 		"stdout", encode(job, buffer_slice(&job->outputs[0])),

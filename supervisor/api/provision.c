@@ -10,7 +10,7 @@ static json_t *text_or_null(const char *text)
 	return *text ? json_string(text) : json_null();
 }
 
-static json_t *time_to_json(uint64_t unix_ms)
+json_t *time_to_json(uint64_t unix_ms)
 {
 	time_t seconds = (time_t)(unix_ms / SECOND_MS);
 	struct tm parts;
@@ -22,26 +22,31 @@ static json_t *time_to_json(uint64_t unix_ms)
 	return json_string(text);
 }
 
+json_t *cpus_to_json(uint64_t millicpus)
+{
+	return millicpus % 1000 ? json_real((double)millicpus / 1000)
+				: json_integer((json_int_t)millicpus / 1000);
+}
+
 static json_t *limits_to_json(const struct limits *limits)
 {
 	if (!limits->memory)
 		return json_null();
 	return json_pack("{sI so sI sI}", "memory", (json_int_t)limits->memory, "cpus",
-			 limits->millicpus % 1000
-				 ? json_real((double)limits->millicpus / 1000)
-				 : json_integer((json_int_t)limits->millicpus / 1000),
-			 "pids", (json_int_t)limits->pids, "disk", (json_int_t)limits->disk);
+			 cpus_to_json(limits->millicpus), "pids", (json_int_t)limits->pids, "disk",
+			 (json_int_t)limits->disk);
 }
 
 json_t *sandbox_to_json(const struct sandbox_info *info)
 {
 	/* clang-format off */
-	return json_pack("{ss so ss so ss so so so}",
+	return json_pack("{ss so ss ss so ss so so so}",
 		"id", info->id,
 		"name", text_or_null(info->name),
+		"tenant", info->tenant,
 		"profile", info->profile,
 		"image", text_or_null(info->image),
-		"state", info->ready ? "ready" : "starting",
+		"state", info->ready ? "ready" : info->queued ? "queued" : "starting",
 		"created_at", time_to_json(info->created_unix_ms),
 		"expires_at", time_to_json(info->expires_unix_ms),
 		"limits", limits_to_json(&info->limits));

@@ -20,3 +20,7 @@ void provision_start(struct exchange *exchange, void (*on_ready)(struct exchange
 void provision_done(struct exchange *exchange);
 
 json_t *sandbox_to_json(const struct sandbox_info *info);
+json_t *cpus_to_json(uint64_t millicpus);
+
+/* Null for UNLIMITED. */
+json_t *time_to_json(uint64_t unix_ms);

@@ -5,24 +5,23 @@
 
 #include "common/base/io.h"
 #include "supervisor/api/handlers.h"
+#include "supervisor/client/pass.h"
+#include "supervisor/http/crowd.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/mcp/mcp.h"
+#include "supervisor/settings.h"
 #include "supervisor/tools/llama.h"
 
 /* The build turns openapi.json into this. */
 extern const char openapi_json[];
 
-static const char *prefix = "";
-
-void router_init(const char *api_prefix)
-{
-	prefix = api_prefix;
-}
-
 static void serve_health(struct exchange *exchange)
 {
-	reply_json(exchange, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
+	if (settings.is_draining)
+		reply_failure(exchange, ERR_UNAVAILABLE, "the server is stopping");
+	else
+		reply_json(exchange, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
 }
 
 static void serve_openapi(struct exchange *exchange)
@@ -33,34 +32,46 @@ static void serve_openapi(struct exchange *exchange)
 		       "application/json", copy, copy ? strlen(copy) : 0);
 }
 
+enum access {
+	PUBLIC,
+	KEYED,
+	/* It steers a job that is running, which a tenant must be able to do beyond max_rate. */
+	UNMETERED
+};
+
 /* The first star is a sandbox, and the second a job. */
 /* clang-format off */
 static const struct route {
 	const char *method, *pattern;
 	route_handler *handler;
 	const char *parameter; /* the one that its query may have */
-	bool is_public;
+	enum access access;
 } routes[] = {
-	{ "GET",    "/health",                       serve_health,     NULL,   true },
-	{ "GET",    "/v1/health",                    serve_health,     NULL,   true },
-	{ "GET",    "/tools",                        llama_list,       NULL,   false },
-	{ "POST",   "/tools",                        llama_call,       NULL,   false },
-	{ "POST",   "/mcp",                          mcp_post,         NULL,   false },
-	{ "GET",    "/openapi.json",                 serve_openapi,    NULL,   true },
-	{ "POST",   "/v1/run",                       jobs_start,       NULL,   false },
-	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   false },
-	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   NULL,   false },
-	{ "GET",    "/v1/sandboxes/*",               sandboxes_list,   NULL,   false },
-	{ "DELETE", "/v1/sandboxes/*",               sandboxes_remove, NULL,   false },
-	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   false },
-	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", false },
-	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", false },
-	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", false },
-	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path", false },
-	{ "GET",    "/v1/sandboxes/*/jobs/*",        control_inspect,  NULL,   false },
-	{ "DELETE", "/v1/sandboxes/*/jobs/*",        control_cancel,   NULL,   false },
-	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   false },
-	{ "POST",   "/v1/sandboxes/*/jobs/*/stdin",  control_input,    "eof",  false },
+	{ "GET",    "/health",                       serve_health,     NULL,   PUBLIC },
+	{ "GET",    "/v1/health",                    serve_health,     NULL,   PUBLIC },
+	{ "GET",    "/tools",                        llama_list,       NULL,   KEYED },
+	{ "POST",   "/tools",                        llama_call,       NULL,   KEYED },
+	{ "POST",   "/mcp",                          mcp_post,         NULL,   KEYED },
+	{ "GET",    "/openapi.json",                 serve_openapi,    NULL,   PUBLIC },
+	{ "GET",    "/metrics",                      status_metrics,   NULL,   KEYED },
+	{ "GET",    "/v1/status",                    status_report,    "all",  KEYED },
+	{ "POST",   "/v1/gc",                        sandboxes_sweep,  NULL,   KEYED },
+	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED },
+	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED },
+	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all",  KEYED },
+	{ "GET",    "/v1/sandboxes/*",               sandboxes_list,   NULL,   KEYED },
+	{ "DELETE", "/v1/sandboxes/*",               sandboxes_remove, NULL,   KEYED },
+	{ "POST",   "/v1/sandboxes/*/renew",         leases_renew,     NULL,   KEYED },
+	{ "POST",   "/v1/sandboxes/*/tokens",        leases_mint,      NULL,   KEYED },
+	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   KEYED },
+	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", KEYED },
+	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", KEYED },
+	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", KEYED },
+	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path", KEYED },
+	{ "GET",    "/v1/sandboxes/*/jobs/*",        control_inspect,  NULL,   KEYED },
+	{ "DELETE", "/v1/sandboxes/*/jobs/*",        control_cancel,   NULL,   UNMETERED },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   UNMETERED },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/stdin",  control_input,    "eof",  UNMETERED },
 };
 /* clang-format on */
 
@@ -90,7 +101,8 @@ static const struct route *find_route(struct exchange *exchange)
 	for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
 		if (!path_matches(exchange, route->pattern))
 			continue;
-		if (streq(method, route->method) || (route->is_public && streq(method, "HEAD")))
+		if (streq(method, route->method) ||
+		    (route->access == PUBLIC && streq(method, "HEAD")))
 			return route;
 		snprintf(others + strlen(others), sizeof(others) - strlen(others), "%s%s",
 			 *others ? ", " : "", route->method);
@@ -98,7 +110,7 @@ static const struct route *find_route(struct exchange *exchange)
 	if (!*others) {
 		reply_failure(exchange, ERR_NOT_FOUND,
 			      "there is no route %.200s; see %s/openapi.json", exchange->path,
-			      prefix);
+			      settings.api_prefix);
 		return NULL;
 	}
 	reply_failure(exchange, ERR_INVALID, "%.200s takes %s, not %.16s", exchange->path, others,
@@ -128,6 +140,18 @@ const char *router_parameter(const struct exchange *exchange, const char *name)
 	return MHD_lookup_connection_value(exchange->connection->http, MHD_GET_ARGUMENT_KIND, name);
 }
 
+int router_switch(struct exchange *exchange, const char *name, bool *is_on)
+{
+	const char *value = router_parameter(exchange, name) ?: "false";
+
+	*is_on = streq(value, "true");
+	if (*is_on || streq(value, "false"))
+		return 0;
+	reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"", name,
+		      value);
+	return -1;
+}
+
 static void enter_route(struct exchange *exchange)
 {
 	/* The other protocols are not ours to tighten. */
@@ -152,23 +176,34 @@ int router_ask(struct exchange *exchange, struct msg request, call_listener *lis
 
 void router_pass_error(struct exchange *exchange, const struct msg *msg)
 {
-	reply_failure(exchange, (enum error_code)msg->error.code, "%s", msg->error.message);
+	struct error err;
+
+	error_set(&err, (enum error_code)msg->error.code, "%s", msg->error.message);
+	err.retry_after_s = msg->error.retry_after_s;
+	reply_error(exchange, &err);
 }
 
 static void on_authenticated(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
 
-	if (msg->type != MSG_TENANT) {
-		router_pass_error(exchange, msg);
-		return;
+	struct connection *connection = exchange->connection;
+
+	connection->knows_key = msg->type == MSG_TENANT;
+	if (connection->knows_key) {
+		connection->tenant = msg->tenant;
+		snprintf(connection->only_sandbox, sizeof(connection->only_sandbox), "%s",
+			 msg->sandbox);
 	}
-	exchange->connection->knows_key = true;
-	exchange->connection->tenant = msg->tenant;
-	enter_route(exchange);
+	crowd_regroup(connection);
+	if (connection->knows_key)
+		enter_route(exchange);
+	else
+		router_pass_error(exchange, msg);
 }
 
-/* This only decides whether to read the body. The broker checks the key again with each request. */
+/* This decides whether to read the body, and counts the request. The broker checks each call too.
+ */
 static void authenticate(struct exchange *exchange)
 {
 	struct connection *connection = exchange->connection;
@@ -176,19 +211,22 @@ static void authenticate(struct exchange *exchange)
 	const char *key = strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : header;
 
 	key += strspn(key, " ");
-	if (connection->knows_key && streq(key, connection->key)) {
-		enter_route(exchange);
+	connection->knows_key = false;
+	if ((size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
+		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
 		return;
 	}
-	connection->knows_key = false;
-	if ((size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX)
-		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
-	else
-		router_ask(exchange, (struct msg){ .type = MSG_AUTH }, on_authenticated);
+	if (!*key && connection->is_unix && !settings.is_keyless)
+		pass_fetch(connection->fd, connection->key);
+	router_ask(
+		exchange,
+		(struct msg){ .type = MSG_AUTH, .is_free = exchange->route->access == UNMETERED },
+		on_authenticated);
 }
 
 void router_route(struct exchange *exchange)
 {
+	const char *prefix = settings.api_prefix;
 	bool has_prefix = !*prefix || path_is_within(exchange->path, prefix);
 
 	if (has_prefix)
@@ -205,7 +243,7 @@ void router_route(struct exchange *exchange)
 	}
 	if (!(exchange->route = find_route(exchange)))
 		return;
-	if (exchange->route->is_public)
+	if (exchange->route->access == PUBLIC)
 		exchange->route->handler(exchange);
 	else
 		authenticate(exchange);

@@ -3,13 +3,13 @@
 
 #include "supervisor/http/exchange.h"
 
-/* Every route gets this before it. */
-void router_init(const char *api_prefix);
-
 void router_route(struct exchange *exchange);
 
 /* A query parameter that the route takes, or NULL. */
 const char *router_parameter(const struct exchange *exchange, const char *name);
+
+/* One that is true or false, and false if absent. A failure is answered, and gives -1. */
+int router_switch(struct exchange *exchange, const char *name, bool *is_on);
 
 /* Opens the exchange's call with its key and its sandbox. A failure is answered, and gives -1. */
 int router_ask(struct exchange *exchange, struct msg request, call_listener *listener);

@@ -1,4 +1,4 @@
-/* /v1/sandboxes: making, listing and removing. */
+/* /v1/sandboxes: making, listing and removing; and /v1/gc. */
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"
 #include "supervisor/http/body.h"
@@ -81,10 +81,33 @@ static void on_list_close(struct exchange *exchange)
 void sandboxes_list(struct exchange *exchange)
 {
 	static const struct exchange_handler handler = { .on_close = on_list_close };
+	struct msg request = { .type = MSG_LIST };
 
 	exchange->handler = &handler;
 	exchange->state = json_array();
-	router_ask(exchange, (struct msg){ .type = MSG_LIST }, on_list_message);
+	if (router_switch(exchange, "all", &request.wants_all) == 0)
+		router_ask(exchange, request, on_list_message);
+}
+
+static void on_sweep_message(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (msg->type == MSG_ERROR)
+		router_pass_error(exchange, msg);
+	else if (msg->type == MSG_PROGRESS)
+		json_array_append_new(exchange->state, json_lossy_text(msg->text));
+	else
+		reply_json(exchange, MHD_HTTP_OK, json_pack("{sO}", "removed", exchange->state));
+}
+
+void sandboxes_sweep(struct exchange *exchange)
+{
+	static const struct exchange_handler handler = { .on_close = on_list_close };
+
+	exchange->handler = &handler;
+	exchange->state = json_array();
+	router_ask(exchange, (struct msg){ .type = MSG_SWEEP }, on_sweep_message);
 }
 
 static void on_remove_message(void *exchange, const struct msg *msg)

@@ -12,6 +12,7 @@ struct slot {
 
 static struct slot slots[BROKER_CALLS_MAX];
 static struct link *broker;
+static const struct broker_listener *broker_listener;
 
 static void send_in(const struct slot *slot, struct msg msg)
 {
@@ -100,6 +101,8 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 	struct slot *slot = &slots[msg->id];
 	struct call *call = slot->call;
 
+	if (msg->type == MSG_CONFIGURE)
+		return broker_listener->on_configure(&msg->configuration, err);
 	if (!slot->is_open ||
 	    (msg->type == MSG_DATA && !window_spend(&slot->received, msg->data.bytes.size)) ||
 	    (msg->type == MSG_CREDIT && !window_refill(&slot->sent, msg->credit)))
@@ -120,19 +123,20 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 	return 0;
 }
 
-static void on_failure(void *loop, const struct error *err)
+static void on_failure(void *owner UNUSED, const struct error *err)
 {
 	if (err->errnum != EPIPE)
 		log_line("%s", err->message);
-	/* Not loopbreak: the last answers have yet to be written to their clients. */
-	event_base_loopexit(loop, NULL);
+	broker_listener->on_gone();
 }
 
-int calls_init(struct event_base *loop, int fd, struct error *err)
+int calls_init(struct event_base *loop, int fd, const struct broker_listener *listener,
+	       struct error *err)
 {
 	static const struct link_handler handler = { on_message, on_failure };
 
+	broker_listener = listener;
 	/* The windows and the tenants' budgets bound the queue. */
-	broker = link_new(loop, fd, SIZE_MAX, &handler, loop);
+	broker = link_new(loop, fd, SIZE_MAX, &handler, NULL);
 	return broker ? 0 : error_sys(err, "open the channel to the broker");
 }

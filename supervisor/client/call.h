@@ -16,8 +16,14 @@ struct call {
 	bool ends_input;
 };
 
-/* The loop ends when the broker's channel does. */
-int calls_init(struct event_base *loop, int fd, struct error *err);
+/* What the broker says outside any call. */
+struct broker_listener {
+	int (*on_configure)(const struct configuration *configuration, struct error *err);
+	void (*on_gone)(void);
+};
+
+int calls_init(struct event_base *loop, int fd, const struct broker_listener *listener,
+	       struct error *err);
 
 /* With a NULL `call`, nobody hears the answer. */
 int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,

@@ -1,7 +1,9 @@
 #include "supervisor/http/exchange.h"
 
+#include <gnutls/gnutls.h>
 #include <inttypes.h>
 
+#include "supervisor/http/crowd.h"
 #include "supervisor/http/server.h"
 
 #define TENANT_BUDGET (256 * MIB)
@@ -9,7 +11,7 @@
 /* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
 #define POLITE_DISCARD_MAX (64 * MIB)
 
-static uint64_t charged_to[TENANTS_MAX];
+static uint64_t charged_to[ACCOUNTS_MAX];
 
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
 {
@@ -22,6 +24,7 @@ struct exchange *exchange_new(struct connection *connection, const char *method,
 					       .path = path,
 					       .handler = &no_handler };
 	connection->exchange = exchange;
+	crowd_touch(connection);
 	return exchange;
 }
 
@@ -139,12 +142,19 @@ static enum MHD_Result queue_reply(struct exchange *exchange)
 	return MHD_queue_response(exchange->connection->http, exchange->status, exchange->response);
 }
 
+static bool write_past_library(const struct connection *connection, const void *bytes, size_t size)
+{
+	if (!connection->is_tls)
+		return write(connection->fd, bytes, size) > 0;
+	return gnutls_record_send(
+		       MHD_get_connection_info(connection->http, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+			       ->tls_session,
+		       bytes, size) > 0;
+}
+
 /* libmicrohttpd can answer before a body or after it, and this one may have no end. */
 static void interrupt_upload(const struct exchange *exchange)
 {
-	int fd = MHD_get_connection_info(exchange->connection->http,
-					 MHD_CONNECTION_INFO_CONNECTION_FD)
-			 ->connect_fd;
 	const struct slice *body = &exchange->reply_body;
 	char head[160];
 
@@ -152,8 +162,9 @@ static void interrupt_upload(const struct exchange *exchange)
 		 "HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
 		 "Content-Length: %zu\r\n\r\n",
 		 exchange->status, body->size);
-	if (write(fd, head, strlen(head)) > 0 && write(fd, body->bytes, body->size) > 0)
-		shutdown(fd, SHUT_WR);
+	if (write_past_library(exchange->connection, head, strlen(head)) &&
+	    write_past_library(exchange->connection, body->bytes, body->size))
+		shutdown(exchange->connection->fd, SHUT_WR);
 }
 
 /* Reads on after the reply for as long again, since closing on unread bytes would destroy it. */
@@ -211,6 +222,7 @@ static void set_response(struct exchange *exchange, unsigned status, const char 
 {
 	exchange->status = status;
 	exchange->response = response;
+	crowd_touch(exchange->connection);
 	exchange_add_header(exchange, "Content-Type", type);
 	/* A sandbox's bytes must never be taken for a page, or be kept by a proxy. */
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
@@ -287,6 +299,7 @@ void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t 
 
 void exchange_stream_end(struct exchange *exchange, bool is_whole)
 {
+	crowd_touch(exchange->connection);
 	if (exchange->stream == STREAM_OPEN)
 		exchange->stream = is_whole ? STREAM_ENDED : STREAM_BROKEN;
 	exchange_wake(exchange);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <microhttpd.h>
+#include <sys/queue.h>
 
 #include "common/base/text.h"
 #include "supervisor/client/call.h"
@@ -19,12 +20,22 @@ typedef void exchange_refuser(struct exchange *exchange, const struct error *err
 
 struct connection {
 	struct MHD_Connection *http;
+	int fd;
+	bool is_unix, is_tls;
 	struct exchange *exchange; /* or NULL between requests */
 	bool has_hung_up;
-	/* The last key that the broker knew, which saves asking before each body. */
+
+	/* What the broker made of the latest request's key. */
 	bool knows_key;
 	char key[KEY_MAX + 1];
 	uint64_t tenant;
+	char only_sandbox[NAME_MAX_LENGTH + 1]; /* empty unless it is a token */
+
+	/* For crowd.c. */
+	TAILQ_ENTRY(connection) entry;
+	size_t source, party;
+	uint64_t active_ms;
+	bool is_evicted;
 };
 
 /* Any of these may be NULL. */

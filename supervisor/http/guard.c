@@ -5,17 +5,9 @@
 #include <strings.h>
 
 #include "supervisor/http/reply.h"
+#include "supervisor/settings.h"
 
 #define HEADERS_MAX (16 * KIB)
-
-static bool needs_local_host;
-static struct strings allowed_origins;
-
-void guard_init(bool is_keyless, struct strings origins)
-{
-	needs_local_host = is_keyless;
-	allowed_origins = origins;
-}
 
 /* A page can point its own name at 127.0.0.1, and is then same-origin with a keyless server. */
 static bool is_local_host(const char *host)
@@ -35,11 +27,11 @@ static bool is_allowed_origin(const char *origin, const char *host)
 {
 	const char *authority = after_prefix(origin, "http://") ?: after_prefix(origin, "https://");
 
-	for (size_t i = 0; i < allowed_origins.count; i++)
-		if (strcasecmp(origin, allowed_origins.items[i]) == 0)
+	for (size_t i = 0; i < settings.origins.count; i++)
+		if (strcasecmp(origin, settings.origins.items[i]) == 0)
 			return true;
-	if (strings_contain(allowed_origins, "*") ||
-	    (strings_contain(allowed_origins, "localhost") && authority &&
+	if (strings_contain(settings.origins, "*") ||
+	    (strings_contain(settings.origins, "localhost") && authority &&
 	     is_local_host(authority)))
 		return true;
 	return authority && host && strcasecmp(authority, host) == 0;
@@ -73,7 +65,7 @@ bool guard_admit(struct exchange *exchange)
 	if (size > HEADERS_MAX)
 		reply_failure(exchange, ERR_TOO_LARGE,
 			      "headers: %zu bytes is over the limit of 16 KiB", size);
-	else if (needs_local_host && host && !is_local_host(host))
+	else if (settings.is_keyless && host && !is_local_host(host))
 		reply_failure(
 			exchange, ERR_DENIED,
 			"Host: a server with no key answers to localhost only, not \"%.200s\"",

@@ -3,8 +3,5 @@
 
 #include "supervisor/http/exchange.h"
 
-/* Borrows the origins. */
-void guard_init(bool is_keyless, struct strings origins);
-
 /* If false, the request has been answered. */
 bool guard_admit(struct exchange *exchange);

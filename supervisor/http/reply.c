@@ -1,5 +1,6 @@
 #include "supervisor/http/reply.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -7,23 +8,15 @@
 
 #define EVENT_STREAM "text/event-stream"
 
-static const struct {
-	unsigned status;
-	const char *name;
-} error_kinds[ERR_COUNT] = {
-	[ERR_INVALID] = { 400, "invalid_request" },
-	[ERR_UNAUTHENTICATED] = { 401, "unauthenticated" },
-	[ERR_DENIED] = { 403, "denied" },
-	[ERR_NOT_FOUND] = { 404, "not_found" },
-	[ERR_CONFLICT] = { 409, "conflict" },
-	[ERR_TOO_LARGE] = { 413, "too_large" },
-	[ERR_OVER_QUOTA] = { 429, "over_quota" },
-	[ERR_UNAVAILABLE] = { 503, "unavailable" },
+static const unsigned statuses[ERR_COUNT] = {
+	[ERR_INVALID] = 400,    [ERR_UNAUTHENTICATED] = 401, [ERR_DENIED] = 403,
+	[ERR_NOT_FOUND] = 404,  [ERR_CONFLICT] = 409,        [ERR_TOO_LARGE] = 413,
+	[ERR_OVER_QUOTA] = 429, [ERR_UNAVAILABLE] = 503,
 };
 
 unsigned error_status(const struct error *err)
 {
-	return error_kinds[err->code].status;
+	return statuses[err->code];
 }
 
 void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value)
@@ -96,7 +89,7 @@ void reply_base64_event(struct exchange *exchange, const char *name, struct slic
 
 static void refuse_plainly(struct exchange *exchange, const struct error *err)
 {
-	json_t *body = json_pack("{s{ss so}}", "error", "code", error_kinds[err->code].name,
+	json_t *body = json_pack("{s{ss so}}", "error", "code", error_code_names[err->code],
 				 "message", json_lossy_text(err->message));
 
 	if (exchange->sends_events)
@@ -108,6 +101,7 @@ static void refuse_plainly(struct exchange *exchange, const struct error *err)
 void reply_error(struct exchange *exchange, const struct error *err)
 {
 	bool has_begun = exchange->status;
+	char seconds[32];
 
 	call_abandon(&exchange->call);
 	if (!has_begun || exchange->sends_events)
@@ -115,8 +109,9 @@ void reply_error(struct exchange *exchange, const struct error *err)
 	exchange_stream_end(exchange, exchange->sends_events);
 	if (!has_begun && exchange->status == MHD_HTTP_UNAUTHORIZED)
 		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
-	if (!has_begun && exchange->status == MHD_HTTP_TOO_MANY_REQUESTS)
-		exchange_add_header(exchange, "Retry-After", "1");
+	snprintf(seconds, sizeof(seconds), "%" PRIu64, err->retry_after_s ?: 1);
+	if (!has_begun && (exchange->status == MHD_HTTP_TOO_MANY_REQUESTS || err->retry_after_s))
+		exchange_add_header(exchange, "Retry-After", seconds);
 }
 
 void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)

@@ -180,6 +180,8 @@ static void cancel(const struct request *notification)
 
 	LIST_FOREACH(call, &calls, entry)
 		if (call->exchange->connection->tenant == from->connection->tenant &&
+		    streq(call->exchange->connection->only_sandbox,
+			  from->connection->only_sandbox) &&
 		    json_equal(call->envelope.id, id) &&
 		    have_same_header(call->exchange, from, "Mcp-Session-Id") &&
 		    have_same_header(call->exchange, from, "X-Cordon-Sandbox")) {

@@ -3,18 +3,12 @@
 #include "common/base/text.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/reply.h"
+#include "supervisor/settings.h"
 #include "supervisor/tools/answer.h"
 #include "supervisor/tools/invocation.h"
 
 #define JSON_TYPE "application/json; charset=utf-8"
 #define CHUNK_MAX 4096
-
-static bool route_is_enabled;
-
-void llama_init(bool is_enabled)
-{
-	route_is_enabled = is_enabled;
-}
 
 static bool wants_stream(const struct invocation *invocation)
 {
@@ -88,7 +82,7 @@ void llama_refuse(struct exchange *exchange, const struct error *err)
 /* The web UI takes this message to mean that there are no tools, rather than a fault. */
 static bool refuse_if_disabled(struct exchange *exchange, const struct offer *offer)
 {
-	if (route_is_enabled && (!offer || offer->tools))
+	if (settings.has_tools_route && (!offer || offer->tools))
 		return false;
 	reply_json_as(exchange, MHD_HTTP_FORBIDDEN, JSON_TYPE,
 		      json_pack("{s{ss ss}}", "error", "message", "this feature is disabled",

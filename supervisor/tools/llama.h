@@ -3,7 +3,5 @@
 
 #include "supervisor/api/handlers.h"
 
-void llama_init(bool is_enabled);
-
 route_handler llama_list, llama_call;
 exchange_refuser llama_refuse;

@@ -62,9 +62,9 @@ def lying_runner(local, serve, bin_copy):
         "send('DATA', id, 0, b'x')",
         "send('DATA', id, 1, b'x' * 1001)",
         "send('CREDIT', id, 1 << 20)",
-        "send('ERROR', id, 1, 'log in again')",
+        "send('ERROR', id, 1, 'log in again', 0)",
         "send('PONG', 0)",
-        "send('LIST', 0, '', '')",
+        "send('LIST', 0, '', '', False)",
     ],
 )
 def test_a_runner_that_breaks_the_protocol_loses_its_own_sandbox_only(lying_runner, lie):
@@ -95,7 +95,9 @@ def test_a_runners_words_stay_text_in_the_log(lying_runner):
 @pytest.fixture
 def lying_supervisor(local, serve, bin_copy):
     def start(source):
-        replace(bin_copy, "cordon-supervisor", f"channel = socket.socket(fileno=3)\n{source}")
+        replace(
+            bin_copy, "cordon-supervisor", f"channel = socket.socket(fileno=3)\nreceive()\n{source}"
+        )
         tenants = {"a": {"keys": ["sha256:" + "0" * 64]}}
         server = serve(local.policy() | {"tenants": tenants}, bin_dir=bin_copy)
         server.may_restart_supervisor = True
@@ -109,7 +111,7 @@ def test_a_supervisor_gets_nothing_without_a_key(lying_supervisor):
         """
 import json
 send("CREATE", 0, "", "", "", "", "", 0, 0, 0, 0, 0, False)
-send("LIST", 1, "a", "")
+send("LIST", 1, "a", "", False)
 send("REMOVE", 2, "0" * 64, "x")
 print("answers", json.dumps([receive()[:3] for _ in range(3)]), file=sys.stderr, flush=True)
 receive()
@@ -123,6 +125,7 @@ def test_a_supervisor_cannot_run_what_the_profile_does_not_list(local, serve, bi
     source = """
 import json
 channel = socket.socket(fileno=3)
+receive()
 def ask(*message):
     send(*message)
     return receive()[0]
@@ -153,9 +156,9 @@ receive()
             "LAUNCH out of turn",
         ),
         ("send('RUN_JOB', 0, 0, ['id'], [], '', 0, 0, 0, False, False)", "RUN_JOB out of turn"),
-        ("send('AUTH', 5000, '')", "bad type or id"),
-        ("send('AUTH', 0, 'k' * 257)", "bad key"),
-        ("send('AUTH', 0, '', 'extra')", "wrong number of fields"),
+        ("send('AUTH', 5000, '', False)", "bad type or id"),
+        ("send('AUTH', 0, 'k' * 257, False)", "bad key"),
+        ("send('AUTH', 0, '', False, 'extra')", "wrong number of fields"),
     ],
 )
 def test_a_supervisor_that_breaks_the_protocol_is_replaced(lying_supervisor, lie, words):

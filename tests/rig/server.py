@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import json
 import re
+import signal
 import socket
 import subprocess
 from dataclasses import dataclass
@@ -192,7 +193,7 @@ class Server(Client):
     def stop(self):
         """Also fails on anything that went wrong unseen."""
         if self.process.poll() is None:
-            self.process.terminate()
+            self.process.send_signal(signal.SIGINT)
             assert self.process.wait(60) == 0, self.log
         else:
             assert self.process.returncode in (0, -9), self.log

@@ -39,7 +39,9 @@ def test_every_route_but_the_public_ones_needs_a_key(keyed):
     assert keyed.request("GET", "/health").ok() == {"status": "ok"}
     for path, item in description["paths"].items():
         for method in (
-            item.keys() - {"parameters"} if path.startswith(("/v1/run", "/v1/sand")) else ()
+            item.keys() - {"parameters"}
+            if path.startswith(("/v1/run", "/v1/s", "/v1/gc", "/metrics"))
+            else ()
         ):
             for key in [None, "wrong", hashed("key-a"), "k" * 300]:
                 reply = keyed.with_key(key).request(method.upper(), re.sub(r"{\w+}", "x", path))

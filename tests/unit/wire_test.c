@@ -81,15 +81,15 @@ END_TEST
 
 START_TEST(malformed_frames_are_refused)
 {
-	ck_assert_int_eq(DECODE("\x93\x00\x00\xa1k"), 0);
+	ck_assert_int_eq(DECODE("\x94\x00\x00\xa1k\xc2"), 0);
 	ck_assert_int_lt(DECODE(""), 0);
-	ck_assert_int_lt(DECODE("\x93\x00\x00\xa1k\x00"), 0); /* trailing byte */
-	ck_assert_int_lt(DECODE("\x93\x00\x00\xa2k"), 0);     /* short text */
-	ck_assert_int_lt(DECODE("\x93\x00\x00\xa1\x00"), 0);  /* NUL in text */
-	ck_assert_int_lt(DECODE("\x93\x00\x00\x01"), 0);      /* wrong kind */
-	ck_assert_int_lt(DECODE("\x93\x7f\x00\xa1k"), 0);     /* unknown type */
-	ck_assert_int_lt(DECODE("\x93\x00\xff\xa1k"), 0);     /* negative id */
-	ck_assert_int_lt(DECODE("\xdd\xff\xff\xff\xff"), 0);  /* would allocate 96 GiB */
+	ck_assert_int_lt(DECODE("\x94\x00\x00\xa1k\xc2\x00"), 0); /* trailing byte */
+	ck_assert_int_lt(DECODE("\x94\x00\x00\xa3k\xc2"), 0);     /* short text */
+	ck_assert_int_lt(DECODE("\x94\x00\x00\xa1\x00\xc2"), 0);  /* NUL in text */
+	ck_assert_int_lt(DECODE("\x94\x00\x00\x01\xc2"), 0);      /* wrong kind */
+	ck_assert_int_lt(DECODE("\x94\x7f\x00\xa1k\xc2"), 0);     /* unknown type */
+	ck_assert_int_lt(DECODE("\x94\x00\xff\xa1k\xc2"), 0);     /* negative id */
+	ck_assert_int_lt(DECODE("\xdd\xff\xff\xff\xff"), 0);      /* would allocate 96 GiB */
 	ck_assert_int_lt(DECODE("\xdf\xff\xff\xff\xff"), 0);
 	ck_assert_int_lt(DECODE("\x01"), 0);
 }

@@ -3,11 +3,11 @@
 #include <sys/stat.h>
 
 #include "broker/launch/docker/door.h"
+#include "broker/launch/docker/leftovers.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/identity.h"
 #include "broker/launch/pump.h"
-#include "common/base/log.h"
 #include "common/base/units.h"
 
 #define SHORT_ID_LENGTH 12
@@ -64,7 +64,7 @@ static int create(struct container *container, const json_t *image, const char *
 
 	error_set(err, ERR_UNAVAILABLE, "%s",
 		  warning ?: "`docker info` shows what the engine can limit");
-	launcher_tell(MSG_LAUNCHED, err->message);
+	launcher_launched(err->message, json_text_or(image, "Id", ""));
 	return 0;
 }
 
@@ -86,16 +86,6 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
-static void remove_directory(const char *path)
-{
-	AUTO_FD int dir = open(path, O_PATH | O_CLOEXEC);
-
-	for (size_t i = 0; i < IDENTITY_FILES; i++)
-		unlinkat(dir, identity_files[i], 0);
-	unlinkat(dir, DOOR_NAME, 0);
-	rmdir(path);
-}
-
 /* The directory's files need their names only until the container has mounted them. */
 static int start(struct container *container, struct engine_reply *attached, struct error *err)
 {
@@ -106,7 +96,8 @@ static int start(struct container *container, struct engine_reply *attached, str
 	if (engine_init(&container->engine, launch, err) < 0 ||
 	    !(image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
-	if (path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id) < 0 ||
+	if (path_format(directory, "%s/cordon-%s-%s", launch->temporary_dir, launch->server_id,
+			launch->id) < 0 ||
 	    mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
@@ -115,7 +106,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 		       create(container, image, directory, err) == 0 &&
 		       attach_and_start(container, attached, err) == 0;
 
-	remove_directory(directory);
+	leftovers_remove_directory(directory);
 	return started ? 0 : -1;
 }
 
@@ -161,29 +152,12 @@ static void hold_inquest(struct container *container, struct last_words *words, 
 			     QUANTITY(UNIT_BYTES, container->launch->limits.memory));
 }
 
-static void remove_container(struct container *container)
-{
-	AUTO_JSON json_t *outcome = NULL;
-	struct error err;
-	int status = engine_call(&container->engine,
-				 request_for(container, "DELETE", "?force=1&v=1"), NULL, &err);
-
-	/* AutoRemove got there first. Wait for it, so that "removed" means gone. */
-	if (status == 409)
-		status = engine_call(&container->engine,
-				     request_for(container, "POST", "/wait?condition=removed"),
-				     &outcome, &err);
-	if (!engine_succeeded(status) && status != 404)
-		log_line("container cordon-%s may be left: %s", container->launch->id, err.message);
-}
-
 static void run(const struct launch *launch, struct error *cause)
 {
-	struct container container = { .launch = launch,
-
-				       .door = -1 };
+	struct container container = { .launch = launch, .door = -1 };
 	struct engine_reply attached = { .fd = -1 };
 	struct demuxer demuxer = { 0 };
+	struct error trouble;
 
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
@@ -193,8 +167,12 @@ static void run(const struct launch *launch, struct error *cause)
 	}
 	engine_reply_done(&attached);
 	fd_close(&container.door);
-	if (container.may_exist)
-		remove_container(&container);
+	launcher_ended(cause);
+	if (container.may_exist &&
+	    leftovers_remove_container(&container.engine, launch->id, &trouble) < 0) {
+		path_format(container.path, "container cordon-%s", launch->id);
+		launcher_left_behind(container.path, trouble.message);
+	}
 	engine_done(&container.engine);
 }
 
@@ -204,10 +182,11 @@ static json_t *describe(const struct launch *launch)
 	char directory[PATH_MAX];
 	struct error err;
 
-	path_format(directory, "%s/cordon-%s", launch->temporary_dir, launch->id);
+	path_format(directory, "%s/cordon-%s-%s", launch->temporary_dir, launch->server_id,
+		    launch->id);
 	return json_pack("{ss? so}", "socket", launch->socket, "container",
 			 settings_for_container(launch, image, directory,
 						backend_is_podman(launch->backend), &err));
 }
 
-const struct backend_driver docker_driver = { run, describe };
+const struct backend_driver docker_driver = { run, describe, leftovers_sweep };

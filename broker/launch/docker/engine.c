@@ -14,7 +14,8 @@
 #include "common/base/units.h"
 
 #define PATIENCE_MS (30 * SECOND_MS)
-#define REPLY_MAX (4 * MIB)
+#define PING_PATIENCE_MS (10 * SECOND_MS)
+#define REPLY_MAX (32 * MIB) /* a list of every sandbox that a server can have */
 #define READ_SIZE (16 * KIB)
 
 /* Docker 20.10 stops at 1.41, and 29.0 starts at 1.44. What we send means the same in each. */
@@ -27,9 +28,9 @@ void engine_reply_done(struct engine_reply *reply)
 	buffer_done(&reply->body);
 }
 
-static int connect_engine(const struct engine *engine, struct error *err)
+static int connect_engine(const struct engine *engine, uint64_t patience_ms, struct error *err)
 {
-	const struct timeval patience = { .tv_sec = PATIENCE_MS / SECOND_MS };
+	const struct timeval patience = { .tv_sec = (time_t)(patience_ms / SECOND_MS) };
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct address address;
 
@@ -130,7 +131,7 @@ int engine_open(const struct engine *engine, struct engine_request request,
 	reply->request = request;
 	if (!text)
 		return error_no_memory(err);
-	if ((reply->fd = connect_engine(engine, err)) < 0)
+	if ((reply->fd = connect_engine(engine, request.patience_ms ?: PATIENCE_MS, err)) < 0)
 		return -1;
 	/* One send each: the socket's timeout bounds it, and a short one counts as a failure. */
 	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text) ||
@@ -205,7 +206,8 @@ static int negotiate(struct engine *engine, struct error *err)
 {
 	const struct engine_request ping = { .method = "GET",
 					     .path = "/_ping",
-					     .interruptible = true };
+					     .interruptible = true,
+					     .patience_ms = PING_PATIENCE_MS };
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 
 	if (engine_open(engine, ping, &reply, err) < 0)

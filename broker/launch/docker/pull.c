@@ -93,7 +93,7 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 			 (double)total / MIB);
 	snprintf(line, sizeof(line), "%.32s%s%.150s%s", layer, *layer ? ": " : "",
 		 json_text_or(event, "status", ""), amount);
-	launcher_tell(MSG_PROGRESS, line);
+	launcher_progress(line);
 }
 
 static int pull(const struct engine *engine, const struct launch *launch, struct error *err)
@@ -108,7 +108,7 @@ static int pull(const struct engine *engine, const struct launch *launch, struct
 	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
 
 	path_format(path, "pulling %s", image_familiar(launch->image));
-	launcher_tell(MSG_PROGRESS, path);
+	launcher_progress(path);
 	path_format(path, "/images/create?fromImage=%s", launch->image);
 	if (make_auth_header(launch, header, err) < 0 ||
 	    engine_open(engine, request, &reply, err) < 0)

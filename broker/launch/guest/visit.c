@@ -133,7 +133,7 @@ int visit_deliver(struct visit *visit, struct slice early, struct error *err)
 void visit_relay(struct visit *visit)
 {
 	visit->demuxer.words = (struct last_words){ "" };
-	launcher_tell(MSG_LAUNCHED, "");
+	launcher_launched("", "");
 	pump_run(visit->fd, (struct slice){ (const uint8_t *)"", 0 }, &(int){ -1 }, 0,
 		 &visit->demuxer);
 	launcher_release_stream();

@@ -1,13 +1,16 @@
 #include "broker/launch/local/cgroup.h"
 
+#include <fts.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
-#include "common/base/log.h"
+#include "broker/launch/claim.h"
+#include "broker/launch/launcher.h"
 
 #define CPU_PERIOD_US UINT64_C(100000)
 
@@ -141,18 +144,65 @@ bool cgroup_saw_oom(const struct cgroup *cgroup)
 	       strstr(counters, "\noom_kill ") && !strstr(counters, "\noom_kill 0\n");
 }
 
-void cgroup_remove(const struct cgroup *cgroup)
+static int remove_when_empty(const char *path)
 {
 	uint64_t deadline_ms = now_ms() + 5 * SECOND_MS;
 
 	/* A reaped process can stay in its cgroup for a moment. */
+	while (rmdir(path) < 0 && errno != ENOENT) {
+		if (errno != EBUSY || now_ms() > deadline_ms)
+			return -1;
+		poll(NULL, 0, 1);
+	}
+	return 0;
+}
+
+void cgroup_remove(const struct cgroup *cgroup)
+{
 	for (size_t i = 0; i < cgroup->count; i++)
-		while (rmdir(cgroup->dirs[i].host) < 0 && errno != ENOENT) {
-			if (errno != EBUSY || now_ms() > deadline_ms) {
-				log_line("cgroup %s is left: %s", cgroup->dirs[i].host,
-					 strerror(errno));
-				break;
-			}
-			poll(NULL, 0, 1);
-		}
+		if (remove_when_empty(cgroup->dirs[i].host) < 0)
+			launcher_left_behind(cgroup->dirs[i].host, strerror(errno));
+}
+
+/* The oldest come first, and the runner takes its namespace with it, so a cut list is enough. */
+static void kill_members(const char *directory)
+{
+	char path[PATH_MAX], pids[16 * KIB];
+
+	if (path_format(path, "%s/cgroup.procs", directory) < 0 ||
+	    file_read_text(AT_FDCWD, path, pids, sizeof(pids)) < 0)
+		return;
+	for (char *rest = pids, *line; (line = strsep(&rest, "\n")) && rest;) {
+		long pid = strtol(line, NULL, 10);
+
+		if (pid > 1)
+			kill((pid_t)pid, SIGKILL);
+	}
+}
+
+/* The whole tree, since the server may have been started in another cgroup the last time. */
+int cgroup_sweep(const struct launch *place, struct error *err)
+{
+	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL },
+			     FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+	char text[ERROR_MESSAGE_MAX];
+	struct stat status;
+	int result = 0;
+
+	if (!tree)
+		return error_sys(err, "read " CGROUP_ROOT);
+	for (const FTSENT *entry; (entry = fts_read(tree));) {
+		if (entry->fts_info != FTS_DP ||
+		    !claim_has_lapsed_on(entry->fts_name, place->server_id) ||
+		    lstat(entry->fts_path, &status) < 0 || status.st_uid != geteuid())
+			continue;
+		kill_members(entry->fts_path);
+		snprintf(text, sizeof(text), "cgroup %s", entry->fts_path);
+		if (remove_when_empty(entry->fts_path) < 0)
+			result = error_sys(err, "remove %s", text);
+		else
+			launcher_progress(text);
+	}
+	fts_close(tree);
+	return result;
 }

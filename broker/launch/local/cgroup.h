@@ -29,3 +29,6 @@ void cgroup_join(const struct cgroup *cgroup);
 
 bool cgroup_saw_oom(const struct cgroup *cgroup);
 void cgroup_remove(const struct cgroup *cgroup);
+
+/* The driver's sweep. */
+int cgroup_sweep(const struct launch *place, struct error *err);

@@ -140,7 +140,7 @@ static void run(const struct launch *launch, struct error *cause)
 	}
 	cgroup_create(&cgroup, launch, &trouble);
 	if (layout_build(&layout, launch, &cgroup, cause) == 0) {
-		launcher_tell(MSG_LAUNCHED, trouble.message);
+		launcher_launched(trouble.message, "");
 		run_bubblewrap(program, &layout, launch, &cgroup, cause);
 	}
 	arena_done(&layout.arena);
@@ -170,4 +170,4 @@ static json_t *describe(const struct launch *launch)
 	return json_pack("{so so}", "stage", stage, "bubblewrap", command);
 }
 
-const struct backend_driver local_driver = { run, describe };
+const struct backend_driver local_driver = { run, describe, cgroup_sweep };

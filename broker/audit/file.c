@@ -1,0 +1,94 @@
+#include "broker/audit/file.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/uio.h>
+
+#include "common/base/io.h"
+
+static struct {
+	char path[PATH_MAX];
+	int fd;
+	dev_t device;
+	ino_t inode;
+	uint64_t room;
+} file = { .fd = -1, .room = UNLIMITED };
+
+/* Looking at the name before each line means that whoever rotates the log need not tell us. */
+static int follow_name(struct stat *status)
+{
+	if (file.fd >= 0 && stat(file.path, status) == 0 && status->st_dev == file.device &&
+	    status->st_ino == file.inode)
+		return 0;
+	fd_close(&file.fd);
+
+	AUTO_FD int fd =
+		open(file.path, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0600);
+
+	if (fd < 0 || fstat(fd, status) < 0)
+		return -1;
+	if (!S_ISREG(status->st_mode)) {
+		errno = EINVAL;
+		return -1;
+	}
+	file.fd = fd_take(&fd);
+	file.device = status->st_dev;
+	file.inode = status->st_ino;
+	return 0;
+}
+
+int audit_file_keep(const char *state_dir, struct error *err)
+{
+	struct stat status;
+
+	/* Past RLIMIT_FSIZE, a write must fail like any other. */
+	signal(SIGXFSZ, SIG_IGN);
+	if (path_format(file.path, "%s/" AUDIT_FILE_NAME, state_dir) == 0 &&
+	    follow_name(&status) == 0)
+		return 0;
+	error_sys(err, "%s must be a regular file that this user can write", file.path);
+	*file.path = '\0';
+	return -1;
+}
+
+bool audit_file_is_kept(void)
+{
+	return *file.path;
+}
+
+/* A crash or a full disk can leave part of a line, which must not swallow the next. */
+static bool is_torn(off_t size)
+{
+	char last;
+
+	return size > 0 && pread(file.fd, &last, 1, size - 1) == 1 && last != '\n';
+}
+
+int audit_file_append(struct slice line, struct error *err)
+{
+	char newline[] = "\n";
+	struct statvfs disk;
+	struct stat status;
+
+	if (follow_name(&status) < 0)
+		return error_sys(err, "the audit log cannot be opened");
+	if (fstatvfs(file.fd, &disk) == 0 && disk.f_blocks)
+		file.room = (uint64_t)disk.f_bavail * disk.f_frsize;
+
+	const struct iovec parts[] = { { newline, is_torn(status.st_size) },
+				       { unconst(line.bytes), line.size },
+				       { newline, 1 } };
+	ssize_t written = writev(file.fd, parts, COUNT(parts));
+
+	if (written == (ssize_t)(parts[0].iov_len + line.size + 1))
+		return 0;
+	if (written >= 0)
+		errno = ENOSPC;
+	return error_sys(err, "the audit log cannot be written");
+}
+
+uint64_t audit_file_room(void)
+{
+	return file.room;
+}

@@ -1,0 +1,115 @@
+#include "broker/front/reload.h"
+
+#include <sys/stat.h>
+
+#include "broker/audit/audit.h"
+#include "broker/front/requests.h"
+#include "broker/front/supervisor.h"
+#include "broker/front/tls.h"
+#include "broker/host.h"
+#include "broker/sandbox/queue.h"
+#include "common/base/log.h"
+
+static bool are_same(struct strings a, struct strings b)
+{
+	for (size_t i = 0; i < a.count; i++)
+		if (!strings_contain(b, a.items[i]))
+			return false;
+	return a.count == b.count;
+}
+
+/* What was settled when the server started. NULL if none of it differs. */
+static const char *fixed_difference(const struct policy *old, const struct policy *new)
+{
+	if (!are_same(old->listen, new->listen))
+		return "`listen`";
+	if (!streq(old->state_dir ?: "", new->state_dir ?: ""))
+		return "`state_dir`";
+	if (old->uid_range.first != new->uid_range.first ||
+	    old->uid_range.last != new->uid_range.last)
+		return "`uid_range`";
+	if (old->is_keyless != new->is_keyless)
+		return "whether there are `tenants`";
+	return !old->tls.key_path != !new->tls.key_path ? "whether there is `tls`" : NULL;
+}
+
+static int check(struct policy *new, struct error *err)
+{
+	const char *difference = fixed_difference(broker.policy, new);
+
+	if (difference)
+		return error_set(err, ERR_INVALID, "only a restart can change %s", difference);
+	return host_check_uid_range(new, err) < 0 ? -1 : tls_load(new, err);
+}
+
+static struct policy *load(const char *path, struct error *err)
+{
+	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	struct policy *new = NULL;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		error_sys(err, "open %s", path);
+	else if (!S_ISREG(status.st_mode))
+		error_set(err, ERR_INVALID, "%s is not a regular file", path);
+	else if ((new = policy_load(fd, path, err)) && check(new, err) == 0)
+		return new;
+	policy_release(new);
+	return NULL;
+}
+
+/* What the sandbox needs that the policy no longer gives, or NULL. */
+static const char *withdrawn_from(const struct sandbox *sandbox)
+{
+	const struct tenant *tenant = sandbox->account->tenant;
+	const struct grant *grant = &sandbox->plan.grant;
+
+	if (!tenant)
+		return "tenant";
+	if (!strings_contain(tenant->profiles, grant->profile->name))
+		return "profile";
+	if (grant->is_clients_runtime &&
+	    !tools_allow_runtime(tenant,
+				 (struct runtime){ (enum backend)grant->backend, grant->target }))
+		return "runtime";
+	return NULL;
+}
+
+static void end_withdrawn_sandboxes(void)
+{
+	struct sandbox *sandbox;
+	struct error cause;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
+		const char *withdrawn = withdrawn_from(sandbox);
+
+		if (withdrawn) {
+			error_set(&cause, ERR_DENIED,
+				  "the policy no longer allows the sandbox's %s", withdrawn);
+			sandbox_end(sandbox, &cause);
+		}
+	}
+}
+
+void reload_policy(const char *path)
+{
+	struct error err;
+	struct policy *old = broker.policy, *new = load(path, &err);
+
+	host_account.figures[FIGURE_RELOAD_FAILED] = !new;
+	if (!new) {
+		audit_server("reload_refused");
+		log_line("the new policy is refused, and the old one stays: %s", err.message);
+		return;
+	}
+	broker.policy = new;
+	accounts_follow_policy();
+	audit_server("reload");
+	requests_drop_revoked();
+	end_withdrawn_sandboxes();
+	policy_release(old);
+	host_claim_cgroup();
+	supervisor_configure();
+	queue_wake();
+	log_line("reloaded %s", path);
+}

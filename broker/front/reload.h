@@ -1,0 +1,4 @@
+/* SIGHUP: the policy is replaced whole, or not at all. */
+#pragma once
+
+void reload_policy(const char *path);

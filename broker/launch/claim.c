@@ -1,0 +1,35 @@
+#include "broker/launch/claim.h"
+
+#include "broker/broker.h"
+#include "broker/launch/launcher.h"
+
+static struct flock lock_of(const char *id)
+{
+	return (struct flock){ .l_type = F_WRLCK,
+			       .l_whence = SEEK_SET,
+			       .l_start = (off_t)(strtoull(id, NULL, 16) >> 2),
+			       .l_len = 1 };
+}
+
+int claim_take(const char *id, struct error *err)
+{
+	struct flock lock = lock_of(id);
+
+	return fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0 ? error_sys(err, "lock in state_dir")
+							     : 0;
+}
+
+bool claim_has_lapsed(const char *id)
+{
+	struct flock lock = lock_of(id);
+
+	return strlen(id) == ID_LENGTH && text_is_made_of(id, CHARS_HEX) &&
+	       fcntl(LAUNCHER_FD_CLAIMS, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
+bool claim_has_lapsed_on(const char *name, const char *server_id)
+{
+	const char *rest = after_prefix(after_prefix(name, "cordon-") ?: "", server_id);
+
+	return rest && *rest == '-' && claim_has_lapsed(rest + 1);
+}

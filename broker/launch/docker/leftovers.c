@@ -1,0 +1,117 @@
+#include "broker/launch/docker/leftovers.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "broker/launch/claim.h"
+#include "broker/launch/docker/door.h"
+#include "broker/launch/identity.h"
+#include "broker/launch/launcher.h"
+
+void leftovers_remove_directory(const char *path)
+{
+	AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	/* The engine makes a directory of a mount's source that it finds missing. */
+	for (size_t i = 0; i <= IDENTITY_FILES; i++) {
+		const char *name = i < IDENTITY_FILES ? identity_files[i] : DOOR_NAME;
+
+		if (unlinkat(dir, name, 0) < 0)
+			unlinkat(dir, name, AT_REMOVEDIR);
+	}
+	rmdir(path);
+}
+
+int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
+			       struct error *err)
+{
+	AUTO_JSON json_t *outcome = NULL;
+	char path[PATH_MAX];
+
+	path_format(path, "/containers/cordon-%s?force=1&v=1", sandbox_id);
+
+	int status = engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
+
+	/* AutoRemove got there first. Wait for it, so that "removed" means gone. */
+	if (status == 409) {
+		path_format(path, "/containers/cordon-%s/wait?condition=removed", sandbox_id);
+		status =
+			engine_call(engine, (struct engine_request){ "POST", path }, &outcome, err);
+	}
+	return engine_succeeded(status) || status == 404 ? 0 : -1;
+}
+
+static void sweep_directories(const struct launch *place)
+{
+	DIR *listing = opendir(place->temporary_dir);
+	char path[PATH_MAX];
+	struct stat status;
+
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		if (!claim_has_lapsed_on(entry->d_name, place->server_id) ||
+		    path_format(path, "%s/%s", place->temporary_dir, entry->d_name) < 0 ||
+		    lstat(path, &status) < 0 || status.st_uid != geteuid())
+			continue;
+		leftovers_remove_directory(path);
+		if (lstat(path, &status) < 0 &&
+		    path_format(path, "directory %s", entry->d_name) == 0)
+			launcher_progress(path);
+	}
+	if (listing)
+		closedir(listing);
+}
+
+/* Labels pass into an image that is committed from a sandbox, and from it to others' containers. */
+static bool is_ours(const json_t *container, const char *server_id, const char *sandbox_id)
+{
+	const char *name =
+		json_string_value(json_array_get(json_object_get(container, "Names"), 0));
+
+	return streq(json_text_or(json_object_get(container, "Labels"), "cordon.server", ""),
+		     server_id) &&
+	       streq(after_prefix(name ?: "", "/cordon-") ?: "", sandbox_id);
+}
+
+static int sweep_containers(const struct engine *engine, const char *server_id, struct error *err)
+{
+	AUTO_JSON json_t *containers = NULL;
+	char text[PATH_MAX];
+	json_t *container;
+	size_t index;
+	int result = 0;
+
+	path_format(text,
+		    "/containers/"
+		    "json?all=1&filters=%%7B%%22label%%22:%%5B%%22cordon.server=%s%%22%%5D%%7D",
+		    server_id);
+	if (!engine_succeeded(
+		    engine_call(engine, (struct engine_request){ "GET", text }, &containers, err)))
+		return -1;
+	json_array_foreach(containers, index, container) {
+		const char *id =
+			json_text_or(json_object_get(container, "Labels"), "cordon.sandbox", "");
+
+		if (!is_ours(container, server_id, id) || !claim_has_lapsed(id))
+			continue;
+		path_format(text, "container cordon-%s", id);
+		if (leftovers_remove_container(engine, id, err) < 0)
+			result = error_prefix(err, "%s", text);
+		else
+			launcher_progress(text);
+	}
+	return result;
+}
+
+int leftovers_sweep(const struct launch *place, struct error *err)
+{
+	struct engine engine;
+
+	sweep_directories(place);
+
+	int result = engine_init(&engine, place, err) < 0
+			     ? -1
+			     : sweep_containers(&engine, place->server_id, err);
+
+	engine_done(&engine);
+	return result;
+}

@@ -1,0 +1,13 @@
+/* Removing what a launcher made for a container: by that launcher, or by a sweep after its death.
+ */
+#pragma once
+
+#include "broker/launch/docker/engine.h"
+
+void leftovers_remove_directory(const char *path);
+
+/* Returns once it is gone, or was never there. */
+int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
+			       struct error *err);
+
+int leftovers_sweep(const struct launch *place, struct error *err);

@@ -1,0 +1,238 @@
+#include "broker/policy/tenant.h"
+
+#include <ctype.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#include "broker/policy/scratch.h"
+
+static const char *default_profiles[] = { "default" };
+
+static const struct tenant usual = {
+	.profiles = { default_profiles, 1 },
+	.limits = { [FIGURE_SANDBOXES] = 16,
+		    [FIGURE_MEMORY] = UNLIMITED,
+		    [FIGURE_MILLICPUS] = UNLIMITED,
+		    [FIGURE_JOBS] = 128,
+		    [FIGURE_RATE] = 1000,
+		    [FIGURE_AUDIT_BYTES] = GIB,
+		    [FIGURE_QUEUED] = UNLIMITED },
+	.rate_period_ms = SECOND_MS,
+};
+
+/* It has no neighbours to be kept from. */
+struct tenant tenant_keyless(void)
+{
+	struct tenant tenant = usual;
+
+	tenant.name = "local";
+	tenant.is_admin = true;
+	tenant.limits[FIGURE_JOBS] = tenant.limits[FIGURE_RATE] = UNLIMITED;
+	return tenant;
+}
+
+/* The value is not quoted back, since it may be a key pasted by mistake. */
+static int check_key(const char **text, struct arena *arena, struct error *err)
+{
+	const char *hex = after_prefix(*text, "sha256:");
+
+	if (!hex || strlen(hex) != 64 || !text_is_made_of(hex, CHARS_HEX "ABCDEF"))
+		return error_set(
+			err, ERR_INVALID,
+			"expected \"sha256:\" and 64 hex digits, as `cordon key new` prints");
+
+	char *lower = arena_text(arena, hex, 64);
+
+	for (size_t i = 0; lower && i < 64; i++)
+		lower[i] = (char)tolower((unsigned char)lower[i]);
+	*text = lower;
+	return lower ? 0 : error_no_memory(err);
+}
+
+static int check_runtime_pattern(const char **text, struct arena *arena UNUSED, struct error *err)
+{
+	char sample[TARGET_MAX];
+	struct runtime runtime;
+
+	snprintf(sample, sizeof(sample), "%s", *text);
+	for (char *star; (star = strchr(sample, '*'));)
+		*star = 'x';
+	if (streq(*text, "*") ||
+	    (runtime_parse(sample, &runtime, err) == 0 && backend_is_attached(runtime.backend)))
+		return 0;
+	return error_set(err, ERR_INVALID,
+			 "\"%.200s\" is not docker-container:ID, podman-container:ID or "
+			 "ssh:TARGET, with * for any text",
+			 *text);
+}
+
+static int find_id(const char *text, bool is_group, uint32_t *id, struct error *err)
+{
+	bool is_number = text_is_made_of(text, CHARS_DIGIT);
+	const struct passwd *user = is_number || is_group ? NULL : getpwnam(text);
+	const struct group *group = !is_number && is_group ? getgrnam(text) : NULL;
+	uint64_t number = user ? user->pw_uid : group ? group->gr_gid : 0;
+
+	if (!user && !group &&
+	    (!is_number || quantity_parse(UNIT_COUNT, text, &number, err) < 0 ||
+	     number >= UINT32_MAX))
+		return error_set(err, ERR_INVALID, "there is no %s \"%.64s\" on this machine",
+				 is_group ? "group" : "user", text);
+	*id = (uint32_t)number;
+	return 0;
+}
+
+static int read_ids(struct reader *reader, const struct node *node, const struct key *key,
+		    void *target)
+{
+	struct ids *ids = target;
+	struct strings texts;
+
+	if (read_texts(reader, node, key, &texts) < 0)
+		return -1;
+	if (!(ids->items = arena_alloc(reader->arena, texts.count, sizeof(*ids->items))))
+		return error_no_memory(reader->err);
+	for (; ids->count < texts.count; ids->count++)
+		if (find_id(texts.items[ids->count], streq(key->name, "groups"),
+			    &ids->items[ids->count], reader->err) < 0)
+			return reader_blame(reader, node);
+	return 0;
+}
+
+static int read_rate(struct reader *reader, const struct node *node, const struct key *key UNUSED,
+		     void *target)
+{
+	struct tenant *tenant = target;
+	uint64_t *count = &tenant->limits[FIGURE_RATE];
+	char number[32];
+
+	if (reader_expect(reader, node, NODE_TEXT) < 0)
+		return -1;
+
+	const char *per = node->text + strcspn(node->text, "/");
+
+	snprintf(number, sizeof(number), "%.*s", (int)(per - node->text), node->text);
+	tenant->rate_period_ms = !*per || streq(per, "/s") ? SECOND_MS
+				 : streq(per, "/m")        ? MINUTE_MS
+				 : streq(per, "/h")        ? HOUR_MS
+							   : 0;
+	*count = UNLIMITED;
+	if (streq(node->text, "none") ||
+	    (tenant->rate_period_ms &&
+	     quantity_parse(UNIT_COUNT, number, count, reader->err) == 0 && *count))
+		return 0;
+	return reader_fail(reader, node,
+			   "\"%.64s\" is not a rate such as 100/s, 600/m, 5000/h or none",
+			   node->text);
+}
+
+/* clang-format off */
+#define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
+#define QUOTA(text, figure, ...) { KEY(text, read_quantity, limits[figure]), __VA_ARGS__ }
+/* Those that say who a tenant is come first, and the keyless one has only the rest. */
+#define IDENTITY_KEYS 6
+
+static const struct key tenant_keys[] = {
+	{ KEY("keys", read_texts, keys), .check = check_key },
+	{ KEY("uids", read_ids, uids) },
+	{ KEY("groups", read_ids, groups) },
+	{ KEY("per_user", read_bool, is_per_user) },
+	{ KEY("admin", read_bool, is_admin) },
+	{ KEY("profiles", read_texts, profiles) },
+
+	{ KEY("runtimes", read_texts, runtimes), .check = check_runtime_pattern },
+	QUOTA("max_sandboxes", FIGURE_SANDBOXES,   UNIT_COUNT,     1,             SANDBOXES_MAX),
+	QUOTA("max_memory",    FIGURE_MEMORY,      UNIT_BYTES,     MEMORY_MIN,    UNLIMITED),
+	QUOTA("max_cpus",      FIGURE_MILLICPUS,   UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED),
+	QUOTA("max_jobs",      FIGURE_JOBS,        UNIT_COUNT,     1,             HOST_JOBS_MAX / 2),
+	QUOTA("max_audit",     FIGURE_AUDIT_BYTES, UNIT_BYTES,     AUDIT_BYTES_MIN, UNLIMITED),
+	{ .name = "max_rate", .read = read_rate },
+	{ 0 },
+};
+/* clang-format on */
+
+int read_keyless(struct reader *reader, const struct node *node, const struct key *key UNUSED,
+		 void *target)
+{
+	return read_map(reader, node, tenant_keys + IDENTITY_KEYS, target);
+}
+
+int read_tenants(struct reader *reader, const struct node *node, const struct key *key UNUSED,
+		 void *target)
+{
+	struct policy *policy = target;
+
+	if (reader_expect_names(reader, node, TENANTS_MAX) < 0)
+		return -1;
+	if (!(policy->tenants = arena_alloc(reader->arena, node->count, sizeof(*policy->tenants))))
+		return error_no_memory(reader->err);
+	for (const struct node *child = node->first; child; child = child->next) {
+		struct tenant *tenant = &policy->tenants[policy->tenant_count++];
+
+		*tenant = usual;
+		tenant->name = child->key;
+		if (read_map(reader, child, tenant_keys, tenant) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static bool ids_overlap(struct ids a, struct ids b)
+{
+	for (size_t i = 0; i < a.count; i++)
+		if (ids_contain(b, a.items[i]))
+			return true;
+	return false;
+}
+
+static const char *shared_by(const struct tenant *a, const struct tenant *b)
+{
+	for (size_t i = 0; i < a->keys.count; i++)
+		if (strings_contain(b->keys, a->keys.items[i]))
+			return "key";
+	return ids_overlap(a->uids, b->uids)       ? "uid"
+	       : ids_overlap(a->groups, b->groups) ? "group"
+						   : NULL;
+}
+
+static int check_tenant(struct reader *reader, const struct node *node, const struct policy *policy,
+			const struct tenant *tenant)
+{
+	const struct node *place = document_child(node, "profiles") ?: node;
+
+	if (!tenant->profiles.count)
+		return reader_fail(reader, place, "needs at least one profile");
+	for (size_t i = 0; i < tenant->profiles.count; i++) {
+		const struct profile *profile = policy_profile(policy, tenant->profiles.items[i]);
+
+		if (!profile)
+			return reader_fail(reader, place, "there is no profile \"%.64s\"",
+					   tenant->profiles.items[i]);
+		if (profile->names_user && !tenant->is_per_user)
+			return reader_fail(reader, place,
+					   "profile %s has " USER_MARK
+					   ", so %s needs `per_user: true`",
+					   profile->name, tenant->name);
+	}
+	if (tenant->is_per_user && tenant->keys.count)
+		return reader_fail(
+			reader, document_child(node, "keys"),
+			"a key names no user, so a per_user tenant has only uids and groups");
+	for (const struct tenant *other = policy->tenants; other < tenant; other++)
+		if (shared_by(tenant, other))
+			return reader_fail(reader, node, "shares a %s with %s",
+					   shared_by(tenant, other), other->name);
+	return 0;
+}
+
+int tenants_check(struct reader *reader, const struct node *tenants, const struct policy *policy)
+{
+	const struct tenant *tenant = policy->tenants;
+
+	for (const struct node *node = tenants->first; node; node = node->next)
+		if (check_tenant(reader, node, policy, tenant++) < 0)
+			return -1;
+	return 0;
+}

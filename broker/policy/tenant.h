@@ -1,0 +1,22 @@
+/* Reads the policy's `tenants` and `keyless`. */
+#pragma once
+
+#include "broker/policy/policy.h"
+#include "broker/policy/reader.h"
+
+key_reader read_tenants; /* struct policy */
+key_reader read_keyless; /* struct tenant */
+
+/* The defaults of the one tenant of a policy that names none. */
+struct tenant tenant_keyless(void);
+
+/* What can be checked only once the whole policy has been read. */
+int tenants_check(struct reader *reader, const struct node *tenants, const struct policy *policy);
+
+static inline bool ids_contain(struct ids ids, uint32_t wanted)
+{
+	for (size_t i = 0; i < ids.count; i++)
+		if (ids.items[i] == wanted)
+			return true;
+	return false;
+}

@@ -1,0 +1,10 @@
+/* Runs the broker again, as a launcher or a sweeper. */
+#pragma once
+
+#include "common/wire/link.h"
+
+/* Makes a link, and returns its far end or -1. */
+int child_connect(struct link **link, const struct link_handler *handler, void *owner);
+
+/* `stream` may be -1. */
+pid_t child_spawn(const char *mode, int control, int stream, struct error *err);

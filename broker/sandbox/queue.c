@@ -1,0 +1,151 @@
+#include "broker/sandbox/queue.h"
+
+#include "broker/front/requests.h"
+#include "broker/tenant/quota.h"
+
+static struct event *wakeup;
+static uint64_t turns;
+
+/* The figure that the host lacks for it, or HELD_FIGURES if it fits. */
+static size_t shortage(const struct sandbox *sandbox)
+{
+	size_t i = 0;
+
+	while (i < HELD_FIGURES &&
+	       (!sandbox->need[i] || quota_limit(&host_account, i) >= UNLIMITED ||
+		host_account.figures[i] + sandbox->need[i] <= quota_limit(&host_account, i)))
+		i++;
+	return i;
+}
+
+static bool can_skip_queue(const struct sandbox *sandbox)
+{
+	return host_account.figures[FIGURE_QUEUED] == 1 && shortage(sandbox) == HELD_FIGURES;
+}
+
+/* Its owner's part of whatever they would then hold the most of. */
+static double share_with(const struct sandbox *sandbox)
+{
+	double share = 0;
+
+	for (size_t i = 0; i < HELD_FIGURES; i++)
+		share = MAX(share, (double)(sandbox->account->running[i] + sandbox->need[i]) /
+					   (double)quota_limit(&host_account, i));
+	return share;
+}
+
+static bool goes_before(const struct sandbox *a, const struct sandbox *b)
+{
+	double share_a = share_with(a), share_b = share_with(b);
+
+	return share_a < share_b || (share_a <= share_b && a->account->turn < b->account->turn);
+}
+
+static struct sandbox *next_in_line(void)
+{
+	struct sandbox *sandbox, *next = NULL;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox->state == SANDBOX_QUEUED && (!next || goes_before(sandbox, next)))
+			next = sandbox;
+	return next;
+}
+
+/* The newest of whoever has the most waiting. Among equals, that is the newcomer. */
+static struct sandbox *last_in_line(void)
+{
+	struct sandbox *sandbox, *last = NULL;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox->state == SANDBOX_QUEUED &&
+		    (!last || sandbox->account->figures[FIGURE_QUEUED] >=
+				      last->account->figures[FIGURE_QUEUED]))
+			last = sandbox;
+	return last;
+}
+
+static bool is_overfull(void)
+{
+	return host_account.figures[FIGURE_QUEUED] > quota_limit(&host_account, FIGURE_QUEUED);
+}
+
+static int refuse_as_full(const struct sandbox *sandbox, const char *detail, struct error *err)
+{
+	size_t lacking = shortage(sandbox);
+
+	error_set(err, ERR_UNAVAILABLE, "the host is full");
+	if (lacking < HELD_FIGURES)
+		error_append(err, " (%s: %s)", quota_keys[lacking],
+			     QUANTITY(quota_units[lacking], quota_limit(&host_account, lacking)));
+	err->retry_after_s = 1;
+	return error_append(err, ", %s; try again later", detail);
+}
+
+void queue_explain_timeout(const struct sandbox *sandbox, struct error *cause)
+{
+	refuse_as_full(sandbox, "and stayed so for all of max_wait", cause);
+}
+
+int queue_check(const struct sandbox *sandbox, struct error *err)
+{
+	for (size_t i = 0; i < HELD_FIGURES; i++)
+		if (sandbox->need[i] > quota_limit(&host_account, i))
+			return error_set(
+				err, ERR_UNAVAILABLE,
+				"this sandbox needs %s, and the host's %s is %s; ask for less",
+				QUANTITY(quota_units[i], sandbox->need[i]), quota_keys[i],
+				QUANTITY(quota_units[i], quota_limit(&host_account, i)));
+	if (!can_skip_queue(sandbox) && is_overfull() && last_in_line() == sandbox)
+		return refuse_as_full(sandbox, "and so is its queue", err);
+	return 0;
+}
+
+static int launch(struct sandbox *sandbox, struct error *err)
+{
+	sandbox->account->turn = ++turns;
+	return sandbox_launch(sandbox, err);
+}
+
+int queue_join(struct sandbox *sandbox, struct error *err)
+{
+	if (can_skip_queue(sandbox))
+		return launch(sandbox, err);
+	if (is_overfull()) {
+		struct sandbox *displaced = last_in_line();
+
+		refuse_as_full(displaced, "and so is its queue, in which you had the most places",
+			       err);
+		sandbox_end(displaced, err);
+	}
+	requests_answer(
+		sandbox->creator,
+		(struct msg){ .type = MSG_PROGRESS, .text = "the host is full; waiting for room" });
+	queue_wake();
+	return 0;
+}
+
+static void on_wakeup(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
+{
+	struct sandbox *next;
+	struct error err;
+
+	while ((next = next_in_line()) && shortage(next) == HELD_FIGURES)
+		if (launch(next, &err) < 0)
+			sandbox_end(next, &err);
+}
+
+void queue_wake(void)
+{
+	if (host_account.figures[FIGURE_QUEUED])
+		event_active(wakeup, EV_TIMEOUT, 0);
+}
+
+int queue_init(struct error *err)
+{
+	return (wakeup = evtimer_new(broker.loop, on_wakeup, NULL)) ? 0 : error_no_memory(err);
+}
+
+void queue_done(void)
+{
+	event_release(wakeup);
+}

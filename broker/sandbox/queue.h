@@ -1,0 +1,22 @@
+/*
+ * When the host is full, sandboxes wait. The next to start is the one that leaves its owner with
+ * the smallest share of the host, so asking more often gains nobody anything.
+ */
+#pragma once
+
+#include "broker/sandbox/sandbox.h"
+
+/* These take a new sandbox that is counted as queued. The first changes nothing. */
+int queue_check(const struct sandbox *sandbox, struct error *err);
+
+/* Launches it, or leaves it waiting. */
+int queue_join(struct sandbox *sandbox, struct error *err);
+
+/* There may be room now. It is filled later, from the loop. */
+void queue_wake(void);
+
+/* For one that has waited as long as it may. */
+void queue_explain_timeout(const struct sandbox *sandbox, struct error *cause);
+
+int queue_init(struct error *err);
+void queue_done(void);

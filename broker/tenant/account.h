@@ -1,0 +1,50 @@
+/* What a tenant holds and has done. Each user of a per_user tenant has an account of their own. */
+#pragma once
+
+#include "broker/policy/decide.h"
+
+/* Fills with use, and leaks its whole limit in one period. */
+struct bucket {
+	double level;
+	uint64_t leaked_ms;
+};
+
+/* Never freed, so that a reload resets no quota and leaves no pointer dangling. */
+struct account {
+	char name[TENANT_NAME_MAX + 1]; /* TENANT, or TENANT/USER */
+	const struct tenant *tenant;    /* in the present policy; NULL once withdrawn */
+	uint64_t number;
+	struct person {
+		uint32_t uid, gid;
+		char name[NAME_MAX_LENGTH + 1]; /* empty if there is none that fits in a path */
+	} person;
+	bool is_personal;
+
+	uint64_t figures[FIGURE_COUNT];
+	uint64_t running[HELD_FIGURES]; /* what it holds, less what is queued */
+	uint64_t ending;                /* sandboxes that are being removed */
+	uint64_t turn;                  /* when it last had a sandbox started */
+	struct bucket requests, audit_bytes;
+
+	/* Refusals in the audit log's present minute. */
+	bool was_listed[ERR_COUNT];
+	uint64_t unlisted[ERR_COUNT];
+
+	struct departures *departures;
+};
+
+/* The sums over every account, and what strangers have done. Its name is empty. */
+extern struct account host_account;
+
+/* Finds or makes the account of someone whom the policy takes for this tenant. */
+struct account *account_open(const struct tenant *tenant, const struct identity *identity,
+			     struct error *err);
+
+/* NULL past the last. */
+struct account *account_at(size_t number);
+
+/* Adds to the account's figure and to the host's. */
+void account_count(struct account *account, size_t figure, int64_t amount);
+
+/* After a reload. */
+void accounts_follow_policy(void);

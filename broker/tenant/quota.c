@@ -1,0 +1,141 @@
+#include "broker/tenant/quota.h"
+
+#include <inttypes.h>
+
+#include "broker/audit/file.h"
+#include "broker/broker.h"
+
+#define AUDIT_PERIOD_MS (24 * HOUR_MS)
+
+/* Removals may lag this far behind a tenant's quota before they count against it. */
+#define ENDING_MAX 32
+
+const char *const quota_keys[] = { "max_sandboxes", "max_memory", "max_cpus" };
+const enum unit quota_units[] = { UNIT_COUNT, UNIT_BYTES, UNIT_MILLICPUS };
+
+uint64_t quota_limit(const struct account *account, size_t figure)
+{
+	if (figure >= LIMITED_FIGURES)
+		return UNLIMITED;
+	if (!account->tenant)
+		return account == &host_account ? broker.policy->host_limits[figure] : UNLIMITED;
+
+	uint64_t limit = account->tenant->limits[figure];
+
+	/* Whatever the policy says, nobody gets enough of the disk to fill it. */
+	if (figure == FIGURE_AUDIT_BYTES)
+		return audit_file_is_kept()
+			       ? MIN(limit, MAX(audit_file_room() / 4, AUDIT_BYTES_MIN))
+			       : UNLIMITED;
+	return limit;
+}
+
+static double leak(struct bucket *bucket, uint64_t limit, uint64_t period_ms)
+{
+	uint64_t now = now_ms();
+	double leaked = (double)(now - bucket->leaked_ms) * (double)limit / (double)period_ms;
+
+	bucket->leaked_ms = now;
+	return bucket->level = MAX(bucket->level - leaked, 0);
+}
+
+uint64_t quota_use(struct account *account, size_t figure)
+{
+	uint64_t limit = quota_limit(account, figure);
+
+	if (figure == FIGURE_RATE && account->tenant)
+		return (uint64_t)leak(&account->requests, limit, account->tenant->rate_period_ms);
+	if (figure == FIGURE_AUDIT_BYTES)
+		return (uint64_t)leak(&account->audit_bytes, limit, AUDIT_PERIOD_MS);
+	return MIN(account->figures[figure], UNLIMITED);
+}
+
+static int retry_after(double excess, uint64_t limit, uint64_t period_ms, struct error *err)
+{
+	double seconds = excess / (double)limit * (double)period_ms / SECOND_MS;
+
+	err->retry_after_s = (uint64_t)MIN(seconds + 1, RETRY_AFTER_MAX_S);
+	return error_append(err, "; try again in %" PRIu64 "s", err->retry_after_s);
+}
+
+int quota_take_request(struct account *account, struct error *err)
+{
+	uint64_t limit = quota_limit(account, FIGURE_RATE);
+	uint64_t period_ms = account->tenant->rate_period_ms;
+	double excess = leak(&account->requests, limit, period_ms) + 1 - (double)limit;
+
+	if (excess <= 0) {
+		account->requests.level++;
+		return 0;
+	}
+	error_set(err, ERR_OVER_QUOTA, "max_rate: you may make %" PRIu64 " requests in %s", limit,
+		  QUANTITY(UNIT_MS, period_ms));
+	return retry_after(excess, limit, period_ms, err);
+}
+
+int quota_check_audit(struct account *account, struct error *err)
+{
+	uint64_t limit = quota_limit(account, FIGURE_AUDIT_BYTES);
+	uint64_t use = quota_use(account, FIGURE_AUDIT_BYTES);
+
+	if (use < limit)
+		return 0;
+	error_set(err, ERR_OVER_QUOTA,
+		  "max_audit: you have written your day's share of the audit log");
+	if (limit < account->tenant->limits[FIGURE_AUDIT_BYTES])
+		error_append(err, ", whose disk is short of room");
+	return retry_after((double)(use - limit), limit, AUDIT_PERIOD_MS, err);
+}
+
+void quota_charge_audit(struct account *account, size_t bytes)
+{
+	leak(&account->audit_bytes, quota_limit(account, FIGURE_AUDIT_BYTES), AUDIT_PERIOD_MS);
+	account->audit_bytes.level += (double)bytes;
+}
+
+int quota_check_job(const struct account *account, struct error *err)
+{
+	uint64_t held = account->figures[FIGURE_JOBS];
+
+	if (held >= quota_limit(account, FIGURE_JOBS))
+		return error_set(err, ERR_OVER_QUOTA,
+				 "max_jobs: you have %" PRIu64
+				 " jobs and transfers running; let one finish",
+				 held);
+	/* Nobody holds more than is left, so the last places go to those who have the fewest. */
+	if (held + host_account.figures[FIGURE_JOBS] >= HOST_JOBS_MAX)
+		return error_set(
+			err, held ? ERR_OVER_QUOTA : ERR_UNAVAILABLE,
+			"the server is near its limit of %d jobs, of which you have %" PRIu64,
+			HOST_JOBS_MAX, held);
+	return 0;
+}
+
+int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
+			struct error *err)
+{
+	for (size_t i = 0; i < HELD_FIGURES; i++) {
+		uint64_t limit = quota_limit(account, i), held = account->figures[i];
+		enum unit unit = quota_units[i];
+
+		if (limit >= UNLIMITED || !need[i] || held + need[i] <= limit)
+			continue;
+		if (i == FIGURE_SANDBOXES)
+			return error_set(err, ERR_OVER_QUOTA,
+					 "max_sandboxes: you have all %" PRIu64
+					 "; remove one, or wait",
+					 limit);
+		return error_set(
+			err, ERR_OVER_QUOTA,
+			"%s: you hold %s of your %s, and this sandbox needs %s; ask for less%s",
+			quota_keys[i], QUANTITY(unit, held), QUANTITY(unit, limit),
+			QUANTITY(unit, need[i]), need[i] > limit ? "" : ", remove one, or wait");
+	}
+	if (account->figures[FIGURE_SANDBOXES] + account->ending >=
+	    quota_limit(account, FIGURE_SANDBOXES) + ENDING_MAX)
+		return error_set(err, ERR_OVER_QUOTA,
+				 "max_sandboxes: %" PRIu64
+				 " of yours are still being removed; wait",
+				 account->ending);
+	return 0;
+}

@@ -1,0 +1,23 @@
+/* Whether an account may have more. Each refusal is ERR_OVER_QUOTA, and names the policy's key. */
+#pragma once
+
+#include "broker/tenant/account.h"
+#include "common/base/units.h"
+
+/* Counts the request, if it is allowed. */
+int quota_take_request(struct account *account, struct error *err);
+
+int quota_check_job(const struct account *account, struct error *err);
+int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
+			struct error *err);
+
+int quota_check_audit(struct account *account, struct error *err);
+void quota_charge_audit(struct account *account, size_t bytes);
+
+/* For any figure and any account, the host's too. UNLIMITED where there is no limit. */
+uint64_t quota_limit(const struct account *account, size_t figure);
+uint64_t quota_use(struct account *account, size_t figure);
+
+/* For the held figures. */
+extern const char *const quota_keys[HELD_FIGURES];
+extern const enum unit quota_units[HELD_FIGURES];
