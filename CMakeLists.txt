@@ -99,7 +99,7 @@ target_link_libraries(supervisor PUBLIC
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 
-add_role(cli dynamic supervisor/cli supervisor/text)
+add_role(cli dynamic supervisor/cli supervisor/cli/* supervisor/text)
 target_link_libraries(cli PUBLIC
   common PkgConfig::CURL PkgConfig::ARCHIVE PkgConfig::JANSSON PkgConfig::SODIUM Threads::Threads)
 add_executable(cordon supervisor/cli/main.c)
@@ -115,7 +115,14 @@ target_link_libraries(cordon-runner runner)
 # Sandboxes run it as other users, whatever the builder's umask.
 add_custom_command(TARGET cordon-runner POST_BUILD COMMAND chmod 755 $<TARGET_FILE:cordon-runner>)
 
-add_custom_target(product DEPENDS cordon cordon-broker cordon-supervisor cordon-runner)
+# So is the job that `cordon verify` runs.
+add_role(attempts static supervisor/probe common/base)
+add_executable(cordon-probe supervisor/probe/main.c)
+target_link_libraries(cordon-probe attempts)
+# It has to fit into the smallest /tmp that a profile can have.
+target_link_options(cordon-probe PRIVATE LINKER:--strip-debug)
+
+add_custom_target(product DEPENDS cordon cordon-broker cordon-supervisor cordon-runner cordon-probe)
 
 set(CORDON_BROKER_PATH ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/cordon-broker)
 configure_file(packaging/cordon.apparmor.in share/cordon.apparmor @ONLY)

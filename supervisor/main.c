@@ -16,6 +16,7 @@
 #include "supervisor/http/server.h"
 #include "supervisor/http/tls.h"
 #include "supervisor/settings.h"
+#include "supervisor/trial.h"
 
 enum {
 	FD_BROKER = 3,
@@ -46,6 +47,8 @@ static int run(int argc, char **argv, struct error *err)
 
 	if (argc == 2 && streq(argv[1], "--check-tls"))
 		return tls_check_input(err);
+	if (argc == 4 && streq(argv[1], TRIAL_FLAG))
+		return trial_run(argv + 2, err);
 	if (argc != ARG_COUNT)
 		return error_set(err, ERR_INVALID,
 				 "cordon-supervisor is started by `cordon serve`");

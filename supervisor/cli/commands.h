@@ -18,3 +18,6 @@ command_function command_create, command_ls, command_rm;
 command_function command_mcp;
 /* copy.c */
 command_function command_cp;
+
+/* verify/verify.c */
+command_function command_verify;

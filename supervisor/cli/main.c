@@ -76,6 +76,13 @@ static const struct command {
 	  "\n  cordon cp ./src work:\n  cordon cp work:build/app .\n" },
 	{ "rm", "SANDBOX...", "remove sandboxes, with their jobs and files",
 	  command_rm, 0, -1, 1, SIZE_MAX, "SANDBOX is an id or a name.\n" ABOUT_SERVER },
+	{ "verify", "[FLAG...]", "try each of a profile's protections, and show the evidence",
+	  command_verify, CMD_VERIFY, -1, 0, 0,
+	  "It starts a server of its own, as run does, and a job there tries what should be impossible.\n"
+	  "With CORDON_URL it audits that server, and skips what a client cannot try. The exit status\n"
+	  "is 0 if no check failed, 1 if one did, and 125 if the audit could not be made.\n"
+	  "\n  cordon verify --image python:3.12-slim\n"
+	  "  sudo cordon verify --policy /etc/cordon/policy.yaml --profile default\n" },
 	{ "policy", "check FILE", "check a policy and show what it allows",
 	  command_policy, 0, -1, 2, 2, "It needs no privilege and no engine, and starts nothing.\n" },
 	{ "key", "new", "make a key, and the hash to put in a policy",

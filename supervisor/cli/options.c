@@ -14,8 +14,8 @@ enum flag_kind {
 };
 
 #define SERVES (CMD_SERVE | CMD_MCP)
-#define MAKES_SANDBOX (CMD_RUN | CMD_CREATE | SERVES)
-#define OWN_POLICY (CMD_RUN | SERVES)
+#define MAKES_SANDBOX (CMD_RUN | CMD_CREATE | CMD_VERIFY | SERVES)
+#define OWN_POLICY (CMD_RUN | CMD_VERIFY | SERVES)
 #define RUNS_JOB (CMD_RUN | CMD_EXEC)
 #define AT(member) offsetof(struct options, member)
 
@@ -41,7 +41,7 @@ static const struct flag {
 	{ "name", "NAME", CMD_CREATE, TEXT, 0, AT(name), "a name to use in place of the id" },
 	{ "image", "IMAGE", MAKES_SANDBOX, TEXT, 0, AT(image), "use a container of this image" },
 	{ "backend", "RUNTIME", OWN_POLICY, TEXT, 0, AT(backend), "such as podman:IMAGE, docker-container:ID or ssh:TARGET" },
-	{ "profile", "NAME", CMD_RUN | CMD_CREATE, TEXT, 0, AT(profile), "one of the policy's profiles" },
+	{ "profile", "NAME", CMD_RUN | CMD_CREATE | CMD_VERIFY, TEXT, 0, AT(profile), "one of the policy's profiles" },
 	{ "memory", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.memory), "memory, scratch files included, such as 512m" },
 	{ "cpus", "N", MAKES_SANDBOX, QUANTITY, UNIT_MILLICPUS, AT(limits.millicpus), "CPU time, such as 2 or 0.5" },
 	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
@@ -59,7 +59,7 @@ static const struct flag {
 	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
 	{ "egress", "RULE", OWN_POLICY, TEXT, 0, AT(egress), NULL },
 	{ "dry-run", NULL, CMD_RUN, SWITCH, 0, AT(dry_run), "print the isolation settings and run nothing" },
-	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS, SWITCH, 0, AT(json), "print the result as JSON" },
+	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS | CMD_VERIFY, SWITCH, 0, AT(json), "print the result as JSON" },
 	{ "help", NULL, ~0U, SWITCH, 0, AT(help), "show this help" },
 };
 /* clang-format on */

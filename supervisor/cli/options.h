@@ -10,6 +10,8 @@ enum command_bit {
 	CMD_LS = 1 << 3,
 	CMD_EXEC = 1 << 4,
 	CMD_MCP = 1 << 5,
+	CMD_VERIFY = 1 << 6,
+	CMD_DOCTOR = 1 << 7,
 };
 
 /* What was not given is NULL, 0 or false. */

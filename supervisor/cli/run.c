@@ -1,4 +1,6 @@
 /* run and exec. */
+#include "supervisor/cli/run.h"
+
 #include <inttypes.h>
 
 #include "common/base/log.h"
@@ -20,7 +22,7 @@ int command_exec(struct options *options, struct error *err)
 	return outcome.exit_status;
 }
 
-static bool uses_server(const struct options *options)
+bool run_uses_server(const struct options *options)
 {
 	const char *url = getenv("CORDON_URL");
 	char engine[PATH_MAX];
@@ -33,7 +35,7 @@ static bool uses_server(const struct options *options)
 	       access(SYSTEM_SOCKET, F_OK) == 0;
 }
 
-static int check_flags(const struct options *options, bool is_remote, struct error *err)
+int run_check_flags(const struct options *options, bool is_remote, struct error *err)
 {
 	const char *own = options->mounts.count ? "--mount"
 			  : options->user       ? "--user"
@@ -127,10 +129,10 @@ static int run_in_private(const struct options *options, const json_t *body, str
 
 int command_run(struct options *options, struct error *err)
 {
-	bool is_remote = uses_server(options);
+	bool is_remote = run_uses_server(options);
 	struct job_outcome outcome;
 
-	if (check_flags(options, is_remote, err) < 0)
+	if (run_check_flags(options, is_remote, err) < 0)
 		return -1;
 	if (options->dry_run)
 		return explain(options, err);

@@ -9,6 +9,7 @@ from rig.host import BIN, IS_SANITIZED
 
 LIBRARIES = {
     "cordon-runner": set(),
+    "cordon-probe": set(),
     "cordon-broker": {"c", "cap", "event_core", "jansson", "msgpack", "sodium", "yaml"},
     "cordon-supervisor": {
         "c",

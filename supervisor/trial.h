@@ -1,0 +1,15 @@
+/*
+ * `cordon-supervisor --try ACTION UID`, for `cordon verify`: confines this process as a server's
+ * supervisor is confined, and then does one thing that should be impossible.
+ */
+#pragma once
+
+#include "common/base/error.h"
+
+#define TRIAL_FLAG "--try"
+
+/* Printed just before the attempt, so that a death on the way there is not taken for a refusal. */
+#define TRIAL_READY "confined\n"
+
+/* `args` is ACTION and UID. Exits with the attempt's errno, or 0; returns only if it made none. */
+int trial_run(char **args, struct error *err);
