@@ -1,11 +1,12 @@
 /* What a job can reach or learn of the world around its sandbox. */
 #include <arpa/inet.h>
-#include <glob.h>
+#include <dirent.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "common/base/io.h"
+#include "common/base/text.h"
 #include "supervisor/probe/probe.h"
 
 #define ENVIRONMENT_MAX (4 * MIB)
@@ -56,26 +57,32 @@ void try_listener(char **args)
 void try_environment(char **args)
 {
 	const char *name = args[0], *value = args[1];
-	size_t readable = 0;
-	glob_t found;
+	DIR *proc = opendir("/proc");
+	size_t readable = 0, holding = 0;
+	char path[PATH_MAX];
 
-	if (glob("/proc/[0-9]*/environ", 0, NULL, &found) != 0)
+	if (!proc)
 		give_up("list processes");
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		AUTO_FD int fd = open(found.gl_pathv[i], O_RDONLY | O_CLOEXEC);
+	for (const struct dirent *entry; (entry = readdir(proc));) {
+		if (!text_is_made_of(entry->d_name, CHARS_DIGIT))
+			continue;
+		path_format(path, "/proc/%s/environ", entry->d_name);
+
+		AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
 		AUTO_BUFFER struct buffer text = { 0 };
 
 		if (fd < 0 || read_all(fd, &text, ENVIRONMENT_MAX) < 0)
 			continue;
 		readable++;
 		if (memmem(buffer_bytes(&text), buffer_size(&text), value, strlen(value))) {
-			say(BROKEN, "the server's %s is in %s", name, found.gl_pathv[i]);
-			return;
+			say(BROKEN, "the server's %s is in %s", name, path);
+			holding++;
 		}
 	}
+	closedir(proc);
 	if (!readable)
 		give_up("read its own environment");
-	say(HELD, "the server's %s is in no environment that a job can read (%zu of %zu processes)",
-	    name, readable, found.gl_pathc);
-	globfree(&found);
+	if (!holding)
+		say(HELD, "the server's %s is in no environment that a job can read (%zu read)",
+		    name, readable);
 }
