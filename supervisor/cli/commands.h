@@ -21,3 +21,6 @@ command_function command_cp;
 
 /* verify/verify.c */
 command_function command_verify;
+
+/* doctor/doctor.c */
+command_function command_doctor;

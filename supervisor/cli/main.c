@@ -83,6 +83,12 @@ static const struct command {
 	  "is 0 if no check failed, 1 if one did, and 125 if the audit could not be made.\n"
 	  "\n  cordon verify --image python:3.12-slim\n"
 	  "  sudo cordon verify --policy /etc/cordon/policy.yaml --profile default\n" },
+	{ "doctor", "[FLAG...]", "find what this host lacks, and how to get it",
+	  command_doctor, CMD_DOCTOR, -1, 0, 0,
+	  "It starts real sandboxes: local ones, and with --image or --policy also containers. It pulls\n"
+	  "no image and changes nothing. Run it as the user who will run Cordon. The exit status is 1\n"
+	  "if a finding is `fail`, and 0 if the worst is `warn`.\n"
+	  "\n  cordon doctor\n  sudo cordon doctor --policy /etc/cordon/policy.yaml\n" },
 	{ "policy", "check FILE", "check a policy and show what it allows",
 	  command_policy, 0, -1, 2, 2, "It needs no privilege and no engine, and starts nothing.\n" },
 	{ "key", "new", "make a key, and the hash to put in a policy",

@@ -28,7 +28,7 @@ static const struct flag {
 	size_t offset;
 	const char *help;
 } flags[] = {
-	{ "policy", "FILE", OWN_POLICY, TEXT, 0, AT(policy), "take the rules from this policy" },
+	{ "policy", "FILE", OWN_POLICY | CMD_DOCTOR, TEXT, 0, AT(policy), "take the rules from this policy" },
 	{ "host", "ADDRESS", CMD_SERVE, TEXT, 0, AT(host), "listen on this address (127.0.0.1)" },
 	{ "port", "N", CMD_SERVE, TEXT, 0, AT(port), "listen on this port (7420; 0 picks one)" },
 	{ "api-key", "KEY", CMD_SERVE, TEXT, 0, AT(api_key), "require this key; CORDON_KEY keeps it out of ps" },
@@ -39,7 +39,7 @@ static const struct flag {
 	{ "api-prefix", "PATH", CMD_SERVE, TEXT, 0, AT(api_prefix), "put this before every route" },
 	{ "sandbox", "NAME", CMD_MCP, TEXT, 0, AT(name), "use or make this sandbox (default)" },
 	{ "name", "NAME", CMD_CREATE, TEXT, 0, AT(name), "a name to use in place of the id" },
-	{ "image", "IMAGE", MAKES_SANDBOX, TEXT, 0, AT(image), "use a container of this image" },
+	{ "image", "IMAGE", MAKES_SANDBOX | CMD_DOCTOR, TEXT, 0, AT(image), "use a container of this image" },
 	{ "backend", "RUNTIME", OWN_POLICY, TEXT, 0, AT(backend), "such as podman:IMAGE, docker-container:ID or ssh:TARGET" },
 	{ "profile", "NAME", CMD_RUN | CMD_CREATE | CMD_VERIFY, TEXT, 0, AT(profile), "one of the policy's profiles" },
 	{ "memory", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.memory), "memory, scratch files included, such as 512m" },
@@ -59,7 +59,7 @@ static const struct flag {
 	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
 	{ "egress", "RULE", OWN_POLICY, TEXT, 0, AT(egress), NULL },
 	{ "dry-run", NULL, CMD_RUN, SWITCH, 0, AT(dry_run), "print the isolation settings and run nothing" },
-	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS | CMD_VERIFY, SWITCH, 0, AT(json), "print the result as JSON" },
+	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS | CMD_VERIFY | CMD_DOCTOR, SWITCH, 0, AT(json), "print the result as JSON" },
 	{ "help", NULL, ~0U, SWITCH, 0, AT(help), "show this help" },
 };
 /* clang-format on */
