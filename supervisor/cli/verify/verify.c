@@ -38,16 +38,14 @@ static uint64_t limit_of(const json_t *sandbox, const char *name)
 /* A profile that cannot run the probe gets one message, and not a failure for each check. */
 static int begin(struct verification *run, struct error *err)
 {
-	AUTO_JSON json_t *result = NULL;
+	if (probing_enter(run, AS_IT_IS, err) < 0)
+		return -1;
 
-	if (probing_enter(run, AS_IT_IS, err) < 0 ||
-	    !(result = probing_exec(run, json_pack("[s]", "user"), 0, err)))
-		return !after_prefix(err->message, "tools:")
-			       ? -1
-			       : error_append(err, "; verify uploads a program and runs it, so "
-						   "give it a copy "
-						   "of the profile without `tools`, which changes "
-						   "no isolation");
+	json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
+
+	if (!result)
+		return -1;
+	json_decref(result);
 	run->limits = (struct limits){ .memory = limit_of(run->sandbox, "memory"),
 				       .pids = limit_of(run->sandbox, "pids"),
 				       .disk = limit_of(run->sandbox, "disk") };
@@ -101,6 +99,12 @@ int command_verify(struct options *options, struct error *err)
 
 	if (run_check_flags(options, is_remote, err) < 0)
 		return -1;
-	return is_remote ? run_checks(&(struct verification){ .options = options }, err)
-			 : run_checks_in_private(options, err);
+
+	int status = is_remote ? run_checks(&(struct verification){ .options = options }, err)
+			       : run_checks_in_private(options, err);
+
+	if (status < 0 && after_prefix(err->message, "tools:"))
+		error_append(err, "; verify uploads a program and runs it, so give it a copy of "
+				  "the profile without `tools`, which changes no isolation");
+	return status;
 }
