@@ -1,0 +1,16 @@
+# The product's own code with one protection cut out by the linker, for tests/faults/test_verify.py.
+function(add_weakened name role wrapped)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/${role}/main.c ${ARGN})
+  target_link_libraries(${name} ${role})
+  list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+  target_link_options(${name} PRIVATE ${wrapped})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+add_weakened(runner-lying runner attest_observe lying.c)
+add_weakened(runner-unfiltered runner "attest_observe;filter_load" lying.c unfiltered.c)
+add_weakened(runner-patient runner calls_receive patient.c)
+add_weakened(runner-sparing runner marker_kill sparing.c)
+add_weakened(supervisor-unfiltered supervisor filter_load unfiltered.c)
+add_weakened(supervisor-rooted supervisor chroot rooted.c)
+add_weakened(supervisor-forgetful supervisor confine_supervisor forgetful.c)
