@@ -130,6 +130,11 @@ def test_with_no_image_the_engine_is_only_asked(doctor, proxy):
     assert not [line for line in proxy.request_lines if line.startswith("POST")]
 
 
+def test_an_engine_that_stalls_on_its_limits_is_not_waited_for(doctor, proxy):
+    proxy.stalls_on = "/info"
+    expect(doctor(engine=proxy.server_address)["docker_limits"], "warn", "does not say")
+
+
 def test_each_profile_is_tried_and_nothing_is_pulled(doctor, local, docker, proxy, folder):
     # The image only seems to be missing, and a pull would get no further than the proxy.
     proxy.hides = "/images/"

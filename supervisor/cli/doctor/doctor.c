@@ -54,7 +54,7 @@ static void examine_profile(json_t *findings, struct options *options, const cha
 
 	if (has_images && !examine_engine_of(findings, options, backend))
 		findings_add(findings, name, HEALTH_WARN, NULL,
-			     "not tried, for want of its engine or its image");
+			     "not tried, since its image is not known to be on this host");
 	else if (trial_of_options(options, NULL, NULL, &err) == 0)
 		findings_add(findings, name, HEALTH_OK, NULL, "it started%s",
 			     has_images || is_local

@@ -1,5 +1,6 @@
 /* Whether Docker or Podman can be used, and what it can limit. Every trial has `pull: never`. */
 #include <grp.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "common/base/io.h"
@@ -10,6 +11,10 @@
 
 /* To be told that this is missing, the broker has to reach the engine and agree on a version. */
 #define ABSENT_IMAGE "cordon.invalid/absent"
+
+#define INFO_PATIENCE_SECONDS 5
+
+static atomic_bool is_overdue;
 
 static const char *access_remedy(struct engine_choice engine, struct arena *arena)
 {
@@ -43,6 +48,33 @@ static const char *limits_remedy(struct engine_choice engine)
 	       "sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot";
 }
 
+static void on_alarm(int number UNUSED)
+{
+	is_overdue = true;
+}
+
+/* NULL if the engine does not give it in time. The client has no deadline of its own. */
+static json_t *fetch_info(const char *socket)
+{
+	static char url[PATH_MAX]; /* the client keeps it */
+	json_t *info = NULL;
+	const struct request request = {
+		.method = "GET", .path = "/info", .answer = &info, .is_cancelled = &is_overdue
+	};
+	struct error err;
+
+	if (path_format(url, "unix:%s", socket) < 0 || client_init(url, &err) < 0 ||
+	    signal(SIGALRM, on_alarm) == SIG_ERR)
+		return NULL;
+	is_overdue = false;
+	alarm(INFO_PATIENCE_SECONDS);
+
+	int result = client_send(&request, &err);
+
+	alarm(0);
+	return result < 0 ? NULL : info;
+}
+
 /* With no image no container can start, and the engine's own account is all that there is. */
 static void ask_about_limits(json_t *findings, const char *name, struct engine_choice engine)
 {
@@ -52,14 +84,10 @@ static void ask_about_limits(json_t *findings, const char *name, struct engine_c
 			  { "SwapLimit", "swap" },
 			  { "CpuCfsQuota", "cpus" },
 			  { "PidsLimit", "pids" } };
-	static char url[PATH_MAX]; /* the client keeps it */
-	AUTO_JSON json_t *info = NULL;
-	const struct request request = { .method = "GET", .path = "/info", .answer = &info };
+	AUTO_JSON json_t *info = fetch_info(engine.socket);
 	char lacking[64] = "";
-	struct error err;
 
-	path_format(url, "unix:%s", engine.socket);
-	if (client_init(url, &err) < 0 || client_send(&request, &err) < 0) {
+	if (!info) {
 		findings_add(findings, name, HEALTH_WARN, NULL,
 			     "the engine does not say what it can limit");
 		return;
