@@ -93,7 +93,12 @@ struct quantity_text quantity_format(enum unit unit, uint64_t value)
 	if (value >= UNLIMITED)
 		return out;
 	if (unit == UNIT_MILLICPUS) {
-		snprintf(out.text, sizeof(out.text), "%.10g", (double)value / 1000);
+		int length = snprintf(out.text, sizeof(out.text), "%" PRIu64 ".%03" PRIu64,
+				      value / 1000, value % 1000);
+
+		while (out.text[length - 1] == '0')
+			length--;
+		out.text[length - (out.text[length - 1] == '.')] = '\0';
 		return out;
 	}
 	while (scale->factor > 1 && (value == 0 || value % scale->factor))

@@ -65,11 +65,14 @@ START_TEST(quantities_read_back_as_printed)
 
 	for (int i = 0; i < 4000; i++) {
 		enum unit unit = (enum unit)random_below(4);
-		uint64_t value = random_below(5000) << random_below(unit == UNIT_BYTES ? 40 : 12);
+		uint64_t value = random_below(5000) << random_below(49);
 
 		ck_assert_int_eq(quantity_parse(unit, QUANTITY(unit, value), &back, &err), 0);
 		ck_assert_uint_eq(back, value);
 	}
+	ck_assert_str_eq(QUANTITY(UNIT_MILLICPUS, 115001500150000), "115001500150");
+	ck_assert_str_eq(QUANTITY(UNIT_MILLICPUS, 10050), "10.05");
+	ck_assert_str_eq(QUANTITY(UNIT_MILLICPUS, 0), "0");
 }
 END_TEST
 
