@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "common/base/error.h"
 
 #define TAR_BLOCK 512
@@ -27,6 +29,16 @@ enum tar_type {
 	TAR_LONG_NAME = 'L', /* GNU */
 };
 
+/* Extension headers fill in parts of it ahead of the entry's own header. */
+struct tar_entry {
+	char name[PATH_MAX], link[PATH_MAX];
+	char type;
+	mode_t mode;
+	time_t mtime;
+	uint64_t size;
+	bool has_size;
+};
+
 static inline size_t tar_padding(uint64_t size)
 {
 	return (TAR_BLOCK - size % TAR_BLOCK) % TAR_BLOCK;
@@ -45,6 +57,12 @@ static inline uint64_t tar_checksum(struct tar_header header)
 
 /* To standard output, in GNU's format. The top entry has the path's last name. */
 int tar_pack(const char *path, uint64_t max_bytes, struct error *err);
+
+/*
+ * Reads standard input up to the next entry's content, and touches no file. 1 for an entry, whose
+ * name and hard link are relative and have no ".."; 0 at the archive's end.
+ */
+int tar_read_entry(struct tar_entry *entry, struct error *err);
 
 /* From standard input (ustar, GNU or pax) into a directory, which is made if need be. */
 int tar_unpack(const char *directory, struct error *err);

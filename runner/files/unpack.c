@@ -6,13 +6,6 @@
 
 #define EXTENSION_MAX (64 * KIB)
 
-/* Extension headers fill in parts of it ahead of the entry's own header. */
-struct entry {
-	char name[PATH_MAX], link[PATH_MAX];
-	uint64_t size;
-	bool has_size;
-};
-
 static int malformed(struct error *err, const char *how)
 {
 	return error_set(err, ERR_INVALID, "the body is not a whole, uncompressed tar archive: %s",
@@ -56,7 +49,7 @@ static int set_text(char field[static PATH_MAX], const char *text, struct error 
 }
 
 /* Records are "LENGTH KEY=VALUE\n", where LENGTH counts the whole record. */
-static int apply_pax(char *records, size_t left, struct entry *entry, struct error *err)
+static int apply_pax(char *records, size_t left, struct tar_entry *entry, struct error *err)
 {
 	while (left) {
 		char *key;
@@ -83,7 +76,8 @@ static int apply_pax(char *records, size_t left, struct entry *entry, struct err
 	return 0;
 }
 
-static int read_extension(const struct tar_header *header, struct entry *entry, struct error *err)
+static int read_extension(const struct tar_header *header, struct tar_entry *entry,
+			  struct error *err)
 {
 	static char text[EXTENSION_MAX + 1];
 	uint64_t size = get_number(header->size, sizeof(header->size));
@@ -100,7 +94,7 @@ static int read_extension(const struct tar_header *header, struct entry *entry, 
 	return set_text(header->type == TAR_LONG_NAME ? entry->name : entry->link, text, err);
 }
 
-static void complete_entry(const struct tar_header *header, struct entry *entry)
+static void complete_entry(const struct tar_header *header, struct tar_entry *entry)
 {
 	/* GNU's format keeps other things where POSIX has the prefix. */
 	bool has_prefix = *header->prefix && memcmp(header->magic, "ustar", sizeof("ustar")) == 0;
@@ -113,6 +107,9 @@ static void complete_entry(const struct tar_header *header, struct entry *entry)
 		path_format(entry->link, "%.*s", (int)sizeof(header->link), header->link);
 	if (!entry->has_size)
 		entry->size = get_number(header->size, sizeof(header->size));
+	entry->type = header->type;
+	entry->mode = (mode_t)get_number(header->mode, sizeof(header->mode));
+	entry->mtime = (time_t)get_number(header->mtime, sizeof(header->mtime));
 }
 
 static int require_inside(const char *name, struct error *err)
@@ -126,9 +123,35 @@ static int require_inside(const char *name, struct error *err)
 			 "the archive's entry \"%.700s\" is outside its directory", name);
 }
 
-static int unpack_file(const struct entry *entry, mode_t mode, time_t mtime, struct error *err)
+int tar_read_entry(struct tar_entry *entry, struct error *err)
 {
-	const struct timespec times[2] = { { .tv_nsec = UTIME_NOW }, { .tv_sec = mtime } };
+	static const struct tar_header end_marker;
+	struct tar_header header;
+
+	*entry = (struct tar_entry){ 0 };
+	for (;;) {
+		if (take(&header, sizeof(header), err) < 0)
+			return -1;
+		if (memcmp(&header, &end_marker, sizeof(header)) == 0)
+			return 0;
+		if (get_number(header.checksum, sizeof(header.checksum)) != tar_checksum(header))
+			return malformed(err, "a header is damaged");
+		if (header.type != TAR_PAX && header.type != TAR_PAX_GLOBAL &&
+		    header.type != TAR_LONG_NAME && header.type != TAR_LONG_LINK)
+			break;
+		if (read_extension(&header, entry, err) < 0)
+			return -1;
+	}
+	complete_entry(&header, entry);
+	if (require_inside(entry->name, err) < 0 ||
+	    (entry->type == TAR_HARD_LINK && require_inside(entry->link, err) < 0))
+		return -1;
+	return 1;
+}
+
+static int unpack_file(const struct tar_entry *entry, struct error *err)
+{
+	const struct timespec times[2] = { { .tv_nsec = UTIME_NOW }, { .tv_sec = entry->mtime } };
 	struct draft draft;
 	int result;
 
@@ -139,7 +162,8 @@ static int unpack_file(const struct entry *entry, mode_t mode, time_t mtime, str
 
 	if (copied >= 0 && (uint64_t)copied < entry->size)
 		result = malformed(err, "it ends early");
-	else if (copied < 0 || futimens(draft.fd, times) < 0 || draft_commit(&draft, mode) < 0)
+	else if (copied < 0 || futimens(draft.fd, times) < 0 ||
+		 draft_commit(&draft, entry->mode) < 0)
 		result = file_write_error(err, entry->name);
 	else
 		result = skip_padding(entry->size, err);
@@ -157,29 +181,23 @@ static int unpack_directory(const char *name, mode_t mode)
 	return existed ? 0 : chmod(name, (mode & 0777) | S_IRWXU);
 }
 
-static int unpack_link(const struct entry *entry, bool is_hard)
+static int unpack_link(const struct tar_entry *entry, bool is_hard)
 {
 	if (file_make_parents(entry->name) < 0 || (unlink(entry->name) < 0 && errno != ENOENT))
 		return -1;
 	return (is_hard ? link : symlink)(entry->link, entry->name);
 }
 
-static int unpack_entry(const struct tar_header *header, struct entry *entry, struct error *err)
+static int unpack_entry(const struct tar_entry *entry, struct error *err)
 {
-	mode_t mode = (mode_t)get_number(header->mode, sizeof(header->mode));
-	time_t mtime = (time_t)get_number(header->mtime, sizeof(header->mtime));
 	int result;
 
-	complete_entry(header, entry);
-	if (require_inside(entry->name, err) < 0 ||
-	    (header->type == TAR_HARD_LINK && require_inside(entry->link, err) < 0))
-		return -1;
-	if (header->type == TAR_FILE || header->type == '\0')
-		return unpack_file(entry, mode, mtime, err);
-	if (header->type == TAR_DIRECTORY)
-		result = unpack_directory(entry->name, mode);
-	else if (header->type == TAR_SYMLINK || header->type == TAR_HARD_LINK)
-		result = unpack_link(entry, header->type == TAR_HARD_LINK);
+	if (entry->type == TAR_FILE || entry->type == '\0')
+		return unpack_file(entry, err);
+	if (entry->type == TAR_DIRECTORY)
+		result = unpack_directory(entry->name, entry->mode);
+	else if (entry->type == TAR_SYMLINK || entry->type == TAR_HARD_LINK)
+		result = unpack_link(entry, entry->type == TAR_HARD_LINK);
 	else
 		return error_set(err, ERR_INVALID,
 				 "the archive's entry \"%.700s\" is not a file, directory or link",
@@ -189,26 +207,13 @@ static int unpack_entry(const struct tar_header *header, struct entry *entry, st
 
 int tar_unpack(const char *directory, struct error *err)
 {
-	static const struct tar_header end_marker;
-	struct entry entry = { 0 };
-	struct tar_header header;
+	struct tar_entry entry;
+	int got;
 
 	if (path_make_directories(directory, 0755) < 0 || chdir(directory) < 0)
 		return file_write_error(err, directory);
-	while (take(&header, sizeof(header), err) == 0) {
-		if (memcmp(&header, &end_marker, sizeof(header)) == 0)
-			return 0;
-		if (get_number(header.checksum, sizeof(header.checksum)) != tar_checksum(header))
-			return malformed(err, "a header is damaged");
-		if (header.type == TAR_PAX || header.type == TAR_PAX_GLOBAL ||
-		    header.type == TAR_LONG_NAME || header.type == TAR_LONG_LINK) {
-			if (read_extension(&header, &entry, err) < 0)
-				return -1;
-			continue;
-		}
-		if (unpack_entry(&header, &entry, err) < 0)
+	while ((got = tar_read_entry(&entry, err)) > 0)
+		if (unpack_entry(&entry, err) < 0)
 			return -1;
-		entry = (struct entry){ 0 };
-	}
-	return -1;
+	return got;
 }
