@@ -3,8 +3,12 @@ project(cordon VERSION 0.1.0 LANGUAGES C)
 
 option(CORDON_WERROR "Treat warnings as errors" OFF)
 option(CORDON_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CORDON_FUZZ "Build the fuzzers; needs Clang, and implies CORDON_SANITIZE" OFF)
 include(CTest)
 
+if(CORDON_FUZZ)
+  set(CORDON_SANITIZE ON)
+endif()
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
 endif()
@@ -40,6 +44,8 @@ add_compile_options(
   -Wstrict-prototypes -Wmissing-prototypes -Wcast-qual
   -fPIE -fstack-protector-strong -ffunction-sections -fdata-sections
   $<$<BOOL:${CORDON_WERROR}>:-Werror>)
+# Clang only warns about a flag that is for another processor.
+set(CMAKE_REQUIRED_FLAGS -Werror)
 # Messages are cut to fit on purpose, and tables leave out the members that they do not use.
 foreach(flag -Wno-format-truncation -Wno-missing-field-initializers -fstack-clash-protection
              -ftrivial-auto-var-init=zero -fcf-protection -mbranch-protection=standard)
@@ -49,6 +55,7 @@ foreach(flag -Wno-format-truncation -Wno-missing-field-initializers -fstack-clas
     add_compile_options(${flag})
   endif()
 endforeach()
+unset(CMAKE_REQUIRED_FLAGS)
 if(NOT CORDON_SANITIZE)
   add_compile_options("$<$<NOT:$<CONFIG:Debug>>:-U_FORTIFY_SOURCE;-D_FORTIFY_SOURCE=3>")
 endif()
@@ -64,6 +71,9 @@ if(CORDON_SANITIZE)
   target_link_options(dynamic INTERFACE ${sanitizers})
   # AddressSanitizer cannot be linked statically; the unit tests bring it to the runner's code.
   target_compile_options(static INTERFACE -fsanitize=undefined -fsanitize-undefined-trap-on-error)
+endif()
+if(CORDON_FUZZ)
+  target_compile_options(dynamic INTERFACE -fsanitize=fuzzer-no-link)
 endif()
 
 # Each role is an archive and a main(), so an executable or a test links only what it calls.

@@ -1,0 +1,58 @@
+/* GLOB|PATH|CWD: a tool's path is resolved, and then matched as a search would match it. */
+#include <fnmatch.h>
+
+#include "runner/tools/call.h"
+#include "runner/tools/glob.h"
+#include "tests/fuzz/fuzz.h"
+
+/* fnmatch() has no **, reads classes in its own way, and is slow over many stars. */
+static bool suits_fnmatch(const char *glob)
+{
+	size_t stars = 0;
+
+	for (const char *at = glob; *at; at++)
+		stars += *at == '*';
+	return stars <= 3 && !strstr(glob, "**") && !strchr(glob, '[');
+}
+
+static bool fnmatch_matches(const char *glob, const char *path)
+{
+	const char *anchored = after_prefix(glob, "/") ?: after_prefix(glob, "./");
+
+	for (const char *tail = path;; tail = strchr(tail, '/') + 1) {
+		if (fnmatch(anchored ?: glob, tail, FNM_PATHNAME | FNM_NOESCAPE) == 0)
+			return true;
+		if (anchored || !strchr(tail, '/'))
+			return false;
+	}
+}
+
+/* A class of one byte is the only way to quote. */
+static void check_matches_itself(const char *path)
+{
+	char glob[3 * PATH_MAX], *end = stpcpy(glob, "/");
+
+	for (const char *at = path; *at; at++)
+		end += sprintf(end, strchr("*?[]", *at) ? "[%c]" : "%c", *at);
+	must(glob_matches(glob, path));
+}
+
+void fuzz(struct slice input, struct arena *arena)
+{
+	const char *glob = take_text(&input, arena), *given = take_text(&input, arena);
+	char path[PATH_MAX], again[PATH_MAX];
+
+	must(setenv("HOME", SANDBOX_HOME, 1) == 0);
+	if (path_resolve(given, take_text(&input, arena), path) < 0)
+		return;
+	must(path_is_clean(path) || streq(path, "/"));
+	/* Joining adds a slash, for which the very longest path has no room. */
+	if (strlen(path) < PATH_MAX - 1)
+		must(path_resolve(path, "/elsewhere", again) == 0 && streq(again, path));
+
+	const char *relative = path + 1;
+	bool matches = glob_matches(glob, relative);
+
+	must(!suits_fnmatch(glob) || matches == fnmatch_matches(glob, relative));
+	check_matches_itself(relative);
+}
