@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 
 #define HUB "docker.io"
-#define INPUT_MAX (IMAGE_NAME_MAX - sizeof(HUB "/library/:latest"))
 
 /* Parts of lower-case letters and digits, with single slashes or ".", "_", "-" between them. */
 static bool is_repository(const char *path)
@@ -71,7 +70,7 @@ static char *cut_registry(char *name, const char **registry)
 
 int image_normalize(const char *name, char out[static IMAGE_NAME_MAX], struct error *err)
 {
-	char parts[INPUT_MAX];
+	char parts[IMAGE_NAME_MAX];
 	const char *registry;
 	bool fits = (size_t)snprintf(parts, sizeof(parts), "%s", name) < sizeof(parts);
 	const char *digest = cut_at(strchr(parts, '@'));
@@ -83,10 +82,12 @@ int image_normalize(const char *name, char out[static IMAGE_NAME_MAX], struct er
 		return error_set(err, ERR_INVALID,
 				 "\"%.200s\" is not an image name, such as python:3.12-slim", name);
 	/* With a digest, Docker ignores the tag. */
-	snprintf(out, IMAGE_NAME_MAX, "%s/%s%s%c%s", registry,
-		 streq(registry, HUB) && !strchr(repository, '/') ? "library/" : "", repository,
-		 digest ? '@' : ':', digest ?: tag ?: "latest");
-	return 0;
+	if (snprintf(out, IMAGE_NAME_MAX, "%s/%s%s%c%s", registry,
+		     streq(registry, HUB) && !strchr(repository, '/') ? "library/" : "", repository,
+		     digest ? '@' : ':', digest ?: tag ?: "latest") < IMAGE_NAME_MAX)
+		return 0;
+	return error_set(err, ERR_INVALID, "\"%.200s\" is over %d bytes with its registry and tag",
+			 name, IMAGE_NAME_MAX - 1);
 }
 
 bool image_is_pattern(const char *pattern)
@@ -109,8 +110,9 @@ int image_normalize_pattern(const char *pattern, char out[static IMAGE_NAME_MAX]
 		/* Normalize a name that the pattern covers, then put the star back. */
 		const char *filler = star[-1] == '/' ? "x/x:x" : "x";
 
-		snprintf(sample, sizeof(sample), "%.*s%s", (int)(star - pattern), pattern, filler);
-		if (image_normalize(sample, out, err) == 0 && !strchr(out, '@')) {
+		if (snprintf(sample, sizeof(sample), "%.*s%s", (int)(star - pattern), pattern,
+			     filler) < IMAGE_NAME_MAX &&
+		    image_normalize(sample, out, err) == 0 && !strchr(out, '@')) {
 			memcpy(out + strlen(out) - strlen(filler), "*", sizeof("*"));
 			return 0;
 		}

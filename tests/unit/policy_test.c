@@ -190,6 +190,25 @@ START_TEST(images_are_compared_as_docker_compares_them)
 }
 END_TEST
 
+/* A profile's first image is normalized when it is read, and again when it is used. */
+START_TEST(the_longest_image_name_can_be_normalized_twice)
+{
+	const int longest = IMAGE_NAME_MAX - (int)sizeof("docker.io/library/:latest");
+	char name[PATH_MAX], out[IMAGE_NAME_MAX], again[IMAGE_NAME_MAX];
+	struct error err;
+
+	path_format(name, "%0*d", longest, 0);
+	ck_assert_int_eq(image_normalize(name, out, &err), 0);
+	ck_assert_int_eq(image_normalize(out, again, &err), 0);
+	ck_assert_str_eq(again, out);
+	path_format(name, "%0*d", longest + 1, 0);
+	ck_assert_int_lt(image_normalize(name, out, &err), 0);
+	/* The sample that stands for this pattern would be a name if it were cut to fit. */
+	path_format(name, "a.b/%0*d:1/*", IMAGE_NAME_MAX - (int)sizeof("a.b/:1"), 0);
+	ck_assert_int_lt(image_normalize_pattern(name, out, &err), 0);
+}
+END_TEST
+
 START_TEST(an_image_name_cannot_carry_anything_else)
 {
 	static const char *const names[] = { "",   "A",     "a b",   "a/../b", "a//b",
@@ -223,4 +242,5 @@ END_TEST
 SUITE(a_key_that_is_left_out_has_its_documented_default, mistakes_are_named_with_their_line,
       a_key_pasted_in_place_of_its_hash_is_not_repeated,
       a_damaged_policy_is_read_or_refused_with_a_place, images_are_compared_as_docker_compares_them,
-      an_image_name_cannot_carry_anything_else, sizes_that_follow_memory_always_leave_headroom)
+      the_longest_image_name_can_be_normalized_twice, an_image_name_cannot_carry_anything_else,
+      sizes_that_follow_memory_always_leave_headroom)
