@@ -1,6 +1,6 @@
 /*
- * Each *_fuzz.c is one libFuzzer target. Its first inputs are the lines of seeds/NAME, with the
- * escapes of printf's %b.
+ * Each *_fuzz.c is one libFuzzer target. Its first inputs are the lines of seeds/NAME, each of
+ * which is a format for the shell's printf.
  */
 #pragma once
 

@@ -30,7 +30,7 @@ static bool fnmatch_matches(const char *glob, const char *path)
 /* A class of one byte is the only way to quote. */
 static void check_matches_itself(const char *path)
 {
-	char glob[3 * PATH_MAX], *end = stpcpy(glob, "/");
+	char glob[3 * NAME_MAX + sizeof("/")], *end = stpcpy(glob, "/");
 
 	for (const char *at = path; *at; at++)
 		end += sprintf(end, strchr("*?[]", *at) ? "[%c]" : "%c", *at);
@@ -54,5 +54,7 @@ void fuzz(struct slice input, struct arena *arena)
 	bool matches = glob_matches(glob, relative);
 
 	must(!suits_fnmatch(glob) || matches == fnmatch_matches(glob, relative));
-	check_matches_itself(relative);
+	/* Its time grows with the square of the length. */
+	if (strlen(relative) <= NAME_MAX)
+		check_matches_itself(relative);
 }
