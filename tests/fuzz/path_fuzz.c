@@ -30,7 +30,7 @@ static bool fnmatch_matches(const char *glob, const char *path)
 /* A class of one byte is the only way to quote. */
 static void check_matches_itself(const char *path)
 {
-	char glob[3 * NAME_MAX + sizeof("/")], *end = stpcpy(glob, "/");
+	char glob[NAME_MAX * sizeof("[*]")], *end = stpcpy(glob, "/");
 
 	for (const char *at = path; *at; at++)
 		end += sprintf(end, strchr("*?[]", *at) ? "[%c]" : "%c", *at);
