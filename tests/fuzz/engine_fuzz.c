@@ -70,6 +70,14 @@ static struct slice sent_body(void)
 	return slice_from(mock.reply, (size_t)(gap - mock.reply.bytes) + 4);
 }
 
+static long sent_status(void)
+{
+	AUTO_FREE char *text = strndup((const char *)mock.reply.bytes, mock.reply.size);
+
+	must(text && strchr(text, ' '));
+	return strtol(strchr(text, ' '), NULL, 10);
+}
+
 static void check_is_sent(const json_t *value, struct slice text)
 {
 	AUTO_JSON json_t *sent =
@@ -96,7 +104,7 @@ static void read_as_call(void)
 	struct error err = { 0 };
 	int status = engine_call(&(struct engine){ .socket = mock.socket }, request, &answer, &err);
 
-	must(status == -1 || (status >= 100 && status <= 999));
+	must(status == -1 || (status >= 100 && status <= 999 && status == sent_status()));
 	if (status >= 100 && status < 400)
 		check_is_sent(answer, sent_body());
 	else

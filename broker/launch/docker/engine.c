@@ -95,16 +95,18 @@ static int read_headers(struct engine_reply *reply, struct error *err)
 	if (!head || !after_prefix(head, "HTTP/1.") || !strchr(head, ' '))
 		return error_set(err, ERR_UNAVAILABLE,
 				 "what answers on the engine's socket is not HTTP");
-	reply->status = (int)(strtol(strchr(head, ' '), NULL, 10) % 1000);
 
+	long status = strtol(strchr(head, ' '), NULL, 10);
 	const char *version = strcasestr(head, "\r\nApi-Version:");
 
+	if (status < 100 || status > 999)
+		return error_set(err, ERR_UNAVAILABLE, "the engine sent no status");
+	reply->status = (int)status;
 	if (version)
 		sscanf(strchr(version, ':') + 1, "%15s", reply->api_version);
 	reply->is_podmans = strcasestr(head, "\r\nLibpod-Api-Version:");
 	buffer_consume(&reply->body, size);
-	return reply->status >= 100 ? 0
-				    : error_set(err, ERR_UNAVAILABLE, "the engine sent no status");
+	return 0;
 }
 
 int engine_open(const struct engine *engine, struct engine_request request,
