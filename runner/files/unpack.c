@@ -1,6 +1,7 @@
 /* Reads a client's archive, with a job's rights. Each file appears whole or not at all. */
 #include <sys/stat.h>
 
+#include "common/base/text.h"
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
 
@@ -32,9 +33,12 @@ static uint64_t get_number(const char *field, size_t width)
 	size_t at = 0;
 
 	if ((uint8_t)field[0] == 0x80) {
-		for (at = 1; at < width; at++)
+		for (at = 1; at < width; at++) {
+			if (value >= UNLIMITED >> 8)
+				return UNLIMITED;
 			value = value << 8 | (uint8_t)field[at];
-		return MIN(value, UNLIMITED);
+		}
+		return value;
 	}
 	while (at < width && field[at] == ' ')
 		at++;
@@ -48,6 +52,17 @@ static int set_text(char field[static PATH_MAX], const char *text, struct error 
 	return path_format(field, "%s", text) < 0 ? malformed(err, "a name is too long") : 0;
 }
 
+static int set_size(struct tar_entry *entry, const char *text, struct error *err)
+{
+	uint64_t size = strtoull(text, NULL, 10);
+
+	if (!text_is_made_of(text, CHARS_DIGIT))
+		return malformed(err, "a size is not a number");
+	entry->size = MIN(size, UNLIMITED);
+	entry->has_size = true;
+	return 0;
+}
+
 /* Records are "LENGTH KEY=VALUE\n", where LENGTH counts the whole record. */
 static int apply_pax(char *records, size_t left, struct tar_entry *entry, struct error *err)
 {
@@ -56,7 +71,8 @@ static int apply_pax(char *records, size_t left, struct tar_entry *entry, struct
 		size_t length = strtoul(records, &key, 10);
 		const char *value;
 
-		if (*key++ != ' ' || length > left || length <= (size_t)(key - records))
+		if (!strchr(CHARS_DIGIT, *records) || *key++ != ' ' || length > left ||
+		    length <= (size_t)(key - records))
 			return malformed(err, "a pax record is damaged");
 		records[length - 1] = '\0';
 		if (((value = after_prefix(key, "path=")) &&
@@ -64,10 +80,8 @@ static int apply_pax(char *records, size_t left, struct tar_entry *entry, struct
 		    ((value = after_prefix(key, "linkpath=")) &&
 		     set_text(entry->link, value, err) < 0))
 			return -1;
-		if ((value = after_prefix(key, "size="))) {
-			entry->size = strtoull(value, NULL, 10);
-			entry->has_size = true;
-		}
+		if ((value = after_prefix(key, "size=")) && set_size(entry, value, err) < 0)
+			return -1;
 		if (after_prefix(key, "GNU.sparse."))
 			return malformed(err, "it has a sparse file");
 		records += length;

@@ -84,6 +84,9 @@ static void check_plain(const struct tar_entry *entry, const struct member *memb
 	must(entry->type == header->type && streq(entry->name, name));
 	must(streq(entry->link, arena_text(arena, header->link, sizeof(header->link))));
 	must(!member->has_true_size || entry->size == member->content.size);
+	/* A size in base 256 can be wider than 64 bits, and must not wrap to a small one. */
+	if ((uint8_t)header->size[0] == 0x80 && memcmp(header->size + 1, "\0\0\0", 3) != 0)
+		must(entry->size == UNLIMITED);
 }
 
 static void check_entries(const struct member *members, size_t count, size_t archive_size,
@@ -98,6 +101,7 @@ static void check_entries(const struct member *members, size_t count, size_t arc
 		size_t content_at = (size_t)lseek(STDIN_FILENO, 0, SEEK_CUR);
 
 		must(content_at % TAR_BLOCK == 0 && stays_inside(entry.name));
+		must(entry.size <= UNLIMITED);
 		must(entry.type != TAR_HARD_LINK || stays_inside(entry.link));
 		for (size_t i = 0; i < count; i++)
 			if (members[i].content_at == content_at &&
