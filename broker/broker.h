@@ -9,7 +9,8 @@
 struct broker {
 	struct event_base *loop;
 	struct policy *policy;
-	bool is_private; /* serves one `cordon run` or `mcp`, which reports failures itself */
+	bool is_private;  /* serves one `cordon run` or `mcp`, which reports failures itself */
+	bool only_sweeps; /* for `cordon gc --policy` */
 	bool tries_first;
 	bool is_draining; /* it takes no new work */
 	bool is_stopping; /* and has ended the rest */

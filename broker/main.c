@@ -151,10 +151,10 @@ static int serve(struct options *options, struct error *err)
 		if (!events[i] || event_add(events[i], i == 0 ? &minute : NULL) < 0)
 			result = error_no_memory(err);
 	if (result == 0)
-		result = options->mode == 'g' ? start_sweep_only(err) : start(options, err);
+		result = broker.only_sweeps ? start_sweep_only(err) : start(options, err);
 	if (result == 0)
 		result = run_loop(err);
-	if (options->mode == 'g' && host_account.figures[FIGURE_SWEEP_FAILING])
+	if (broker.only_sweeps && host_account.figures[FIGURE_SWEEP_FAILING])
 		broker.exit_status = broker.failure_status;
 
 	audit_sum_up();
@@ -215,6 +215,7 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 	if (!options->mode || options->mode == '?')
 		return error_set(err, ERR_INVALID, "cordon-broker is started by `cordon serve`");
 	broker.is_private = options->mode == 'p';
+	broker.only_sweeps = options->mode == 'g';
 	return 0;
 }
 

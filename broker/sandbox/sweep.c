@@ -1,6 +1,7 @@
 #include "broker/sandbox/sweep.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/wait.h>
 
 #include "broker/audit/audit.h"
@@ -33,7 +34,10 @@ static void note_failure(const struct error *err)
 static int on_message(void *owner UNUSED, const struct msg *msg, struct error *err)
 {
 	if (msg->type == MSG_PROGRESS) {
-		log_line("removed a leftover: %s", msg->text);
+		if (broker.only_sweeps)
+			printf("removed %s\n", msg->text);
+		else
+			log_line("removed a leftover: %s", msg->text);
 		audit_swept(msg->text);
 		host_account.figures[FIGURE_SWEPT]++;
 		requests_answer_waiters(NULL, *msg);

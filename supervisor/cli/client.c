@@ -11,7 +11,7 @@
 #define START_PATIENCE_MS SECOND_MS
 
 static struct {
-	const char *url, *socket, *key;
+	const char *url, *socket, *key, *authorities;
 } server;
 
 struct transfer {
@@ -34,6 +34,7 @@ int client_init(const char *url, struct error *err)
 	server.url = url;
 	server.socket = after_prefix(url, "unix:");
 	server.key = getenv("CORDON_KEY");
+	server.authorities = getenv("CORDON_CA");
 	if (!server.socket && !after_prefix(url, "http://") && !after_prefix(url, "https://"))
 		return error_set(
 			err, ERR_INVALID,
@@ -54,9 +55,10 @@ static int take_error(const json_t *body, struct error *err)
 	if (!streq(code, "unauthenticated"))
 		return -1;
 	return error_append(err, "%s",
-			    server.key && *server.key
-				    ? "; CORDON_KEY takes a key whose hash is in the policy"
-				    : "; set CORDON_KEY");
+			    !server.key || !*server.key ? "; set CORDON_KEY"
+			    : strstr(err->message, "token")
+				    ? ""
+				    : "; CORDON_KEY takes a key whose hash is in the policy");
 }
 
 int client_common_event(const char *name, json_t *data, struct error *err)
@@ -174,9 +176,11 @@ static const char *make_url(const struct request *request, struct arena *arena)
 
 static bool is_on_this_machine(void)
 {
-	return server.socket || after_prefix(server.url, "http://127.") ||
-	       after_prefix(server.url, "http://localhost:") ||
-	       after_prefix(server.url, "http://[::1]");
+	const char *host =
+		after_prefix(server.url, "http://") ?: after_prefix(server.url, "https://");
+
+	return !host || after_prefix(host, "127.") || after_prefix(host, "localhost:") ||
+	       after_prefix(host, "[::1]");
 }
 
 /* A script may have started the server on its last line. */
@@ -221,6 +225,10 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
 	if (is_on_this_machine())
 		curl_easy_setopt(curl, CURLOPT_PROXY, "");
+	if (server.authorities && *server.authorities) {
+		curl_easy_setopt(curl, CURLOPT_CAINFO, server.authorities);
+		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+	}
 	curl_easy_setopt(curl, CURLOPT_URL, make_url(request, &arena));
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, server.socket);
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
@@ -260,6 +268,11 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 			err, ERR_UNAVAILABLE,
 			"no server answers at %s; start one with `cordon serve`, or set CORDON_URL",
 			server.url);
+	if (code == CURLE_PEER_FAILED_VERIFICATION)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "%s is not trusted: %s; CORDON_CA can name its certificate or its "
+				 "authority's",
+				 server.url, reason);
 	if (code != CURLE_OK && status < 300)
 		return error_set(err, ERR_UNAVAILABLE, "the server at %s broke off: %s", server.url,
 				 *reason ? reason : curl_easy_strerror(code));

@@ -12,7 +12,13 @@ command_function command_run, command_exec;
 command_function command_serve, command_policy, command_key;
 
 /* manage.c */
-command_function command_create, command_ls, command_rm;
+command_function command_create, command_ls, command_rm, command_renew, command_token, command_gc;
+
+/* status.c */
+command_function command_status;
+
+/* audit.c */
+command_function command_audit;
 
 /* mcp.c */
 command_function command_mcp;

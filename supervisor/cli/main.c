@@ -9,7 +9,9 @@
 
 #define ABOUT_SERVER                                                                               \
 	"\nThe server is CORDON_URL (http://..., https://... or unix:PATH), with the key in\n"     \
-	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420.\n"
+	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420. "         \
+	"CORDON_CA\n"                                                                              \
+	"names a file of certificates to trust in place of the system's.\n"
 
 #define ABOUT_STATUS                                                                               \
 	"\nInput, output and Ctrl-C pass through; a third Ctrl-C in a row cancels the job. The "   \
@@ -76,6 +78,28 @@ static const struct command {
 	  "\n  cordon cp ./src work:\n  cordon cp work:build/app .\n" },
 	{ "rm", "SANDBOX...", "remove sandboxes, with their jobs and files",
 	  command_rm, 0, -1, 1, SIZE_MAX, "SANDBOX is an id or a name.\n" ABOUT_SERVER },
+	{ "renew", "[FLAG...] SANDBOX", "give a sandbox more time, and print when it now ends",
+	  command_renew, CMD_LEASE, -1, 1, 1,
+	  "Without --ttl it gets the time that it was made with. It also counts as use, against idle.\n"
+	  "Nothing takes it past the profile's max_lifetime.\n" ABOUT_SERVER },
+	{ "token", "[FLAG...] SANDBOX", "mint a token that is good for one sandbox only",
+	  command_token, CMD_LEASE, -1, 1, 1,
+	  "It is used as a key is, for jobs, files and tools there. It lasts 10 minutes, or up to an hour\n"
+	  "with --ttl.\n" ABOUT_SERVER },
+	{ "status", "[FLAG...]", "show use against quota",
+	  command_status, CMD_STATUS, -1, 0, 0,
+	  "It warns of anything above 85%. An admin also sees the host.\n" ABOUT_SERVER },
+	{ "audit", "[FLAG...] [FILE...]", "filter the audit log",
+	  command_audit, CMD_AUDIT, -1, 0, SIZE_MAX,
+	  "It reads the FILEs, where - is standard input; or else audit.jsonl in the policy's state_dir,\n"
+	  "or in the default one. Run it as the server's user.\n"
+	  "\n  sudo cordon audit --tenant alice --event job --since 2h\n"
+	  "  zcat audit.jsonl.2.gz | cordon audit --event refused --json -\n" },
+	{ "gc", "[FLAG...]", "remove what a server has left behind",
+	  command_gc, CMD_GC, -1, 0, 0,
+	  "It removes that server's own containers, cgroups and directories that no live sandbox holds.\n"
+	  "It asks the server, as an admin. With --policy it needs no server, and is safe beside one.\n"
+	  ABOUT_SERVER },
 	{ "verify", "[FLAG...]", "try each of a profile's protections, and show the evidence",
 	  command_verify, CMD_VERIFY, -1, 0, 0,
 	  "It starts a server of its own, as run does, and a job there tries what should be impossible.\n"

@@ -1,10 +1,10 @@
-/* create, ls and rm. */
+/* create, ls, rm, renew, token and gc. */
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "supervisor/cli/broker.h"
 #include "supervisor/cli/client.h"
 #include "supervisor/cli/commands.h"
-
-#define CELL_MAX 256
+#include "supervisor/cli/table.h"
 
 static int on_create_event(void *context, const char *name, json_t *data, struct error *err)
 {
@@ -13,10 +13,20 @@ static int on_create_event(void *context, const char *name, json_t *data, struct
 	return client_common_event(name, data, err);
 }
 
-static int cell_of(const json_t *sandbox, const char *field, char cell[static CELL_MAX])
+static void print_line(const char *prefix, const char *text)
 {
-	text_escape(cell, CELL_MAX, json_text_or(sandbox, field, "-"));
-	return (int)strlen(cell);
+	char escaped[2 * KEY_MAX];
+
+	text_escape(escaped, sizeof(escaped), text);
+	printf("%s%s\n", prefix, escaped);
+}
+
+static int print_answer(const struct options *options, const json_t *answer, const char *field)
+{
+	if (options->json)
+		return client_print_json(answer);
+	print_line("", json_text_or(answer, field, "-"));
+	return 0;
 }
 
 int command_create(struct options *options, struct error *err)
@@ -28,60 +38,78 @@ int command_create(struct options *options, struct error *err)
 					 .json = body,
 					 .on_event = on_create_event,
 					 .context = &sandbox };
-	char id[CELL_MAX];
 
 	if (client_init(NULL, err) < 0 || client_add_sandbox_fields(body, options, err) < 0 ||
 	    client_send(&request, err) < 0)
 		return -1;
 	if (!sandbox)
 		return error_set(err, ERR_UNAVAILABLE, "the server's reply has no sandbox");
-	if (options->json)
-		return client_print_json(sandbox);
-	cell_of(sandbox, "id", id);
-	printf("%s\n", id);
-	return 0;
-}
-
-static void print_table(json_t *rows)
-{
-	static const char *const fields[] = { "id",    "name",  "profile",
-					      "image", "state", "expires_at" };
-	int widths[COUNT(fields)] = { 0 };
-	char cell[CELL_MAX];
-	json_t *row;
-	size_t index;
-
-	json_array_insert_new(rows, 0,
-			      json_pack("{ss ss ss ss ss ss}", "id", "ID", "name", "NAME",
-					"profile", "PROFILE", "image", "IMAGE", "state", "STATE",
-					"expires_at", "EXPIRES"));
-	json_array_foreach(rows, index, row)
-		for (size_t i = 0; i + 1 < COUNT(fields); i++) {
-			int width = cell_of(row, fields[i], cell) + 2;
-
-			widths[i] = MAX(widths[i], width);
-		}
-	json_array_foreach(rows, index, row) {
-		for (size_t i = 0; i < COUNT(fields); i++) {
-			cell_of(row, fields[i], cell);
-			printf("%-*s", widths[i], cell);
-		}
-		printf("\n");
-	}
+	return print_answer(options, sandbox, "id");
 }
 
 int command_ls(struct options *options, struct error *err)
 {
+	static const struct column columns[] = {
+		{ "tenant", "TENANT" },      { "id", "ID" },       { "name", "NAME" },
+		{ "profile", "PROFILE" },    { "image", "IMAGE" }, { "state", "STATE" },
+		{ "expires_at", "EXPIRES" },
+	};
 	AUTO_JSON json_t *answer = NULL;
 	const struct request request = { .method = "GET",
-					 .path = "/v1/sandboxes",
+					 .path = options->all ? "/v1/sandboxes?all=true"
+							      : "/v1/sandboxes",
 					 .answer = &answer };
+	size_t skipped = options->all ? 0 : 1;
 
 	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
 		return -1;
 	if (options->json)
 		return client_print_json(answer);
-	print_table(json_object_get(answer, "sandboxes"));
+	table_print(json_object_get(answer, "sandboxes"), columns + skipped,
+		    COUNT(columns) - skipped);
+	return 0;
+}
+
+static int ask_for_lease(const struct options *options, const char *path, const char *shown,
+			 struct error *err)
+{
+	AUTO_JSON json_t *body = json_object();
+	AUTO_JSON json_t *answer = NULL;
+	const struct request request = { .method = "POST",
+					 .sandbox = options->operands.items[0],
+					 .path = path,
+					 .json = body,
+					 .answer = &answer };
+
+	client_set_number(body, "ttl_ms", options->ttl_ms);
+	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
+		return -1;
+	return print_answer(options, answer, shown);
+}
+
+int command_renew(struct options *options, struct error *err)
+{
+	return ask_for_lease(options, "/renew", "expires_at", err);
+}
+
+int command_token(struct options *options, struct error *err)
+{
+	return ask_for_lease(options, "/tokens", "token", err);
+}
+
+int command_gc(struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *answer = NULL;
+	const struct request request = { .method = "POST", .path = "/v1/gc", .answer = &answer };
+	json_t *thing;
+	size_t index;
+
+	if (options->policy)
+		return broker_become(options, 0, "--gc", (const char *[]){ NULL }, err);
+	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
+		return -1;
+	json_array_foreach(json_object_get(answer, "removed"), index, thing)
+		print_line("removed ", json_string_value(thing) ?: "");
 	return 0;
 }
 

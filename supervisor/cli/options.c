@@ -29,6 +29,7 @@ static const struct flag {
 	const char *help;
 } flags[] = {
 	{ "policy", "FILE", OWN_POLICY | CMD_DOCTOR, TEXT, 0, AT(policy), "take the rules from this policy" },
+	{ "policy", "FILE", CMD_GC | CMD_AUDIT, TEXT, 0, AT(policy), "of the server that has this policy" },
 	{ "host", "ADDRESS", CMD_SERVE, TEXT, 0, AT(host), "listen on this address (127.0.0.1)" },
 	{ "port", "N", CMD_SERVE, TEXT, 0, AT(port), "listen on this port (7420; 0 picks one)" },
 	{ "api-key", "KEY", CMD_SERVE, TEXT, 0, AT(api_key), "require this key; CORDON_KEY keeps it out of ps" },
@@ -47,6 +48,7 @@ static const struct flag {
 	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
 	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (half of memory)" },
 	{ "ttl", "TIME", CMD_CREATE, QUANTITY, UNIT_MS, AT(ttl_ms), "remove the sandbox after this long" },
+	{ "ttl", "TIME", CMD_LEASE, QUANTITY, UNIT_MS, AT(ttl_ms), "for this long from now, such as 30m" },
 	{ "idle", "TIME", SERVES, QUANTITY, UNIT_MS, AT(idle_ms), "remove a sandbox that is unused this long (1h)" },
 	{ "max-sandboxes", "N", CMD_SERVE, QUANTITY, UNIT_COUNT, AT(max_sandboxes), "sandboxes at once, for each key (16)" },
 	{ "timeout", "TIME", RUNS_JOB | SERVES, QUANTITY, UNIT_MS, AT(timeout_ms), "end a job after this long, such as 10s" },
@@ -58,8 +60,13 @@ static const struct flag {
 	{ "user", "UID[:GID]", OWN_POLICY, TEXT, 0, AT(user), "run jobs as this user" },
 	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
 	{ "egress", "RULE", OWN_POLICY, TEXT, 0, AT(egress), NULL },
+	{ "tenant", "NAME", CMD_AUDIT, TEXT, 0, AT(tenant), "only this tenant's lines, or TENANT/USER's" },
+	{ "sandbox", "SANDBOX", CMD_AUDIT, TEXT, 0, AT(name), "only this sandbox's, by id or name" },
+	{ "event", "EVENT", CMD_AUDIT, TEXT, 0, AT(event), "only this event, such as job or refused" },
+	{ "since", "TIME", CMD_AUDIT, TEXT, 0, AT(since), "only from 2h ago, or from 2030-01-31T09:00 UTC" },
+	{ "all", NULL, CMD_LS | CMD_STATUS, SWITCH, 0, AT(all), "every tenant's, for an admin" },
 	{ "dry-run", NULL, CMD_RUN, SWITCH, 0, AT(dry_run), "print the isolation settings and run nothing" },
-	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS | CMD_VERIFY | CMD_DOCTOR, SWITCH, 0, AT(json), "print the result as JSON" },
+	{ "json", NULL, RUNS_JOB | CMD_CREATE | CMD_LS | CMD_VERIFY | CMD_DOCTOR | CMD_LEASE | CMD_STATUS | CMD_AUDIT, SWITCH, 0, AT(json), "print the result as JSON" },
 	{ "help", NULL, ~0U, SWITCH, 0, AT(help), "show this help" },
 };
 /* clang-format on */
@@ -71,6 +78,7 @@ static bool applies(const struct flag *flag, unsigned command)
 
 static const struct flag *find_flag(const char *word, unsigned command, struct error *err)
 {
+	const struct flag *elsewhere = NULL;
 	const char *names[COUNT(flags)];
 	char name[NAME_MAX_LENGTH];
 	size_t count = 0;
@@ -83,14 +91,16 @@ static const struct flag *find_flag(const char *word, unsigned command, struct e
 
 		if (is_named && applies(flag, command))
 			return flag;
-		if (is_named) {
-			error_set(err, ERR_INVALID, "%s: this command does not take it%s", name,
-				  flag->commands == OWN_POLICY ? "; a server's policy decides that"
-							       : "");
-			return NULL;
-		}
+		if (is_named)
+			elsewhere = flag;
 		if (applies(flag, command))
 			names[count++] = flag->name;
+	}
+	if (elsewhere) {
+		error_set(err, ERR_INVALID, "%s: this command does not take it%s", name,
+			  elsewhere->commands == OWN_POLICY ? "; a server's policy decides that"
+							    : "");
+		return NULL;
 	}
 
 	const char *bare = name + strspn(name, "-");

@@ -12,6 +12,10 @@ enum command_bit {
 	CMD_MCP = 1 << 5,
 	CMD_VERIFY = 1 << 6,
 	CMD_DOCTOR = 1 << 7,
+	CMD_LEASE = 1 << 8, /* renew and token */
+	CMD_STATUS = 1 << 9,
+	CMD_GC = 1 << 10,
+	CMD_AUDIT = 1 << 11,
 };
 
 /* What was not given is NULL, 0 or false. */
@@ -19,10 +23,11 @@ struct options {
 	const char *policy, *profile, *image, *name, *cwd, *user, *keep, *seccomp;
 	const char *host, *port, *api_key, *egress;
 	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
+	const char *tenant, *event, *since;
 	struct limits limits;
 	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes;
 	struct strings env, mounts, allowed_runtimes;
-	bool json, dry_run, help;
+	bool all, json, dry_run, help;
 	struct strings operands;
 	struct arena arena;
 };

@@ -6,8 +6,10 @@ import json
 import re
 import signal
 import socket
+import ssl
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from rig.host import BIN, children, cordon, environment, wait_until
@@ -15,6 +17,11 @@ from rig.host import BIN, children, cordon, environment, wait_until
 
 def hashed(key):
     return "sha256:" + hashlib.sha256(key.encode()).hexdigest()
+
+
+def tenants(**settings):
+    """A policy's tenants, each with its name for its key."""
+    return {"tenants": {name: {"keys": [hashed(name)], **more} for name, more in settings.items()}}
 
 
 class UnixConnection(http.client.HTTPConnection):
@@ -75,12 +82,16 @@ class Stream:
 
 
 class Client:
-    def __init__(self, url, key=None):
-        self.url, self.key = url, key
+    def __init__(self, url, key=None, ca=None):
+        self.url, self.key, self.ca = url, key, ca
 
     def connect(self):
         if self.url.startswith("unix:"):
             return UnixConnection(self.url.removeprefix("unix:"), timeout=120)
+        if self.url.startswith("https:"):
+            context = ssl.create_default_context(cafile=self.ca)
+            host = self.url.removeprefix("https://")
+            return http.client.HTTPSConnection(host, timeout=120, context=context)
         return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
 
     def send(self, method, path, body=None, headers=None):
@@ -107,9 +118,16 @@ class Client:
     def sandboxes(self):
         return self.request("GET", "/v1/sandboxes").ok()["sandboxes"]
 
+    def quota(self, name):
+        return self.request("GET", "/v1/status").ok()["tenants"][0]["quotas"][name]
+
     @property
     def variables(self):
-        return {"CORDON_URL": self.url, "CORDON_KEY": self.key or ""}
+        return {
+            "CORDON_URL": self.url,
+            "CORDON_KEY": self.key or "",
+            "CORDON_CA": str(self.ca or ""),
+        }
 
     def cordon(self, *args, **options):
         return cordon(*args, env=self.variables, **options)
@@ -161,11 +179,11 @@ class Sandbox:
 
 class Server(Client):
     def __init__(self, directory, policy=None, flags=(), env=None, bin_dir=BIN, **options):
-        self.log_path = directory / "log"
+        self.directory, self.log_path = directory, directory / "log"
+        self.policy_path = directory / "policy.yaml"
         if policy is not None:
-            defaults = {"version": 1, "listen": ["127.0.0.1:0"], "state_dir": f"{directory}/state"}
-            (directory / "policy.yaml").write_text(json.dumps(defaults | policy))
-            flags = ["--policy", directory / "policy.yaml", *flags]
+            self.write_policy(policy)
+            flags = ["--policy", self.policy_path, *flags]
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
                 [bin_dir / "cordon", "serve", *flags],
@@ -188,7 +206,28 @@ class Server(Client):
         return wait_until(lambda: children(self.process.pid, "cordon-super"))[0]
 
     def with_key(self, key):
-        return Client(self.url, key)
+        return Client(self.url, key, self.ca)
+
+    def write_policy(self, policy):
+        self.state_dir = Path(policy.get("state_dir", self.directory / "state"))
+        defaults = {"version": 1, "listen": ["127.0.0.1:0"], "state_dir": str(self.state_dir)}
+        self.policy_path.write_text(json.dumps(defaults | policy))
+
+    def reload(self, policy=None):
+        """Returns what the server says of it."""
+        if policy is not None:
+            self.write_policy(policy)
+        before = len(self.log)
+        self.process.send_signal(signal.SIGHUP)
+        return wait_until(lambda: re.search("reloaded.*|.*old one stays.*", self.log[before:]))[0]
+
+    @property
+    def audit_path(self):
+        return self.state_dir / "audit.jsonl"
+
+    def audit(self, *events):
+        lines = [json.loads(line) for line in self.audit_path.read_text().splitlines()]
+        return [line for line in lines if not events or line["event"] in events]
 
     def stop(self):
         """Also fails on anything that went wrong unseen."""

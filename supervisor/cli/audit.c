@@ -1,0 +1,202 @@
+/* audit: reads the log's files itself, so it needs no server, and only their permissions. */
+#include <signal.h>
+
+#include "common/base/log.h"
+#include "common/base/units.h"
+#include "supervisor/cli/broker.h"
+#include "supervisor/cli/examine/capture.h"
+
+#define FORMAT_VERSION 1
+
+/* Well over what the broker writes. A longer line is read in pieces, none of which is whole. */
+#define LINE_BYTES_MAX (64 * KIB)
+
+static const char *events[] = { "server",  "create",   "ready", "end",   "job",
+				"file",    "result",   "renew", "token", "remove",
+				"refused", "repeated", "swept", "lost" };
+
+struct filter {
+	const struct options *options;
+	char since[32];    /* times are UTC in one format, so they compare as text */
+	json_t *named_ids; /* the sandboxes that have had the name that was asked for */
+};
+
+static int read_since(const char *text, struct filter *filter, struct error *err)
+{
+	struct tm parts = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%d", &parts);
+	uint64_t ago_ms;
+
+	if (rest && *rest == 'T')
+		rest = strptime(rest, "T%H:%M:%S", &parts) ?: strptime(rest, "T%H:%M", &parts);
+	if (!rest || (*rest && !streq(rest, "Z"))) {
+		if (quantity_parse(UNIT_MS, text, &ago_ms, err) < 0)
+			return error_set(err, ERR_INVALID,
+					 "--since: \"%.64s\" is not a time such as 2h, 2030-01-31 "
+					 "or 2030-01-31T09:00",
+					 text);
+
+		uint64_t now = clock_ms(CLOCK_REALTIME);
+
+		gmtime_r(&(time_t){ (time_t)((now - MIN(ago_ms, now)) / SECOND_MS) }, &parts);
+	}
+	strftime(filter->since, sizeof(filter->since), "%Y-%m-%dT%H:%M:%S", &parts);
+	return 0;
+}
+
+static int check_event(const char *event, struct error *err)
+{
+	if (!event || strings_contain((struct strings){ events, COUNT(events) }, event))
+		return 0;
+	error_set(err, ERR_INVALID, "--event: \"%.64s\" is not one of", event);
+	for (size_t i = 0; i < COUNT(events); i++)
+		error_append(err, "%s %s", i ? "," : ":", events[i]);
+	return -1;
+}
+
+/* A per_user tenant's name stands for all of its users. */
+static bool is_tenant(const json_t *line, const char *field, const char *wanted)
+{
+	const char *rest = after_prefix(json_text_or(line, field, ""), wanted);
+
+	return rest && (!*rest || *rest == '/');
+}
+
+static bool passes(const json_t *line, const struct filter *filter)
+{
+	const struct options *options = filter->options;
+	const char *sandbox = json_text_or(line, "sandbox", "");
+
+	if (options->name && streq(json_text_or(line, "name", ""), options->name))
+		json_object_set_new(filter->named_ids, sandbox, json_true());
+	return strcmp(json_text_or(line, "time", ""), filter->since) >= 0 &&
+	       (!options->event || streq(json_text_or(line, "event", ""), options->event)) &&
+	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
+		is_tenant(line, "owner", options->tenant)) &&
+	       (!options->name || streq(sandbox, options->name) ||
+		json_object_get(filter->named_ids, sandbox));
+}
+
+/* Whatever a tenant wrote stays quoted, and in ASCII. */
+static void print_value(const json_t *value)
+{
+	AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII |
+							 JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+
+	for (const char *at = text ?: ""; *at; at++)
+		if (*at == '\x7f')
+			fputs("\\u007F", stdout);
+		else
+			putchar(*at);
+}
+
+static void print_for_people(json_t *line)
+{
+	static const struct {
+		const char *field;
+		int width;
+	} leading[] = { { "time", 0 }, { "tenant", 12 }, { "event", 8 }, { "sandbox", 0 } };
+	char text[256];
+	const char *key;
+	json_t *value;
+
+	for (size_t i = 0; i < COUNT(leading); i++) {
+		text_escape(text, sizeof(text), json_text_or(line, leading[i].field, "-"));
+		/* A refusal names its sandbox as the caller did, and a space there would forge a
+		 * field. */
+		if (strchr(text, ' '))
+			strcpy(text, "-");
+		else
+			json_object_del(line, leading[i].field);
+		printf("%s%-*s", i ? " " : "", leading[i].width, text);
+	}
+	json_object_del(line, "v");
+	json_object_foreach(line, key, value) {
+		text_escape(text, sizeof(text), key);
+		printf(" %s=", text);
+		print_value(value);
+	}
+}
+
+static int filter_stream(FILE *in, const char *path, const struct filter *filter, struct error *err)
+{
+	static char text[LINE_BYTES_MAX];
+	size_t damaged = 0;
+
+	while (fgets(text, sizeof(text), in)) {
+		AUTO_JSON json_t *line = json_loads(text, 0, NULL);
+		json_int_t version = json_integer_value(json_object_get(line, "v"));
+
+		if (!damaged && after_prefix(text, "\x1f\x8b"))
+			return error_set(err, ERR_INVALID,
+					 "%s is compressed; run: zcat FILE | cordon audit -", path);
+		if (version > FORMAT_VERSION)
+			return error_set(err, ERR_INVALID,
+					 "%s has lines of version %" JSON_INTEGER_FORMAT
+					 ", from a later Cordon",
+					 path, version);
+		damaged += version < 1 && *text != '\n';
+		if (version < 1 || !passes(line, filter))
+			continue;
+		if (filter->options->json)
+			print_value(line);
+		else
+			print_for_people(line);
+		if (putchar('\n') == EOF)
+			return error_sys(err, "write the output");
+	}
+	if (ferror(in))
+		return error_sys(err, "read %s", path);
+	if (damaged)
+		log_line("warning: %s: lines that are torn or not Cordon's were skipped: %zu", path,
+			 damaged);
+	return 0;
+}
+
+static int filter_file(const char *path, const struct filter *filter, struct error *err)
+{
+	FILE *in = streq(path, "-") ? stdin : fopen(path, "re");
+
+	if (!in) {
+		error_sys(err, "open %s", path);
+		return error_append(
+			err, "%s",
+			err->errnum == EACCES
+				? "; only the server's user can read it"
+				: "; a server keeps one when it is started with --policy");
+	}
+
+	int result = filter_stream(in, path, filter, err);
+
+	if (in != stdin)
+		fclose(in);
+	return result;
+}
+
+static int print_path(struct options *options, struct error *err)
+{
+	return broker_become(&(struct options){ .policy = options->policy }, CMD_RUN,
+			     "--audit-path", (const char *[]){ NULL }, err);
+}
+
+int command_audit(struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *named_ids = json_object();
+	struct filter filter = { .options = options, .named_ids = named_ids };
+	const char *path;
+
+	if (check_event(options->event, err) < 0 ||
+	    (options->since && read_since(options->since, &filter, err) < 0))
+		return -1;
+	/* As with any filter, a reader such as `head` may leave early. */
+	signal(SIGPIPE, SIG_DFL);
+	if (options->policy && options->operands.count)
+		return error_set(err, ERR_INVALID, "give either --policy or files");
+	for (size_t i = 0; i < options->operands.count; i++)
+		if (filter_file(options->operands.items[i], &filter, err) < 0)
+			return -1;
+	if (options->operands.count)
+		return 0;
+	return (path = capture_command(print_path, options, err)) ? filter_file(path, &filter, err)
+								  : -1;
+}
