@@ -319,6 +319,8 @@ static int add_tenants(json_t *policy, const struct options *options, struct err
 					  json_string(options->allowed_runtimes.items[i])) < 0)
 			return error_set(err, ERR_INVALID, "--allow-runtime: it is not UTF-8");
 	client_set_number(rights, "max_sandboxes", options->max_sandboxes);
+	/* No flag could raise it. */
+	json_object_set_new(rights, "max_rate", json_string("none"));
 	json_array_foreach(keys, index, key) {
 		json_t *tenant = json_pack("{s[s]}", "keys", key_hash(json_string_value(key)).text);
 
