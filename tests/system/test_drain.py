@@ -1,0 +1,57 @@
+"""SIGTERM: running jobs finish, nothing new starts, and then nothing is left."""
+
+import os
+import signal
+
+import pytest
+
+from rig.host import MIB, cgroups_of, descendants, is_alive, wait_until
+
+
+def begin_drain(server):
+    server.process.terminate()
+    wait_until(lambda: server.request("GET", "/health").status == 503)
+
+
+def test_a_running_job_finishes_and_its_caller_gets_all_of_it(local, serve):
+    server = serve(local.policy(max_output="8m") | {"host": {"max_sandboxes": 1}})
+    sandbox = server.create()
+    gate = sandbox.stream("cat; touch go", stdin_open=True)
+    body = {"command": "until [ -e go ]; do sleep 0.02; done; yes | head -c 8388608"}
+    collected = server.send("POST", sandbox.path + "/exec", body)
+    queued = server.send("POST", "/v1/run", {"command": "true"})
+    wait_until(lambda: server.quota("jobs")["used"] == 2 and server.quota("queued")["used"])
+    family = descendants(server.process.pid)
+
+    # As a service manager may.
+    os.kill(server.supervisor, signal.SIGTERM)
+    begin_drain(server)
+    assert queued.getresponse().status == 503
+    server.run("true").refused(503, "stopping")
+    sandbox.request("POST", "/exec", {"command": "true"}).refused(503, "stopping")
+    sandbox.request("POST", f"/jobs/{gate.until('start')['id']}/stdin?eof=true", b"").ok()
+    assert gate.until("result")["exit_code"] == 0
+    wait_until(lambda: not cgroups_of(sandbox.id))
+    assert collected.getresponse().read().count(b"y\\n") == 4 * MIB
+    assert server.process.wait(20) == 0
+    assert not any(map(is_alive, family))
+    assert server.audit()[-1]["action"] == "stop"
+
+
+@pytest.mark.parametrize("ending", ["deadline", signal.SIGTERM, signal.SIGINT])
+def test_a_drain_ends_at_its_deadline_or_a_second_signal(local, serve, ending):
+    server = serve(local.policy() | {"drain": "2s" if ending == "deadline" else "1h"})
+    stream = server.create().stream("sleep 60")
+    begin_drain(server)
+    if ending != "deadline":
+        server.process.send_signal(ending)
+    result = stream.until("result")
+    assert (result["status"], result["message"]) == ("sandbox_lost", "the server is stopping")
+    assert server.process.wait(20) == 0
+
+
+def test_an_idle_server_stops_at_once(local, serve):
+    server = serve(local.policy() | {"drain": "1h"})
+    server.create()
+    server.process.terminate()
+    assert server.process.wait(20) == 0
