@@ -129,10 +129,12 @@ int exchange_charge_stream(struct exchange *exchange, struct error *err)
 /* A reply before the body closes the connection. It spares us reading a stranger's body. */
 static bool replies_before_body(const struct exchange *exchange)
 {
+	/* Only a known key can be over max_rate. */
+	bool is_stranger = !exchange->connection->knows_key && exchange->status != 429;
 	uint64_t size = exchange_declared_size(exchange);
 
-	return size && (!exchange->connection->knows_key || exchange->status == 413 ||
-			size > POLITE_DISCARD_MAX || exchange_header(exchange, "Expect"));
+	return size && (is_stranger || exchange->status == 413 || size > POLITE_DISCARD_MAX ||
+			exchange_header(exchange, "Expect"));
 }
 
 static enum MHD_Result queue_reply(struct exchange *exchange)

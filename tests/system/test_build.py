@@ -15,6 +15,7 @@ LIBRARIES = {
         "c",
         "cap",
         "event_core",
+        "gnutls",
         "jansson",
         "microhttpd",
         "msgpack",

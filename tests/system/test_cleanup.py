@@ -38,7 +38,7 @@ def start_marked_sleeper(sandbox):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_nothing_outlives_the_broker_by_two_seconds(backend, serve, number):
-    server = serve(backend.policy())
+    server = serve(backend.policy() | {"drain": "0s"})
     sandbox = server.create()
     pids = [*start_marked_sleeper(sandbox), *descendants(server.process.pid)]
     stream = sandbox.stream("while :; do :; done")
@@ -62,7 +62,7 @@ def test_nothing_is_left_if_the_broker_dies_during_a_launch(backend, serve, fold
     server.process.kill()
     connection.close()
     wait_until(lambda: not leftovers(backend, sandbox["id"], pids), seconds=2)
-    assert list((folder / "state").iterdir()) == []
+    assert sorted(os.listdir(server.state_dir)) == ["audit.jsonl", "server-id"]
 
 
 def test_a_name_is_free_after_a_kill_during_its_removal(backend, serve, folder):
@@ -178,11 +178,14 @@ def test_launches_that_are_cancelled_at_any_moment_leave_nothing(local, serve):
 def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
     server = serve(local.policy())
     connection, supervisor = server.connect(), server.supervisor
-    connection.request("GET", "/v1/sandboxes")
-    connection.getresponse().read()
+    body = b'{"command": "sleep 500"}'
+    connection.request(
+        "POST", "/v1/run", None, {"Content-Length": len(body), "Expect": "100-continue"}
+    )
+    assert b" 100 " in connection.sock.recv(100)
     # The supervisor asks while the broker is held, and is itself held while the broker answers.
     server.process.send_signal(signal.SIGSTOP)
-    connection.request("POST", "/v1/run", '{"command": "sleep 500"}')
+    connection.send(body)
     server.request("GET", "/health").ok()
     os.kill(supervisor, signal.SIGSTOP)
     connection.close()

@@ -86,6 +86,7 @@ def test_max_rate_counts_requests_but_a_job_can_still_be_stopped(start):
     refusal = a.request("GET", "/v1/sandboxes")
     refusal.refused(429, "max_rate", "3 requests in 1h")
     assert 1000 < int(refusal.headers["Retry-After"]) <= 1201
+    sandbox.put("large", bytes(16 * MIB)).refused(429, "max_rate")
     b.sandboxes()
     sandbox.request("DELETE", f"/jobs/{stream.until('start')['id']}").ok()
     assert stream.until("result")["status"] == "cancelled"

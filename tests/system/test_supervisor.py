@@ -49,15 +49,15 @@ def test_it_cannot_open_a_file(confined):
 def test_it_cannot_connect_to_the_engine(confined, engine):
     address = [f"unix:{engine.socket}", 110]
     assert attack(confined, "socket", socket.AF_UNIX.value, 1, 0) == KILLED
-    assert attack(confined, "connect", 4, *address) == KILLED
+    assert attack(confined, "connect", 5, *address) == KILLED
 
     fd = inject(confined.process.pid, "socket", socket.AF_UNIX.value, 1, 0)
     assert inject(confined.process.pid, "connect", fd, *address) == "0"
 
 
 def test_it_cannot_connect_by_sending(confined):
-    assert attack(confined, "sendto", 4, 0, 0, socket.MSG_FASTOPEN.value, 0, 0) == KILLED
-    assert attack(confined, "sendto", 4, 0, 0, socket.MSG_NOSIGNAL.value, 0, 0) == "EPIPE"
+    assert attack(confined, "sendto", 5, 0, 0, socket.MSG_FASTOPEN.value, 0, 0) == KILLED
+    assert attack(confined, "sendto", 5, 0, 0, socket.MSG_NOSIGNAL.value, 0, 0) == "EPIPE"
 
 
 def test_it_cannot_exec_or_map_code_or_signal(confined):
