@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rig.host import cordon, wait_until
+from rig.host import ROOT, cordon, wait_until
 from rig.server import Client, Sandbox, hashed, tenants
 from rig.tools import Tools
 
@@ -316,3 +316,25 @@ def test_a_stranger_cannot_claim_a_uid_in_a_header(local, serve):
     assert "need a unix: address" in wait_until(lambda: "tenant me" in server.log and server.log)
     for key in [f"uid:{os.geteuid()}", "cordon-token-", "me"]:
         server.with_key(key).request("GET", "/v1/status").refused(401)
+
+
+@pytest.mark.root
+def test_the_manuals_policy_gives_two_tenants(serve, folder, bin_copy):
+    policy = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)[
+        1
+    ]
+    for theirs, ours in [
+        ("sha256:HASH", hashed("web")),
+        ("[students]", f"[{CLASS}]"),
+        ("/run/cordon", str(folder)),
+        (":7420", ":0"),
+    ]:
+        assert theirs in policy
+        policy = policy.replace(theirs, ours)
+    (folder / "policy.yaml").write_text(f"{policy}state_dir: {folder}/state\n")
+    server = serve(flags=["--policy", folder / "policy.yaml"])
+    student = {"user": BIN.pw_uid, "extra_groups": [CLASS], "bin_dir": bin_copy, "cwd": "/"}
+    assert server.cordon("create", "--name", "work", **student).returncode == 0
+    assert server.with_key("web").run("echo hello").ok()["stdout"] == "hello\n"
+    assert server.with_key("web").sandboxes() == []
+    assert names_in(server.cordon("ls", "--all", "--json")) == [("students/bin", "work")]

@@ -15,13 +15,10 @@ from rig.server import Client, tenants
 def make_pair(folder, name, kind="ec"):
     pair = {"certificate": f"{folder}/{name}.crt", "key": f"{folder}/{name}.key"}
     curve = ["-pkeyopt", "ec_paramgen_curve:P-256"] if kind == "ec" else []
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", kind, *curve, "-nodes", "-subj", f"/CN={name}"]
-        + ["-addext", "subjectAltName=IP:127.0.0.1"]
-        + ["-keyout", pair["key"], "-out", pair["certificate"]],
-        check=True,
-        capture_output=True,
-    )
+    command = ["openssl", "req", "-x509", "-newkey", kind, *curve, "-nodes", "-subj", f"/CN={name}"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-keyout", pair["key"], "-out", pair["certificate"]]
+    subprocess.run(command, check=True, capture_output=True)
     return pair
 
 
