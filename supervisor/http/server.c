@@ -98,7 +98,7 @@ static void make_room(void)
 
 static void on_accept(evutil_socket_t listener, short what UNUSED, void *context UNUSED)
 {
-	struct sockaddr_storage peer;
+	struct sockaddr_storage peer = { 0 };
 	socklen_t size = sizeof(peer);
 
 	if (crowd_is_full()) {
