@@ -59,8 +59,9 @@ static int run(int argc, char **argv, struct error *err)
 	json_object_seed(0);
 	if (process_init() < 0 || sodium_init() < 0 || !loop)
 		return error_sys(err, "start");
-	/* A service manager signals every process at once, and the broker has jobs to drain. */
+	/* Both are the broker's to act on, and may have been sent to every process at once. */
 	signal(SIGTERM, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
 	settings.is_keyless = streq(argv[ARG_KEYLESS], "keyless");
 	pass_init(FD_PASSES);
 	if (calls_init(loop, FD_BROKER, &listener, err) < 0 ||

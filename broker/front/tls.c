@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "common/base/log.h"
 #include "common/base/process.h"
 
 #define CHECK_PATIENCE_MS 5000
@@ -51,10 +52,14 @@ static int check_pair(const struct tls *tls, struct error *err)
 	/* With no event asked for, this waits for the hang-up. */
 	if (poll(&(struct pollfd){ .fd = errors }, 1, CHECK_PATIENCE_MS) <= 0)
 		kill(pid, SIGKILL);
-	if (waitpid(pid, &status, 0) == pid && status == 0)
-		return 0;
+	waitpid(pid, &status, 0);
 	if (read(errors, said, sizeof(said) - 1) > 0)
 		said[strcspn(said, "\n")] = '\0';
+	if (status == 0 && *said)
+		log_line("warning: %s: %s", tls->certificate_path,
+			 after_prefix(said, "cordon: ") ?: said);
+	if (status == 0)
+		return 0;
 	return error_set(err, ERR_INVALID, "tls: %s and %s cannot be used: %s",
 			 tls->certificate_path, tls->key_path,
 			 after_prefix(said, "cordon: ") ?: "the check did not finish");

@@ -17,7 +17,8 @@ static const char *events[] = { "server",  "create",   "ready", "end",   "job",
 
 struct filter {
 	const struct options *options;
-	char since[32];    /* times are UTC in one format, so they compare as text */
+	char since[32]; /* times are UTC in one format, so they compare as text */
+	size_t shown;
 	json_t *named_ids; /* the sandboxes that have had the name that was asked for */
 };
 
@@ -118,7 +119,7 @@ static void print_for_people(json_t *line)
 	}
 }
 
-static int filter_stream(FILE *in, const char *path, const struct filter *filter, struct error *err)
+static int filter_stream(FILE *in, const char *path, struct filter *filter, struct error *err)
 {
 	static char text[LINE_BYTES_MAX];
 	size_t damaged = 0;
@@ -138,6 +139,7 @@ static int filter_stream(FILE *in, const char *path, const struct filter *filter
 		damaged += version < 1 && *text != '\n';
 		if (version < 1 || !passes(line, filter))
 			continue;
+		filter->shown++;
 		if (filter->options->json)
 			print_value(line);
 		else
@@ -153,17 +155,17 @@ static int filter_stream(FILE *in, const char *path, const struct filter *filter
 	return 0;
 }
 
-static int filter_file(const char *path, const struct filter *filter, struct error *err)
+static int filter_file(const char *path, struct filter *filter, struct error *err)
 {
 	FILE *in = streq(path, "-") ? stdin : fopen(path, "re");
 
 	if (!in) {
 		error_sys(err, "open %s", path);
-		return error_append(
-			err, "%s",
-			err->errnum == EACCES
-				? "; only the server's user can read it"
-				: "; a server keeps one when it is started with --policy");
+		return error_append(err, "%s",
+				    err->errnum == EACCES
+					    ? "; only the server's user can read it"
+					    : "; a server that has --policy keeps one in its "
+					      "state_dir, which for another user is another place");
 	}
 
 	int result = filter_stream(in, path, filter, err);
@@ -179,11 +181,39 @@ static int print_path(struct options *options, struct error *err)
 			     "--audit-path", (const char *[]){ NULL }, err);
 }
 
+/* Rotation has left the day before under the next name, and perhaps no current file yet. */
+static int filter_latest(struct options *options, struct filter *filter, struct error *err)
+{
+	const char *path = capture_command(print_path, options, err);
+	char rotated[PATH_MAX], older[PATH_MAX];
+
+	if (!path)
+		return -1;
+
+	bool has_rotated = path_format(rotated, "%s.1", path) == 0 && access(rotated, F_OK) == 0;
+
+	if (path_format(older, "%s.2.gz", path) == 0 && access(older, F_OK) == 0)
+		log_line("older lines are not searched; for those, run: zcat %s.*.gz | cordon "
+			 "audit -",
+			 path);
+	if (has_rotated && filter_file(rotated, filter, err) < 0)
+		return -1;
+	return has_rotated && access(path, F_OK) < 0 ? 0 : filter_file(path, filter, err);
+}
+
+static void hint_at_filters(const struct options *options)
+{
+	if (options->tenant && !strchr(options->tenant, '/'))
+		log_line("no line matches; one user of a per_user tenant is TENANT/USER");
+	else if (options->name)
+		log_line("no line matches; a name is known only from the sandbox's create line, so "
+			 "try its id");
+}
+
 int command_audit(struct options *options, struct error *err)
 {
 	AUTO_JSON json_t *named_ids = json_object();
 	struct filter filter = { .options = options, .named_ids = named_ids };
-	const char *path;
 
 	if (check_event(options->event, err) < 0 ||
 	    (options->since && read_since(options->since, &filter, err) < 0))
@@ -195,8 +225,9 @@ int command_audit(struct options *options, struct error *err)
 	for (size_t i = 0; i < options->operands.count; i++)
 		if (filter_file(options->operands.items[i], &filter, err) < 0)
 			return -1;
-	if (options->operands.count)
-		return 0;
-	return (path = capture_command(print_path, options, err)) ? filter_file(path, &filter, err)
-								  : -1;
+	if (!options->operands.count && filter_latest(options, &filter, err) < 0)
+		return -1;
+	if (!filter.shown)
+		hint_at_filters(options);
+	return 0;
 }

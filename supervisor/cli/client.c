@@ -35,6 +35,8 @@ int client_init(const char *url, struct error *err)
 	server.socket = after_prefix(url, "unix:");
 	server.key = getenv("CORDON_KEY");
 	server.authorities = getenv("CORDON_CA");
+	if (server.authorities && !*server.authorities)
+		server.authorities = NULL;
 	if (!server.socket && !after_prefix(url, "http://") && !after_prefix(url, "https://"))
 		return error_set(
 			err, ERR_INVALID,
@@ -54,11 +56,16 @@ static int take_error(const json_t *body, struct error *err)
 		  json_text_or(error, "message", "the reply is not from a Cordon server"));
 	if (!streq(code, "unauthenticated"))
 		return -1;
-	return error_append(err, "%s",
-			    !server.key || !*server.key ? "; set CORDON_KEY"
-			    : strstr(err->message, "token")
-				    ? ""
-				    : "; CORDON_KEY takes a key whose hash is in the policy");
+	if (server.key && *server.key)
+		return strstr(err->message, "token") || strstr(err->message, "revoked")
+			       ? -1
+			       : error_append(
+					 err,
+					 "; CORDON_KEY takes a key whose hash is in the policy");
+	if (strstr(err->message, "groups"))
+		return error_append(err, "; ask the administrator, log in again if your group is "
+					 "new, or set CORDON_KEY");
+	return strstr(err->message, "needs a key") ? error_append(err, "; set CORDON_KEY") : -1;
 }
 
 int client_common_event(const char *name, json_t *data, struct error *err)
@@ -225,7 +232,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
 	if (is_on_this_machine())
 		curl_easy_setopt(curl, CURLOPT_PROXY, "");
-	if (server.authorities && *server.authorities) {
+	if (server.authorities) {
 		curl_easy_setopt(curl, CURLOPT_CAINFO, server.authorities);
 		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
 	}
@@ -264,15 +271,27 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 				 "user only",
 				 server.socket);
 	if (code == CURLE_COULDNT_CONNECT)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "no server answers at %s; %s, or set CORDON_URL", server.url,
+				 streq(server.url, "unix:" SYSTEM_SOCKET)
+					 ? "ask the administrator to start it"
+					 : "start one with `cordon serve`");
+	if (code == CURLE_PEER_FAILED_VERIFICATION)
+		return error_set(
+			err, ERR_UNAVAILABLE, "%s is not trusted: %s%s", server.url, reason,
+			server.authorities
+				? ""
+				: "; CORDON_CA can name its certificate or its authority's");
+	if (code == CURLE_SSL_CACERT_BADFILE && server.authorities)
+		return error_set(err, ERR_INVALID,
+				 "CORDON_CA: %s is not a readable file of certificates",
+				 server.authorities);
+	if ((code == CURLE_GOT_NOTHING || (code == CURLE_RECV_ERROR && !status)) &&
+	    after_prefix(server.url, "http://"))
 		return error_set(
 			err, ERR_UNAVAILABLE,
-			"no server answers at %s; start one with `cordon serve`, or set CORDON_URL",
+			"the server at %s broke off with no reply; if it has TLS, use https://",
 			server.url);
-	if (code == CURLE_PEER_FAILED_VERIFICATION)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "%s is not trusted: %s; CORDON_CA can name its certificate or its "
-				 "authority's",
-				 server.url, reason);
 	if (code != CURLE_OK && status < 300)
 		return error_set(err, ERR_UNAVAILABLE, "the server at %s broke off: %s", server.url,
 				 *reason ? reason : curl_easy_strerror(code));

@@ -40,7 +40,8 @@ static const struct command {
 	  "The sandbox has no network and sees none of your files. Without --image it runs this\n"
 	  "machine's programs from a read-only /usr. With no policy it has 4 GiB, 8 CPUs, 1024 pids\n"
 	  "and no timeout. With CORDON_URL it runs on that server, where flags can only tighten the\n"
-	  "profile.\n" ABOUT_STATUS
+	  "profile. So it does on the system's server, if there is one and you cannot use Docker;\n"
+	  "--backend local keeps it here.\n" ABOUT_STATUS
 	  "\n  cordon run -- python3 -c 'print(6*7)'\n"
 	  "  cordon run --mount .:rw --timeout 10m -- make test\n"
 	  "  cordon run --image python:3.12-slim --memory 256m -- python3 - < script.py\n" },
@@ -63,7 +64,7 @@ static const struct command {
 	  "It lasts until `cordon rm`, or the profile's idle or max_lifetime.\n" ABOUT_SERVER
 	  "\n  cordon create --name work\n" },
 	{ "ls", "[FLAG...]", "list your sandboxes",
-	  command_ls, CMD_LS, -1, 0, 0, "Times are UTC.\n" ABOUT_SERVER },
+	  command_ls, CMD_LS, -1, 0, 0, "Times are UTC. Being unused for the profile's idle time ends a sandbox before it expires.\n" ABOUT_SERVER },
 	{ "exec", "[FLAG...] SANDBOX -- COMMAND [ARG...]", "run a command in a sandbox",
 	  command_exec, CMD_EXEC, 1, 2, SIZE_MAX,
 	  "SANDBOX is an id or a name. Files and background processes stay for the next job.\n"
@@ -77,11 +78,12 @@ static const struct command {
 	  "files are left out, each with a message, and the exit status is then 1.\n" ABOUT_SERVER
 	  "\n  cordon cp ./src work:\n  cordon cp work:build/app .\n" },
 	{ "rm", "SANDBOX...", "remove sandboxes, with their jobs and files",
-	  command_rm, 0, -1, 1, SIZE_MAX, "SANDBOX is an id or a name.\n" ABOUT_SERVER },
+	  command_rm, 0, -1, 1, SIZE_MAX,
+	  "SANDBOX is an id or a name. An admin can remove another tenant's, by its id.\n" ABOUT_SERVER },
 	{ "renew", "[FLAG...] SANDBOX", "give a sandbox more time, and print when it now ends",
 	  command_renew, CMD_LEASE, -1, 1, 1,
-	  "Without --ttl it gets the time that it was made with. It also counts as use, against idle.\n"
-	  "Nothing takes it past the profile's max_lifetime.\n" ABOUT_SERVER },
+	  "Without --ttl it gets the time that it was made with. Nothing takes it past the profile's\n"
+	  "max_lifetime. It counts as use, but a sandbox that is then left unused still ends on idle.\n" ABOUT_SERVER },
 	{ "token", "[FLAG...] SANDBOX", "mint a token that is good for one sandbox only",
 	  command_token, CMD_LEASE, -1, 1, 1,
 	  "It is used as a key is, for jobs, files and tools there. It lasts 10 minutes, or up to an hour\n"
@@ -91,8 +93,8 @@ static const struct command {
 	  "It warns of anything above 85%. An admin also sees the host.\n" ABOUT_SERVER },
 	{ "audit", "[FLAG...] [FILE...]", "filter the audit log",
 	  command_audit, CMD_AUDIT, -1, 0, SIZE_MAX,
-	  "It reads the FILEs, where - is standard input; or else audit.jsonl in the policy's state_dir,\n"
-	  "or in the default one. Run it as the server's user.\n"
+	  "It reads the FILEs, where - is standard input; or else audit.jsonl.1 and audit.jsonl in the\n"
+	  "policy's state_dir, or in the default one. Run it as the server's user.\n"
 	  "\n  sudo cordon audit --tenant alice --event job --since 2h\n"
 	  "  zcat audit.jsonl.2.gz | cordon audit --event refused --json -\n" },
 	{ "gc", "[FLAG...]", "remove what a server has left behind",
@@ -159,6 +161,11 @@ static int dispatch(struct strings words, struct options *options, struct error 
 				options, err);
 	if (streq(name, "--help") || streq(name, "-h") || streq(name, "help")) {
 		print_overview(stdout);
+		return 0;
+	}
+
+	if (streq(name, "--version")) {
+		printf("cordon " CORDON_VERSION "\n");
 		return 0;
 	}
 

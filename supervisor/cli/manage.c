@@ -107,7 +107,9 @@ int command_gc(struct options *options, struct error *err)
 	if (options->policy)
 		return broker_become(options, 0, "--gc", (const char *[]){ NULL }, err);
 	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
-		return -1;
+		return after_prefix(err->message, "no server")
+			       ? error_append(err, "; `cordon gc --policy FILE` needs none")
+			       : -1;
 	json_array_foreach(json_object_get(answer, "removed"), index, thing)
 		print_line("removed ", json_string_value(thing) ?: "");
 	return 0;

@@ -22,33 +22,48 @@ int command_exec(struct options *options, struct error *err)
 	return outcome.exit_status;
 }
 
-bool run_uses_server(const struct options *options)
+/* The first flag that only the caller's own policy can grant, or NULL. */
+static const char *own_policy_flag(const struct options *options)
+{
+	return options->mounts.count ? "--mount"
+	       : options->user       ? "--user"
+	       : options->seccomp    ? "--seccomp"
+	       : options->backend    ? "--backend"
+				     : NULL;
+}
+
+static bool has_server_url(void)
 {
 	const char *url = getenv("CORDON_URL");
+
+	return url && *url;
+}
+
+bool run_uses_server(const struct options *options)
+{
 	char engine[PATH_MAX];
 	struct error reported_later;
 
-	if (url && *url)
+	if (has_server_url())
 		return true;
-	return options->image && !options->policy &&
-	       flags_engine_socket(engine, &reported_later) == 0 && access(engine, W_OK) < 0 &&
-	       access(SYSTEM_SOCKET, F_OK) == 0;
+	if (options->policy || access(SYSTEM_SOCKET, W_OK) < 0 ||
+	    flags_engine_socket(engine, &reported_later) < 0 || access(engine, W_OK) == 0)
+		return false;
+	/* An image leaves no choice. Without one, a local sandbox is there for whoever needs it. */
+	return options->image || (geteuid() != 0 && !own_policy_flag(options) && !options->dry_run);
 }
 
 int run_check_flags(const struct options *options, bool is_remote, struct error *err)
 {
-	const char *own = options->mounts.count ? "--mount"
-			  : options->user       ? "--user"
-			  : options->seccomp    ? "--seccomp"
-			  : options->backend    ? "--backend"
-						: NULL;
+	const char *own = own_policy_flag(options);
 	const char *local = options->policy ? "--policy" : options->dry_run ? "--dry-run" : own;
 
 	if (is_remote && local)
 		return error_set(err, ERR_DENIED,
 				 "%s: this would run on a server, whose own policy decides that; "
-				 "unset CORDON_URL to run it here",
-				 local);
+				 "%s to run it here",
+				 local,
+				 has_server_url() ? "unset CORDON_URL" : "leave out --image");
 	if (options->policy && own)
 		return error_set(err, ERR_DENIED, "%s: with --policy, only the file decides that",
 				 own);

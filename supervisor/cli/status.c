@@ -18,7 +18,7 @@ static json_t *show_amount(const char *quota, const json_t *amount)
 	if (value >= (double)GIB)
 		return json_sprintf("%.4g GiB", value / (double)GIB);
 	return value >= (double)MIB ? json_sprintf("%.4g MiB", value / (double)MIB)
-				    : json_sprintf("%.4g KiB", value / (double)KIB);
+				    : json_sprintf("%.0f KiB", value / (double)KIB);
 }
 
 static void add_rows(json_t *rows, json_t *warnings, const char *owner, const json_t *holder)

@@ -2,6 +2,7 @@
 
 #include <gnutls/x509.h>
 
+#include "common/base/log.h"
 #include "common/wire/message.h"
 
 #define CHAIN_MAX 16
@@ -80,11 +81,26 @@ int tls_retrieve(gnutls_session_t session UNUSED, const gnutls_datum_t *issuers 
 	return 0;
 }
 
+/* Not a refusal, which would also hold back whatever else a reload brings, such as a revocation. */
+static void warn_if_expired(void)
+{
+	gnutls_x509_crt_t leaf;
+
+	if (gnutls_pcert_export_x509(current->chain, &leaf) < 0)
+		return;
+	if (gnutls_x509_crt_get_expiration_time(leaf) < time(NULL))
+		log_line("the certificate has expired");
+	gnutls_x509_crt_deinit(leaf);
+}
+
 int tls_check_input(struct error *err)
 {
 	static char input[2 * (PEM_MAX + 1) + 2];
 
 	if (read_full(STDIN_FILENO, input, sizeof(input) - 2) < 0)
 		return error_sys(err, "read the pair");
-	return tls_install(input, input + strlen(input) + 1, err);
+	if (tls_install(input, input + strlen(input) + 1, err) < 0)
+		return -1;
+	warn_if_expired();
+	return 0;
 }

@@ -254,3 +254,20 @@ def test_a_log_of_version_1_is_read_whole_and_can_be_continued(local, serve, fol
     server = serve(local.policy() | {"state_dir": str(folder)})
     server.run("true").ok()
     assert server.audit_path.read_text().startswith(stored) and server.audit()[-1]["event"] == "end"
+
+
+def test_the_command_reads_across_a_rotation(audited):
+    sandbox = audited.with_key("alice").create(name="work")
+    sandbox.out("true")
+    audited.audit_path.rename(f"{audited.audit_path}.1")
+
+    def jobs(*flags):
+        done = cordon("audit", "--policy", audited.policy_path, "--event=job", *flags)
+        return len(done.stdout.splitlines()), done.stderr
+
+    assert jobs("--sandbox=work") == (1, "")
+    sandbox.out("true")
+    assert jobs("--sandbox=work") == (2, "")
+    assert "TENANT/USER" in jobs("--tenant=ada")[1]
+    (audited.state_dir / "audit.jsonl.2.gz").touch()
+    assert "older lines are not searched" in jobs()[1]

@@ -5,11 +5,12 @@ import json
 import os
 import pwd
 import re
+import subprocess
 import time
 
 import pytest
 
-from rig.host import ROOT, cordon, wait_until
+from rig.host import ROOT, cordon, environment, wait_until
 from rig.server import Client, Sandbox, hashed, tenants
 from rig.tools import Tools
 
@@ -328,13 +329,31 @@ def test_the_manuals_policy_gives_two_tenants(serve, folder, bin_copy):
         ("[students]", f"[{CLASS}]"),
         ("/run/cordon", str(folder)),
         (":7420", ":0"),
+        ("/var/lib/cordon", f"{folder}/state"),
     ]:
         assert theirs in policy
         policy = policy.replace(theirs, ours)
-    (folder / "policy.yaml").write_text(f"{policy}state_dir: {folder}/state\n")
+    (folder / "policy.yaml").write_text(policy)
     server = serve(flags=["--policy", folder / "policy.yaml"])
     student = {"user": BIN.pw_uid, "extra_groups": [CLASS], "bin_dir": bin_copy, "cwd": "/"}
     assert server.cordon("create", "--name", "work", **student).returncode == 0
     assert server.with_key("web").run("echo hello").ok()["stdout"] == "hello\n"
     assert server.with_key("web").sandboxes() == []
     assert names_in(server.cordon("ls", "--all", "--json")) == [("students/bin", "work")]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("uid", "flags", "is_served"),
+    [(BIN.pw_uid, [], True), (BIN.pw_uid, ["--backend=local"], False), (0, [], False)],
+)
+def test_run_finds_the_systems_server(school, folder, bin_copy, uid, flags, is_served):
+    server, _ = school(students={"groups": [CLASS], "per_user": True})
+    script = 'mount -t tmpfs tmpfs /run && mkdir /run/cordon && ln -s "$0" /run/cordon/cordon.sock'
+    user = ["setpriv", f"--reuid={uid}", f"--regid={CLASS}", "--clear-groups"]
+    command = ["unshare", "--mount", "sh", "-c", script + ' && exec "$@"', folder / "socket", *user]
+    command += [bin_copy / "cordon", "run", *flags, "echo", "ran"]
+    env = environment(DOCKER_HOST=f"unix://{folder}/absent")
+    done = subprocess.run(command, env=env, cwd="/", input="", capture_output=True, text=True)
+    assert done.stdout == "ran\n", done.stderr
+    assert len(server.audit("job")) == is_served

@@ -58,6 +58,8 @@ def test_plain_text_and_unknown_certificates_get_nowhere(secure):
         with contextlib.suppress(ConnectionResetError):
             assert b"HTTP" not in plain.recv(100)
     assert "CORDON_CA" in Client(secure.url, "a").cordon("ls").stderr
+    assert "use https://" in Client(secure.url.replace("https", "http"), "a").cordon("ls").stderr
+    assert "CORDON_CA: /absent" in Client(secure.url, "a", "/absent").cordon("ls").stderr
     assert secure.cordon("ls").returncode == 0
 
 
@@ -111,3 +113,12 @@ def test_a_pair_that_cannot_be_used_stops_the_start(secure, policy):
     assert "cannot be used" in complaints()
     os.unlink(key)
     assert "No such file" in complaints()
+
+
+def test_an_expired_certificate_is_a_warning(secure, policy, folder):
+    assert "expired" not in secure.log
+    old = f"{folder}/old.crt"
+    resign = ["-in", secure.ca, "-signkey", policy["tls"]["key"], "-days", "0", "-out", old]
+    subprocess.run(["openssl", "x509", *resign], check=True, capture_output=True)
+    renewed = policy | {"tls": policy["tls"] | {"certificate": old}}
+    wait_until(lambda: "reloaded" in secure.reload(renewed) and "has expired" in secure.log)
