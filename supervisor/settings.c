@@ -6,6 +6,7 @@ int settings_update(const struct configuration *configuration, struct error *err
 {
 	const struct strings *origins = &configuration->origins;
 	struct settings new = { .is_keyless = settings.is_keyless,
+				.generation = settings.generation + 1,
 				.has_tools_route = configuration->has_tools_route,
 				.is_draining = configuration->is_draining };
 	bool is_whole =

@@ -8,6 +8,7 @@ extern struct settings {
 	struct strings origins;
 	const char *api_prefix;
 	bool has_tools_route, is_draining;
+	uint64_t generation; /* counts the changes */
 	struct arena arena;
 } settings;
 

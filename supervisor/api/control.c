@@ -32,6 +32,16 @@ void control_unregister(struct job *job)
 	job->feeder = NULL;
 }
 
+bool control_is_running(const char *job_id)
+{
+	const struct job *job;
+
+	LIST_FOREACH(job, &running, entry)
+		if (streq(job->id, job_id))
+			return true;
+	return false;
+}
+
 /* Answers 404 if there is none. */
 static struct job *find_job(struct exchange *exchange)
 {
@@ -89,10 +99,11 @@ static void on_signal_body(struct exchange *exchange)
 
 void control_signal(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { body_collect, on_signal_body, NULL };
+	static const struct exchange_handler handler = { body_collect, on_signal_body, NULL,
+							 router_is_still_vouched_for };
 
 	exchange->handler = &handler;
-	body_expect_json(exchange);
+	body_expect_small_json(exchange);
 }
 
 static size_t on_input(struct exchange *exchange, struct slice bytes)
@@ -128,12 +139,16 @@ static void on_input_end(struct exchange *exchange)
 
 void control_input(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { on_input, on_input_end, release_job };
+	static const struct exchange_handler handler = { on_input, on_input_end, release_job,
+							 router_is_still_vouched_for };
 	struct job *job = find_job(exchange);
 	bool ends;
 
 	if (!job || router_switch(exchange, "eof", &ends) < 0)
 		return;
+	/* One that has been refused may go on sending, but has no claim. */
+	if (job->feeder && job->feeder->status)
+		release_job(job->feeder);
 	if (!job->fields.input_stays_open || job->feeder) {
 		reply_failure(exchange, ERR_CONFLICT, "the job's input is %s",
 			      job->feeder ? "being written by another request"

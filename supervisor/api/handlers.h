@@ -19,6 +19,7 @@ route_handler jobs_start;
 
 /* control.c */
 route_handler control_inspect, control_cancel, control_signal, control_input;
+bool control_is_running(const char *job_id);
 
 /* files.c */
 route_handler files_read, files_write, files_pack, files_unpack;

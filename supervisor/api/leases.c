@@ -44,7 +44,7 @@ void leases_renew(struct exchange *exchange)
 	static const struct exchange_handler handler = { body_collect, on_renew_body, NULL };
 
 	exchange->handler = &handler;
-	body_expect_json(exchange);
+	body_expect_small_json(exchange);
 }
 
 void leases_mint(struct exchange *exchange)
@@ -52,5 +52,5 @@ void leases_mint(struct exchange *exchange)
 	static const struct exchange_handler handler = { body_collect, on_mint_body, NULL };
 
 	exchange->handler = &handler;
-	body_expect_json(exchange);
+	body_expect_small_json(exchange);
 }

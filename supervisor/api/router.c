@@ -13,6 +13,9 @@
 #include "supervisor/settings.h"
 #include "supervisor/tools/llama.h"
 
+/* How long past its expiry a token can go on with a request that is under way. */
+#define VOUCHING_MS SECOND_MS
+
 /* The build turns openapi.json into this. */
 extern const char openapi_json[];
 
@@ -183,6 +186,35 @@ void router_pass_error(struct exchange *exchange, const struct msg *msg)
 	reply_error(exchange, &err);
 }
 
+static void note_vouching(struct exchange *exchange)
+{
+	exchange->vouched_ms = now_ms();
+	exchange->vouched_generation = settings.generation;
+}
+
+static void on_vouched_again(void *exchange, const struct msg *msg)
+{
+	if (msg->type != MSG_TENANT ||
+	    msg->tenant != ((struct exchange *)exchange)->connection->tenant) {
+		reply_failure(exchange, ERR_UNAUTHENTICATED,
+			      "your access has been revoked, or has expired");
+		return;
+	}
+	note_vouching(exchange);
+	exchange_wake(exchange);
+}
+
+bool router_is_still_vouched_for(struct exchange *exchange)
+{
+	if (exchange->vouched_generation == settings.generation &&
+	    now_ms() < exchange->vouched_ms + VOUCHING_MS)
+		return true;
+	if (!exchange->call.slot)
+		router_ask(exchange, (struct msg){ .type = MSG_AUTH, .is_free = true },
+			   on_vouched_again);
+	return false;
+}
+
 static void on_authenticated(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
@@ -191,6 +223,7 @@ static void on_authenticated(void *owner, const struct msg *msg)
 
 	connection->knows_key = msg->type == MSG_TENANT;
 	if (connection->knows_key) {
+		note_vouching(exchange);
 		connection->tenant = msg->tenant;
 		snprintf(connection->only_sandbox, sizeof(connection->only_sandbox), "%s",
 			 msg->sandbox);
@@ -202,8 +235,7 @@ static void on_authenticated(void *owner, const struct msg *msg)
 		router_pass_error(exchange, msg);
 }
 
-/* This decides whether to read the body, and counts the request. The broker checks each call too.
- */
+/* This counts the request, and comes before the body. The broker checks each call too. */
 static void authenticate(struct exchange *exchange)
 {
 	struct connection *connection = exchange->connection;
@@ -218,10 +250,11 @@ static void authenticate(struct exchange *exchange)
 	}
 	if (!*key && connection->is_unix && !settings.is_keyless)
 		pass_fetch(connection->fd, connection->key);
-	router_ask(
-		exchange,
-		(struct msg){ .type = MSG_AUTH, .is_free = exchange->route->access == UNMETERED },
-		on_authenticated);
+	router_ask(exchange,
+		   (struct msg){ .type = MSG_AUTH,
+				 .is_free = exchange->route->access == UNMETERED &&
+					    control_is_running(exchange->job) },
+		   on_authenticated);
 }
 
 void router_route(struct exchange *exchange)

@@ -13,7 +13,7 @@
 
 static const char *events[] = { "server",  "create",   "ready", "end",   "job",
 				"file",    "result",   "renew", "token", "remove",
-				"refused", "repeated", "swept", "lost" };
+				"refused", "repeated", "gc",    "swept", "lost" };
 
 struct filter {
 	const struct options *options;

@@ -7,25 +7,38 @@
 
 static void refuse_size(struct exchange *exchange)
 {
-	reply_failure(exchange, ERR_TOO_LARGE,
-		      "body: it is over the limit of 48 MiB; send large files with PUT .../files");
+	reply_failure(exchange, ERR_TOO_LARGE, "body: it is over the limit of %s",
+		      exchange->body_max == JSON_BYTES_MAX
+			      ? "48 MiB; send large files with PUT .../files"
+			      : "4 KiB");
+}
+
+static void expect(struct exchange *exchange, uint64_t body_max)
+{
+	uint64_t size = exchange_declared_size(exchange);
+
+	exchange->body_max = body_max;
+	if (size > body_max && size != UNLIMITED)
+		refuse_size(exchange);
+	else
+		exchange_accept(exchange);
 }
 
 void body_expect_json(struct exchange *exchange)
 {
-	uint64_t size = exchange_declared_size(exchange);
+	expect(exchange, JSON_BYTES_MAX);
+}
 
-	if (size > JSON_BYTES_MAX && size != UNLIMITED)
-		refuse_size(exchange);
-	else
-		exchange_accept(exchange);
+void body_expect_small_json(struct exchange *exchange)
+{
+	expect(exchange, 4 * KIB);
 }
 
 size_t body_collect(struct exchange *exchange, struct slice bytes)
 {
 	struct error err;
 
-	if (bytes.size > JSON_BYTES_MAX - buffer_size(&exchange->body))
+	if (bytes.size > exchange->body_max - buffer_size(&exchange->body))
 		refuse_size(exchange);
 	else if (exchange_charge(exchange, bytes.size, &err) < 0)
 		reply_error(exchange, &err);

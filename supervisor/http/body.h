@@ -8,6 +8,7 @@
 
 /* Accepts the body, unless it declares too much. */
 void body_expect_json(struct exchange *exchange);
+void body_expect_small_json(struct exchange *exchange);
 
 /* An on_body for such an exchange. */
 size_t body_collect(struct exchange *exchange, struct slice bytes);

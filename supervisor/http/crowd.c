@@ -5,8 +5,7 @@
 
 #define SOURCE_BUCKETS 4096
 
-/* A small party's connection is spared this long, so that a rush does not drop requests in flight.
- */
+/* A small party's new connection is spared this long, so that it can make its request. */
 #define GRACE_MS SECOND_MS
 
 static struct {
@@ -66,7 +65,7 @@ static void leave(const struct connection *connection)
 void crowd_add(struct connection *connection, const struct sockaddr *peer)
 {
 	connection->source = source_of(connection->fd, peer);
-	connection->active_ms = now_ms();
+	connection->accepted_ms = now_ms();
 	join(connection);
 	TAILQ_INSERT_TAIL(&crowd.all, connection, entry);
 	crowd.count++;
@@ -87,7 +86,6 @@ void crowd_regroup(struct connection *connection)
 
 void crowd_touch(struct connection *connection)
 {
-	connection->active_ms = now_ms();
 	TAILQ_REMOVE(&crowd.all, connection, entry);
 	TAILQ_INSERT_TAIL(&crowd.all, connection, entry);
 }
@@ -100,7 +98,7 @@ static size_t dispensability(const struct connection *connection, uint64_t now)
 
 	if (connection->is_evicted || (connection->exchange && connection->exchange->call.slot))
 		return 0;
-	if (!is_in_mob && party_size < many && now < connection->active_ms + GRACE_MS)
+	if (!is_in_mob && party_size < many && now < connection->accepted_ms + GRACE_MS)
 		return 0;
 	return 2 * (party_size + (is_in_mob ? crowd.capacity : 0)) +
 	       (!is_stranger(connection) && !connection->exchange);

@@ -1,17 +1,13 @@
 #include "supervisor/http/exchange.h"
 
 #include <gnutls/gnutls.h>
-#include <inttypes.h>
 
 #include "supervisor/http/crowd.h"
 #include "supervisor/http/server.h"
-
-#define TENANT_BUDGET (256 * MIB)
+#include "supervisor/http/share.h"
 
 /* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
 #define POLITE_DISCARD_MAX (64 * MIB)
-
-static uint64_t charged_to[ACCOUNTS_MAX];
 
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
 {
@@ -36,7 +32,8 @@ void exchange_free(struct exchange *exchange)
 	exchange_set_patient(exchange, false);
 	if (exchange->response)
 		MHD_destroy_response(exchange->response);
-	charged_to[exchange->connection->tenant] -= exchange->charged;
+	share_release_memory(exchange->connection->tenant, exchange->charged);
+	event_release(exchange->pause);
 	exchange->connection->exchange = NULL;
 	buffer_done(&exchange->body);
 	buffer_done(&exchange->unsent);
@@ -99,17 +96,14 @@ void exchange_set_patient(struct exchange *exchange, bool is_patient)
 
 static void charge(struct exchange *exchange, uint64_t size)
 {
-	charged_to[exchange->connection->tenant] += size;
+	share_hold_memory(exchange->connection->tenant, size);
 	exchange->charged += size;
 }
 
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 {
-	if (charged_to[exchange->connection->tenant] + size > TENANT_BUDGET)
-		return error_set(err, ERR_OVER_QUOTA,
-				 "your requests hold the limit of %" PRIu64 " MiB in the server; "
-				 "let some finish",
-				 TENANT_BUDGET / MIB);
+	if (share_check_memory(exchange->connection->tenant, size, err) < 0)
+		return -1;
 	charge(exchange, size);
 	return 0;
 }
@@ -191,6 +185,42 @@ static enum MHD_Result offer_body(struct exchange *exchange, const char *body, s
 	return *size ? suspend(exchange) : MHD_YES;
 }
 
+static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *exchange)
+{
+	exchange_wake(exchange);
+}
+
+/* If so, something will wake it. */
+static bool must_wait(struct exchange *exchange, bool is_at_end)
+{
+	if (exchange->status)
+		return false;
+	if (exchange->handler->may_proceed && !exchange->handler->may_proceed(exchange))
+		return !exchange->status;
+
+	uint64_t delay_ms = is_at_end && buffer_size(&exchange->body)
+				    ? share_delay_ms(exchange->connection->tenant)
+				    : 0;
+
+	if (!delay_ms ||
+	    !(exchange->pause =
+		      exchange->pause ?: evtimer_new(server_loop(), on_pause_over, exchange)))
+		return false;
+	timer_set(exchange->pause, delay_ms);
+	return true;
+}
+
+static void end_body(struct exchange *exchange)
+{
+	uint64_t start = share_start_work();
+
+	exchange->phase = PHASE_REPLY;
+	if (exchange->status || !exchange->handler->on_body_end)
+		return;
+	exchange->handler->on_body_end(exchange);
+	share_end_work(exchange->connection->tenant, start);
+}
+
 enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_t *body_size)
 {
 	if (exchange->connection->has_hung_up && !exchange->status)
@@ -203,13 +233,12 @@ enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_
 		exchange->phase = PHASE_BODY;
 		return MHD_YES;
 	}
+	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
+		return suspend(exchange);
 	if (*body_size)
 		return offer_body(exchange, body, body_size);
-	if (exchange->phase == PHASE_BODY) {
-		exchange->phase = PHASE_REPLY;
-		if (!exchange->status && exchange->handler->on_body_end)
-			exchange->handler->on_body_end(exchange);
-	}
+	if (exchange->phase == PHASE_BODY)
+		end_body(exchange);
 	return exchange->status ? queue_reply(exchange) : suspend(exchange);
 }
 

@@ -34,7 +34,7 @@ struct connection {
 	/* For crowd.c. */
 	TAILQ_ENTRY(connection) entry;
 	size_t source, party;
-	uint64_t active_ms;
+	uint64_t accepted_ms;
 	bool is_evicted;
 };
 
@@ -45,6 +45,9 @@ struct exchange_handler {
 	void (*on_body_end)(struct exchange *exchange);
 	/* However the exchange ends. Its call has been abandoned by then. */
 	void (*on_close)(struct exchange *exchange);
+	/* Asked before each of the first two. After false, it must answer or call exchange_wake().
+	 */
+	bool (*may_proceed)(struct exchange *exchange);
 };
 
 enum exchange_phase {
@@ -64,10 +67,14 @@ struct exchange {
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
 	struct call call;
 	struct buffer body;
+	uint64_t body_max;
+	/* When the broker last vouched for the key, and under which of the settings. */
+	uint64_t vouched_ms, vouched_generation;
 	const struct exchange_handler *handler;
 	void *state;
 
 	enum exchange_phase phase;
+	struct event *pause; /* while its tenant is over its share of time */
 	bool is_accepted, is_suspended, is_patient, sends_events;
 	uint64_t charged, charged_for_stream, discarded;
 	unsigned status; /* 0 until there is a reply */

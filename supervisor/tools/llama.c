@@ -70,8 +70,7 @@ void llama_refuse(struct exchange *exchange, const struct error *err)
 		refuse_wrapped(exchange, 401, "authentication_error", "Invalid API Key");
 	else if (err->code == ERR_NOT_FOUND)
 		refuse_wrapped(exchange, 404, "not_found_error", err->message);
-	else if (err->retry_after_s) /* a full host, of which llama-server's contract knows nothing
-				      */
+	else if (err->retry_after_s) /* such as a full host; llama-server has no such case */
 		refuse_flat(exchange, error_status(err), err->message);
 	else if (err->code == ERR_UNAVAILABLE && invocation->offer.is_attached)
 		reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, answer_error(err->message));

@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import select
 import socket
 
 import pytest
@@ -84,3 +85,28 @@ def test_a_low_descriptor_limit_is_shared_in_the_same_way(local, serve):
         asking = server.with_key("b").send("GET", "/v1/sandboxes")
         asking.sock.settimeout(15)
         assert asking.getresponse().status == 200
+
+
+def test_several_parties_that_keep_talking_shut_nobody_out(local, serve):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (248, 248))
+
+    names = [f"hog{i}" for i in range(5)]
+    stanzas = tenants(b={}, **{name: {"max_rate": "none"} for name in names})
+    server = serve(local.policy() | stanzas, preexec_fn=limit)
+    held = [server.with_key(name).send("GET", "/v1/status") for name in names for _ in range(40)]
+    for connection in held:
+        assert connection.getresponse().read()
+        connection.sock.settimeout(None)
+    asking = server.with_key("b").send("GET", "/v1/sandboxes")
+
+    def is_answered_amid_chatter():
+        for connection in held:
+            with contextlib.suppress(OSError):
+                connection.sock.sendall(b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n")
+                was_closed(connection.sock)
+        return select.select([asking.sock], [], [], 0.1)[0]
+
+    wait_until(is_answered_amid_chatter)
+    assert asking.getresponse().status == 200
+    assert wait_until(lambda: sum(was_closed(connection.sock) for connection in held)) == 1

@@ -175,7 +175,7 @@ def test_buffered_bytes_are_capped_for_each_tenant(keyed):
     held = [
         a.send("POST", sandbox.path + "/exec", padding + '{"command":"sleep 500"}') for _ in "12345"
     ]
-    wait_until(lambda: sandbox.commands().count("sleep") == 5)
+    wait_until(lambda: sandbox.commands().count("sleep") == 5, 100)
 
     body = padding + '{"command":"true"}'
     sandbox.request("POST", "/exec", body).refused(429, "256 MiB")

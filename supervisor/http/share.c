@@ -1,0 +1,78 @@
+#include "supervisor/http/share.h"
+
+#include <inttypes.h>
+
+#include "supervisor/settings.h"
+
+#define TENANT_BUDGET (256 * MIB)
+#define SERVER_BUDGET GIB
+
+/* So much is anyone's, however full the server is. */
+#define ALWAYS_ALLOWED (64 * KIB)
+
+/* A tenant gets one part in so many of the time, and may save up for a burst of this long. */
+#define TIME_PARTS 8
+#define BURST_US UINT64_C(100000)
+
+static uint64_t held_by[ACCOUNTS_MAX], held_by_all, paid_up_at_us[ACCOUNTS_MAX];
+
+int share_check_memory(uint64_t tenant, uint64_t size, struct error *err)
+{
+	uint64_t own = held_by[tenant] + size;
+
+	if (own > TENANT_BUDGET)
+		return error_set(err, ERR_OVER_QUOTA,
+				 "your requests hold the limit of %" PRIu64 " MiB in the server; "
+				 "let some finish",
+				 TENANT_BUDGET / MIB);
+	/* Nobody holds more than is left. */
+	if (own > ALWAYS_ALLOWED && own + held_by_all + size > SERVER_BUDGET)
+		return error_set(
+			err, ERR_OVER_QUOTA,
+			"your requests hold your share of a busy server's memory; let some finish");
+	return 0;
+}
+
+void share_hold_memory(uint64_t tenant, uint64_t size)
+{
+	held_by[tenant] += size;
+	held_by_all += size;
+}
+
+void share_release_memory(uint64_t tenant, uint64_t size)
+{
+	held_by[tenant] -= size;
+	held_by_all -= size;
+}
+
+static uint64_t clock_us(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+/* In CPU time, so that no tenant pays for a busy machine. */
+uint64_t share_start_work(void)
+{
+	return clock_us(CLOCK_THREAD_CPUTIME_ID);
+}
+
+void share_end_work(uint64_t tenant, uint64_t start)
+{
+	uint64_t spent_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - start;
+	uint64_t now = clock_us(CLOCK_MONOTONIC), saved_us = MIN(now, TIME_PARTS * BURST_US);
+
+	paid_up_at_us[tenant] =
+		MAX(paid_up_at_us[tenant], now - saved_us) + (TIME_PARTS - 1) * spent_us;
+}
+
+uint64_t share_delay_ms(uint64_t tenant)
+{
+	uint64_t now = clock_us(CLOCK_MONOTONIC);
+
+	return settings.is_keyless || paid_up_at_us[tenant] <= now
+		       ? 0
+		       : (paid_up_at_us[tenant] - now) / 1000 + 1;
+}
