@@ -32,6 +32,8 @@ extern struct broker broker;
 /* Takes no new work, and stops when the last job has ended, at the deadline, or if called again. */
 void broker_drain(void);
 
+int broker_refuse_as_stopping(struct error *err);
+
 /* Ends every sandbox, and leaves the loop once they are gone. */
 void broker_stop(int exit_status);
 

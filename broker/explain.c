@@ -11,6 +11,7 @@
 #include "broker/sandbox/plan.h"
 #include "broker/tenant/credential.h"
 #include "broker/tenant/quota.h"
+#include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/units.h"
 
@@ -77,6 +78,36 @@ static void print_tenant(const struct tenant *tenant)
 	printf("\n");
 }
 
+static uint64_t need_of(const struct profile *profile, size_t figure)
+{
+	if (figure == FIGURE_SANDBOXES)
+		return 1;
+	return backend_is_attached(profile->backend) ? 0
+	       : figure == FIGURE_MEMORY             ? profile->limits.memory
+						     : profile->limits.millicpus;
+}
+
+/* These are valid, and seldom meant. */
+static void warn_of_quota(const struct policy *policy, const struct tenant *tenant, size_t figure)
+{
+	uint64_t own = tenant->limits[figure], hosts = policy->host_limits[figure], largest = 0;
+
+	for (size_t i = 0; i < tenant->profiles.count; i++) {
+		uint64_t need = need_of(policy_profile(policy, tenant->profiles.items[i]), figure);
+
+		largest = MAX(largest, need);
+		if (need > MIN(own, hosts))
+			log_line("warning: tenant %s: one sandbox of profile %s is over %s %s",
+				 tenant->name, tenant->profiles.items[i],
+				 need > own ? "its" : "the host's", quota_keys[figure]);
+	}
+	if ((policy->tenant_count > 1 || tenant->is_per_user) && hosts < UNLIMITED &&
+	    own >= hosts && largest * tenant->limits[FIGURE_SANDBOXES] >= hosts)
+		log_line("warning: tenant %s can take all of the host's %s, and keep the others "
+			 "waiting",
+			 tenant->name, quota_keys[figure]);
+}
+
 int explain_audit_path(struct error *err)
 {
 	char path[PATH_MAX];
@@ -103,6 +134,10 @@ int explain_policy(const char *path)
 		print_profile(&policy->profiles[i]);
 	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++)
 		print_tenant(&policy->tenants[i]);
+	fflush(stdout);
+	for (size_t i = 0; i < policy->tenant_count; i++)
+		for (size_t figure = 0; figure < HELD_FIGURES; figure++)
+			warn_of_quota(policy, &policy->tenants[i], figure);
 	return 0;
 }
 

@@ -4,11 +4,13 @@
 #include <inttypes.h>
 #include <pwd.h>
 #include <sodium.h>
-#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "broker/broker.h"
 #include "broker/launch/local/delegation.h"
+
+#define ID_FILE "server-id"
 
 static int check_id(const struct uid_range *range, const char *kind, const char *name, unsigned id,
 		    struct error *err)
@@ -78,26 +80,34 @@ int host_go_stateless(struct error *err)
 	return 0;
 }
 
+static int open_claims(int flags, struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (path_format(path, "%s/" ID_FILE, broker.temporary_dir) < 0 ||
+	    (broker.claims_fd = open(path, O_RDWR | O_CLOEXEC | flags, 0600)) < 0)
+		return error_sys(err, "open %s", path);
+	return 0;
+}
+
 /*
  * The same on every start, so that a server can know its own leftovers. The seed sets apart servers
  * that share an engine and have one path, as in two containers; the path sets apart a copy.
  */
 static int read_server_id(bool may_make, struct error *err)
 {
+	const char *path = broker.temporary_dir;
 	uint8_t hash[crypto_hash_sha256_BYTES];
-	char path[PATH_MAX], seed[ID_LENGTH + 1];
-	ssize_t size;
+	char seed[ID_LENGTH + 1];
+	ssize_t size = read_full(broker.claims_fd, seed, ID_LENGTH);
 
-	if (path_format(path, "%s/server-id", broker.temporary_dir) < 0 ||
-	    (broker.claims_fd = open(path, O_RDWR | O_CLOEXEC | (may_make ? O_CREAT : 0), 0600)) <
-		    0 ||
-	    (size = read_full(broker.claims_fd, seed, ID_LENGTH)) < 0)
-		return error_sys(err, "open %s", path);
+	if (size < 0)
+		return error_sys(err, "read %s/" ID_FILE, path);
 	if (size < ID_LENGTH) {
 		host_random_id(seed);
 		if (may_make && (pwrite(broker.claims_fd, seed, ID_LENGTH, 0) != ID_LENGTH ||
 				 fsync(broker.claims_fd) < 0))
-			return error_sys(err, "write %s", path);
+			return error_sys(err, "write %s/" ID_FILE, path);
 	}
 	crypto_generichash(hash, sizeof(hash), (const uint8_t *)path, strlen(path),
 			   (const uint8_t *)seed, ID_LENGTH);
@@ -105,24 +115,39 @@ static int read_server_id(bool may_make, struct error *err)
 	return 0;
 }
 
+/* Whoever else could write there could aim the audit log at any file, or swap a sandbox's mounts.
+ */
+static int enter_state_dir(const char *path, struct error *err)
+{
+	struct stat status;
+
+	if (!realpath(path, broker.temporary_dir) || stat(broker.temporary_dir, &status) < 0)
+		return error_sys(err, "state_dir: %s", path);
+	if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+	    (status.st_mode & (S_IWGRP | S_IWOTH)))
+		return error_set(err, ERR_INVALID,
+				 "state_dir must be a directory of this user's that nobody else "
+				 "can write: %s",
+				 path);
+	return 0;
+}
+
 int host_claim_state(struct error *err)
 {
+	/* Past every launcher's byte. Unlike flock(), it is not passed on to them. */
+	struct flock lock = { .l_type = F_WRLCK, .l_start = (off_t)1 << 62, .l_len = 1 };
 	char path[PATH_MAX];
 
 	if (host_state_dir(path, err) < 0)
 		return -1;
-
-	/* Searchable by all, for an engine that maps root to another user. It stays open. */
-	AUTO_FD int dir = path_make_directories(path, 0711) < 0
-				  ? -1
-				  : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (dir < 0 || access(path, W_OK) < 0 || !realpath(path, broker.temporary_dir))
+	/* Searchable by all, for an engine that maps root to another user. */
+	if (path_make_directories(path, 0711) < 0)
 		return error_sys(err, "state_dir must be a directory that this user can write: %s",
 				 path);
-	if (flock(dir, LOCK_EX | LOCK_NB) < 0)
+	if (enter_state_dir(path, err) < 0 || open_claims(O_CREAT, err) < 0)
+		return -1;
+	if (fcntl(broker.claims_fd, F_SETLK, &lock) < 0)
 		return error_set(err, ERR_CONFLICT, "state_dir: another server is using %s", path);
-	fd_take(&dir);
 	return read_server_id(true, err);
 }
 
@@ -130,10 +155,9 @@ int host_visit_state(struct error *err)
 {
 	char path[PATH_MAX];
 
-	if (host_state_dir(path, err) < 0)
+	if (host_state_dir(path, err) < 0 || enter_state_dir(path, err) < 0 ||
+	    open_claims(0, err) < 0)
 		return -1;
-	if (!realpath(path, broker.temporary_dir))
-		return error_sys(err, "state_dir: no server has run with %s", path);
 	return read_server_id(false, err);
 }
 

@@ -15,6 +15,13 @@ void broker_check_stopped(void)
 		broker.has_stopped = true;
 }
 
+int broker_refuse_as_stopping(struct error *err)
+{
+	error_set(err, ERR_UNAVAILABLE, "the server is stopping");
+	err->retry_after_s = 1;
+	return -1;
+}
+
 static void take_no_more(bool spares_ready)
 {
 	struct sandbox *sandbox;
@@ -22,7 +29,7 @@ static void take_no_more(bool spares_ready)
 
 	broker.is_draining = true;
 	supervisor_configure();
-	error_set(&cause, ERR_UNAVAILABLE, "the server is stopping");
+	broker_refuse_as_stopping(&cause);
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (!spares_ready || !sandbox->was_ready)
 			sandbox_end(sandbox, &cause);

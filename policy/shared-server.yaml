@@ -56,7 +56,7 @@ tenants:
   web:
     keys: []              # ["sha256:..."]
     profiles: [default]
-    max_sandboxes: 32
+    max_sandboxes: 16
     max_rate: 200/s
 
   research:

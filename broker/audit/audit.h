@@ -22,6 +22,7 @@ int audit_grant(const char *event, const struct caller *caller, const struct san
 		uint64_t ttl_ms, struct error *err);
 void audit_remove(const struct caller *caller, const struct sandbox *sandbox);
 
+void audit_gc(const struct caller *caller);
 void audit_server(const char *action);
 void audit_swept(const char *thing);
 

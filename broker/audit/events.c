@@ -140,6 +140,14 @@ void audit_remove(const struct caller *caller, const struct sandbox *sandbox)
 	line_write(&line);
 }
 
+void audit_gc(const struct caller *caller)
+{
+	struct line line;
+
+	line_begin(&line, "gc", caller->account, &caller->credential);
+	line_write(&line);
+}
+
 void audit_server(const char *action)
 {
 	struct line line;

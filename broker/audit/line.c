@@ -16,6 +16,8 @@
 /* Enough of a key's hash to tell a tenant's keys apart. */
 #define KEY_HINT_LENGTH 8
 
+#define RETRY_AFTER_S 10
+
 static uint64_t lost_lines;
 
 void line_set(struct line *line, const char *key, json_t *value)
@@ -156,8 +158,10 @@ int line_write_ahead(struct line *line, struct error *err)
 		audit_file_is_kept() && (own_up_to_losses(err) < 0 || append(line, err) < 0);
 
 	json_decref(line->object);
-	if (has_failed)
+	if (has_failed) {
 		error_append(err, "; no new work is taken until it can");
+		err->retry_after_s = RETRY_AFTER_S;
+	}
 	if (has_failed != *is_failing)
 		log_line("%s", has_failed ? err->message : "the audit log can be written again");
 	*is_failing = has_failed;

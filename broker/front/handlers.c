@@ -144,8 +144,7 @@ int handle_tools(const struct caller *caller, const struct msg *msg, struct erro
 			       .max_output = MIN(profile->max_output, profile->max_stream),
 			       .is_attached = place.runtime.target || profile->target };
 
-	/* run_code needs a fresh sandbox, which neither someone else's place nor a token can give.
-	 */
+	/* run_code needs a fresh sandbox, which a token or someone else's place cannot give. */
 	if (!offer.is_attached && !caller_has_token(caller))
 		offer.languages.count = profile->languages.count;
 	for (size_t i = 0; i < offer.languages.count; i++)
@@ -233,6 +232,9 @@ int handle_sweep(const struct caller *caller, const struct msg *msg, struct erro
 {
 	if (require_admin(caller, err) < 0 || quota_check_job(caller->account, err) < 0)
 		return -1;
+	if (broker.is_draining)
+		return broker_refuse_as_stopping(err);
+	audit_gc(caller);
 	sweep_now();
 	return keep_open(msg, CLIENT_WAITING, NULL);
 }

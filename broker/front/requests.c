@@ -134,9 +134,8 @@ static int check_traits(unsigned traits, const struct caller *caller, struct err
 			"a token is only for jobs and files in its sandbox; this needs a key");
 	if (!(traits & NEW_WORK))
 		return 0;
-	if (broker.is_draining)
-		return error_set(err, ERR_UNAVAILABLE, "the server is stopping");
-	return quota_check_audit(caller->account, err);
+	return broker.is_draining ? broker_refuse_as_stopping(err)
+				  : quota_check_audit(caller->account, err);
 }
 
 /* A tool's caller tries first and makes the sandbox after, so this is a step and no refusal. */

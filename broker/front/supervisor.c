@@ -102,7 +102,9 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 	requests_forget_all();
 	if (broker.is_stopping)
 		return;
-	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED) {
+	/* If one has worked before, the trouble may pass, and the sandboxes are worth keeping. */
+	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED &&
+	    !host_account.figures[FIGURE_RESTARTS]) {
 		log_line("the supervisor could not start");
 		broker_stop(broker.failure_status);
 		return;

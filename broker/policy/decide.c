@@ -186,7 +186,9 @@ int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms
 		return error_set(
 			err, ERR_DENIED,
 			"ttl_ms: %s is over the %s that is left of this profile's max_lifetime",
-			QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, left_ms));
+			QUANTITY(UNIT_MS, asked_ms),
+			QUANTITY(UNIT_MS,
+				 left_ms - left_ms % (left_ms > MINUTE_MS ? MINUTE_MS : 1)));
 	/* Only a request that names a time can shorten it. */
 	*lifetime_ms =
 		asked_ms ? age_ms + asked_ms : MAX(grant->lifetime_ms, age_ms + grant->ttl_ms);

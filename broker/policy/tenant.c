@@ -208,8 +208,9 @@ static int check_tenant(struct reader *reader, const struct node *node, const st
 		const struct profile *profile = policy_profile(policy, tenant->profiles.items[i]);
 
 		if (!profile)
-			return reader_fail(reader, place, "there is no profile \"%.64s\"",
-					   tenant->profiles.items[i]);
+			return reader_fail(reader, place, "there is no profile \"%.64s\"%s",
+					   tenant->profiles.items[i],
+					   place == node ? "; give the tenant `profiles`" : "");
 		if (profile->names_user && !tenant->is_per_user)
 			return reader_fail(reader, place,
 					   "profile %s has " USER_MARK

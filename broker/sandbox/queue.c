@@ -3,6 +3,8 @@
 #include "broker/front/requests.h"
 #include "broker/tenant/quota.h"
 
+#define LOOK_AGAIN_MS 100
+
 static struct event *wakeup;
 static uint64_t turns;
 
@@ -18,37 +20,53 @@ static size_t shortage(const struct sandbox *sandbox)
 	return i;
 }
 
-static bool can_skip_queue(const struct sandbox *sandbox)
+static bool fits(const struct sandbox *sandbox)
 {
-	return host_account.figures[FIGURE_QUEUED] == 1 && shortage(sandbox) == HELD_FIGURES;
+	return shortage(sandbox) == HELD_FIGURES;
 }
 
-/* Its owner's part of whatever they would then hold the most of. */
-static double share_with(const struct sandbox *sandbox)
+static bool can_skip_queue(const struct sandbox *sandbox)
+{
+	return host_account.figures[FIGURE_QUEUED] == 1 && fits(sandbox);
+}
+
+/* Its part of whatever it holds the most of. */
+static double share_of(const struct account *account)
 {
 	double share = 0;
 
 	for (size_t i = 0; i < HELD_FIGURES; i++)
-		share = MAX(share, (double)(sandbox->account->running[i] + sandbox->need[i]) /
-					   (double)quota_limit(&host_account, i));
+		share = MAX(share,
+			    (double)account->running[i] / (double)quota_limit(&host_account, i));
 	return share;
 }
 
-static bool goes_before(const struct sandbox *a, const struct sandbox *b)
+static bool goes_before(const struct account *a, const struct account *b)
 {
-	double share_a = share_with(a), share_b = share_with(b);
+	double share_a = share_of(a), share_b = share_of(b);
 
-	return share_a < share_b || (share_a <= share_b && a->account->turn < b->account->turn);
+	return share_a < share_b || (share_a <= share_b && a->turn < b->turn);
 }
 
-static struct sandbox *next_in_line(void)
+/*
+ * The first in line, if it fits. Room is saved up for one that does not, or small ones would pass
+ * it for ever; but not for long, or asking for much would be a way to stop everyone.
+ */
+static struct sandbox *next_to_start(void)
 {
-	struct sandbox *sandbox, *next = NULL;
+	uint64_t now = now_ms(), patience_ms = broker.policy->max_wait_ms / 3;
+	struct sandbox *sandbox, *first = NULL, *passer = NULL;
 
-	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		if (sandbox->state == SANDBOX_QUEUED && (!next || goes_before(sandbox, next)))
-			next = sandbox;
-	return next;
+	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
+		if (sandbox->state != SANDBOX_QUEUED)
+			continue;
+		if (!first || goes_before(sandbox->account, first->account))
+			first = sandbox;
+		if (now >= sandbox->created_ms + patience_ms && fits(sandbox) &&
+		    (!passer || goes_before(sandbox->account, passer->account)))
+			passer = sandbox;
+	}
+	return first && fits(first) ? first : passer;
 }
 
 /* The newest of whoever has the most waiting. Among equals, that is the newcomer. */
@@ -129,9 +147,11 @@ static void on_wakeup(evutil_socket_t fd UNUSED, short what UNUSED, void *contex
 	struct sandbox *next;
 	struct error err;
 
-	while ((next = next_in_line()) && shortage(next) == HELD_FIGURES)
+	while ((next = next_to_start()))
 		if (launch(next, &err) < 0)
 			sandbox_end(next, &err);
+	if (host_account.figures[FIGURE_QUEUED])
+		timer_set(wakeup, LOOK_AGAIN_MS);
 }
 
 void queue_wake(void)

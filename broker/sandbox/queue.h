@@ -1,7 +1,4 @@
-/*
- * When the host is full, sandboxes wait. The next to start is the one that leaves its owner with
- * the smallest share of the host, so asking more often gains nobody anything.
- */
+/* When the host is full, sandboxes wait. Whoever holds the smallest share of it is served first. */
 #pragma once
 
 #include "broker/sandbox/sandbox.h"

@@ -22,10 +22,10 @@ static void to_runner(struct sandbox *sandbox, const struct call *call, struct m
 
 static struct call *find_free_call(struct sandbox *sandbox, uint64_t tool, struct error *err)
 {
-	/* A tool's caller can wait for a lost sandbox to be replaced, since nothing has been run.
-	 */
+	/* A tool's caller can wait for a lost sandbox's replacement, since nothing has been run. */
 	if (sandbox->state < SANDBOX_READY || (tool && sandbox->state == SANDBOX_LOST)) {
-		error_set(err, ERR_CONFLICT, "the sandbox is still starting");
+		error_set(err, ERR_CONFLICT, "the sandbox is still %s",
+			  sandbox->state == SANDBOX_QUEUED ? "waiting for room" : "starting");
 		return NULL;
 	}
 	if (tool == TOOL_RUN_CODE && !sandbox->is_one_shot) {

@@ -18,6 +18,22 @@ bool sandbox_is_visible(const struct sandbox *sandbox, const struct caller *call
 	       (!caller_has_token(caller) || streq(caller->credential.sandbox, sandbox->plan.id));
 }
 
+static void explain_absence(const struct caller *caller, const char *wanted, struct error *err)
+{
+	const struct departure *last = *wanted ? departed_find(caller->account, wanted) : NULL;
+
+	error_set(err, ERR_NOT_FOUND, "there is no sandbox \"%s\"", wanted);
+	if (last && (!caller_has_token(caller) || streq(last->id, caller->credential.sandbox)))
+		error_append(err, " any more: %s", last->cause);
+	else if (caller->account->tenant->is_admin && !broker.policy->is_keyless &&
+		 !caller_has_token(caller))
+		error_append(
+			err,
+			" of yours; an admin can only see and remove another tenant's, by its id");
+	else
+		error_append(err, "; it may have expired");
+}
+
 struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, struct error *err)
 {
 	struct sandbox *sandbox;
@@ -28,7 +44,7 @@ struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, st
 			sandbox->used_ms = now_ms();
 			return sandbox;
 		}
-	error_set(err, ERR_NOT_FOUND, "there is no sandbox \"%s\"; it may have expired", wanted);
+	explain_absence(caller, wanted, err);
 	return NULL;
 }
 

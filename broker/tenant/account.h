@@ -17,8 +17,10 @@ struct account {
 	struct person {
 		uint32_t uid, gid;
 		char name[NAME_MAX_LENGTH + 1]; /* empty if there is none that fits in a path */
+		uint8_t name_hash[16];          /* of whatever name there is */
 	} person;
-	bool is_personal;
+	uint64_t looked_up_ms;
+	bool is_retired; /* the uid or the name is now someone else's */
 
 	uint64_t figures[FIGURE_COUNT];
 	uint64_t running[HELD_FIGURES]; /* what it holds, less what is queued */

@@ -10,6 +10,9 @@
 /* Removals may lag this far behind a tenant's quota before they count against it. */
 #define ENDING_MAX 32
 
+/* A request counts until all of it has leaked away. */
+#define ALMOST_ONE 0.999999
+
 const char *const quota_keys[] = { "max_sandboxes", "max_memory", "max_cpus" };
 const enum unit quota_units[] = { UNIT_COUNT, UNIT_BYTES, UNIT_MILLICPUS };
 
@@ -44,7 +47,8 @@ uint64_t quota_use(struct account *account, size_t figure)
 	uint64_t limit = quota_limit(account, figure);
 
 	if (figure == FIGURE_RATE && account->tenant)
-		return (uint64_t)leak(&account->requests, limit, account->tenant->rate_period_ms);
+		return (uint64_t)(leak(&account->requests, limit, account->tenant->rate_period_ms) +
+				  ALMOST_ONE);
 	if (figure == FIGURE_AUDIT_BYTES)
 		return (uint64_t)leak(&account->audit_bytes, limit, AUDIT_PERIOD_MS);
 	return MIN(account->figures[figure], UNLIMITED);
@@ -98,10 +102,9 @@ int quota_check_job(const struct account *account, struct error *err)
 	uint64_t held = account->figures[FIGURE_JOBS];
 
 	if (held >= quota_limit(account, FIGURE_JOBS))
-		return error_set(err, ERR_OVER_QUOTA,
-				 "max_jobs: you have %" PRIu64
-				 " jobs and transfers running; let one finish",
-				 held);
+		return error_set(
+			err, ERR_OVER_QUOTA,
+			"max_jobs: you have all %" PRIu64 "; let a job or a transfer finish", held);
 	/* Nobody holds more than is left, so the last places go to those who have the fewest. */
 	if (held + host_account.figures[FIGURE_JOBS] >= HOST_JOBS_MAX)
 		return error_set(

@@ -141,7 +141,7 @@ def test_a_tenant_cannot_write_more_than_max_audit(local, serve):
 def small_disk(folder):
     disk = folder / "disk"
     disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,mode=711", "tmpfs", disk], check=True)
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -271,3 +271,11 @@ def test_the_command_reads_across_a_rotation(audited):
     assert "TENANT/USER" in jobs("--tenant=ada")[1]
     (audited.state_dir / "audit.jsonl.2.gz").touch()
     assert "older lines are not searched" in jobs()[1]
+
+
+def test_a_state_dir_that_others_can_write_is_refused(audited):
+    audited.stop()
+    audited.state_dir.chmod(0o771)
+    for command in ["serve", "gc"]:
+        done = cordon(command, "--policy", audited.policy_path)
+        assert done.returncode == 125 and "nobody else can write" in done.stderr

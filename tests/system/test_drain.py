@@ -28,6 +28,8 @@ def test_a_running_job_finishes_and_its_caller_gets_all_of_it(local, serve):
     begin_drain(server)
     assert queued.getresponse().status == 503
     server.run("true").refused(503, "stopping")
+    server.request("POST", "/v1/gc").refused(503, "stopping")
+    assert server.request("POST", "/tools", {"tool": "get_info"}).status == 503
     sandbox.request("POST", "/exec", {"command": "true"}).refused(503, "stopping")
     sandbox.request("POST", f"/jobs/{gate.until('start')['id']}/stdin?eof=true", b"").ok()
     assert gate.until("result")["exit_code"] == 0

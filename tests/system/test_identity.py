@@ -1,12 +1,14 @@
 """Who a caller is: keys, local users and tokens, and what a reload does to each."""
 
 import contextlib
+import ctypes
 import json
 import os
 import pwd
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -357,3 +359,62 @@ def test_run_finds_the_systems_server(school, folder, bin_copy, uid, flags, is_s
     done = subprocess.run(command, env=env, cwd="/", input="", capture_output=True, text=True)
     assert done.stdout == "ran\n", done.stderr
     assert len(server.audit("job")) == is_served
+
+
+@pytest.mark.parametrize("ending", ["revoked", "expired"])
+def test_an_open_feed_ends_with_its_credential(serve, pair, ending):
+    server = serve(pair)
+    sandbox = server.with_key("a-next").create()
+    stream = sandbox.stream("cat", stdin_open=True)
+    path = f"{sandbox.path}/jobs/{stream.until('start')['id']}/stdin"
+    feeder = server.with_key("a") if ending == "revoked" else mint(sandbox, ttl_ms=3000)
+    feed = feeder.send("POST", path, b"1", {"Content-Length": 3})
+    assert stream.until("stdout")["data"] == "1"
+    server.reload(pair)
+    feed.send(b"2")
+    assert stream.until("stdout")["data"] == "2"
+
+    if ending == "revoked":
+        pair["tenants"]["a"]["keys"] = [hashed("a-next")]
+        server.reload(pair)
+    else:
+        time.sleep(1)
+    wait_until(lambda: feeder.request("GET", sandbox.path).status == 401)
+    time.sleep(0 if ending == "revoked" else 1)
+    feed.send(b"3")
+    assert feed.getresponse().status == 401
+    sandbox.client.request("POST", path + "?eof=true", b"4").ok()
+    assert stream.until("stdout")["data"] == "4"
+
+
+@pytest.mark.root
+def test_a_uid_that_passes_to_someone_else_brings_nothing_with_it(local, serve, folder, bin_copy):
+    passwd, usual = folder / "passwd", Path("/etc/passwd").read_text()
+
+    def name_it(name):
+        passwd.write_text(usual + (f"{name}:x:32000:32000::/:/bin/sh\n" if name else ""))
+        time.sleep(1.1)
+
+    def see_our_passwd():
+        libc = ctypes.CDLL(None)
+        new_namespace, bind, private_below = 0x20000, 0x1000, 0x44000
+        assert libc.unshare(new_namespace) == libc.mount(b"", b"/", b"", private_below, None) == 0
+        assert libc.mount(bytes(passwd), b"/etc/passwd", b"", bind, None) == 0
+
+    def as_user(*args):
+        return server.cordon(*args, user=32000, extra_groups=[CLASS], bin_dir=bin_copy, cwd="/")
+
+    name_it("ada")
+    stanzas = {"students": {"groups": [CLASS], "per_user": True}}
+    policy = local.policy() | {"tenants": stanzas, "listen": [f"unix:{folder}/socket"]}
+    server = serve(policy, preexec_fn=see_our_passwd)
+    as_user("create", "--name=work")
+    name_it(None)
+    server.reload()
+    assert names_in(as_user("ls", "--json")) == [("students/ada", "work")]
+    name_it("bob")
+    assert "no sandbox" in as_user("exec", "work", "true").stderr
+    as_user("create", "--name=new")
+    server.reload()
+    assert names_in(as_user("ls", "--json")) == [("students/bob", "new")]
+    assert [line["tenant"] for line in server.audit("end")] == ["students/ada"]

@@ -2,12 +2,13 @@
 
 import json
 import re
+import select
 import time
 
 import pytest
 from prometheus_client import parser
 
-from rig.host import MIB, wait_until
+from rig.host import MIB, cordon, wait_until
 from rig.server import Reply, tenants
 from rig.tools import Tools
 
@@ -227,3 +228,100 @@ def test_metrics_are_what_prometheus_reads(start):
     }
     assert {key: found.get(key) for key in expected} == expected
     assert ("cordon_cpus_limit",) not in found
+
+
+def test_room_is_saved_up_for_a_large_sandbox_but_not_for_ever(start):
+    _, small, large = start({"max_memory": "1g", "max_wait": "9s"}, small={}, large={})
+    held = [small.create(limits={"memory": "256m"}) for _ in range(3)]
+    waiting = enqueue(large, "large")
+    body = {"limits": {"memory": "64m"}}
+    passer = small.send("POST", "/v1/sandboxes", body)
+    wait_until(lambda: small.quota("queued")["used"])
+    held[0].request("DELETE").ok()
+    reply_to(waiting).ok()
+    assert small.quota("queued")["used"] == 1
+    held[1].request("DELETE").ok()
+    reply_to(passer).ok()
+
+    large.request("DELETE", "/v1/sandboxes/large").ok()
+    small.create(limits={"memory": "256m"})
+    blocked = enqueue(large, "too-large")
+    small.request("POST", "/v1/sandboxes", body).ok()
+    assert large.quota("queued")["used"] == 1
+    blocked.close()
+
+
+def test_only_a_running_job_is_steered_for_free_and_with_a_small_body(start):
+    _, a = start(a={"max_rate": "2/h"})
+    sandbox = a.create()
+    stream = sandbox.stream("sleep 60")
+    signal = f"/jobs/{stream.until('start')['id']}/signal"
+    sandbox.request("POST", "/jobs/none/signal", {"signal": 2}).refused(429)
+    sandbox.request("POST", signal, b" " * 4096 + b'{"signal": 2}').refused(413, "4 KiB")
+    sandbox.request("POST", signal, {"signal": 2}).ok()
+
+
+def test_a_tenant_that_has_used_its_share_of_time_waits_behind_the_others(start):
+    _, hog, b = start(hog={}, b={})
+    slow = b'{"stdin": "' + b"\\u00e9" * (7 * MIB) + b'"}'
+    hog.request("POST", "/v1/run", slow).refused(400)
+    for _ in range(20):
+        held_back = hog.send("POST", "/v1/run", {})
+        b.request("POST", "/v1/run", {}).refused(400)
+        b.request("POST", "/v1/run", {}).refused(400)
+        was_overtaken = not select.select([held_back.sock], [], [], 0.2)[0]
+        reply_to(held_back).refused(400)
+        if was_overtaken:
+            return
+        hog.request("POST", "/v1/run", slow).refused(400)
+    raise AssertionError("it was never held back")
+
+
+def test_many_tenants_together_cannot_take_the_supervisors_memory(start):
+    _, modest, *hogs = start(modest={}, **{f"hog{i}": {} for i in range(6)})
+    headers = {"Content-Length": 40 * MIB + 1}
+
+    def hold(tenants):
+        """Six bodies each are within a tenant's own limit. Returns how many were taken whole."""
+        body = b"x" * (40 * MIB)
+        unfinished = [each.send("POST", "/v1/run", body, headers) for each in tenants * 6]
+        modest.run("true", stdin="x" * MIB).ok()
+        for connection in unfinished:
+            connection.send(b"x")
+        return [reply_to(connection).status for connection in unfinished].count(400)
+
+    assert hold(hogs[:1]) == 6
+    assert hold(hogs) <= 1024 // 40
+
+
+@pytest.mark.parametrize(
+    ("host", "quota", "words"),
+    [
+        ({"max_memory": "9g"}, {}, None),
+        ({"max_memory": "8g"}, {}, "tenant a can take all of the host's max_memory"),
+        ({"max_memory": "8g"}, {"max_memory": "4g"}, None),
+        ({}, {"max_cpus": 0.5}, "profile default is over its max_cpus"),
+        ({"max_memory": "256m"}, {}, "profile default is over the host's max_memory"),
+    ],
+)
+def test_policy_check_warns_of_quotas_that_defeat_themselves(folder, host, quota, words):
+    policy = {"version": 1, "profiles": {"default": {"backend": "local"}}, "host": host}
+    (folder / "policy").write_text(json.dumps(policy | tenants(a=quota, b={"max_sandboxes": 1})))
+    done = cordon("policy", "check", folder / "policy")
+    assert done.returncode == 0 and (words in done.stderr if words else not done.stderr)
+
+
+def test_a_lowered_rate_does_not_lock_its_tenant_out(start):
+    server, a = start(a={"max_rate": "500/h"})
+    for _ in range(400):
+        a.sandboxes()
+    server.reload(json.loads(server.policy_path.read_text()) | tenants(a={"max_rate": "60/m"}))
+    wait_until(lambda: a.request("GET", "/v1/sandboxes").status == 200)
+
+
+def test_the_caller_is_told_why_a_sandbox_is_gone(start):
+    _, a, b = start(profile={"idle": "1s"}, a={}, b={})
+    sandbox = a.create()
+    wait_until(lambda: not a.sandboxes())
+    sandbox.request("GET").refused(404, "was idle")
+    assert b"idle" not in b.request("GET", sandbox.path).body
