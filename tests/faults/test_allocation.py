@@ -1,0 +1,257 @@
+"""A server's whole life, again and again, with other allocations failing each time.
+
+The suite tries a seeded sample. ALLOCATION_SAMPLE=all tries every allocation, and a list such as
+broker:120:1,children:7:40 (whose, the first to fail, how many in a row) tries those.
+"""
+
+import contextlib
+import http.client
+import os
+import random
+import re
+import shutil
+import signal
+import struct
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from rig.host import BUILD, IS_SANITIZED, cgroups_of, children, is_alive, wait_until
+from rig.server import Client, Server, hashed
+
+SAMPLE = os.environ.get("ALLOCATION_SAMPLE", "")
+SAMPLE_SIZE = 24 if IS_SANITIZED else 60
+RATIONS = ["broker", "children"]
+BURST = 40
+
+# Each failure spoils one try at most.
+TRIES = BURST + 2
+
+
+class Exited(Exception):
+    """The broker gave up, which it may."""
+
+
+class Refused(Exception):
+    """Worth another try."""
+
+
+class Impatient(Client):
+    def connect(self):
+        connection = super().connect()
+        connection.timeout = 30
+        return connection
+
+
+class StarvedServer(Server):
+    def __init__(self, *args, **options):
+        try:
+            super().__init__(*args, **options)
+        except AssertionError:
+            if self.process.poll() is None:
+                self.process.kill()
+                raise
+
+
+class Life:
+    """Each step is tried until it succeeds, and what it then claims is checked."""
+
+    def __init__(self, directory, local, bin_dir, whose="broker", first=1, count=0):
+        self.marks, self.ration = directory / "marks", directory / "ration"
+        self.marks.mkdir()
+        self.marks.chmod(0o777)
+        self.ration.write_bytes(
+            b"".join(
+                struct.pack("3Q", 0, *((first, first + count - 1) if each == whose else (1, 0)))
+                for each in RATIONS
+            )
+        )
+        mounts = [{"host": str(self.marks), "path": "/marks", "writable": True}]
+        self.base = local.policy(mounts=mounts) | {"host": {"max_sandboxes": 1}}
+        self.serial, self.refusals, self.children = 0, 0, set()
+        env = {"STARVED_RATION": str(self.ration)}
+        self.server = StarvedServer(directory, self.policy("old"), env=env, bin_dir=bin_dir)
+
+    def policy(self, second_key):
+        keys = [hashed("admin"), hashed(second_key)]
+        return self.base | {"tenants": {"admin": {"keys": keys, "admin": True}}}
+
+    def allocations(self, whose):
+        return struct.unpack_from("Q", self.ration.read_bytes(), 24 * RATIONS.index(whose))[0]
+
+    def check_running(self):
+        if self.server.process.poll() is not None:
+            raise Exited
+
+    def persist(self, step):
+        for _ in range(TRIES):
+            self.check_running()
+            try:
+                return step()
+            except (Refused, ConnectionError, http.client.HTTPException):
+                self.refusals += 1
+        with contextlib.suppress(AssertionError):
+            wait_until(self.check_running)
+        raise AssertionError(f"{step.__name__} never works again")
+
+    def ask(self, method, path, body=None, key="admin", expected=(200, 201, 204)):
+        reply = Impatient(self.server.url, key).request(method, path, body)
+        if reply.status in expected:
+            return reply
+        assert reply.status == 503 or (reply.status == 404 and "/sandboxes/" in path), reply
+        raise Refused
+
+    def clear(self):
+        for sandbox in self.ask("GET", "/v1/sandboxes").json["sandboxes"]:
+            self.ask("DELETE", f"/v1/sandboxes/{sandbox['id']}")
+            assert not cgroups_of(sandbox["id"])
+
+    def create(self):
+        found = self.ask("GET", "/v1/sandboxes").json["sandboxes"]
+        sandbox = found[0] if found else self.ask("POST", "/v1/sandboxes", {}).json
+        if sandbox["state"] != "ready":
+            raise Refused
+        self.children.update(children(self.server.process.pid) if self.refusals else [])
+        return f"/v1/sandboxes/{sandbox['id']}"
+
+    def new_mark(self):
+        self.serial += 1
+        return f"mark-{self.serial}."
+
+    def job(self, key="admin", path=None):
+        mark = self.new_mark()
+        body = {"argv": ["tee", f"/marks/{mark}"], "stdin": mark}
+        result = self.ask("POST", (path or self.create()) + "/exec", body, key).json
+        if result["status"] == "sandbox_lost":
+            raise Refused
+        assert (result["status"], result["exit_code"], result["stdout"]) == ("exited", 0, mark)
+        assert (self.marks / mark).read_text() == mark
+
+    def file(self):
+        mark = self.new_mark()
+        path = f"{self.create()}/files?path=/marks/{mark}"
+        self.ask("PUT", path, mark)
+        assert (self.marks / mark).read_text() == mark
+        assert self.ask("GET", path).body == mark.encode()
+
+    def token(self):
+        path = self.create()
+        token = self.ask("POST", path + "/tokens", {}).json["token"]
+        assert self.audit("token")
+        self.job(token, path)
+
+    def queue(self):
+        first = self.create()
+        waiter = Impatient(self.server.url, "admin").send("POST", "/v1/sandboxes", {"stream": True})
+        with contextlib.closing(waiter):
+            response = waiter.getresponse()
+            assert response.status in (200, 503)
+            if response.readline() != b"event: progress\n":
+                raise Refused
+            self.ask("DELETE", first)
+            if b"event: sandbox\n" not in response.read():
+                raise Refused
+
+    def reload(self):
+        before = len(self.server.log)
+        self.server.write_policy(self.policy("new"))
+        self.server.process.send_signal(signal.SIGHUP)
+        said = wait_until(
+            lambda: self.check_running()
+            or re.search("reloaded|old one stays", self.server.log[before:])
+        )
+        good, bad = ("new", "old") if said[0] == "reloaded" else ("old", "new")
+        self.persist(lambda: self.ask("GET", "/v1/sandboxes", key=good))
+        self.persist(lambda: self.ask("GET", "/v1/sandboxes", key=bad, expected=[401]))
+        if good == "old":
+            raise Refused
+
+    def gc(self):
+        self.ask("POST", "/v1/gc")
+
+    def status(self):
+        status = self.ask("GET", "/v1/status").json
+        for quotas in status["host"]["quotas"], status["tenants"][0]["quotas"]:
+            for name in "sandboxes", "memory", "cpus", "jobs", "queued":
+                assert quotas[name]["used"] == 0, quotas
+
+    def audit(self, *events):
+        return self.server.audit(*events) if self.server.audit_path.exists() else []
+
+    def live(self):
+        process = self.server.process
+        try:
+            with contextlib.suppress(Exited):
+                steps = [self.job, self.file, self.token, self.queue, self.reload]
+                for step in [*steps, self.clear, self.gc, self.status, self.create]:
+                    self.persist(step)
+                self.children.update(children(process.pid))
+                process.send_signal(signal.SIGTERM)
+            process.wait(30)
+        finally:
+            process.kill()
+        self.check_remains()
+        return self
+
+    def check_remains(self):
+        log, status = self.server.log, self.server.process.returncode
+        assert "Sanitizer" not in log and "runtime error" not in log
+        assert status == 0 or (status in (1, 125) and "memory" in log), f"exit status {status}"
+        wait_until(lambda: not any(map(is_alive, self.children)))
+        made = {line["sandbox"] for line in self.audit("create")}
+        wait_until(lambda: not cgroups_of(tuple(made)))
+        begun = str(self.audit("job", "file"))
+        assert all(mark.name in begun for mark in self.marks.glob("mark-*"))
+        if status == 0 and "audit log cannot be written" not in log:
+            assert {line["sandbox"] for line in self.audit("end")} == made
+            assert len(self.audit("result")) == len(self.audit("job", "file"))
+
+
+@pytest.fixture
+def live(local, bin_copy, folder):
+    shutil.copy(BUILD / "tests/broker-starved", bin_copy / "cordon-broker")
+
+    def run(*failure):
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            directory = Path(name)
+            directory.chmod(0o755)
+            try:
+                life = Life(directory, local, bin_copy, *failure).live()
+            except Exception as error:
+                error.add_note((directory / "log").read_text())
+                raise
+            is_harmed = life.refusals > 0 or life.server.process.returncode != 0
+            return {whose: life.allocations(whose) for whose in RATIONS}, is_harmed
+
+    return run
+
+
+def failures_to_try(whose, count, total):
+    if ":" in SAMPLE:
+        named = [each.split(":") for each in SAMPLE.split(",")]
+        return [int(first) for who, first, many in named if (who, int(many)) == (whose, count)]
+    every = range(1, total + 1)
+    size = SAMPLE_SIZE if (whose, count) == ("broker", 1) else SAMPLE_SIZE // 3
+    return every if SAMPLE == "all" else random.Random(count).sample(every, size)
+
+
+@pytest.mark.parametrize("count", [1, BURST])
+@pytest.mark.parametrize("whose", RATIONS)
+def test_a_failed_allocation_ends_in_a_refusal_or_a_clean_exit(live, whose, count):
+    totals, is_harmed = live()
+    assert not is_harmed
+
+    def attempt(first):
+        try:
+            return live(whose, first, count)[1]
+        except Exception as error:
+            print(f"{whose}:{first}:{count}", repr(error), *error.__notes__, sep="\n", flush=True)
+            return f"{whose}:{first}:{count}"
+
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = list(pool.map(attempt, failures_to_try(whose, count, totals[whose])))
+    print(f"{len(outcomes)} of {totals[whose]} tried, and {outcomes.count(True)} were noticed")
+    assert not ",".join(each for each in outcomes if isinstance(each, str))
+    assert SAMPLE or True in outcomes

@@ -1,0 +1,75 @@
+/*
+ * A broker whose allocations fail on demand. These definitions come before the C library's and the
+ * sanitizer's, so they also catch what libevent, jansson, libyaml and the C library itself ask for.
+ */
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "common/base/util.h"
+
+/* The file that STARVED_RATION names holds two: the broker's, and one that its children share. */
+struct ration {
+	_Atomic uint64_t count;
+	uint64_t first_failure, last_failure;
+};
+
+/* The sanitizer allocates through these before it can check anything. */
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+#define DECLARE(name) __typeof__(name) __libc_##name, __interceptor_##name __attribute__((weak))
+#define REAL(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
+
+DECLARE(malloc);
+DECLARE(calloc);
+DECLARE(realloc);
+
+static struct ration *ration;
+
+__attribute__((constructor)) static void map_ration(int argc, char **argv)
+{
+	const char *path = getenv("STARVED_RATION");
+	AUTO_FD int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+	struct ration *both =
+		mmap(NULL, 2 * sizeof(*both), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (both == MAP_FAILED || argc < 2)
+		abort();
+	ration = &both[streq(argv[1], "--launch") || streq(argv[1], "--sweep")];
+}
+
+UNCHECKED static bool must_fail(void)
+{
+	if (!ration)
+		return false;
+
+	uint64_t number = ++ration->count;
+
+	if (number < ration->first_failure || number > ration->last_failure)
+		return false;
+	errno = ENOMEM;
+	return true;
+}
+
+UNCHECKED void *malloc(size_t size)
+{
+	return must_fail() ? NULL : REAL(malloc)(size);
+}
+
+UNCHECKED void *calloc(size_t nmemb, size_t size)
+{
+	return must_fail() ? NULL : REAL(calloc)(nmemb, size);
+}
+
+UNCHECKED void *realloc(void *ptr, size_t size)
+{
+	return must_fail() ? NULL : REAL(realloc)(ptr, size);
+}
+
+/* The sanitizer's own does not go through malloc(). */
+char *strdup(const char *s)
+{
+	size_t size = strlen(s) + 1;
+	char *copy = malloc(size);
+
+	return copy ? memcpy(copy, s, size) : NULL;
+}
