@@ -1,0 +1,438 @@
+"""A supervisor that sends the broker every message in every state."""
+
+import os
+import re
+import signal
+import socket
+import struct
+
+import pytest
+
+from rig.host import ROOT, wait_until
+from rig.puppets import (
+    ENDINGS,
+    REQUESTS,
+    SCHEMA,
+    TYPES,
+    WIRE,
+    Closed,
+    frame,
+    framed,
+    malformed,
+    summary,
+)
+
+CALL = 7
+OWN = {"key": "liar", "sandbox": "box"}
+WITHIN_CALLS = ["DATA", "END_INPUT", "CREDIT", "SIGNAL", "CANCEL"]
+
+
+def request(kind, call=CALL, **fields):
+    return frame(kind, call, **OWN | fields)
+
+
+# Each of these brings CALL to a state. One that cannot be held returns the frames that lead to it,
+# which are sent in one piece with the lie.
+
+
+def unused(stage):
+    pass
+
+
+def refused(stage):
+    stage.supervisor.tell(request("REMOVE"))
+
+
+def created(stage):
+    stage.create(call=CALL)
+
+
+def creating_queued(stage):
+    stage.create(name="filler")
+    assert summary(stage.supervisor.tell(request("CREATE"))) == "PROGRESS"
+
+
+def creating_launching(stage):
+    return [request("CREATE")]
+
+
+def creating_attesting(stage):
+    stage.supervisor.write(request("CREATE"))
+    stage.meet_runner()
+
+
+def removing(stage):
+    stage.create()
+    return [request("REMOVE")]
+
+
+def removing_queued(stage):
+    stage.create(name="filler")
+    stage.supervisor.tell(request("CREATE", CALL + 1, name="box"))
+    return [request("REMOVE")]
+
+
+def waiting_queued(stage):
+    stage.create(name="filler")
+    stage.supervisor.tell(request("OPEN"))
+
+
+def waiting_attesting(stage):
+    stage.supervisor.write(request("OPEN"))
+    stage.meet_runner()
+
+
+def waiting_for_sweep(stage):
+    return [request("SWEEP", key="admin")]
+
+
+def relaying(kind, then=None, owed=False, over=False, **fields):
+    def enter(stage):
+        runner = stage.runners[-1] if stage.runners[1:] else stage.create()
+        stage.supervisor.tell(request(kind, **fields), *([frame(then, CALL)] if then else []))
+        call = runner.receive().call
+        assert not then or runner.receive().kind == then
+        if over:
+            runner.send("DRAINING", call)
+        for _ in range(2 if owed else 0):
+            runner.send("DATA", call, stream=1, bytes=bytes(WIRE["DATA_MAX"]))
+            stage.supervisor.until(CALL, ["DATA"])
+
+    return enter
+
+
+IGNORED = dict.fromkeys(WITHIN_CALLS, "")
+DROPPED = {"CANCEL": "conflict"}
+PASSED = "passed to the runner"
+
+
+def passing(*kinds):
+    return dict.fromkeys(["CANCEL", *kinds], PASSED)
+
+
+# What becomes of each message. Any other closes the channel, but for a request on a free call.
+STATES = {
+    "FREE-unused": (unused, IGNORED),
+    "FREE-refused": (refused, IGNORED),
+    "FREE-created": (created, IGNORED),
+    "CREATING-queued": (creating_queued, DROPPED),
+    "CREATING-launching": (creating_launching, DROPPED),
+    "CREATING-attesting": (creating_attesting, DROPPED),
+    "REMOVING-ready": (removing, DROPPED),
+    "REMOVING-queued": (removing_queued, DROPPED),
+    "WAITING-queued": (waiting_queued, DROPPED),
+    "WAITING-attesting": (waiting_attesting, DROPPED),
+    "WAITING-sweep": (waiting_for_sweep, DROPPED),
+    "RELAYING-job": (relaying("EXEC"), passing("SIGNAL")),
+    "RELAYING-input": (relaying("EXEC", stdin=True), passing("SIGNAL", "DATA", "END_INPUT")),
+    "RELAYING-input-ended": (relaying("EXEC", "END_INPUT", stdin=True), passing("SIGNAL")),
+    "RELAYING-cancelled": (relaying("EXEC", "CANCEL"), passing("SIGNAL") | {"CANCEL": ""}),
+    "RELAYING-draining": (relaying("EXEC", owed=True, over=True), passing("SIGNAL", "CREDIT")),
+    "RELAYING-read": (relaying("FILE", op=0, owed=True), passing("CREDIT")),
+    "RELAYING-write": (relaying("FILE", op=1), passing("DATA", "END_INPUT")),
+}
+
+
+def test_the_table_has_every_state():
+    header = (ROOT / "broker/front/requests.h").read_text()
+    assert {name.split("-")[0] for name in STATES} == set(re.findall(r"\tCLIENT_(\w+)", header))
+
+
+def heard_by(runner, stage):
+    """What it has been sent up to now. It answers the job that marks the end."""
+    stage.supervisor.tell(request("EXEC", CALL + 2, argv=["last"]))
+    seen = [runner.receive()]
+    while seen[-1].fields.get("argv") != ["last"]:
+        seen.append(runner.receive())
+    runner.send("RESULT", seen[-1].call)
+    stage.supervisor.until(CALL + 2)
+    return summary(seen[:-1])
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_every_message_in_every_state(stage, state):
+    enter, outcomes = STATES[state]
+    for kind in TYPES:
+        if state.startswith("FREE") and kind in REQUESTS:
+            continue
+        lead = enter(stage) or []
+        try:
+            answer = summary(stage.supervisor.tell(*lead, request(kind)), CALL)
+        except Closed:
+            assert kind not in outcomes
+            misfit = state.startswith("RELAYING") and kind in WITHIN_CALLS
+            why = f"its {kind} does not fit the call" if misfit else f"it sent {kind} out of turn"
+            assert stage.replace_supervisor() == why
+            if state.startswith("RELAYING"):
+                assert heard_by(stage.runners[-1], stage) == "CANCEL" * ("cancelled" not in state) + (
+                    " CREDIT" * ("CREDIT" in outcomes)
+                )
+        else:
+            if state.startswith("RELAYING") and heard_by(stage.runners[-1], stage) == kind:
+                answer += PASSED
+            assert answer == outcomes.get(kind), kind
+        if state == "FREE-created":
+            is_kept = summary(stage.supervisor.ask("LIST", **OWN)) == "SANDBOX DONE"
+            assert is_kept == (kind != "CANCEL")
+        stage.check_unharmed()
+
+
+# What each request gets, for its own sandbox when that is ready.
+ANSWERS = {
+    "AUTH": "TENANT",
+    "CREATE": "conflict",
+    "LIST": "SANDBOX DONE",
+    "REMOVE": "DONE",
+    "EXEC": "exited",
+    "FILE": "STARTED exited",
+    "TOOLS": "OFFER",
+    "OPEN": "DONE",
+    "RENEW": "SANDBOX DONE",
+    "MINT": "TOKEN",
+    "STATUS": "FIGURE DONE",
+    "SWEEP": "denied",
+}
+NOT_READY = {"EXEC": "conflict", "FILE": "conflict", "OPEN": ""}
+FOR_TOKENS = ["AUTH", "LIST", "EXEC", "FILE", "TOOLS", "OPEN"]
+NAMING = [kind for kind in REQUESTS if "sandbox" in [name for name, _, _ in SCHEMA[kind]]]
+
+
+def answer_to(stage, kind, runner=None, **fields):
+    """The runner, if there is one, ends any job or transfer."""
+    seen = stage.supervisor.tell(request(kind, **{"name": "box"} | fields))
+    if not any(each.call == CALL and each.kind in ENDINGS for each in seen):
+        if runner and kind in ("EXEC", "FILE"):
+            runner.send("RESULT", runner.receive().call)
+        elif kind != "REMOVE":
+            stage.supervisor.tell(frame("CANCEL", CALL))
+            return summary(seen, CALL)
+        seen += stage.supervisor.until(CALL)
+    return summary(seen, CALL)
+
+
+@pytest.mark.parametrize("state", ["queued", "attesting", "ready"])
+def test_every_request_for_a_sandbox_in_every_state(stage, state):
+    for kind in REQUESTS:
+        runner = None
+        if state != "attesting":
+            runner = stage.create(name="box" if state == "ready" else "filler")
+        if state != "ready":
+            stage.supervisor.tell(request("CREATE", CALL + 1, name="box"))
+        if state == "attesting":
+            stage.meet_runner()
+        answers = ANSWERS if state == "ready" else ANSWERS | NOT_READY
+        answer = answer_to(stage, kind, runner)
+        assert answer == answers.get(kind, answer), kind
+        stage.check_unharmed()
+
+
+def test_no_request_finds_a_sandbox_that_is_ending(stage):
+    for kind in set(NAMING) - {"TOOLS", "OPEN"}:
+        stage.create()
+        seen = stage.supervisor.tell(request("REMOVE", CALL + 1), request(kind))
+        assert summary(seen, CALL) == "not_found", kind
+        stage.supervisor.until(CALL + 1)
+        stage.check_unharmed()
+
+
+def test_a_server_that_drains_takes_no_new_work(stage):
+    runner = stage.create()
+    stage.supervisor.tell(frame("EXEC", 0, key="bystander", sandbox="box"))
+    order = stage.bystander.receive()
+    stage.server.process.send_signal(signal.SIGTERM)
+    assert stage.supervisor.receive()["draining"]
+    new_work = dict.fromkeys(["CREATE", "EXEC", "FILE", "OPEN", "RENEW", "MINT"], "unavailable")
+    for kind in sorted(REQUESTS, key=lambda kind: kind == "REMOVE"):
+        answer = answer_to(stage, kind)
+        assert answer == (ANSWERS | new_work).get(kind, answer), kind
+    assert runner.until_closed() == []
+    stage.bystander.send("RESULT", order.call)
+    assert summary(stage.supervisor.until(0), 0) == "exited"
+
+
+def test_no_request_reaches_another_tenants_sandbox(stage):
+    for key in "liar", "admin":
+        for kind in NAMING:
+            if key == "admin" and kind in ("LIST", "REMOVE"):
+                continue
+            answer = answer_to(stage, kind, key=key, sandbox=stage.bystander.id)
+            # These two take it for the name of a sandbox of the caller's own.
+            assert answer == {"TOOLS": "OFFER", "OPEN": ""}.get(kind, "not_found"), kind
+            if key == "admin" and kind == "OPEN":
+                own, _ = stage.supervisor.ask("LIST", key=key)
+                stage.supervisor.ask("REMOVE", key=key, sandbox=own["id"])
+            stage.check_unharmed()
+    for kind in "LIST", "STATUS":
+        assert answer_to(stage, kind, sandbox="", all=True) == "denied"
+
+
+def test_a_token_is_good_for_jobs_and_files_in_its_own_sandbox(stage):
+    runner = stage.create()
+    stage.supervisor.tell(request("CREATE", CALL + 1, name="other"))
+    [token] = stage.supervisor.ask("MINT", **OWN)
+    for kind in REQUESTS:
+        expected = ANSWERS[kind] if kind in FOR_TOKENS else "denied"
+        assert answer_to(stage, kind, runner, key=token["key"]) == expected, kind
+    for kind in NAMING:
+        for other in "other", stage.bystander.id:
+            answer = answer_to(stage, kind, key=token["key"], sandbox=other)
+            assert answer == ("not_found" if kind in FOR_TOKENS else "denied"), kind
+    listed = stage.supervisor.ask("LIST", key=token["key"])[:-1]
+    assert [each["id"] for each in listed] == [runner.id]
+    stage.clear()
+    stage.create()
+    for kind in set(NAMING) & set(FOR_TOKENS):
+        assert answer_to(stage, kind, key=token["key"]) == "not_found", kind
+    stage.check_unharmed()
+
+
+def test_an_admins_token_is_no_admin(stage):
+    runner = stage.create("admin")
+    [token] = stage.supervisor.ask("MINT", key="admin", sandbox=runner.id)
+    assert answer_to(stage, "LIST", key=token["key"], sandbox="", all=True) == "denied"
+    assert answer_to(stage, "LIST", key=token["key"], sandbox=stage.bystander.id) == "not_found"
+    assert answer_to(stage, "SWEEP", key=token["key"]) == "denied"
+
+
+def accepted(stage, family):
+    """Both ends of a connection to one of the server's listeners."""
+    [listener] = [each for each in stage.supervisor.sockets[2:] if each.family == family]
+    client = socket.socket(family)
+    client.connect(listener.getsockname())
+    return listener.accept()[0], client
+
+
+def pass_for_a_connection(stage):
+    ours, theirs = accepted(stage, socket.AF_UNIX)
+    with ours, theirs:
+        return stage.supervisor.show(ours.fileno())
+
+
+def test_an_altered_token_or_pass_is_nobodys(stage):
+    stage.create()
+    [token] = stage.supervisor.ask("MINT", **OWN)
+    prefix = "cordon-token-"
+    for good in token["key"], pass_for_a_connection(stage):
+        assert answer_to(stage, "AUTH", key=good) == "TENANT"
+        forgeries = [good[:at] + "AB"[good[at] == "A"] + good[at + 1 :] for at in range(len(good))]
+        forgeries += [good[:size] for size in range(len(good))]
+        forgeries += [good + tail for tail in ["A", "AAAA", "=", " ", "\n"]]
+        forgeries += [prefix + "A" * (len(good) - len(prefix)), prefix + good[:-20]]
+        for forgery in forgeries:
+            assert answer_to(stage, "AUTH", key=forgery) == "unauthenticated", forgery
+        for kind in REQUESTS:
+            assert answer_to(stage, kind, key=forgeries[len(good) // 2]) == "unauthenticated"
+    [brief] = stage.supervisor.ask("MINT", **OWN, ttl_ms=1)
+    wait_until(lambda: answer_to(stage, "AUTH", key=brief["key"]) == "unauthenticated")
+    stage.check_unharmed()
+
+
+def test_only_a_connection_to_the_unix_socket_earns_a_pass(stage, folder):
+    supervisor, runner = stage.supervisor, stage.create()
+    descriptors = f"/proc/{stage.server.process.pid}/fd"
+    wait_until(lambda: len(stage.broker_children()) == 3)
+    before = len(os.listdir(descriptors))
+    real, client = accepted(stage, socket.AF_UNIX)
+    others = [client, *accepted(stage, socket.AF_INET), *socket.socketpair()]
+    others += [socket.socket(socket.AF_UNIX), (folder / "file").open("w")]
+    others += [os.fdopen(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True)]
+    # The channel, the desk itself, both listeners, and a connection that another socket accepted.
+    for each in *others, *supervisor.sockets, supervisor.line:
+        assert supervisor.show(each.fileno()) == "", each
+    for count in 0, 2, 253:
+        assert supervisor.show(*[real.fileno()] * count) == ""
+    granted = supervisor.show(real.fileno())
+    assert len(os.listdir(descriptors)) == before
+    stage.check_works(runner, granted)
+    assert stage.server.audit("job")[-1]["via"] == f"uid:{os.geteuid()}"
+    for each in real, *others:
+        each.close()
+    stage.check_unharmed()
+
+
+def test_a_supervisor_that_never_collects_its_passes_stalls_nothing(stage):
+    desk = stage.supervisor.sockets[1]
+    desk.settimeout(30)
+    with pytest.raises(ConnectionError):
+        while True:
+            desk.send(b".")
+    stage.check_unharmed()
+
+
+def test_every_field_beyond_its_bound_closes_the_channel(stage):
+    lies = [lie for kind in TYPES for lie in malformed(kind, CALL, **OWN)]
+    lies += [(frame(kind, WIRE["BROKER_CALLS_MAX"]), "a message has a bad type or id") for kind in TYPES]
+    lies += [
+        (framed([len(TYPES), 0]), "a message has a bad type or id"),
+        (framed([]), "a message has a bad type or id"),
+        (request("AUTH", key="liar\0"), "AUTH has a bad key"),
+        (request("AUTH", -1), "a frame is malformed"),
+        (bytes(4), "a frame is malformed"),
+        (struct.pack(">I", WIRE["FRAME_MAX"] + 1), f"a frame declares {WIRE['FRAME_MAX'] + 1} bytes"),
+    ]
+    for lie, why in lies:
+        stage.supervisor.write(lie)
+        assert stage.replace_supervisor() == why
+    stage.check_unharmed()
+
+
+def test_every_field_of_a_request_at_its_bound_is_answered(stage):
+    for kind in REQUESTS:
+        for name, form, most in SCHEMA[kind]:
+            unit = {"text": "\x01", "bytes": b"x", "strings": ["a=\x01" * 16]}.get(form)
+            value = unit * most if unit else {"bool": True}.get(form, most)
+            if not stage.supervisor.ask("LIST", key="liar")[:-1]:
+                stage.clear()
+                runner = stage.create()
+            answer = answer_to(stage, kind, runner, **{name: value})
+            assert "unavailable" not in answer, (kind, name)
+    assert max(map(len, stage.server.audit_path.read_bytes().splitlines())) < 4096
+    stage.check_unharmed()
+
+
+FULL = WIRE["WINDOW_SIZE"] // (WIRE["DATA_MAX"] + WIRE["DATA_OVERHEAD"])
+CRUMBS = WIRE["WINDOW_SIZE"] // (1 + WIRE["DATA_OVERHEAD"])
+OWED = 2 * (WIRE["DATA_MAX"] + WIRE["DATA_OVERHEAD"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "allowed"),
+    [
+        ("DATA", {"bytes": bytes(WIRE["DATA_MAX"])}, FULL),
+        ("DATA", {"bytes": b"x"}, CRUMBS),
+        ("DATA", {"bytes": b""}, 0),
+        ("DATA", {"stream": 1}, 0),
+        ("CREDIT", {"credit": OWED}, 1),
+        ("CREDIT", {"credit": OWED + 1}, 0),
+        ("CREDIT", {"credit": 1 << 62}, 0),
+        ("CREDIT", {"credit": 1}, 0),
+        ("SIGNAL", {"signal": 0}, 0),
+    ],
+)
+def test_a_supervisor_is_held_to_its_credit(stage, kind, fields, allowed):
+    relaying("EXEC", stdin=True, owed=True)(stage)
+    lie = frame(kind, CALL, **fields)
+    assert stage.supervisor.tell(lie * allowed) == []
+    stage.supervisor.write(lie)
+    assert stage.replace_supervisor() == f"its {kind} does not fit the call"
+    runner = stage.runners[-1]
+    *passed, cancel = runner.until(0, ["CANCEL"])
+    assert [each.kind for each in passed] == [kind] * allowed
+    runner.send("RESULT", cancel.call)
+    wait_until(lambda: stage.server.audit("result"))
+    stage.check_unharmed()
+
+
+def test_a_supervisor_that_uses_every_id_is_held_to_the_quotas(stage):
+    stage.create()
+    calls = range(WIRE["BROKER_CALLS_MAX"] - 2)
+    kinds = ["EXEC", "CREATE", "OPEN"]
+    flood = [request(kinds[call % 3], call, sandbox=["box", "", "new"][call % 3]) for call in calls]
+    refusals = [each for each in stage.supervisor.tell(*flood) if each.kind == "ERROR"]
+    assert summary(refusals) == "over_quota"
+    sandboxes, _, _, jobs, queued = stage.held("liar")
+    assert (sandboxes, jobs, queued) == (16, 128, 15)
+    stage.check_works(stage.bystander, "bystander")
+    stage.supervisor.send("PING", 0)
+    stage.replace_supervisor()
+    stage.check_unharmed()
