@@ -99,13 +99,22 @@ static void cancel(struct sandbox *sandbox, struct call *call)
 	call->deadline_ms = MIN(call->deadline_ms, now_ms() + grace_ms(sandbox));
 }
 
+/* Once the job is over, each piece of credit gives the runner time to spend it. */
+static void expect_output(const struct sandbox *sandbox, struct call *call)
+{
+	if (call->is_over)
+		call->deadline_ms = now_ms() + grace_ms(sandbox);
+}
+
 /* With no reader left, we return the credit, or the runner could never finish. */
 static void discard_output(struct sandbox *sandbox, struct call *call)
 {
 	uint64_t credit = window_collect(&call->output);
 
-	if (credit)
-		to_runner(sandbox, call, (struct msg){ .type = MSG_CREDIT, .credit = credit });
+	if (!credit)
+		return;
+	to_runner(sandbox, call, (struct msg){ .type = MSG_CREDIT, .credit = credit });
+	expect_output(sandbox, call);
 }
 
 void relay_abandon(struct sandbox *sandbox, struct call *call)
@@ -152,6 +161,8 @@ int relay_from_client(struct sandbox *sandbox, struct call *call, const struct m
 				 msg_name(msg->type));
 
 	call->takes_input &= msg->type != MSG_END_INPUT;
+	if (msg->type == MSG_CREDIT)
+		expect_output(sandbox, call);
 	if (msg->type != MSG_DATA || admit_input(sandbox, call, msg->data.bytes.size))
 		to_runner(sandbox, call, *msg);
 	return 0;
@@ -220,14 +231,16 @@ int relay_from_runner(struct sandbox *sandbox, const struct msg *msg, struct err
 	if (!call || !call->is_open || !accept_from_runner(call, msg))
 		return error_set(err, ERR_INVALID, "it sent %s out of turn or over a limit",
 				 msg_name(msg->type));
-	if (msg->type == MSG_DRAINING)
+	if (msg->type == MSG_DRAINING) {
 		call->is_over = true;
-	else if (msg_ends_call(msg->type))
+		expect_output(sandbox, call);
+	} else if (msg_ends_call(msg->type)) {
 		close_call(sandbox, call, msg);
-	else if (call->client == NO_CLIENT)
+	} else if (call->client == NO_CLIENT) {
 		discard_output(sandbox, call);
-	else
+	} else {
 		requests_answer(call->client, *msg);
+	}
 	return 0;
 }
 
@@ -260,8 +273,9 @@ bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now)
 {
 	for (size_t i = 0; i < COUNT(sandbox->calls); i++) {
 		const struct call *call = &sandbox->calls[i];
+		bool waits_for_reader = call->is_over && call->output.spent >= CREDIT_MIN;
 
-		if (call->is_open && !call->is_over && now >= call->deadline_ms)
+		if (call->is_open && !waits_for_reader && now >= call->deadline_ms)
 			return true;
 	}
 	return false;

@@ -20,5 +20,5 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause);
 
 bool relay_is_busy(const struct sandbox *sandbox);
 
-/* Whether the runner has let a job outlast its timeout, or its cancellation. */
+/* Whether the runner has let a job outlast its timeout or its cancellation, or sits on its end. */
 bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now);
