@@ -3,6 +3,8 @@
  * sanitizer's, so they also catch what libevent, jansson, libyaml and the C library itself ask for.
  */
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 
@@ -25,6 +27,15 @@ DECLARE(realloc);
 
 static struct ration *ration;
 
+/* glibc 2.36 crashes if memory runs out while it reads nsswitch.conf or loads a module. */
+static void load_name_services(void)
+{
+	while (getpwent() || getgrent())
+		;
+	endpwent();
+	endgrent();
+}
+
 __attribute__((constructor)) static void map_ration(int argc, char **argv)
 {
 	const char *path = getenv("STARVED_RATION");
@@ -34,7 +45,12 @@ __attribute__((constructor)) static void map_ration(int argc, char **argv)
 
 	if (both == MAP_FAILED || argc < 2)
 		abort();
-	ration = &both[streq(argv[1], "--launch") || streq(argv[1], "--sweep")];
+
+	bool is_child = streq(argv[1], "--launch") || streq(argv[1], "--sweep");
+
+	if (!is_child)
+		load_name_services();
+	ration = &both[is_child];
 }
 
 UNCHECKED static bool must_fail(void)
