@@ -272,12 +272,15 @@ int msg_decode(struct slice frame, struct arena *arena, struct msg *msg, struct 
 	msgpack_unpacked unpacked;
 	int result;
 
+	errno = 0;
 	msgpack_unpacked_init(&unpacked);
 	if (is_bounded(frame) && msgpack_unpack_next(&unpacked, (const char *)frame.bytes,
 						     frame.size, NULL) == MSGPACK_UNPACK_SUCCESS)
 		result = take_message(&unpacked.data, arena, msg, err);
 	else
 		result = error_set(err, ERR_INVALID, "a frame is malformed");
+	if (result < 0 && errno == ENOMEM)
+		error_no_memory(err);
 	msgpack_unpacked_destroy(&unpacked);
 	return result;
 }

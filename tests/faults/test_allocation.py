@@ -7,6 +7,7 @@ broker:120:1,children:7:40 (whose, the first to fail, how many in a row) tries t
 import contextlib
 import http.client
 import os
+import pwd
 import random
 import re
 import shutil
@@ -18,13 +19,14 @@ from pathlib import Path
 
 import pytest
 
-from rig.host import BUILD, IS_SANITIZED, cgroups_of, children, is_alive, wait_until
+from rig.host import BUILD, IS_SANITIZED, cgroups_of, children, cordon, is_alive, wait_until
 from rig.server import Client, Server, hashed
 
 SAMPLE = os.environ.get("ALLOCATION_SAMPLE", "")
 SAMPLE_SIZE = 24 if IS_SANITIZED else 60
 RATIONS = ["broker", "children"]
 BURST = 40
+USER = pwd.getpwuid(os.geteuid()).pw_name
 
 # Each failure spoils one try at most.
 TRIES = BURST + 2
@@ -55,31 +57,33 @@ class StarvedServer(Server):
                 raise
 
 
+def write_ration(path, whose="broker", first=1, count=0):
+    spans = [(first, first + count - 1) if each == whose else (1, 0) for each in RATIONS]
+    path.write_bytes(b"".join(struct.pack("3Q", 0, *span) for span in spans))
+
+
+def allocations(path, whose):
+    return struct.unpack_from("Q", path.read_bytes(), 24 * RATIONS.index(whose))[0]
+
+
 class Life:
     """Each step is tried until it succeeds, and what it then claims is checked."""
 
-    def __init__(self, directory, local, bin_dir, whose="broker", first=1, count=0):
+    def __init__(self, directory, local, bin_dir, *failure):
         self.marks, self.ration = directory / "marks", directory / "ration"
         self.marks.mkdir()
         self.marks.chmod(0o777)
-        self.ration.write_bytes(
-            b"".join(
-                struct.pack("3Q", 0, *((first, first + count - 1) if each == whose else (1, 0)))
-                for each in RATIONS
-            )
-        )
+        write_ration(self.ration, *failure)
         mounts = [{"host": str(self.marks), "path": "/marks", "writable": True}]
         self.base = local.policy(mounts=mounts) | {"host": {"max_sandboxes": 1}}
+        self.base |= {"listen": [f"unix:{directory}/api"]}
         self.serial, self.refusals, self.children = 0, 0, set()
         env = {"STARVED_RATION": str(self.ration)}
         self.server = StarvedServer(directory, self.policy("old"), env=env, bin_dir=bin_dir)
 
-    def policy(self, second_key):
-        keys = [hashed("admin"), hashed(second_key)]
-        return self.base | {"tenants": {"admin": {"keys": keys, "admin": True}}}
-
-    def allocations(self, whose):
-        return struct.unpack_from("Q", self.ration.read_bytes(), 24 * RATIONS.index(whose))[0]
+    def policy(self, key):
+        users = {"uids": [os.geteuid()], "per_user": True, "admin": True}
+        return self.base | {"tenants": {"users": users, "keyed": {"keys": [hashed(key)]}}}
 
     def check_running(self):
         if self.server.process.poll() is not None:
@@ -96,7 +100,7 @@ class Life:
             wait_until(self.check_running)
         raise AssertionError(f"{step.__name__} never works again")
 
-    def ask(self, method, path, body=None, key="admin", expected=(200, 201, 204)):
+    def ask(self, method, path, body=None, key=None, expected=(200, 201, 204)):
         reply = Impatient(self.server.url, key).request(method, path, body)
         if reply.status in expected:
             return reply
@@ -120,7 +124,7 @@ class Life:
         self.serial += 1
         return f"mark-{self.serial}."
 
-    def job(self, key="admin", path=None):
+    def job(self, key=None, path=None):
         mark = self.new_mark()
         body = {"argv": ["tee", f"/marks/{mark}"], "stdin": mark}
         result = self.ask("POST", (path or self.create()) + "/exec", body, key).json
@@ -144,7 +148,7 @@ class Life:
 
     def queue(self):
         first = self.create()
-        waiter = Impatient(self.server.url, "admin").send("POST", "/v1/sandboxes", {"stream": True})
+        waiter = Impatient(self.server.url).send("POST", "/v1/sandboxes", {"stream": True})
         with contextlib.closing(waiter):
             response = waiter.getresponse()
             assert response.status in (200, 503)
@@ -198,10 +202,13 @@ class Life:
     def check_remains(self):
         log, status = self.server.log, self.server.process.returncode
         assert "Sanitizer" not in log and "runtime error" not in log
+        assert not re.search("is malformed|has a bad", log), "a peer is blamed"
         assert status == 0 or (status in (1, 125) and "memory" in log), f"exit status {status}"
         wait_until(lambda: not any(map(is_alive, self.children)))
         made = {line["sandbox"] for line in self.audit("create")}
         wait_until(lambda: not cgroups_of(tuple(made)))
+        assert {line["tenant"] for line in self.audit("create")} <= {f"users/{USER}"}
+        assert "no longer allows" not in str(self.audit("end"))
         begun = str(self.audit("job", "file"))
         assert all(mark.name in begun for mark in self.marks.glob("mark-*"))
         if status == 0 and "audit log cannot be written" not in log:
@@ -210,9 +217,13 @@ class Life:
 
 
 @pytest.fixture
-def live(local, bin_copy, folder):
+def bin_copy(bin_copy):
     shutil.copy(BUILD / "tests/broker-starved", bin_copy / "cordon-broker")
+    return bin_copy
 
+
+@pytest.fixture
+def live(local, bin_copy, folder):
     def run(*failure):
         with tempfile.TemporaryDirectory(dir=folder) as name:
             directory = Path(name)
@@ -223,7 +234,7 @@ def live(local, bin_copy, folder):
                 error.add_note((directory / "log").read_text())
                 raise
             is_harmed = life.refusals > 0 or life.server.process.returncode != 0
-            return {whose: life.allocations(whose) for whose in RATIONS}, is_harmed
+            return {whose: allocations(life.ration, whose) for whose in RATIONS}, is_harmed
 
     return run
 
@@ -255,3 +266,21 @@ def test_a_failed_allocation_ends_in_a_refusal_or_a_clean_exit(live, whose, coun
     print(f"{len(outcomes)} of {totals[whose]} tried, and {outcomes.count(True)} were noticed")
     assert not ",".join(each for each in outcomes if isinstance(each, str))
     assert SAMPLE or True in outcomes
+
+
+def test_no_failed_allocation_lets_in_a_uid_range_that_is_in_use(bin_copy, folder):
+    ration, policy = folder / "ration", folder / "policy.yaml"
+    nobody = pwd.getpwnam("nobody").pw_uid
+    policy.write_text(
+        f"{{version: 1, uid_range: {nobody - 1}-{nobody}, profiles: {{default: {{images: [a]}}}}}}"
+    )
+
+    def check(*failure):
+        write_ration(ration, *failure)
+        env = {"STARVED_RATION": str(ration)}
+        return cordon("policy", "check", policy, env=env, bin_dir=bin_copy)
+
+    assert "user nobody has the number" in check().stderr
+    for first in range(1, allocations(ration, "broker") + 1):
+        for count in 1, BURST:
+            assert check("broker", first, count).returncode in (1, 125), (first, count)
