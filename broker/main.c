@@ -125,9 +125,12 @@ static int start_sweep_only(struct error *err)
 
 static int run_loop(struct error *err)
 {
-	while (!broker.has_stopped)
+	while (!broker.has_stopped) {
 		if (event_base_loop(broker.loop, EVLOOP_ONCE) < 0)
 			return error_sys(err, "wait for events");
+		if (event_base_got_break(broker.loop))
+			return error_no_memory(err);
+	}
 	return 0;
 }
 

@@ -132,8 +132,8 @@ void timer_set(struct event *timer, uint64_t delay_ms)
 
 	if (delay_ms >= UNLIMITED / 2)
 		event_del(timer);
-	else
-		event_add(timer, &delay);
+	else if (event_add(timer, &delay) < 0)
+		event_base_loopbreak(event_get_base(timer));
 }
 
 void event_release(struct event *event)

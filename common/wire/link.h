@@ -33,7 +33,10 @@ int link_try_send(struct link *link, const struct msg *msg, struct error *err);
 /* For after the loop: blocks until what is queued has been written, or for `patience_ms`. */
 void link_flush(struct link *link, uint64_t patience_ms);
 
-/* Starts, moves or, with UNLIMITED, stops a timer. */
+/*
+ * Starts, moves or, with UNLIMITED, stops a timer. With no memory for that it breaks the loop, since
+ * the process would go on with a deadline that nothing keeps.
+ */
 void timer_set(struct event *timer, uint64_t delay_ms);
 
 /* As event_free(), but takes NULL. */
