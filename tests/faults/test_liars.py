@@ -5,10 +5,8 @@ import re
 
 import pytest
 
-from rig.host import ROOT, wait_until
-
-HEADER = (ROOT / "common/wire/message.h").read_text()
-TYPES = re.findall(r"^\tMSG_(\w+),", HEADER, re.MULTILINE)
+from rig.host import wait_until
+from rig.puppets import SCHEMA, TYPES, values_of
 
 PREAMBLE = f"""#!/usr/bin/python3
 import os, socket, struct, sys, time
@@ -79,6 +77,17 @@ def test_a_runner_cannot_send_beyond_its_credit(lying_runner):
     stream = lying_runner.create().stream("for _ in range(2000): send('DATA', id, 1, bytes(65536))")
     wait_until(lambda: "broke the protocol" in lying_runner.log)
     assert stream.until("result")["stdout_bytes"] < 16 << 20
+
+
+@pytest.mark.parametrize("keep", ["head", "both"])
+def test_a_result_with_any_field_at_its_bound_reaches_the_caller(lying_runner, keep):
+    sandbox = lying_runner.create()
+    for name, form, most in SCHEMA["RESULT"]:
+        value = {"bool": True, "text": "\x01" * min(most, 4096)}.get(form, most)
+        result = values_of("RESULT", **{"truncated": True, name: value})
+        lie = f"send('DATA', id, 1, b'hi'); send('RESULT', id, *{result})"
+        assert sandbox.exec(lie, keep=keep)["stdout"] == "hi", name
+        assert "status" in sandbox.stream(lie, keep=keep).until("result"), name
 
 
 def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner):
