@@ -34,8 +34,8 @@ int link_try_send(struct link *link, const struct msg *msg, struct error *err);
 void link_flush(struct link *link, uint64_t patience_ms);
 
 /*
- * Starts, moves or, with UNLIMITED, stops a timer. With no memory for that it breaks the loop, since
- * the process would go on with a deadline that nothing keeps.
+ * Starts, moves or, with UNLIMITED, stops a timer. With no memory for that it breaks the loop,
+ * since the process would go on with a deadline that nothing keeps.
  */
 void timer_set(struct event *timer, uint64_t delay_ms);
 

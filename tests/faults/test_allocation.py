@@ -44,6 +44,10 @@ class Impatient(Client):
     def connect(self):
         connection = super().connect()
         connection.timeout = 30
+        try:
+            connection.connect()
+        except FileNotFoundError:
+            raise Refused from None
         return connection
 
 

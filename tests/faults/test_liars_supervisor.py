@@ -164,9 +164,9 @@ def test_every_message_in_every_state(stage, state):
             why = f"its {kind} does not fit the call" if misfit else f"it sent {kind} out of turn"
             assert stage.replace_supervisor() == why
             if state.startswith("RELAYING"):
-                assert heard_by(stage.runners[-1], stage) == "CANCEL" * ("cancelled" not in state) + (
-                    " CREDIT" * ("CREDIT" in outcomes)
-                )
+                assert heard_by(stage.runners[-1], stage) == "CANCEL" * (
+                    "cancelled" not in state
+                ) + (" CREDIT" * ("CREDIT" in outcomes))
         else:
             if state.startswith("RELAYING") and heard_by(stage.runners[-1], stage) == kind:
                 answer += PASSED
@@ -361,14 +361,19 @@ def test_a_supervisor_that_never_collects_its_passes_stalls_nothing(stage):
 
 def test_every_field_beyond_its_bound_closes_the_channel(stage):
     lies = [lie for kind in TYPES for lie in malformed(kind, CALL, **OWN)]
-    lies += [(frame(kind, WIRE["BROKER_CALLS_MAX"]), "a message has a bad type or id") for kind in TYPES]
+    lies += [
+        (frame(kind, WIRE["BROKER_CALLS_MAX"]), "a message has a bad type or id") for kind in TYPES
+    ]
     lies += [
         (framed([len(TYPES), 0]), "a message has a bad type or id"),
         (framed([]), "a message has a bad type or id"),
         (request("AUTH", key="liar\0"), "AUTH has a bad key"),
         (request("AUTH", -1), "a frame is malformed"),
         (bytes(4), "a frame is malformed"),
-        (struct.pack(">I", WIRE["FRAME_MAX"] + 1), f"a frame declares {WIRE['FRAME_MAX'] + 1} bytes"),
+        (
+            struct.pack(">I", WIRE["FRAME_MAX"] + 1),
+            f"a frame declares {WIRE['FRAME_MAX'] + 1} bytes",
+        ),
     ]
     for lie, why in lies:
         stage.supervisor.write(lie)

@@ -57,7 +57,9 @@ def test_no_generated_request_gets_a_5xx(schemathesis, local, serve, folder):
     print(len(answers), "requests:", collections.Counter(status for _, status in answers))
     paths = server.request("GET", "/openapi.json").json["paths"]
     operations = {
-        f"{method.upper()} {path}" for path in paths for method in paths[path].keys() - {"parameters"}
+        f"{method.upper()} {path}"
+        for path in paths
+        for method in paths[path].keys() - {"parameters"}
     }
     assert operations - {operation for operation, status in answers if status < 300} == set()
     assert not any(line.get("unenforced") for line in server.audit("ready"))

@@ -57,7 +57,10 @@ def before_call(context, case, kwargs):
     if "path" in (case.query or {}) and turn % 2:
         case.query["path"] = "file" if case.path.endswith("files") else "."
     if case.method == "PUT" and case.path.endswith("archive") and turn % 5 == 3:
-        case.body, case.media_type = place["sandbox"].get("file", "archive").body, "application/x-tar"
+        case.body, case.media_type = (
+            place["sandbox"].get("file", "archive").body,
+            "application/x-tar",
+        )
     if case.path in ("/tools", "/mcp") and isinstance(case.body, dict):
         use_real_tool(case, turn)
 
