@@ -23,9 +23,23 @@ static int check_id(const struct uid_range *range, const char *kind, const char 
 			 kind, name, id, range->first, range->last);
 }
 
+/* Short of memory or descriptors, glibc passes over the file and reports no error. */
+static int check_listed(size_t count, const char *path, struct error *err)
+{
+	struct stat status;
+
+	if (count || stat(path, &status) < 0 || status.st_size == 0)
+		return 0;
+	return error_set(err, ERR_UNAVAILABLE,
+			 "uid_range: cannot read %s; is memory short, or `files` not in "
+			 "nsswitch.conf?",
+			 path);
+}
+
 int host_check_uid_range(const struct policy *policy, struct error *err)
 {
 	bool is_used = geteuid() == 0;
+	size_t users = 0, groups = 0;
 	int result = 0;
 
 	for (size_t i = 0; i < policy->profile_count; i++) {
@@ -35,13 +49,15 @@ int host_check_uid_range(const struct policy *policy, struct error *err)
 	}
 	if (!is_used)
 		return 0;
-	for (const struct passwd *user; result == 0 && (user = getpwent());)
+	for (const struct passwd *user; result == 0 && (user = getpwent()); users++)
 		result = check_id(&policy->uid_range, "user", user->pw_name, user->pw_uid, err);
-	for (const struct group *group; result == 0 && (group = getgrent());)
+	for (const struct group *group; result == 0 && (group = getgrent()); groups++)
 		result = check_id(&policy->uid_range, "group", group->gr_name, group->gr_gid, err);
 	endpwent();
 	endgrent();
-	return result;
+	if (result < 0 || check_listed(users, "/etc/passwd", err) < 0)
+		return -1;
+	return check_listed(groups, "/etc/group", err);
 }
 
 void host_random_id(char *id)
