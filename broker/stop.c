@@ -37,6 +37,9 @@ static void take_no_more(bool spares_ready)
 
 void broker_stop(int exit_status)
 {
+	/* There will be no later round for what the last one missed. */
+	if (!broker.is_stopping && host_account.figures[FIGURE_SWEEP_FAILING])
+		sweep_now();
 	broker.is_stopping = true;
 	broker.exit_status = MAX(broker.exit_status, exit_status);
 	take_no_more(false);

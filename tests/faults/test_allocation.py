@@ -249,7 +249,9 @@ def failures_to_try(whose, count, total):
         return [int(first) for who, first, many in named if (who, int(many)) == (whose, count)]
     every = range(1, total + 1)
     size = SAMPLE_SIZE if (whose, count) == ("broker", 1) else SAMPLE_SIZE // 3
-    return every if SAMPLE == "all" else random.Random(count).sample(every, size)
+    # After the last sandbox's start, little is left that could make up for a failure.
+    last = every[-85:-65] if (whose, count) == ("broker", BURST) else []
+    return every if SAMPLE == "all" else [*random.Random(count).sample(every, size), *last]
 
 
 @pytest.mark.parametrize("count", [1, BURST])
