@@ -61,5 +61,7 @@ def test_no_generated_request_gets_a_5xx(schemathesis, local, serve, folder):
         for path in paths
         for method in paths[path].keys() - {"parameters"}
     }
-    assert operations - {operation for operation, status in answers if status < 300} == set()
+    # Schemathesis leaves out the route that it read the document from.
+    successes = {operation for operation, status in answers if status < 300}
+    assert operations - successes == {"GET /openapi.json"}
     assert not any(line.get("unenforced") for line in server.audit("ready"))
