@@ -11,10 +11,10 @@
 
 /* One of the supervisor's calls, by its id. */
 static struct client {
-	enum client_state state; /* 0 until first used */
 	struct sandbox *sandbox;
 	struct call *call;
 	struct caller caller;
+	enum client_state state;  /* 0 until first used */
 	char made[ID_LENGTH + 1]; /* while free: the sandbox that its last call created */
 } clients[BROKER_CALLS_MAX];
 
@@ -29,22 +29,21 @@ enum trait {
 #define IN_CALL (CLIENT_FREE | CLIENT_RELAYING)
 
 static const struct rule {
-	unsigned states;
+	unsigned states, traits;
 	request_handler *open; /* NULL for a message within a call */
-	unsigned traits;
 } rules[MSG_COUNT] = {
-	[MSG_AUTH] = { CLIENT_FREE, handle_auth, FOR_TOKENS },
-	[MSG_CREATE] = { CLIENT_FREE, handle_create, NEW_WORK },
-	[MSG_LIST] = { CLIENT_FREE, handle_list, FOR_TOKENS },
-	[MSG_REMOVE] = { CLIENT_FREE, handle_remove, 0 },
-	[MSG_EXEC] = { CLIENT_FREE, handle_work, FOR_TOKENS | NEW_WORK },
-	[MSG_FILE] = { CLIENT_FREE, handle_work, FOR_TOKENS | NEW_WORK },
-	[MSG_TOOLS] = { CLIENT_FREE, handle_tools, FOR_TOKENS },
-	[MSG_OPEN] = { CLIENT_FREE, handle_open, FOR_TOKENS | NEW_WORK },
-	[MSG_RENEW] = { CLIENT_FREE, handle_renew, NEW_WORK },
-	[MSG_MINT] = { CLIENT_FREE, handle_mint, NEW_WORK },
-	[MSG_STATUS] = { CLIENT_FREE, handle_status, 0 },
-	[MSG_SWEEP] = { CLIENT_FREE, handle_sweep, 0 },
+	[MSG_AUTH] = { CLIENT_FREE, FOR_TOKENS, handle_auth },
+	[MSG_CREATE] = { CLIENT_FREE, NEW_WORK, handle_create },
+	[MSG_LIST] = { CLIENT_FREE, FOR_TOKENS, handle_list },
+	[MSG_REMOVE] = { CLIENT_FREE, 0, handle_remove },
+	[MSG_EXEC] = { CLIENT_FREE, FOR_TOKENS | NEW_WORK, handle_work },
+	[MSG_FILE] = { CLIENT_FREE, FOR_TOKENS | NEW_WORK, handle_work },
+	[MSG_TOOLS] = { CLIENT_FREE, FOR_TOKENS, handle_tools },
+	[MSG_OPEN] = { CLIENT_FREE, FOR_TOKENS | NEW_WORK, handle_open },
+	[MSG_RENEW] = { CLIENT_FREE, NEW_WORK, handle_renew },
+	[MSG_MINT] = { CLIENT_FREE, NEW_WORK, handle_mint },
+	[MSG_STATUS] = { CLIENT_FREE, 0, handle_status },
+	[MSG_SWEEP] = { CLIENT_FREE, 0, handle_sweep },
 	/* Any of these may cross the call's ending on the wire, and so find it free. */
 	[MSG_DATA] = { IN_CALL },
 	[MSG_END_INPUT] = { IN_CALL },
