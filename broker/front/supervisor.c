@@ -17,7 +17,7 @@
 #include "common/wire/window.h"
 
 /* A supervisor that lets more than every window pile up has returned credit for unread bytes. */
-#define QUEUE_MAX (BROKER_CALLS_MAX * (WINDOW_SIZE + 16 * KIB))
+#define QUEUE_MAX (HOST_JOBS_MAX * (WINDOW_SIZE + 16 * KIB) + 64 * MIB)
 
 /* It may be hostile, so it gets only so much of our log. */
 #define LOG_MAX (64 * KIB)

@@ -260,8 +260,7 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 		queue_explain_timeout(sandbox, &cause);
 		sandbox_end(sandbox, &cause);
 	} else if (now >= expiry) {
-		error_set(&cause, ERR_UNAVAILABLE,
-			  "the sandbox reached the end of its lifetime, %s",
+		error_set(&cause, ERR_CONFLICT, "the sandbox reached the end of its lifetime, %s",
 			  QUANTITY(UNIT_MS, lifetime_ms));
 		sandbox_end(sandbox, &cause);
 	} else if (now >= next) {
