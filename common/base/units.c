@@ -77,11 +77,11 @@ int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct err
 		return error_set(err, ERR_INVALID, "\"%.64s\" is not %s", text,
 				 units[unit].expected);
 
-	uint64_t whole = strtoull(text, NULL, 10);
+	uint64_t whole = strtoull(text, NULL, 10), part = fraction * factor / divisor;
 
-	if (whole >= UNLIMITED / factor)
+	if (whole > (UNLIMITED - 1 - part) / factor)
 		return error_set(err, ERR_INVALID, "%.64s is too large", text);
-	*value = whole * factor + fraction * factor / divisor;
+	*value = whole * factor + part;
 	return 0;
 }
 

@@ -76,6 +76,31 @@ START_TEST(quantities_read_back_as_printed)
 }
 END_TEST
 
+START_TEST(the_largest_quantity_is_the_same_with_any_suffix)
+{
+	static const struct {
+		enum unit unit;
+		const char *largest, *next;
+		uint64_t value;
+	} cases[] = {
+		{ UNIT_COUNT, "4611686018427387903", "4611686018427387904", UNLIMITED - 1 },
+		{ UNIT_MILLICPUS, "4611686018427387903m", "4611686018427387904m", UNLIMITED - 1 },
+		{ UNIT_MILLICPUS, "4611686018427387.903", "4611686018427387.904", UNLIMITED - 1 },
+		{ UNIT_MS, "4611686018427387s", "4611686018427388s", UNLIMITED - 904 },
+		{ UNIT_BYTES, "4194303t", "4194304t", UNLIMITED - 1024 * GIB },
+	};
+	struct error err;
+	uint64_t value;
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		ck_assert_int_eq(quantity_parse(cases[i].unit, cases[i].largest, &value, &err), 0);
+		ck_assert_uint_eq(value, cases[i].value);
+		ck_assert_int_lt(quantity_parse(cases[i].unit, cases[i].next, &value, &err), 0);
+		assert_says(err, "too large");
+	}
+}
+END_TEST
+
 START_TEST(utf8_is_strict)
 {
 	static const char *const invalid[] = { "\x80",         "\xc0\x80",         "\xe0\x80\x80",
@@ -168,6 +193,6 @@ START_TEST(base64_agrees_with_libsodium)
 END_TEST
 
 SUITE(quantities_read_as_people_write_them, doubtful_quantities_are_refused,
-      quantities_read_back_as_printed, utf8_is_strict, escaped_text_cannot_steer_a_terminal,
-      paths_are_compared_by_whole_parts, a_buffer_is_a_queue_that_stays_small,
-      base64_agrees_with_libsodium)
+      quantities_read_back_as_printed, the_largest_quantity_is_the_same_with_any_suffix,
+      utf8_is_strict, escaped_text_cannot_steer_a_terminal, paths_are_compared_by_whole_parts,
+      a_buffer_is_a_queue_that_stays_small, base64_agrees_with_libsodium)
