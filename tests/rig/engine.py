@@ -3,11 +3,23 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
-from rig.host import IS_ROOT, ROOT, wait_until
+from rig.host import (
+    IS_ROOT,
+    ROOT,
+    all_pids,
+    cgroups_named,
+    children,
+    is_alive,
+    kill_if_there,
+    link_of,
+    proc_text,
+    wait_until,
+)
 
 # Where ./dev unpacks the programs that the machine lacks.
 os.environ["PATH"] += f":/usr/sbin:/sbin:{ROOT}/build/tools/usr/bin:{ROOT}/build/tools/usr/sbin"
@@ -38,6 +50,9 @@ class Engine:
         finally:
             self.docker("rm", "--force", container_id)
 
+    def commit(self, container, image):
+        self.docker("commit", container, image)
+
     def answers(self):
         return self.docker("version", check=False) is not None
 
@@ -45,38 +60,101 @@ class Engine:
         return self.docker("ps", "-aq", "--filter", f"label=cordon.sandbox={sandbox_id}").split()
 
 
+class PrivateEngine(Engine):
+    """A dockerd that a test may kill. Its namespaces outlast it, as a host's would."""
+
+    def __init__(self, directory, holder):
+        super().__init__(directory / "socket", holder)
+        self.directory, self.holder, self.daemon = directory, holder, None
+        self.cgroup = directory.name
+
+    def start(self):
+        flags = [
+            f"--config-file={self.directory}/config",
+            f"--data-root={self.directory}/data",
+            f"--exec-root={self.directory}/exec",
+            f"--pidfile={self.directory}/pid",
+            f"--host=unix://{self.socket}",
+            f"--cgroup-parent=/{self.cgroup}",
+            "--exec-opt=native.cgroupdriver=cgroupfs",
+            "--bridge=none",
+            "--iptables=false",
+        ]
+        with (self.directory / "log").open("a") as log:
+            self.daemon = subprocess.Popen(
+                ["nsenter", f"--target={self.holder}", "--net", "--mount", "dockerd", *flags],
+                stdout=log,
+                stderr=log,
+            )
+        wait_until(lambda: self.answers() or self.daemon.poll() is not None, 120)
+        if self.daemon.poll() is not None:
+            log = (self.directory / "log").read_text()
+            raise NoEngine("a private dockerd failed: " + log[-400:])
+
+    def stop(self):
+        self.daemon.terminate()
+        self.daemon.wait(60)
+
+    def kill(self):
+        helpers = children(self.daemon.pid, "containerd")
+        self.daemon.kill()
+        self.daemon.wait()
+        # Its containerd dies with it. The next dockerd would take a zombie for a live one.
+        wait_until(lambda: not any(map(is_alive, helpers)))
+        (self.directory / "exec/containerd/containerd.pid").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def hung(self):
+        self.daemon.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.daemon.send_signal(signal.SIGCONT)
+
+    def cgroups(self):
+        """Its containers'."""
+        return [path for top in cgroups_named(self.cgroup) for path in top.glob("*/")]
+
+    def processes(self):
+        """Its containers'."""
+        return [pid for pid in all_pids() if f"/{self.cgroup}/" in proc_text(pid, "cgroup")]
+
+    def helpers(self):
+        """Whatever else it has started, such as shims and storage daemons."""
+        ours = link_of(self.holder, "ns/mnt")
+        assert ours and ours != link_of("self", "ns/mnt")
+        return [pid for pid in all_pids() if pid != self.holder and link_of(pid, "ns/mnt") == ours]
+
+    def dismantle(self):
+        if self.daemon:
+            self.stop()
+        for pid in self.processes() + self.helpers():
+            kill_if_there(pid)
+        wait_until(lambda: not self.processes() + self.helpers())
+        for path in self.cgroups() + cgroups_named(self.cgroup):
+            path.rmdir()
+
+
 @contextlib.contextmanager
 def private_engine():
-    directory = Path(tempfile.mkdtemp(prefix="cordon-engine-"))
-    (directory / "config").write_text("{}")
+    if not IS_ROOT or not shutil.which("dockerd"):
+        raise NoEngine("a private one needs root and dockerd")
     # Its own /run keeps it away from the host's containerd.
-    script = 'ip link set lo up && mount -t tmpfs tmpfs /run && exec dockerd "$@"'
-    flags = [
-        f"--config-file={directory}/config",
-        f"--data-root={directory}/data",
-        f"--exec-root={directory}/exec",
-        f"--pidfile={directory}/pid",
-        f"--host=unix://{directory}/socket",
-        "--exec-opt=native.cgroupdriver=cgroupfs",
-        "--bridge=none",
-        "--iptables=false",
-    ]
-    with (directory / "log").open("w") as log:
-        daemon = subprocess.Popen(
-            ["unshare", "--net", "--mount", "sh", "-c", script, "sh", *flags],
-            stdout=log,
-            stderr=log,
-        )
-    try:
-        engine = Engine(directory / "socket", daemon.pid)
-        wait_until(lambda: engine.answers() or daemon.poll() is not None, 60)
-        if daemon.poll() is not None:
-            raise NoEngine("a private dockerd failed: " + (directory / "log").read_text()[-400:])
-        yield engine
-    finally:
-        daemon.terminate()
-        daemon.wait(60)
-        shutil.rmtree(directory)
+    script = "ip link set lo up && mount -t tmpfs tmpfs /run && echo ready && exec cat"
+    command = ["unshare", "--net", "--mount", "sh", "-c", script]
+    with (
+        tempfile.TemporaryDirectory(prefix="cordon-engine-") as directory,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder,
+    ):
+        if not holder.stdout.readline():
+            raise NoEngine("a private one needs namespaces of its own")
+        Path(directory, "config").write_text("{}")
+        engine = PrivateEngine(Path(directory), holder.pid)
+        try:
+            engine.start()
+            yield engine
+        finally:
+            engine.dismantle()
 
 
 @contextlib.contextmanager

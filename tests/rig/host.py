@@ -1,6 +1,8 @@
 """The build under test, and this machine's processes."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -45,12 +47,35 @@ def wait_until(condition, seconds=10):
     return value
 
 
+def proc_text(pid, name):
+    """Empty if the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def link_of(pid, name):
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+def descriptor_count(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def kill_if_there(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+        return True
+    return False
+
+
 def status_of(pid):
     """/proc/PID/status as a dict; empty if the process is gone."""
-    try:
-        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
+    lines = proc_text(pid, "status").splitlines()
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
@@ -93,10 +118,14 @@ def memory_of(pid, field="VmRSS"):
     return int(status_of(pid)[field].split()[0]) * 1024
 
 
-def cgroups_of(sandbox_id):
+def cgroups_named(start, end=""):
     return [
         Path(parent, name)
         for parent, names, _ in os.walk("/sys/fs/cgroup")
         for name in names
-        if name.startswith("cordon-") and name.endswith(sandbox_id)
+        if name.startswith(start) and name.endswith(end)
     ]
+
+
+def cgroups_of(sandbox_id):
+    return cgroups_named("cordon-", sandbox_id)

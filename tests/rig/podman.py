@@ -1,6 +1,7 @@
 """A real Podman, with its own storage and settings."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -45,6 +46,14 @@ class Podman(Engine):
             "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
         }
         self.command = ["env", *(f"{name}={value}" for name, value in self.env.items()), "podman"]
+
+    def commit(self, container, image):
+        """By way of `import`, since `podman commit` wants a signature policy in /etc."""
+        labels = json.loads(self.docker("inspect", "--format={{json .Config.Labels}}", container))
+        changes = [f"--change=LABEL {name}={value}" for name, value in labels.items()]
+        with tempfile.NamedTemporaryFile() as archive:
+            self.docker("export", f"--output={archive.name}", container)
+            self.docker("import", *changes, archive.name, image)
 
 
 def write_settings(directory):
