@@ -183,10 +183,10 @@ static void kill_members(const char *directory)
 /* The whole tree, since the server may have been started in another cgroup the last time. */
 int cgroup_sweep(const struct launch *place, struct error *err)
 {
-	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL },
-			     FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+	/* FTS_NOSTAT trusts a directory's link count, and so skips some while others are made. */
+	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL }, FTS_PHYSICAL | FTS_NOCHDIR,
+			     NULL);
 	char text[ERROR_MESSAGE_MAX];
-	struct stat status;
 	int result = 0;
 
 	if (!tree)
@@ -194,7 +194,7 @@ int cgroup_sweep(const struct launch *place, struct error *err)
 	for (const FTSENT *entry; (entry = fts_read(tree));) {
 		if (entry->fts_info != FTS_DP ||
 		    !claim_has_lapsed_on(entry->fts_name, place->server_id) ||
-		    lstat(entry->fts_path, &status) < 0 || status.st_uid != geteuid())
+		    entry->fts_statp->st_uid != geteuid())
 			continue;
 		kill_members(entry->fts_path);
 		snprintf(text, sizeof(text), "cgroup %s", entry->fts_path);
