@@ -114,7 +114,9 @@ static void finish_round(void)
 	host_account.figures[FIGURE_SWEEP_FAILING] = sweep.has_failed;
 	requests_answer_waiters(NULL, sweep.has_failed ? msg_of_error(0, &sweep.failure)
 						       : (struct msg){ .type = MSG_DONE });
-	timer_set(sweep.timer, sweep.has_failed || sweep.wants_another ? RETRY_MS : INTERVAL_MS);
+	/* An engine that has just come back may still be working through what it was asked. */
+	sweep.wants_another |= sweep.has_failed || sweep.had_failed;
+	timer_set(sweep.timer, sweep.wants_another ? RETRY_MS : INTERVAL_MS);
 	sweep.had_failed = sweep.has_failed;
 	sweep.is_running = sweep.wants_another = sweep.has_failed = false;
 	broker_check_stopped();

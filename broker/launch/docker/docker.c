@@ -18,6 +18,7 @@ struct container {
 	struct engine engine;
 	char path[PATH_MAX]; /* of the last request */
 	bool may_exist;
+	bool may_come_late; /* the engine may still be making it when we ask for its removal */
 	int door;
 };
 
@@ -44,7 +45,11 @@ static int create(struct container *container, const json_t *image, const char *
 		return -1;
 	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
 	container->may_exist = true;
-	if (!engine_succeeded(engine_call(&container->engine, request, &created, err)))
+
+	int status = engine_call(&container->engine, request, &created, err);
+
+	container->may_come_late = status < 0;
+	if (!engine_succeeded(status))
 		return !strstr(err->message, "bind source path")
 			       ? -1
 			       : error_append(err,
@@ -74,7 +79,7 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	struct engine_request attach =
 		request_for(container, "POST", "/attach?stream=1&stdin=1&stdout=1&stderr=1");
 
-	attach.upgrade = true;
+	attach.upgrade = attach.interruptible = true;
 	if (engine_open(&container->engine, attach, attached, err) < 0)
 		return -1;
 	if (attached->status != 101)
@@ -158,6 +163,7 @@ static void run(const struct launch *launch, struct error *cause)
 	struct engine_reply attached = { .fd = -1 };
 	struct demuxer demuxer = { 0 };
 	struct error trouble;
+	const char *why = NULL;
 
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
@@ -169,9 +175,13 @@ static void run(const struct launch *launch, struct error *cause)
 	fd_close(&container.door);
 	launcher_ended(cause);
 	if (container.may_exist &&
-	    leftovers_remove_container(&container.engine, launch->id, &trouble) < 0) {
+	    leftovers_remove_container(&container.engine, launch->id, &trouble) < 0)
+		why = trouble.message;
+	else if (container.may_come_late)
+		why = "the engine may still be making it";
+	if (why) {
 		path_format(container.path, "container cordon-%s", launch->id);
-		launcher_left_behind(container.path, trouble.message);
+		launcher_left_behind(container.path, why);
 	}
 	engine_done(&container.engine);
 }
