@@ -1,7 +1,11 @@
 #include "broker/launch/claim.h"
 
+#include <stdio.h>
+
 #include "broker/broker.h"
 #include "broker/launch/launcher.h"
+
+static char own_name[sizeof("cordon--") + ID_LENGTH + ID_LENGTH];
 
 static struct flock lock_of(const char *id)
 {
@@ -11,12 +15,18 @@ static struct flock lock_of(const char *id)
 			       .l_len = 1 };
 }
 
-int claim_take(const char *id, struct error *err)
+int claim_take(const char *server_id, const char *id, struct error *err)
 {
 	struct flock lock = lock_of(id);
 
+	snprintf(own_name, sizeof(own_name), "cordon-%s-%s", server_id, id);
 	return fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0 ? error_sys(err, "lock in state_dir")
 							     : 0;
+}
+
+const char *claim_name(void)
+{
+	return own_name;
 }
 
 bool claim_has_lapsed(const char *id)
@@ -30,6 +40,10 @@ bool claim_has_lapsed(const char *id)
 bool claim_has_lapsed_on(const char *name, const char *server_id)
 {
 	const char *rest = after_prefix(after_prefix(name, "cordon-") ?: "", server_id);
+	char id[ID_LENGTH + 2];
 
-	return rest && *rest == '-' && claim_has_lapsed(rest + 1);
+	if (!rest || *rest++ != '-')
+		return false;
+	snprintf(id, sizeof(id), "%.*s", (int)strcspn(rest, "."), rest);
+	return claim_has_lapsed(id);
 }

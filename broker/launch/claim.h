@@ -7,10 +7,13 @@
 
 #include "common/base/error.h"
 
-int claim_take(const char *id, struct error *err);
+int claim_take(const char *server_id, const char *id, struct error *err);
+
+/* cordon-SERVER-ID, for the claim that this process holds. */
+const char *claim_name(void);
 
 /* Whether the text is a sandbox's id, and no launcher holds it. */
 bool claim_has_lapsed(const char *id);
 
-/* Likewise for a name of the form cordon-SERVER-ID. */
+/* Likewise for a name of the form cordon-SERVER-ID, or that and a dot and more. */
 bool claim_has_lapsed_on(const char *name, const char *server_id);

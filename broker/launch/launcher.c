@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "broker/launch/claim.h"
+#include "broker/launch/docker/leftovers.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -79,7 +80,8 @@ static void launch(const struct launch *order)
 
 	/* A CANCEL may have come in the same read, where no driver would see it. */
 	if (buffer_size(&control.in) == control.last_size) {
-		if (claim_take(order->id, &cause) == 0 && check_mounts(order, &cause) == 0)
+		if (claim_take(order->server_id, order->id, &cause) == 0 &&
+		    check_mounts(order, &cause) == 0)
 			drivers[order->backend]->run(order, &cause);
 		launcher_ended(&cause);
 	}
@@ -91,8 +93,14 @@ static void sweep(const struct launch *place)
 {
 	struct error err;
 
-	tell(drivers[place->backend]->sweep(place, &err) < 0 ? msg_of_error(0, &err)
-							     : (struct msg){ .type = MSG_DONE });
+	if (place->backend == BACKEND_LOCAL)
+		leftovers_sweep_directories(place);
+	/* A sweeper may start a Podman service, and be killed, like any launcher. */
+	if (claim_take(place->server_id, place->id, &err) < 0 ||
+	    drivers[place->backend]->sweep(place, &err) < 0)
+		tell(msg_of_error(0, &err));
+	else
+		tell((struct msg){ .type = MSG_DONE });
 }
 
 int launcher_main(bool is_sweeper, struct error *err)

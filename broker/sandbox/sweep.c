@@ -6,6 +6,7 @@
 
 #include "broker/audit/audit.h"
 #include "broker/front/requests.h"
+#include "broker/host.h"
 #include "broker/sandbox/child.h"
 #include "common/base/log.h"
 
@@ -78,14 +79,17 @@ static int start_sweeper(const struct profile *profile, struct error *err)
 {
 	static const struct link_handler handler = { on_message, on_sweeper_gone };
 	AUTO_FD int control = child_connect(&sweep.link, &handler, NULL);
+	char id[ID_LENGTH + 1];
 	const struct msg order = {
 		.type = MSG_LAUNCH,
 		.launch = { .backend = profile ? profile->backend : BACKEND_LOCAL,
+			    .id = id,
 			    .socket = profile ? plan_socket(profile, profile->backend) : NULL,
 			    .server_id = broker.server_id,
 			    .temporary_dir = broker.temporary_dir },
 	};
 
+	host_random_id(id);
 	if (control < 0)
 		return error_sys(err, "start a sweep");
 	if (link_try_send(sweep.link, &order, err) < 0 ||

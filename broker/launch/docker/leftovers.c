@@ -5,16 +5,20 @@
 
 #include "broker/launch/claim.h"
 #include "broker/launch/docker/door.h"
+#include "broker/launch/docker/podman.h"
 #include "broker/launch/identity.h"
 #include "broker/launch/launcher.h"
 
 void leftovers_remove_directory(const char *path)
 {
+	/* Podman's conmon writes `oom` where it was started. */
+	static const char *const others[] = { DOOR_NAME, PODMAN_SOCKET_NAME, "oom" };
 	AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	/* The engine makes a directory of a mount's source that it finds missing. */
-	for (size_t i = 0; i <= IDENTITY_FILES; i++) {
-		const char *name = i < IDENTITY_FILES ? identity_files[i] : DOOR_NAME;
+	for (size_t i = 0; i < IDENTITY_FILES + COUNT(others); i++) {
+		const char *name =
+			i < IDENTITY_FILES ? identity_files[i] : others[i - IDENTITY_FILES];
 
 		if (unlinkat(dir, name, 0) < 0)
 			unlinkat(dir, name, AT_REMOVEDIR);
@@ -41,15 +45,15 @@ int leftovers_remove_container(const struct engine *engine, const char *sandbox_
 	return engine_succeeded(status) || status == 404 ? 0 : -1;
 }
 
-static void sweep_directories(const struct launch *place)
+static void sweep_directories_in(const char *parent, const char *server_id)
 {
-	DIR *listing = opendir(place->temporary_dir);
+	DIR *listing = opendir(parent);
 	char path[PATH_MAX];
 	struct stat status;
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-		if (!claim_has_lapsed_on(entry->d_name, place->server_id) ||
-		    path_format(path, "%s/%s", place->temporary_dir, entry->d_name) < 0 ||
+		if (!claim_has_lapsed_on(entry->d_name, server_id) ||
+		    path_format(path, "%s/%s", parent, entry->d_name) < 0 ||
 		    lstat(path, &status) < 0 || status.st_uid != geteuid())
 			continue;
 		leftovers_remove_directory(path);
@@ -59,6 +63,12 @@ static void sweep_directories(const struct launch *place)
 	}
 	if (listing)
 		closedir(listing);
+}
+
+void leftovers_sweep_directories(const struct launch *place)
+{
+	sweep_directories_in(place->temporary_dir, place->server_id);
+	sweep_directories_in(PODMAN_SERVICES_DIR, place->server_id);
 }
 
 /* Labels pass into an image that is committed from a sandbox, and from it to others' containers. */
@@ -105,9 +115,6 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 int leftovers_sweep(const struct launch *place, struct error *err)
 {
 	struct engine engine;
-
-	sweep_directories(place);
-
 	int result = engine_init(&engine, place, err) < 0
 			     ? -1
 			     : sweep_containers(&engine, place->server_id, err);

@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "broker/launch/claim.h"
+#include "broker/launch/docker/leftovers.h"
 #include "broker/launch/launcher.h"
 #include "common/base/io.h"
 
@@ -11,17 +13,18 @@
 
 static int start_service(struct engine *engine, struct error *err)
 {
-	char directory[] = "/tmp/cordon-podman-XXXXXX", url[PATH_MAX];
+	char directory[PATH_MAX], url[PATH_MAX];
 	uint64_t deadline_ms = now_ms() + SERVICE_PATIENCE_MS;
 	struct last_words words = { "" };
 	int ends[2];
 
+	path_format(directory, PODMAN_SERVICES_DIR "/%s.XXXXXX", claim_name());
 	/* Either variable would make the command a client. Its helpers leave files where it starts.
 	 */
 	if (unsetenv("CONTAINER_HOST") < 0 || unsetenv("CONTAINER_CONNECTION") < 0 ||
 	    !mkdtemp(directory) || chdir(directory) < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return error_sys(err, "start Podman's service");
-	path_format(engine->own_socket, "%s/socket", directory);
+	path_format(engine->own_socket, "%s/" PODMAN_SOCKET_NAME, directory);
 	path_format(url, "unix://%s", engine->own_socket);
 	/* The reading end stays open, so that a later complaint does not kill it. */
 	engine->service = launcher_spawn(
@@ -58,8 +61,6 @@ void podman_dismiss(struct engine *engine)
 		return;
 	kill(engine->service, SIGTERM);
 	waitpid(engine->service, NULL, 0);
-	unlink("oom");
-	unlink(engine->own_socket);
 	*strrchr(engine->own_socket, '/') = '\0';
-	rmdir(engine->own_socket);
+	leftovers_remove_directory(engine->own_socket);
 }
