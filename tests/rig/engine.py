@@ -125,6 +125,28 @@ class PrivateEngine(Engine):
         assert ours and ours != link_of("self", "ns/mnt")
         return [pid for pid in all_pids() if pid != self.holder and link_of(pid, "ns/mnt") == ours]
 
+    def clear_stillborn(self):
+        """Removes and counts what a killed dockerd has lost track of, and no request can reach.
+
+        If it dies while it starts a container, it later forgets the container but leaves its
+        cgroup, and may leave runc waiting there for the word to run the entry point.
+        """
+        known = self.docker("ps", "-aq", "--no-trunc").split()
+        lost = {path.name for path in self.cgroups()} - set(known)
+        count = 0
+        for name in lost:
+            members = [pid for pid in self.processes() if name in proc_text(pid, "cgroup")]
+            if all(proc_text(pid, "cmdline") == "runc\0init\0" for pid in members):
+                for pid in members:
+                    kill_if_there(pid)
+                wait_until(lambda members=members: not any(map(is_alive, members)))
+                for path in self.cgroups():
+                    with contextlib.suppress(OSError):
+                        if path.name == name:
+                            path.rmdir()
+                count += 1
+        return count
+
     def dismantle(self):
         if self.daemon:
             self.stop()
