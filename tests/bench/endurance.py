@@ -1,6 +1,8 @@
-"""Memory and descriptors over 100,000 jobs and 3,300 sandboxes, with the audit log on."""
+"""Memory and descriptors over 100,000 jobs and 3,200 sandboxes, with the audit log on."""
 
+import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from bench.calls import http_job
 from rig import images
@@ -9,8 +11,9 @@ from rig.mortal import runner_of
 from rig.server import Server, tenants
 
 JOBS = 100_000
-CYCLES = {"local": 3000, "default": 300}
+CYCLES = {"local": 3000, "default": 200}
 STEPS = 10
+CALLERS = 4
 KINDS = [
     {"command": "true"},
     {"argv": ["cat"], "stdin": "x" * 1000},
@@ -19,7 +22,9 @@ KINDS = [
 ]
 
 
-def follow(title, total, action, server, pids):
+def follow(title, total, work, server, pids):
+    """Each caller calls `work` with a count."""
+
     def show(label):
         time.sleep(0.1)
         wait_until(lambda: len(children(server.process.pid)) == 2)
@@ -28,10 +33,10 @@ def follow(title, total, action, server, pids):
 
     print(f"\n{title}\n  {'after':>7}", *(f"{name:>21}" for name in pids))
     show(0)
-    for number in range(1, total + 1):
-        action(number)
-        if number % (total // STEPS) == 0:
-            show(number)
+    with ThreadPoolExecutor(CALLERS) as pool:
+        for step in range(1, STEPS + 1):
+            list(pool.map(work, [total // STEPS // CALLERS] * CALLERS))
+            show(step * total // STEPS)
 
 
 def follow_all(engine, server):
@@ -42,22 +47,24 @@ def follow_all(engine, server):
         "supervisor": server.supervisor,
         "runner": runner_of(sandbox, engine),
     }
-    jobs = [http_job(client, sandbox, fields) for fields in KINDS]
 
-    def job(number):
-        if number % 100:
-            jobs[number % len(jobs)]()
-        else:
-            assert sandbox.stream("echo on").until("result")["exit_code"] == 0
+    def run_jobs(count):
+        job = None
+        for number in range(count):
+            if number % 100:
+                job()
+            else:
+                assert sandbox.stream("echo on").until("result")["exit_code"] == 0
+                job = http_job(client, sandbox, KINDS[number // 100 % len(KINDS)])
 
-    follow("Jobs in one Docker sandbox", JOBS, job, server, pids)
-    jobs.clear()
+    follow("Jobs in one Docker sandbox", JOBS, run_jobs, server, pids)
     for profile, count in CYCLES.items():
 
-        def cycle(number, profile=profile):
-            made = client.create(profile=profile, name=f"n{number}")
-            made.out("true")
-            made.request("DELETE").ok()
+        def cycle(count, profile=profile):
+            for _ in range(count):
+                made = client.create(profile=profile, name=secrets.token_hex(8))
+                made.out("true")
+                made.request("DELETE").ok()
 
         backend = "local" if profile == "local" else "Docker"
         follow(f"Create, run a job, remove: {backend}", count, cycle, server, pids)

@@ -9,20 +9,19 @@ from rig.host import children, wait_until
 from rig.server import Sandbox, Server
 
 ROUNDS = 2
-JOBS = 1000
-SANDBOXES = 50
+SAMPLE_S = 10
 # Spread out, so that the jobs meet every phase of the neighbour's CPU periods.
 PAUSE_S = 0.005
 
 
 def sample(victim, warm, times, failures):
     job = {"command": "true"}
-    for name, count, action in [
-        ("job in a warm sandbox", JOBS, lambda: http_job(victim, warm, job)),
-        ("fresh sandbox", SANDBOXES, lambda: http_call(victim, "/v1/run", job, SUCCESS)),
+    for name, action in [
+        ("job in a warm sandbox", lambda: http_job(victim, warm, job)),
+        ("fresh sandbox", lambda: http_call(victim, "/v1/run", job, SUCCESS)),
     ]:
-        call = action()
-        for _ in range(count):
+        call, end = action(), time.monotonic() + SAMPLE_S
+        while time.monotonic() < end:
             time.sleep(PAUSE_S)
             try:
                 times[name].append(timed(call))
