@@ -8,6 +8,7 @@ The seed fixes the kinds of victim, the pauses and each caller's requests, but n
 import collections
 import contextlib
 import http.client
+import itertools
 import os
 import random
 import secrets
@@ -44,17 +45,19 @@ CONTENT = random.Random(0).randbytes(2 << 20)
 class Caller:
     """Each action returns whether it was told of success, and then checks that on the host."""
 
-    def __init__(self, arena, profile, seed):
+    def __init__(self, arena, profile, longest_job_s, seed):
+        self.longest_job_s, self.losses = longest_job_s, 0
         self.arena, self.profile, self.random = arena, profile, random.Random(seed)
         self.client, self.sandbox = Client(arena.url), None
         self.outcomes, self.proven = collections.Counter(), []
 
     def script(self, nonce):
         """The proof comes last, so a job that is cut short has printed all and proved nothing."""
-        return f"echo {nonce}; sleep {self.random.random() / 10:.3f} && : > /proof/{nonce}"
+        pause = self.random.random() * self.longest_job_s
+        return f"echo {nonce}; sleep {pause:.3f} && : > /proof/{nonce}"
 
     def prove(self, nonce, output):
-        assert output == f"{nonce}\n"
+        assert output == f"{nonce}\n" and (self.arena.proof / nonce).exists()
         (self.arena.proof / nonce).unlink()
         self.proven.append(nonce)
         return True
@@ -62,6 +65,7 @@ class Caller:
     def judge(self, nonce, result, output):
         if result["status"] == "exited" and result["exit_code"] == 0:
             return self.prove(nonce, output)
+        self.losses += result["status"] == "sandbox_lost"
         assert result["status"] != "sandbox_lost" or result["message"], result
         return False
 
@@ -104,7 +108,7 @@ class Caller:
         path = self.arena.proof / nonce
         try:
             is_told = self.accepted(self.sandbox.put(f"/proof/{nonce}", CONTENT))
-            assert not (is_told or path.exists()) or path.read_bytes() == CONTENT
+            assert path.read_bytes() == CONTENT if path.exists() else not is_told
             return is_told
         finally:
             path.unlink(missing_ok=True)
@@ -127,7 +131,8 @@ class Caller:
         while not resting.is_set():
             action = self.random.choice(actions) if self.sandbox else self.create
             succeeded = False
-            with contextlib.suppress(ConnectionError, http.client.HTTPException):
+            # A new broker removes the old one's socket before it makes its own.
+            with contextlib.suppress(ConnectionError, FileNotFoundError, http.client.HTTPException):
                 succeeded = action(secrets.token_hex(8))
             self.outcomes[action.__name__, succeeded] += 1
             if not succeeded:
@@ -191,10 +196,12 @@ class Arena:
             self.engine.kill()
             pool.submit(self.restart_engine)
         else:
-            luck = choose.random()
+            luck, wants_busy = choose.random(), choose.random() < 0.7
 
             def strike():
                 pids = self.targets(kind)
+                if kind == "runner" and wants_busy:
+                    pids = [pid for pid in pids if children(pid)]
                 return pids and kill_if_there(pids[int(luck * len(pids))])
 
             wait_until(strike, 60)
@@ -258,7 +265,9 @@ def mortal():
 def test_random_kills_leave_nothing_and_mislead_nobody(mortal, bin_copy, serve, folder):
     choose, kills = random.Random(SEED), collections.Counter()
     arena = Arena(mortal, serve, folder, bin_copy)
-    callers = [Caller(arena, name, f"{SEED}/{i}") for i, name in enumerate(PROFILES * 3)]
+    # Quick jobs keep sandboxes coming and going, and slow ones are there when a kill lands.
+    kinds = itertools.product(PROFILES, [0.05, 0.05, 1, 2])
+    callers = [Caller(arena, *kind, f"{SEED}/{i}") for i, kind in enumerate(kinds)]
     for number in range(-(-KILLS // KILLS_PER_ROUND)):
         resting = threading.Event()
         with ThreadPoolExecutor(len(callers) + 1) as pool:
@@ -276,7 +285,9 @@ def test_random_kills_leave_nothing_and_mislead_nobody(mortal, bin_copy, serve, 
 
     log = arena.server.audit_path.read_text()
     assert [each for caller in callers for each in caller.proven if each not in log] == []
-    print(f"\nseed {SEED}, kills: {dict(kills)}")
+    losses = sum(caller.losses for caller in callers)
+    print(f"\nseed {SEED}, kills: {dict(kills)}, jobs told of sandbox_lost: {losses}")
+    assert losses
     print(f"the killed engine lost track of {arena.stillborn} containers that it was starting")
     for profile in PROFILES:
         sum_ = sum((c.outcomes for c in callers if c.profile == profile), collections.Counter())
