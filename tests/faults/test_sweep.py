@@ -252,6 +252,18 @@ def test_a_container_that_an_engine_makes_late_is_swept(new_site, own):
     wait_until(lambda: not any(map(own.containers_of, late)), 20)
 
 
+@pytest.mark.parametrize("own", ["docker"], indirect=True)
+def test_a_sweep_does_not_report_what_was_gone_when_it_came(new_site, own):
+    site = new_site()
+    server_id, id_ = server_id_of(site.start()), secrets.token_hex(8)
+    site.proxy.hides = f"DELETE /v1.41/containers/cordon-{id_}"
+    site.proxy.version = "1.41"
+    plant(own, f"cordon-{id_}", *labels(server_id, id_), own.image)
+    assert removed_by(site.gc()) == set()
+    assert any(site.proxy.hides in line for line in site.proxy.request_lines)
+    own.docker("rm", f"cordon-{id_}")
+
+
 def test_sweeps_never_catch_a_sandbox_that_is_coming_or_going(own_docker, serve):
     server = serve(policy_for(own_docker))
 

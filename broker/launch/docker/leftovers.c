@@ -36,13 +36,15 @@ int leftovers_remove_container(const struct engine *engine, const char *sandbox_
 
 	int status = engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
 
+	if (status == 404)
+		return 0;
 	/* AutoRemove got there first. Wait for it, so that "removed" means gone. */
 	if (status == 409) {
 		path_format(path, "/containers/cordon-%s/wait?condition=removed", sandbox_id);
 		status =
 			engine_call(engine, (struct engine_request){ "POST", path }, &outcome, err);
 	}
-	return engine_succeeded(status) || status == 404 ? 0 : -1;
+	return engine_succeeded(status) || status == 404 ? 1 : -1;
 }
 
 static void sweep_directories_in(const char *parent, const char *server_id)
@@ -104,9 +106,12 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 		if (!is_ours(container, server_id, id) || !claim_has_lapsed(id))
 			continue;
 		path_format(text, "container cordon-%s", id);
-		if (leftovers_remove_container(engine, id, err) < 0)
+
+		int removed = leftovers_remove_container(engine, id, err);
+
+		if (removed < 0)
 			result = error_prefix(err, "%s", text);
-		else
+		else if (removed)
 			launcher_progress(text);
 	}
 	return result;

@@ -7,7 +7,7 @@
 /* One of a container's start-up files, or of a Podman service. */
 void leftovers_remove_directory(const char *path);
 
-/* Returns once it is gone, or was never there. */
+/* Returns 1 once it is gone, or 0 if it was not there. */
 int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
 			       struct error *err);
 

@@ -187,14 +187,16 @@ int cgroup_sweep(const struct launch *place, struct error *err)
 	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL }, FTS_PHYSICAL | FTS_NOCHDIR,
 			     NULL);
 	char text[ERROR_MESSAGE_MAX];
+	struct stat status;
 	int result = 0;
 
 	if (!tree)
 		return error_sys(err, "read " CGROUP_ROOT);
 	for (const FTSENT *entry; (entry = fts_read(tree));) {
+		/* Looked at again after the claim, since its launcher may just have removed it. */
 		if (entry->fts_info != FTS_DP ||
 		    !claim_has_lapsed_on(entry->fts_name, place->server_id) ||
-		    entry->fts_statp->st_uid != geteuid())
+		    lstat(entry->fts_path, &status) < 0 || status.st_uid != geteuid())
 			continue;
 		kill_members(entry->fts_path);
 		snprintf(text, sizeof(text), "cgroup %s", entry->fts_path);
