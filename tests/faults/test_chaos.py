@@ -222,7 +222,7 @@ class Arena:
         pids = {*ours, *self.sandboxed()} - {self.server.process.pid, self.server.supervisor}
         found = {
             "processes": [(pid, proc_text(pid, "cmdline")) for pid in pids],
-            "containers": self.engine.docker("ps", "-a", "--format={{.Names}} {{.Status}}"),
+            "containers": self.engine.containers(),
             "volumes": self.engine.docker("volume", "ls", "-q"),
             "cgroups": cgroups_named(f"cordon-{self.server_id}") + self.engine.cgroups(),
             "directories": list(self.server.state_dir.glob("cordon-*")),

@@ -125,14 +125,18 @@ class PrivateEngine(Engine):
         assert ours and ours != link_of("self", "ns/mnt")
         return [pid for pid in all_pids() if pid != self.holder and link_of(pid, "ns/mnt") == ours]
 
+    def containers(self):
+        """After a kill, dockerd can list one that it denies having when asked for it by id."""
+        listed = self.docker("ps", "-aq", "--no-trunc").split()
+        return [each for each in listed if self.docker("inspect", each, check=False)]
+
     def clear_stillborn(self):
         """Removes and counts what a killed dockerd has lost track of, and no request can reach.
 
         If it dies while it starts a container, it later forgets the container but leaves its
         cgroup, and may leave runc waiting there for the word to run the entry point.
         """
-        known = self.docker("ps", "-aq", "--no-trunc").split()
-        lost = {path.name for path in self.cgroups()} - set(known)
+        lost = {path.name for path in self.cgroups()} - set(self.containers())
         count = 0
         for name in lost:
             members = [pid for pid in self.processes() if name in proc_text(pid, "cgroup")]
