@@ -21,8 +21,7 @@ static void send_output_event(struct job *job, size_t index, bool is_last)
 	if (whole.size && job->fields.uses_base64)
 		reply_base64_event(job->exchange, stream_names[index], whole);
 	else if (whole.size)
-		reply_event(job->exchange, stream_names[index],
-			    json_pack("{so}", "data", json_lossy(whole)));
+		reply_text_event(job->exchange, stream_names[index], "data", whole);
 	buffer_consume(output, whole.size);
 }
 
@@ -48,7 +47,7 @@ static void on_output(struct job *job, size_t index, struct slice bytes)
 			buffer_truncate(kept,
 					buffer_size(kept) - utf8_unfinished(buffer_bytes(kept),
 									    buffer_size(kept)));
-		call_return_credit(&exchange->call);
+		exchange_return_credit(exchange);
 	}
 }
 

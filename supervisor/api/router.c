@@ -9,6 +9,7 @@
 #include "supervisor/http/crowd.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
+#include "supervisor/http/share.h"
 #include "supervisor/mcp/mcp.h"
 #include "supervisor/settings.h"
 #include "supervisor/tools/llama.h"
@@ -165,13 +166,25 @@ static void enter_route(struct exchange *exchange)
 		exchange->route->handler(exchange);
 }
 
+/* Turning output into JSON is the tenant's work, as parsing its bodies is. */
+static void on_answer(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+	uint64_t start = share_start_work();
+
+	exchange->listener(exchange, msg);
+	if (exchange->connection->knows_key)
+		share_end_work(exchange->connection->tenant, start);
+}
+
 int router_ask(struct exchange *exchange, struct msg request, call_listener *listener)
 {
 	struct error err;
 
 	request.key = exchange->connection->key;
 	request.sandbox = exchange->sandbox;
-	if (call_open(&exchange->call, request, listener, exchange, &err) == 0)
+	exchange->listener = listener;
+	if (call_open(&exchange->call, request, on_answer, exchange, &err) == 0)
 		return 0;
 	reply_error(exchange, &err);
 	return -1;
@@ -224,6 +237,7 @@ static void on_authenticated(void *owner, const struct msg *msg)
 	connection->knows_key = msg->type == MSG_TENANT;
 	if (connection->knows_key) {
 		note_vouching(exchange);
+		share_note_request(msg->tenant);
 		connection->tenant = msg->tenant;
 		snprintf(connection->only_sandbox, sizeof(connection->only_sandbox), "%s",
 			 msg->sandbox);

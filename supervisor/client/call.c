@@ -20,12 +20,13 @@ static void send_in(const struct slot *slot, struct msg msg)
 	link_send(broker, &msg);
 }
 
-static void return_credit(struct slot *slot)
+static uint64_t return_credit(struct slot *slot)
 {
 	uint64_t credit = window_collect(&slot->received);
 
 	if (credit)
 		send_in(slot, (struct msg){ .type = MSG_CREDIT, .credit = credit });
+	return credit;
 }
 
 int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,
@@ -80,10 +81,9 @@ void call_send(struct call *call, struct msg msg)
 		send_in(call->slot, msg);
 }
 
-void call_return_credit(struct call *call)
+uint64_t call_return_credit(struct call *call)
 {
-	if (call->slot)
-		return_credit(call->slot);
+	return call->slot ? return_credit(call->slot) : 0;
 }
 
 void call_abandon(struct call *call)

@@ -38,8 +38,8 @@ void call_feed(struct call *call, struct slice bytes, bool then_end);
 /* For END_INPUT, SIGNAL and CANCEL. Like the others, it does nothing on a closed call. */
 void call_send(struct call *call, struct msg msg);
 
-/* Says that the output received so far has moved on, so that more may come. */
-void call_return_credit(struct call *call);
+/* Says that the output received so far has moved on, so that more may come. Returns how much. */
+uint64_t call_return_credit(struct call *call);
 
 /* Cancels it, and stops listening. */
 void call_abandon(struct call *call);

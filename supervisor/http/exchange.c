@@ -185,9 +185,33 @@ static enum MHD_Result offer_body(struct exchange *exchange, const char *body, s
 	return *size ? suspend(exchange) : MHD_YES;
 }
 
-static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *exchange)
+static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
-	exchange_wake(exchange);
+	struct exchange *exchange = context;
+
+	if (exchange->owes_credit)
+		exchange_return_credit(exchange);
+	else
+		exchange_wake(exchange);
+}
+
+static bool pause_if_over_share(struct exchange *exchange)
+{
+	uint64_t delay_ms = share_delay_ms(exchange->connection->tenant);
+
+	if (delay_ms && !exchange->pause)
+		exchange->pause = evtimer_new(server_loop(), on_pause_over, exchange);
+	if (delay_ms && exchange->pause)
+		timer_set(exchange->pause, delay_ms);
+	return delay_ms && exchange->pause;
+}
+
+void exchange_return_credit(struct exchange *exchange)
+{
+	exchange->owes_credit = pause_if_over_share(exchange);
+	if (!exchange->owes_credit)
+		share_expect_output(exchange->connection->tenant,
+				    call_return_credit(&exchange->call));
 }
 
 /* If so, something will wake it. */
@@ -198,16 +222,7 @@ static bool must_wait(struct exchange *exchange, bool is_at_end)
 	if (exchange->handler->may_proceed && !exchange->handler->may_proceed(exchange))
 		return !exchange->status;
 
-	uint64_t delay_ms = is_at_end && buffer_size(&exchange->body)
-				    ? share_delay_ms(exchange->connection->tenant)
-				    : 0;
-
-	if (!delay_ms ||
-	    !(exchange->pause =
-		      exchange->pause ?: evtimer_new(server_loop(), on_pause_over, exchange)))
-		return false;
-	timer_set(exchange->pause, delay_ms);
-	return true;
+	return is_at_end && buffer_size(&exchange->body) && pause_if_over_share(exchange);
 }
 
 static void end_body(struct exchange *exchange)
@@ -299,7 +314,7 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 	memcpy(out, buffer_bytes(&exchange->unsent), size);
 	buffer_consume(&exchange->unsent, size);
 	if (buffer_size(&exchange->unsent) < DATA_MAX)
-		call_return_credit(&exchange->call);
+		exchange_return_credit(exchange);
 	if (size)
 		return (ssize_t)size;
 	if (exchange->stream == STREAM_OPEN)

@@ -66,6 +66,7 @@ struct exchange {
 	exchange_refuser *refuse; /* NULL for the API's own shape */
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
 	struct call call;
+	call_listener *listener;
 	struct buffer body;
 	uint64_t body_max;
 	/* When the broker last vouched for the key, and under which of the settings. */
@@ -74,6 +75,7 @@ struct exchange {
 	void *state;
 
 	enum exchange_phase phase;
+	bool owes_credit;
 	struct event *pause; /* while its tenant is over its share of time */
 	bool is_accepted, is_suspended, is_patient, sends_events;
 	uint64_t charged, charged_for_stream, discarded;
@@ -105,6 +107,9 @@ uint64_t exchange_declared_size(const struct exchange *exchange);
 /* Starts reading the body. */
 void exchange_accept(struct exchange *exchange);
 void exchange_wake(struct exchange *exchange);
+
+/* Returns its call's credit, now or once its tenant is within its share of time. */
+void exchange_return_credit(struct exchange *exchange);
 
 /* Lets the client be silent for as long as it likes, as one feeding or following a job may. */
 void exchange_set_patient(struct exchange *exchange, bool is_patient);

@@ -87,6 +87,57 @@ void reply_base64_event(struct exchange *exchange, const char *name, struct slic
 	write_text(exchange, "\"}\n\n");
 }
 
+/* Writes at most 6 bytes for each that it reads. Returns how many. */
+static size_t escape_lossy(struct slice bytes, uint8_t *out)
+{
+	static const uint8_t short_forms[UINT8_MAX + 1] = {
+		['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
+		['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'
+	};
+	const uint8_t *start = out;
+
+	for (size_t at = 0, length; at < bytes.size; at += MAX(length, 1)) {
+		uint8_t byte = bytes.bytes[at];
+
+		length = byte < 0x80 ? 1 : utf8_char_length(bytes.bytes + at, bytes.size - at);
+		if (length != 1) {
+			out = length ? mempcpy(out, bytes.bytes + at, length)
+				     : mempcpy(out, "\xef\xbf\xbd", 3);
+		} else if (short_forms[byte]) {
+			*out++ = '\\';
+			*out++ = short_forms[byte];
+		} else if (byte < ' ') {
+			out = mempcpy(out, "\\u00", 4);
+			*out++ = (uint8_t)('0' + (byte >> 4));
+			*out++ = (uint8_t) "0123456789ABCDEF"[byte & 15];
+		} else {
+			*out++ = byte;
+		}
+	}
+	return (size_t)(out - start);
+}
+
+/* jansson calls back for each escape, which is slow enough to hold up every other caller. */
+void reply_text_event(struct exchange *exchange, const char *name, const char *field,
+		      struct slice bytes)
+{
+	static uint8_t escaped[6 * 16 * KIB];
+
+	begin_event(exchange, name);
+	write_text(exchange, "{\"");
+	write_text(exchange, field);
+	write_text(exchange, "\":\"");
+	while (bytes.size) {
+		struct slice piece = { bytes.bytes, MIN(bytes.size, sizeof(escaped) / 6) };
+
+		if (piece.size < bytes.size)
+			piece.size -= utf8_unfinished(piece.bytes, piece.size);
+		exchange_stream_write(exchange, escaped, escape_lossy(piece, escaped));
+		bytes = (struct slice){ bytes.bytes + piece.size, bytes.size - piece.size };
+	}
+	write_text(exchange, "\"}\n\n");
+}
+
 static void refuse_plainly(struct exchange *exchange, const struct error *err)
 {
 	json_t *body = json_pack("{s{ss so}}", "error", "code", error_code_names[err->code],

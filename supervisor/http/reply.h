@@ -15,6 +15,10 @@ void reply_event(struct exchange *exchange, const char *name, json_t *value);
 /* Opens it sooner. */
 void reply_open_events(struct exchange *exchange);
 
+/* An event of {FIELD: TEXT}, where what is not UTF-8 becomes U+FFFD. */
+void reply_text_event(struct exchange *exchange, const char *name, const char *field,
+		      struct slice bytes);
+
 /* An event of {"data": BASE64}. */
 void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes);
 

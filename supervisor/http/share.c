@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "supervisor/settings.h"
+#include "common/wire/message.h"
 
 #define TENANT_BUDGET (256 * MIB)
 #define SERVER_BUDGET GIB
@@ -13,6 +13,16 @@
 /* A tenant gets one part in so many of the time, and may save up for a burst of this long. */
 #define TIME_PARTS 8
 #define BURST_US UINT64_C(100000)
+
+/* Time is rationed only for this long after another tenant's request. */
+#define COMPANY_MS (5 * SECOND_MS)
+
+/* Roughly what reading output from the broker and writing it to a client cost. */
+#define COPIED_BYTES_PER_US 1000
+
+static struct {
+	uint64_t tenant, until_ms;
+} latest, latest_other;
 
 static uint64_t held_by[ACCOUNTS_MAX], held_by_all, paid_up_at_us[ACCOUNTS_MAX];
 
@@ -59,20 +69,41 @@ uint64_t share_start_work(void)
 	return clock_us(CLOCK_THREAD_CPUTIME_ID);
 }
 
-void share_end_work(uint64_t tenant, uint64_t start)
+void share_note_request(uint64_t tenant)
 {
-	uint64_t spent_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - start;
+	if (tenant != latest.tenant)
+		latest_other = latest;
+	latest.tenant = tenant;
+	latest.until_ms = now_ms() + COMPANY_MS;
+}
+
+static bool has_company(uint64_t tenant)
+{
+	return now_ms() < (tenant == latest.tenant ? latest_other.until_ms : latest.until_ms);
+}
+
+static void spend(uint64_t tenant, uint64_t spent_us)
+{
 	uint64_t now = clock_us(CLOCK_MONOTONIC), saved_us = MIN(now, TIME_PARTS * BURST_US);
 
-	paid_up_at_us[tenant] =
-		MAX(paid_up_at_us[tenant], now - saved_us) + (TIME_PARTS - 1) * spent_us;
+	if (has_company(tenant))
+		paid_up_at_us[tenant] =
+			MAX(paid_up_at_us[tenant], now - saved_us) + TIME_PARTS * spent_us;
+}
+
+void share_end_work(uint64_t tenant, uint64_t start)
+{
+	spend(tenant, clock_us(CLOCK_THREAD_CPUTIME_ID) - start);
+}
+
+void share_expect_output(uint64_t tenant, uint64_t size)
+{
+	spend(tenant, size / COPIED_BYTES_PER_US);
 }
 
 uint64_t share_delay_ms(uint64_t tenant)
 {
 	uint64_t now = clock_us(CLOCK_MONOTONIC);
 
-	return settings.is_keyless || paid_up_at_us[tenant] <= now
-		       ? 0
-		       : (paid_up_at_us[tenant] - now) / 1000 + 1;
+	return paid_up_at_us[tenant] <= now ? 0 : (paid_up_at_us[tenant] - now) / 1000 + 1;
 }

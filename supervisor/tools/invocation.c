@@ -131,7 +131,7 @@ static void on_output(struct exchange *exchange, struct slice bytes)
 		invocation->handler->on_output(exchange, whole);
 		buffer_consume(output, whole.size);
 	} else {
-		call_return_credit(&exchange->call);
+		exchange_return_credit(exchange);
 	}
 }
 

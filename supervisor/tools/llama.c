@@ -167,7 +167,7 @@ static void on_output(struct exchange *exchange, struct slice text)
 
 		if (chunk.size < text.size)
 			chunk.size -= utf8_unfinished(chunk.bytes, chunk.size);
-		reply_event(exchange, NULL, json_pack("{so}", "chunk", json_lossy(chunk)));
+		reply_text_event(exchange, NULL, "chunk", chunk);
 		text = (struct slice){ text.bytes + chunk.size, text.size - chunk.size };
 	}
 }

@@ -114,7 +114,7 @@ def test_a_stalled_engine_holds_up_nobody_else(proxy, docker, local, serve):
     profiles = {"default": docker.profile(socket=proxy.server_address), "here": local.profile()}
     server = serve({"profiles": profiles})
     waiting = server.send("POST", "/v1/run", {"command": "true"})
-    wait_until(lambda: len(proxy.request_lines) == 2)
+    wait_until(lambda: any("/images/" in line for line in proxy.request_lines))
     assert server.run("echo served", profile="here").ok()["stdout"] == "served\n"
     waiting.close()
     wait_until(lambda: not server.sandboxes())

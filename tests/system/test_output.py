@@ -94,3 +94,11 @@ def test_a_timeout_is_enforced_while_the_reader_is_stalled(sandbox):
     events = list(stream)
     size += sum(len(data["data"]) for name, data in events if name == "stdout")
     assert (events[-1][1]["status"], events[-1][1]["stdout_bytes"]) == ("timed_out", size)
+
+
+def test_streamed_text_is_what_a_collected_result_has(sandbox):
+    every_byte = bytes(range(256)) + "é€\U0001f600".encode() * 9000 + b"\xf0\x9f\x98 \xed\xa0\x80"
+    sandbox.put("mixed", every_byte * 3).ok()
+    events = sandbox.stream("cat mixed")
+    streamed = "".join(data["data"] for name, data in events if name == "stdout")
+    assert streamed == sandbox.out("cat mixed") and streamed.count("\U0001f600") == 27000

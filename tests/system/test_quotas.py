@@ -264,17 +264,29 @@ def test_only_a_running_job_is_steered_for_free_and_with_a_small_body(start):
 def test_a_tenant_that_has_used_its_share_of_time_waits_behind_the_others(start):
     _, hog, b = start(hog={}, b={})
     slow = b'{"stdin": "' + b"\\u00e9" * (7 * MIB) + b'"}'
-    hog.request("POST", "/v1/run", slow).refused(400)
-    for _ in range(20):
-        held_back = hog.send("POST", "/v1/run", {})
-        b.request("POST", "/v1/run", {}).refused(400)
-        b.request("POST", "/v1/run", {}).refused(400)
-        was_overtaken = not select.select([held_back.sock], [], [], 0.2)[0]
-        reply_to(held_back).refused(400)
-        if was_overtaken:
-            return
+
+    def is_overtaken():
+        b.sandboxes()
         hog.request("POST", "/v1/run", slow).refused(400)
-    raise AssertionError("it was never held back")
+        held_back = hog.send("POST", "/v1/run", {})
+        for _ in range(20):
+            b.request("POST", "/v1/run", {}).refused(400)
+        is_waiting = not select.select([held_back.sock], [], [], 0)[0]
+        reply_to(held_back).refused(400)
+        return is_waiting
+
+    wait_until(is_overtaken, 60)
+
+
+def test_output_that_is_held_back_for_others_all_arrives(start):
+    _, loud, b = start(loud={}, b={})
+    stream = loud.create().stream(f"head -c {24 * MIB} /dev/zero")
+    size = 0
+    for count, (name, data) in enumerate(stream):
+        size += len(data["data"]) if name == "stdout" else 0
+        if count % 20 == 0:
+            b.sandboxes()
+    assert (size, name, data["exit_code"]) == (24 * MIB, "result", 0)
 
 
 def test_many_tenants_together_cannot_take_the_supervisors_memory(start):

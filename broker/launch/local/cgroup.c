@@ -192,7 +192,7 @@ int cgroup_sweep(const struct launch *place, struct error *err)
 
 	if (!tree)
 		return error_sys(err, "read " CGROUP_ROOT);
-	for (const FTSENT *entry; (entry = fts_read(tree));) {
+	for (const FTSENT *entry; (errno = 0, entry = fts_read(tree));) {
 		/* Looked at again after the claim, since its launcher may just have removed it. */
 		if (entry->fts_info != FTS_DP ||
 		    !claim_has_lapsed_on(entry->fts_name, place->server_id) ||
@@ -205,6 +205,8 @@ int cgroup_sweep(const struct launch *place, struct error *err)
 		else
 			launcher_progress(text);
 	}
+	if (errno && errno != ENOENT)
+		result = error_sys(err, "read " CGROUP_ROOT);
 	fts_close(tree);
 	return result;
 }
