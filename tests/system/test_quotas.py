@@ -295,7 +295,7 @@ def test_many_tenants_together_cannot_take_the_supervisors_memory(start):
 
     def hold(tenants):
         """Six bodies each are within a tenant's own limit. Returns how many were taken whole."""
-        body = b"x" * (40 * MIB)
+        body = b"!" * (40 * MIB)
         unfinished = [each.send("POST", "/v1/run", body, headers) for each in tenants * 6]
         modest.run("true", stdin="x" * MIB).ok()
         for connection in unfinished:
