@@ -131,7 +131,9 @@ static int read_server_id(bool may_make, struct error *err)
 	return 0;
 }
 
-/* Whoever else could write there could aim the audit log at any file, or swap a sandbox's mounts.
+/*
+ * Whoever else could write there could aim the audit log at any file, or swap a sandbox's
+ * mounts.
  */
 static int enter_state_dir(const char *path, struct error *err)
 {

@@ -41,7 +41,9 @@ static int load_filter(struct error *err)
 	filter_add_list(&filter, SCMP_ACT_ERRNO(EACCES), harmless_probes);
 	filter_rule(&filter, SCMP_ACT_ALLOW, mmap, ARG_LACKS(2, PROT_EXEC));
 	filter_rule(&filter, SCMP_ACT_ALLOW, mprotect, ARG_LACKS(2, PROT_EXEC));
-	/* MSG_FASTOPEN is connect() by another name, and would work on a listener once shut down.
+	/*
+	 * MSG_FASTOPEN is connect() by another name, and would work on a listener once shut
+	 * down.
 	 */
 	filter_rule(&filter, SCMP_ACT_ALLOW, sendto, ARG_LACKS(3, MSG_FASTOPEN));
 	filter_rule(&filter, SCMP_ACT_ALLOW, sendmsg, ARG_LACKS(2, MSG_FASTOPEN));

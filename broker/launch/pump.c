@@ -104,7 +104,9 @@ bool pump_run(int far, struct slice early, int *door, uint64_t uid, struct demux
 		if (demuxer->was_greeted)
 			fd_close(door);
 
-		/* While the door is open, what the broker sends stays in the stream for the runner.
+		/*
+		 * While the door is open, what the broker sends stays in the stream for the
+		 * runner.
 		 */
 		struct pollfd fds[] = { *door < 0
 						? pump_waits_for(&in)

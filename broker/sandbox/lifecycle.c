@@ -1,20 +1,18 @@
 /* Runs in the broker. Trusts the launcher, which is our own code, and never the runner. */
 #include <signal.h>
-
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "broker/audit/audit.h"
 #include "broker/front/requests.h"
 #include "broker/front/startup.h"
 #include "broker/sandbox/child.h"
 #include "broker/sandbox/departed.h"
 #include "broker/sandbox/judge.h"
-#include "broker/sandbox/relay.h"
-#include "common/base/log.h"
-
-#include "broker/audit/audit.h"
 #include "broker/sandbox/queue.h"
+#include "broker/sandbox/relay.h"
 #include "broker/sandbox/sweep.h"
+#include "common/base/log.h"
 #include "common/base/units.h"
 
 /* How long a sandbox may stay in each state. A pull's progress renews the first. */

@@ -18,7 +18,9 @@ static struct {
 	struct event *timer; /* the sweeper's deadline, or the next round's start */
 	struct link *link;
 	pid_t pid;
-	/* Place 0 is the host, and the rest are profiles. A round starts wherever the last stopped.
+	/*
+	 * Place 0 is the host, and the rest are profiles. A round starts wherever the last
+	 * stopped.
 	 */
 	size_t place, places_left;
 	bool is_running, has_answered, wants_another, has_failed, had_failed;

@@ -1,7 +1,7 @@
+#include "common/base/buffer.h"
+
 #include <stdarg.h>
 #include <stdio.h>
-
-#include "common/base/buffer.h"
 
 /* An emptied buffer keeps this much, so one burst does not cost memory for ever. */
 #define KEPT_CAPACITY (512 * KIB)

@@ -168,7 +168,9 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	}
 	if ((exists && access(target, W_OK) < 0) || draft_open(&draft, target) < 0)
 		return -1;
-	/* Root can keep the owner, and a member the group. For anyone else the file becomes theirs.
+	/*
+	 * Root can keep the owner, and a member the group. For anyone else the file becomes
+	 * theirs.
 	 */
 	if (exists && fchown(draft.fd, old.st_uid, old.st_gid) < 0 &&
 	    fchown(draft.fd, (uid_t)-1, old.st_gid) < 0)

@@ -86,7 +86,9 @@ static void begin_killing(struct call *call)
 {
 	/* By pid as well, since a child that was stopped at birth has no marker yet. */
 	kill(call->child.pid, SIGKILL);
-	/* And by group, for a guest's job that has changed its user, whose limits we cannot read.
+	/*
+	 * And by group, for a guest's job that has changed its user, whose limits we cannot
+	 * read.
 	 */
 	kill(-call->child.pid, SIGKILL);
 	call->state = CALL_KILLING;

@@ -76,7 +76,9 @@ int child_init(const struct setup *setup, const struct limits *attested, struct 
 	return 0;
 }
 
-/* Only a dumpable process may write its own /proc files, and exec is about to make us one anyway.
+/*
+ * Only a dumpable process may write its own /proc files, and exec is about to make us one
+ * anyway.
  */
 static int volunteer_for_oom_killer(void)
 {

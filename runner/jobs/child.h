@@ -1,4 +1,6 @@
-/* Starts the process behind a call: a job's program, or a copy of the runner for files and tools.
+/*
+ * Starts the process behind a call: a job's program, or a copy of the runner for files and
+ * tools.
  */
 #pragma once
 

@@ -20,7 +20,9 @@ int64_t call_number(const struct tool_call *call, const char *name);
 /* "WHAT: PATH", and errno's text unless that is 0 or `implied`. */
 int call_fail(const struct tool_call *call, const char *what, int implied, struct error *err);
 
-/* Waits for other calls that are changing the file. Returns the lock to close; -1 if there is none.
+/*
+ * Waits for other calls that are changing the file. Returns the lock to close; -1 if there
+ * is none.
  */
 int call_lock(const struct tool_call *call);
 

@@ -1,4 +1,6 @@
-/* Runs in the supervisor, on a client's JSON. Null means absent. Limits are the broker's to check.
+/*
+ * Runs in the supervisor, on a client's JSON. Null means absent. Limits are the broker's to
+ * check.
  */
 #include "supervisor/api/fields.h"
 

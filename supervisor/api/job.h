@@ -1,4 +1,6 @@
-/* A job that a client is waiting for. jobs.c runs it, and control.c lets other requests reach it.
+/*
+ * A job that a client is waiting for. jobs.c runs it, and control.c lets other requests
+ * reach it.
  */
 #pragma once
 

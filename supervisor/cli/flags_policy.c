@@ -82,7 +82,9 @@ bool flags_mount_covers(const struct options *options, const char *host_path)
 	return false;
 }
 
-/* Also starts jobs where the caller stands, if that is mounted; and under root, finds their user.
+/*
+ * Also starts jobs where the caller stands, if that is mounted; and under root, finds their
+ * user.
  */
 static int add_mounts(json_t *profile, const struct options *options, struct error *err)
 {
@@ -182,7 +184,9 @@ static int set_list(json_t *object, const char *key, const char *list, struct er
 	return 0;
 }
 
-/* Someone else's place has no limits to give. Those asked for are passed on, to be refused by name.
+/*
+ * Someone else's place has no limits to give. Those asked for are passed on, to be refused
+ * by name.
  */
 static void add_asked_limits(json_t *profile, const struct limits *asked)
 {

@@ -6,6 +6,8 @@
 /* Adds variables that give git the name and address that it has in this host directory. */
 void git_add_settings(json_t *env, const char *directory);
 
-/* The path of the .git that holds its history, which for a worktree lies elsewhere. NULL if none.
+/*
+ * The path of the .git that holds its history, which for a worktree lies elsewhere. NULL if
+ * none.
  */
 json_t *git_find_repository(const char *directory);

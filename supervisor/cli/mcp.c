@@ -164,7 +164,9 @@ static void receive(struct message *message, const char *sandbox)
 	message_free(message);
 }
 
-/* Returns false at the end of the input. A line that is too long is answered, and comes back empty.
+/*
+ * Returns false at the end of the input. A line that is too long is answered, and comes
+ * back empty.
  */
 static bool read_line(struct buffer *line)
 {

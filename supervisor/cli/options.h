@@ -39,7 +39,9 @@ struct options {
 int options_parse(struct options *options, unsigned command, int leading, struct strings words,
 		  struct error *err);
 
-/* The first flag given that describes a profile or a server, and so cannot join a policy; or NULL.
+/*
+ * The first flag given that describes a profile or a server, and so cannot join a policy;
+ * or NULL.
  */
 const char *options_policy_flag(const struct options *options);
 void options_print_help(unsigned command);

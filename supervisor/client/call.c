@@ -2,7 +2,9 @@
 
 #include "common/base/log.h"
 
-/* A call's id is its slot's index. The slot outlasts an abandoned call, until the broker ends it.
+/*
+ * A call's id is its slot's index. The slot outlasts an abandoned call, until the broker
+ * ends it.
  */
 struct slot {
 	bool is_open;

@@ -1,4 +1,6 @@
-/* A local user needs no key: the broker looks at their connection, and gives a pass to use as one.
+/*
+ * A local user needs no key: the broker looks at their connection, and gives a pass to use
+ * as one.
  */
 #pragma once
 

@@ -45,7 +45,9 @@ struct exchange_handler {
 	void (*on_body_end)(struct exchange *exchange);
 	/* However the exchange ends. Its call has been abandoned by then. */
 	void (*on_close)(struct exchange *exchange);
-	/* Asked before each of the first two. After false, it must answer or call exchange_wake().
+	/*
+	 * Asked before each of the first two. After false, it must answer or call
+	 * exchange_wake().
 	 */
 	bool (*may_proceed)(struct exchange *exchange);
 };

@@ -37,7 +37,9 @@ static bool is_allowed_origin(const char *origin, const char *host)
 	return authority && host && strcasecmp(authority, host) == 0;
 }
 
-/* The origin has passed, so it may send any header. To a browser, * does not cover Authorization.
+/*
+ * The origin has passed, so it may send any header. To a browser, * does not cover
+ * Authorization.
  */
 static void answer_preflight(struct exchange *exchange)
 {

@@ -6,8 +6,7 @@
 
 enum parameter_type {
 	PARAMETER_STRING,
-	PARAMETER_CONTENT, /* a string that goes to standard input, and so may be large or hold NUL
-			    */
+	PARAMETER_CONTENT, /* a string for standard input, so it may be large or hold NUL */
 	PARAMETER_INTEGER,
 	PARAMETER_BOOLEAN,
 	PARAMETER_EDITS

@@ -1,4 +1,6 @@
-/* Turns a model's parameters into a job. Only those in the catalog are read; the rest are dropped.
+/*
+ * Turns a model's parameters into a job. Only those in the catalog are read; the rest are
+ * dropped.
  */
 #pragma once
 

@@ -62,7 +62,9 @@ static int create(struct container *container, const json_t *image, const char *
 	if (identity_write(identity_dir, container->launch, hostname, err) < 0)
 		return -1;
 
-	/* Some warnings are harmless, so this is only quoted if attestation finds a limit missing.
+	/*
+	 * Some warnings are harmless, so this is only quoted if attestation finds a limit
+	 * missing.
 	 */
 	const char *warning =
 		json_string_value(json_array_get(json_object_get(created, "Warnings"), 0));

@@ -12,7 +12,9 @@ int door_open(const char *directory, struct error *err)
 	AUTO_FD int door = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	/* By way of the descriptor, since a socket's path is short and the directory's may be long.
+	/*
+	 * By way of the descriptor, since a socket's path is short and the directory's may
+	 * be long.
 	 */
 	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" DOOR_NAME, dir);
 	if (dir < 0 || door < 0 || bind(door, (struct sockaddr *)&address, sizeof(address)) < 0 ||

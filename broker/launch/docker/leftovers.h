@@ -1,4 +1,6 @@
-/* Removing what a launcher made for a container: by that launcher, or by a sweep after its death.
+/*
+ * Removing what a launcher made for a container: by that launcher, or by a sweep after its
+ * death.
  */
 #pragma once
 

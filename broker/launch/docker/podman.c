@@ -19,7 +19,9 @@ static int start_service(struct engine *engine, struct error *err)
 	int ends[2];
 
 	path_format(directory, PODMAN_SERVICES_DIR "/%s.XXXXXX", claim_name());
-	/* Either variable would make the command a client. Its helpers leave files where it starts.
+	/*
+	 * Either variable would make the command a client. Its helpers leave files where it
+	 * starts.
 	 */
 	if (unsetenv("CONTAINER_HOST") < 0 || unsetenv("CONTAINER_CONNECTION") < 0 ||
 	    !mkdtemp(directory) || chdir(directory) < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)

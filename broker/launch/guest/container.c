@@ -1,4 +1,6 @@
-/* The container backends: one exec in a container that is never ours to stop. Runs in a launcher.
+/*
+ * The container backends: one exec in a container that is never ours to stop. Runs in a
+ * launcher.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,7 +37,9 @@ static int inspect(struct host *host, const char *target, struct error *err)
 	if (status != 404 && !found)
 		return -1;
 	snprintf(host->id, sizeof(host->id), "%s", json_text_or(found, "Id", ""));
-	/* The engine takes a name such as "db" for the start of any id, if nothing has that name.
+	/*
+	 * The engine takes a name such as "db" for the start of any id, if nothing has that
+	 * name.
 	 */
 	if (!text_is_made_of(host->id, CHARS_HEX) ||
 	    !(streq(name + (*name == '/'), target) || strlen(target) >= ID_PREFIX_MIN))
@@ -152,7 +156,9 @@ static int arrive(struct host *host, struct visit *visit, struct error *err)
 	if (enter(host, visit, json_pack("[s]", "sh"), true, &by_shell) == 0)
 		return 0;
 	*err = by_shell;
-	/* After any other failure the runner would not start either, and could not remove itself.
+	/*
+	 * After any other failure the runner would not start either, and could not remove
+	 * itself.
 	 */
 	if (!strstr(by_shell.message, "executable file") &&
 	    !strstr(by_shell.message, "nowhere to put"))

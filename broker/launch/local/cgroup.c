@@ -46,7 +46,9 @@ int cgroup_own(const char *controller, char path[static PATH_MAX])
 		if (path_format(path, CGROUP_ROOT "%s%s%s", *controller ? "/" : "", controller,
 				streq(line, "/") ? "" : line) < 0)
 			return -1;
-		/* A container on version 1 sees its own cgroup at the top, under the host's name.
+		/*
+		 * A container on version 1 sees its own cgroup at the top, under the host's
+		 * name.
 		 */
 		if (*controller && access(path, F_OK) < 0)
 			return path_format(path, CGROUP_ROOT "/%s", controller);

@@ -103,7 +103,9 @@ int command_doctor(struct options *options, struct error *err)
 {
 	AUTO_JSON json_t *findings = json_array();
 
-	/* This is about the host. No server is asked, and no engine is to be sent a server's key.
+	/*
+	 * This is about the host. No server is asked, and no engine is to be sent a
+	 * server's key.
 	 */
 	unsetenv("CORDON_URL");
 	unsetenv("CORDON_KEY");

@@ -1,4 +1,6 @@
-/* Real sandboxes, each under a broker of its own, so that what is wrong is in the broker's words.
+/*
+ * Real sandboxes, each under a broker of its own, so that what is wrong is in the broker's
+ * words.
  */
 #pragma once
 

@@ -8,7 +8,9 @@
 int capture_program(const char *const *argv, struct arena *arena, const char **text,
 		    struct error *err);
 
-/* Another of our commands, in a child. Its output; or NULL, with its last complaint as the error.
+/*
+ * Another of our commands, in a child. Its output; or NULL, with its last complaint as the
+ * error.
  */
 char *capture_command(command_function *command, struct options *options, struct error *err);
 
