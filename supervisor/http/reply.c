@@ -121,7 +121,7 @@ static size_t escape_lossy(struct slice bytes, uint8_t *out)
 void reply_text_event(struct exchange *exchange, const char *name, const char *field,
 		      struct slice bytes)
 {
-	static uint8_t escaped[6 * 16 * KIB];
+	static uint8_t escaped[6 * (16 * KIB)];
 
 	begin_event(exchange, name);
 	write_text(exchange, "{\"");
