@@ -78,22 +78,14 @@ static void print_tenant(const struct tenant *tenant)
 	printf("\n");
 }
 
-static uint64_t need_of(const struct profile *profile, size_t figure)
-{
-	if (figure == FIGURE_SANDBOXES)
-		return 1;
-	return backend_is_attached(profile->backend) ? 0
-	       : figure == FIGURE_MEMORY             ? profile->limits.memory
-						     : profile->limits.millicpus;
-}
-
 /* These are valid, and seldom meant. */
 static void warn_of_quota(const struct policy *policy, const struct tenant *tenant, size_t figure)
 {
 	uint64_t own = tenant->limits[figure], hosts = policy->host_limits[figure], largest = 0;
 
 	for (size_t i = 0; i < tenant->profiles.count; i++) {
-		uint64_t need = need_of(policy_profile(policy, tenant->profiles.items[i]), figure);
+		const struct profile *profile = policy_profile(policy, tenant->profiles.items[i]);
+		uint64_t need = quota_need(profile->backend, &profile->limits, figure);
 
 		largest = MAX(largest, need);
 		if (need > MIN(own, hosts))

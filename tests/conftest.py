@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig import images
-from rig.engine import NoEngine, some_engine
+from rig.engine import needed, some_engine
 from rig.exempt import EXEMPT
 from rig.host import BIN, IS_ROOT, PROBE, cordon
 from rig.podman import private_podman
@@ -86,11 +86,7 @@ class Backend:
 
 @pytest.fixture(scope="session")
 def engine():
-    with contextlib.ExitStack() as stack:
-        try:
-            found = stack.enter_context(some_engine())
-        except NoEngine as reason:
-            unavailable(f"the docker backend is not tested: {reason}")
+    with needed(some_engine(), "the docker backend is not tested") as found:
         yield found
 
 
@@ -112,10 +108,7 @@ def local():
 @pytest.fixture(scope="session")
 def podman():
     with contextlib.ExitStack() as stack:
-        try:
-            engine = stack.enter_context(private_podman())
-        except NoEngine as reason:
-            unavailable(f"Podman is not tested: {reason}")
+        engine = stack.enter_context(needed(private_podman(), "Podman is not tested"))
         image = stack.enter_context(images.imported(engine, images.debian))
         settings = {"socket": engine.socket, "images": [image, "cordon-test/*"], "pull": "never"}
         env = {"CONTAINER_HOST": f"unix://{engine.socket}"}

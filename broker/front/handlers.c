@@ -26,7 +26,7 @@ static int keep_open(const struct msg *request, enum client_state state, struct 
 
 static int require_admin(const struct caller *caller, struct error *err)
 {
-	if (caller->account->tenant->is_admin && !caller_has_token(caller))
+	if (caller_is_admin(caller))
 		return 0;
 	return error_set(err, ERR_DENIED, "this is for a tenant with `admin: true`");
 }
@@ -54,7 +54,7 @@ static struct sandbox *find_to_manage(const struct caller *caller, const char *w
 {
 	struct sandbox *sandbox;
 
-	if (require_admin(caller, err) == 0)
+	if (caller_is_admin(caller))
 		TAILQ_FOREACH(sandbox, &sandboxes, entry)
 			if (sandbox->account != caller->account &&
 			    sandbox->state != SANDBOX_ENDING && streq(sandbox->plan.id, wanted))
@@ -128,7 +128,7 @@ int handle_tools(const struct caller *caller, const struct msg *msg, struct erro
 		return -1;
 
 	const struct sandbox *sandbox = sandbox_find(caller, place.name, err);
-	const struct departure *last = departed_find(caller->account, place.name);
+	const struct departure *last = sandbox ? NULL : departed_find(caller->account, place.name);
 	const struct profile *profile = place.profile;
 
 	if (sandbox)
@@ -216,11 +216,9 @@ static void report(const struct msg *request, struct account *account, size_t fi
 /* The host's figures would tell a tenant what the others are doing. */
 int handle_status(const struct caller *caller, const struct msg *msg, struct error *err)
 {
-	bool is_admin = require_admin(caller, err) == 0;
-
-	if (msg->wants_all && !is_admin)
+	if (msg->wants_all && require_admin(caller, err) < 0)
 		return -1;
-	if (is_admin)
+	if (caller_is_admin(caller))
 		report(msg, &host_account, FIGURE_COUNT);
 	for (size_t i = 0; account_at(i); i++)
 		if (account_at(i) == caller->account || (msg->wants_all && account_at(i)->tenant))

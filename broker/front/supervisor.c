@@ -156,16 +156,6 @@ static pid_t spawn(int log, int channel, int desk, struct error *err)
 	return process_spawn(path, argv, (const char *[]){ NULL }, fds, 5 + listeners.count, err);
 }
 
-static struct event *watch(int fd, event_callback_fn callback)
-{
-	struct event *event = event_new(broker.loop, fd, EV_READ | EV_PERSIST, callback, NULL);
-
-	if (event && event_add(event, NULL) == 0)
-		return event;
-	event_release(event);
-	return NULL;
-}
-
 int supervisor_start(struct error *err)
 {
 	static const struct link_handler handler = { requests_receive, on_failure };
@@ -182,8 +172,8 @@ int supervisor_start(struct error *err)
 	if (!has_all)
 		return error_sys(err, "start the supervisor");
 	broker.supervisor = link_new(broker.loop, channel[0], QUEUE_MAX, &handler, NULL);
-	supervisor.log_event = watch(log[0], on_log);
-	supervisor.desk_event = watch(desk[0], on_desk);
+	supervisor.log_event = event_watch(broker.loop, log[0], on_log, NULL);
+	supervisor.desk_event = event_watch(broker.loop, desk[0], on_desk, NULL);
 	if (!supervisor.restart_timer)
 		supervisor.restart_timer = evtimer_new(broker.loop, on_restart, NULL);
 	if (!broker.supervisor || !supervisor.log_event || !supervisor.desk_event ||

@@ -23,7 +23,7 @@ static struct {
 	 * stopped.
 	 */
 	size_t place, places_left;
-	bool is_running, has_answered, wants_another, has_failed, had_failed;
+	bool is_running, has_answered, wants_another, has_failed;
 	struct error failure;
 } sweep;
 
@@ -115,15 +115,16 @@ static bool is_first_on_its_engine(const struct profile *profile)
 
 static void finish_round(void)
 {
-	if (sweep.has_failed && !sweep.had_failed)
+	bool had_failed = host_account.figures[FIGURE_SWEEP_FAILING];
+
+	if (sweep.has_failed && !had_failed)
 		log_line("warning: cannot look for leftovers: %s", sweep.failure.message);
 	host_account.figures[FIGURE_SWEEP_FAILING] = sweep.has_failed;
 	requests_answer_waiters(NULL, sweep.has_failed ? msg_of_error(0, &sweep.failure)
 						       : (struct msg){ .type = MSG_DONE });
 	/* An engine that has just come back may still be working through what it was asked. */
-	sweep.wants_another |= sweep.has_failed || sweep.had_failed;
+	sweep.wants_another |= sweep.has_failed || had_failed;
 	timer_set(sweep.timer, sweep.wants_another ? RETRY_MS : INTERVAL_MS);
-	sweep.had_failed = sweep.has_failed;
 	sweep.is_running = sweep.wants_another = sweep.has_failed = false;
 	broker_check_stopped();
 }

@@ -25,8 +25,7 @@ static void explain_absence(const struct caller *caller, const char *wanted, str
 	error_set(err, ERR_NOT_FOUND, "there is no sandbox \"%s\"", wanted);
 	if (last && (!caller_has_token(caller) || streq(last->id, caller->credential.sandbox)))
 		error_append(err, " any more: %s", last->cause);
-	else if (caller->account->tenant->is_admin && !broker.policy->is_keyless &&
-		 !caller_has_token(caller))
+	else if (caller_is_admin(caller) && !broker.policy->is_keyless)
 		error_append(
 			err,
 			" of yours; an admin can only see and remove another tenant's, by its id");
@@ -99,11 +98,11 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 				   const struct sandbox_request *request, const struct grant *grant,
 				   int creator, struct error *err)
 {
-	bool is_limited = !backend_is_attached(grant->backend);
-	const uint64_t need[HELD_FIGURES] = { 1, is_limited ? grant->limits.memory : 0,
-					      is_limited ? grant->limits.millicpus : 0 };
+	uint64_t need[HELD_FIGURES];
 	struct sandbox *sandbox;
 
+	for (size_t i = 0; i < HELD_FIGURES; i++)
+		need[i] = quota_need(grant->backend, &grant->limits, i);
 	if (sandbox_find(caller, request->name, err)) {
 		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
 			  request->name);

@@ -24,6 +24,11 @@ static inline bool caller_has_token(const struct caller *caller)
 	return *caller->credential.sandbox;
 }
 
+static inline bool caller_is_admin(const struct caller *caller)
+{
+	return caller->account->tenant->is_admin && !caller_has_token(caller);
+}
+
 void credential_seal(const struct credential *credential, char text[static KEY_MAX + 1]);
 
 /* Asks the present policy each time, so that what it no longer lists stops at once. */

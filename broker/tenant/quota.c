@@ -114,6 +114,15 @@ int quota_check_job(const struct account *account, struct error *err)
 	return 0;
 }
 
+uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t figure)
+{
+	if (figure == FIGURE_SANDBOXES)
+		return 1;
+	if (backend_is_attached(backend))
+		return 0;
+	return figure == FIGURE_MEMORY ? limits->memory : limits->millicpus;
+}
+
 int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
 			struct error *err)
 {

@@ -7,6 +7,9 @@
 /* Counts the request, if it is allowed. */
 int quota_take_request(struct account *account, struct error *err);
 
+/* What one sandbox holds of a held figure. */
+uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t figure);
+
 int quota_check_job(const struct account *account, struct error *err);
 int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
 			struct error *err);

@@ -21,6 +21,9 @@ int file_write_text(int dir_fd, const char *name, const char *text);
 
 int fd_set_nonblocking(int fd);
 
+/* Over a Unix socket, with one byte. */
+int fd_send(int socket, int fd);
+
 /* snprintf() into PATH_MAX bytes. ENAMETOOLONG rather than a cut path. */
 int path_format(char out[static PATH_MAX], const char *format, ...) PRINTF(2, 3);
 

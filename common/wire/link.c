@@ -136,6 +136,17 @@ void timer_set(struct event *timer, uint64_t delay_ms)
 		event_base_loopbreak(event_get_base(timer));
 }
 
+struct event *event_watch(struct event_base *loop, int fd, event_callback_fn callback,
+			  void *context)
+{
+	struct event *event = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context);
+
+	if (event && event_add(event, NULL) == 0)
+		return event;
+	event_release(event);
+	return NULL;
+}
+
 void event_release(struct event *event)
 {
 	if (event)

@@ -39,5 +39,9 @@ void link_flush(struct link *link, uint64_t patience_ms);
  */
 void timer_set(struct event *timer, uint64_t delay_ms);
 
+/* Calls back whenever the descriptor is readable. NULL on failure. */
+struct event *event_watch(struct event_base *loop, int fd, event_callback_fn callback,
+			  void *context);
+
 /* As event_free(), but takes NULL. */
 void event_release(struct event *event);

@@ -104,7 +104,7 @@ static size_t dispensability(const struct connection *connection, uint64_t now)
 	       (!is_stranger(connection) && !connection->exchange);
 }
 
-bool crowd_evict(void)
+void crowd_evict(void)
 {
 	struct connection *connection, *chosen = NULL;
 	uint64_t now = now_ms();
@@ -119,11 +119,10 @@ bool crowd_evict(void)
 		}
 	}
 	if (!chosen)
-		return false;
+		return;
 	/* libmicrohttpd has no call for this, and takes it for the client's hang-up. */
 	chosen->is_evicted = true;
 	shutdown(chosen->fd, SHUT_RDWR);
-	return true;
 }
 
 bool crowd_is_being_answered(void)

@@ -19,8 +19,8 @@ void crowd_regroup(struct connection *connection);
 /* It has just asked or been answered. */
 void crowd_touch(struct connection *connection);
 
-/* Starts closing one connection. False if each has a claim to stay. */
-bool crowd_evict(void);
+/* Starts closing one connection, unless each has a claim to stay. */
+void crowd_evict(void);
 
 /* Whether any has a reply that is not yet wholly sent. */
 bool crowd_is_being_answered(void);

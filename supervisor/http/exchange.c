@@ -227,11 +227,12 @@ static bool must_wait(struct exchange *exchange, bool is_at_end)
 
 static void end_body(struct exchange *exchange)
 {
-	uint64_t start = share_start_work();
-
 	exchange->phase = PHASE_REPLY;
 	if (exchange->status || !exchange->handler->on_body_end)
 		return;
+
+	uint64_t start = share_start_work();
+
 	exchange->handler->on_body_end(exchange);
 	share_end_work(exchange->connection->tenant, start);
 }

@@ -197,14 +197,6 @@ static void on_completed(void *context UNUSED, struct MHD_Connection *http UNUSE
 	*slot = NULL;
 }
 
-static struct event *watch(struct event_base *loop, int fd, event_callback_fn callback,
-			   void *context)
-{
-	struct event *event = event_new(loop, fd, EV_READ | EV_PERSIST, callback, context);
-
-	return event && event_add(event, NULL) == 0 ? event : NULL;
-}
-
 static int start_daemon(struct event_base *loop, struct daemon *daemon, struct error *err)
 {
 	bool is_secure = daemon == &server.secure;
@@ -228,7 +220,7 @@ static int start_daemon(struct event_base *loop, struct daemon *daemon, struct e
 
 	int fd = MHD_get_daemon_info(daemon->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
 
-	if (!(daemon->activity = watch(loop, fd, on_activity, daemon)) ||
+	if (!(daemon->activity = event_watch(loop, fd, on_activity, daemon)) ||
 	    !(daemon->timer = evtimer_new(loop, on_activity, daemon)))
 		return error_no_memory(err);
 	return 0;
@@ -249,7 +241,7 @@ int server_start(struct event_base *loop, int first_listener, size_t listener_co
 	if (start_daemon(loop, &server.plain, err) < 0 ||
 	    (has_tls && start_daemon(loop, &server.secure, err) < 0))
 		return -1;
-	if (!watch(loop, server.hangups, on_hangup, NULL) ||
+	if (!event_watch(loop, server.hangups, on_hangup, NULL) ||
 	    !(server.retry = evtimer_new(loop, on_retry, NULL)))
 		return error_no_memory(err);
 	for (; server.listener_count < listener_count; server.listener_count++) {

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rig import images
-from rig.engine import NoEngine
+from rig.engine import needed
 from rig.host import (
     cgroups_of,
     children,
@@ -27,7 +27,6 @@ from rig.mortal import mortal_engine, policy_for, server_id_of
 from rig.podman import private_podman
 from rig.proxy import Forwarder, engine_proxy
 from rig.server import tenants
-from rig.skipping import unavailable
 
 pytestmark = pytest.mark.root
 
@@ -42,10 +41,7 @@ def own_docker():
 @pytest.fixture(scope="module")
 def own_podman():
     with contextlib.ExitStack() as stack:
-        try:
-            engine = stack.enter_context(private_podman())
-        except NoEngine as reason:
-            unavailable(f"Podman is not tested: {reason}")
+        engine = stack.enter_context(needed(private_podman(), "Podman is not tested"))
         engine.image = stack.enter_context(images.imported(engine, images.busybox))
         engine.backend = "podman"
         yield engine

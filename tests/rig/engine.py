@@ -20,6 +20,7 @@ from rig.host import (
     proc_text,
     wait_until,
 )
+from rig.skipping import unavailable
 
 # Where ./dev unpacks the programs that the machine lacks.
 os.environ["PATH"] += f":/usr/sbin:/sbin:{ROOT}/build/tools/usr/bin:{ROOT}/build/tools/usr/sbin"
@@ -195,3 +196,14 @@ def some_engine():
             yield engine
     else:
         raise NoEngine("no Docker engine answers, and only root can start a private one")
+
+
+@contextlib.contextmanager
+def needed(engine_context, otherwise):
+    """Skips the test, or in CI fails it, if that engine cannot be had."""
+    with contextlib.ExitStack() as stack:
+        try:
+            engine = stack.enter_context(engine_context)
+        except NoEngine as reason:
+            unavailable(f"{otherwise}: {reason}")
+        yield engine

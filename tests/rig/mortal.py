@@ -4,19 +4,15 @@ import contextlib
 import re
 
 from rig import images
-from rig.engine import NoEngine, private_engine
+from rig.engine import needed, private_engine
 from rig.host import all_pids, cgroups_of, proc_text, status_of
-from rig.skipping import unavailable
 
 
 @contextlib.contextmanager
 def mortal_engine():
     """A private Docker, whose `image` is BusyBox."""
     with contextlib.ExitStack() as stack:
-        try:
-            engine = stack.enter_context(private_engine())
-        except NoEngine as reason:
-            unavailable(f"an engine's faults are not tested: {reason}")
+        engine = stack.enter_context(needed(private_engine(), "an engine's faults are not tested"))
         engine.image = stack.enter_context(images.imported(engine, images.busybox))
         yield engine
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "broker/launch/claim.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/leftovers.h"
 #include "broker/launch/docker/pull.h"
@@ -103,8 +104,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 	if (engine_init(&container->engine, launch, err) < 0 ||
 	    !(image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
-	if (path_format(directory, "%s/cordon-%s-%s", launch->temporary_dir, launch->server_id,
-			launch->id) < 0 ||
+	if (path_format(directory, "%s/%s", launch->temporary_dir, claim_name()) < 0 ||
 	    mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 

@@ -1,6 +1,5 @@
 #include "broker/launch/docker/door.h"
 
-#include <stdalign.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -27,20 +26,11 @@ int door_open(const char *directory, struct error *err)
 bool door_answer(int door, uint64_t uid, int stream)
 {
 	AUTO_FD int visitor = accept4(door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(stream))] = { 0 };
-	struct msghdr reply = { .msg_iov = &(struct iovec){ (char[]){ 0 }, 1 },
-				.msg_iovlen = 1,
-				.msg_control = control,
-				.msg_controllen = sizeof(control) };
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	if (visitor < 0 || getsockopt(visitor, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
 	    peer.uid != uid)
 		return false;
-	*CMSG_FIRSTHDR(&reply) = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(stream)),
-						   .cmsg_level = SOL_SOCKET,
-						   .cmsg_type = SCM_RIGHTS };
-	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&reply)), &stream, sizeof(stream));
-	return sendmsg(visitor, &reply, MSG_NOSIGNAL) == 1;
+	return fd_send(visitor, stream) == 0;
 }
