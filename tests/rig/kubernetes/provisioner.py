@@ -1,23 +1,49 @@
 """Runs on the node, and gives each claim a file system of its size, as a storage driver would."""
 
+import http.client
 import json
+import ssl
 import subprocess
 import time
 from pathlib import Path
 
-KUBECTL = ["kubectl", "--kubeconfig=admin.yaml", "--cache-dir=cache"]
-# On a new cluster a watch can stay silent. The next one begins with every claim that exists.
-CLAIMS = "/api/v1/persistentvolumeclaims?watch=1&resourceVersion=0&timeoutSeconds=10"
-WATCH = [*KUBECTL, "get", "--raw", CLAIMS]
+from rig.kubernetes.node import ADDRESS
+
+STORE = Path("/var/lib/claims")
 ANY_NODE = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}]
+# It lists and does not watch: a watch can stay silent, and misses what goes between two of them.
+INTERVAL_S = 0.5
 
 
-def provide(claim, place):
-    size = claim["spec"]["resources"]["requests"]["storage"]
-    script = """mkdir "$0"; truncate --size "${1%i}" "$0.image"; mkfs.ext4 -q "$0.image"
+class Api:
+    """One connection, since a kubectl for each look would load the node that is measured."""
+
+    def __init__(self):
+        # The API server's certificate is its own making.
+        self.connection = http.client.HTTPSConnection(
+            ADDRESS, timeout=5, context=ssl._create_unverified_context()
+        )
+        self.headers = {"Authorization": "Bearer " + Path("tokens").read_text().split(",")[0]}
+
+    def ask(self, method, path, body=None):
+        self.connection.request(method, f"/api/v1/{path}", body and json.dumps(body), self.headers)
+        reply = self.connection.getresponse()
+        answer = reply.read()
+        if reply.status >= 300:
+            raise http.client.HTTPException(f"{method} {path}: {answer}")
+        return json.loads(answer)
+
+    def by_field(self, field, kind):
+        return {item["metadata"][field]: item for item in self.ask("GET", kind)["items"]}
+
+
+def provide(api, uid, claim):
+    place, size = STORE / uid, claim["spec"]["resources"]["requests"]["storage"]
+    script = """mkdir -p "$0"; truncate --size "${1%i}" "$0.image"; mkfs.ext4 -q "$0.image"
         mount -o loop "$0.image" "$0"; rm "$0.image"
     """
-    subprocess.run(["sh", "-ec", script, place, size], check=True)
+    if not place.is_mount():
+        subprocess.run(["sh", "-ec", script, place, size], check=True)
     spec = {
         "accessModes": claim["spec"]["accessModes"],
         "capacity": {"storage": size},
@@ -26,24 +52,35 @@ def provide(claim, place):
         "nodeAffinity": {"required": {"nodeSelectorTerms": ANY_NODE}},
         "storageClassName": claim["spec"].get("storageClassName", ""),
     }
-    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": place.name}}
-    subprocess.run(
-        [*KUBECTL, "create", "-f-"], input=json.dumps(volume | {"spec": spec}), text=True
-    )
+    api.ask("POST", "persistentvolumes", {"metadata": {"name": uid}, "spec": spec})
 
 
-def follow():
-    with subprocess.Popen(WATCH, stdout=subprocess.PIPE) as watch:
-        for event in map(json.loads, watch.stdout):
-            place = Path("/var/lib", event["object"]["metadata"].get("uid", ""))
-            if event["type"] == "ADDED" and not place.exists():
-                provide(event["object"], place)
-            elif event["type"] == "DELETED":
-                subprocess.run(["umount", place])
-                subprocess.run([*KUBECTL, "delete", "--wait=false", "pv", place.name])
+def withdraw(api, uid):
+    if (STORE / uid).is_mount():
+        subprocess.run(["umount", STORE / uid], check=True)
+    api.ask("DELETE", f"persistentvolumes/{uid}")
 
 
-# A watch ends at its timeout or with its API server. This ends with the node.
-while True:
-    follow()
-    time.sleep(1)
+def reconcile(api):
+    """A volume is named for its claim's uid."""
+    claims = api.by_field("uid", "persistentvolumeclaims")
+    volumes = api.by_field("name", "persistentvolumes")
+    for uid in claims.keys() - volumes.keys():
+        provide(api, uid, claims[uid])
+    for uid in volumes.keys() - claims.keys():
+        withdraw(api, uid)
+
+
+def main():
+    """It outlasts the API server, and ends with the node."""
+    api = Api()
+    while True:
+        try:
+            reconcile(api)
+        except (OSError, http.client.HTTPException, subprocess.CalledProcessError) as trouble:
+            print(time.strftime("%T"), trouble, flush=True)
+            api.connection.close()
+        time.sleep(INTERVAL_S)
+
+
+main()
