@@ -19,8 +19,8 @@ def test_busy_processes_end_within_the_runners_grace(server, install_probe):
     # The timeout, 23 seconds of grace at these limits, 5 until the broker looks, and some slack.
     assert result["wall_ms"] < 50_000
 
-    # From 6.18 a throttled cgroup's processes are queued anew in each period, and priority may
-    # then never bring the runner's turn. It falls to the broker to end the job.
+    # Priority may never bring the runner's turn, likely because from 6.18 a throttled cgroup's
+    # processes are queued anew in each period. It then falls to the broker to end the job.
     if kernel_version() >= (6, 18) and result["status"] == "sandbox_lost":
         assert "missed a deadline" in result["message"]
         wait_until(lambda: not processes_with(mark), 30)
