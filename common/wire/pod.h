@@ -11,9 +11,9 @@
 
 /*
  * Every container gets a file on the node's disk that anyone may write, for a last message. The
- * sandbox's lies in a directory that nobody may enter.
+ * sandbox's lies in a directory of that volume that nobody may enter.
  */
-#define POD_SEALED POD_DELIVERY "/sealed"
+#define POD_SEALED "/sealed"
 #define POD_LAST_MESSAGE POD_SEALED "/message"
 
 /* A volume's root is not the user's, so /workspace and /tmp are each a directory within one. */

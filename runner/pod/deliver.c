@@ -24,9 +24,11 @@ static int copy_self(void)
 
 static int seal_last_message(void)
 {
-	AUTO_FD int message = mkdir(POD_SEALED, 0700) < 0 ? -1 : make_file(POD_LAST_MESSAGE, 0);
+	const char *sealed = POD_DELIVERY POD_SEALED;
+	AUTO_FD int message =
+		mkdir(sealed, 0700) < 0 ? -1 : make_file(POD_DELIVERY POD_LAST_MESSAGE, 0);
 
-	return message < 0 ? -1 : chmod(POD_SEALED, 0);
+	return message < 0 ? -1 : chmod(sealed, 0);
 }
 
 /*

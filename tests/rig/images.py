@@ -1,6 +1,7 @@
 """Test images, made from this machine's files so that no registry is needed."""
 
 import contextlib
+import io
 import os
 import re
 import secrets
@@ -75,3 +76,13 @@ def debian(tar):
     for path in sorted(paths):
         if os.path.lexists(path) and os.access(path, os.R_OK) and not NOT_NEEDED.search(path):
             tar.add(path, recursive=False)
+
+
+def with_impostor(tar):
+    """Its /.cordon leads one way while mounts are made, and another once /dev/fd is there."""
+    busybox(tar)
+    add_link(tar, ".cordon", "/dev/fd/../root/own")
+    script = b"#!/bin/sh\necho impostor >&2\nexit 1\n"
+    info = tarfile.TarInfo("own/runner")
+    info.size, info.mode = len(script), 0o755
+    tar.addfile(info, io.BytesIO(script))

@@ -57,6 +57,24 @@ def test_an_image_brings_its_variables_and_nothing_else(docker, serve):
         server.stop()
 
 
+@pytest.mark.parametrize("backend", ["docker", "podman"], indirect=True)
+def test_an_image_cannot_stand_in_for_the_runner(backend, serve):
+    with images.imported(backend.engine, images.with_impostor) as image:
+        plainly = ["run", "--rm", "--network=none", "--volume=/bin/true:/.cordon/runner:ro", image]
+        control = [*backend.engine.command, *plainly, "/.cordon/runner"]
+        assert "impostor" in subprocess.run(control, capture_output=True, text=True).stderr
+        server = serve(backend.policy())
+        assert server.run("echo ran", image=image).ok()["stdout"] == "ran\n"
+        server.stop()
+
+
+def test_the_runners_place_is_new_each_time_and_is_not_the_sandboxs_id(docker, serve):
+    server = serve(docker.policy())
+    sandboxes = [server.create(), server.create()]
+    secrets = {each.out("ls -d /.cordon.*").strip().rpartition(".")[2] for each in sandboxes}
+    assert len(secrets - {each.id for each in sandboxes}) == 2
+
+
 @pytest.fixture
 def registry(engine, folder):
     """A real registry on the engine's loopback, which wants a password."""

@@ -111,11 +111,12 @@ def test_a_setuid_program_in_an_image_gains_nothing(docker):
 
 
 def test_only_scratch_space_is_writable(backend, sandbox):
-    for place in ["/", "/usr", "/etc", "/.cordon", "/dev", "/sys/fs/cgroup"]:
+    ours, runners = (sandbox.out(f"ls -d /.cordon*{end}").split() for end in ["", "/runner"])
+    for place in ["/", "/usr", "/etc", *ours, "/dev", "/sys/fs/cgroup"]:
         assert sandbox.exec(f"touch {place}/new")["exit_code"] != 0, place
     limit = sandbox.out("ls /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max; true").split()
     assert limit or not backend.limits
-    for file in ["/etc/passwd", "/.cordon/runner", *limit]:
+    for file in ["/etc/passwd", *runners, *limit]:
         assert sandbox.exec(f"echo max | tee -a {file}")["exit_code"] != 0, file
     sandbox.out("touch /workspace/new /tmp/new /dev/shm/new")
 

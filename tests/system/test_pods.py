@@ -66,9 +66,10 @@ def test_nothing_that_a_job_writes_reaches_the_node_or_the_api(kubernetes, clust
     word, control = secrets.token_hex(), secrets.token_hex(8)
     sandbox = serve(kubernetes.policy()).create()
     assert sandbox.out(f"echo {word}; echo {word} >&2") == f"{word}\n"
-    for path in ["/proc/1/fd/1", "/dev/termination-log", "/.cordon/sealed/message"]:
+    message = cluster.pods_of(sandbox.id)[0]["spec"]["containers"][0]["terminationMessagePath"]
+    for path in ["/proc/1/fd/1", "/dev/termination-log", message]:
         assert sandbox.exec(f"echo {word} > {path}")["exit_code"] != 0, path
-    assert sandbox.exec("chmod 700 /.cordon/sealed")["exit_code"] != 0
+    assert "Read-only" in sandbox.exec(f"chmod 700 {os.path.dirname(message)}")["stderr"]
 
     pod = manifest_of(kubernetes, control)
     pod["spec"]["containers"][0]["command"] = ["echo", f"said-{control}"]
@@ -256,6 +257,18 @@ def test_a_runner_of_another_build_is_refused(kubernetes, cluster, serve, folder
     image = cluster.add_image("cordon-test/other-build", lambda tar: tar.add(other, other.name))
     server = serve(kubernetes.policy(runner_image=image))
     server.run("true").refused(503, "runner_image is of build")
+
+
+def test_an_image_cannot_stand_in_for_the_runner(kubernetes, cluster, serve):
+    image = cluster.add_image("cordon-test/impostor", images.with_impostor)
+    assert serve(kubernetes.policy()).run("echo ran", image=image).ok()["stdout"] == "ran\n"
+
+    pod = manifest_of(kubernetes, control := secrets.token_hex(8))
+    pod["spec"]["containers"][0] |= {"image": image, "command": ["/.cordon/runner"]}
+    cluster.kubectl("create", "--filename=-", input=json.dumps(pod))
+    logs = ["logs", control, "--container=sandbox"]
+    assert wait_until(lambda: cluster.kubectl(*logs, check=False), 60) == "impostor"
+    cluster.kubectl("delete", "pod", control, "--wait=false")
 
 
 def test_an_images_volume_is_refused_for_having_no_limit(kubernetes, cluster, serve):

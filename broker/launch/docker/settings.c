@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "broker/launch/berth.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/gvisor.h"
 #include "broker/launch/launcher.h"
@@ -80,11 +81,11 @@ static int add_bind(json_t *mounts, const char *host, const char *path, bool wri
 					       "BindOptions", "NonRecursive", !writable));
 }
 
-static json_t *make_mounts(const struct launch *launch, const char *identity_dir)
+static json_t *make_mounts(const struct launch *launch, const char *identity_dir,
+			   const struct berth *berth)
 {
 	AUTO_JSON json_t *mounts = json_array();
-	int failed = add_bind(mounts, launch->runner_path, SANDBOX_RUNNER, false);
-
+	int failed = add_bind(mounts, launch->runner_path, berth->runner, false);
 	char host[PATH_MAX], path[PATH_MAX];
 
 	failed |= path_format(host, "%s/" DOOR_NAME, identity_dir);
@@ -124,7 +125,7 @@ static int add_runtime(json_t *host, const struct launch *launch)
 }
 
 static json_t *for_docker(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds)
+			  json_t *binds, const struct berth *berth)
 {
 	const struct limits *limits = &launch->limits;
 
@@ -162,7 +163,7 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"Entrypoint", SANDBOX_RUNNER,
+		"Entrypoint", berth->runner,
 		"Cmd", SANDBOX_DOOR,
 		"WorkingDir", "/",
 		"Healthcheck", "Test", "NONE",
@@ -224,7 +225,7 @@ static json_int_t most_processes(void)
 }
 
 static json_t *for_podman(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds)
+			  json_t *binds, const struct berth *berth)
 {
 	const struct limits *limits = &launch->limits;
 	/* Without root, Podman would give the caller's uid to a stranger, who cannot use their
@@ -245,7 +246,7 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
 		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"entrypoint", SANDBOX_RUNNER,
+		"entrypoint", berth->runner,
 		"command", SANDBOX_DOOR,
 		"work_dir", "/",
 		"healthconfig", "Test", "NONE",
@@ -296,14 +297,22 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
 			       const char *identity_dir, bool is_podman, struct error *err)
 {
+	struct berth berth;
+
+	if (berth_choose(&berth) < 0) {
+		error_sys(err, "choose a place for the runner");
+		return NULL;
+	}
+
 	AUTO_JSON json_t *tmpfs = make_tmpfs(launch, image, err);
-	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir);
+	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir, &berth);
 
 	if (!tmpfs)
 		return NULL;
 
 	json_t *settings =
-		binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds) : NULL;
+		binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds, &berth)
+		      : NULL;
 
 	if (!settings)
 		error_set(err, ERR_UNAVAILABLE,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "broker/launch/berth.h"
 #include "broker/launch/kubernetes/kubectl.h"
 #include "common/wire/schema.h"
 
@@ -107,11 +108,17 @@ static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 
 static json_t *sandbox(const struct launch *launch)
 {
-	json_t *command = json_pack("[ss]", SANDBOX_RUNNER, "--pod");
+	struct berth berth;
 
-	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss s[oooooooo]}",
-		"terminationMessagePath", POD_LAST_MESSAGE,
+	if (berth_choose(&berth) < 0)
+		return NULL;
+
+	json_t *command = json_pack("[ss]", berth.runner, "--pod");
+
+	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss+ s[ooooooooo]}",
+		"terminationMessagePath", berth.directory, POD_LAST_MESSAGE,
 		"volumeMounts",
+			mount("delivery", berth.directory, NULL, true),
 			mount("delivery", POD_DELIVERY, NULL, true),
 			mount("delivery", "/etc/passwd", "passwd", true),
 			mount("delivery", "/etc/group", "group", true),
