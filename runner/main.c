@@ -193,7 +193,8 @@ static void play_role_if_named(int argc, char **argv)
 	} roles[] = { { "--deliver", 2, deliver_run },
 		      { "--sidecar", 0, sidecar_run },
 		      { "--relay", 1, relay_run },
-		      { "--witness", 1, witness_run } };
+		      { "--witness", 1, witness_run },
+		      { "--call", 1, caller_run } };
 	struct error err;
 
 	for (size_t i = 0; i < COUNT(roles); i++) {

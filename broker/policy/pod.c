@@ -78,6 +78,7 @@ int pod_settle(struct reader *reader, const struct node *node, struct profile *p
 	pod->cluster.kubeconfig = pod->cluster.kubeconfig ?: "";
 	pod->cluster.context = pod->cluster.context ?: "";
 	pod->cluster.namespace = pod->cluster.namespace ?: "cordon-sandboxes";
+	pod->needs_witness = profile->loopback == LOOPBACK_ANY;
 	pod->reserved_millicpus = pod->reserved_millicpus ?: 50;
 	pod->schedule_timeout_ms = pod->schedule_timeout_ms ?: 30 * SECOND_MS;
 	pod->start_timeout_ms = pod->start_timeout_ms ?: pod->schedule_timeout_ms + 5 * MINUTE_MS;

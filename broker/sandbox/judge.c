@@ -125,10 +125,13 @@ uint64_t judge_gaps(const struct plan *plan, const struct attestation *found)
 	       (uint64_t)may_reach_network(plan, found) << GAP_NETWORK;
 }
 
-void judge_explain_network(const struct attestation *found, struct error *err)
+void judge_explain_network(const struct plan *plan, const struct attestation *found,
+			   struct error *err)
 {
 	static const char *const outcomes[SIGHTING_COUNT] = {
-		[SIGHTING_UNTRIED] = "no witness is ready in its namespace",
+		[SIGHTING_UNTRIED] =
+			"its namespace has no two witnesses that are ready, and of which "
+			"one can call the other",
 		[SIGHTING_REACHED] = "it reached the witness, so the namespace needs a deny-all "
 				     "NetworkPolicy and a network plugin that enforces it",
 		[SIGHTING_REFUSED] = "its call to the witness was refused, which a dead witness "
@@ -136,8 +139,10 @@ void judge_explain_network(const struct attestation *found, struct error *err)
 		[SIGHTING_SILENT] = "",
 	};
 
-	error_append(err, " (%s, the pod must be proved cut off, but %s)",
-		     found->is_fenced ? "for `loopback: any`"
-				      : "as its node cannot tie sockets to the loopback",
-		     outcomes[found->sighting]);
+	if (plan->grant.profile->loopback == LOOPBACK_ANY)
+		error_append(err, " (for `loopback: any`, the pod must be proved cut off, but %s)",
+			     outcomes[found->sighting]);
+	else
+		error_append(err, " (its node cannot tie sockets to the loopback; `loopback: any` "
+				  "relies on the cluster's NetworkPolicy instead, and proves it)");
 }

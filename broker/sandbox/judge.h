@@ -10,4 +10,5 @@ int judge_isolation(const struct plan *plan, const struct attestation *found, st
 uint64_t judge_gaps(const struct plan *plan, const struct attestation *found);
 
 /* Appends why GAP_NETWORK is among them. */
-void judge_explain_network(const struct attestation *found, struct error *err);
+void judge_explain_network(const struct plan *plan, const struct attestation *found,
+			   struct error *err);

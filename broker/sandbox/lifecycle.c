@@ -131,7 +131,7 @@ static void name_gaps(const struct sandbox *sandbox, const struct attestation *f
 	if (why && *why)
 		error_append(err, " (%s)", why);
 	if (gaps >> GAP_NETWORK & 1)
-		judge_explain_network(found, err);
+		judge_explain_network(&sandbox->plan, found, err);
 }
 
 static int attest(struct sandbox *sandbox, const struct attestation *found, struct error *err)

@@ -370,6 +370,7 @@ struct pod_settings {
 	const char *runner_image, *pull_secret, *storage_class;
 	struct strings node_selector; /* LABEL=VALUE */
 	uint64_t reserved_millicpus, schedule_timeout_ms, start_timeout_ms;
+	bool needs_witness;
 };
 
 struct launch {

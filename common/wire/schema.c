@@ -269,7 +269,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("node_selector", launch.pod.node_selector, NODE_LABELS_MAX),
 		F("reserved_cpus", launch.pod.reserved_millicpus, ANY),
 		F("schedule_timeout", launch.pod.schedule_timeout_ms, ANY),
-		F("start_timeout", launch.pod.start_timeout_ms, ANY)) },
+		F("start_timeout", launch.pod.start_timeout_ms, ANY),
+		F("needs_witness", launch.pod.needs_witness, 1)) },
 	[MSG_LAUNCHED] = { "LAUNCHED", FIELDS(
 		F("limit_hint", launched.limit_hint, ERROR_MESSAGE_MAX),
 		F("image_id", launched.image_id, IMAGE_MAX),

@@ -1,4 +1,4 @@
-# Sandboxes get a namespace of their own. Put nothing else in it but the witness and a pull
+# Sandboxes get a namespace of their own. Put nothing else in it but the witnesses and a pull
 # secret: whoever can make a pod there can use all that it holds.
 apiVersion: v1
 kind: Namespace

@@ -8,8 +8,8 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 ---
-# Some network plugins ignore that. So a sandbox that relies on it calls the witness, which anyone
-# may call: if it hears nothing, then it is its own way out that is closed.
+# Some network plugins ignore that. So a sandbox that relies on it calls a witness, which anyone may
+# call. If it hears nothing, while a second witness does, then it is its own way out that is closed.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -18,11 +18,15 @@ metadata:
 spec:
   podSelector:
     matchLabels: {cordon.role: witness}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress, Egress]
   ingress:
     - ports:
         - {protocol: TCP, port: 7421}
         - {protocol: UDP, port: 7421}
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {cordon.role: witness}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -30,6 +34,7 @@ metadata:
   name: witness
   namespace: cordon-sandboxes
 spec:
+  replicas: 2
   selector:
     matchLabels: {cordon.role: witness}
   template:
@@ -38,6 +43,12 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      topologySpreadConstraints: # so that their call crosses between nodes, as a sandbox's may
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {cordon.role: witness}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -54,7 +65,7 @@ spec:
             periodSeconds: 2
           resources:
             requests: {cpu: 10m, memory: 32Mi}
-            limits: {memory: 32Mi}
+            limits: {memory: 128Mi} # for a burst of execs
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -65,9 +65,8 @@ int resident_confine(const struct setup *setup, struct error *err)
 {
 	may_have_network = setup->may_have_network;
 	is_fenced = fence_raise(!setup->has_any_socket);
-	if ((!is_fenced || setup->has_any_socket) &&
-	    (write_all(leash, "", 1) < 0 || read(leash, &sighting, 1) != 1 ||
-	     sighting >= SIGHTING_COUNT))
+	if (setup->has_any_socket && (write_all(leash, "", 1) < 0 ||
+				      read(leash, &sighting, 1) != 1 || sighting >= SIGHTING_COUNT))
 		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not call the witness");
 	if (lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
 	    lower_limit(RLIMIT_NPROC, setup->pids) < 0)

@@ -12,8 +12,8 @@ pod_role deliver_run;
 /* The sidecar's first process; and its exec, which takes the witness's address, or "". */
 pod_role sidecar_run, relay_run;
 
-/* Takes the address to listen on. */
-pod_role witness_run;
+/* A witness, which takes the address to listen on; and its exec, which calls another's. */
+pod_role witness_run, caller_run;
 
 /* Calls the witness at this address, by TCP and by UDP. */
 enum sighting witness_call(const char *text);

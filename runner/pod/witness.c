@@ -65,6 +65,14 @@ enum sighting witness_call(const char *text)
 	return SIGHTING_SILENT;
 }
 
+int caller_run(char **args, struct error *err)
+{
+	if (witness_call(args[0]) == SIGHTING_REACHED &&
+	    write_all(STDOUT_FILENO, &(char){ WITNESS_ANSWER }, 1) < 0)
+		return error_sys(err, "report the call");
+	return 0;
+}
+
 static int listen_on(const char *text, int type)
 {
 	union address address;

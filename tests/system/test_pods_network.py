@@ -1,6 +1,5 @@
 """A pod has an interface, and its jobs still no network. Only the cluster's witness is aimed at."""
 
-import json
 import shlex
 import socket
 import subprocess
@@ -8,7 +7,9 @@ import subprocess
 import pytest
 
 from rig.host import BUILD, cordon, processes_with, wait_until
-from rig.kubernetes.cluster import IMAGE, NAMESPACE, OPEN_NAMESPACE
+from rig.kubernetes.cluster import NAMESPACE, OPEN_NAMESPACE
+
+NO_WITNESS = "no two witnesses"
 
 # Prints each way in which the witness answered.
 CALL = """
@@ -136,43 +137,44 @@ def test_where_the_policy_is_proved_jobs_can_have_udp_until_it_is_lifted(
     assert result["status"] == "sandbox_lost" and "no longer cuts this pod off" in result["message"]
 
 
-@pytest.mark.parametrize(
-    "listening, words",
-    [("", "was refused"), ("s = socket.create_server(('', 7421))", "reached the witness")],
-    ids=["dead", "mute"],
-)
-def test_a_witness_that_is_ready_but_broken_proves_nothing(
-    kubernetes, cluster, serve, listening, words
-):
-    namespace = cluster.spare_namespace()
-    spec = cluster.get("deployments")[0]["spec"]["template"]["spec"]
-    command = ["python3", "-c", f"import socket, time; {listening or 'pass'}; time.sleep(120)"]
-    container = {"name": "broken", "image": IMAGE, "imagePullPolicy": "Never", "command": command}
-    container |= {key: spec["containers"][0][key] for key in ["resources", "securityContext"]}
-    spec = {
-        "containers": [container],
-        "securityContext": spec["securityContext"] | {"runAsUser": 4000},
-    }
-    flags = [f"--namespace={namespace}", f"--overrides={json.dumps({'spec': spec})}"]
-    cluster.kubectl("run", "broken", f"--image={IMAGE}", "--labels=cordon.role=witness", *flags)
-    cluster.kubectl("wait", "pod/broken", flags[0], "--for=condition=Ready", "--timeout=60s")
-    serve(kubernetes.policy(namespace=namespace, loopback="any")).run("true").refused(503, words)
+def test_only_silence_from_a_witness_that_another_can_call_is_proof(kubernetes, cluster, serve):
+    namespace = cluster.spare_namespace("network.yaml")
+    both = "{ " + ", ".join(cluster.witnesses(namespace)) + " }"
+    server = serve(kubernetes.policy(namespace=namespace, loopback="any"))
+    from_sandbox = f"ip daddr {both} ip saddr != {both}"
+    for rule, words in [
+        (f"ip daddr {both} drop", NO_WITNESS),
+        (f"{from_sandbox} reject", "was refused"),
+        (f"{from_sandbox} meta l4proto udp drop", "reached the witness"),
+        (f"{from_sandbox} meta l4proto tcp drop", "reached the witness"),
+    ]:
+        with cluster.filtering(rule):
+            server.run("true").refused(503, words)
+    with cluster.filtering(f"{from_sandbox} drop"):
+        assert server.run("echo ran").ok()["stdout"] == "ran\n"
 
 
 def test_a_witness_that_goes_while_a_pod_starts_proves_nothing(kubernetes, cluster, serve, folder):
     namespace = cluster.spare_namespace("network.yaml")
-    witness = ["deployment/witness", f"--namespace={namespace}"]
-    cluster.kubectl("rollout", "status", *witness, "--timeout=100s")
-    # Many plugins drop what is sent to an address that no pod has.
-    route = ["blackhole", cluster.witness(namespace), "metric", "9"]
-    remove = shlex.join([*cluster.command(), "delete", *witness, "--cascade=foreground"])
-    kubectl = cluster.wrapped_kubectl(folder, f"case $* in *create*) {remove} >&2; esac")
+    both = "{ " + ", ".join(cluster.witnesses(namespace)) + " }"
+    place = f"--namespace={namespace}"
+    shrink = shlex.join([*cluster.command(), "scale", "deployment/witness", place, "--replicas=1"])
+    kubectl = cluster.wrapped_kubectl(folder, f"case $* in *create*) {shrink} >&2; esac")
     server = serve(kubernetes.policy(namespace=namespace, loopback="any", kubectl=kubectl))
-    subprocess.run(cluster.inside("ip", "route", "add", *route), check=True)
-    try:
-        server.run("true").refused(503, "no witness is ready")
-    finally:
-        subprocess.run(cluster.inside("ip", "route", "delete", *route), check=True)
+    with cluster.filtering(f"ip daddr {both} ip saddr != {both} drop"):
+        server.run("true").refused(503, NO_WITNESS)
+
+
+def test_the_manifests_let_no_sandbox_call_or_be_called(kubernetes, cluster, serve):
+    """The cluster's network plugin is a stand-in, which does not read them."""
+    policies = {each["metadata"]["name"]: each["spec"] for each in cluster.get("networkpolicies")}
+    assert policies.pop("deny-all") == {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+    witnesses = {"matchLabels": {"cordon.role": "witness"}}
+    assert [spec["podSelector"] for spec in policies.values()] == [witnesses]
+    assert policies["witness"]["egress"] == [{"to": [{"podSelector": witnesses}]}]
+    assert "from" not in policies["witness"]["ingress"][0]
+    [pod] = cluster.pods_of(serve(kubernetes.policy()).create().id)
+    assert "cordon.role" not in pod["metadata"]["labels"]
 
 
 def test_a_server_that_takes_a_names_first_address_can_be_published(kubernetes, serve):
@@ -214,10 +216,9 @@ def test_a_waived_network_is_logged_and_fails_verify(kubernetes, cluster, serve)
 
 
 @pytest.mark.parametrize(
-    "namespace, loopback", [(NAMESPACE, "any"), (OPEN_NAMESPACE, "tcp"), (None, "tcp")]
+    "namespace, loopback", [(NAMESPACE, "any"), (OPEN_NAMESPACE, "tcp")]
 )
-def test_verify_passes(kubernetes, cluster, serve, namespace, loopback):
-    namespace = namespace or cluster.spare_namespace()
+def test_verify_passes(kubernetes, serve, namespace, loopback):
     done = verify(serve(kubernetes.policy(namespace=namespace, loopback=loopback)))
     assert done.returncode == 0 and " 0 failed" in done.stdout, done
 
@@ -233,6 +234,7 @@ def test_what_is_neither_enforced_nor_proved_is_refused_by_name(kubernetes, clus
         return serve(policy).run("echo ran")
 
     run(namespace=OPEN_NAMESPACE).refused(503, "cannot limit pids, network", "allow_unenforced")
-    run("pids", namespace=cluster.spare_namespace()).refused(503, "limit network", "no witness")
-    assert run("pids").ok()["stdout"] == "ran\n"
+    run("pids").refused(503, "limit network", "cannot tie sockets", "`loopback: any`")
+    run("pids", loopback="any", namespace=cluster.spare_namespace()).refused(503, NO_WITNESS)
+    assert run("pids", loopback="any").ok()["stdout"] == "ran\n"
     assert run("pids", "network", namespace=OPEN_NAMESPACE).ok()["stdout"] == "ran\n"

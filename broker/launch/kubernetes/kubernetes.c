@@ -1,6 +1,4 @@
 /* The kubernetes backend: one pod for each sandbox. Runs in a launcher. */
-#include <stdio.h>
-
 #include "broker/launch/claim.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/kubernetes/follow.h"
@@ -8,16 +6,16 @@
 #include "broker/launch/kubernetes/manifest.h"
 #include "broker/launch/kubernetes/status.h"
 #include "broker/launch/kubernetes/volume.h"
+#include "broker/launch/kubernetes/witness.h"
 #include "broker/policy/policy.h"
 
-#define ADDRESS_MAX 46
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
 
 struct pod {
 	const struct launch *launch;
 	const struct cluster *cluster;
-	char witness[ADDRESS_MAX]; /* empty if none is ready */
+	char witness[WITNESS_ADDRESS_MAX]; /* empty if there is none, or no need of one */
 	int kept_directory;
 	bool may_exist;
 	bool may_come_late; /* the cluster may still be making it when we ask for its removal */
@@ -29,27 +27,6 @@ static int try_cluster(const struct cluster *cluster, struct error *err)
 	AUTO_JSON json_t *list =
 		kubectl_ask(cluster, "pods?limit=1", NULL, KUBECTL_PATIENCE_MS, err);
 
-	return list ? 0 : -1;
-}
-
-/*
- * Only a ready one, which the kubelet has reached: silence from any other would prove nothing.
- * So it is chosen once the pod runs, since one can go in the time that a pull takes.
- */
-static int find_witness(struct pod *pod, struct error *err)
-{
-	AUTO_JSON json_t *list =
-		kubectl_ask(pod->cluster, "pods?labelSelector=cordon.role%3Dwitness", NULL,
-			    KUBECTL_PATIENCE_MS, err);
-	const json_t *witness;
-	size_t index;
-
-	json_array_foreach(json_at(list, "items"), index, witness) {
-		const char *address = text_at(witness, "status", "podIP");
-
-		if (status_is_ready(witness) && text_is_made_of(address, CHARS_HEX ".:"))
-			snprintf(pod->witness, sizeof(pod->witness), "%s", address);
-	}
 	return list ? 0 : -1;
 }
 
@@ -96,8 +73,10 @@ static int start(struct pod *pod, struct error *err)
 				      volume_provide(launch, pod->kept_directory, err) < 0))
 		return error_prefix(err, SANDBOX_WORKSPACE);
 	if (create(pod, err) < 0 || !(running = follow_start(launch, err)) ||
-	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0) ||
-	    find_witness(pod, err) < 0)
+	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0))
+		return -1;
+	/* Only now, since a witness can go in the time that a pull takes. */
+	if (launch->pod.needs_witness && witness_find(pod->cluster, pod->witness, err) < 0)
 		return -1;
 	announce(pod, running);
 	return 0;

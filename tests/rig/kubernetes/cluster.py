@@ -119,9 +119,26 @@ class Cluster(Node):
         thing = {"apiVersion": version, "kind": kind, "metadata": {"name": name}} | fields
         self.kubectl("apply", "--filename=-", input=json.dumps(thing))
 
+    def witnesses(self, namespace):
+        """Their addresses, once they are ready."""
+        place = f"--namespace={namespace}"
+        self.kubectl("rollout", "status", "deployment/witness", place, "--timeout=100s")
+        pods = self.get("pods", place, "--selector=cordon.role=witness")
+        return [pod["status"]["podIP"] for pod in pods]
+
     def witness(self, namespace):
-        [pod] = self.get("pods", f"--namespace={namespace}", "--selector=cordon.role=witness")
-        return pod["status"]["podIP"]
+        return self.witnesses(namespace)[0]
+
+    @contextlib.contextmanager
+    def filtering(self, rule):
+        """With one rule of nftables on all that passes between pods."""
+        table = f"ip test_{secrets.token_hex(4)}"
+        chain = f"table {table} {{ chain pods {{ type filter hook forward priority 0; {rule}; }}; }}"
+        subprocess.run(self.inside("nft", chain), check=True)
+        try:
+            yield
+        finally:
+            subprocess.run(self.inside("nft", f"delete table {table}"), check=True)
 
     def load(self, file):
         command = self.inside("ctr", "--namespace=k8s.io", "images", "import", "-")

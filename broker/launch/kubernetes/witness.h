@@ -1,0 +1,10 @@
+/* Finds a listener of ours whose silence towards a pod would show that the pod is cut off. */
+#pragma once
+
+#include "broker/launch/launcher.h"
+
+#define WITNESS_ADDRESS_MAX 46
+
+/* Leaves the address as it is if there is none. */
+int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDRESS_MAX],
+		 struct error *err);
