@@ -191,7 +191,7 @@ static void play_role_if_named(int argc, char **argv)
 		int arguments;
 		pod_role *run;
 	} roles[] = { { "--deliver", 2, deliver_run },
-		      { "--sidecar", 0, sidecar_run },
+		      { "--sidecar", 1, sidecar_run },
 		      { "--relay", 1, relay_run },
 		      { "--witness", 1, witness_run },
 		      { "--call", 1, caller_run } };

@@ -7,9 +7,8 @@
 
 #include "common/wire/pod.h"
 
-/* A container counts as started a little before its program runs. */
-#define VISIT_PATIENCE_MS (5 * SECOND_MS)
-#define VISIT_INTERVAL_MS 10
+#define VISIT_INTERVAL_MIN_MS 10
+#define VISIT_INTERVAL_MAX_MS 200
 
 static struct sockaddr_un address_of(const char *name)
 {
@@ -30,16 +29,18 @@ int door_listen(const char *name)
 	return fd_take(&fd);
 }
 
-int door_visit(const char *name)
+int door_visit(const char *name, uint64_t patience_ms)
 {
 	struct sockaddr_un address = address_of(name);
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	uint64_t deadline_ms = now_ms() + VISIT_PATIENCE_MS;
+	uint64_t began_ms = now_ms();
+	int interval_ms = VISIT_INTERVAL_MIN_MS;
 
 	while (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
-		if (errno != ECONNREFUSED || now_ms() >= deadline_ms)
+		if (errno != ECONNREFUSED || now_ms() - began_ms >= patience_ms)
 			return -1;
-		poll(NULL, 0, VISIT_INTERVAL_MS);
+		poll(NULL, 0, interval_ms);
+		interval_ms = MIN(interval_ms + 1, VISIT_INTERVAL_MAX_MS);
 	}
 	return fd_take(&fd);
 }

@@ -12,6 +12,9 @@
 
 #define CALL_INTERVAL_MS (10 * SECOND_MS)
 
+/* A container counts as started a little before its program runs. */
+#define RELAY_PATIENCE_MS (5 * SECOND_MS)
+
 /* False once the runner has ended. */
 static bool await_runner(int connection)
 {
@@ -33,14 +36,16 @@ static void keep_calling(int leash)
 			write_all(leash, &sighting, 1);
 }
 
-int sidecar_run(char **args UNUSED, struct error *err)
+int sidecar_run(char **args, struct error *err)
 {
-	AUTO_FD int leash = door_visit(DOOR_OF_LEASH);
+	/* The runner heeds no signal, so a deleted pod ends from this side. */
+	signal(SIGTERM, _exit);
+
+	/* The kubelet starts us even if it has put off the sandbox, as to try a pull again. */
+	AUTO_FD int leash = door_visit(DOOR_OF_LEASH, strtoull(args[0], NULL, 10));
 
 	if (leash < 0)
 		return error_sys(err, "find the runner");
-	/* The runner heeds no signal, so a deleted pod ends from this side. */
-	signal(SIGTERM, _exit);
 	/* It writes only to ask for the proof. */
 	while (await_runner(leash))
 		keep_calling(leash);
@@ -57,7 +62,7 @@ static int note_witness(const char *address)
 /* It hands over its own descriptors, and so has no bytes to copy. */
 int relay_run(char **args, struct error *err)
 {
-	AUTO_FD int runner = door_visit(DOOR_OF_STREAM);
+	AUTO_FD int runner = door_visit(DOOR_OF_STREAM, RELAY_PATIENCE_MS);
 
 	if (runner < 0)
 		return error_sys(err, "the runner has had its one stream, or has ended");

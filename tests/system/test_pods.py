@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -240,6 +241,23 @@ def test_a_start_outlasts_the_kubelets_brake_on_pulls(kubernetes, cluster, serve
     run_after("ImagePullBackOff", backing_off).ok()
     failure = run_after("ImagePullBackOff", backing_off + ": ErrImagePull: no such tag")
     failure.refused(503, "cannot pull", "no such tag")
+
+
+def test_the_relay_waits_for_a_sandbox_that_the_kubelet_has_put_off(kubernetes, cluster):
+    def states():
+        statuses = cluster.pods_of(name)[0]["status"].get("containerStatuses", [])
+        return {each["name"]: next(iter(each["state"])) for each in statuses}
+
+    pod = manifest_of(kubernetes, name := secrets.token_hex(8))
+    pod["spec"]["containers"][0]["image"] = f"cordon-test/{name}"
+    cluster.kubectl("create", "--filename=-", input=json.dumps(pod))
+    wait_until(lambda: states() == {"sandbox": "waiting", "relay": "running"}, 60)
+    # As long as the kubelet's first pause between two pulls.
+    time.sleep(10)
+    cluster.add_image(f"cordon-test/{name}", images.busybox)
+    wait_until(lambda: states()["sandbox"] != "waiting", 60)
+    assert states() == {"sandbox": "running", "relay": "running"}
+    cluster.kubectl("delete", "pod", name, "--wait=false")
 
 
 def test_a_pod_that_is_deleted_as_it_starts_is_named(kubernetes, cluster, serve):

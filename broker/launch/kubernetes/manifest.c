@@ -35,14 +35,14 @@ static const char *unless_empty(const char *text)
 	return text && *text ? text : NULL;
 }
 
-static json_t *bytes(uint64_t count)
+static json_t *decimal(uint64_t count)
 {
 	return json_sprintf("%" PRIu64, count);
 }
 
 static json_t *amounts(uint64_t memory, uint64_t millicpus)
 {
-	return json_pack("{so so}", "memory", bytes(memory), "cpu",
+	return json_pack("{so so}", "memory", decimal(memory), "cpu",
 			 json_sprintf("%" PRIu64 "m", millicpus));
 }
 
@@ -131,7 +131,8 @@ static json_t *sandbox(const struct launch *launch)
 
 static json_t *relay(const struct launch *launch)
 {
-	json_t *command = json_pack("[ss]", POD_PROGRAM, "--sidecar");
+	json_t *command = json_pack("[sso]", POD_PROGRAM, "--sidecar",
+		decimal(launch->pod.start_timeout_ms));
 
 	return with(container(launch, CONTAINER_RELAY, command), json_pack("{s[o]}",
 		"volumeMounts", mount("delivery", POD_DELIVERY, NULL, false)));
@@ -141,7 +142,7 @@ static json_t *scratch(const char *name, uint64_t size, bool is_on_disk)
 {
 	return json_pack("{ss s{ss so}}",
 		"name", name,
-		"emptyDir", "medium", is_on_disk ? "" : "Memory", "sizeLimit", bytes(size));
+		"emptyDir", "medium", is_on_disk ? "" : "Memory", "sizeLimit", decimal(size));
 }
 
 static json_t *volumes(const struct launch *launch)
@@ -191,7 +192,7 @@ static json_t *pull_secrets(const char *name)
 	return unless_empty(name) ? json_pack("[{ss}]", "name", name) : json_array();
 }
 
-/* The sandbox comes before the relay, which would not wait while its image is pulled. */
+/* The sandbox comes first, so that it is the one that kubectl and our checks take. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 {
 	return json_pack("{ss ss so s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
@@ -226,7 +227,7 @@ json_t *manifest_for_claim(const struct launch *launch)
 		"spec",
 			"accessModes", "ReadWriteOnce",
 			"storageClassName", unless_empty(launch->pod.storage_class),
-			"resources", "requests", "storage", bytes(launch->limits.disk));
+			"resources", "requests", "storage", decimal(launch->limits.disk));
 }
 
 /* clang-format on */
