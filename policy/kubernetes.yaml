@@ -17,7 +17,8 @@ profiles:
     memory: 512m
     pool: 2
     # node_selector: {example.com/pool: sandboxes}
-    # teardown: stop      # a named sandbox's /workspace is then a persistent volume claim
+    # teardown: stop      # a named sandbox's /workspace is then a persistent volume claim,
+    #                     # and if your volumes start at 1 GiB, needs disk: 1g and memory: 2g
 
 tenants:
   agents:

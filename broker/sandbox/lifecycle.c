@@ -121,15 +121,18 @@ static void name_gaps(const struct sandbox *sandbox, const struct attestation *f
 
 	if (backend_uses_bubblewrap(sandbox->plan.grant.backend) && *broker.cgroup_problem.message)
 		why = broker.cgroup_problem.message;
-	if (gaps == 1 << GAP_DISK)
-		why = is_pod ? "the volume's file system is larger than was asked for"
-			     : "only a server under root can limit space on disk";
+	if (gaps == 1 << GAP_DISK && !is_pod)
+		why = "only a server under root can limit space on disk";
 	error_set(err, ERR_UNAVAILABLE, "this %s cannot limit", is_pod ? "cluster" : "host");
 	for (size_t gap = 0, named = 0; gap < GAP_COUNT; gap++)
 		if (gaps >> gap & 1)
 			error_append(err, "%s %s", named++ ? "," : "", gap_names[gap]);
 	if (why && *why)
 		error_append(err, " (%s)", why);
+	if (gaps >> GAP_DISK & 1 && is_pod)
+		error_append(err, " (`disk` is %s, and the workspace's file system has %s)",
+			     QUANTITY(UNIT_BYTES, sandbox->plan.grant.limits.disk),
+			     QUANTITY(UNIT_BYTES, found->limits.disk));
 	if (gaps >> GAP_NETWORK & 1)
 		judge_explain_network(&sandbox->plan, found, err);
 }

@@ -106,23 +106,38 @@ static bool has_failed(const json_t *status, struct error *cause)
 	return true;
 }
 
+/* The scheduler itself waits for a volume that is made for a node, and meanwhile says nothing. */
+static enum pod_stage explain_unplaced(const json_t *pod, struct error *note)
+{
+	const char *obstacle = text_at(condition(pod, "PodScheduled"), "message");
+	const json_t *workspace = find(json_at(pod, "spec", "volumes"), "name", "workspace");
+	const char *claim = text_at(workspace, "persistentVolumeClaim", "claimName");
+
+	if (*claim && !*obstacle) {
+		error_set(note, ERR_UNAVAILABLE, "the claim %.253s is waiting for its volume",
+			  claim);
+		return POD_STARTING;
+	}
+	error_set(note, ERR_UNAVAILABLE, "%.600s",
+		  *obstacle ? obstacle : "the scheduler has not placed it");
+	if (strstr(obstacle, "PersistentVolumeClaim"))
+		error_append(note, " Its claim is %.253s; check `storage_class`.", claim);
+	return POD_UNPLACED;
+}
+
 enum pod_stage status_of_start(const json_t *pod, struct error *note)
 {
 	const json_t *first = json_array_get(json_at(pod, "status", "initContainerStatuses"), 0);
 	const json_t *sandbox = container(pod, CONTAINER_SANDBOX);
 	const json_t *relay = container(pod, CONTAINER_RELAY);
-	const char *obstacle = text_at(condition(pod, "PodScheduled"), "message");
 
 	if (was_taken(pod, note) || has_failed(first, note) || has_failed(sandbox, note) ||
 	    has_failed(relay, note))
 		return POD_FAILED;
 	if (json_at(sandbox, "state", "running") && json_at(relay, "state", "running"))
 		return POD_RUNNING;
-	if (!*text_at(pod, "spec", "nodeName")) {
-		error_set(note, ERR_UNAVAILABLE, "%.700s",
-			  *obstacle ? obstacle : "the scheduler has not placed it");
-		return POD_UNPLACED;
-	}
+	if (!*text_at(pod, "spec", "nodeName"))
+		return explain_unplaced(pod, note);
 	error_set(note, ERR_UNAVAILABLE, "node %.253s is %s", text_at(pod, "spec", "nodeName"),
 		  json_at(first, "state", "terminated")
 			  ? "pulling its image"

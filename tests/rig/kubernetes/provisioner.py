@@ -1,4 +1,7 @@
-"""Runs on the node, and gives each claim a file system of its size, as a storage driver would."""
+"""Runs on the node, and gives each claim a file system of its size, as a storage driver would.
+
+The class "rounding" has one size for all, and those that begin with "unserved" get nothing.
+"""
 
 import http.client
 import json
@@ -39,6 +42,8 @@ class Api:
 
 def provide(api, uid, claim):
     place, size = STORE / uid, claim["spec"]["resources"]["requests"]["storage"]
+    if claim["spec"].get("storageClassName") == "rounding":
+        size = "64Mi"
     script = """mkdir -p "$0"; truncate --size "${1%i}" "$0.image"; mkfs.ext4 -q "$0.image"
         mount -o loop "$0.image" "$0"; rm "$0.image"
     """
@@ -66,7 +71,8 @@ def reconcile(api):
     claims = api.by_field("uid", "persistentvolumeclaims")
     volumes = api.by_field("name", "persistentvolumes")
     for uid in claims.keys() - volumes.keys():
-        provide(api, uid, claims[uid])
+        if not claims[uid]["spec"].get("storageClassName", "").startswith("unserved"):
+            provide(api, uid, claims[uid])
     for uid in volumes.keys() - claims.keys():
         withdraw(api, uid)
 
