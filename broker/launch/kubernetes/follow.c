@@ -146,21 +146,29 @@ json_t *follow_start(const struct launch *launch, struct error *err)
 	return NULL;
 }
 
-/* The relay's exit status is that of a race with its container's end, and says nothing. */
-static const char *without_exit_status(struct last_words *words)
+/*
+ * Before the runner's words there may be a warning of kubectl's or of its plugins. The relay's exit
+ * status, after them, is that of a race with its container's end, and says nothing.
+ */
+static const char *without_noise(struct last_words *words)
 {
 	char *status = strstr(words->text, "command terminated with exit code");
 
 	if (status)
 		*status = '\0';
+
+	const char *ours = strstr(words->text, "cordon: runner: ");
+
+	if (ours)
+		memmove(words->text, ours, strlen(ours) + 1);
 	return last_words_text(words);
 }
 
 void follow_end(const struct launch *launch, struct last_words *words, struct error *cause)
 {
-	const char *text = without_exit_status(words);
+	const char *text = without_noise(words);
 	/* With a complaint from kubectl, the pod has most likely not ended at all. */
-	uint64_t deadline_ms = now_ms() + INQUEST_PATIENCE_MS / (*text ? 4 : 1);
+	uint64_t deadline_ms = now_ms() + INQUEST_PATIENCE_MS / (strcasestr(text, "error") ? 4 : 1);
 	struct error trouble;
 
 	if (after_prefix(text, "runner: ")) {

@@ -30,6 +30,18 @@ static int try_cluster(const struct cluster *cluster, struct error *err)
 	return list ? 0 : -1;
 }
 
+/* After any other failure, such as a timeout within the API server, there may be a pod. */
+static bool is_plain_refusal(const struct error *err)
+{
+	static const char *const marks[] = { "(Forbidden)",  "(Conflict)",  "(NotFound)",
+					     "(BadRequest)", " is invalid", "denied the request" };
+
+	for (size_t i = 0; i < COUNT(marks); i++)
+		if (strstr(err->message, marks[i]))
+			return true;
+	return false;
+}
+
 static int create(struct pod *pod, struct error *err)
 {
 	bool is_workspace_used = pod->kept_directory >= 0 && !kept_is_unused(pod->kept_directory);
@@ -47,7 +59,7 @@ static int create(struct pod *pod, struct error *err)
 			break;
 	}
 
-	pod->may_come_late = !admitted && !strstr(err->message, "Error from server");
+	pod->may_come_late = !admitted && !is_plain_refusal(err);
 	pod->may_exist = admitted || pod->may_come_late;
 	return admitted ? manifest_check_admitted(asked, admitted, err) : -1;
 }
@@ -146,25 +158,27 @@ static json_t *describe(const struct launch *launch)
 			 manifest_for_pod(launch, false));
 }
 
-/* A pod whose node is away never goes, so this waits for none. */
+/* A pod whose node is away never goes, so this waits for none, and skips those that are going. */
 static int sweep(const struct launch *place, struct error *err)
 {
+	static const char columns[] =
+		"--output=custom-columns=:metadata.deletionTimestamp,:metadata.name";
 	AUTO_KUBECTL struct kubectl list = KUBECTL_IDLE;
 	char text[PATH_MAX];
 	int result = 0;
 
 	path_format(text, "cordon.server=%s", place->server_id);
-	if (kubectl_call(
-		    &list, &place->pod.cluster,
-		    (const char *[]){ "get", "pods", "--selector", text, "--output=name", NULL },
-		    err) < 0)
+	if (kubectl_call(&list, &place->pod.cluster,
+			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL },
+			 err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
 		return error_no_memory(err);
 	for (char *rest = unconst(buffer_bytes(&list.output)), *line;
 	     (line = strsep(&rest, "\n"));) {
-		const char *name = after_prefix(line, "pod/") ?: "";
+		const char *name = after_prefix(line, "<none>") ?: "";
 
+		name += strspn(name, " ");
 		if (!claim_has_lapsed_on(name, place->server_id))
 			continue;
 		path_format(text, "pod %s", name);
