@@ -130,7 +130,7 @@ NEEDS_MOUNTS = """
     test_serve_with_no_policy_takes_runs_flags
 """
 
-# A pod's volumes are no images, and have no limit on files. test_pods.py shows what holds instead.
+# A pod's volumes are no images, and have no limit on files. test_pods.py tries their sizes.
 NEEDS_OUR_VOLUMES = """
     test_a_stop_answers_when_the_image_is_free
     test_full_scratch_space_leaves_room_to_clear_it

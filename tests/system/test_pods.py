@@ -53,11 +53,26 @@ def test_the_broker_holds_only_the_role_and_the_namespace_is_restricted(kubernet
     assert "violates PodSecurity" in as_broker(*trial, input=json.dumps(pod)).stderr
 
 
-def test_a_job_has_no_token_and_is_not_told_of_the_api_server(kubernetes, cluster, serve):
+def test_a_job_is_not_told_of_the_api_server(kubernetes, cluster, serve):
     sandbox = serve(kubernetes.policy()).create()
     assert "KUBERNETES" not in sandbox.out("env")
     assert "KUBERNETES" in cluster.kubectl("exec", cluster.pod_of(sandbox), "--", "env")
-    assert "secrets" not in sandbox.out("cat /proc/mounts")
+
+
+def test_a_pod_is_told_of_no_service_and_given_no_token(kubernetes, cluster, serve):
+    namespace = cluster.spare_namespace()
+    place = f"--namespace={namespace}"
+    cluster.kubectl("create", "service", "clusterip", "neighbour", "--tcp=80", place)
+    look = "env; cat /proc/mounts"
+    pod = manifest_of(kubernetes, "control")
+    pod["spec"] |= {"enableServiceLinks": True, "automountServiceAccountToken": True}
+    pod["spec"]["containers"][0]["command"] = ["sh", "-c", look]
+    cluster.kubectl("create", place, "--filename=-", input=json.dumps(pod))
+    control = wait_until(lambda: cluster.kubectl("logs", "control", place, check=False), 60)
+    seen = serve(kubernetes.policy(namespace=namespace)).create().out(look)
+    for word in ["NEIGHBOUR_SERVICE_HOST", "serviceaccount"]:
+        assert word in control and word not in seen
+    cluster.kubectl("delete", "pod", "control", place, "--wait=false")
 
 
 def test_nothing_that_a_job_writes_reaches_the_node_or_the_api(kubernetes, cluster, serve):
@@ -124,11 +139,15 @@ def test_a_pod_that_nobody_removes_stops_and_only_its_own_server_sweeps_it(
     wait_until(lambda: phases(cluster, orphan.id) == ["Succeeded"], 30)
 
     assert neighbour.cordon("gc").returncode == 0 and cluster.pods_of(orphan.id)
+    # It then stays for a while, as it would on a node that is away.
+    hold = ["patch", "pod", cluster.pod_of(orphan), "--type=merge", "--patch"]
+    cluster.kubectl(*hold, '{"metadata": {"finalizers": ["example.com/hold"]}}')
     server = serve(kubernetes.policy(), directory=folder)
     live = server.create()
-    assert server.cordon("gc").returncode == 0
+    assert [server.cordon("gc").returncode for _ in range(2)] == [0, 0]
+    cluster.kubectl(*hold, '{"metadata": {"finalizers": null}}')
     wait_until(lambda: not cluster.pods_of(orphan.id), 30)
-    assert "removed a leftover: pod cordon-" in server.log
+    assert server.log.count("removed a leftover: pod cordon-") == 1
     assert (live.out("echo alive"), other.out("echo alive")) == ("alive\n", "alive\n")
 
 
@@ -197,6 +216,17 @@ def test_a_cluster_that_cannot_be_used_says_why(kubernetes, cluster, serve, fold
         ({"start_timeout": "1s", "node_selector": {"no": "such"}}, "start_timeout: 1s"),
     ]:
         serve(kubernetes.policy(**settings)).run("true").refused(503, words)
+
+
+def test_only_a_pod_that_may_have_been_made_is_looked_for(kubernetes, cluster, serve, folder):
+    invalid = serve(kubernetes.policy(node_selector={"a": "b-"}))
+    invalid.run("true").refused(503, "is invalid")
+    late = "Error from server (Timeout): request did not complete"
+    script = f'''case $* in *create*) $real "$@"; echo '{late}' >&2; exit 1; esac'''
+    server = serve(kubernetes.policy(kubectl=cluster.wrapped_kubectl(folder, script)))
+    server.run("true").refused(503, late)
+    wait_until(lambda: "may be left" in server.log and not cluster.made_by(server), 30)
+    assert "may be left" not in invalid.log
 
 
 def test_a_start_outlasts_a_watch_that_ends_and_a_conflict(kubernetes, cluster, serve, folder):
@@ -336,6 +366,29 @@ def test_a_pod_that_admission_has_added_to_is_refused(kubernetes, cluster, serve
     refusal.refused(503, "the cluster changed its pod's env")
 
 
+@pytest.mark.parametrize(
+    "member, change",
+    [
+        ("containers", '.containers += [.containers[1] + {name: "more"}]'),
+        ("initContainers", '.initContainers += [.initContainers[0] + {name: "more"}]'),
+        ("volumes", '.volumes += [{name: "more", emptyDir: {}}]'),
+        ("envFrom", '.containers[0].envFrom = [{secretRef: {name: "more"}}]'),
+        ("volumeMounts", '.containers[0].volumeMounts += [{name: "tmp", mountPath: "/more"}]'),
+        ("shareProcessNamespace", ".shareProcessNamespace = true"),
+        ("runtimeClassName", "del(.runtimeClassName)"),
+    ],
+    ids=lambda text: text if text.isalpha() else "",
+)
+def test_each_change_to_a_pod_is_named(kubernetes, cluster, serve, folder, member, change):
+    """Made on the way to the API server, which is quicker than a policy for each."""
+    cluster.apply("RuntimeClass", member.lower(), "node.k8s.io/v1", handler="other")
+    script = f"""case $* in *create*) jq '.spec |= ({change})' | $real "$@"; exit; esac"""
+    kubectl = cluster.wrapped_kubectl(folder, script)
+    server = serve(kubernetes.policy(kubectl=kubectl, runtime=member.lower()))
+    server.run("true").refused(503, f"changed its pod's {member};")
+    wait_until(lambda: not cluster.made_by(server), 30)
+
+
 def test_a_kept_workspace_is_a_claim_that_goes_with_it(kubernetes, cluster, serve):
     server = serve(kubernetes.policy(**KEPT, storage_class="fast"))
     work = named(server)
@@ -370,6 +423,27 @@ def test_a_claims_files_keep_their_owner_and_their_modes(kubernetes, serve):
     work.request("POST", "/exec", {"command": "true"}).refused(409, "belong to 4001:4002")
     server.reload(kubernetes.policy(**KEPT))
     assert work.out("id -u; id -g; stat -c %u:%g:%a file") == "4001\n4002\n4001:4002:600\n"
+    work.request("DELETE").ok()
+
+
+def test_a_claim_that_gets_no_volume_is_named(kubernetes, cluster, serve):
+    def create(storage_class):
+        waits = {"schedule_timeout": "3s", "start_timeout": "8s"}
+        server = serve(kubernetes.policy(**KEPT, **waits, storage_class=storage_class))
+        return server.request("POST", "/v1/sandboxes", {"name": "work"})
+
+    create("unserved").refused(503, "schedule_timeout: 3s", "claim is cordon-", "storage_class")
+    late = {"provisioner": "example.com/none", "volumeBindingMode": "WaitForFirstConsumer"}
+    cluster.apply("StorageClass", "unserved-late", "storage.k8s.io/v1", **late)
+    create("unserved-late").refused(503, "start_timeout: 8s", "is waiting for its volume")
+
+
+def test_a_volume_that_is_larger_than_was_asked_for_is_a_gap(kubernetes, serve):
+    settings = KEPT | {"storage_class": "rounding"}
+    refusal = serve(kubernetes.policy(**settings)).request("POST", "/v1/sandboxes", {"name": "w"})
+    refusal.refused(503, "cannot limit disk", "`disk` is 16 MiB", "file system has 5")
+    work = named(serve(kubernetes.policy(**settings | {"disk": "64m"})))
+    assert "No space" in work.exec("head -c 65M /dev/zero > big")["stderr"]
     work.request("DELETE").ok()
 
 

@@ -123,10 +123,11 @@ def test_sockets_are_as_asked_for_and_leave_nothing_in_the_runner(kubernetes, se
 
 
 def test_where_the_policy_is_proved_jobs_can_have_udp_until_it_is_lifted(
-    kubernetes, cluster, serve
+    kubernetes, cluster, serve, folder
 ):
     assert "not supported" in on_loopback(serve(kubernetes.policy()).create(), "SOCK_DGRAM")
-    sandbox = serve(kubernetes.policy(loopback="any")).create()
+    warning = cluster.wrapped_kubectl(folder, "echo 'Warning: this plugin is old' >&2")
+    sandbox = serve(kubernetes.policy(loopback="any", kubectl=warning)).create()
     assert on_loopback(sandbox, "SOCK_DGRAM") == "hello"
     assert calls(sandbox, cluster.witness(NAMESPACE)) == []
 
@@ -135,6 +136,7 @@ def test_where_the_policy_is_proved_jobs_can_have_udp_until_it_is_lifted(
     subprocess.run(["nsenter", f"--net=/proc/{pid}/ns/net", "nft", "flush", "ruleset"], check=True)
     result = stream.until("result")
     assert result["status"] == "sandbox_lost" and "no longer cuts this pod off" in result["message"]
+    assert "plugin" not in result["message"]
 
 
 def test_only_silence_from_a_witness_that_another_can_call_is_proof(kubernetes, cluster, serve):
