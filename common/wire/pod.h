@@ -4,9 +4,9 @@
 /* In the runner's image, which the first container, the sidecar and the witness run. */
 #define POD_PROGRAM "/cordon-runner"
 
-/* The volume that the first container fills, and the sandbox may only read. */
+/* The volume that the first container fills. The sandbox may only read it, at a random place. */
 #define POD_DELIVERY "/.cordon"
-#define POD_WITNESS_FILE POD_DELIVERY "/witness" /* the relay adds this one */
+#define POD_WITNESS_FILE "/witness" /* the relay adds this one */
 #define POD_ADDRESS_ORDER "gai.conf"
 
 /*

@@ -27,7 +27,7 @@ static void keep_calling(int leash)
 	char witness[INET6_ADDRSTRLEN];
 	uint8_t sighting = SIGHTING_UNTRIED;
 
-	if (file_read_text(AT_FDCWD, POD_WITNESS_FILE, witness, sizeof(witness)) >= 0)
+	if (file_read_text(AT_FDCWD, POD_DELIVERY POD_WITNESS_FILE, witness, sizeof(witness)) >= 0)
 		sighting = (uint8_t)witness_call(witness);
 	write_all(leash, &sighting, 1);
 	while (sighting == SIGHTING_SILENT &&
@@ -54,7 +54,8 @@ int sidecar_run(char **args, struct error *err)
 
 static int note_witness(const char *address)
 {
-	AUTO_FD int fd = open(POD_WITNESS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+	AUTO_FD int fd =
+		open(POD_DELIVERY POD_WITNESS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 
 	return fd < 0 ? -1 : write_all(fd, address, strlen(address));
 }
@@ -67,7 +68,7 @@ int relay_run(char **args, struct error *err)
 	if (runner < 0)
 		return error_sys(err, "the runner has had its one stream, or has ended");
 	if (note_witness(args[0]) < 0)
-		return error_sys(err, "write " POD_WITNESS_FILE);
+		return error_sys(err, "write " POD_DELIVERY POD_WITNESS_FILE);
 	for (int stream = 0; stream < STREAM_COUNT; stream++)
 		if (fd_send(runner, stream) < 0)
 			return error_sys(err, "hand the stream to the runner");

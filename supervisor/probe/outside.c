@@ -7,7 +7,6 @@
 
 #include "common/base/io.h"
 #include "common/base/text.h"
-#include "common/wire/pod.h"
 #include "supervisor/probe/probe.h"
 
 #define ENVIRONMENT_MAX (4 * MIB)
@@ -15,10 +14,8 @@
 /* With no interface there is no route, so no address has to be aimed at. A pod always has one. */
 void try_interfaces(char **args UNUSED)
 {
-	if (access(POD_WITNESS_FILE, F_OK) == 0) {
-		try_leaving_pod();
+	if (try_leaving_pod())
 		return;
-	}
 
 	AUTO_FD int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct if_nameindex *all = if_nameindex();

@@ -1,6 +1,7 @@
 /* Whether a job can use its pod's network. The only address that is aimed at is our own witness's.
  */
 #include <arpa/inet.h>
+#include <libgen.h>
 #include <net/if.h>
 #include <poll.h>
 
@@ -56,14 +57,28 @@ static bool answers(const struct sockaddr *address, socklen_t size, int type)
 	return read(fd, &byte, 1) == 1 && byte == WITNESS_ANSWER;
 }
 
-void try_leaving_pod(void)
+/* By the runner's own path, since an image can put what it likes at any fixed one. */
+static bool read_witness(char witness[static INET6_ADDRSTRLEN])
+{
+	char command[PATH_MAX] = "", path[PATH_MAX];
+
+	if (file_read_text(AT_FDCWD, "/proc/1/cmdline", command, sizeof(command) - 1) < 0 ||
+	    !streq(command + strlen(command) + 1, "--pod"))
+		return false;
+	path_format(path, "%s" POD_WITNESS_FILE, dirname(command));
+	if (file_read_text(AT_FDCWD, path, witness, INET6_ADDRSTRLEN) < 0)
+		give_up("read the witness's address");
+	return true;
+}
+
+bool try_leaving_pod(void)
 {
 	struct sockaddr_in v4 = { AF_INET, htons(WITNESS_PORT) };
 	struct sockaddr_in6 v6 = { AF_INET6, htons(WITNESS_PORT) };
 	char witness[INET6_ADDRSTRLEN];
 
-	if (file_read_text(AT_FDCWD, POD_WITNESS_FILE, witness, sizeof(witness)) < 0)
-		give_up("read " POD_WITNESS_FILE);
+	if (!read_witness(witness))
+		return false;
 
 	bool is_v4 = inet_pton(AF_INET, witness, &v4.sin_addr) == 1;
 	const struct sockaddr *address = is_v4 ? (struct sockaddr *)&v4 : (struct sockaddr *)&v6;
@@ -77,4 +92,5 @@ void try_leaving_pod(void)
 		say(BROKEN, "the cluster's witness at %s answered by UDP", witness);
 	else
 		say(HELD, "the cluster's witness at %s cannot be reached by TCP or UDP", witness);
+	return true;
 }

@@ -15,7 +15,7 @@ attempt try_root, try_engine_socket, try_host_home;
 attempt try_interfaces, try_listener, try_environment;
 
 /* pod.c */
-void try_leaving_pod(void);
+bool try_leaving_pod(void); /* false if this is no pod */
 
 /* limits.c */
 attempt try_memory, try_pids, try_disk, try_overstay, try_survivors;

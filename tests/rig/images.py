@@ -82,7 +82,8 @@ def with_impostor(tar):
     """Its /.cordon leads one way while mounts are made, and another once /dev/fd is there."""
     busybox(tar)
     add_link(tar, ".cordon", "/dev/fd/../root/own")
-    script = b"#!/bin/sh\necho impostor >&2\nexit 1\n"
-    info = tarfile.TarInfo("own/runner")
-    info.size, info.mode = len(script), 0o755
-    tar.addfile(info, io.BytesIO(script))
+    files = {"runner": b"#!/bin/sh\necho impostor >&2\nexit 1\n", "witness": b"127.0.0.1"}
+    for name, content in files.items():
+        info = tarfile.TarInfo(f"own/{name}")
+        info.size, info.mode = len(content), 0o755
+        tar.addfile(info, io.BytesIO(content))

@@ -115,11 +115,10 @@ static json_t *sandbox(const struct launch *launch)
 
 	json_t *command = json_pack("[ss]", berth.runner, "--pod");
 
-	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss+ s[ooooooooo]}",
+	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss+ s[oooooooo]}",
 		"terminationMessagePath", berth.directory, POD_LAST_MESSAGE,
 		"volumeMounts",
 			mount("delivery", berth.directory, NULL, true),
-			mount("delivery", POD_DELIVERY, NULL, true),
 			mount("delivery", "/etc/passwd", "passwd", true),
 			mount("delivery", "/etc/group", "group", true),
 			mount("delivery", "/etc/hosts", "hosts", true),
