@@ -129,9 +129,7 @@ void judge_explain_network(const struct plan *plan, const struct attestation *fo
 			   struct error *err)
 {
 	static const char *const outcomes[SIGHTING_COUNT] = {
-		[SIGHTING_UNTRIED] =
-			"its namespace has no two witnesses that are ready, and of which "
-			"one can call the other",
+		[SIGHTING_UNTRIED] = "it had no witness to call",
 		[SIGHTING_REACHED] = "it reached the witness, so the namespace needs a deny-all "
 				     "NetworkPolicy and a network plugin that enforces it",
 		[SIGHTING_REFUSED] = "its call to the witness was refused, which a dead witness "
@@ -144,5 +142,5 @@ void judge_explain_network(const struct plan *plan, const struct attestation *fo
 			     outcomes[found->sighting]);
 	else
 		error_append(err, " (its node cannot tie sockets to the loopback; `loopback: any` "
-				  "relies on the cluster's NetworkPolicy instead, and proves it)");
+				  "in a policy relies on the cluster instead, and proves it)");
 }

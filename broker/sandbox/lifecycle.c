@@ -130,9 +130,9 @@ static void name_gaps(const struct sandbox *sandbox, const struct attestation *f
 	if (why && *why)
 		error_append(err, " (%s)", why);
 	if (gaps >> GAP_DISK & 1 && is_pod)
-		error_append(err, " (`disk` is %s, and the workspace's file system has %s)",
+		error_append(err, " (`disk` is %s, and the workspace's file system has about %s)",
 			     QUANTITY(UNIT_BYTES, sandbox->plan.grant.limits.disk),
-			     QUANTITY(UNIT_BYTES, found->limits.disk));
+			     QUANTITY(UNIT_BYTES, found->limits.disk / MIB * MIB));
 	if (gaps >> GAP_NETWORK & 1)
 		judge_explain_network(&sandbox->plan, found, err);
 }

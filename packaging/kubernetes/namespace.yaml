@@ -15,7 +15,7 @@ metadata:
   namespace: cordon-sandboxes
 spec:
   hard:
-    pods: "100"
+    pods: "102" # with the two witnesses
     requests.memory: 64Gi
     persistentvolumeclaims: "100"
     requests.storage: 100Gi

@@ -65,7 +65,7 @@ spec:
             periodSeconds: 2
           resources:
             requests: {cpu: 10m, memory: 32Mi}
-            limits: {memory: 128Mi} # for a burst of execs
+            limits: {cpu: 500m, memory: 128Mi} # for a burst of execs
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -102,6 +102,7 @@ def test_a_job_costs_no_call_to_the_cluster(kubernetes, cluster, serve, folder):
     for _ in range(20):
         sandbox.out("true")
     assert (folder / "calls").read_text() == before and before.count(" exec ") == 1
+    assert "witness" not in before
 
 
 def test_the_runner_takes_one_stream_and_no_job_can_reach_the_relay(kubernetes, cluster, serve):
@@ -222,7 +223,7 @@ def test_only_a_pod_that_may_have_been_made_is_looked_for(kubernetes, cluster, s
     invalid = serve(kubernetes.policy(node_selector={"a": "b-"}))
     invalid.run("true").refused(503, "is invalid")
     late = "Error from server (Timeout): request did not complete"
-    script = f'''case $* in *create*) $real "$@"; echo '{late}' >&2; exit 1; esac'''
+    script = f"""case $* in *create*) $real "$@"; echo '{late}' >&2; exit 1; esac"""
     server = serve(kubernetes.policy(kubectl=cluster.wrapped_kubectl(folder, script)))
     server.run("true").refused(503, late)
     wait_until(lambda: "may be left" in server.log and not cluster.made_by(server), 30)
@@ -313,6 +314,7 @@ def test_an_image_cannot_stand_in_for_the_runner(kubernetes, cluster, serve):
 
     pod = manifest_of(kubernetes, control := secrets.token_hex(8))
     pod["spec"]["containers"][0] |= {"image": image, "command": ["/.cordon/runner"]}
+    pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"] = "/.cordon"
     cluster.kubectl("create", "--filename=-", input=json.dumps(pod))
     logs = ["logs", control, "--container=sandbox"]
     assert wait_until(lambda: cluster.kubectl(*logs, check=False), 60) == "impostor"
@@ -441,7 +443,7 @@ def test_a_claim_that_gets_no_volume_is_named(kubernetes, cluster, serve):
 def test_a_volume_that_is_larger_than_was_asked_for_is_a_gap(kubernetes, serve):
     settings = KEPT | {"storage_class": "rounding"}
     refusal = serve(kubernetes.policy(**settings)).request("POST", "/v1/sandboxes", {"name": "w"})
-    refusal.refused(503, "cannot limit disk", "`disk` is 16 MiB", "file system has 5")
+    refusal.refused(503, "cannot limit disk", "`disk` is 16 MiB", "file system has about 5")
     work = named(serve(kubernetes.policy(**settings | {"disk": "64m"})))
     assert "No space" in work.exec("head -c 65M /dev/zero > big")["stderr"]
     work.request("DELETE").ok()

@@ -6,10 +6,11 @@ import subprocess
 
 import pytest
 
+from rig import images
 from rig.host import BUILD, cordon, processes_with, wait_until
 from rig.kubernetes.cluster import NAMESPACE, OPEN_NAMESPACE
 
-NO_WITNESS = "no two witnesses"
+NO_WITNESS = "needs the two witnesses"
 
 # Prints each way in which the witness answered.
 CALL = """
@@ -145,7 +146,7 @@ def test_only_silence_from_a_witness_that_another_can_call_is_proof(kubernetes, 
     server = serve(kubernetes.policy(namespace=namespace, loopback="any"))
     from_sandbox = f"ip daddr {both} ip saddr != {both}"
     for rule, words in [
-        (f"ip daddr {both} drop", NO_WITNESS),
+        (f"ip daddr {both} drop", "silence proves nothing"),
         (f"{from_sandbox} reject", "was refused"),
         (f"{from_sandbox} meta l4proto udp drop", "reached the witness"),
         (f"{from_sandbox} meta l4proto tcp drop", "reached the witness"),
@@ -165,6 +166,16 @@ def test_a_witness_that_goes_while_a_pod_starts_proves_nothing(kubernetes, clust
     server = serve(kubernetes.policy(namespace=namespace, loopback="any", kubectl=kubectl))
     with cluster.filtering(f"ip daddr {both} ip saddr != {both} drop"):
         server.run("true").refused(503, NO_WITNESS)
+
+
+@pytest.mark.parametrize("fault", ["exit 1", "exec sleep 600"], ids=["failing", "hung"])
+def test_a_witness_that_cannot_be_asked_is_as_none(kubernetes, cluster, serve, folder, fault):
+    kubectl = cluster.wrapped_kubectl(folder, f"case $* in *--call*) {fault}; esac")
+    settings = {"loopback": "any", "kubectl": kubectl}
+    serve(kubernetes.policy(**settings)).run("true").refused(503, "witness-", "cannot be asked")
+    waived = serve(kubernetes.policy(**settings, allow_unenforced=["network"]))
+    assert waived.run("echo ran").ok()["stdout"] == "ran\n"
+    assert waived.audit("ready")[0]["unenforced"] == ["network"]
 
 
 def test_the_manifests_let_no_sandbox_call_or_be_called(kubernetes, cluster, serve):
@@ -213,13 +224,15 @@ def test_a_waived_network_is_logged_and_fails_verify(kubernetes, cluster, serve)
     assert "udp disconnected" in calls(server.create(), cluster.witness(OPEN_NAMESPACE))
     assert "warning: this cluster cannot limit network" in server.log
     assert server.audit("ready")[0]["unenforced"] == ["network"]
-    done = verify(server)
+    # This image has an address of its own where the witness's might be looked for.
+    image = cluster.add_image("cordon-test/false-witness", images.with_impostor)
+    done = verify(
+        serve(kubernetes.policy(**settings, allow_unenforced=["network"], images=[image]))
+    )
     assert done.returncode == 1 and "answered by UDP" in done.stdout and " 1 failed" in done.stdout
 
 
-@pytest.mark.parametrize(
-    "namespace, loopback", [(NAMESPACE, "any"), (OPEN_NAMESPACE, "tcp")]
-)
+@pytest.mark.parametrize("namespace, loopback", [(NAMESPACE, "any"), (OPEN_NAMESPACE, "tcp")])
 def test_verify_passes(kubernetes, serve, namespace, loopback):
     done = verify(serve(kubernetes.policy(namespace=namespace, loopback=loopback)))
     assert done.returncode == 0 and " 0 failed" in done.stdout, done

@@ -160,11 +160,10 @@ static int finish(struct kubectl *run, const json_t *body, uint64_t patience_ms,
 }
 
 int kubectl_call(struct kubectl *run, const struct cluster *cluster, const char *const *args,
-		 struct error *err)
+		 uint64_t patience_ms, struct error *err)
 {
-	return kubectl_start(run, cluster, args, -1, err) < 0
-		       ? -1
-		       : finish(run, NULL, KUBECTL_PATIENCE_MS, err);
+	return kubectl_start(run, cluster, args, -1, err) < 0 ? -1
+							      : finish(run, NULL, patience_ms, err);
 }
 
 void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX])

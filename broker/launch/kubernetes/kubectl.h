@@ -48,7 +48,7 @@ int kubectl_explain(struct kubectl *run, enum kubectl_news news, struct error *e
 
 /* These two run it to its end, whatever the broker says. After this one, `run` has the output. */
 int kubectl_call(struct kubectl *run, const struct cluster *cluster, const char *const *args,
-		 struct error *err);
+		 uint64_t patience_ms, struct error *err);
 
 /* `path` lies below the namespace. With a body it makes an object. Returns the answer, or NULL. */
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,

@@ -64,13 +64,20 @@ static int create(struct pod *pod, struct error *err)
 	return admitted ? manifest_check_admitted(asked, admitted, err) : -1;
 }
 
-/* gVisor's cgroups are imitations, and the real ones are on a node that we cannot see. */
-static void announce(const struct pod *pod, const json_t *running)
+/* A want of a witness is no failure yet: the broker decides whether the pod may do without. */
+static void announce(struct pod *pod, const json_t *running)
 {
 	bool is_gvisor = runtime_is_gvisor(pod->launch->runtime);
+	struct error hint = { .message = "" };
 
-	launcher_launched(is_gvisor ? "gVisor does not show a pod its limits" : "",
-			  status_image_id(running),
+	/* Only now, since a witness can go in the time that a pull takes. */
+	if (pod->launch->pod.needs_witness)
+		witness_find(pod->cluster, pod->witness, &hint);
+	/* Its cgroups are imitations, and the real ones are on a node that we cannot see. */
+	if (is_gvisor)
+		error_append(&hint, "%sgVisor does not show a pod its limits",
+			     *hint.message ? "; " : "");
+	launcher_launched(hint.message, status_image_id(running),
 			  is_gvisor ? 1 << GAP_MEMORY | 1 << GAP_CPUS : 0);
 }
 
@@ -86,9 +93,6 @@ static int start(struct pod *pod, struct error *err)
 		return error_prefix(err, SANDBOX_WORKSPACE);
 	if (create(pod, err) < 0 || !(running = follow_start(launch, err)) ||
 	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0))
-		return -1;
-	/* Only now, since a witness can go in the time that a pull takes. */
-	if (launch->pod.needs_witness && witness_find(pod->cluster, pod->witness, err) < 0)
 		return -1;
 	announce(pod, running);
 	return 0;
@@ -130,7 +134,7 @@ static int remove_pod(const struct cluster *cluster, const char *name, bool wait
 	return kubectl_call(&run, cluster,
 			    (const char *[]){ "delete", "pod", name, "--ignore-not-found",
 					      waits ? "--wait" : "--wait=false", NULL },
-			    err);
+			    KUBECTL_PATIENCE_MS, err);
 }
 
 static void run(const struct launch *launch, struct error *cause)
@@ -170,7 +174,7 @@ static int sweep(const struct launch *place, struct error *err)
 	path_format(text, "cordon.server=%s", place->server_id);
 	if (kubectl_call(&list, &place->pod.cluster,
 			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL },
-			 err) < 0)
+			 KUBECTL_PATIENCE_MS, err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
 		return error_no_memory(err);

@@ -114,14 +114,16 @@ static enum pod_stage explain_unplaced(const json_t *pod, struct error *note)
 	const char *claim = text_at(workspace, "persistentVolumeClaim", "claimName");
 
 	if (*claim && !*obstacle) {
-		error_set(note, ERR_UNAVAILABLE, "the claim %.253s is waiting for its volume",
+		error_set(note, ERR_UNAVAILABLE,
+			  "the claim %.253s is waiting for its volume, or else the scheduler is "
+			  "not at work",
 			  claim);
 		return POD_STARTING;
 	}
 	error_set(note, ERR_UNAVAILABLE, "%.600s",
 		  *obstacle ? obstacle : "the scheduler has not placed it");
 	if (strstr(obstacle, "PersistentVolumeClaim"))
-		error_append(note, " Its claim is %.253s; check `storage_class`.", claim);
+		error_append(note, " (its claim is %.253s; check `storage_class`)", claim);
 	return POD_UNPLACED;
 }
 

@@ -102,7 +102,7 @@ int volume_erase(int directory, const char *workspace_id, struct error *err)
 	struct cluster cluster;
 	AUTO_JSON json_t *note = read_note(directory, &cluster, err);
 
-	if (!note || kubectl_call(&run, &cluster, args, err) < 0)
+	if (!note || kubectl_call(&run, &cluster, args, KUBECTL_PATIENCE_MS, err) < 0)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,

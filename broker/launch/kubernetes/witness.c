@@ -5,6 +5,10 @@
 #include "broker/launch/kubernetes/kubectl.h"
 #include "broker/launch/kubernetes/status.h"
 
+/* The runner is already waiting for its stream. */
+#define LIST_PATIENCE_MS (POD_PATIENCE_MS / 4)
+#define CALL_PATIENCE_MS (POD_PATIENCE_MS / 2)
+
 static const char *address_of(const json_t *pod)
 {
 	return text_at(pod, "status", "podIP");
@@ -32,22 +36,38 @@ static const json_t *choose(const json_t *list, const json_t *taken)
  * A ready witness is only one that its node can reach, which no NetworkPolicy forbids. Were it shut
  * off from pods, it would be silent to a sandbox that could reach everything else.
  */
+static int try_witness(const struct cluster *cluster, const json_t *witness, const json_t *caller,
+		       struct error *err)
+{
+	const char *const args[] = { "exec",   name_of(caller),     "--", POD_PROGRAM,
+				     "--call", address_of(witness), NULL };
+	AUTO_KUBECTL struct kubectl call = KUBECTL_IDLE;
+
+	if (kubectl_call(&call, cluster, args, CALL_PATIENCE_MS, err) < 0)
+		return error_prefix(err, "%.253s cannot be asked to call the other witness",
+				    name_of(caller));
+	if (buffer_size(&call.output) != 1 || *buffer_bytes(&call.output) != WITNESS_ANSWER)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "%.253s cannot reach %.253s, so that one's silence proves nothing",
+				 name_of(caller), name_of(witness));
+	return 0;
+}
+
 int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDRESS_MAX],
 		 struct error *err)
 {
 	AUTO_JSON json_t *list = kubectl_ask(cluster, "pods?labelSelector=cordon.role%3Dwitness",
-					     NULL, KUBECTL_PATIENCE_MS, err);
+					     NULL, LIST_PATIENCE_MS, err);
 	const json_t *witness = choose(list, NULL), *caller = choose(list, witness);
-	AUTO_KUBECTL struct kubectl call = KUBECTL_IDLE;
 
+	if (!list)
+		return error_prefix(err, "the witnesses cannot be listed");
 	if (!caller)
-		return list ? 0 : -1;
-	if (kubectl_call(&call, cluster,
-			 (const char *[]){ "exec", name_of(caller), "--", POD_PROGRAM, "--call",
-					   address_of(witness), NULL },
-			 err) < 0)
-		return error_prefix(err, "have one witness call another");
-	if (buffer_size(&call.output) == 1 && *buffer_bytes(&call.output) == WITNESS_ANSWER)
-		snprintf(address, WITNESS_ADDRESS_MAX, "%s", address_of(witness));
+		return error_set(err, ERR_UNAVAILABLE,
+				 "namespace %s needs the two witnesses of network.yaml to be ready",
+				 cluster->namespace);
+	if (try_witness(cluster, witness, caller, err) < 0)
+		return -1;
+	snprintf(address, WITNESS_ADDRESS_MAX, "%s", address_of(witness));
 	return 0;
 }

@@ -5,6 +5,5 @@
 
 #define WITNESS_ADDRESS_MAX 46
 
-/* Leaves the address as it is if there is none. */
 int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDRESS_MAX],
 		 struct error *err);

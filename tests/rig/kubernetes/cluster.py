@@ -133,8 +133,8 @@ class Cluster(Node):
     def filtering(self, rule):
         """With one rule of nftables on all that passes between pods."""
         table = f"ip test_{secrets.token_hex(4)}"
-        chain = f"table {table} {{ chain pods {{ type filter hook forward priority 0; {rule}; }}; }}"
-        subprocess.run(self.inside("nft", chain), check=True)
+        chain = f"chain pods {{ type filter hook forward priority 0; {rule}; }}"
+        subprocess.run(self.inside("nft", f"table {table} {{ {chain}; }}"), check=True)
         try:
             yield
         finally:
