@@ -10,6 +10,5 @@ struct berth {
 	char runner[sizeof("/.cordon.0123456789abcdef/runner")];
 };
 
-/* A new one each time. Not the sandbox's id, which its tenant can see before the image is pulled.
- */
+/* New each time, and not the sandbox's id, which its tenant can see before the pull. */
 int berth_choose(struct berth *berth);
