@@ -34,6 +34,12 @@ def imported(engine, fill, *changes, name=None):
         engine.docker("rmi", "--force", name, check=False)
 
 
+def add_bytes(tar, name, content, mode=0o644):
+    info = tarfile.TarInfo(name)
+    info.size, info.mode = len(content), mode
+    tar.addfile(info, io.BytesIO(content))
+
+
 def add_link(tar, name, target):
     link = tarfile.TarInfo(name)
     link.type, link.linkname = tarfile.SYMTYPE, target
@@ -82,8 +88,5 @@ def with_impostor(tar):
     """Its /.cordon leads one way while mounts are made, and another once /dev/fd is there."""
     busybox(tar)
     add_link(tar, ".cordon", "/dev/fd/../root/own")
-    files = {"runner": b"#!/bin/sh\necho impostor >&2\nexit 1\n", "witness": b"127.0.0.1"}
-    for name, content in files.items():
-        info = tarfile.TarInfo(f"own/{name}")
-        info.size, info.mode = len(content), 0o755
-        tar.addfile(info, io.BytesIO(content))
+    add_bytes(tar, "own/runner", b"#!/bin/sh\necho impostor >&2\nexit 1\n", 0o755)
+    add_bytes(tar, "own/witness", b"127.0.0.1")

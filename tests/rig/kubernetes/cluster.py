@@ -21,12 +21,6 @@ OPEN_NAMESPACE = "open-sandboxes"
 IMAGE = "cordon-test/debian"
 
 
-def add_bytes(tar, name, content):
-    info = tarfile.TarInfo(name)
-    info.size = len(content)
-    tar.addfile(info, io.BytesIO(content))
-
-
 def write_image(file, name, fill, config):
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as tar:
@@ -37,9 +31,9 @@ def write_image(file, name, fill, config):
     image["rootfs"] = {"type": "layers", "diff_ids": layers}
     manifest = [{"Config": "config", "RepoTags": [f"{name}:latest"], "Layers": ["layer"]}]
     with tarfile.open(fileobj=file, mode="w") as tar:
-        add_bytes(tar, "layer", layer.getvalue())
-        add_bytes(tar, "config", json.dumps(image).encode())
-        add_bytes(tar, "manifest.json", json.dumps(manifest).encode())
+        images.add_bytes(tar, "layer", layer.getvalue())
+        images.add_bytes(tar, "config", json.dumps(image).encode())
+        images.add_bytes(tar, "manifest.json", json.dumps(manifest).encode())
 
 
 class Cluster(Node):
