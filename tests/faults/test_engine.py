@@ -98,7 +98,7 @@ def test_the_relay_serves_where_the_door_is_out_of_reach(proxy, through):
     content = bytes(range(256)) * 40_000
     sandbox.put("file", content).ok()
     assert sandbox.get("file").body == content
-    assert sandbox.exec("test -e /.cordon/door")["exit_code"] == 1
+    assert sandbox.out("ls /.cordon*") == "runner\n"
 
 
 def test_the_door_is_closed_to_strangers_and_to_jobs(proxy, through):

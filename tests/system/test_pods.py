@@ -70,7 +70,7 @@ def test_a_pod_is_told_of_no_service_and_given_no_token(kubernetes, cluster, ser
     cluster.kubectl("create", place, "--filename=-", input=json.dumps(pod))
     control = wait_until(lambda: cluster.kubectl("logs", "control", place, check=False), 60)
     seen = serve(kubernetes.policy(namespace=namespace)).create().out(look)
-    for word in ["NEIGHBOUR_SERVICE_HOST", "serviceaccount"]:
+    for word in ["NEIGHBOUR_SERVICE_HOST", "secrets"]:
         assert word in control and word not in seen
     cluster.kubectl("delete", "pod", "control", place, "--wait=false")
 
