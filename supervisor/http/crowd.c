@@ -125,12 +125,19 @@ void crowd_evict(void)
 	shutdown(chosen->fd, SHUT_RDWR);
 }
 
+/* A reply waits for the end of the body, and one of no declared size may have none. */
+static bool is_being_answered(const struct exchange *exchange)
+{
+	return exchange->status &&
+	       (exchange->phase != PHASE_BODY || exchange_declared_size(exchange) != UNLIMITED);
+}
+
 bool crowd_is_being_answered(void)
 {
 	const struct connection *connection;
 
 	TAILQ_FOREACH(connection, &crowd.all, entry)
-		if (connection->exchange && connection->exchange->status)
+		if (connection->exchange && is_being_answered(connection->exchange))
 			return true;
 	return false;
 }
