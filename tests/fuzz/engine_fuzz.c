@@ -43,15 +43,20 @@ static void mock_remove(void)
 	rmdir(mock.directory);
 }
 
+/* A broker that never says stop. It takes its descriptor's number before any file can. */
+__attribute__((constructor)) static void mock_broker(void)
+{
+	int control[2];
+
+	must(pipe(control) == 0 && dup2(control[0], LAUNCHER_FD_CONTROL) >= 0);
+}
+
 static void mock_start(void)
 {
 	struct address address;
 	struct error err;
 	pthread_t thread;
-	int control[2];
 
-	/* A broker that never says stop. */
-	must(pipe(control) == 0 && dup2(control[0], LAUNCHER_FD_CONTROL) >= 0);
 	path_format(mock.directory, "%s/cordon-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
 	must(mkdtemp(mock.directory) && atexit(mock_remove) == 0);
 	path_format(mock.socket, "%s/engine", mock.directory);

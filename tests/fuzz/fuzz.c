@@ -2,8 +2,6 @@
 
 #include <limits.h>
 
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
-
 static unsigned cutting_seed;
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

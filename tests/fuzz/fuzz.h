@@ -1,6 +1,6 @@
 /*
- * Each *_fuzz.c is one libFuzzer target. Its first inputs are the lines of seeds/NAME, each of
- * which is a format for the shell's printf.
+ * Each *_fuzz.c is one libFuzzer target. Its first inputs are those in corpus/NAME.tar.gz, and the
+ * lines of seeds/NAME, each of which is a format for the shell's printf.
  */
 #pragma once
 
@@ -9,6 +9,8 @@
 #include "common/base/arena.h"
 #include "common/base/buffer.h"
 #include "common/base/error.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 /* A target defines this. The arena is freed after each input. */
 void fuzz(struct slice input, struct arena *arena);
