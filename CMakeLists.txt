@@ -66,6 +66,8 @@ add_library(static INTERFACE)
 target_link_options(dynamic INTERFACE -pie)
 target_link_options(static INTERFACE -static-pie)
 if(CORDON_SANITIZE)
+  # Less optimization builds sooner, and leaves more for the sanitizers to see.
+  add_compile_options(-O1)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_options(dynamic INTERFACE ${sanitizers})
   target_link_options(dynamic INTERFACE ${sanitizers})

@@ -1,64 +1,45 @@
 """Fixtures for the tests that run the real executables."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 import signal
-import zlib
 from pathlib import Path
 
 import pytest
 
-from rig import images
+from rig import images, tiers
 from rig.browser import chromium
+from rig.clock import Clock
 from rig.engine import needed, private_engine, some_engine
-from rig.exempt import EXEMPT, EXEMPT_IN_GVISOR, EXEMPT_IN_PODS, EXEMPT_IN_VM, EXEMPT_WHEN_EMULATED
 from rig.host import BIN, IS_ROOT, IS_SANITIZED, PROBE, ROOT, cordon, public_directory
 from rig.kubernetes.cluster import IMAGE, Cluster
 from rig.podman import private_podman
 from rig.server import Server
-from rig.skipping import unavailable
+from rig.skipping import summary_of, unavailable
 from rig.sshd import private_sshd
+from rig.tiers import ATTACHED, OUR_OWN
 from rig.tools import Tools
 
 LIMITS = ["memory", "swap", "cpus", "pids"]
 
 
-OUR_OWN = ["local", "docker", "podman", "gvisor", "vm", "kubernetes"]
-ATTACHED = ["container", "podman_container", "ssh"]
-OF_LAUNCHERS = [
-    "test_cleanup",
-    "test_engine",
-    "test_gvisor",
-    "test_pods",
-    "test_run",
-    "test_runtimes",
-]
-# The runner is one program everywhere, and these have it both as PID 1 and as a guest.
-NEVER_SAMPLED = [None, "local", "docker", "container"]
-# What each backend has to get right by itself.
-OF_CONFINEMENT = ["test_cleanup", "test_isolation", "test_limits"]
-
-
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="every backend, and the faults")
-    parser.addoption("--brief", action="store_true", help="a sample of the tests that repeat")
-    parser.addoption(
-        "--emulated-share", metavar="I/N", help="one part of the local and docker suites, in a VM"
-    )
+    parser.addoption("--all", action="store_true", help="every backend and every suite")
+    parser.addoption("--guest-share", metavar="I/N", help="one part of what runs inside a VM")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "root: needs the tests to run as root")
-    config.addinivalue_line("markers", "limits: needs a backend that can apply cgroup limits")
-    config.addinivalue_line("markers", "vm: starts a VM")
-    config.addinivalue_line("markers", "kubernetes: needs the cluster")
-    config.addinivalue_line("markers", "xdist_group: as in pytest-xdist, which a VM lacks")
-    config.addinivalue_line("markers", "browser: needs Chromium")
-    config.addinivalue_line("markers", "delivery: is of a package or of another build")
-    config.addinivalue_line("markers", "long: takes many minutes, and gets a worker of its own")
-    config.addinivalue_line("markers", "alone: needs a host that other tests are not loading")
+    markers = tiers.SUITES | {name: f"needs the {name} backend" for name in tiers.BACKENDS}
+    markers |= {
+        "root": "needs the tests to run as root",
+        "limits": "needs a backend that can apply cgroup limits",
+        "heavy": "takes seconds of CPU, so the quick tests have it once: on local, unsanitized",
+        "alone": "needs a host that other tests are not loading",
+        "xdist_group": "as in pytest-xdist, which a VM lacks",
+    }
+    for name, meaning in markers.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
     # Sandboxes read the tests' files as other users.
     os.umask(0o022)
     # Under nohup or a script's `&`, the commands that tests signal would inherit the ignoring.
@@ -67,77 +48,33 @@ def pytest_configure(config):
             signal.signal(number, lambda *_: None)
 
 
-def backend_of(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    named = parameters.get("backend") or parameters.get("own")
-    if "vm_image" in item.fixturenames:
-        return "vm"
-    if "cluster" in item.fixturenames:
-        return "kubernetes"
-    return "gvisor" if "gvisor" in item.fixturenames else named
-
-
-def is_left_out(item, wants_all):
-    backend = backend_of(item)
-    is_delivery = item.get_closest_marker("delivery")
-    is_browser = item.get_closest_marker("browser")
-    is_slow = is_delivery or is_browser or item.path.parent.name == "faults"
-    if not wants_all and (backend not in [None, "local", "docker"] or is_slow):
-        return True
-    # Sanitizers would see nothing new in these: only a launcher's code differs between backends.
-    is_repeated = backend not in [None, "local", "docker"] and item.path.stem not in OF_LAUNCHERS
-    if IS_SANITIZED and (is_delivery or is_browser or is_repeated):
-        return True
-    exempt = dict.fromkeys(ATTACHED, EXEMPT) | {"vm": EXEMPT_IN_VM, "gvisor": EXEMPT_IN_GVISOR}
-    exempt["kubernetes"] = EXEMPT_IN_PODS
-    return item.originalname in exempt.get(backend, [])
-
-
-def is_in_sample(item, is_emulated):
-    """A case's name has its backend in it, so each backend gets another quarter."""
-    if is_emulated:
-        # Limits are what cgroup v2 changes.
-        is_needed = item.path.stem == "test_limits"
-    else:
-        is_repeated = {"backend", "own"} & set(item.fixturenames)
-        is_needed = (
-            not is_repeated or backend_of(item) in NEVER_SAMPLED or item.path.stem in OF_CONFINEMENT
-        )
-    if is_needed or item.get_closest_marker("limits"):
-        return True
-    return hashlib.sha256(item.name.encode()).digest()[0] % 4 == 0
-
-
-def share_of_emulated(items, index, count):
-    """Unless TEST_WHOLE is set, a test has only its first case on each backend."""
-    chosen = {}
-    for item in items:
-        if (
-            backend_of(item) in ["local", "docker"]
-            and item.originalname not in EXEMPT_WHEN_EMULATED
-        ):
-            name = item.name if os.environ.get("TEST_WHOLE") else item.originalname
-            chosen.setdefault(f"{name} {backend_of(item)}", item)
-    # By a hash, since a second try starts from fewer items.
-    return [item for key, item in chosen.items() if zlib.crc32(key.encode()) % count == index]
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """A worker gets a whole backend or a whole file, so that what those share is made once."""
-    items[:] = [item for item in items if not is_left_out(item, config.getoption("all"))]
-    if share := config.getoption("emulated_share"):
-        items[:] = share_of_emulated(items, *map(int, share.split("/")))
-    if config.getoption("brief"):
-        items[:] = [item for item in items if is_in_sample(item, is_emulated=bool(share))]
     for item in items:
-        backend = backend_of(item)
-        if backend in ["vm", "kubernetes"]:
-            item.add_marker(backend)
-        is_by_file = backend in [None, "vm"]
-        group = item.path.stem if is_by_file else backend
-        if not item.get_closest_marker("long") and backend != "kubernetes":
+        for name in tiers.markers_of(item):
+            item.add_marker(name)
+        backend = tiers.backend_of(item)
+        # A worker gets a whole engine or a whole file, so that what those share is made once.
+        group = item.path.stem if backend in ["local", "vm"] else backend
+        if backend != "kubernetes" and not tiers.is_in(item, "guest"):
             item.add_marker(pytest.mark.xdist_group(group))
+
+    chosen = filter(tiers.applies, items)
+    if IS_SANITIZED:
+        chosen = filter(tiers.gains_from_sanitizers, chosen)
+    if share := config.getoption("guest_share"):
+        index, count = map(int, share.split("/"))
+        chosen = list(filter(tiers.runs_in_guest, chosen))[index::count]
+    elif not config.getoption("all"):
+        chosen = filter(tiers.is_quick, chosen)
+    # An engine's tests cannot be spread over the workers, so they start first.
+    items[:] = sorted(chosen, key=lambda item: tiers.backend_of(item) == "local")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if skipped := terminalreporter.stats.get("skipped"):
+        command = "./dev test --all" if config.getoption("all") else "./dev test"
+        terminalreporter.write_line(summary_of(skipped, command))
 
 
 @pytest.fixture(autouse=True)
@@ -154,8 +91,8 @@ class Backend:
         self.settings, self.top = {"backend": name, **settings}, top or {}
         self.is_attached = "target" in settings
         self.is_pod = name == "kubernetes"
-        # How long a sandbox may take to go, once its broker has.
-        self.clearing_s = 30 if self.is_pod else 2
+        # A pod may take longer to go than any other wait does.
+        self.clearing_s = 30 if self.is_pod else None
         self.limits = True
 
     @property
@@ -354,16 +291,25 @@ def folder():
 
 
 @pytest.fixture
-def serve(folder):
+def clock(bin_copy):
+    """Every server of a test that asks for this follows it."""
+    return Clock(bin_copy)
+
+
+@pytest.fixture
+def serve(request, folder):
     """Starts servers of the test's own. They stop before `folder` is removed."""
+    clock = request.getfixturevalue("clock") if "clock" in request.fixturenames else None
     with contextlib.ExitStack() as stack:
 
         def start(policy=None, **options):
             directory = options.pop("directory", None) or stack.enter_context(public_directory())
             if "user" in options:
                 os.chown(directory, options["user"], options["user"])
+            if clock:
+                options["bin_dir"] = clock.bin_dir
             server = Server(directory, policy, **options)
-            stack.callback(server.stop)
+            stack.callback(lambda: clock.run_during(server.stop) if clock else server.stop())
             return server
 
         yield start

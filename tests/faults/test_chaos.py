@@ -1,6 +1,6 @@
 """Random SIGKILLs under load leave nothing, and no caller hears of a success that did not happen.
 
-    CHAOS_KILLS=200 CHAOS_SEED=7 ./dev test tests/faults/test_chaos.py -s
+    CHAOS_KILLS=200 CHAOS_SEED=7 ./dev test --all chaos -s
 
 The seed fixes the kinds of victim, the pauses and each caller's requests, but not the scheduler.
 """
@@ -262,6 +262,7 @@ def mortal():
 
 
 @pytest.mark.root
+@pytest.mark.chaos
 def test_random_kills_leave_nothing_and_mislead_nobody(mortal, bin_copy, serve, folder):
     choose, kills = random.Random(SEED), collections.Counter()
     arena = Arena(mortal, serve, folder, bin_copy)

@@ -99,11 +99,15 @@ def test_a_result_with_any_field_at_its_bound_reaches_the_caller(lying_runner, k
         assert "status" in sandbox.stream(lie, keep=keep).until("result"), name
 
 
-def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner):
-    result = lying_runner.create().exec("pass", timeout_ms=100)
+def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner, clock):
+    """It has 10 to 15 seconds of grace, and the broker looks every 5."""
+    sandbox = lying_runner.create()
+    stream = sandbox.stream("pass", timeout_ms=100)
+    clock.skip(10)
+    assert sandbox.out(HONEST) == "hi"
+    clock.skip(10)
+    result = stream.until("result")
     assert result["status"] == "sandbox_lost" and "missed a deadline" in result["message"]
-    # At most 15 seconds of grace, and 5 until the broker looks.
-    assert 10_000 < result["wall_ms"] < 25_000
 
 
 def test_a_runners_words_stay_text_in_the_log(lying_runner):

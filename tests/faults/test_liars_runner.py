@@ -164,12 +164,13 @@ def test_a_runner_is_held_to_its_credit(stage, kind, fields, allowed):
     stage.check_unharmed()
 
 
-def test_draining_excuses_only_a_runner_that_lacks_credit(stage):
+def test_draining_excuses_only_a_runner_that_lacks_credit(stage, clock):
     """The bystander's runner waits for its reader as long as the liar's waits for nothing."""
     stage.supervisor.tell(frame("EXEC", 1, key="bystander", sandbox="box", timeout_ms=1))
     stage.bystander.receive()
     stage.bystander.write(frame("DATA", 0, stream=1, bytes=CHUNK) * FULL, frame("DRAINING", 0))
     runner = in_call("EXEC", draining, timeout_ms=1)(stage)
+    clock.skip(20)
     assert runner.until_closed() == []
     assert "missed a deadline" in stage.supervisor.until(CALL)[-1]["message"]
     stage.supervisor.send("CREDIT", 1)

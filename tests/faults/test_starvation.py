@@ -16,7 +16,7 @@ def test_busy_processes_end_within_the_runners_grace(server, install_probe):
     stream = sandbox.stream(argv=["./probe", "hurry", "sh", "-c", script, mark], timeout_ms=8000)
     wait_until(lambda: len(processes_with(mark)) > 50)
     result = stream.until("result")
-    # The timeout, 23 seconds of grace at these limits, 5 until the broker looks, and some slack.
+    # A hang. The timeout, 23 seconds of grace at these limits, and 5 until the broker looks are 36.
     assert result["wall_ms"] < 50_000
 
     # Priority may never bring the runner's turn, likely because from 6.18 a throttled cgroup's

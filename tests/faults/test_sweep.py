@@ -142,7 +142,8 @@ def removed_by(done):
     return {line.removeprefix("removed ") for line in done.stdout.splitlines()}
 
 
-def test_a_killed_launchers_container_cgroup_and_directory_are_swept(new_site):
+def test_a_killed_launchers_container_cgroup_and_directory_are_swept(new_site, clock):
+    """By the first sweep, since the clock stands."""
     site = new_site()
     server = site.start()
     live = [server.create(), server.create(profile="local")]
@@ -154,7 +155,7 @@ def test_a_killed_launchers_container_cgroup_and_directory_are_swept(new_site):
         os.kill(pid, signal.SIGKILL)
 
     assert site.waiting.getresponse().status == 503
-    wait_until(lambda: not site.remains(ids), 8)
+    wait_until(lambda: not site.remains(ids))
     wait_until(lambda: all(each in server.audit_path.read_text() for each in made))
     assert not any(map(is_alive, processes))
     assert [each.out("echo on") for each in live] == ["on\n"] * 2
@@ -228,7 +229,7 @@ class HangsUpOnCreate(Forwarder):
 
 
 @pytest.mark.parametrize("private", ["docker"], indirect=True)
-def test_a_container_that_an_engine_makes_late_is_swept(new_site, private):
+def test_a_container_that_an_engine_makes_late_is_swept(new_site, private, clock):
     unanswered, recovered = sites = new_site(), new_site()
     server_ids = [server_id_of(site.start()) for site in sites]
     for site in sites * 2:
@@ -245,7 +246,8 @@ def test_a_container_that_an_engine_makes_late_is_swept(new_site, private):
     late = [secrets.token_hex(8) for _ in sites]
     for server_id, id_ in zip(server_ids, late, strict=True):
         plant(private, f"cordon-{id_}", *labels(server_id, id_), private.image)
-    wait_until(lambda: not any(map(private.containers_of, late)), 20)
+    clock.skip(10)
+    wait_until(lambda: not any(map(private.containers_of, late)))
 
 
 @pytest.mark.parametrize("private", ["docker"], indirect=True)

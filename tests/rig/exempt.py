@@ -56,7 +56,7 @@ SEEN_FROM_THE_HOST = """
     test_a_killed_runner_gives_sandbox_lost_with_the_cause
     test_a_runner_that_the_oom_killer_takes_is_reported_as_such
     test_each_sandbox_has_its_own_host_uid
-    test_nothing_outlives_the_broker_by_two_seconds
+    test_nothing_outlives_the_broker
     test_removal_answers_once_the_sandbox_is_gone
 """
 
@@ -75,9 +75,8 @@ NOT_OF_A_VM = """
     test_the_runners_own_reading_reaches_no_more_than_a_childs
 """
 
-# An emulated VM does not start in 3 seconds, or on a twentieth of a CPU.
+# An emulated VM does not start on a twentieth of a CPU.
 TOO_SLOW_EMULATED = """
-    test_a_sandbox_ends_at_its_ttl_even_under_a_job
     test_busy_processes_end_within_the_runners_grace
 """
 

@@ -20,6 +20,10 @@ IS_SANITIZED = "CORDON_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text
 MIB = 1 << 20
 # How many times longer to wait for anything, as on an emulated CPU.
 SLOWNESS = int(os.environ.get("TEST_SLOWNESS", "1"))
+# A wait that lasts this long has hung. After 30 seconds, the product's own timeouts would end it.
+HANG_S = 25 * SLOWNESS
+# The timeout of a job that must get under way first, however busy the machine is.
+BRIEF_S = min(2 * SLOWNESS, 6)
 
 
 def environment(**extra):
@@ -36,16 +40,17 @@ def cordon(*args, env=None, bin_dir=BIN, text=True, **options):
         env=environment(**(env or {})),
         capture_output=True,
         text=text,
-        timeout=120,
+        timeout=120 * SLOWNESS,
         **options,
     )
     assert "Sanitizer" not in str(done.stderr) and "runtime error" not in str(done.stderr), done
     return done
 
 
-def wait_until(condition, seconds=10):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds * SLOWNESS
+def wait_until(condition, seconds=None):
+    """Returns the condition's first true value. `seconds` is for what may outlast HANG_S."""
+    seconds = seconds * SLOWNESS if seconds else HANG_S
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.01 * SLOWNESS)

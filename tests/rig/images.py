@@ -1,6 +1,7 @@
 """Test images, made from this machine's files so that no registry is needed."""
 
 import contextlib
+import importlib.util
 import io
 import os
 import re
@@ -78,7 +79,11 @@ def debian(tar):
     for path in listing.splitlines():
         if path.startswith("/") and not path.startswith(("/etc", "/.")):
             parent, name = os.path.split(path)
-            paths.add(os.path.join(os.path.realpath(parent), name))
+            parent = os.path.realpath(parent)
+            paths.add(os.path.join(parent, name))
+            # No package lists these, and without them each Python job compiles what it imports.
+            if name.endswith(".py"):
+                paths.add(importlib.util.cache_from_source(os.path.join(parent, name)))
     for path in sorted(paths):
         if os.path.lexists(path) and os.access(path, os.R_OK) and not NOT_NEEDED.search(path):
             tar.add(path, recursive=False)

@@ -115,7 +115,11 @@ def flood(address, requests, parent):
     for request in requests:
         send(socket.create_connection(address), request)
     end = time.monotonic() + LONGEST_S
-    while time.monotonic() < end and not parent.poll():
+    while time.monotonic() < end:
+        if parent.poll():
+            if parent.recv() == "stop":
+                break
+            parent.send(tally)
         for connection in select.select(pending, [], [], 0.1)[0]:
             data = b""
             with contextlib.suppress(ConnectionError):
@@ -143,6 +147,10 @@ class Flood:
         self.process.start()
         theirs.close()
 
+    def tally(self):
+        self.ours.send("tally")
+        return self.ours.recv()
+
     def stop(self):
         self.ours.send("stop")
         tally = self.ours.recv()
@@ -152,8 +160,8 @@ class Flood:
 
 @contextlib.contextmanager
 def noise(server):
-    """Every limit has been hit on entry. Gives a dict that has the floods' counts after exit."""
-    client, report = server.with_key("noisy"), {}
+    """Every limit has been hit on entry. Gives a dict of the floods, with their counts on exit."""
+    client, report = server.with_key("noisy"), {"floods": []}
     with contextlib.ExitStack() as stack:
         hogs = [stack.enter_context(contextlib.closing(start_hog(client, name))) for name in HOGS]
         loud, busy = client.create(), client.create()
@@ -165,6 +173,7 @@ def noise(server):
         started = time.monotonic()
         for name, requests in [("output", [output]), ("requests", [jobs, runs] * CONNECTIONS)]:
             running = Flood(client, requests)
+            report["floods"].append(running)
             stack.callback(lambda name=name, it=running: report.update({name: it.stop()}))
         yield report
         report["seconds"] = time.monotonic() - started

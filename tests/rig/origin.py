@@ -8,7 +8,6 @@ import socket
 import socketserver
 import ssl
 import threading
-import time
 
 
 class Counting(socketserver.ThreadingTCPServer):
@@ -76,7 +75,7 @@ class Resetting(socketserver.BaseRequestHandler):
     def handle(self):
         self.request.recv(1)
         self.request.sendall(b"part")
-        time.sleep(0.1)
+        self.request.recv(1 << 15, socket.MSG_PEEK | socket.MSG_WAITALL)
         self.request.close()
 
 
@@ -91,17 +90,6 @@ class Upstream(socketserver.StreamRequestHandler):
         self.wfile.write(b"HTTP/1.0 200 Fine\r\nVia: test\r\n\r\nHTTP/1.0 200 OK\r\n\r\n" + asked)
         self.request.shutdown(socket.SHUT_WR)
         self.rfile.read()
-
-
-class Dawdling(socketserver.BaseRequestHandler):
-    """A proxy that is never silent for long, and takes 30 seconds over its answer."""
-
-    def handle(self):
-        self.request.sendall(b"HTTP/1.0 200 ")
-        for _ in range(30):
-            time.sleep(1)
-            self.request.sendall(b"z")
-        self.request.sendall(b"\r\n\r\n")
 
 
 def read_all(connection):

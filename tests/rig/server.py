@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from rig.host import BIN, children, cordon, environment, wait_until
+from rig.host import BIN, SLOWNESS, children, cordon, environment, wait_until
 
 
 def hashed(key):
@@ -84,7 +84,7 @@ class Stream:
 class Client:
     def __init__(self, url, key=None, ca=None):
         self.url, self.key, self.ca = url, key, ca
-        self.patience = 120
+        self.patience = 120 * SLOWNESS
 
     def connect(self):
         if self.url.startswith("unix:"):
@@ -174,7 +174,7 @@ class Sandbox:
     def commands(self):
         """The names of the runner's descendants, zombies too, but for the job that looks."""
         script = 'echo $$ $PPID; for p in /proc/[0-9]*; do read s < $p/stat && echo "$s"; done; :'
-        first, *lines = self.out(script).splitlines()
+        first, *lines = self.out(script, timeout_ms=60_000).splitlines()
         looker, runner = first.split()
         found = [re.match(r"(\d+) \((.*)\) \S (\d+)", line).groups() for line in lines]
         parents = {pid: parent for pid, _, parent in found}
@@ -247,7 +247,7 @@ class Server(Client):
         """Also fails on anything that went wrong unseen."""
         if self.process.poll() is None:
             self.process.send_signal(signal.SIGINT)
-            assert self.process.wait(60) == 0, self.log
+            assert self.process.wait(60 * SLOWNESS) == 0, self.log
         else:
             assert self.process.returncode in (0, -9), self.log
         assert "Sanitizer" not in self.log and "runtime error" not in self.log, self.log

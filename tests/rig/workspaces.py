@@ -52,7 +52,7 @@ def stored(server, pattern="*"):
 
 def workspace_count(server):
     """Those that are removed but not yet erased too."""
-    return len(stored(server)) - len(stored(server, "*.disk"))
+    return sum(not name.endswith(".disk") for name in stored(server))
 
 
 def image_of(server):

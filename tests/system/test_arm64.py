@@ -44,7 +44,7 @@ def make_sysroot(path):
 
 
 @pytest.mark.root
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_every_protection_holds_on_arm64(folder):
     root, build = folder / "sysroot", folder / "build"
     make_sysroot(root)

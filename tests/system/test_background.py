@@ -2,9 +2,9 @@
 
 import base64
 import json
-import time
 
 import jsonschema
+import pytest
 
 from rig.host import IS_SANITIZED, MIB, memory_of, wait_until
 from rig.server import Sandbox, Stream, tenants
@@ -63,14 +63,19 @@ def test_signals_and_cancelling(sandbox):
     assert stream.until("result")["status"] == "cancelled" and not sandbox.commands()
 
 
-def test_only_a_timeout_that_is_asked_for_applies(local, serve):
-    sandbox = serve(local.policy(timeout="100ms", idle="1s")).create()
-    patient, hasty = Job(sandbox, "sleep 2.5; echo done"), Job(sandbox, "sleep 9", timeout_ms=100)
-    time.sleep(2)
-    assert (patient.result()["stdout"], hasty.result()["status"]) == ("done\n", "timed_out")
+def test_only_a_timeout_that_is_asked_for_applies(local, serve, clock):
+    server = serve(local.policy(timeout="100ms", idle="1s"))
+    sandbox, _ = server.create(), server.create()
+    patient = Job(sandbox, "read go; echo done", stdin_open=True)
+    assert Job(sandbox, "sleep 500", timeout_ms=200).result()["status"] == "timed_out"
+    clock.skip(20)
+    wait_until(lambda: [each["id"] for each in server.sandboxes()] == [sandbox.id])
+    patient.request("POST", "/stdin", b"\n").ok()
+    assert patient.result()["stdout"] == "done\n"
     assert Job(sandbox, argv=["absent"]).result()["status"] == "start_failed"
 
 
+@pytest.mark.heavy
 def test_the_buffer_is_bounded_and_says_what_it_dropped(local, serve):
     server = serve(local.policy())
     sandbox, before = server.create(), memory_of(server.supervisor)
@@ -84,6 +89,7 @@ def test_the_buffer_is_bounded_and_says_what_it_dropped(local, serve):
     assert "no longer kept" in server.cordon("logs", sandbox.id).stderr
 
 
+@pytest.mark.heavy
 def test_a_follower_who_stalls_misses_output_and_holds_up_nothing(local, serve):
     job = Job(serve(local.policy()).create(), "read go; yes | head -c 100000000", stdin_open=True)
     stream = job.follow()
@@ -121,6 +127,7 @@ def test_a_result_outlasts_its_sandbox_but_is_not_its_namesakes(local, serve):
     assert Sandbox(server, "work").request("GET", "/jobs").ok() == {"jobs": []}
 
 
+@pytest.mark.heavy
 def test_the_results_that_ended_first_make_way(local, serve):
     sandbox = serve(local.policy()).create()
     overnight = Job(sandbox, "read go", stdin_open=True)

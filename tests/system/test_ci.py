@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig.host import BIN, ROOT, cordon, environment, processes_with, wait_until
+from rig.host import BIN, BRIEF_S, ROOT, cordon, environment, processes_with, wait_until
 
 TOKEN = "tok-5f3a9c"
 
@@ -51,7 +51,8 @@ def test_a_failure_keeps_its_code_and_its_artifacts(own, step, checkout):
 
 
 def test_artifacts_come_back_after_a_timeout(step, checkout):
-    assert step("echo so far >log; sleep 60", "--timeout=2s", "--artifact=log").returncode == 124
+    done = step("echo so far >log; sleep 500", f"--timeout={BRIEF_S}s", "--artifact=log")
+    assert done.returncode == 124
     assert (checkout / "log").read_text() == "so far\n"
 
 

@@ -1,6 +1,5 @@
 """Whatever is killed, nothing is left and nobody is misled."""
 
-import concurrent.futures
 import os
 import signal
 import subprocess
@@ -10,6 +9,7 @@ import pytest
 
 from rig.host import (
     BIN,
+    HANG_S,
     cgroups_of,
     children,
     descendants,
@@ -38,7 +38,7 @@ def start_marked_sleeper(sandbox):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_nothing_outlives_the_broker_by_two_seconds(backend, serve, number):
+def test_nothing_outlives_the_broker(backend, serve, number):
     server = serve(backend.policy() | {"drain": "0s"})
     sandbox = server.create()
     pids = [*start_marked_sleeper(sandbox), *descendants(server.process.pid)]
@@ -50,7 +50,7 @@ def test_nothing_outlives_the_broker_by_two_seconds(backend, serve, number):
     wait_until(lambda: not leftovers(backend, sandbox.id, pids), backend.clearing_s)
     if number == signal.SIGTERM:
         assert "stopping" in stream.until("result")["message"]
-    server.process.wait(5)
+    server.process.wait(HANG_S)
 
 
 @pytest.mark.parametrize("delay", [0, 0.01, 0.03, 0.08, 0.15])
@@ -58,7 +58,7 @@ def test_nothing_is_left_if_the_broker_dies_during_a_launch(backend, serve, fold
     server = serve(backend.policy(), directory=folder)
     connection = server.send("POST", "/v1/sandboxes", {})
     [sandbox] = wait_until(server.sandboxes)
-    time.sleep(delay)
+    time.sleep(delay)  # Chooses the moment. All of them must pass.
     pids = descendants(server.process.pid)
     server.process.kill()
     connection.close()
@@ -104,31 +104,30 @@ def test_a_killed_runner_gives_sandbox_lost_with_the_cause(backend, sandbox):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("name", ["local", "docker"])
-def test_a_timeout_holds_without_the_runner(request, name, serve):
-    backend = request.getfixturevalue(name)
+@pytest.mark.parametrize("backend", ["local", "docker"], indirect=True)
+def test_a_timeout_holds_without_the_runner(backend, serve, clock):
     sandbox = serve(backend.policy()).create()
     pids = start_marked_sleeper(sandbox)
-    stream = sandbox.stream("echo up; sleep 500", timeout_ms=3000)
+    stream = sandbox.stream("echo up; sleep 500", timeout_ms=15_000)
     stream.until("stdout")
     os.kill(pids[1], signal.SIGSTOP)
+    # Past the timeout and the grace, and short of when an unanswered ping would end it.
+    clock.skip(29)
     result = stream.until("result")
     assert result["status"] == "sandbox_lost" and "missed a deadline" in result["message"]
-    # Sooner than an unanswered ping would end it.
-    assert result["wall_ms"] < 25_000
     wait_until(lambda: not leftovers(backend, sandbox.id, pids), 30)
 
 
 @pytest.mark.root
 def test_podman_does_not_wait_for_a_stuck_runner(podman, serve):
-    """Unlike Docker's, its forced removal asks first, and by default waits 10 seconds."""
+    """Unlike Docker's, its forced removal sends the stop signal, and then waits 10 seconds."""
     sandbox = serve(podman.policy()).create()
     pids = start_marked_sleeper(sandbox)
+    stop_signal = ["inspect", "--format={{.Config.StopSignal}}", f"cordon-{sandbox.id}"]
+    assert podman.engine.docker(*stop_signal) in ["9", "SIGKILL"]
     os.kill(pids[1], signal.SIGSTOP)
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        removal = pool.submit(sandbox.request, "DELETE")
-        wait_until(lambda: not is_alive(pids[0]), 9)
-        removal.result().ok()
+    sandbox.request("DELETE").ok()
+    assert not is_alive(pids[0])
 
 
 @pytest.mark.root
@@ -187,22 +186,36 @@ def test_a_killed_run_leaves_nothing(backend, folder):
     assert list(folder.iterdir()) == []
 
 
-def test_a_runner_leaves_when_the_broker_falls_silent(local, serve):
-    server, healthy = serve(local.policy()), serve(local.policy()).create()
-    pids = start_marked_sleeper(server.create())
+def test_a_runner_leaves_when_the_broker_falls_silent(local, serve, clock):
+    clock.govern("runner")
+    server, healthy = (serve(local.policy(mounts=[clock.mount])) for _ in range(2))
+    pids, spared = start_marked_sleeper(server.create()), healthy.create()
+    [runner] = [
+        pid for pid in descendants(healthy.process.pid) if status_of(pid)["Name"] == "runner"
+    ]
+
+    def waits():
+        return int(status_of(runner)["voluntary_ctxt_switches"])
+
     server.process.send_signal(signal.SIGSTOP)
     try:
-        wait_until(lambda: not any(map(is_alive, pids)), seconds=40)
+        for _ in range(8):
+            clock.skip(5)
+            # A job would keep the runner too, so only the broker's ping may reach it.
+            healthy.sandboxes()
+            pinged = waits()
+            wait_until(lambda pinged=pinged: waits() > pinged + 1)
+        wait_until(lambda: not any(map(is_alive, pids)))
     finally:
         server.process.send_signal(signal.SIGCONT)
-    assert healthy.out("echo alive") == "alive\n"
+    assert spared.out("echo alive") == "alive\n"
 
 
 def test_launches_that_are_cancelled_at_any_moment_leave_nothing(local, serve):
     server = serve(local.policy())
     for step in range(300):
         connection = server.send("POST", "/v1/run", {"command": "sleep 500"})
-        time.sleep(step % 100 / 5000)
+        time.sleep(step % 100 / 5000)  # Chooses the moment.
         connection.close()
     wait_until(lambda: descendants(server.process.pid) == [server.supervisor])
 
@@ -224,8 +237,9 @@ def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
     os.kill(supervisor, signal.SIGSTOP)
     connection.close()
     server.process.send_signal(signal.SIGCONT)
-    wait_until(lambda: len(descendants(server.process.pid)) == 4)
-    time.sleep(0.2)
+    # It answers in the turn of its loop in which it writes this line.
+    wait_until(lambda: server.audit("ready"))
+    wait_until(lambda: status_of(server.process.pid)["State"].startswith("S"))
     os.kill(supervisor, signal.SIGCONT)
     wait_until(lambda: not server.sandboxes())
 

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from rig.host import wait_until
+from rig.host import HANG_S, wait_until
 from rig.server import tenants
 
 CONNECTIONS_MAX = 2048
@@ -46,6 +46,7 @@ def was_closed(connection):
     ],
     ids=["silent", "half a header", "idle stranger", "idle tenant", "half a body"],
 )
+@pytest.mark.heavy
 def test_a_flood_of_connections_shuts_nobody_out(local, serve, folder, address, opening):
     listen = [f"unix:{folder}/socket" if address == "unix" else "127.0.0.1:0"]
     server = serve(local.policy() | tenants(hog={"max_rate": "none"}, b={}) | {"listen": listen})
@@ -63,7 +64,7 @@ def test_a_flood_of_connections_shuts_nobody_out(local, serve, folder, address, 
             connection.connect()
             flood.append(stack.enter_context(connection.sock))
             connection.sock.sendall(opening.encode())
-        # Well within the 30 s after which the silent ones would go anyway.
+        # Within the 30 s after which the silent ones would go anyway.
         wait_until(lambda: sum(map(was_closed, flood)) >= FLOOD - CONNECTIONS_MAX)
         sandbox.out("touch go")
         assert running.until("result")["exit_code"] == 0
@@ -83,7 +84,7 @@ def test_a_low_descriptor_limit_is_shared_in_the_same_way(local, serve):
             connection.connect()
             stack.enter_context(connection.sock)
         asking = server.with_key("b").send("GET", "/v1/sandboxes")
-        asking.sock.settimeout(15)
+        asking.sock.settimeout(HANG_S)
         assert asking.getresponse().status == 200
 
 

@@ -335,7 +335,14 @@ def test_a_named_vm_is_shared_and_outlasts_its_owners(vm_image, folder):
         with join() as first, join() as second:
             first.text("write_file", path="/tmp/note", content="left")
             assert second.text("read_file", path="/tmp/note") == "left\n"
-        time.sleep(2)
+        # The keeper lists the sandboxes each time that it looks, and this reading is a request too.
+        counts = [server.metric("requests_total")]
+
+        def has_looked_twice():
+            counts.append(server.metric("requests_total"))
+            return counts[-1] - counts[0] >= len(counts) + 1
+
+        wait_until(has_looked_twice)
         env = {"XDG_STATE_HOME": str(folder), "DOCKER_SANDBOX": "ours"}
         assert "another folder" in cordon("mcp", "--deploy", *vm_flags(vm_image), env=env).stderr
         with join() as later:
@@ -348,6 +355,7 @@ def test_a_named_vm_is_shared_and_outlasts_its_owners(vm_image, folder):
     wait_for_its_server_to_end(home)
 
 
+@pytest.mark.heavy
 def test_a_vm_that_may_not_be_made_says_how_to_make_it(folder):
     variables = {"DOCKER_SANDBOX": "ours", "DOCKER_SANDBOX_AUTOCREATE": "0"}
     with contextlib.closing(

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from rig.host import MIB, cgroups_of, descendants, is_alive, wait_until
+from rig.host import HANG_S, MIB, cgroups_of, descendants, is_alive, wait_until
 
 
 def begin_drain(server):
@@ -35,25 +35,27 @@ def test_a_running_job_finishes_and_its_caller_gets_all_of_it(local, serve):
     assert gate.until("result")["exit_code"] == 0
     wait_until(lambda: not cgroups_of(sandbox.id))
     assert collected.getresponse().read().count(b"y\\n") == 4 * MIB
-    assert server.process.wait(20) == 0
+    assert server.process.wait(HANG_S) == 0
     assert not any(map(is_alive, family))
     assert server.audit()[-1]["action"] == "stop"
 
 
 @pytest.mark.parametrize("ending", ["deadline", signal.SIGTERM, signal.SIGINT])
-def test_a_drain_ends_at_its_deadline_or_a_second_signal(local, serve, ending):
+def test_a_drain_ends_at_its_deadline_or_a_second_signal(local, serve, clock, ending):
     server = serve(local.policy() | {"drain": "2s" if ending == "deadline" else "1h"})
-    stream = server.create().stream("sleep 60")
+    stream = server.create().stream("sleep 500")
     begin_drain(server)
-    if ending != "deadline":
+    if ending == "deadline":
+        clock.skip(2)
+    else:
         server.process.send_signal(ending)
     result = stream.until("result")
     assert (result["status"], result["message"]) == ("sandbox_lost", "the server is stopping")
-    assert server.process.wait(20) == 0
+    assert server.process.wait(HANG_S) == 0
 
 
 def test_an_idle_server_stops_at_once(local, serve):
     server = serve(local.policy() | {"drain": "1h"})
     server.create()
     server.process.terminate()
-    assert server.process.wait(20) == 0
+    assert server.process.wait(HANG_S) == 0

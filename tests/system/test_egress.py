@@ -4,18 +4,18 @@ import base64
 import contextlib
 import io
 import json
+import os
 import shutil
+import socket
 import subprocess
 import tarfile
-import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig.host import BUILD, children, cordon, descriptor_count, wait_until
+from rig.host import BUILD, HANG_S, children, cordon, descriptor_count, wait_until
 from rig.network import ip, new_network
-from rig.origin import Dawdling, Echo, Resetting, Upstream, files_in, serving
+from rig.origin import Echo, Resetting, Upstream, files_in, serving
 
 ALLOWED, FORBIDDEN = "127.0.0.2", "127.0.0.3"
 
@@ -103,6 +103,14 @@ def resolving(local, serve, bin_copy):
     return lambda *rules, **top: serve(local.policy(egress=list(rules)) | top, bin_dir=bin_copy)
 
 
+@pytest.fixture
+def let_through(bin_copy):
+    """Lets so many slow lookups end."""
+    os.mkfifo(bin_copy / "gate")
+    with open(bin_copy / "gate", "r+b", buffering=0) as gate:
+        yield lambda count: gate.write(bytes(count))
+
+
 def python(sandbox, source):
     return sandbox.out(argv=["python3", "-c", CONNECT + source]).strip()
 
@@ -111,7 +119,25 @@ def status_for(sandbox, host, port):
     return python(sandbox, f"print(connect({host!r}, {port})[1])")
 
 
+def ask_at_once(sandbox, destination, count):
+    """Gives a function that waits for so many more answers, and gives their status codes."""
+    source = f"""
+import select
+proxy = "127.0.0.1", os.environ["https_proxy"].split(":")[2]
+asking = [socket.create_connection(proxy) for _ in range({count})]
+for each in asking:
+    each.sendall(b"CONNECT {destination} HTTP/1.1\\r\\n\\r\\n")
+while asking:
+    with select.select(asking, [], [])[0][0] as answered:
+        os.write(1, answered.recv(12)[-3:] + b" ")
+        asking.remove(answered)"""
+    stream = sandbox.stream(argv=["python3", "-c", CONNECT + source])
+    codes = (code for name, data in stream if name == "stdout" for code in data["data"].split())
+    return lambda more: [next(codes) for _ in range(more)]
+
+
 @pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.heavy
 def test_real_clients_reach_the_allowed_server_and_no_other(equipped, serve, origins, client):
     rules = [origins[ALLOWED, scheme].address for scheme in ["http", "https"]]
     sandbox = serve(equipped(egress=rules)).create(files={"/tmp/pem": origins["pem"]})
@@ -174,14 +200,15 @@ print(sum(is_reset() for _ in range(5)))"""
         assert python(serve(local.policy(egress=[origin.address])).create(), source) == "5"
 
 
-def test_lookups_past_a_burst_wait_their_turn(resolving, echo):
+def test_lookups_past_a_burst_wait_their_turn(clock, resolving, echo):
+    """A burst is 100, and then there are 50 a second."""
     server = resolving("*.test:*")
-    source = f"""
-from concurrent.futures import ThreadPoolExecutor
-ask = lambda _: connect("127_0_0_2.test", {echo.port})[1][:12]
-print(*set(ThreadPoolExecutor(20).map(ask, range(200))))"""
-    started = time.monotonic()
-    assert python(server.create(), source) == "HTTP/1.1 403" and time.monotonic() - started > 1.9
+    answers = ask_at_once(server.create(), f"127_0_0_2.test:{echo.port}", 200)
+    for admitted, waiting in [(100, 100), (50, 50), (50, 0)]:
+        assert answers(admitted) == ["403"] * admitted
+        server.wait_for("connections", waiting)
+        assert len(children(server.process.pid, "cordon-resolver")) == 0
+        clock.skip(1)
 
 
 def test_a_sandbox_still_has_no_network_and_no_dns(local, serve):
@@ -249,31 +276,30 @@ def test_the_systems_resolver_is_the_one_used(local, serve):
         assert "403" in status_for(sandbox, "localhost", server.port + 1)
 
 
-def test_slow_lookups_hold_up_nothing_else_and_are_bounded(resolving, echo):
+def test_slow_lookups_hold_up_nothing_else_and_are_bounded(clock, resolving, echo, let_through):
     server = resolving("*.test:*", echo.address)
     sandbox, other = server.create(), server.create()
-    source = f"""
-from concurrent.futures import ThreadPoolExecutor
-ask = lambda _: connect("slow.127_0_0_2.test", {echo.port})[1]
-print(*set(ThreadPoolExecutor(12).map(ask, range(12))))"""
-    with ThreadPoolExecutor() as threads:
-        asking = threads.submit(python, sandbox, source)
-        server.wait_for("connections", 12)
-        assert "200" in status_for(other, ALLOWED, echo.port) and not asking.done()
-        assert 1 <= len(children(server.process.pid, "cordon-resolver")) <= 8
-        assert asking.result() == "HTTP/1.1 200 Connected"
+    answers = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 12)
+    server.wait_for("connections", 12)
+    assert "200" in status_for(other, ALLOWED, echo.port) and echo.connections <= 1
+    assert wait_until(lambda: len(children(server.process.pid, "cordon-resolver")) == 8)
+    let_through(12)
+    assert answers(12) == ["200"] * 12
     assert not children(server.process.pid, "cordon-resolver")
 
 
-def test_the_wait_for_a_lookups_turn_ends_though_others_go_on(resolving, echo):
-    """At 8 in two seconds, the last of these would have its turn after 34."""
-    source = f"""
-asking = []
-for _ in range(144):
-    asking.append(socket.create_connection(("127.0.0.1", os.environ["https_proxy"].split(":")[2])))
-    asking[-1].sendall(b"CONNECT slow.127_0_0_2.test:{echo.port} HTTP/1.1\\r\\n\\r\\n")
-print(*sorted(set(each.makefile().readline().split()[1] for each in asking)))"""
-    assert python(resolving("*.test:*", echo.address).create(), source) == "200 502"
+def test_the_wait_for_a_lookups_turn_ends_though_others_go_on(clock, resolving, echo, let_through):
+    """Eight are looked up at once, and each step may take 20 seconds."""
+    server = resolving("*.test:*", echo.address)
+    answers = ask_at_once(server.create(), f"slow.127_0_0_2.test:{echo.port}", 24)
+    server.wait_for("connections", 24)
+    clock.skip(10)
+    let_through(8)
+    assert answers(8) == ["200"] * 8
+    clock.skip(10)
+    assert answers(8) == ["502"] * 8
+    let_through(8)
+    assert answers(8) == ["200"] * 8
 
 
 @pytest.mark.root
@@ -324,12 +350,19 @@ def test_everything_goes_through_an_upstream_proxy_after_the_same_checks(resolvi
         assert upstream.connections == 4
 
 
-def test_an_upstream_proxy_gains_no_time_by_answering_slowly(local, serve, echo):
-    with serving(ALLOWED, Dawdling) as upstream:
-        proxy = {"egress_proxy": {"address": upstream.address}}
+def test_an_upstream_proxy_gains_no_time_by_answering_slowly(local, serve, echo, clock):
+    with socket.create_server((ALLOWED, 0)) as upstream:
+        upstream.settimeout(HANG_S)
+        proxy = {"egress_proxy": {"address": f"{ALLOWED}:{upstream.getsockname()[1]}"}}
         server = serve(local.policy(egress=[echo.address]) | proxy)
-        page = server.run(f"curl -s http://{echo.address}/").ok()["stdout"]
-        assert "egress_proxy: no answer came in time" in page
+        stream = server.create().stream(f"curl -s http://{echo.address}/")
+        with upstream.accept()[0] as asking:
+            assert asking.recv(1000).startswith(b"CONNECT ")
+            for piece in [b"HTTP/1.0 200 ", b"z", b"z", b"z"]:
+                asking.sendall(piece)
+                server.sandboxes()
+                clock.skip(5)
+            assert "egress_proxy: no answer came in time" in stream.until("stdout")["data"]
 
 
 def test_connections_are_capped_and_end_with_their_sandbox(local, serve, echo):

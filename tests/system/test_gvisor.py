@@ -53,7 +53,7 @@ def test_a_mount_whose_writes_would_be_lost_is_refused(gvisor, folder):
 
 def test_processes_are_limited_and_a_fork_bomb_times_out(gvisor, serve, install_probe):
     server = serve(gvisor.policy())
-    script = "for i in $(seq 40); do sleep 1 & done; wait"
+    script = "for i in $(seq 40); do sleep 500 & done"
     server.create().out(script)
     assert "fork" in server.create(limits={"pids": 20}).exec(script)["stderr"]
     sandbox = install_probe(server.create(limits={"pids": 20}))
@@ -68,7 +68,7 @@ def test_want_of_memory_or_harm_to_the_runner_costs_that_sandbox_alone(gvisor, s
     assert result["status"] in ["sandbox_lost", "signaled"], result
     assert result["status"] == "signaled" or "out of memory (memory: 128 MiB)" in result["message"]
     for harm in ["kill -9 1", "echo junk >/proc/1/fd/1"]:
-        assert server.create().exec(f"{harm}; sleep 1")["status"] == "sandbox_lost"
+        assert server.create().exec(f"{harm}; sleep 500")["status"] == "sandbox_lost"
     assert neighbour.python(hog)["exit_code"] == 0
 
 

@@ -8,7 +8,7 @@ import stat
 import jsonschema
 import pytest
 
-from rig.host import MIB, ROOT, children, cordon, descendants, memory_of, wait_until
+from rig.host import HANG_S, MIB, ROOT, children, cordon, descendants, memory_of, wait_until
 from rig.server import hashed
 
 
@@ -29,7 +29,7 @@ def keyed(local, serve):
 
 def raw(server, request):
     host, port = server.url.removeprefix("http://").split(":")
-    with socket.create_connection((host, int(port)), timeout=10) as connection:
+    with socket.create_connection((host, int(port)), timeout=HANG_S) as connection:
         connection.sendall(request.encode())
         return connection.recv(65536).decode()
 
@@ -171,6 +171,7 @@ def test_a_body_is_bounded_before_it_is_parsed(api):
     assert api.run("wc -c", stdin='[{"\\' * 100_000).ok()["stdout"] == "400000\n"
 
 
+@pytest.mark.heavy
 def test_buffered_bytes_are_capped_for_each_tenant(keyed):
     a, b = keyed.with_key("key-a"), keyed.with_key("key-b")
     sandbox, padding = a.create(), " " * 45 * MIB
@@ -186,9 +187,13 @@ def test_buffered_bytes_are_capped_for_each_tenant(keyed):
     wait_until(lambda: sandbox.request("POST", "/exec", body).status == 200)
 
 
-def test_a_job_that_has_run_is_not_refused_for_its_output(local, serve):
+@pytest.mark.heavy
+def test_a_job_that_has_run_is_not_refused_for_its_output(local, serve, clock):
+    """While the clock stands, no reply is given up for waiting its turn to be read."""
+    clock.govern("supervisor")
     sandbox = serve(local.policy(max_output="16m")).create()
-    body = {"command": "yes | head -c 16000000; echo >> wrote; until [ -e go ]; do sleep .1; done"}
+    body = {"command": f"yes {'y' * 99} | head -c 16000000; echo >> wrote"}
+    body["command"] += "; until [ -e go ]; do sleep .1; done"
     sandbox.out("touch wrote")
     body["command"] = "until [ -e start ]; do sleep .1; done; " + body["command"]
     held = [sandbox.client.send("POST", sandbox.path + "/exec", body) for _ in range(18)]
@@ -199,6 +204,7 @@ def test_a_job_that_has_run_is_not_refused_for_its_output(local, serve):
     assert any(result["truncated"] and "dropped" in result["message"] for result in results)
 
 
+@pytest.mark.heavy
 def test_unread_streams_count_at_their_real_size(local, serve):
     server = serve(local.policy())
     sandboxes = [server.create() for _ in range(3)]

@@ -7,7 +7,6 @@ import os
 import pwd
 import re
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -60,6 +59,7 @@ def test_each_user_of_a_group_is_a_tenant(school):
 
 
 @pytest.mark.root
+@pytest.mark.heavy
 def test_five_hundred_users_share_one_stanza(school):
     server, _ = school(students={"groups": [os.getegid()], "per_user": True, "max_rate": "1/h"})
 
@@ -177,11 +177,12 @@ def test_a_token_is_good_for_its_sandbox_and_nothing_else(serve, pair):
     assert len(owner.sandboxes()) == 2
 
 
-def test_a_token_expires_and_cannot_be_altered(serve, pair):
+def test_a_token_expires_and_cannot_be_altered(serve, pair, clock):
     server = serve(pair)
     sandbox = server.with_key("a").create()
     good, brief = mint(sandbox), mint(sandbox, ttl_ms=1)
-    time.sleep(0.01)
+    brief.request("GET", sandbox.path).ok()
+    clock.skip(0.001)
     brief.request("GET", sandbox.path).refused(401, "expired")
     good.request("GET", sandbox.path).ok()
     for at in range(len("cordon-token-"), len(good.key), 7):
@@ -364,7 +365,8 @@ def test_run_finds_the_systems_server(school, folder, bin_copy, uid, flags, is_s
 
 
 @pytest.mark.parametrize("ending", ["revoked", "expired"])
-def test_an_open_feed_ends_with_its_credential(serve, pair, ending):
+def test_an_open_feed_ends_with_its_credential(serve, pair, clock, ending):
+    clock.govern("supervisor")
     server = serve(pair)
     sandbox = server.with_key("a-next").create()
     stream = sandbox.stream("cat", stdin_open=True)
@@ -380,9 +382,8 @@ def test_an_open_feed_ends_with_its_credential(serve, pair, ending):
         pair["tenants"]["a"]["keys"] = [hashed("a-next")]
         server.reload(pair)
     else:
-        time.sleep(1)
+        clock.skip(3)
     wait_until(lambda: feeder.request("GET", sandbox.path).status == 401)
-    time.sleep(0 if ending == "revoked" else 1)
     feed.send(b"3")
     assert feed.getresponse().status == 401
     sandbox.client.request("POST", path + "?eof=true", b"4").ok()
@@ -390,12 +391,14 @@ def test_an_open_feed_ends_with_its_credential(serve, pair, ending):
 
 
 @pytest.mark.root
-def test_a_uid_that_passes_to_someone_else_brings_nothing_with_it(local, serve, folder, bin_copy):
+def test_a_uid_that_passes_to_someone_else_brings_nothing_with_it(
+    local, serve, folder, bin_copy, clock
+):
     passwd, usual = folder / "passwd", Path("/etc/passwd").read_text()
 
     def name_it(name):
         passwd.write_text(usual + (f"{name}:x:32000:32000::/:/bin/sh\n" if name else ""))
-        time.sleep(1.1)
+        clock.skip(1.1)
 
     def see_our_passwd():
         libc = ctypes.CDLL(None)

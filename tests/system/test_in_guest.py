@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import warnings
 
 import pytest
 
@@ -19,16 +18,14 @@ mkdir -m 1777 tmp && mount --bind tmp /tmp
 mkdir /src && mount --bind project /src && cd /src && chown -R 0:0 . && chmod -R a+rX .
 modprobe loop
 test -e /sys/fs/cgroup/cgroup.controllers
-export CI=true TEST_SLOWNESS=10 TEST_IMAGE={image} TEST_WHOLE={whole}
-suite() {{
-    python3 -m pytest tests/system -o addopts= -q --tb=short --emulated-share={share} {brief} "$@"
-}}
-suite || suite --last-failed --last-failed-no-failures=all
+export CI=true TEST_SLOWNESS=10 TEST_IMAGE={image}
+python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-share={share}
 """
 
 
 def add_project(tar):
-    built = [BIN, BUILD / "CMakeCache.txt", BUILD / "tests/probe", BUILD / "tests/broker-resolving"]
+    built = [BIN, BUILD / "CMakeCache.txt"]
+    built += [BUILD / "tests" / name for name in ["probe", "broker-resolving", "broker-clocked"]]
     for path in built:
         tar.add(path, f"project/build/{path.relative_to(BUILD)}")
     for name in ["tests", "policy", "packaging", "README.md", "pytest.ini"]:
@@ -40,24 +37,13 @@ def add_project(tar):
         tar.add(path, f"libraries/{os.path.basename(path)}")
 
 
-@pytest.mark.long
+@pytest.mark.guest
 @pytest.mark.parametrize("share", range(SHARES))
-def test_the_suites_pass_on_cgroup_v2(vm_image, docker, share, pytestconfig):
-    """What fails gets a second try, since an emulated CPU can miss any short deadline."""
+def test_the_suites_pass_on_cgroup_v2(vm_image, docker, share):
     image = docker.settings["images"][0]
-    brief = "--brief" if pytestconfig.getoption("brief") else ""
     with guest(vm_image, docker.engine, preload=[image]) as machine:
         machine.receive(add_project)
-        script = SCRIPT.format(
-            image=image,
-            whole=os.environ.get("TEST_WHOLE", ""),
-            share=f"{share}/{SHARES}",
-            brief=brief,
-        )
-        status, said = machine.as_root(script, minutes=40)
+        script = SCRIPT.format(image=image, share=f"{share}/{SHARES}")
+        status, said = machine.as_root(script, minutes=60)
     assert status == 0, said
-    assert int(re.search(r"(\d+) passed", said)[1]) > (30 if brief else 80), said
-    retried = re.findall(r"^(?:FAILED|ERROR) (\S+)", said, re.MULTILINE)
-    assert len(retried) <= 5, said
-    if retried:
-        warnings.warn(f"these passed only on a second try: {retried}", stacklevel=1)
+    assert int(re.search(r"(\d+) passed", said)[1]) > 150, said

@@ -53,7 +53,7 @@ def inside(root, script):
 
 
 @pytest.mark.root
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_the_package_runs_a_job_in_a_minimal_debian(minimal_root):
     script = """
         test ! -e /usr/bin/gcc; test ! -e /usr/bin/python3; test ! -e /usr/bin/systemctl
@@ -113,7 +113,7 @@ as ada cordon verify
 grep NoNewPrivs.*1 /proc/$(systemctl show -P MainPID cordon)/status
 
 sed -i 's/^    backend: .*/&\\n    teardown: stop\\n    disk: 32m/' /etc/cordon/policy.yaml
-systemctl reload cordon; sleep 2
+systemctl reload cordon; until grep -q '"reload"' /var/lib/cordon/audit.jsonl; do sleep 1; done
 as ada cordon create --name one
 as ada cordon create --name two --profile docker --image alpine:test
 for name in one two; do as ada cordon exec $name -- sh -c 'echo kept >note'; done
@@ -130,6 +130,7 @@ echo all is well
 
 
 @pytest.mark.root
+@pytest.mark.packages
 def test_systemd_serves_a_user_who_has_no_docker(vm_image, engine, minimal_root, folder):
     run(
         "mke2fs",
@@ -148,7 +149,7 @@ def test_systemd_serves_a_user_who_has_no_docker(vm_image, engine, minimal_root,
 
 
 @pytest.mark.root
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_a_build_from_a_clone_works_wherever_it_is_moved(minimal_root, folder):
     source = clone(folder / "source")
     run("cmake", "-B", "build", "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=Debug", cwd=source)
@@ -160,7 +161,7 @@ def test_a_build_from_a_clone_works_wherever_it_is_moved(minimal_root, folder):
     assert re.fullmatch(r"ran\n.* 0 failed.*\n", inside(minimal_root, script))
 
 
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_cordon_builds_and_tests_itself_in_a_ci_step(docker, folder):
     source = clone(folder / "source")
     script = """cmake -B build -DCMAKE_BUILD_TYPE=Debug && make -C build -j2 unit cordon &&
@@ -222,7 +223,7 @@ BASH = """source {}/cordon.bash; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
     _cordon; printf '%s\\n' "${{COMPREPLY[@]}}" """
 
 
-@pytest.mark.delivery
+@pytest.mark.packages
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [("veri", "verify"), ("ci git", "gitlab"), ("ci run --sec", "--secret"), ("rm wo", "work")],

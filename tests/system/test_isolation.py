@@ -152,7 +152,7 @@ def test_sandboxes_share_nothing(server):
 
 @pytest.mark.root
 def test_each_sandbox_has_its_own_host_uid(backend, server):
-    marks = ["500.1", "500.2"]
+    marks = [f"502.{os.getpid()}", f"503.{os.getpid()}"]
     for mark in marks:
         server.create().out(f"sleep {mark} &")
     pids = [wait_until(lambda mark=mark: processes_with(mark))[0] for mark in marks]

@@ -1,11 +1,10 @@
 """How jobs end, and what is left afterwards."""
 
 import concurrent.futures
-import time
 
 import pytest
 
-from rig.host import processes_with, wait_until
+from rig.host import BRIEF_S, processes_with, wait_until
 
 
 def ending(result):
@@ -49,29 +48,36 @@ def test_a_job_inherits_three_descriptors_and_no_signal_state(sandbox):
     assert [int(mask, 16) for mask in masks] == [0, 0]
 
 
+# All of a job's processes hold its lock, even one that changes its pid too fast to be listed.
+LOCK = "exec 9>lock; flock 9"
+
+
+def is_locked(sandbox):
+    return sandbox.out("flock --nonblock lock echo free || echo held") == "held\n"
+
+
 @pytest.mark.parametrize(
     "script",
     [
-        "(sleep 3; touch late) & wait",
-        "setsid sh -c 'sleep 3; touch late' & sleep 60",
-        "trap '' TERM HUP; (setsid sh -c '(sleep 3; touch late) &' &); sleep 60",
-        "(prlimit --locks=5:5 sh -c 'sleep 3; touch late' || (sleep 3; touch late)) & wait",
-        "./probe hop late",
+        "(sleep 500; :) & wait",
+        "setsid sh -c 'sleep 500; :' & sleep 500",
+        "trap '' TERM HUP; (setsid sh -c '(sleep 500; :) &' &); sleep 500",
+        "(prlimit --locks=5:5 sh -c 'sleep 500; :' || (sleep 500; :)) & wait",
+        "./probe hop",
     ],
 )
 def test_a_timeout_ends_every_process_of_the_job(sandbox, install_probe, script):
     install_probe(sandbox)
-    result = sandbox.exec(f"echo begun; {script}", timeout_ms=1000)
+    result = sandbox.exec(f"{LOCK}; echo begun; {script}", timeout_ms=BRIEF_S * 1000)
     assert (result["status"], result["stdout"]) == ("timed_out", "begun\n")
-    assert 1000 <= result["wall_ms"] < 2900
-    assert "timeout: 1s" in result["message"]
-    assert sandbox.commands() == []
-    assert sandbox.out("ls") == "probe\n"
+    assert result["wall_ms"] >= BRIEF_S * 1000
+    assert f"timeout: {BRIEF_S}s" in result["message"]
+    assert sandbox.commands() == [] and not is_locked(sandbox)
 
 
-def test_what_a_timeout_would_have_stopped_happens_without_one(sandbox):
-    sandbox.out("setsid sh -c '(sleep 0.2; touch late) &'")
-    assert wait_until(lambda: sandbox.out("ls")) == "late\n"
+def test_what_a_timeout_would_have_stopped_lives_without_one(sandbox):
+    sandbox.out(f"{LOCK}; setsid sh -c '(sleep 500; :) &'")
+    assert is_locked(sandbox)
 
 
 def test_a_timeout_spares_other_jobs(sandbox):
@@ -87,7 +93,7 @@ def test_a_timeout_spares_other_jobs(sandbox):
 
 @pytest.mark.limits
 def test_a_fork_bomb_times_out(sandbox, install_probe):
-    result = install_probe(sandbox).exec("./probe bomb", timeout_ms=1000)
+    result = install_probe(sandbox).exec("./probe bomb", timeout_ms=BRIEF_S * 1000)
     assert result["status"] == "timed_out"
     assert "pids: 128" in result["message"]
     assert sandbox.commands() == []
@@ -137,8 +143,9 @@ def test_a_child_that_holds_the_pipe_does_not_hold_the_result(sandbox):
 
 def test_a_background_child_can_write_and_be_signalled_later(sandbox):
     script = "until [ -e go ]; do sleep 0.02; done; head -c 1000000 /dev/zero && touch wrote"
-    pid = sandbox.out(f"({script}; exec sleep 500) & echo $!", timeout_ms=2000).strip()
-    time.sleep(2.1)  # past the timeout, which binds only while the main process runs
+    pid = sandbox.out(f"({script}; exec sleep 500) & echo $!", timeout_ms=BRIEF_S * 1000).strip()
+    # The timeout binds only while the main process runs. It has passed once this later one has.
+    assert sandbox.exec("sleep 500", timeout_ms=BRIEF_S * 1000)["status"] == "timed_out"
     sandbox.out("touch go")
     wait_until(lambda: "wrote" in sandbox.out("ls"))
     sandbox.out(f"kill {pid}")

@@ -19,12 +19,26 @@ def test_out_of_memory_is_named_and_not_guessed(server):
     assert server.create().python(HOG.format(200))["exit_code"] == 0
 
 
+# Each worker keeps its memory until one of them has been killed.
+WORKERS = f"""
+import os
+gate, opener = os.pipe()
+for _ in range(6):
+    if not os.fork():
+        os.close(opener)
+        {HOG.format(20)}
+        os.read(gate, 1)
+        os._exit(0)
+os.wait()
+os.close(opener)
+for _ in range(5): os.wait()
+"""
+
+
 @pytest.mark.limits
 def test_the_runner_outlives_workers_that_outgrow_the_memory_together(server):
     sandbox = server.create(limits={"memory": "64m"})
-    worker = f'python3 -c "{HOG.format(20)}; import time; time.sleep(1)"'
-    result = sandbox.exec(f"for i in 1 2 3 4 5 6; do {worker} & done; wait")
-    assert "memory: 64 MiB" in result["message"]
+    assert "memory: 64 MiB" in sandbox.python(WORKERS)["message"]
     assert sandbox.out("cat /proc/self/oom_score_adj") == "1000\n"
 
 
@@ -41,19 +55,35 @@ def test_one_jobs_want_of_memory_is_not_blamed_on_another(server):
 
 @pytest.mark.limits
 def test_the_pids_limit_is_named(server):
-    script = "for i in $(seq 40); do sleep 1 & done; wait"
+    script = "for i in $(seq 40); do sleep 500 & done"
     result = server.create(limits={"pids": 20}).exec(script)
     assert result["exit_code"] != 0
     assert "pids: 20" in result["message"]
     assert "message" not in server.create().exec(script)
 
 
+# Prints how many of the scheduler's periods 200 ms of work took, and in how many it was stopped.
+BURN = """
+import glob, time
+def counts():
+    stat = dict(map(str.split, open(max(glob.glob("/sys/fs/cgroup/cpu*/cpu.stat")
+                                        or ["/sys/fs/cgroup/cpu.stat"]))))
+    return int(stat["nr_periods"]), int(stat["nr_throttled"])
+before, end = counts(), time.process_time() + 0.2
+while time.process_time() < end: pass
+print(*(now - then for now, then in zip(counts(), before)))
+"""
+
+
 @pytest.mark.limits
 def test_cpu_time_is_limited(server):
-    slowed = server.create(limits={"cpus": 0.1}).exec("while :; do :; done", timeout_ms=1500)
-    assert 0 < slowed["cpu_ms"] < slowed["wall_ms"] * 0.2
-    usual = server.create().exec("while :; do :; done", timeout_ms=1500)
-    assert usual["cpu_ms"] > 2 * slowed["cpu_ms"]
+    def burn(cpus):
+        sandbox = server.create(limits={"cpus": cpus})
+        return map(int, sandbox.out(argv=["python3", "-c", BURN]).split())
+
+    (periods, stops), (_, usual_stops) = burn(0.1), burn(1)
+    # A period is 100 ms, so this is at most a fifth of a CPU.
+    assert periods >= 10 and stops > usual_stops
 
 
 def test_open_files_are_limited(sandbox):
@@ -92,19 +122,29 @@ def test_disk_is_the_size_of_the_workspace(server):
     sandbox.put("one-more", b"x").refused(413, "disk")
 
 
-def test_a_sandbox_ends_at_its_ttl_even_under_a_job(backend, server):
-    seconds = 20 if backend.is_pod else 3
-    sandbox = server.create(ttl_ms=seconds * 1000)
-    result = sandbox.exec("sleep 500")
+def test_a_sandbox_ends_at_its_ttl_even_under_a_job(backend, serve, clock):
+    sandbox = serve(backend.policy()).create(ttl_ms=3000)
+    stream = sandbox.stream("sleep 500")
+    clock.skip(2.999)
+    sandbox.out("true")
+    clock.skip(0.001)
+    result = stream.until("result")
     assert result["status"] == "sandbox_lost"
-    assert f"lifetime, {seconds}s" in result["message"]
+    assert "lifetime, 3s" in result["message"]
     sandbox.request("GET").refused(404)
 
 
-def test_an_idle_sandbox_ends_and_a_busy_one_does_not(backend, serve):
+def test_an_idle_sandbox_ends_and_a_busy_one_does_not(backend, serve, clock):
     server = serve(backend.policy(idle="1s"))
-    assert server.create().out("sleep 2; echo alive") == "alive\n"
+    sandbox = server.create()
+    stream = sandbox.stream("cat; echo alive", stdin_open=True)
+    job = stream.until("start")["id"]
+    clock.skip(2)
     assert len(server.sandboxes()) == 1
+    sandbox.request("POST", f"/jobs/{job}/stdin?eof=true").ok()
+    assert stream.until("result")["exit_code"] == 0
+    assert len(server.sandboxes()) == 1
+    clock.skip(1)
     wait_until(lambda: not server.sandboxes())
 
 

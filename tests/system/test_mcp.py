@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from rig import images
-from rig.host import BIN, ROOT, cordon, descendants, environment, is_alive, wait_until
+from rig.host import BIN, HANG_S, ROOT, cordon, descendants, environment, is_alive, wait_until
 from rig.server import Sandbox
 from rig.skipping import unavailable
 from rig.tools import STATELESS, rpc, stateless
@@ -37,6 +37,7 @@ def sleepers(server):
     ("sdk", "mode", "version"),
     [("1", "", "2025-11-25"), ("2", "legacy", "2025-11-25"), ("2", "auto", STATELESS)],
 )
+@pytest.mark.heavy
 def test_the_official_sdk_lists_and_calls_tools(api, transport, sdk, mode, version):
     found = sorted(ROOT.glob(f"build/tools/mcp-{sdk}.*/installed"))
     if not found:
@@ -141,12 +142,17 @@ def test_a_notification_cancels_its_own_sessions_call_only(serve):
     wait_until(lambda: not sleepers(a))
 
 
-def test_a_long_call_is_kept_alive_and_a_hang_up_cancels_one(api):
+def test_a_long_call_is_kept_alive_and_a_hang_up_cancels_one(local, serve, clock):
+    clock.govern("supervisor")
+    api = serve(local.policy())
     slow = {"name": "exec_shell_command", "arguments": {"command": "cat gate", "timeout": 99}}
     call(api, "exec_shell_command", command="mkfifo gate")
     body, headers = stateless("tools/call", SLEEP)
     abandoned = api.send("POST", "/mcp", body, BOTH | headers)
-    response = api.send("POST", "/mcp", rpc("tools/call", slow), BOTH).getresponse()
+    waiting = api.send("POST", "/mcp", rpc("tools/call", slow), BOTH)
+    wait_until(lambda: {"sleep", "cat"} <= set(Sandbox(api, "default").commands()))
+    clock.skip(15)
+    response = waiting.getresponse()
     assert (response.headers["X-Accel-Buffering"], response.readline()) == ("no", b":\n")
     assert sleepers(api) == 1
     abandoned.close()
@@ -244,7 +250,7 @@ def test_a_call_on_standard_input_can_be_cancelled(api):
     assert stdio.ask(rpc("ping", call_id=2))["id"] == 2
     stdio.tell(rpc("notifications/cancelled", {"requestId": 1}, call_id=None))
     wait_until(lambda: not sleepers(api))
-    assert stdio.process.communicate(timeout=10)[0] == ""
+    assert stdio.process.communicate(timeout=HANG_S)[0] == ""
 
 
 def test_a_servers_refusal_reaches_the_client_with_its_id(serve):
@@ -278,4 +284,4 @@ def test_the_llama_server_recipe_and_its_sigkill(folder):
     pids = descendants(stdio.process.pid)
     stdio.process.kill()
     stdio.process.communicate()
-    wait_until(lambda: not any(map(is_alive, pids)), seconds=2)
+    wait_until(lambda: not any(map(is_alive, pids)))

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from rig.host import IS_SANITIZED, MIB, children, memory_of, wait_until
+from rig.host import BRIEF_S, IS_SANITIZED, MIB, children, memory_of, wait_until
 
 
 def test_outputs_stay_apart_and_exact(sandbox):
@@ -70,6 +70,7 @@ def bytes_written(sandbox):
     return int(readings[-1])
 
 
+@pytest.mark.heavy
 def test_a_slow_reader_holds_up_its_own_job_only(backend, serve):
     server = serve(backend.policy())
     sandbox = server.create()
@@ -90,7 +91,7 @@ def test_a_slow_reader_holds_up_its_own_job_only(backend, serve):
 
 
 def test_a_timeout_is_enforced_while_the_reader_is_stalled(sandbox):
-    stream = sandbox.stream(argv=["yes"], timeout_ms=500)
+    stream = sandbox.stream(argv=["yes"], timeout_ms=BRIEF_S * 1000)
     size = len(stream.until("stdout")["data"])
     wait_until(lambda: sandbox.commands() == [])
     events = list(stream)

@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import subprocess
-import time
 
 import pytest
 
@@ -283,8 +282,9 @@ def test_the_relay_waits_for_a_sandbox_that_the_kubelet_has_put_off(kubernetes, 
     pod["spec"]["containers"][0]["image"] = f"cordon-test/{name}"
     cluster.kubectl("create", "--filename=-", input=json.dumps(pod))
     wait_until(lambda: states() == {"sandbox": "waiting", "relay": "running"}, 60)
-    # As long as the kubelet's first pause between two pulls.
-    time.sleep(10)
+    # Past the kubelet's first pause between two pulls.
+    pulls = f"--field-selector=involvedObject.name={name},reason=Pulling"
+    wait_until(lambda: sum(each["count"] for each in cluster.get("events", pulls)) > 1, 60)
     cluster.add_image(f"cordon-test/{name}", images.busybox)
     wait_until(lambda: states()["sandbox"] != "waiting", 60)
     assert states() == {"sandbox": "running", "relay": "running"}

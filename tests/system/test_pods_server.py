@@ -44,7 +44,7 @@ def two_servers(cluster, folder):
         cluster.kubectl("delete", "pvc", *claims, OWN, "--wait=false", check=False)
 
 
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_two_servers_share_a_cluster_and_keep_workspaces(cluster, two_servers):
     def call(server, *args, key=None, status=0):
         address = cluster.kubectl("get", "pod", server, OWN, "--output=jsonpath={.status.podIP}")

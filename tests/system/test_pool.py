@@ -1,12 +1,12 @@
 """`pool`: sandboxes that are made ahead of their requests."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rig import images
 from rig.host import children, cordon, is_alive, wait_until
+from rig.proxy import engine_proxy
 from rig.server import tenants
 
 
@@ -14,7 +14,9 @@ def launchers(server):
     return set(children(server.process.pid, "cordon-launch"))
 
 
-def filled(server, size):
+def filled(server, size, clock=None):
+    if clock:
+        clock.run_until(lambda: server.metric("pool_ready") == size)
     server.wait_for("pool_ready", size)
     server.wait_for("sandboxes_ending", 0)
     return server
@@ -32,23 +34,24 @@ def test_each_is_used_once_and_replaced(own, serve):
     assert len(launchers(server)) == 2
 
 
-def test_a_pool_is_nobodys_until_it_is_asked_for(local, serve):
+def test_a_pool_is_nobodys_until_it_is_asked_for(local, serve, clock):
     policy = local.policy(pool=2, max_lifetime="1h") | tenants(root={"admin": True}, ann={})
     server = serve(policy)
-    admin, ann = filled(server.with_key("root"), 2), server.with_key("ann")
+    admin, ann = filled(server.with_key("root"), 2, clock), server.with_key("ann")
     assert admin.request("GET", "/v1/sandboxes?all=true").ok()["sandboxes"] == []
     status = admin.request("GET", "/v1/status").ok()
     assert status["host"]["quotas"]["sandboxes"]["used"] == status["host"]["spares"]["pool"] == 2
     assert "2 wait in pools" in admin.cordon("status").stdout
     assert ann.quota("sandboxes")["used"] == 0 and not server.audit("create", "ready")
 
-    time.sleep(1.5)
+    clock.skip(1.5)
     sandbox = ann.create(name="mine", ttl_ms=1400)
     assert sandbox.out("echo $USER") == "sandbox\n"
     assert ann.quota("sandboxes")["used"] == admin.metric("pool_hits_total") == 1
     create, ready = server.audit("create", "ready")
     assert (create["tenant"], create["name"], create["pooled"]) == ("ann", "mine", True)
     assert ready["sandbox"] == sandbox.id
+    clock.skip(1.4)
     wait_until(lambda: not ann.sandboxes())
 
 
@@ -69,13 +72,13 @@ def test_a_request_for_other_limits_gets_those_limits(local, serve):
     assert server.metric("pool_hits_total") == 1
 
 
-def test_a_burst_falls_back_to_cold_starts(local, serve):
-    server = filled(serve(local.policy(pool=2)), 2)
+def test_a_burst_falls_back_to_cold_starts(local, serve, clock):
+    """While the clock stands, the pool is not refilled."""
+    server = filled(serve(local.policy(pool=2)), 2, clock)
     with ThreadPoolExecutor(10) as threads:
-        results = list(threads.map(lambda n: server.run(f"sleep 0.2; echo {n}").ok(), range(10)))
+        results = list(threads.map(lambda n: server.run(f"echo {n}").ok(), range(10)))
     assert [result["stdout"] for result in results] == [f"{n}\n" for n in range(10)]
-    created = server.audit("create")
-    assert 2 <= sum("pooled" in line for line in created) < len(created) == 10
+    assert sorted("pooled" in line for line in server.audit("create")) == [False] * 8 + [True] * 2
 
 
 def test_a_pool_gives_way_on_a_full_host(local, serve):
@@ -100,23 +103,29 @@ def test_a_reload_drains_it(local, serve):
 
 
 @pytest.mark.parametrize("spares", [{"pool": 1}, {"reuse": "tenant"}], ids=["pool", "reuse"])
-@pytest.mark.parametrize("name", ["docker", "podman"])
-def test_a_moved_tag_drains_it(request, serve, name, spares):
-    backend = request.getfixturevalue(name)
+@pytest.mark.parametrize("backend", ["docker", "podman"], indirect=True)
+def test_a_moved_tag_drains_it(backend, serve, folder, spares):
     engine = backend.engine
+
+    def until_the_image_is_looked_at(*command):
+        proxy.request_lines.clear()
+        engine.docker(*command)
+        wait_until(lambda: any("/images/" in line for line in proxy.request_lines), 60)
+
     with (
+        engine_proxy(folder / "engine", engine) as proxy,
         images.imported(engine, images.busybox, "ENV AGE=old") as image,
         images.imported(engine, images.busybox, "ENV AGE=new") as newer,
     ):
         old_id = engine.docker("image", "inspect", "--format={{.Id}}", image)
-        server = serve(backend.policy(images=[image], **spares))
+        server = serve(backend.policy(images=[image], socket=proxy.server_address, **spares))
         assert server.run("echo $AGE").ok()["stdout"] == "old\n"
         server.wait_for("pool_ready" if "pool" in spares else "reuse_ready", 1)
         server.wait_for("sandboxes_ending", 0)
         [launcher] = launchers(server)
-        engine.docker("tag", newer, "cordon-test/unrelated")
-        engine.docker("rmi", "cordon-test/unrelated")
-        time.sleep(0.5)
+        # The second look shows that the launcher let the first pass.
+        until_the_image_is_looked_at("tag", newer, f"{newer}-unrelated")
+        until_the_image_is_looked_at("rmi", f"{newer}-unrelated")
         assert is_alive(launcher)
         engine.docker("tag", newer, image)
         wait_until(lambda: not is_alive(launcher), 60)
@@ -125,20 +134,30 @@ def test_a_moved_tag_drains_it(request, serve, name, spares):
         engine.docker("rmi", old_id, check=False)
 
 
-def test_a_failing_pool_backs_off_and_recovers(local, serve, folder):
+def test_a_failing_pool_backs_off_and_recovers(local, serve, folder, clock):
     later = folder / "later"
     server = serve(local.policy(pool=4, mounts=[{"host": str(later), "path": "/later"}]))
+    server.request("POST", "/v1/gc").ok()
+
+    def at_rest():
+        """Two requests, so that the broker has seen the time and started what was due."""
+        server.sandboxes()
+        server.wait_for("sandboxes", 0)
+        server.wait_for("sandboxes_ending", 0)
+        return server_child_faults(server)
+
     server.wait_for("pool_failing", 1)
-    faults = [server_child_faults(server)]
-    for _ in range(45):
-        time.sleep(0.1)
-        faults.append(server_child_faults(server))
-    # Tries come after 1, 3 and 7 seconds. A start-up's sweep may add one more child.
-    assert 1 <= len(set(faults)) - 1 <= 4
+    for pause_s in [1, 2, 4]:
+        before = at_rest()
+        clock.skip(pause_s - 0.001)
+        assert at_rest() == before
+        clock.skip(0.001)
+        assert at_rest() != before
     assert server.log.count("is not filling") == 1 and str(later) in server.log
     assert "a pool is not filling" in server.cordon("status").stderr
     later.mkdir()
-    assert filled(server, 4).metric("pool_failing") == 0
+    clock.skip(8)
+    assert filled(server, 4, clock).metric("pool_failing") == 0
 
 
 def server_child_faults(server):

@@ -4,12 +4,11 @@ import contextlib
 import random
 import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig.host import BIN, IS_SANITIZED, MIB, environment, memory_of, wait_until
+from rig.host import BIN, HANG_S, IS_SANITIZED, MIB, environment, memory_of, wait_until
 from rig.origin import free_ports, read_all, span
 from rig.server import Client, Sandbox, tenants
 
@@ -125,7 +124,7 @@ def test_udp_keeps_datagrams_and_senders_apart(equipped, serve, ports):
     senders = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(3)]
     for size in [0, 1, 1400, 65507] * 3:
         for number, sender in enumerate(senders):
-            sender.settimeout(10)
+            sender.settimeout(HANG_S)
             sender.sendto(bytes([number]) * size, ("127.0.0.1", port))
             assert sender.recv(70000) == bytes([number]) * size
     assert sandbox.client.metric("connections") == 3
@@ -137,7 +136,7 @@ def test_passing_udp_senders_leave_room_for_tcp(local, serve, ports):
     port = publish(sandbox, start(sandbox, UDP_ECHO), protocol="udp").ok()["host_port"]
     for _ in range(40):
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            sender.settimeout(10)
+            sender.settimeout(HANG_S)
             sender.sendto(b"query", ("127.0.0.1", port))
             assert sender.recv(100) == b"query"
     assert server.metric("connections") == 4 and is_reversed(connect(web, "POST"), b"abc")
@@ -196,14 +195,14 @@ def test_only_the_owners_key_can_publish(local, serve, ports):
     publish(sandbox, 80).ok()
 
 
-def test_connections_over_the_cap_wait_their_turn(local, serve, ports):
+def test_connections_over_the_cap_wait_their_turn(local, serve, ports, clock):
     server = serve(local.policy(ports=span(ports), max_connections=2))
     _, port = published_web(server)
     held = [connect(port, "POST") for _ in range(6)]
     server.wait_for("connections", 2)
-    time.sleep(0.2)
-    assert server.metric("connections") == 2
-    assert all(is_reversed(connection, b"abc") for connection in held)
+    clock.skip(1)
+    assert server.sandboxes() and server.metric("connections") == 2
+    assert clock.run_during(lambda: all(is_reversed(connection, b"abc") for connection in held))
 
 
 def test_readers_who_stall_hold_up_only_themselves(local, serve, ports):
@@ -211,7 +210,9 @@ def test_readers_who_stall_hold_up_only_themselves(local, serve, ports):
     sandbox, port = published_web(server)
     before = memory_of(server.process.pid)
     stalled = [connect(port, "FLOOD") for _ in range(10)]
-    time.sleep(1)
+    # Nothing but their readers keeps them from getting as far as this one.
+    with connect(port, "FLOOD") as flowing, flowing.makefile("rb") as reader:
+        assert len(reader.read(32 * MIB)) == 32 * MIB
     assert is_reversed(connect(port, "POST"), b"abc") and sandbox.out("echo up") == "up\n"
     assert IS_SANITIZED or memory_of(server.process.pid) < before + 8 * MIB
     for connection in stalled:

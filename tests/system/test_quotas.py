@@ -3,12 +3,11 @@
 import json
 import re
 import select
-import time
 
 import pytest
 from prometheus_client import parser
 
-from rig.host import MIB, cordon, wait_until
+from rig.host import HANG_S, MIB, cordon, wait_until
 from rig.server import Reply, tenants
 from rig.tools import Tools
 
@@ -93,18 +92,19 @@ def test_max_rate_counts_requests_but_a_job_can_still_be_stopped(start):
     assert stream.until("result")["status"] == "cancelled"
 
 
-def test_the_rate_comes_back_and_no_reload_resets_it(start):
+def test_the_rate_comes_back_and_no_reload_resets_it(start, clock):
     server, a, b = start(a={"max_rate": "1/s"}, b={"max_rate": "1/h"})
-    b.sandboxes()
-    wait_until(lambda: a.request("GET", "/v1/sandboxes").status == 429)
-    wait_until(lambda: a.request("GET", "/v1/sandboxes").status == 200)
+    assert a.sandboxes() == b.sandboxes() == []
+    a.request("GET", "/v1/sandboxes").refused(429)
+    clock.skip(1)
+    a.request("GET", "/v1/sandboxes").ok()
     server.reload()
     b.request("GET", "/v1/sandboxes").refused(429)
 
 
-def enqueue(client, name):
+def enqueue(client, name, **fields):
     before = client.quota("queued")["used"]
-    connection = client.send("POST", "/v1/sandboxes", {"name": name})
+    connection = client.send("POST", "/v1/sandboxes", {"name": name, **fields})
     wait_until(lambda: client.quota("queued")["used"] > before)
     return connection
 
@@ -119,7 +119,7 @@ def test_a_full_host_serves_tenants_in_turn_however_many_each_has_waiting(start)
     for name in ["b0", "c0", "greedy0", "b1", "greedy1", "greedy2"]:
         holder.request("DELETE", f"/v1/sandboxes/{held}").ok()
         holder, connection = waiting[name]
-        connection.sock.settimeout(20)
+        connection.sock.settimeout(HANG_S)
         held = reply_to(connection).ok()["id"]
 
 
@@ -178,29 +178,31 @@ def test_a_reload_that_makes_room_serves_the_queue(start):
     reply_to(waiting).ok()
 
 
-def test_a_renewal_moves_the_end_but_not_past_max_lifetime(start):
+def test_a_renewal_moves_the_end_but_not_past_max_lifetime(start, clock):
     _, a = start(profile={"max_lifetime": "1h"}, a={})
     renewed, control = a.create(ttl_ms=3000), a.create(ttl_ms=3000)
+    clock.skip(1)
     before = renewed.request("GET").json["expires_at"]
     assert a.cordon("renew", "--ttl", "30m", renewed.id).stdout.strip() > before
     later = renewed.request("GET").json["expires_at"]
     assert renewed.request("POST", "/renew").ok()["expires_at"] == later
     renewed.request("POST", "/renew", {"ttl_ms": 3600000}).refused(403, "1h", "max_lifetime")
     renewed.request("POST", "/renew", {"ttl": 1}).refused(400, "ttl_ms")
+    clock.skip(2)
     wait_until(lambda: len(a.sandboxes()) == 1)
     control.request("POST", "/renew").refused(404)
     renewed.request("POST", "/renew", {"ttl_ms": 1}).ok()
-    wait_until(lambda: not a.sandboxes(), 3)
+    clock.skip(0.001)
+    wait_until(lambda: not a.sandboxes())
 
 
 @pytest.mark.parametrize(("profile", "fields"), [({"idle": "2s"}, {}), ({}, {"ttl_ms": 2000})])
-def test_plain_renewals_keep_a_sandbox(start, profile, fields):
+def test_plain_renewals_keep_a_sandbox(start, clock, profile, fields):
     _, a = start(profile=profile, a={})
     kept, _ = a.create(**fields), a.create(**fields)
-    while len(a.sandboxes()) == 2:
+    for _ in range(3):
+        clock.skip(1.5)
         kept.request("POST", "/renew").ok()
-        time.sleep(0.05)
-    time.sleep(0.5)
     assert [each["id"] for each in a.sandboxes()] == [kept.id]
 
 
@@ -208,7 +210,7 @@ def test_metrics_are_what_prometheus_reads(start):
     server, admin, b = start({"max_memory": "4g"}, ops={"admin": True}, b={"max_sandboxes": 1})
     sandbox = b.create()
     sandbox.out("true")
-    sandbox.exec("sleep 9", timeout_ms=50)
+    sandbox.exec("sleep 500", timeout_ms=50)
     b.run("true").refused(429)
     server.request("GET", "/metrics").refused(401)
     families = parser.text_string_to_metric_families(admin.request("GET", "/metrics").body.decode())
@@ -230,13 +232,14 @@ def test_metrics_are_what_prometheus_reads(start):
     assert ("cordon_cpus_limit",) not in found
 
 
-def test_room_is_saved_up_for_a_large_sandbox_but_not_for_ever(start):
-    _, small, large = start({"max_memory": "1g", "max_wait": "9s"}, small={}, large={})
-    held = [small.create(limits={"memory": "256m"}) for _ in range(3)]
-    waiting = enqueue(large, "large")
-    body = {"limits": {"memory": "64m"}}
-    passer = small.send("POST", "/v1/sandboxes", body)
-    wait_until(lambda: small.quota("queued")["used"])
+def test_room_is_saved_up_for_a_large_sandbox_but_not_for_ever(local, serve, clock):
+    """Sizes come from profiles, since a limit in a request is refused where none is enforced."""
+    profiles = {size: local.profile(memory=size) for size in ["64m", "256m", "512m"]}
+    stanzas = tenants(small={"profiles": ["256m", "64m"]}, large={"profiles": ["512m"]})
+    server = serve({"profiles": profiles, "host": {"max_memory": "1g", "max_wait": "9s"}} | stanzas)
+    small, large = server.with_key("small"), server.with_key("large")
+    held = [small.create() for _ in range(3)]
+    waiting, passer = enqueue(large, "large"), enqueue(small, "tiny", profile="64m")
     held[0].request("DELETE").ok()
     reply_to(waiting).ok()
     assert small.quota("queued")["used"] == 1
@@ -244,9 +247,12 @@ def test_room_is_saved_up_for_a_large_sandbox_but_not_for_ever(start):
     reply_to(passer).ok()
 
     large.request("DELETE", "/v1/sandboxes/large").ok()
-    small.create(limits={"memory": "256m"})
-    blocked = enqueue(large, "too-large")
-    small.request("POST", "/v1/sandboxes", body).ok()
+    small.create()
+    blocked, passer = enqueue(large, "too-large"), enqueue(small, "passing", profile="64m")
+    clock.skip(2.9)
+    assert small.sandboxes() and small.quota("queued")["used"] == 1
+    clock.skip(0.1)
+    reply_to(passer).ok()
     assert large.quota("queued")["used"] == 1
     blocked.close()
 
@@ -261,23 +267,29 @@ def test_only_a_running_job_is_steered_for_free_and_with_a_small_body(start):
     sandbox.request("POST", signal, {"signal": 2}).ok()
 
 
-def test_a_tenant_that_has_used_its_share_of_time_waits_behind_the_others(start):
+@pytest.mark.heavy
+def test_a_tenant_that_has_used_its_share_of_time_waits_behind_the_others(start, clock):
+    """A share is of the supervisor's CPU time, and none comes back while the clock stands."""
+    clock.govern("supervisor")
     _, hog, b = start(hog={}, b={})
     slow = b'{"stdin": "' + b"\\u00e9" * (7 * MIB) + b'"}'
 
     def is_overtaken():
         b.sandboxes()
-        hog.request("POST", "/v1/run", slow).refused(400)
-        held_back = hog.send("POST", "/v1/run", {})
+        asking = hog.send("POST", "/v1/run", {})
         for _ in range(20):
             b.request("POST", "/v1/run", {}).refused(400)
-        is_waiting = not select.select([held_back.sock], [], [], 0)[0]
-        reply_to(held_back).refused(400)
+        is_waiting = not select.select([asking.sock], [], [], 0)[0]
+        wait_until(lambda: select.select([asking.sock], [], [], 0)[0] or clock.skip(1))
+        reply_to(asking).refused(400)
         return is_waiting
 
-    wait_until(is_overtaken, 60)
+    assert not is_overtaken()
+    hog.request("POST", "/v1/run", slow).refused(400)
+    assert is_overtaken()
 
 
+@pytest.mark.heavy
 def test_output_that_is_held_back_for_others_all_arrives(start):
     _, loud, b = start(loud={}, b={})
     stream = loud.create().stream(f"head -c {24 * MIB} /dev/zero")
@@ -289,17 +301,22 @@ def test_output_that_is_held_back_for_others_all_arrives(start):
     assert (size, name, data["exit_code"]) == (24 * MIB, "result", 0)
 
 
+@pytest.mark.heavy
 def test_many_tenants_together_cannot_take_the_supervisors_memory(start):
     _, modest, *hogs = start(modest={}, **{f"hog{i}": {} for i in range(6)})
-    headers = {"Content-Length": 40 * MIB + 1}
+    headers = {"Content-Length": 40 * MIB + 64}
 
     def hold(tenants):
         """Six bodies each are within a tenant's own limit. Returns how many were taken whole."""
-        body = b"!" * (40 * MIB)
-        unfinished = [each.send("POST", "/v1/run", body, headers) for each in tenants * 6]
+        body, unfinished = b"!" * (40 * MIB), []
+        for each in tenants * 6:
+            unfinished.append(each.send("POST", "/v1/run", body, headers))
+            # However long this takes, none is silent for long enough to be closed.
+            for connection in unfinished:
+                connection.send(b"!")
         modest.run("true", stdin="x" * MIB).ok()
-        for connection in unfinished:
-            connection.send(b"x")
+        for sent, connection in enumerate(reversed(unfinished), 1):
+            connection.send(b"!" * (64 - sent))
         return [reply_to(connection).status for connection in unfinished].count(400)
 
     assert hold(hogs[:1]) == 6
@@ -323,17 +340,20 @@ def test_policy_check_warns_of_quotas_that_defeat_themselves(folder, host, quota
     assert done.returncode == 0 and (words in done.stderr if words else not done.stderr)
 
 
-def test_a_lowered_rate_does_not_lock_its_tenant_out(start):
+def test_a_lowered_rate_does_not_lock_its_tenant_out(start, clock):
     server, a = start(a={"max_rate": "500/h"})
     for _ in range(400):
         a.sandboxes()
     server.reload(json.loads(server.policy_path.read_text()) | tenants(a={"max_rate": "60/m"}))
-    wait_until(lambda: a.request("GET", "/v1/sandboxes").status == 200)
+    a.request("GET", "/v1/sandboxes")
+    clock.skip(1)
+    a.request("GET", "/v1/sandboxes").ok()
 
 
-def test_the_caller_is_told_why_a_sandbox_is_gone(start):
+def test_the_caller_is_told_why_a_sandbox_is_gone(start, clock):
     _, a, b = start(profile={"idle": "1s"}, a={}, b={})
     sandbox = a.create()
+    clock.skip(1)
     wait_until(lambda: not a.sandboxes())
     sandbox.request("GET").refused(404, "was idle")
     assert b"idle" not in b.request("GET", sandbox.path).body

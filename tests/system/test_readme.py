@@ -14,7 +14,7 @@ from rig.host import BIN, ROOT, environment
 START, _, USE, SERVE = README_BLOCKS
 
 
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_the_first_two_commands():
     """The suite within the suite is cut down to one test."""
     variables = {key: value for key, value in environment().items() if "PYTEST" not in key}
@@ -40,7 +40,7 @@ def in_a_network_of_its_own(script, folder, **more):
 
 
 @pytest.mark.root
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_the_commands_that_need_no_server(project):
     with (
         needed(private_engine(), "the README's image cannot be made") as engine,
@@ -52,7 +52,7 @@ def test_the_commands_that_need_no_server(project):
 
 
 @pytest.mark.root
-@pytest.mark.delivery
+@pytest.mark.packages
 def test_the_commands_of_a_server(project):
     patiently = "until curl -s 127.0.0.1:7420/health; do sleep 0.1; done"
     script = "trap 'kill $!; wait' EXIT\n" + SERVE.replace("\n", f"\n{patiently}\n", 1)
@@ -66,7 +66,7 @@ def anchors(page):
 
 
 def test_the_manuals_links_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
     for page in pages:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page

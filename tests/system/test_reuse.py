@@ -45,6 +45,7 @@ def place_of(client, **fields):
 
 
 @pytest.mark.parametrize("kind", [*UNDONE, *NOTICED, "in_flight"])
+@pytest.mark.heavy
 def test_nothing_reaches_the_next_job(own, serve, kind):
     server = serve(own.policy(reuse="tenant"))
     fresh = look(server)
@@ -80,7 +81,8 @@ def test_only_the_same_tenants_one_shot_jobs_get_it(local, serve):
 
 
 @pytest.mark.root
-def test_the_users_of_one_tenant_do_not_share(local, serve, folder):
+def test_the_users_of_one_tenant_do_not_share(local, serve, folder, clock):
+    """While the clock stands, a job waits for its caller's sandbox to be reset."""
     users = {"users": {"uids": [5001, 5002], "per_user": True}}
     listen = {"listen": [f"unix:{folder}/api"], "tenants": users}
     server = serve(local.policy(reuse="tenant") | listen)
@@ -192,16 +194,19 @@ def test_a_tenant_keeps_no_more_than_its_quota(local, serve):
     assert settled(ann) == 2
 
 
-def test_idleness_and_a_reload_each_end_it(local, serve):
+def test_idleness_and_a_reload_each_end_it(local, serve, clock):
     server = serve(local.policy(reuse="tenant"))
     place = place_of(server)
     assert settled(server) == 1
     server.reload(local.policy(reuse="tenant", idle="1s"))
     assert place_of(server) != place and settled(server) == 1
+    clock.skip(1)
     wait_until(lambda: not children(server.process.pid, "cordon-launch"))
 
 
-def test_many_callers_each_find_it_empty(local, serve):
+@pytest.mark.heavy
+def test_many_callers_each_find_it_empty(local, serve, clock):
+    """While the clock stands, no caller tires of waiting for a reset."""
     server = serve(local.policy(reuse="tenant", max_uses=50))
 
     def job(number):
@@ -245,7 +250,7 @@ def test_a_hosts_tmpfs_behind_a_link_is_not_taken_for_scratch(docker, serve, fol
         subprocess.run(["umount", folder / "small"], check=True)
 
 
-def test_it_goes_on_while_requests_queue(local, serve):
+def test_it_goes_on_while_requests_queue(local, serve, clock):
     server = serve(local.policy(reuse="tenant") | {"host": {"max_sandboxes": 2}})
     with ThreadPoolExecutor(6) as threads:
         outputs = list(threads.map(lambda n: server.run(f"ls; touch x; echo {n}").ok(), range(200)))

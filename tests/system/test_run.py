@@ -10,7 +10,7 @@ import tempfile
 
 import pytest
 
-from rig.host import BIN, IS_ROOT, ROOT, cordon, environment
+from rig.host import BIN, HANG_S, IS_ROOT, ROOT, cordon, environment, wait_until
 
 ORDINARY = {"user": 64123, "group": 64123, "extra_groups": []}
 
@@ -30,7 +30,7 @@ def test_input_output_and_status_pass_through(backend):
 @pytest.mark.parametrize(
     ("args", "status", "words"),
     [
-        (["--timeout=200ms", "sleep", "9"], 124, "timeout: 200ms"),
+        (["--timeout=200ms", "sleep", "500"], 124, "timeout: 200ms"),
         (["--memory=1k", "true"], 125, "memory: 1 KiB is under the least allowed, 32 MiB"),
         (["/dev/null"], 126, "Permission denied"),
         (["no-such-program"], 127, "no-such-program is missing"),
@@ -49,7 +49,19 @@ def test_output_streams_and_idle_input_holds_nothing_up(backend):
         run.stdin.write(b"second\n")
         run.stdin.flush()
         assert run.stdout.readline() == b"second\n"
-        assert run.wait(10) == 0
+        assert run.wait(HANG_S) == 0
+
+
+def test_idle_input_does_not_hold_up_the_commands_end(local, clock):
+    clock.govern("supervisor")
+    command = [clock.bin_dir / "cordon", "run", "head", "-1"]
+    with subprocess.Popen(command, env=environment(), stdin=subprocess.PIPE, bufsize=0) as run:
+        run.stdin.write(b"the only line\n")
+        try:
+            # Too slowly to reach the 5 seconds for which a stopping server lets replies be sent.
+            wait_until(lambda: clock.skip(0.001) or run.poll() == 0)
+        finally:
+            clock.run_during(run.wait)
 
 
 def test_ctrl_c_at_a_terminal_reaches_the_job(backend):
@@ -70,7 +82,7 @@ def test_ctrl_c_at_a_terminal_reaches_the_job(backend):
     with subprocess.Popen(command, env=env, stdin=terminal, stdout=subprocess.PIPE) as run:
         assert run.stdout.readline() == b"ready\n"
         os.write(keyboard, b"\x03")
-        assert (run.stdout.read(), run.wait(10)) == (b"caught\n", 3)
+        assert (run.stdout.read(), run.wait(HANG_S)) == (b"caught\n", 3)
     os.close(keyboard)
     os.close(terminal)
 
@@ -82,14 +94,14 @@ def test_a_third_interrupt_ends_a_job_that_ignores_them(local):
         for reply in [b"ready\n", b"no\n", b"no\n"]:
             assert run.stdout.readline() == reply
             run.send_signal(signal.SIGINT)
-        assert run.wait(10) == 130
+        assert run.wait(HANG_S) == 130
 
 
 def test_a_closed_pipe_ends_the_job_quietly(local):
     with start(local, "yes", stderr=subprocess.PIPE) as run:
         run.stdout.read(10)
         run.stdout.close()
-        assert run.wait(10) == 141
+        assert run.wait(HANG_S) == 141
         assert b"pipe" not in run.stderr.read()
 
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from rig import images
-from rig.host import children, cordon, is_alive, processes_with, wait_until
+from rig.host import HANG_S, children, cordon, is_alive, processes_with, wait_until
 from rig.server import hashed
 from rig.sshd import private_sshd
 from rig.tools import Tools, events_of
@@ -51,9 +51,10 @@ def test_our_container_starts_with_the_server_and_is_gone_with_it(host, busybox,
     assert host.engine.containers_of(sandbox["id"]) == []
 
 
-def test_a_pinned_sandbox_outlasts_idle_and_others_do_not(local, serve):
+def test_a_pinned_sandbox_outlasts_idle_and_others_do_not(local, serve, clock):
     server = serve(local.policy(pinned=True, idle="1s"))
     Tools(server, x_cordon_sandbox="chat").call("get_info")
+    clock.skip(1)
     wait_until(lambda: [each["name"] for each in server.sandboxes()] == ["default"])
 
 
@@ -79,9 +80,11 @@ def test_someone_elses_container_is_left_as_it_was(host, busybox, pinned, number
         server = pinned(f"{host.name}-container:{container[:12]}", host.env)
         tools = Tools(server)
         assert tools.sh("id -u; echo $OWN; setsid sleep 400 &") == f"{user}\n1\n"
-        assert tools.text("exec_shell_command", command="sleep 9", timeout=1).endswith("timed out]")
+        assert tools.text("exec_shell_command", command="sleep 500", timeout=1).endswith(
+            "timed out]"
+        )
         server.process.send_signal(number)
-        server.process.wait(10)
+        server.process.wait(HANG_S)
 
         def names():
             return host.engine.docker("exec", container, "ps", "-o", "args").splitlines()[1:]
@@ -154,7 +157,7 @@ def test_two_guests_in_one_place_end_only_their_own_jobs(ssh, serve):
     first.out("sleep 500 &")
     second.out("sleep 500 &")
     wait_until(lambda: first.commands() == second.commands() == ["sleep"])
-    assert second.exec("sleep 9", timeout_ms=100)["status"] == "timed_out"
+    assert second.exec("sleep 500", timeout_ms=100)["status"] == "timed_out"
     second.request("DELETE").ok()
     assert first.commands() == ["sleep"]
     first.request("DELETE").ok()

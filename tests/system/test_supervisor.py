@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.host import INJECT, status_of, wait_until
+from rig.host import HANG_S, INJECT, status_of, wait_until
 
 pytestmark = pytest.mark.root  # to trace a process that is not dumpable
 
@@ -64,7 +64,7 @@ def test_it_cannot_exec_or_map_code_or_signal(confined):
     assert attack(confined, "execve", "text:/bin/true", 0, 0) == KILLED
     with subprocess.Popen(["sleep", "60"]) as control:
         assert inject(control.pid, "execve", "text:/bin/true", 0, 0) == "0"
-        assert control.wait(10) == 0
+        assert control.wait(HANG_S) == 0
 
     for call in [["mmap", 0, 4096, 7, 0x22, -1, 0], ["kill", confined.process.pid, 0]]:
         assert attack(confined, *call) == KILLED

@@ -4,12 +4,11 @@ import base64
 import concurrent.futures
 import os
 import struct
-import time
 
 import pytest
 
 from rig import images
-from rig.host import MIB, wait_until
+from rig.host import BRIEF_S, MIB, wait_until
 from rig.server import Sandbox
 from rig.tools import Tools, events_of
 
@@ -195,10 +194,11 @@ def test_a_command_gives_its_merged_output_and_markers(tools):
 
 
 def test_a_commands_timeout_has_its_marker_and_no_survivors(tools):
-    text = tools.text("exec_shell_command", command="echo a; setsid sleep 99 & sleep 99", timeout=1)
+    command = "echo a; setsid sleep 500 & sleep 500"
+    text = tools.text("exec_shell_command", command=command, timeout=BRIEF_S)
     assert text == "a\n\n[exit code: 1] [exit due to timed out]"
     assert Sandbox(tools.client, "default").commands() == []
-    assert tools.text("exec_shell_command", command="sleep 9", timeout=0).endswith("timed out]")
+    assert tools.text("exec_shell_command", command="sleep 500", timeout=0).endswith("timed out]")
 
 
 def test_a_command_is_streamed_in_whole_characters(tools):
@@ -342,20 +342,22 @@ def test_a_pattern_that_never_ends_is_an_error_and_the_sandbox_lives(tools):
 
 
 def test_a_tool_that_hangs_has_a_deadline_and_holds_up_no_other(backend, serve):
-    server = serve(backend.policy(max_timeout="3s"))
+    server = serve(backend.policy())
     tools = Tools(server)
     tools.sh("git init -q stuck; rm stuck/.git/config; mkfifo stuck/.git/config")
-    stuck = server.send("POST", "/tools", {"tool": "file_glob_search", "params": {"path": "stuck"}})
+    search = {"tool": "file_glob_search", "params": {"path": "stuck"}}
+    stuck = server.send("POST", "/tools", search)
     wait_until(lambda: "git" in Sandbox(server, "default").commands())
     assert tools.call("get_info")["cwd"] == "/workspace"
     assert "git" in Sandbox(server, "default").commands()
     if not backend.is_attached:
         memory = "for p in /proc/[0-9]*; do grep -qx runner $p/comm && (: < $p/mem); done 2>&1"
         assert tools.text("exec_shell_command", command=memory).count("Permission denied") == 2
-    assert b"ran out of time (timeout: 3s)" in stuck.getresponse().read()
-    start = time.monotonic()
-    assert tools.text("exec_shell_command", command="sleep 99", timeout=98).endswith("timed out]")
-    assert time.monotonic() - start < 90
+    stuck.close()
+
+    server.reload(backend.policy(max_timeout="1s"))
+    assert b"ran out of time (timeout: 1s)" in server.request("POST", "/tools", search).body
+    assert tools.text("exec_shell_command", command="sleep 50", timeout=98).endswith("timed out]")
 
 
 @pytest.mark.parametrize("host", ["docker", "podman"])

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import datetime
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import jsonschema
 import pytest
 
 from rig.host import IS_ROOT, cordon, descendants, status_of, wait_until
-from rig.server import hashed
+from rig.server import Sandbox, hashed
 from rig.tools import Tools, events_of
 
 LISTED = [
@@ -206,12 +207,13 @@ def test_sandboxes_are_made_on_first_use_once_for_each_name(llama):
     assert sorted(each["name"] for each in server.sandboxes()) == ["chat-1", "default"]
 
 
-def test_a_sandbox_that_expired_is_replaced_and_the_reply_says_so_once(local, serve):
+def test_a_sandbox_that_expired_is_replaced_and_the_reply_says_so_once(local, serve, clock):
     server = serve(local.policy(idle="1s"))
     tools = Tools(server)
 
     def expire():
         tools.write({"a": "A"})
+        clock.skip(1)
         wait_until(lambda: not server.sandboxes())
 
     expire()
@@ -220,7 +222,8 @@ def test_a_sandbox_that_expired_is_replaced_and_the_reply_says_so_once(local, se
     assert answer["error"] == answer["notice"] + "\ncannot stat file: a"
     assert tools.call("read_file", path="a") == {"error": "cannot stat file: a"}
     expire()
-    assert "files are gone" in next(events_of(tools.start("true").getresponse()))["chunk"]
+    first, *_ = events_of(tools.start("true").getresponse())
+    assert "files are gone" in first["chunk"]
     expire()
     assert "files are gone" in tools.call("get_info")["notice"]
 
@@ -269,7 +272,7 @@ def test_a_read_only_set_cannot_be_got_round(local, serve):
     assert attempts(server.with_key("w")) == ([200, 200, 201, 204, 204, 200], True)
 
 
-def test_a_named_sandbox_brings_its_own_profiles_tools(local, serve):
+def test_a_named_sandbox_brings_its_own_profiles_tools(local, serve, clock):
     server = serve(
         {"profiles": {"default": local.profile(), "look": local.profile(tools=["get_info"])}}
     )
@@ -277,20 +280,39 @@ def test_a_named_sandbox_brings_its_own_profiles_tools(local, serve):
     assert Tools(server, x_cordon_sandbox="other").names() == ["get_info"]
     assert Tools(server, x_cordon_sandbox="other").post("read_file", {"path": "a"}).status == 404
     server.create(name="brief", profile="look", ttl_ms=1000)
+    clock.skip(1)
     wait_until(lambda: len(server.sandboxes()) == 1)
     brief = Tools(server, x_cordon_sandbox="brief")
     assert "files are gone" in brief.call("get_info")["notice"] and brief.names() == ["get_info"]
 
 
-def test_a_timeout_can_pass_a_minute(local, serve):
-    tools = Tools(serve(local.policy()))
-    assert tools.sh("sleep 61; echo woke", timeout=90) == "woke\n"
+def test_a_timeout_can_pass_a_minute(local, serve, clock):
+    clock.govern("supervisor")
+    clock.govern("runner")
+    server = serve(local.policy(mounts=[clock.mount]))
+    tools = Tools(server)
+    tools.sh("mkfifo gate")
+
+    def begin(timeout):
+        params = {"command": "cat gate", "timeout": timeout}
+        return server.send("POST", "/tools", {"tool": "exec_shell_command", "params": params})
+
+    patient, control = begin(90), begin(60)
+    wait_until(lambda: Sandbox(server, "default").commands().count("cat") == 2)
+    for seconds in [20, 20, 20, 1]:
+        clock.skip(seconds)
+        tools.sh("true")
+    clock.run_until(lambda: Sandbox(server, "default").commands().count("cat") == 1)
+    assert b"timed out" in control.getresponse().read()
+    tools.sh("echo woke > gate")
+    assert json.load(patient.getresponse())["plain_text_response"] == "woke\n\n[exit code: 0]"
 
 
-def test_flags_set_how_many_sandboxes_and_for_how_long(llama):
+def test_flags_set_how_many_sandboxes_and_for_how_long(llama, clock):
     server = llama("--tools=all", "--max-sandboxes=1", "--idle=2s")
     Tools(server, x_cordon_sandbox="a").call("get_info")
     assert flat(Tools(server, x_cordon_sandbox="b").post("get_info"))[0] == 429
+    clock.skip(2)
     wait_until(lambda: not server.sandboxes())
 
 

@@ -96,11 +96,13 @@ def test_the_disk_is_limited_and_a_removal_answers_once_qemu_is_gone(vm, serve):
     assert is_gone(pid)
 
 
-def test_the_brokers_deadline_holds_against_a_frozen_guest(vm, serve):
+def test_the_brokers_deadline_holds_against_a_frozen_guest(vm, serve, clock):
     server = serve(vm.policy())
-    stream, pid = server.create().stream("echo up; sleep 500", timeout_ms=5000), qemu_of(server)
+    stream, pid = server.create().stream("echo up; sleep 500", timeout_ms=15000), qemu_of(server)
     stream.until("stdout")
     os.kill(pid, signal.SIGSTOP)
+    # Past the timeout and the grace, and short of when an unanswered ping would end it.
+    clock.skip(29)
     assert "missed a deadline" in stream.until("result")["message"]
     wait_until(lambda: is_gone(pid))
 

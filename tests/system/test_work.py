@@ -52,6 +52,7 @@ def test_git_commits_and_clones(sandbox):
     assert sandbox.out(script) == "first\none\n"
 
 
+@pytest.mark.heavy
 def test_a_100_mb_file_goes_in_and_out_unchanged(sandbox):
     content = random.Random(1).randbytes(100 * MIB)
     digest = hashlib.sha256(content).hexdigest()
@@ -71,6 +72,7 @@ def test_a_100_mb_file_goes_in_and_out_unchanged(sandbox):
         ),
     ],
 )
+@pytest.mark.heavy
 def test_other_runtimes_on_this_host_work_under_the_filter(local, program, script):
     if not shutil.which(program, path="/usr/local/bin:/usr/bin"):
         pytest.skip(f"this host has no {program}")

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -97,13 +96,14 @@ def test_each_kind_of_call_starts_a_stopped_sandbox(local, serve):
     Sandbox(holder, "work").request("POST", "/exec", {"command": "true"}).refused(404)
 
 
-def test_each_teardown_does_its_own_when_idle(local, serve):
+def test_each_teardown_does_its_own_when_idle(local, serve, clock):
     modes = ["remove", "stop", "none"]
     server = serve({"profiles": {mode: local.profile(teardown=mode, idle="1s") for mode in modes}})
     for mode in reversed(modes):
         named(server, mode, profile=mode)
     server.create(profile="stop")
     server.run("true", profile="stop", name="brief").ok()
+    clock.skip(1)
     wait_until(lambda: states(server) == {"stop": "stopped", "none": "ready"})
     assert workspace_count(server) == 1
     assert [line.get("workspace") for line in server.audit("end")].count("kept") == 1
@@ -155,10 +155,14 @@ def test_removal_takes_the_workspace_and_a_sweep_does_not(local, serve):
     ]
 
 
-def test_retention_counts_from_the_last_use(local, serve):
+def test_retention_counts_from_the_last_use(local, serve, clock):
     server = serve(local.policy(**KEPT, retention="1s"))
     busy, unused = named(server, "busy", files={"f": "kept"}), named(server, "default")
-    stop(unused)
+    clock.skip(5)
+    release(unused)
+    clock.skip(0.999)
+    assert states(server) and states(server) == {"busy": "ready", "default": "stopped"}
+    clock.skip(0.001)
     wait_until(lambda: states(server) == {"busy": "ready"} and workspace_count(server) == 1)
     [line] = server.audit("expire")
     assert (line["owner"], line["name"]) == ("local", "default")
@@ -169,17 +173,20 @@ def test_retention_counts_from_the_last_use(local, serve):
     assert busy.out("cat f") == "kept"
 
 
-def test_downtime_counts_towards_retention_but_a_backups_age_does_not(local, serve, folder):
+def test_downtime_counts_towards_retention_but_a_backups_age_does_not(local, serve, folder, clock):
     server = serve(local.policy(**KEPT))
     named(server, files={"f": "kept"})
     home, backup = image_of(server).parent, folder / "backup"
     named(server, "left")
     server.stop()
-    subprocess.run(["flock", "-w", "10", home / "image", "cp", "-a", home, backup], check=True)
+    subprocess.run(["flock", "-w", "60", home / "image", "cp", "-a", home, backup], check=True)
     shutil.rmtree(home)
     os.utime(backup / "record.json", (0, 0))
-    time.sleep(4)
+    [left] = server.state_dir.glob("workspaces/*/record.json")
+    left_ms = max(path.stat().st_ctime_ns for path in [left, left.parent]) // 10**6
+    wait_until(lambda: folder.touch() or folder.stat().st_ctime_ns // 10**6 > left_ms)
     subprocess.run(["cp", "-a", backup, home], check=True)
+    clock.unix_ms.value = left_ms + 4000
     server = restart(serve, server, local.policy(**KEPT, retention="4s"))
     assert states(server) == {"work": "stopped"}
     assert Sandbox(server, "work").out("cat f") == "kept"

@@ -4,12 +4,11 @@
  *   probe call NAME ARG...   makes a system call; prints "ok" or errno's name. The argument "@"
  *                            is a page of zeros, and "self" is this process's id.
  *   probe cat FILE           for an image with no other program
- *   probe hop FILE           forks and exits over and over, and makes FILE after two seconds
+ *   probe hop                forks and exits over and over, for a minute
  *   probe hurry PROGRAM...   runs it with the shortest slices that the scheduler gives
  *   probe bomb               forks without end
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <seccomp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -50,9 +49,9 @@ static int cat(const char *path)
 	return fclose(file);
 }
 
-static int hop(const char *path)
+static int hop(void)
 {
-	time_t end = time(NULL) + 3;
+	time_t end = time(NULL) + 60;
 
 	if (fork() > 0)
 		return (int)sleep(60);
@@ -61,7 +60,7 @@ static int hop(const char *path)
 			_exit(0);
 		else
 			setsid();
-	return creat(path, 0644) < 0;
+	return 0;
 }
 
 static int hurry(char **command)
@@ -86,8 +85,8 @@ int main(int argc, char **argv)
 		return call(argc - 2, argv + 2);
 	if (argc == 3 && strcmp(argv[1], "cat") == 0)
 		return cat(argv[2]);
-	if (argc == 3 && strcmp(argv[1], "hop") == 0)
-		return hop(argv[2]);
+	if (argc == 2 && strcmp(argv[1], "hop") == 0)
+		return hop();
 	if (argc > 2 && strcmp(argv[1], "hurry") == 0)
 		return hurry(argv + 2);
 	while (argc == 2 && strcmp(argv[1], "bomb") == 0)

@@ -1,16 +1,26 @@
 /*
  * A broker whose resolver reads the answer out of the name, as in 127_0_0_2.x--1.test for 127.0.0.2
- * and ::1, and which can open no connection beyond the loopback, whatever goes wrong.
+ * and ::1, and which can open no connection beyond the loopback, whatever goes wrong. The label
+ * `slow` holds a lookup until it can take a byte from the FIFO `gate` beside the executable.
  */
 #include <netdb.h>
 #include <stdio.h>
 
 #include "broker/policy/ip.h"
 #include "common/base/util.h"
+#include "tests/tools/beside.h"
 
 __typeof__(getaddrinfo) __wrap_getaddrinfo, __real_getaddrinfo;
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t size);
 int __real_connect(int fd, const struct sockaddr *address, socklen_t size);
+
+static void pass_gate(void)
+{
+	AUTO_FD int gate = open_beside_executable("gate");
+
+	if (read(gate, &(char){ 0 }, 1) != 1)
+		abort();
+}
 
 int __wrap_getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
 		       struct addrinfo **found)
@@ -24,7 +34,7 @@ int __wrap_getaddrinfo(const char *name, const char *service, const struct addri
 	*found = NULL;
 	for (char *rest = labels, *label; (label = strsep(&rest, "."));) {
 		if (streq(label, "slow"))
-			sleep(2);
+			pass_gate();
 		for (char *at = label; *at; at++)
 			*at = (char)(*at == '_' ? '.' : *at == '-' ? ':' : *at);
 		if (__real_getaddrinfo(label + (*label == 'x'), service, &numeric, last) == 0)

@@ -1,0 +1,89 @@
+"""Which backend and which suites a test belongs to, and so which runs have it.
+
+Each name becomes a marker, by which `./dev test --all NAME` selects.
+"""
+
+from rig import contract
+from rig.exempt import EXEMPT, EXEMPT_IN_GVISOR, EXEMPT_IN_PODS, EXEMPT_IN_VM, EXEMPT_WHEN_EMULATED
+from rig.host import IS_SANITIZED
+
+OUR_OWN = ["local", "docker", "podman", "gvisor", "vm", "kubernetes"]
+ATTACHED = ["container", "podman_container", "ssh"]
+# A test that needs several belongs to the last.
+BACKENDS = "local docker container podman podman_container ssh gvisor vm kubernetes".split()  # noqa: SIM905
+PARTS_OF_BACKENDS = {"engine": "docker", "vm_image": "vm", "cluster": "kubernetes"}
+
+SUITES = {
+    "contract": "what every backend must pass",
+    "faults": "is in tests/faults",
+    "chaos": "kills at random",
+    "browser": "needs Chromium",
+    "packages": "is of a package, of another build or of the README's commands",
+    "guest": "runs the tests of local and docker in a VM, on cgroup v2",
+}
+
+EXEMPTIONS = dict.fromkeys(ATTACHED, EXEMPT)
+EXEMPTIONS |= {"vm": EXEMPT_IN_VM, "gvisor": EXEMPT_IN_GVISOR, "kubernetes": EXEMPT_IN_PODS}
+
+OF_LAUNCHERS = ["cleanup", "engine", "gvisor", "pods", "run", "runtimes"]
+
+
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def backend_of(item):
+    """A fixture or a parameter names it. A test that names none needs no more than `local`."""
+    names = [*item.fixturenames, *map(str, parameters_of(item).values()), "local"]
+    needed = {PARTS_OF_BACKENDS.get(name, name) for name in names}
+    return next(name for name in reversed(BACKENDS) if name in needed)
+
+
+def is_repeated(item):
+    """Whether it is one of a test's cases, of which each backend has its own."""
+    return bool({"backend", "own", "equipped"} & set(parameters_of(item)))
+
+
+def markers_of(item):
+    """Those that do not stand at the test itself."""
+    yield backend_of(item)
+    if item.path.parent.name == "faults":
+        yield "faults"
+    elif is_repeated(item) and (
+        item.path.stem in contract.FILES or item.originalname in contract.TESTS
+    ):
+        yield "contract"
+
+
+def is_in(item, *suites):
+    return any(item.get_closest_marker(suite) for suite in suites)
+
+
+def applies(item):
+    return item.originalname not in EXEMPTIONS.get(backend_of(item), [])
+
+
+def is_quick(item):
+    """`./dev test` has all of `local`, and what `docker` could get wrong by itself."""
+    backend, is_heavy = backend_of(item), is_in(item, "heavy")
+    if is_in(item, "faults", "browser", "packages"):
+        return False
+    if IS_SANITIZED or is_heavy:
+        return backend == "local" and not (IS_SANITIZED and is_heavy)
+    if backend == "docker":
+        return is_in(item, "contract") or not is_repeated(item)
+    return backend == "local"
+
+
+def gains_from_sanitizers(item):
+    """Only a launcher's code differs between backends, and a VM needs a static build."""
+    if is_in(item, "browser", "packages") or backend_of(item) == "vm":
+        return False
+    is_of_launcher = item.path.stem.removeprefix("test_") in OF_LAUNCHERS
+    return backend_of(item) in ["local", "docker"] or is_of_launcher or not is_repeated(item)
+
+
+def runs_in_guest(item):
+    """cgroup v2 and another Docker change what a backend does, and nothing else."""
+    is_of_backend = is_repeated(item) and backend_of(item) in ["local", "docker"]
+    return is_of_backend and item.originalname not in EXEMPT_WHEN_EMULATED
