@@ -29,7 +29,7 @@ install(FILES ${PROJECT_BINARY_DIR}/share/installed.apparmor DESTINATION ${progr
 install(FILES packaging/system/policy.yaml DESTINATION share/cordon RENAME system.yaml)
 install(DIRECTORY packaging/kubernetes DESTINATION share/cordon USE_SOURCE_PERMISSIONS)
 install(FILES ${PROJECT_BINARY_DIR}/cordon-runner.tar DESTINATION share/cordon/kubernetes)
-install(FILES README.md packaging/NOTICES DESTINATION share/doc/cordon)
+install(FILES README.md CHANGELOG.md packaging/NOTICES DESTINATION share/doc/cordon)
 install(DIRECTORY docs DESTINATION share/doc/cordon)
 
 # A library, and the packages that may have its notice.
