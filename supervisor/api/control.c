@@ -146,6 +146,7 @@ void control_input(struct exchange *exchange)
 		job->feeder = exchange;
 		exchange->state = job;
 		exchange->handler = &handler;
+		exchange->body_may_never_end = exchange_declared_size(exchange) == UNLIMITED;
 		exchange_set_patient(exchange, true);
 		exchange_accept(exchange);
 	}

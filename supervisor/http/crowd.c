@@ -125,11 +125,10 @@ void crowd_evict(void)
 	shutdown(chosen->fd, SHUT_RDWR);
 }
 
-/* A reply waits for the end of the body, and one of no declared size may have none. */
+/* A reply waits for the end of the body. */
 static bool is_being_answered(const struct exchange *exchange)
 {
-	return exchange->status &&
-	       (exchange->phase != PHASE_BODY || exchange_declared_size(exchange) != UNLIMITED);
+	return exchange->status && !(exchange->phase == PHASE_BODY && exchange->body_may_never_end);
 }
 
 bool crowd_is_being_answered(void)

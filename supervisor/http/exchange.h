@@ -83,7 +83,8 @@ struct exchange {
 
 	enum exchange_phase phase;
 	bool owes_credit;
-	struct event *pause; /* while its tenant is over its share of time */
+	bool body_may_never_end; /* as a job's input from a terminal */
+	struct event *pause;     /* while its tenant is over its share of time */
 	bool is_accepted, is_suspended, is_patient, sends_events, has_raw_events;
 	uint64_t charged, charged_for_stream, discarded;
 	unsigned status; /* 0 until there is a reply */

@@ -54,6 +54,29 @@ def test_a_drain_ends_at_its_deadline_or_a_second_signal(local, serve, clock, en
     assert server.process.wait(HANG_S) == 0
 
 
+@pytest.mark.parametrize(
+    ("header", "first", "rest"),
+    [
+        ({"Content-Length": "2"}, b"a", b"b"),
+        ({"Transfer-Encoding": "chunked"}, b"1\r\na\r\n", b"1\r\nb\r\n0\r\n\r\n"),
+    ],
+    ids=["sized", "chunked"],
+)
+def test_an_upload_that_a_stop_cuts_short_is_told_why(local, serve, clock, header, first, rest):
+    clock.govern("supervisor")
+    server = serve(local.policy())
+    sandbox = server.create()
+    stream = sandbox.stream("sleep 500")
+    upload = server.send("PUT", f"{sandbox.path}/files?path=file", first, header)
+    wait_until(lambda: server.quota("jobs")["used"] == 2)
+    server.process.send_signal(signal.SIGINT)
+    assert stream.until("result")["message"] == "the server is stopping"
+    wait_until(lambda: not cgroups_of(sandbox.id))
+    upload.send(rest)
+    reply = upload.getresponse()
+    assert reply.status == 503 and b"stopping" in reply.read()
+
+
 def test_an_idle_server_stops_at_once(local, serve):
     server = serve(local.policy() | {"drain": "1h"})
     server.create()
