@@ -12,7 +12,7 @@ from rig import images, tiers
 from rig.browser import chromium
 from rig.clock import Clock
 from rig.engine import needed, private_engine, some_engine
-from rig.host import BIN, IS_ROOT, IS_SANITIZED, PROBE, ROOT, cordon, public_directory
+from rig.host import BIN, BRIEF_S, IS_ROOT, IS_SANITIZED, PROBE, ROOT, cordon, public_directory
 from rig.kubernetes.cluster import IMAGE, Cluster
 from rig.podman import private_podman
 from rig.server import Server
@@ -71,10 +71,9 @@ def pytest_collection_modifyitems(config, items):
     items[:] = sorted(chosen, key=lambda item: tiers.backend_of(item) == "local")
 
 
-def pytest_terminal_summary(terminalreporter, config):
+def pytest_terminal_summary(terminalreporter):
     if skipped := terminalreporter.stats.get("skipped"):
-        command = "./dev test --all" if config.getoption("all") else "./dev test"
-        terminalreporter.write_line(summary_of(skipped, command))
+        terminalreporter.write_line(summary_of(skipped))
 
 
 @pytest.fixture(autouse=True)
@@ -252,6 +251,12 @@ def own(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session", params=["docker", "podman"])
+def on_engine(request):
+    """A backend whose sandboxes an engine makes."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session", params=["local", "docker"])
 def equipped(request):
     """Makes a policy whose sandboxes have all of this machine's programs."""
@@ -288,6 +293,12 @@ def browser():
 def folder():
     with public_directory() as path:
         yield path
+
+
+@pytest.fixture
+def brief_s(backend):
+    """BRIEF_S, or more where the CPU is emulated."""
+    return 10 if backend.name == "vm" else BRIEF_S
 
 
 @pytest.fixture

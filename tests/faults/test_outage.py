@@ -80,9 +80,13 @@ def test_a_hung_engine_holds_nobody_for_long(mortal, serve):
         runs = [pool.submit(server.run, "true") for _ in range(8)]
         sweep = pool.submit(server.request, "POST", "/v1/gc")
         removal = pool.submit(removed.request, "DELETE")
+        wait_until(lambda: server.quota("sandboxes")["used"] > 3)
+        # The engine is not on a live sandbox's path.
+        assert says_hello(server, profile="local") and kept.out("echo on") == "on\n"
+        assert not any(reply.done() for reply in [*runs, sweep, removal])
         os.kill(runners[0], signal.SIGKILL)
         assert stream.until("result")["status"] == "sandbox_lost"
-        # The engine is not on a live sandbox's path.
+        assert not removal.done()
         while not removal.done():
             assert says_hello(server, profile="local")
             assert kept.out("sleep 1; echo on") == "on\n"

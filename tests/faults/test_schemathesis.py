@@ -23,7 +23,7 @@ SEED = os.environ.get("SCHEMATHESIS_SEED", "1")
 def schemathesis():
     found = sorted(ROOT.glob("build/tools/schemathesis-*/installed"))
     if not found:
-        unavailable("schemathesis is not in build/tools; ./dev test gets it from PyPI")
+        unavailable("schemathesis is not in build/tools; `./dev test --all faults` gets it")
     return found[-1].with_name("bin") / "schemathesis"
 
 

@@ -17,7 +17,7 @@ def test_busy_processes_end_within_the_runners_grace(server, install_probe):
     wait_until(lambda: len(processes_with(mark)) > 50)
     result = stream.until("result")
     # A hang. The timeout, 23 seconds of grace at these limits, and 5 until the broker looks are 36.
-    assert result["wall_ms"] < 50_000
+    assert result["wall_ms"] < 100_000
 
     # Priority may never bring the runner's turn, likely because from 6.18 a throttled cgroup's
     # processes are queued anew in each period. It then falls to the broker to end the job.

@@ -15,6 +15,7 @@ JOBS = """
     test_a_job_is_fed_polled_and_collected_later
     test_a_streamed_job_can_be_inspected_signalled_and_cancelled
     test_arguments_variables_and_directory_arrive_exactly
+    test_ctrl_c_at_a_terminal_reaches_the_job
     test_each_way_to_end_has_its_own_status
     test_use_is_measured
 """
@@ -44,12 +45,14 @@ STREAM = """
 STORAGE = """
     test_a_job_and_the_api_see_the_same_file
     test_a_mount_keeps_its_path_and_its_owner
+    test_a_stop_answers_when_the_image_is_free
     test_a_tree_goes_in_and_out_unchanged
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone
     test_an_upload_that_does_not_fit_changes_nothing
     test_edits_are_all_made_or_none_is
     test_paths_are_resolved_as_in_host_mode
     test_the_limits_on_disk_are_real_and_larger_than_memory
+    test_the_runners_own_reading_reaches_no_more_than_a_childs
     test_uploads_belong_to_the_job
 """
 
@@ -65,8 +68,11 @@ WORK = """
 # A sandbox is listed, audited, made ahead and used again, and passes nothing on.
 LIFE = """
     test_a_job_is_told_from_decision_to_end
+    test_a_policys_mounts_are_left_as_they_are
     test_a_sandboxs_life
     test_each_is_used_once_and_replaced
+    test_mounts_that_a_job_has_swapped_are_noticed
+    test_nothing_of_it_outlives_the_server
     test_nothing_reaches_the_next_job
 """
 

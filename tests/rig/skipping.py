@@ -9,9 +9,9 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def summary_of(skipped, command):
+def summary_of(skipped):
     """One line: how many were skipped for each reason, and how to run them."""
     reasons = collections.Counter(each.longrepr[2].removeprefix("Skipped: ") for each in skipped)
     counts = "; ".join(f"{count}, {reason}" for reason, count in reasons.most_common())
-    remedy = f" To run them: sudo {command}" if os.geteuid() else ""
+    remedy = " To run them, repeat the command with sudo." if os.geteuid() else ""
     return f"Skipped: {counts}.{remedy}"

@@ -11,7 +11,8 @@ OUR_OWN = ["local", "docker", "podman", "gvisor", "vm", "kubernetes"]
 ATTACHED = ["container", "podman_container", "ssh"]
 # A test that needs several belongs to the last.
 BACKENDS = "local docker container podman podman_container ssh gvisor vm kubernetes".split()  # noqa: SIM905
-PARTS_OF_BACKENDS = {"engine": "docker", "vm_image": "vm", "cluster": "kubernetes"}
+PARTS_OF_BACKENDS = {"vm_image": "vm", "cluster": "kubernetes", "own_podman": "podman"}
+PARTS_OF_BACKENDS |= dict.fromkeys(["engine", "mortal", "own_docker"], "docker")
 
 SUITES = {
     "contract": "what every backend must pass",
@@ -33,14 +34,15 @@ def parameters_of(item):
 
 
 def backend_of(item):
-    """A fixture or a parameter names it. A test that names none needs no more than `local`."""
+    """A fixture, a parameter or a marker names it. With none, a test needs only `local`."""
     names = [*item.fixturenames, *map(str, parameters_of(item).values()), "local"]
+    names += [marker.name for marker in item.own_markers]
     needed = {PARTS_OF_BACKENDS.get(name, name) for name in names}
     return next(name for name in reversed(BACKENDS) if name in needed)
 
 
 def is_repeated(item):
-    """Whether it is one of a test's cases, of which each backend has its own."""
+    """Whether it is one of a test's cases, of which `local` and other backends have their own."""
     return bool({"backend", "own", "equipped"} & set(parameters_of(item)))
 
 
@@ -84,6 +86,7 @@ def gains_from_sanitizers(item):
 
 
 def runs_in_guest(item):
-    """cgroup v2 and another Docker change what a backend does, and nothing else."""
-    is_of_backend = is_repeated(item) and backend_of(item) in ["local", "docker"]
+    """cgroup v2 and another Docker change what a backend does. The VM has few of our programs."""
+    is_of_backend = {"backend", "own"} & set(parameters_of(item))
+    is_of_backend = is_of_backend and backend_of(item) in ["local", "docker"]
     return is_of_backend and item.originalname not in EXEMPT_WHEN_EMULATED

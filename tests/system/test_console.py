@@ -97,7 +97,7 @@ def test_an_ordinary_day(browser, shared):
     """With SCREENSHOTS set, this takes the manual's picture."""
     web = shared.with_key("web")
     web.create(name="agent-7").exec("python3 -c 'print(6*7)'")
-    web.create(name="build-212", limits={"memory": "256m"}).exec("sleep 5", timeout_ms=300)
+    web.create(name="build-212", limits={"memory": "256m"}).exec("sleep 500", timeout_ms=300)
     web.run("test -w /etc").ok()
     web.run("true", limits={"memory": "8g"}).refused(403)
     web.run("true", profile="admin").refused(403)

@@ -57,13 +57,12 @@ def test_an_image_brings_its_variables_and_nothing_else(docker, serve):
         server.stop()
 
 
-@pytest.mark.parametrize("backend", ["docker", "podman"], indirect=True)
-def test_an_image_cannot_stand_in_for_the_runner(backend, serve):
-    with images.imported(backend.engine, images.with_impostor) as image:
+def test_an_image_cannot_stand_in_for_the_runner(on_engine, serve):
+    with images.imported(on_engine.engine, images.with_impostor) as image:
         plainly = ["run", "--rm", "--network=none", "--volume=/bin/true:/.cordon/runner:ro", image]
-        control = [*backend.engine.command, *plainly, "/.cordon/runner"]
+        control = [*on_engine.engine.command, *plainly, "/.cordon/runner"]
         assert "impostor" in subprocess.run(control, capture_output=True, text=True).stderr
-        server = serve(backend.policy())
+        server = serve(on_engine.policy())
         assert server.run("echo ran", image=image).ok()["stdout"] == "ran\n"
         server.stop()
 

@@ -25,7 +25,8 @@ python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-
 
 def add_project(tar):
     built = [BIN, BUILD / "CMakeCache.txt"]
-    built += [BUILD / "tests" / name for name in ["probe", "broker-resolving", "broker-clocked"]]
+    built += [BUILD / "tests" / name for name in ["probe", "broker-resolving"]]
+    built += BUILD.glob("tests/*-clocked")
     for path in built:
         tar.add(path, f"project/build/{path.relative_to(BUILD)}")
     for name in ["tests", "policy", "packaging", "README.md", "pytest.ini"]:

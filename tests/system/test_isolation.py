@@ -64,7 +64,7 @@ def test_forbidden_calls_fail_with_an_errno(sandbox, install_probe):
 
 def test_seccomp_debug_adds_ptrace_but_not_on_the_runner(backend, serve, install_probe):
     sandbox = install_probe(serve(backend.policy(seccomp="debug")).create())
-    assert sandbox.out("sleep 9 & exec ./probe call ptrace 0x4206 $! 0 0") == "ok\n"
+    assert sandbox.out("sleep 500 & exec ./probe call ptrace 0x4206 $! 0 0") == "ok\n"
     assert sandbox.out("./probe call ptrace 0x4206 1 0 0") == "EPERM\n"
     assert sandbox.out("./probe call unshare 0x10000000") == "EPERM\n"
 

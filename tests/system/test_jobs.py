@@ -4,7 +4,7 @@ import concurrent.futures
 
 import pytest
 
-from rig.host import BRIEF_S, processes_with, wait_until
+from rig.host import processes_with, wait_until
 
 
 def ending(result):
@@ -66,12 +66,12 @@ def is_locked(sandbox):
         "./probe hop",
     ],
 )
-def test_a_timeout_ends_every_process_of_the_job(sandbox, install_probe, script):
+def test_a_timeout_ends_every_process_of_the_job(sandbox, install_probe, brief_s, script):
     install_probe(sandbox)
-    result = sandbox.exec(f"{LOCK}; echo begun; {script}", timeout_ms=BRIEF_S * 1000)
+    result = sandbox.exec(f"{LOCK}; echo begun; {script}", timeout_ms=brief_s * 1000)
     assert (result["status"], result["stdout"]) == ("timed_out", "begun\n")
-    assert result["wall_ms"] >= BRIEF_S * 1000
-    assert f"timeout: {BRIEF_S}s" in result["message"]
+    assert result["wall_ms"] >= brief_s * 1000
+    assert f"timeout: {brief_s}s" in result["message"]
     assert sandbox.commands() == [] and not is_locked(sandbox)
 
 
@@ -92,8 +92,8 @@ def test_a_timeout_spares_other_jobs(sandbox):
 
 
 @pytest.mark.limits
-def test_a_fork_bomb_times_out(sandbox, install_probe):
-    result = install_probe(sandbox).exec("./probe bomb", timeout_ms=BRIEF_S * 1000)
+def test_a_fork_bomb_times_out(sandbox, install_probe, brief_s):
+    result = install_probe(sandbox).exec("./probe bomb", timeout_ms=brief_s * 1000)
     assert result["status"] == "timed_out"
     assert "pids: 128" in result["message"]
     assert sandbox.commands() == []
@@ -141,11 +141,11 @@ def test_a_child_that_holds_the_pipe_does_not_hold_the_result(sandbox):
     assert wait_until(lambda: sandbox.commands() == ["sleep"])
 
 
-def test_a_background_child_can_write_and_be_signalled_later(sandbox):
+def test_a_background_child_can_write_and_be_signalled_later(sandbox, brief_s):
     script = "until [ -e go ]; do sleep 0.02; done; head -c 1000000 /dev/zero && touch wrote"
-    pid = sandbox.out(f"({script}; exec sleep 500) & echo $!", timeout_ms=BRIEF_S * 1000).strip()
+    pid = sandbox.out(f"({script}; exec sleep 500) & echo $!", timeout_ms=brief_s * 1000).strip()
     # The timeout binds only while the main process runs. It has passed once this later one has.
-    assert sandbox.exec("sleep 500", timeout_ms=BRIEF_S * 1000)["status"] == "timed_out"
+    assert sandbox.exec("sleep 500", timeout_ms=brief_s * 1000)["status"] == "timed_out"
     sandbox.out("touch go")
     wait_until(lambda: "wrote" in sandbox.out("ls"))
     sandbox.out(f"kill {pid}")

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from rig.host import BRIEF_S, IS_SANITIZED, MIB, children, memory_of, wait_until
+from rig.host import IS_SANITIZED, MIB, children, memory_of, wait_until
 
 
 def test_outputs_stay_apart_and_exact(sandbox):
@@ -90,8 +90,8 @@ def test_a_slow_reader_holds_up_its_own_job_only(backend, serve):
             assert memory_of(pid, "VmHWM") - start < 16 * MIB
 
 
-def test_a_timeout_is_enforced_while_the_reader_is_stalled(sandbox):
-    stream = sandbox.stream(argv=["yes"], timeout_ms=BRIEF_S * 1000)
+def test_a_timeout_is_enforced_while_the_reader_is_stalled(sandbox, brief_s):
+    stream = sandbox.stream(argv=["yes"], timeout_ms=brief_s * 1000)
     size = len(stream.until("stdout")["data"])
     wait_until(lambda: sandbox.commands() == [])
     events = list(stream)

@@ -103,9 +103,8 @@ def test_a_reload_drains_it(local, serve):
 
 
 @pytest.mark.parametrize("spares", [{"pool": 1}, {"reuse": "tenant"}], ids=["pool", "reuse"])
-@pytest.mark.parametrize("backend", ["docker", "podman"], indirect=True)
-def test_a_moved_tag_drains_it(backend, serve, folder, spares):
-    engine = backend.engine
+def test_a_moved_tag_drains_it(on_engine, serve, folder, spares):
+    engine = on_engine.engine
 
     def until_the_image_is_looked_at(*command):
         proxy.request_lines.clear()
@@ -118,7 +117,7 @@ def test_a_moved_tag_drains_it(backend, serve, folder, spares):
         images.imported(engine, images.busybox, "ENV AGE=new") as newer,
     ):
         old_id = engine.docker("image", "inspect", "--format={{.Id}}", image)
-        server = serve(backend.policy(images=[image], socket=proxy.server_address, **spares))
+        server = serve(on_engine.policy(images=[image], socket=proxy.server_address, **spares))
         assert server.run("echo $AGE").ok()["stdout"] == "old\n"
         server.wait_for("pool_ready" if "pool" in spares else "reuse_ready", 1)
         server.wait_for("sandboxes_ending", 0)

@@ -41,6 +41,7 @@ def in_a_network_of_its_own(script, folder, **more):
 
 @pytest.mark.root
 @pytest.mark.packages
+@pytest.mark.docker
 def test_the_commands_that_need_no_server(project):
     with (
         needed(private_engine(), "the README's image cannot be made") as engine,

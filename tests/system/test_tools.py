@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from rig import images
-from rig.host import BRIEF_S, MIB, wait_until
+from rig.host import MIB, wait_until
 from rig.server import Sandbox
 from rig.tools import Tools, events_of
 
@@ -193,9 +193,9 @@ def test_a_command_gives_its_merged_output_and_markers(tools):
     assert lost.startswith("failed to spawn process: cwd: /no/such") and lost.endswith(": -1]")
 
 
-def test_a_commands_timeout_has_its_marker_and_no_survivors(tools):
+def test_a_commands_timeout_has_its_marker_and_no_survivors(tools, brief_s):
     command = "echo a; setsid sleep 500 & sleep 500"
-    text = tools.text("exec_shell_command", command=command, timeout=BRIEF_S)
+    text = tools.text("exec_shell_command", command=command, timeout=brief_s)
     assert text == "a\n\n[exit code: 1] [exit due to timed out]"
     assert Sandbox(tools.client, "default").commands() == []
     assert tools.text("exec_shell_command", command="sleep 500", timeout=0).endswith("timed out]")
