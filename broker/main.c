@@ -139,6 +139,15 @@ static int run_loop(struct error *err)
 	return 0;
 }
 
+/* Releasing a signal's event restores its default, and a second Ctrl-C would kill the broker. */
+static void block_signals(void)
+{
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, NULL);
+}
+
 static int serve(struct options *options, struct error *err)
 {
 	if (!(broker.loop = event_base_new()))
@@ -175,6 +184,7 @@ static int serve(struct options *options, struct error *err)
 	sweep_done();
 	queue_done();
 	pool_done();
+	block_signals();
 	for (size_t i = 0; i < COUNT(events); i++)
 		event_release(events[i]);
 	event_base_free(broker.loop);

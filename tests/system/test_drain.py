@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -75,6 +76,19 @@ def test_an_upload_that_a_stop_cuts_short_is_told_why(local, serve, clock, heade
     upload.send(rest)
     reply = upload.getresponse()
     assert reply.status == 503 and b"stopping" in reply.read()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM] * 4)
+def test_more_signals_do_not_turn_a_stop_into_a_failure(local, serve, number):
+    """The last step is so brief that about every other run hits it."""
+    server = serve(local.policy())
+    server.create()
+    server.process.send_signal(signal.SIGINT)
+    deadline = time.monotonic() + HANG_S
+    while server.process.poll() is None and time.monotonic() < deadline:
+        server.process.send_signal(number)
+        time.sleep(1e-6)  # Lets the server move on, but not by a whole step of its stop.
+    assert server.process.returncode == 0
 
 
 def test_an_idle_server_stops_at_once(local, serve):
