@@ -105,10 +105,14 @@ def resolving(local, serve, bin_copy):
 
 @pytest.fixture
 def let_through(bin_copy):
-    """Lets so many slow lookups end."""
-    os.mkfifo(bin_copy / "gate")
-    with open(bin_copy / "gate", "r+b", buffering=0) as gate:
-        yield lambda count: gate.write(bytes(count))
+    """Lets so many lookups end, of names with that label."""
+    gates = {}
+    for label in ["slow", "slower"]:
+        os.mkfifo(bin_copy / label)
+        gates[label] = os.open(bin_copy / label, os.O_RDWR)
+    yield lambda count, label="slow": os.write(gates[label], bytes(count))
+    for gate in gates.values():
+        os.close(gate)
 
 
 def python(sandbox, source):
@@ -291,15 +295,19 @@ def test_slow_lookups_hold_up_nothing_else_and_are_bounded(clock, resolving, ech
 def test_the_wait_for_a_lookups_turn_ends_though_others_go_on(clock, resolving, echo, let_through):
     """Eight are looked up at once, and each step may take 20 seconds."""
     server = resolving("*.test:*", echo.address)
-    answers = ask_at_once(server.create(), f"slow.127_0_0_2.test:{echo.port}", 24)
+    sandbox = server.create()
+    early = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 8)
+    server.wait_for("connections", 8)
+    # With one gate for both, a late lookup could pass in an early one's place.
+    late = ask_at_once(sandbox, f"slower.127_0_0_2.test:{echo.port}", 16)
     server.wait_for("connections", 24)
     clock.skip(10)
     let_through(8)
-    assert answers(8) == ["200"] * 8
+    assert early(8) == ["200"] * 8
     clock.skip(10)
-    assert answers(8) == ["502"] * 8
-    let_through(8)
-    assert answers(8) == ["200"] * 8
+    assert late(8) == ["502"] * 8
+    let_through(8, "slower")
+    assert late(8) == ["200"] * 8
 
 
 @pytest.mark.root

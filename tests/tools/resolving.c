@@ -1,7 +1,7 @@
 /*
  * A broker whose resolver reads the answer out of the name, as in 127_0_0_2.x--1.test for 127.0.0.2
- * and ::1, and which can open no connection beyond the loopback, whatever goes wrong. The label
- * `slow` holds a lookup until it can take a byte from the FIFO `gate` beside the executable.
+ * and ::1, and which can open no connection beyond the loopback, whatever goes wrong. The labels
+ * `slow` and `slower` hold a lookup until a byte comes from the FIFO so named beside the program.
  */
 #include <netdb.h>
 #include <stdio.h>
@@ -14,9 +14,9 @@ __typeof__(getaddrinfo) __wrap_getaddrinfo, __real_getaddrinfo;
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t size);
 int __real_connect(int fd, const struct sockaddr *address, socklen_t size);
 
-static void pass_gate(void)
+static void pass_gate(const char *name)
 {
-	AUTO_FD int gate = open_beside_executable("gate");
+	AUTO_FD int gate = open_beside_executable(name);
 
 	if (read(gate, &(char){ 0 }, 1) != 1)
 		abort();
@@ -33,8 +33,8 @@ int __wrap_getaddrinfo(const char *name, const char *service, const struct addri
 	snprintf(labels, sizeof(labels), "%s", name);
 	*found = NULL;
 	for (char *rest = labels, *label; (label = strsep(&rest, "."));) {
-		if (streq(label, "slow"))
-			pass_gate();
+		if (streq(label, "slow") || streq(label, "slower"))
+			pass_gate(label);
 		for (char *at = label; *at; at++)
 			*at = (char)(*at == '_' ? '.' : *at == '-' ? ':' : *at);
 		if (__real_getaddrinfo(label + (*label == 'x'), service, &numeric, last) == 0)
