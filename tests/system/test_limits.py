@@ -1,5 +1,7 @@
 """Limits are really applied, and a job that meets one is told which."""
 
+import re
+
 import pytest
 
 from rig.host import MIB, wait_until
@@ -62,24 +64,24 @@ def test_the_pids_limit_is_named(server):
     assert "message" not in server.create().exec(script)
 
 
-# Prints how many of the scheduler's periods 200 ms of work took, and in how many it was stopped.
+# Prints the scheduler's counts before and after 200 ms of work. It is in shell because an emulated
+# VM on a tenth of a CPU takes over a minute to start Python.
 BURN = """
-import glob, time
-def counts():
-    stat = dict(map(str.split, open(max(glob.glob("/sys/fs/cgroup/cpu*/cpu.stat")
-                                        or ["/sys/fs/cgroup/cpu.stat"]))))
-    return int(stat["nr_periods"]), int(stat["nr_throttled"])
-before, end = counts(), time.process_time() + 0.2
-while time.process_time() < end: pass
-print(*(now - then for now, then in zip(counts(), before)))
+for stat in /sys/fs/cgroup/cpu.stat /sys/fs/cgroup/cpu*/cpu.stat; do [ -e $stat ] && break; done
+read_ticks() { read -r line </proc/$$/stat; set -- $line; ticks=$((${14} + ${15})); }
+cat $stat; read_ticks; end=$((ticks + 20))
+while [ $ticks -lt $end ]; do read_ticks; done
+cat $stat
 """
 
 
 @pytest.mark.limits
 def test_cpu_time_is_limited(server):
     def burn(cpus):
-        sandbox = server.create(limits={"cpus": cpus})
-        return map(int, sandbox.out(argv=["python3", "-c", BURN]).split())
+        said = server.create(limits={"cpus": cpus}).out(BURN)
+        for name in "nr_periods", "nr_throttled":
+            before, after = map(int, re.findall(rf"{name} (\d+)", said))
+            yield after - before
 
     (periods, stops), (_, usual_stops) = burn(0.1), burn(1)
     # A period is 100 ms, so this is at most a fifth of a CPU.
