@@ -50,10 +50,9 @@ static int open_home(struct home *home, struct error *err)
 {
 	struct stat status;
 
-	if (path_make_directories(home->path, 0700) < 0 ||
-	    (home->directory = open(home->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+	if ((home->directory = open(home->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
 	    fstat(home->directory, &status) < 0)
-		return error_sys(err, "make %s", home->path);
+		return error_sys(err, "open %s", home->path);
 	if (status.st_uid != geteuid() || status.st_mode & (S_IRWXG | S_IRWXO))
 		return error_set(err, ERR_INVALID, "%s must be yours, and closed to other users",
 				 home->path);
@@ -205,17 +204,24 @@ static int check_same_settings(const struct options *options, const struct home 
 }
 
 /* The lock stays open for as long as this process lives. */
+static int lock_as_owner(const struct home *home, int flags)
+{
+	AUTO_FD int owners = openat(home->directory, "owners", flags | O_RDONLY | O_CLOEXEC, 0600);
+
+	/* A keeper that was ending may have taken the home along. */
+	return owners >= 0 && flock(owners, LOCK_SH) == 0 && !is_removed(owners) ? fd_take(&owners)
+										 : -1;
+}
+
 static int become_owner(struct home *home, struct error *err)
 {
 	for (int tries = 0; tries < 3; tries++) {
+		if (path_make_directories(home->path, 0700) < 0)
+			return error_sys(err, "make %s", home->path);
 		if (open_home(home, err) < 0)
 			return -1;
-
-		AUTO_FD int owners = open_in(home, "owners", O_RDONLY);
-
-		/* A keeper that was ending may have taken the home along. */
-		if (owners >= 0 && flock(owners, LOCK_SH) == 0 && !is_removed(owners))
-			return fd_take(&owners);
+		if (lock_as_owner(home, O_CREAT) >= 0)
+			return 0;
 		fd_close(&home->directory);
 	}
 	return error_sys(err, "lock in %s", home->path);
@@ -249,8 +255,9 @@ bool keeper_find(const char *name, struct keeping keeping, char url[static PATH_
 	struct home home = { .keeping = keeping };
 	struct error no_home;
 
-	if (name_home(name, &home, url, &no_home) < 0 || access(home.path, F_OK) < 0)
+	if (name_home(name, &home, url, &no_home) < 0 || open_home(&home, &no_home) < 0)
 		return false;
-	/* As an owner, so that the server is not ended under the caller. */
-	return become_owner(&home, &no_home) >= 0 && is_listening(&home);
+	/* As an owner, so that the server is not ended under the caller. Nothing is created, since
+	 * no keeper would be there to remove it. */
+	return lock_as_owner(&home, 0) >= 0 && is_listening(&home);
 }

@@ -1,11 +1,13 @@
 """`cordon ci run`, as a CI system's step."""
 
+import fcntl
 import os
 import re
 import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -245,6 +247,20 @@ def test_steps_share_a_sandbox_until_its_end(step, local, serve, homes, folder, 
     for _ in range(2):
         assert cordon("ci", "end", "job", env=homes | variables).returncode == 0
     wait_until(lambda: not list(folder.glob("state/cordon-ci/*")))
+
+
+def test_an_end_that_meets_an_ending_keeper_leaves_nothing(homes, folder):
+    """The test plays the keeper, which holds the lock while it removes the home."""
+    home = folder / "state/cordon-ci/job"
+    home.mkdir(0o700, parents=True)
+    with ThreadPoolExecutor() as pool, open(home / "owners", "w") as owners:
+        fcntl.flock(owners, fcntl.LOCK_EX)
+        end = pool.submit(cordon, "ci", "end", "job", env=homes)
+        waiter = rf"-> FLOCK .*:{os.fstat(owners.fileno()).st_ino} "
+        wait_until(lambda: re.search(waiter, Path("/proc/locks").read_text()))
+        shutil.rmtree(home)
+    assert end.result().returncode == 0
+    assert not home.exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
