@@ -234,6 +234,12 @@ static int answer_with_offer(const struct caller *caller, const struct msg *msg,
 			       .max_output = MIN(profile->max_output, profile->max_stream),
 			       .is_attached = place.runtime.target || profile->target };
 
+	/* A sandbox keeps the place and the waivers that it began with, whatever a reload says. */
+	uint64_t waived = profile->allow_unenforced | (sandbox ? sandbox->plan.grant.waived : 0);
+
+	offer.is_attached |= sandbox && backend_is_attached(sandbox->plan.grant.backend);
+	offer.has_network = offer.is_attached || profile->egress.count || waived >> GAP_NETWORK & 1;
+
 	/* run_code needs a fresh sandbox, which a token or someone else's place cannot give. */
 	if (!offer.is_attached && !caller_has_token(caller))
 		offer.languages.count = profile->languages.count;

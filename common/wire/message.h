@@ -264,6 +264,7 @@ struct offer {
 	struct strings languages;
 	uint64_t max_timeout_ms, max_output;
 	bool is_attached;
+	bool has_network; /* a job there may reach beyond its sandbox */
 	/* Empty but for the Docker tools, which report on them. */
 	const char *teardown, *forwarded, *host_boot_id;
 };

@@ -63,7 +63,8 @@
 	F("languages", offer.languages, LANGUAGES_MAX), \
 	F("max_timeout", offer.max_timeout_ms, ANY), \
 	F("max_output", offer.max_output, ANY), \
-	F("attached", offer.is_attached, 1)
+	F("attached", offer.is_attached, 1), \
+	F("network", offer.has_network, 1)
 #define FILE_AT \
 	F("op", file.op, FILE_OP_COUNT - 1), \
 	F("path", file.path, PATH_MAX - 1)
