@@ -1,6 +1,7 @@
 #include "runner/files/file.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -19,6 +20,13 @@ static const char *split_path(const char *path, char parent[static PATH_MAX])
 	return slash ? slash + 1 : path;
 }
 
+bool file_names_directory(const char *path)
+{
+	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+
+	return !*name || streq(name, ".") || streq(name, "..");
+}
+
 int file_make_parents(const char *path)
 {
 	char parent[PATH_MAX];
@@ -27,21 +35,40 @@ int file_make_parents(const char *path)
 	return access(parent, F_OK) == 0 ? 0 : path_make_directories(parent, 0755);
 }
 
-int draft_open(struct draft *draft, const char *path)
+static size_t count_missing(const char *directory)
+{
+	char path[PATH_MAX];
+	size_t count = 0;
+
+	path_format(path, "%s", directory);
+	for (char *at = path; access(at, F_OK) < 0 && !streq(at, ".") && !streq(at, "/"); count++)
+		at = dirname(at);
+	return count;
+}
+
+int draft_begin(struct draft *draft, const char *path)
 {
 	char parent[PATH_MAX];
 	uint64_t unique;
 
 	*draft = (struct draft){ .fd = -1, .name = split_path(path, parent) };
-	if (!*draft->name) {
+	if (file_names_directory(path)) {
 		errno = EISDIR;
 		return -1;
 	}
-	if (getrandom(&unique, sizeof(unique), 0) < 0 || file_make_parents(path) < 0 ||
+	draft->new_parents = count_missing(parent);
+	if (getrandom(&unique, sizeof(unique), 0) < 0 ||
+	    (draft->new_parents && path_make_directories(parent, 0755) < 0) ||
 	    (draft->dir = open(parent, O_PATH | O_DIRECTORY)) < 0)
 		return -1;
 	snprintf(draft->temporary, sizeof(draft->temporary), ".cordon-%016" PRIx64, unique);
+	return 0;
+}
 
+int draft_open(struct draft *draft, const char *path)
+{
+	if (draft_begin(draft, path) < 0)
+		return -1;
 	/* With no name, it vanishes if we are killed. Some mounted file systems cannot do that. */
 	draft->fd = openat(draft->dir, ".", O_TMPFILE | O_WRONLY, 0600);
 	if (draft->fd < 0 && errno == EOPNOTSUPP) {
@@ -53,23 +80,50 @@ int draft_open(struct draft *draft, const char *path)
 	return draft->fd < 0 ? -1 : 0;
 }
 
-int draft_commit(struct draft *draft, mode_t mode)
+int draft_commit(struct draft *draft)
 {
 	char self[32];
 
 	snprintf(self, sizeof(self), "/proc/self/fd/%d", draft->fd);
-	if (fchmod(draft->fd, mode & 0777) < 0 ||
-	    (!draft->has_name &&
-	     linkat(AT_FDCWD, self, draft->dir, draft->temporary, AT_SYMLINK_FOLLOW) < 0))
+	if (!draft->has_name &&
+	    linkat(AT_FDCWD, self, draft->dir, draft->temporary, AT_SYMLINK_FOLLOW) < 0)
 		return -1;
-	draft->has_name = renameat(draft->dir, draft->temporary, draft->dir, draft->name) < 0;
-	return draft->has_name ? -1 : 0;
+	draft->has_name = true;
+	return renameat(draft->dir, draft->temporary, draft->dir, draft->name);
+}
+
+int file_sync(int fd)
+{
+	/* That is the answer of a file system with nothing to flush. */
+	return fsync(fd) < 0 && errno != EINVAL ? -1 : 0;
+}
+
+/* A name lasts once its directory is synced, and so for each new directory on the way to it. */
+static int sync_name(const struct draft *draft)
+{
+	AUTO_FD int dir = openat(draft->dir, ".", O_RDONLY | O_DIRECTORY);
+
+	/* The file again, since it has gained a link. */
+	if (file_sync(draft->fd) < 0)
+		return -1;
+	for (size_t above = draft->new_parents; dir >= 0; above--) {
+		AUTO_FD int below = fd_take(&dir);
+
+		if (file_sync(below) < 0)
+			return -1;
+		if (above == 0)
+			return 0;
+		dir = openat(below, "..", O_RDONLY | O_DIRECTORY);
+	}
+	/* A directory may be writable and not readable. */
+	return syncfs(draft->fd);
 }
 
 void draft_done(struct draft *draft)
 {
 	int saved = errno;
 
+	/* Even after a commit, since renaming one of a file's links over another does nothing. */
 	if (draft->has_name)
 		unlinkat(draft->dir, draft->temporary, 0);
 	errno = saved;
@@ -176,13 +230,13 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	    fchown(draft.fd, (uid_t)-1, old.st_gid) < 0)
 		errno = 0;
 
-	int result =
-		(exists && copy_access_list(target, draft.fd) < 0) || fill(draft.fd, context) < 0
-			? -1
-			: draft_commit(&draft, old.st_mode);
+	/* The content is on the disk before the name passes to it, whenever the power fails. */
+	bool failed = (exists && copy_access_list(target, draft.fd) < 0) ||
+		      fill(draft.fd, context) < 0 || fchmod(draft.fd, old.st_mode & 0777) < 0 ||
+		      file_sync(draft.fd) < 0 || draft_commit(&draft) < 0 || sync_name(&draft) < 0;
 
 	draft_done(&draft);
-	return result;
+	return failed ? -1 : 0;
 }
 
 static enum error_code code_for(int errnum)

@@ -10,18 +10,29 @@ struct draft {
 	const char *name;   /* borrowed from the path */
 	char temporary[48]; /* its name meanwhile */
 	bool has_name;
+	size_t new_parents;
 };
 
-/* These set errno. Opening makes the parents. After a successful open, always call draft_done(). */
+/*
+ * These set errno. The first two make the parents, and if they succeed must be followed by
+ * draft_done(). To begin opens no file: the caller makes `temporary`, and sets `has_name`.
+ */
+int draft_begin(struct draft *draft, const char *path);
 int draft_open(struct draft *draft, const char *path);
-int draft_commit(struct draft *draft, mode_t mode);
+int draft_commit(struct draft *draft);
 void draft_done(struct draft *draft);
+
+/* By its spelling alone, as "out/" and "out/." do. */
+bool file_names_directory(const char *path);
+
+int file_sync(int fd);
 
 int file_make_parents(const char *path);
 
 /*
  * Gives a file the content that `fill` writes, all or nothing. It follows links and keeps the mode.
- * ENXIO if what is there is neither a regular file nor a directory.
+ * On success the file is on the disk. ENXIO if what is there is neither a regular file nor a
+ * directory.
  */
 typedef int file_filler(int fd, const void *context);
 int file_replace(const char *path, file_filler *fill, const void *context);

@@ -177,7 +177,7 @@ static int unpack_file(const struct tar_entry *entry, struct error *err)
 	if (copied >= 0 && (uint64_t)copied < entry->size)
 		result = malformed(err, "it ends early");
 	else if (copied < 0 || futimens(draft.fd, times) < 0 ||
-		 draft_commit(&draft, entry->mode) < 0)
+		 fchmod(draft.fd, entry->mode & 0777) < 0 || draft_commit(&draft) < 0)
 		result = file_write_error(err, entry->name);
 	else
 		result = skip_padding(entry->size, err);
