@@ -33,6 +33,7 @@ pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(GNUTLS REQUIRED IMPORTED_TARGET gnutls)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
 # Warnings and hardening. tests/system/test_build.py reads the result back from the executables.
@@ -126,7 +127,8 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
 add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api
   supervisor/jobs supervisor/text supervisor/tools supervisor/mcp)
 target_link_libraries(supervisor PUBLIC
-  common PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM)
+  common PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM
+  PkgConfig::ZLIB Threads::Threads)
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 
@@ -146,8 +148,10 @@ add_library(filters STATIC ${PROJECT_BINARY_DIR}/filters.c)
 add_role(runner static runner runner/confine runner/jobs runner/files runner/tools runner/reset
   runner/net runner/deploy runner/pod
   common/base common/wire)
+# Of libarchive it takes only the reader of tar, so not all that pkg-config lists is needed.
+set(TAR_LIBRARIES ${ARCHIVE_LDFLAGS} -lz -lbz2 -llzma -lzstd)
 target_link_libraries(runner PUBLIC filters
-  ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${PCRE2_STATIC_LDFLAGS})
+  ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${PCRE2_STATIC_LDFLAGS} ${TAR_LIBRARIES})
 add_executable(cordon-runner runner/main.c)
 target_link_libraries(cordon-runner runner)
 # Sandboxes run it as other users, whatever the builder's umask.
