@@ -52,6 +52,11 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
 				 tool_names[job->tool]);
 	call.given = call_text(&call, "path");
+	if ((job->tool == TOOL_WRITE_FILE || job->tool == TOOL_EDIT_FILE) &&
+	    file_names_directory(call.given)) {
+		errno = EISDIR;
+		return call_fail(&call, "failed to write file", 0, err);
+	}
 	if (path_resolve(call.given, call.cwd, call.path) < 0)
 		return call_fail(&call, "cannot use the path", 0, err);
 	setvbuf(stdout, output, _IOFBF, sizeof(output));
