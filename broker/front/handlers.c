@@ -387,14 +387,16 @@ int handle_ports(const struct caller *caller, const struct msg *msg, struct erro
 {
 	const struct workspace *workspace = workspace_find(caller, msg->sandbox);
 	bool is_stopped = workspace && !workspace->sandbox;
+	bool only_lists = msg->port.op == PORTS_LIST;
 
-	if (is_stopped && msg->port.op == PORTS_LIST)
+	if (only_lists && find_stopped(caller, msg->sandbox))
 		return answer_done(msg);
 	if (is_stopped && msg->port.op == PORTS_WITHDRAW)
 		return error_set(err, ERR_NOT_FOUND,
 				 "that port is not published: a stopped sandbox has none");
 
-	struct sandbox *sandbox = sandbox_find(caller, msg->sandbox, err);
+	struct sandbox *sandbox =
+		(only_lists ? find_to_manage : sandbox_find)(caller, msg->sandbox, err);
 	const struct port *port;
 
 	if (!sandbox ||
@@ -406,7 +408,7 @@ int handle_ports(const struct caller *caller, const struct msg *msg, struct erro
 			return -1;
 		answer_port(msg, port);
 	}
-	if (msg->port.op == PORTS_LIST && sandbox->network)
+	if (only_lists && sandbox->network)
 		LIST_FOREACH(port, &sandbox->network->ports, entry)
 			answer_port(msg, port);
 	return answer_done(msg);

@@ -121,14 +121,6 @@ int listeners_open(const char *instead, int activated, struct error *err)
 				 "listen: the policy needs tenants, and the path of cordon.socket");
 }
 
-static bool may_publish(const struct policy *policy)
-{
-	for (size_t i = 0; i < policy->profile_count; i++)
-		if (policy->profiles[i].ports.first)
-			return true;
-	return false;
-}
-
 void listeners_announce(void)
 {
 	const struct policy *policy = broker.policy;
@@ -137,10 +129,6 @@ void listeners_announce(void)
 	if (policy->is_keyless && strings_contain(policy->origins, "*"))
 		log_line("warning: with the origin * and no key, any web page that you visit can "
 			 "run commands here");
-	else if (policy->is_keyless && strings_contain(policy->origins, "localhost") &&
-		 may_publish(policy))
-		log_line("warning: with localhost origins and no key, a job's page that you open "
-			 "at a published port can run commands here");
 	for (size_t i = 0; i < listeners.count; i++) {
 		announce(&bound[i]);
 		has_unix_socket |= bound[i].any.sa_family == AF_UNIX;

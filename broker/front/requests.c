@@ -107,7 +107,7 @@ static struct error caller_went_away(void)
 }
 
 /* Ends the call now, and whatever was being done for it alone. */
-static void drop(int id, struct error cause)
+static void drop(int id, struct error cause, enum cancel_cause kind)
 {
 	const struct client *client = &clients[id];
 
@@ -116,7 +116,7 @@ static void drop(int id, struct error cause)
 		return;
 	}
 	if (client->state == CLIENT_RELAYING)
-		relay_abandon(client->sandbox, client->call);
+		relay_abandon(client->sandbox, client->call, kind);
 	else if (client->state == CLIENT_REMOVING)
 		client->sandbox->remover = NO_CLIENT;
 	requests_fail(id, &cause);
@@ -183,7 +183,7 @@ int requests_receive(void *owner UNUSED, const struct msg *msg, struct error *er
 	else if (state == CLIENT_RELAYING)
 		return relay_from_client(client->sandbox, client->call, msg, err);
 	else if (state != CLIENT_FREE)
-		drop((int)msg->id, caller_went_away());
+		drop((int)msg->id, caller_went_away(), CANCEL_DISCONNECT);
 	else if (msg->type == MSG_CANCEL)
 		cancel_late(client->made);
 	return 0;
@@ -193,8 +193,10 @@ void requests_drop_revoked(void)
 {
 	for (int id = 0; id < client_count; id++)
 		if (clients[id].state > CLIENT_FREE && !caller_is_still_known(&clients[id].caller))
-			drop(id, (struct error){ .code = ERR_UNAUTHENTICATED,
-						 .message = "your access has been revoked" });
+			drop(id,
+			     (struct error){ .code = ERR_UNAUTHENTICATED,
+					     .message = "your access has been revoked" },
+			     CANCEL_REVOCATION);
 }
 
 void requests_forget_all(void)
@@ -204,7 +206,7 @@ void requests_forget_all(void)
 
 	for (int id = 0; id < client_count; id++) {
 		if (clients[id].state > CLIENT_FREE)
-			drop(id, cause);
+			drop(id, cause, CANCEL_SUPERVISOR_EXIT);
 		*clients[id].made = '\0';
 	}
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)

@@ -119,10 +119,26 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 		  now_ms() - supervisor.started_ms < SECOND_MS ? SECOND_MS : 0);
 }
 
+static struct slice sandbox_ports(const struct policy *policy)
+{
+	static uint8_t bits[PORT_BITMAP_SIZE];
+
+	memset(bits, 0, sizeof(bits));
+	for (size_t i = 0; i < policy->profile_count; i++) {
+		const struct port_range *range = &policy->profiles[i].ports;
+
+		for (uint64_t port = range->first; port && port <= range->last; port++)
+			bits[port / 8] |=
+				(uint8_t)(!policy_reserves_port(policy, port) << port % 8);
+	}
+	return (struct slice){ bits, sizeof(bits) };
+}
+
 static struct msg configuration_of(const struct policy *policy)
 {
 	return (struct msg){ .type = MSG_CONFIGURE,
 			     .configuration = { .origins = policy->origins,
+						.sandbox_ports = sandbox_ports(policy),
 						.api_prefix = policy->api_prefix,
 						.has_tools_route = policy->has_tools_route,
 						.is_draining = broker.is_draining,

@@ -143,7 +143,8 @@ static int open_port(struct port *port, struct port_range range, uint64_t wanted
 	errno = EADDRINUSE;
 	for (uint64_t i = 0; i < MIN(size, TRIES_MAX) && port->fd < 0 && errno == EADDRINUSE; i++) {
 		port->outside = range.first + (start + i) % size;
-		port->fd = listen_at(port->outside, port->is_udp);
+		if (port->is_udp || !policy_reserves_port(broker.policy, port->outside))
+			port->fd = listen_at(port->outside, port->is_udp);
 	}
 	if (port->fd < 0 && errno == EADDRINUSE)
 		return error_set(err, ERR_CONFLICT, "ports: none is free in %" PRIu64 "-%" PRIu64,

@@ -277,6 +277,12 @@ int policy_check_listen(const struct policy *policy, const char *text, struct er
 	return 0;
 }
 
+bool policy_reserves_port(const struct policy *policy, uint64_t port)
+{
+	return port == LLAMA_UI_PORT && policy->is_keyless &&
+	       strings_contain(policy->origins, "localhost");
+}
+
 const struct profile *policy_profile(const struct policy *policy, const char *name)
 {
 	for (size_t i = 0; i < policy->profile_count; i++)

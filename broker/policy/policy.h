@@ -187,4 +187,7 @@ int policy_make_keyless(struct policy *policy, struct error *err);
 /* Whether this policy may listen there. */
 int policy_check_listen(const struct policy *policy, const char *text, struct error *err);
 
+/* Whether a TCP port is kept from sandboxes, so that a page from there can be trusted. */
+bool policy_reserves_port(const struct policy *policy, uint64_t port);
+
 const struct profile *policy_profile(const struct policy *policy, const char *name);

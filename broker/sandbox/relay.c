@@ -3,6 +3,7 @@
 
 #include "broker/audit/audit.h"
 #include "broker/front/requests.h"
+#include "broker/host.h"
 #include "broker/tenant/quota.h"
 #include "common/base/units.h"
 
@@ -17,6 +18,7 @@ static uint64_t grace_ms(const struct sandbox *sandbox)
 static void to_runner(struct sandbox *sandbox, const struct call *call, struct msg msg)
 {
 	msg.id = (uint64_t)(call - sandbox->calls);
+	msg.key = NULL;
 	link_send(sandbox->runner, &msg);
 }
 
@@ -76,6 +78,8 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 		.deadline_ms = now + grace_ms(sandbox) +
 			       (is_job ? order.job.timeout_ms : order.file.timeout_ms),
 	};
+	if (is_job && order.job.streamed)
+		host_random_id(call->id);
 	order.id = (uint64_t)(call - sandbox->calls);
 	if (sandbox->runner && link_try_send(sandbox->runner, &order, err) < 0) {
 		audit_result(sandbox, call, (struct msg[]){ msg_of_error(0, err) });
@@ -94,7 +98,7 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 		requests_answer(call->client,
 				(struct msg){ .type = MSG_STARTED,
 					      .started = { sandbox->plan.id, sandbox->name,
-							   profile->max_output } });
+							   call->id, profile->max_output } });
 	return call;
 }
 
@@ -124,8 +128,10 @@ static void discard_output(struct sandbox *sandbox, struct call *call)
 	expect_output(sandbox, call);
 }
 
-void relay_abandon(struct sandbox *sandbox, struct call *call)
+void relay_abandon(struct sandbox *sandbox, struct call *call, enum cancel_cause cause)
 {
+	if (!call->is_cancelled)
+		call->cancel_cause = cause;
 	call->client = NO_CLIENT;
 	cancel(sandbox, call);
 	discard_output(sandbox, call);
@@ -141,7 +147,7 @@ static bool admit_input(struct sandbox *sandbox, struct call *call, size_t size)
 	error_set(&refusal, ERR_TOO_LARGE, "the input is over this profile's max_stream of %s",
 		  QUANTITY(UNIT_BYTES, call->max_input));
 	requests_fail(call->client, &refusal);
-	relay_abandon(sandbox, call);
+	relay_abandon(sandbox, call, CANCEL_MAX_STREAM);
 	return false;
 }
 

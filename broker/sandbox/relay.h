@@ -13,7 +13,7 @@ int relay_from_client(struct sandbox *sandbox, struct call *call, const struct m
 int relay_from_runner(struct sandbox *sandbox, const struct msg *msg, struct error *err);
 
 /* Cancels a call that nobody is listening to any more. */
-void relay_abandon(struct sandbox *sandbox, struct call *call);
+void relay_abandon(struct sandbox *sandbox, struct call *call, enum cancel_cause cause);
 
 /* Answers every open call in the runner's stead. */
 void relay_lose_all(struct sandbox *sandbox, const struct error *cause);

@@ -27,6 +27,12 @@ struct call {
 	struct window input, output;
 	uint64_t input_bytes, max_input, output_bytes[2], max_output;
 	uint64_t started_ms, deadline_ms;
+
+	/* For the audit log. */
+	char id[ID_LENGTH + 1];         /* empty unless other requests can reach the job */
+	enum cancel_cause cancel_cause; /* the first that there was */
+	struct credential killer;       /* with CANCEL_KILL */
+	uint64_t unlisted_signals;
 };
 
 struct sandbox {

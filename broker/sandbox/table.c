@@ -307,6 +307,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 
 	return (struct msg){
 		.type = MSG_SANDBOX,
+		.tenant = sandbox->account->number,
 		.info = { .id = sandbox->plan.id,
 			  .name = sandbox->name,
 			  .tenant = sandbox->account->name,

@@ -1,6 +1,7 @@
 /* What a tenant holds and has done. Each user of a per_user tenant has an account of their own. */
 #pragma once
 
+#include "broker/broker.h"
 #include "broker/policy/decide.h"
 
 /* Fills with use, and leaks its whole limit in one period. */
@@ -27,6 +28,11 @@ struct account {
 
 	uint64_t turn; /* when it last had a sandbox started */
 	struct bucket requests, audit_bytes;
+	/* The largest parts of audit_bytes that sandboxes and their tokens have caused. */
+	struct audit_share {
+		char sandbox[ID_LENGTH + 1];
+		double level;
+	} audit_shares[32];
 
 	/* Refusals in the audit log's present minute. */
 	bool was_listed[ERR_COUNT];

@@ -35,6 +35,8 @@
 #define ORIGINS_MAX 1024
 #define PEM_MAX (64 * KIB)
 #define LANGUAGES_MAX 64
+#define PORT_BITMAP_SIZE ((UINT16_MAX + 1) / 8)
+#define LLAMA_UI_PORT 8080 /* where llama-server has its web UI, unless told otherwise */
 
 /* Calls open at once: from the supervisor, and to each runner. */
 #define BROKER_CALLS_MAX 4096
@@ -185,6 +187,27 @@ enum job_status {
 	JOB_STATUS_COUNT
 };
 
+/* Why a call was cancelled. A supervisor may give only those up to CANCEL_ERROR. */
+enum cancel_cause {
+	CANCEL_DISCONNECT,
+	CANCEL_KILL,
+	CANCEL_ERROR, /* the supervisor has answered its caller with one */
+	CANCEL_REVOCATION,
+	CANCEL_MAX_STREAM,
+	CANCEL_SUPERVISOR_EXIT,
+	CANCEL_CAUSE_COUNT
+};
+
+/* The limits that a job's processes can run into. */
+enum limit_met {
+	MET_MEMORY,
+	MET_PIDS,
+	MET_DISK,
+	MET_TMP,
+	MET_SHM,
+	MET_COUNT
+};
+
 /* As the API, the audit log and the metrics name them. */
 extern const char *const job_status_names[JOB_STATUS_COUNT];
 extern const char *const error_code_names[ERR_COUNT];
@@ -297,12 +320,14 @@ struct job_result {
 	uint64_t written[2];   /* to stdout and stderr, kept or not */
 	uint64_t head_size[2]; /* where the kept bytes have their gap, if they have one */
 	bool truncated;
+	uint64_t limits_met; /* a bit for each enum limit_met */
 	uint64_t wall_ms, cpu_ms, max_rss_bytes;
 	const char *message;
 };
 
 struct configuration {
 	struct strings origins;
+	struct slice sandbox_ports; /* bit N % 8 of byte N / 8: a profile may publish on port N */
 	const char *api_prefix;
 	bool has_tools_route, is_draining;
 	const char *certificate, *private_key; /* PEM; empty without TLS */
@@ -398,10 +423,10 @@ struct launch {
 struct msg {
 	enum msg_type type;
 	uint64_t id;
-	const char *key;     /* in the supervisor's requests, and in TOKEN */
+	const char *key;     /* in the supervisor's requests, SIGNAL and CANCEL; and in TOKEN */
 	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
 	const char *runtime; /* in TOOLS and OPEN: where the client wants its tools to run */
-	uint64_t tenant;     /* in TENANT */
+	uint64_t tenant;     /* in TENANT; and in SANDBOX, unless it is stopped */
 	bool has_stopped;    /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
 	union {
 		struct offer offer;
@@ -416,7 +441,7 @@ struct msg {
 		struct configuration configuration;
 		struct terminal_size size;
 		struct {
-			const char *sandbox_id, *sandbox_name;
+			const char *sandbox_id, *sandbox_name, *job_id;
 			uint64_t max_kept; /* of its output, by whoever keeps that */
 		} started;
 		struct {
@@ -447,7 +472,7 @@ struct msg {
 			const char *message;
 			uint64_t retry_after_s;
 		} error;
-		uint64_t credit, signal, ttl_ms;
+		uint64_t credit, signal, ttl_ms, cancel_cause;
 		struct {
 			bool is_free; /* it concerns a running job, so max_rate does not count it */
 			bool wants_offer; /* TENANT is to have what TOOLS would get, unless that

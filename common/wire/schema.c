@@ -106,11 +106,11 @@ const struct schema schemas[MSG_COUNT] = {
 		F("bytes", data.bytes, DATA_MAX)) },
 	[MSG_CREDIT] = { "CREDIT", FIELDS(F("credit", credit, ANY)) },
 	[MSG_END_INPUT] = { "END_INPUT", NULL, 0 },
-	[MSG_SIGNAL] = { "SIGNAL", FIELDS(F("signal", signal, NSIG - 1)) },
+	[MSG_SIGNAL] = { "SIGNAL", FIELDS(KEY, F("signal", signal, NSIG - 1)) },
 	[MSG_RESIZE] = { "RESIZE", FIELDS(
 		F("rows", size.rows, UINT16_MAX),
 		F("columns", size.columns, UINT16_MAX)) },
-	[MSG_CANCEL] = { "CANCEL", NULL, 0 },
+	[MSG_CANCEL] = { "CANCEL", FIELDS(KEY, F("cause", cancel_cause, CANCEL_ERROR)) },
 	[MSG_DRAINING] = { "DRAINING", NULL, 0 },
 
 	[MSG_CONNECT] = { "CONNECT", FIELDS(
@@ -144,6 +144,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("id", info.id, NAME_MAX_LENGTH),
 		F("name", info.name, NAME_MAX_LENGTH),
 		F("tenant", info.tenant, TENANT_NAME_MAX),
+		F("account", tenant, ACCOUNTS_MAX - 1),
 		F("profile", info.profile, NAME_MAX_LENGTH),
 		F("image", info.image, IMAGE_MAX),
 		F("queued", info.queued, 1),
@@ -159,6 +160,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_STARTED] = { "STARTED", FIELDS(
 		F("id", started.sandbox_id, NAME_MAX_LENGTH),
 		F("name", started.sandbox_name, NAME_MAX_LENGTH),
+		F("job", started.job_id, NAME_MAX_LENGTH),
 		F("max_kept", started.max_kept, ANY)) },
 	[MSG_DONE] = { "DONE", NULL, 0 },
 	[MSG_RESULT] = { "RESULT", FIELDS(
@@ -170,6 +172,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("stdout_gap_at", result.head_size[0], ANY),
 		F("stderr_gap_at", result.head_size[1], ANY),
 		F("truncated", result.truncated, 1),
+		F("limits_met", result.limits_met, (1 << MET_COUNT) - 1),
 		F("wall_ms", result.wall_ms, ANY),
 		F("cpu_ms", result.cpu_ms, ANY),
 		F("max_rss_bytes", result.max_rss_bytes, ANY),
@@ -181,6 +184,7 @@ const struct schema schemas[MSG_COUNT] = {
 
 	[MSG_CONFIGURE] = { "CONFIGURE", FIELDS(
 		F("origins", configuration.origins, ORIGINS_MAX),
+		F("sandbox_ports", configuration.sandbox_ports, PORT_BITMAP_SIZE),
 		F("api_prefix", configuration.api_prefix, PATH_MAX - 1),
 		F("tools_route", configuration.has_tools_route, 1),
 		F("draining", configuration.is_draining, 1),

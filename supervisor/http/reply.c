@@ -165,6 +165,8 @@ void reply_error(struct exchange *exchange, const struct error *err)
 	bool has_begun = exchange->status;
 	char seconds[32];
 
+	call_send(&exchange->call,
+		  (struct msg){ .type = MSG_CANCEL, .cancel_cause = CANCEL_ERROR });
 	call_abandon(&exchange->call);
 	if (exchange->vouched_ms && exchange->connection->knows_key &&
 	    (!has_begun || exchange->sends_events))

@@ -42,11 +42,14 @@ void activity_summarize(struct strings argv, char summary[static SUMMARY_MAX])
 	size_t used = 0;
 
 	*summary = '\0';
-	for (size_t i = is_shells ? argv.count - 1 : 0; i < argv.count && used < SUMMARY_MAX - 1;
-	     i++)
+	for (size_t i = is_shells ? argv.count - 1 : 0; i < argv.count && used < SUMMARY_MAX; i++)
 		used += (size_t)snprintf(summary + used, SUMMARY_MAX - used, "%s%.*s",
 					 used ? " " : "", SUMMARY_MAX, argv.items[i]);
+	if (used < SUMMARY_MAX)
+		return;
+	summary[SUMMARY_MAX - sizeof("...")] = '\0';
 	cut_at_a_character(summary);
+	memcpy(summary + strlen(summary), "...", sizeof("..."));
 }
 
 struct activity_mark activity_note_job(uint64_t tenant, const char *sandbox,

@@ -1,6 +1,5 @@
 #include "supervisor/jobs/handle.h"
 
-#include <sodium.h>
 #include <stdio.h>
 
 #include "supervisor/http/reply.h"
@@ -10,10 +9,7 @@ struct handles handles = TAILQ_HEAD_INITIALIZER(handles);
 void handle_register(struct handle *handle, struct exchange *exchange,
 		     const struct job_request *job, const struct msg *started)
 {
-	uint8_t random[JOB_ID_LENGTH / 2];
-
-	randombytes_buf(random, sizeof(random));
-	sodium_bin2hex(handle->id, sizeof(handle->id), random, sizeof(random));
+	snprintf(handle->id, sizeof(handle->id), "%s", started->started.job_id);
 	snprintf(handle->sandbox_id, sizeof(handle->sandbox_id), "%s", started->started.sandbox_id);
 	snprintf(handle->sandbox_name, sizeof(handle->sandbox_name), "%s",
 		 started->started.sandbox_name);

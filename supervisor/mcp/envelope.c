@@ -97,7 +97,10 @@ json_t *envelope_read(struct envelope *envelope, const struct exchange *exchange
 	json_t *id = json_object_get(body, "id");
 	bool is_response = json_object_get(body, "result") || json_object_get(body, "error");
 
-	*envelope = (struct envelope){ .id = json_is_string(id) || json_is_integer(id) ? id : NULL,
+	/* Each reply repeats it. */
+	bool is_id = json_is_integer(id) || (json_is_string(id) && json_string_length(id) <= KIB);
+
+	*envelope = (struct envelope){ .id = is_id ? id : NULL,
 				       .method = json_text_or(body, "method", ""),
 				       .params = json_object_get(body, "params") };
 	/* We ask a client nothing, so an answer is dropped as a notification is. */
@@ -107,9 +110,10 @@ json_t *envelope_read(struct envelope *envelope, const struct exchange *exchange
 	}
 	if (!streq(json_text_or(body, "jsonrpc", ""), "2.0") || !*envelope->method ||
 	    id != envelope->id)
-		return rpc_error(RPC_INVALID_REQUEST,
-				 "a request needs \"jsonrpc\": \"2.0\", a method, and a string or "
-				 "an integer as its id");
+		return rpc_error(
+			RPC_INVALID_REQUEST,
+			"a request needs \"jsonrpc\": \"2.0\", a method, and an integer or "
+			"a string of up to 1024 bytes as its id");
 	if (envelope->params && !json_is_object(envelope->params) &&
 	    !json_is_null(envelope->params))
 		return rpc_error(RPC_INVALID_PARAMS, "params must be an object");

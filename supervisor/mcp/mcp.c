@@ -185,6 +185,10 @@ static void cancel(const struct request *notification)
 		    json_equal(call->envelope.id, id) &&
 		    have_same_header(call->exchange, from, "Mcp-Session-Id") &&
 		    have_same_header(call->exchange, from, "X-Cordon-Sandbox")) {
+			call_send(&call->exchange->call,
+				  (struct msg){ .type = MSG_CANCEL,
+						.key = from->connection->key,
+						.cancel_cause = CANCEL_KILL });
 			call_abandon(&call->exchange->call);
 			reply_open_events(call->exchange);
 			exchange_stream_end(call->exchange, true);

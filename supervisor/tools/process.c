@@ -129,7 +129,9 @@ void process_read_or_stop(struct exchange *exchange)
 		return;
 	}
 	if (order->job.tool == TOOL_STOP_PROCESS) {
-		call_send(&job->call, (struct msg){ .type = MSG_CANCEL });
+		call_send(&job->call, (struct msg){ .type = MSG_CANCEL,
+						    .key = exchange->connection->key,
+						    .cancel_cause = CANCEL_KILL });
 		wait_s = WAIT_MAX_S;
 	}
 	timer_set(invocation->wait.timer, (uint64_t)wait_s * SECOND_MS);
