@@ -148,7 +148,7 @@ int explain_audit_path(struct error *err)
 {
 	char path[PATH_MAX];
 
-	if (host_state_dir(path, err) < 0)
+	if (host_state_dir(broker.policy, path, err) < 0)
 		return -1;
 	printf("%s/" AUDIT_FILE_NAME, path);
 	return 0;

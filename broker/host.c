@@ -9,7 +9,9 @@
 
 #include "broker/broker.h"
 #include "broker/launch/local/delegation.h"
+#include "broker/policy/paths.h"
 #include "broker/workspace/layout.h"
+#include "common/base/log.h"
 
 #define ID_FILE "server-id"
 
@@ -70,15 +72,37 @@ void host_random_id(char *id)
 	sodium_bin2hex(id, ID_LENGTH + 1, bytes, sizeof(bytes));
 }
 
-int host_state_dir(char path[static PATH_MAX], struct error *err)
+int host_state_dir(const struct policy *policy, char path[static PATH_MAX], struct error *err)
 {
 	char state[PATH_MAX];
 
-	if (broker.policy->state_dir || geteuid() == 0)
-		return path_format(path, "%s", broker.policy->state_dir ?: "/var/lib/cordon");
+	if (policy->state_dir || geteuid() == 0)
+		return path_format(path, "%s", policy->state_dir ?: "/var/lib/cordon");
 	if (path_of_state_home(state) == 0 && path_format(path, "%s/cordon", state) == 0)
 		return 0;
 	return error_set(err, ERR_INVALID, "state_dir: set it, since there is no HOME");
+}
+
+static int check_paths(const struct policy *policy, int fd, const char *source, struct error *err)
+{
+	char state[PATH_MAX];
+	bool has_state = source && host_state_dir(policy, state, err) == 0;
+
+	return paths_check(policy, fd, source, has_state ? state : NULL, err);
+}
+
+struct policy *host_load_policy(int fd, const char *source, struct error *err)
+{
+	struct policy *policy = policy_load(fd, source, err);
+
+	if (!policy || check_paths(policy, fd, source, err) < 0) {
+		policy_release(policy);
+		return NULL;
+	}
+	if (*policy->missing_name.message)
+		log_line("warning: %s:%s; the name is ignored", source,
+			 policy->missing_name.message);
+	return policy;
 }
 
 int host_go_stateless(struct error *err)
@@ -158,7 +182,7 @@ int host_claim_state(struct error *err)
 	struct flock lock = { .l_type = F_WRLCK, .l_start = (off_t)1 << 62, .l_len = 1 };
 	char path[PATH_MAX];
 
-	if (host_state_dir(path, err) < 0)
+	if (host_state_dir(broker.policy, path, err) < 0)
 		return -1;
 	/* Searchable by all, for an engine that maps root to another user. */
 	if (path_make_directories(path, 0711) < 0)
@@ -175,7 +199,7 @@ int host_visit_state(struct error *err)
 {
 	char path[PATH_MAX];
 
-	if (host_state_dir(path, err) < 0 || enter_state_dir(path, err) < 0 ||
+	if (host_state_dir(broker.policy, path, err) < 0 || enter_state_dir(path, err) < 0 ||
 	    open_claims(0, err) < 0)
 		return -1;
 	return read_server_id(false, err);

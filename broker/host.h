@@ -8,7 +8,7 @@
 /* Refuses a uid_range that an account or a group already has a number in. */
 int host_check_uid_range(const struct policy *policy, struct error *err);
 
-int host_state_dir(char path[static PATH_MAX], struct error *err);
+int host_state_dir(const struct policy *policy, char path[static PATH_MAX], struct error *err);
 
 /*
  * Each sets the server's id, its claims and its place for temporary files. Claiming locks
@@ -31,3 +31,6 @@ const char *host_boot_id(void);
 
 /* In our own environment, for docker_verify to look for in a VM. */
 int host_plant_variables(struct error *err);
+
+/* As policy_load(), and refuses one that another account or a job could turn against the host. */
+struct policy *host_load_policy(int fd, const char *source, struct error *err);

@@ -26,6 +26,7 @@
 #include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
 #include "broker/sandbox/sweep.h"
+#include "broker/workspace/owners.h"
 #include "broker/workspace/store.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -77,7 +78,7 @@ static int load_policy(const struct options *options, struct error *err)
 {
 	AUTO_FD int fd = FD_POLICY;
 
-	if (!(broker.policy = policy_load(fd, options->policy_path, err)))
+	if (!(broker.policy = host_load_policy(fd, options->policy_path, err)))
 		return -1;
 	if (options->mode != 'p' && options->mode != 'e')
 		return 0;
@@ -110,7 +111,8 @@ static int start(const struct options *options, struct error *err)
 	else if (listeners_open(options->listen, options->is_activated ? FD_LISTENER : -1, err) < 0)
 		return -1;
 	if (keeps_state(options)) {
-		if (audit_file_keep(broker.temporary_dir, err) < 0 || workspaces_load(err) < 0)
+		if (audit_file_keep(broker.temporary_dir, err) < 0 || workspaces_load(err) < 0 ||
+		    owners_follow(broker.policy, err) < 0)
 			return -1;
 		audit_server("start");
 		sweep_soon();

@@ -16,6 +16,7 @@
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
 #include "runner/jobs/linger.h"
+#include "runner/jobs/marker.h"
 #include "runner/jobs/verdict.h"
 #include "runner/net/proxy.h"
 #include "runner/pod/resident.h"
@@ -93,6 +94,8 @@ static int dispatch(const struct msg *msg, struct error *err)
 		return calls_receive(msg, err);
 	if (msg->type == MSG_RESET && is_set_up && !calls_are_open())
 		reset();
+	else if (msg->type == MSG_REVOKE)
+		marker_revoke(msg->job.starter);
 	else if (msg->type == MSG_PING)
 		uplink_send(&(struct msg){ .type = MSG_PONG });
 	else

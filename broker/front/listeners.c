@@ -6,10 +6,10 @@
 #include "broker/broker.h"
 #include "broker/policy/address.h"
 #include "common/base/log.h"
+#include "common/base/peer.h"
 
 struct listeners listeners;
 
-/* Those that we bound; a private broker's listener is not among them. */
 static struct address bound[LISTENERS_MAX];
 
 /* Its file stays when we stop, and callers wait there for the next server. */
@@ -30,6 +30,16 @@ static int clear_socket_file(const struct address *address)
 	return path_make_directories(parent, 0755);
 }
 
+/* Every caller is checked. A socket that only its owner may use is closed to the rest as well. */
+static mode_t socket_mode(void)
+{
+	const struct policy *policy = broker.policy;
+
+	return policy->is_keyless && !policy->keyless.uids.count && peer_starter() == geteuid()
+		       ? 0600
+		       : 0666;
+}
+
 static int bind_address(int fd, const struct address *address)
 {
 	const int on = 1;
@@ -44,8 +54,7 @@ static int bind_address(int fd, const struct address *address)
 	if (clear_socket_file(address) < 0)
 		return -1;
 
-	/* With keys, anyone may knock. Without, the file's mode is all that guards the server. */
-	mode_t usual = umask(broker.policy->is_keyless ? 0177 : 0111);
+	mode_t usual = umask(0777 & ~socket_mode());
 	int result = bind(fd, &address->any, address->size);
 
 	umask(usual);
@@ -64,9 +73,7 @@ static void announce(const struct address *address)
 	}
 	getnameinfo(&address->any, address->size, host, sizeof(host), port, sizeof(port),
 		    NI_NUMERICHOST | NI_NUMERICSERV);
-	if (broker.policy->is_keyless)
-		log_line("warning: there is no key, so any local user can run commands here");
-	else if (!address_is_local(address) && !has_tls)
+	if (!address_is_local(address) && !has_tls)
 		log_line("warning: keys cross the network in the clear; set `tls` in a policy, or "
 			 "put a TLS proxy in front");
 	log_line("listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "", host,
@@ -79,14 +86,12 @@ static int cannot_listen(const char *address, struct error *err)
 	return err->errnum == EADDRINUSE ? error_append(err, "; choose another with --port") : -1;
 }
 
-/* With no key, the socket's mode would be all that guards the server, and that is not ours to set.
- */
 static bool may_stand_for(int fd, const struct address *wanted)
 {
 	struct address given = { .size = sizeof(given.local) };
 
-	return !broker.policy->is_keyless && wanted->any.sa_family == AF_UNIX &&
-	       getsockname(fd, &given.any, &given.size) == 0 && given.any.sa_family == AF_UNIX &&
+	return wanted->any.sa_family == AF_UNIX && getsockname(fd, &given.any, &given.size) == 0 &&
+	       given.any.sa_family == AF_UNIX &&
 	       strncmp(given.local.sun_path, wanted->local.sun_path,
 		       sizeof(given.local.sun_path)) == 0;
 }
@@ -108,17 +113,13 @@ int listeners_open(const char *instead, int activated, struct error *err)
 				 : socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 		if (fd < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ||
-		    (!is_given && bind_address(fd, &address) < 0) || listen(fd, SOMAXCONN) < 0 ||
-		    getsockname(fd, &address.any, &address.size) < 0)
+		    (!is_given && bind_address(fd, &address) < 0) || listen(fd, SOMAXCONN) < 0)
 			return cannot_listen(wanted.items[i], err);
-		bound[i] = address;
 		listeners_adopt(fd_take(&fd));
 	}
-	return activated < 0
-		       ? 0
-		       : error_set(
-				 err, ERR_INVALID,
-				 "listen: the policy needs tenants, and the path of cordon.socket");
+	return activated < 0 ? 0
+			     : error_set(err, ERR_INVALID,
+					 "listen: the policy needs the path of cordon.socket");
 }
 
 void listeners_announce(void)
@@ -149,29 +150,48 @@ void listeners_announce(void)
 
 void listeners_adopt(int fd)
 {
+	struct address *address = &bound[listeners.count];
+
+	address->size = sizeof(address->local);
+	getsockname(fd, &address->any, &address->size);
 	listeners.fds[listeners.count++] = fd;
 }
 
+static bool has_our_file(size_t index)
+{
+	return bound[index].any.sa_family == AF_UNIX && listeners.fds[index] != systemds &&
+	       !broker.is_private;
+}
+
+void listeners_follow_policy(void)
+{
+	for (size_t i = 0; broker.policy->is_keyless && i < listeners.count; i++)
+		if (has_our_file(i) && fchmodat(AT_FDCWD, bound[i].local.sun_path, socket_mode(),
+						AT_SYMLINK_NOFOLLOW) < 0)
+			log_line("warning: cannot set the mode of %s: %s", bound[i].local.sun_path,
+				 strerror(errno));
+}
+
 /* A listener and a socket pair would each give the broker's own credentials as their peer's. */
-bool listeners_have_accepted(int fd)
+int listeners_family_of(int fd)
 {
 	struct address ours = { .size = sizeof(ours.local) }, theirs = ours;
 
-	if (getsockname(fd, &ours.any, &ours.size) < 0 || ours.any.sa_family != AF_UNIX ||
+	if (getsockname(fd, &ours.any, &ours.size) < 0 ||
 	    getpeername(fd, &theirs.any, &theirs.size) < 0)
-		return false;
+		return AF_UNSPEC;
 	for (size_t i = 0; i < listeners.count; i++)
 		if (bound[i].size == ours.size &&
 		    memcmp(&bound[i].local, &ours.local, MIN(ours.size, sizeof(ours.local))) == 0)
-			return true;
-	return false;
+			return ours.any.sa_family;
+	return AF_UNSPEC;
 }
 
 void listeners_close(void)
 {
 	for (size_t i = 0; i < listeners.count; i++) {
 		close(listeners.fds[i]);
-		if (bound[i].any.sa_family == AF_UNIX && listeners.fds[i] != systemds)
+		if (has_our_file(i))
 			unlink(bound[i].local.sun_path);
 	}
 	listeners.count = 0;

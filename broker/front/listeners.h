@@ -14,6 +14,9 @@ int listeners_open(const char *instead, int activated /* systemd's socket, or -1
 void listeners_announce(void);
 void listeners_adopt(int fd);
 
-/* Whether it is our end of a connection to one of our Unix sockets. */
-bool listeners_have_accepted(int fd);
+/* After a reload. */
+void listeners_follow_policy(void);
+
+/* AF_UNSPEC unless it is our end of a connection to one of our addresses. */
+int listeners_family_of(int fd);
 void listeners_close(void);

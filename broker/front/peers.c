@@ -5,6 +5,7 @@
 
 #include "broker/front/listeners.h"
 #include "broker/tenant/credential.h"
+#include "common/base/peer.h"
 
 /* The kernel's limit for one message. With less room it would close the rest without our care. */
 #define PASSED_FDS_MAX 253
@@ -15,9 +16,16 @@ static int read_peer(int fd, struct identity *identity)
 	socklen_t groups_size = sizeof(groups) - sizeof(*groups);
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
+	int family = listeners_family_of(fd);
 
-	if (!listeners_have_accepted(fd) ||
-	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+	if (family == AF_UNSPEC)
+		return -1;
+	/* A server with tenants may have a proxy in front, whose account would stand for anyone. */
+	if (family != AF_UNIX) {
+		*identity = (struct identity){ .is_local = true, .gid = NO_ID, .group = NO_ID };
+		return broker.policy->is_keyless ? peer_of_connection(fd, &identity->uid) : -1;
+	}
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups + 1, &groups_size) < 0)
 		return -1;
 	groups[0] = peer.gid;

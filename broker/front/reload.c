@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "broker/audit/audit.h"
+#include "broker/front/listeners.h"
 #include "broker/front/requests.h"
 #include "broker/front/supervisor.h"
 #include "broker/front/tls.h"
@@ -10,6 +11,8 @@
 #include "broker/net/tunnels.h"
 #include "broker/sandbox/pool.h"
 #include "broker/sandbox/queue.h"
+#include "broker/sandbox/starters.h"
+#include "broker/workspace/owners.h"
 #include "broker/workspace/store.h"
 #include "common/base/log.h"
 
@@ -47,7 +50,10 @@ static int check(struct policy *new, struct error *err)
 
 	if (difference)
 		return error_set(err, ERR_INVALID, "only a restart can change %s", difference);
-	return host_check_uid_range(new, err) < 0 ? -1 : tls_load(new, err);
+	if (host_check_uid_range(new, err) < 0 || tls_load(new, err) < 0)
+		return -1;
+	/* Last, since it takes effect. */
+	return owners_follow(new, err);
 }
 
 static struct policy *load(const char *path, struct error *err)
@@ -60,7 +66,7 @@ static struct policy *load(const char *path, struct error *err)
 		error_sys(err, "open %s", path);
 	else if (!S_ISREG(status.st_mode))
 		error_set(err, ERR_INVALID, "%s is not a regular file", path);
-	else if ((new = policy_load(fd, path, err)) && check(new, err) == 0)
+	else if ((new = host_load_policy(fd, path, err)) && check(new, err) == 0)
 		return new;
 	policy_release(new);
 	return NULL;
@@ -74,6 +80,8 @@ static const char *withdrawn_from(const struct sandbox *sandbox)
 
 	if (!tenant)
 		return "tenant";
+	if (!decide_work_goes_on(broker.policy, tenant, &sandbox->maker))
+		return "creator";
 	if (!strings_contain(tenant->profiles, grant->profile->name))
 		return "profile";
 	if (grant->is_clients_runtime &&
@@ -96,6 +104,7 @@ static void hold_sandboxes_to_policy(void)
 				  "the policy no longer allows the sandbox's %s", withdrawn);
 			sandbox_end(sandbox, &cause);
 		}
+		starters_follow_policy(sandbox);
 		network_follow_policy(sandbox);
 	}
 }
@@ -120,6 +129,7 @@ void reload_policy(const char *path)
 	hold_sandboxes_to_policy();
 	policy_release(old);
 	host_claim_cgroup();
+	listeners_follow_policy();
 	supervisor_configure();
 	queue_wake();
 	log_line("reloaded %s", path);

@@ -11,7 +11,7 @@
 
 #define CHECK_PATIENCE_MS 5000
 
-static int read_pem(const char *path, mode_t forbidden, struct arena *arena, const char **text,
+static int read_pem(const char *path, bool is_secret, struct arena *arena, const char **text,
 		    struct error *err)
 {
 	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -20,9 +20,9 @@ static int read_pem(const char *path, mode_t forbidden, struct arena *arena, con
 
 	if (fd < 0 || fstat(fd, &status) < 0 || read_all(fd, &bytes, PEM_MAX) < 0)
 		return error_sys(err, "tls: read %s", path);
-	if (status.st_mode & forbidden)
-		return error_set(err, ERR_INVALID, "tls: any user can %s %s; run chmod o= on it",
-				 status.st_mode & S_IWOTH ? "rewrite" : "read", path);
+	if (is_secret && (status.st_mode & S_IROTH))
+		return error_set(err, ERR_INVALID, "tls: any user can read %s; run chmod o= on it",
+				 path);
 	*text = arena_text(arena, (const char *)buffer_bytes(&bytes), buffer_size(&bytes));
 	return *text ? 0 : error_no_memory(err);
 }
@@ -71,8 +71,8 @@ int tls_load(struct policy *policy, struct error *err)
 
 	if (!tls->key_path)
 		return 0;
-	if (read_pem(tls->certificate_path, S_IWOTH, &policy->arena, &tls->certificate, err) < 0 ||
-	    read_pem(tls->key_path, S_IROTH | S_IWOTH, &policy->arena, &tls->key, err) < 0)
+	if (read_pem(tls->certificate_path, false, &policy->arena, &tls->certificate, err) < 0 ||
+	    read_pem(tls->key_path, true, &policy->arena, &tls->key, err) < 0)
 		return -1;
 	return check_pair(tls, err);
 }

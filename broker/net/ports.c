@@ -1,8 +1,12 @@
 #include "broker/net/ports.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "broker/audit/audit.h"
+#include "broker/policy/tenant.h"
+#include "common/base/log.h"
+#include "common/base/peer.h"
 
 #define PORTS_MAX 32
 
@@ -22,6 +26,38 @@ static struct end **inward_ends(const struct port *port)
 	return port->sandbox->network->ends + (FIRST_INWARD_ID - FIRST_OUTWARD_ID);
 }
 
+static bool may_visit(const struct port *port, uint32_t uid)
+{
+	const struct profile *profile = sandbox_rules(port->sandbox);
+	const struct account *account = port->sandbox->account;
+	const struct tenant *tenant = account->tenant;
+
+	if (profile->has_open_ports || peer_is_owner(uid) ||
+	    ids_contain(profile->port_visitors, uid))
+		return true;
+	/* Only here can we know a group's member, or which user of a per_user tenant it is. */
+	if (port->publisher.is_local && port->publisher.uid == uid)
+		return true;
+	return tenant && !tenant->is_per_user && ids_contain(tenant->uids, uid);
+}
+
+/* The visitor sees only a reset or silence, so the server's log has the reason. */
+static bool admit(struct port *port, uint32_t uid)
+{
+	char who[64] = "a visitor that closed its socket too soon to be known";
+
+	if (may_visit(port, uid))
+		return true;
+	if (now_ms() < port->quiet_until_ms)
+		return false;
+	port->quiet_until_ms = now_ms() + MINUTE_MS;
+	if (uid != NO_ID)
+		snprintf(who, sizeof(who), "uid %" PRIu32, uid);
+	log_line("port %" PRIu64 " refused %s; `ports_open_to` in profile %s lets others in",
+		 port->outside, who, port->sandbox->plan.grant.profile->name);
+	return false;
+}
+
 static void on_connection(evutil_socket_t listener, short what UNUSED, void *context)
 {
 	struct port *port = context;
@@ -30,11 +66,22 @@ static void on_connection(evutil_socket_t listener, short what UNUSED, void *con
 	bool has_room = tunnels_check_room(sandbox, sandbox->network->count, &no_room) == 0;
 	AUTO_FD int fd =
 		has_room ? accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+	uint32_t uid = NO_ID;
+
+	if (fd >= 0)
+		peer_of_connection(fd, &uid);
+	if (fd >= 0 && !admit(port, uid)) {
+		setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+			   sizeof(struct linger));
+		return;
+	}
+
 	struct end *end = fd < 0 ? NULL : tunnels_open_inward(sandbox, port->inside, false);
 
 	if (end) {
 		sandbox->used_ms = now_ms();
 		end->port = port;
+		end->visitor = uid;
 		end_attach(end, fd_take(&fd));
 	} else {
 		event_del(port->readable);
@@ -77,10 +124,18 @@ static void on_datagrams(evutil_socket_t fd, short what UNUSED, void *context)
 		struct sockaddr_in sender = { 0 };
 		ssize_t got = recvfrom(fd, bytes + 1, sizeof(bytes) - 1, 0,
 				       (struct sockaddr *)&sender, &(socklen_t){ sizeof(sender) });
-		struct end *end = got < 0 ? NULL : end_for_sender(port, &sender);
+		uint32_t uid = NO_ID;
+
+		if (got < 0)
+			return;
+		/* Each time, since a sender's port can pass to another account. */
+		peer_of_datagram(fd, (struct sockaddr *)&sender, &uid);
+
+		struct end *end = admit(port, uid) ? end_for_sender(port, &sender) : NULL;
 
 		if (!end)
-			return;
+			continue;
+		end->visitor = uid;
 		end->used_ms = port->sandbox->used_ms = now_ms();
 		tunnel_send(&end->tunnel, (struct slice){ bytes, 1 + (size_t)got });
 	}
@@ -168,11 +223,10 @@ static int check_request(const struct sandbox *sandbox, const struct msg *reques
 	if (!request->port.port)
 		return error_set(err, ERR_INVALID, "port: it is missing");
 	if (!profile->ports.first)
-		return error_set(
-			err, ERR_DENIED,
-			"ports: profile %s may publish none, since any local user could reach one; "
-			"`cordon port --forward` needs none",
-			profile->name);
+		return error_set(err, ERR_DENIED,
+				 "ports: profile %s has no range to publish in; `cordon port "
+				 "--forward` needs none",
+				 profile->name);
 	if (request->port.host_port && !port_range_has(profile->ports, request->port.host_port))
 		return error_set(err, ERR_DENIED,
 				 "host_port: %" PRIu64 " is outside this profile's ports, %" PRIu64
@@ -215,6 +269,7 @@ const struct port *ports_publish(struct sandbox *sandbox, const struct caller *c
 	*port = (struct port){ .sandbox = sandbox,
 			       .inside = request->port.port,
 			       .is_udp = request->port.is_udp,
+			       .publisher = caller->credential.identity,
 			       .fd = -1 };
 	LIST_INSERT_HEAD(&sandbox->network->ports, port, entry);
 	if (open_port(port, sandbox_rules(sandbox)->ports, request->port.host_port ?: port->inside,
@@ -242,16 +297,28 @@ int ports_withdraw(struct sandbox *sandbox, const struct caller *caller, const s
 	return 0;
 }
 
-void ports_withdraw_outside(struct sandbox *sandbox, struct port_range kept)
+void ports_follow_policy(struct sandbox *sandbox)
 {
+	struct end **ends = sandbox->network->ends;
 	struct error not_logged;
 
 	for (struct port *port = LIST_FIRST(&sandbox->network->ports), *next; port; port = next) {
 		next = LIST_NEXT(port, entry);
-		if (port_range_has(kept, port->outside))
+		if (port_range_has(sandbox_rules(sandbox)->ports, port->outside) &&
+		    decide_work_goes_on(broker.policy, sandbox->account->tenant, &port->publisher))
 			continue;
-		if (sandbox->state == SANDBOX_READY)
-			audit_port("withdraw", NULL, port, &not_logged);
+		audit_port("withdraw", NULL, port, &not_logged);
+		withdraw(port);
+	}
+	for (size_t i = 0; i < COUNT(sandbox->network->ends); i++)
+		if (ends[i] && ends[i]->port && !may_visit(ends[i]->port, ends[i]->visitor))
+			end_close(ends[i], NULL);
+}
+
+void ports_free(struct sandbox *sandbox)
+{
+	for (struct port *port = LIST_FIRST(&sandbox->network->ports), *next; port; port = next) {
+		next = LIST_NEXT(port, entry);
 		withdraw(port);
 	}
 }

@@ -8,6 +8,8 @@ struct port {
 	struct sandbox *sandbox;
 	uint64_t inside, outside;
 	bool is_udp;
+	struct identity publisher;
+	uint64_t quiet_until_ms; /* about visitors who are refused */
 	int fd;
 	struct event *readable, *timer;
 };
@@ -18,5 +20,7 @@ const struct port *ports_publish(struct sandbox *sandbox, const struct caller *c
 int ports_withdraw(struct sandbox *sandbox, const struct caller *caller, const struct msg *request,
 		   struct error *err);
 
-/* With their connections. */
-void ports_withdraw_outside(struct sandbox *sandbox, struct port_range kept);
+/* After a reload: withdraws the ports, and cuts the connections, that it would not allow. */
+void ports_follow_policy(struct sandbox *sandbox);
+
+void ports_free(struct sandbox *sandbox);

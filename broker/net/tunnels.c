@@ -78,7 +78,7 @@ void network_free(struct sandbox *sandbox)
 	for (size_t i = 0; i < COUNT(network->ends); i++)
 		if (network->ends[i])
 			free_end(network->ends[i]);
-	ports_withdraw_outside(sandbox, (struct port_range){ 0 });
+	ports_free(sandbox);
 	free(network);
 	sandbox->network = NULL;
 }
@@ -87,7 +87,7 @@ void network_follow_policy(struct sandbox *sandbox)
 {
 	if (!sandbox->network)
 		return;
-	ports_withdraw_outside(sandbox, sandbox_rules(sandbox)->ports);
+	ports_follow_policy(sandbox);
 	for (size_t i = 0; i < TUNNELS_MAX; i++)
 		if (sandbox->network->ends[i])
 			dial_follow_policy(sandbox->network->ends[i]);

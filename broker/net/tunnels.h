@@ -20,6 +20,7 @@ struct end {
 
 	/* Of one that came by a published port. */
 	const struct port *port;
+	uint32_t visitor; /* NO_ID if the kernel did not say */
 };
 
 /* A sandbox gets this when it first needs it. */

@@ -7,6 +7,7 @@
 #include "broker/policy/tenant.h"
 #include "broker/policy/tools.h"
 #include "broker/policy/vm.h"
+#include "common/base/peer.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -14,10 +15,10 @@
 #define TOKEN_TTL_MS (10 * MINUTE_MS)
 #define TOKEN_TTL_MAX_MS HOUR_MS
 
-static bool has_key(const struct tenant *tenant, const char hash[static KEY_HASH_SIZE])
+static bool has_key(struct strings keys, const char hash[static KEY_HASH_SIZE])
 {
-	for (size_t i = 0; i < tenant->keys.count; i++)
-		if (sodium_memcmp(hash, tenant->keys.items[i], KEY_HASH_SIZE) == 0)
+	for (size_t i = 0; i < keys.count; i++)
+		if (sodium_memcmp(hash, keys.items[i], KEY_HASH_SIZE) == 0)
 			return true;
 	return false;
 }
@@ -26,18 +27,26 @@ const struct tenant *decide_tenant(const struct policy *policy, const struct ide
 {
 	const struct tenant *by_group = NULL;
 
-	if (policy->is_keyless)
+	if (policy->is_keyless && identity->is_local && peer_is_owner(identity->uid))
 		return policy->tenants;
 	for (size_t i = 0; i < policy->tenant_count; i++) {
 		const struct tenant *tenant = &policy->tenants[i];
 
 		if (identity->is_local ? ids_contain(tenant->uids, identity->uid)
-				       : has_key(tenant, identity->key_hash))
+				       : has_key(tenant->keys, identity->key_hash))
 			return tenant;
 		if (identity->is_local && ids_contain(tenant->groups, identity->group))
 			by_group = tenant;
 	}
 	return by_group;
+}
+
+bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenant,
+			 const struct identity *identity)
+{
+	return tenant &&
+	       (identity_is_blank(identity) || tenant == decide_tenant(policy, identity) ||
+		has_key(tenant->retired_keys, identity->key_hash));
 }
 
 uint32_t decide_group(const struct policy *policy, struct ids groups)

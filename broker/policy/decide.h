@@ -28,8 +28,17 @@ struct identity {
 	uint32_t uid, gid, group;
 };
 
+static inline bool identity_is_blank(const struct identity *identity)
+{
+	return !identity->is_local && !*identity->key_hash;
+}
+
 /* NULL for a stranger. A uid counts for more than a group. */
 const struct tenant *decide_tenant(const struct policy *policy, const struct identity *identity);
+
+/* Whether what they started as this tenant, which may be NULL, outlasts the policy's coming. */
+bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenant,
+			 const struct identity *identity);
 
 /* Of a user's groups, which are not none, the one that the earliest tenant names; or else any. */
 uint32_t decide_group(const struct policy *policy, struct ids groups);

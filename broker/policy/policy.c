@@ -3,7 +3,6 @@
 #include <sodium.h>
 #include <stddef.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "broker/policy/address.h"
 #include "broker/policy/profile.h"
@@ -166,7 +165,9 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 int policy_parse(struct policy *policy, struct slice yaml, const char *source, struct error *err)
 {
 	static const char *default_listen[] = { "127.0.0.1:7420" };
-	struct reader reader = { .arena = &policy->arena, .err = err };
+	struct reader reader = { .arena = &policy->arena,
+				 .err = err,
+				 .missing_name = &policy->missing_name };
 
 	*policy = (struct policy){
 		.listen = { default_listen, 1 },
@@ -199,13 +200,8 @@ void policy_done(struct policy *policy)
 
 static int read_text(int fd, const char *source, struct buffer *yaml, struct error *err)
 {
-	struct stat status;
-
-	if (fstat(fd, &status) < 0 || read_all(fd, yaml, POLICY_BYTES_MAX) < 0)
+	if (read_all(fd, yaml, POLICY_BYTES_MAX) < 0)
 		return error_sys(err, "read %s", source ?: "the policy");
-	if (source && S_ISREG(status.st_mode) && (status.st_mode & S_IWOTH))
-		return error_set(err, ERR_INVALID,
-				 "%s: any user can rewrite it; run chmod o-w on it", source);
 	return 0;
 }
 

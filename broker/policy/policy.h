@@ -95,6 +95,14 @@ struct languages {
 	size_t count;
 };
 
+#define NO_ID UINT32_MAX
+
+/* Users or groups of this machine. */
+struct ids {
+	uint32_t *items;
+	size_t count;
+};
+
 struct profile {
 	const char *name;
 	uint64_t backend, pull, seccomp;
@@ -115,6 +123,8 @@ struct profile {
 	uint64_t pool, reuse, max_uses;
 	struct egress egress;
 	struct port_range ports;
+	struct ids port_visitors; /* beside its owners */
+	bool has_open_ports;      /* to any account */
 	uint64_t max_connections;
 	uint64_t scratch, teardown, retention_ms;
 	struct vm_settings vm; /* its image is NULL for the default */
@@ -124,15 +134,12 @@ struct profile {
 	bool names_user; /* USER_MARK is in it somewhere */
 };
 
-struct ids {
-	uint32_t *items;
-	size_t count;
-};
-
 struct tenant {
 	const char *name;
-	struct strings keys;     /* SHA-256, in lower-case hex */
-	struct ids uids, groups; /* of local users, who need no key on a Unix socket */
+	struct strings keys;         /* SHA-256, in lower-case hex */
+	struct strings retired_keys; /* refused, though what they started goes on */
+	struct strings adopted;      /* workspaces that an earlier holder of its name left */
+	struct ids uids, groups;     /* of local users, who need no key on a Unix socket */
 	bool is_per_user, is_admin;
 	struct strings profiles; /* each exists; the first is the default */
 	struct strings runtimes; /* patterns */
@@ -169,7 +176,8 @@ struct policy {
 	size_t profile_count;
 	struct tenant *tenants;
 	size_t tenant_count;
-	bool is_keyless; /* one tenant, who may use every profile */
+	struct error missing_name; /* the first user or group that this machine lacks */
+	bool is_keyless;           /* one tenant, who may use every profile */
 };
 
 /* Errors start with "source:line: ", unless `source` is NULL. Always call policy_done(). */

@@ -6,6 +6,7 @@
 #include "broker/policy/pod.h"
 #include "broker/policy/scratch.h"
 #include "broker/policy/storage.h"
+#include "broker/policy/tenant.h"
 #include "broker/policy/vm.h"
 #include "common/base/image.h"
 #include "common/base/text.h"
@@ -162,6 +163,21 @@ static int read_user(struct reader *reader, const struct node *node, const struc
 	return 0;
 }
 
+static int read_port_visitors(struct reader *reader, const struct node *node, const struct key *key,
+			      void *target)
+{
+	struct profile *profile = target;
+
+	if (node->kind != NODE_TEXT)
+		return read_ids(reader, node, key, &profile->port_visitors);
+	profile->has_open_ports = true;
+	return streq(node->text, "any")
+		       ? 0
+		       : reader_fail(reader, node,
+				     "\"%.64s\" is not any, or a list such as [%.64s]", node->text,
+				     node->text);
+}
+
 static bool is_reserved_path(const char *path)
 {
 	static const char *const trees[] = { "/proc", "/sys", "/dev", "/.cordon" };
@@ -303,6 +319,7 @@ static const struct key profile_keys[] = {
 	{ KEY("autocreate", read_bool, autocreates) },
 	{ KEY("egress", read_egress, egress) },
 	{ KEY("ports", read_port_range, ports) },
+	{ .name = "ports_open_to", .read = read_port_visitors },
 	AMOUNT("max_connections", max_connections, UNIT_COUNT, 1, TUNNELS_MAX),
 	{ KEY("reuse", read_choice, reuse), CHOICES("never", "tenant") },
 	{ 0 },

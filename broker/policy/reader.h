@@ -8,6 +8,7 @@ struct reader {
 	struct arena *arena;
 	size_t line; /* of the failure */
 	struct error *err;
+	struct error *missing_name; /* see read_ids() */
 };
 
 struct key;

@@ -52,6 +52,13 @@ static int check_key(const char **text, struct arena *arena, struct error *err)
 	return lower ? 0 : error_no_memory(err);
 }
 
+static int check_id(const char **text, struct arena *arena UNUSED, struct error *err)
+{
+	if (text_is_made_of(*text, CHARS_HEX))
+		return 0;
+	return error_set(err, ERR_INVALID, "\"%.64s\" is not an id from `cordon ls --all`", *text);
+}
+
 static int check_runtime_pattern(const char **text, struct arena *arena UNUSED, struct error *err)
 {
 	char sample[TARGET_MAX];
@@ -79,14 +86,14 @@ static int find_id(const char *text, bool is_group, uint32_t *id, struct error *
 	if (!user && !group &&
 	    (!is_number || quantity_parse(UNIT_COUNT, text, &number, err) < 0 ||
 	     number >= UINT32_MAX))
-		return error_set(err, ERR_INVALID, "there is no %s \"%.64s\" on this machine",
+		return error_set(err, is_number ? ERR_INVALID : ERR_NOT_FOUND,
+				 "there is no %s \"%.64s\" on this machine",
 				 is_group ? "group" : "user", text);
 	*id = (uint32_t)number;
 	return 0;
 }
 
-static int read_ids(struct reader *reader, const struct node *node, const struct key *key,
-		    void *target)
+int read_ids(struct reader *reader, const struct node *node, const struct key *key, void *target)
 {
 	struct ids *ids = target;
 	struct strings texts;
@@ -95,10 +102,16 @@ static int read_ids(struct reader *reader, const struct node *node, const struct
 		return -1;
 	if (!(ids->items = arena_alloc(reader->arena, texts.count, sizeof(*ids->items))))
 		return error_no_memory(reader->err);
-	for (; ids->count < texts.count; ids->count++)
-		if (find_id(texts.items[ids->count], streq(key->name, "groups"),
-			    &ids->items[ids->count], reader->err) < 0)
+	for (size_t i = 0; i < texts.count; i++) {
+		if (find_id(texts.items[i], streq(key->name, "groups"), &ids->items[ids->count],
+			    reader->err) == 0)
+			ids->count++;
+		else if (reader->err->code != ERR_NOT_FOUND)
 			return reader_blame(reader, node);
+		else if (!*reader->missing_name->message)
+			error_set(reader->missing_name, ERR_INVALID, "%zu: %s: %s", node->line,
+				  key->name, reader->err->message);
+	}
 	return 0;
 }
 
@@ -132,17 +145,19 @@ static int read_rate(struct reader *reader, const struct node *node, const struc
 /* clang-format off */
 #define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
 #define QUOTA(text, figure, ...) { KEY(text, read_quantity, limits[figure]), __VA_ARGS__ }
-/* Those that say who a tenant is come first, and the keyless one has only the rest. */
-#define IDENTITY_KEYS 6
+/* The keyless tenant has all but the first few. */
+#define KEYED_ONLY 6
 
 static const struct key tenant_keys[] = {
 	{ KEY("keys", read_texts, keys), .check = check_key },
-	{ KEY("uids", read_ids, uids) },
+	{ KEY("retired_keys", read_texts, retired_keys), .check = check_key },
 	{ KEY("groups", read_ids, groups) },
 	{ KEY("per_user", read_bool, is_per_user) },
 	{ KEY("admin", read_bool, is_admin) },
 	{ KEY("profiles", read_texts, profiles) },
 
+	{ KEY("uids", read_ids, uids) },
+	{ KEY("adopt", read_texts, adopted), .check = check_id },
 	{ KEY("runtimes", read_texts, runtimes), .check = check_runtime_pattern },
 	QUOTA("max_sandboxes", FIGURE_SANDBOXES,   UNIT_COUNT,     1,             SANDBOXES_MAX),
 	QUOTA("max_memory",    FIGURE_MEMORY,      UNIT_BYTES,     MEMORY_MIN,    UNLIMITED),
@@ -158,7 +173,7 @@ static const struct key tenant_keys[] = {
 int read_keyless(struct reader *reader, const struct node *node, const struct key *key UNUSED,
 		 void *target)
 {
-	return read_map(reader, node, tenant_keys + IDENTITY_KEYS, target);
+	return read_map(reader, node, tenant_keys + KEYED_ONLY, target);
 }
 
 int read_tenants(struct reader *reader, const struct node *node, const struct key *key UNUSED,
@@ -189,14 +204,28 @@ static bool ids_overlap(struct ids a, struct ids b)
 	return false;
 }
 
+static bool keys_overlap(struct strings a, struct strings b)
+{
+	for (size_t i = 0; i < a.count; i++)
+		if (strings_contain(b, a.items[i]))
+			return true;
+	return false;
+}
+
 static const char *shared_by(const struct tenant *a, const struct tenant *b)
 {
-	for (size_t i = 0; i < a->keys.count; i++)
-		if (strings_contain(b->keys, a->keys.items[i]))
-			return "key";
+	if (keys_overlap(a->keys, b->keys) || keys_overlap(a->keys, b->retired_keys) ||
+	    keys_overlap(a->retired_keys, b->keys) ||
+	    keys_overlap(a->retired_keys, b->retired_keys))
+		return "key";
 	return ids_overlap(a->uids, b->uids)       ? "uid"
 	       : ids_overlap(a->groups, b->groups) ? "group"
 						   : NULL;
+}
+
+bool tenant_continues(const struct tenant *earlier, const struct tenant *later)
+{
+	return shared_by(earlier, later);
 }
 
 static int check_tenant(struct reader *reader, const struct node *node, const struct policy *policy,
@@ -219,6 +248,9 @@ static int check_tenant(struct reader *reader, const struct node *node, const st
 					   ", so %s needs `per_user: true`",
 					   profile->name, tenant->name);
 	}
+	if (keys_overlap(tenant->keys, tenant->retired_keys))
+		return reader_fail(reader, document_child(node, "retired_keys"),
+				   "a key here is still in `keys`, where it would be accepted");
 	if (tenant->is_per_user && tenant->keys.count)
 		return reader_fail(
 			reader, document_child(node, "keys"),

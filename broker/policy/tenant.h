@@ -7,8 +7,17 @@
 key_reader read_tenants; /* struct policy */
 key_reader read_keyless; /* struct tenant */
 
+/*
+ * struct ids. A name that the machine lacks admits nobody, and is only noted: were it an error, a
+ * deleted account would keep every revocation in the same policy from taking effect.
+ */
+key_reader read_ids;
+
 /* The defaults of the one tenant of a policy that names none. */
 struct tenant tenant_keyless(void);
+
+/* Whether a name's holders, under two policies, have a key, a user or a group in common. */
+bool tenant_continues(const struct tenant *earlier, const struct tenant *later);
 
 /* What can be checked only once the whole policy has been read. */
 int tenants_check(struct reader *reader, const struct node *tenants, const struct policy *policy);

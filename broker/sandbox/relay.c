@@ -4,6 +4,7 @@
 #include "broker/audit/audit.h"
 #include "broker/front/requests.h"
 #include "broker/host.h"
+#include "broker/sandbox/starters.h"
 #include "broker/tenant/quota.h"
 #include "common/base/units.h"
 
@@ -61,6 +62,8 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 			     : decide_file(profile, &order.file, err)) < 0)
 		return NULL;
 	if (quota_check_job(sandbox->account, err) < 0 ||
+	    starters_add(sandbox, caller, is_job ? &order.job.starter : &(uint64_t){ 0 }, err) <
+		    0 ||
 	    audit_call(caller, sandbox, ++sandbox->call_count, &order, err) < 0)
 		return NULL;
 

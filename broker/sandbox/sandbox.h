@@ -71,6 +71,10 @@ struct sandbox {
 	uint64_t deadline_ms; /* for leaving the present state */
 	uint64_t used_ms, pinged_ms;
 
+	struct identity maker;     /* blank if the server made it unasked */
+	struct identity *starters; /* see starters.h */
+	size_t starter_count;
+
 	uint64_t call_count;
 	struct call calls[RUNNER_CALLS_MAX];
 };

@@ -10,6 +10,7 @@
 #include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
 #include "broker/sandbox/spare.h"
+#include "broker/sandbox/starters.h"
 #include "broker/tenant/quota.h"
 #include "broker/workspace/keeping.h"
 
@@ -164,6 +165,8 @@ static int hand_over(struct sandbox *spare, const struct caller *caller, const s
 		     struct error *err)
 {
 	spare->plan.grant = *grant;
+	spare->maker = caller->credential.identity;
+	starters_clear(spare);
 	if (audit_create(caller, spare, err) < 0) {
 		sandbox_end(spare, err);
 		return -1;
@@ -232,6 +235,7 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 		return NULL;
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
 	sandbox->is_one_shot = request->one_shot;
+	sandbox->maker = caller->credential.identity;
 	if (spare && hand_over(spare, caller, grant, err) < 0)
 		return NULL;
 	sandbox->creator = creator;
@@ -298,6 +302,7 @@ void sandbox_free(struct sandbox *sandbox)
 	event_release(sandbox->timer);
 	free(sandbox->limit_hint);
 	free(sandbox->notice);
+	starters_clear(sandbox);
 	free(sandbox);
 }
 

@@ -7,6 +7,7 @@
 
 #include "broker/broker.h"
 #include "broker/policy/tenant.h"
+#include "common/base/peer.h"
 
 /* From here up are `nobody` and the subordinate uids, of which one user commands thousands. */
 #define FIRST_BORROWED_UID 65534
@@ -50,9 +51,7 @@ static int look_up(uint32_t uid, uint32_t gid, struct person *person)
 /* Whom {user} stands for where there are no tenants. */
 static void look_up_owner(struct person *person)
 {
-	const char *sudoer = geteuid() == 0 ? getenv("SUDO_UID") : NULL;
-
-	if (!sudoer || look_up((uint32_t)strtoul(sudoer, NULL, 10), 0, person) <= 0)
+	if (peer_starter() == geteuid() || look_up(peer_starter(), 0, person) <= 0)
 		look_up(geteuid(), getegid(), person);
 }
 
@@ -99,7 +98,6 @@ static bool is_same_person(struct account *account)
 /* Nobody can call as it again. What it holds ends on `idle`, or at the next reload. */
 static void retire(struct account *account)
 {
-	account->is_retired = true;
 	account->tenant = NULL;
 }
 
@@ -160,13 +158,18 @@ void accounts_follow_policy(void)
 {
 	for (size_t i = 0; i < account_total; i++) {
 		struct account *account = accounts[i];
+		const struct tenant *earlier = account->tenant;
 
 		account->tenant = NULL;
-		for (size_t j = 0; !account->is_retired && j < broker.policy->tenant_count; j++) {
+		for (size_t j = 0; earlier && j < broker.policy->tenant_count; j++) {
 			const struct tenant *tenant = &broker.policy->tenants[j];
 			const char *rest = after_prefix(account->name, tenant->name);
 
-			if (rest && *rest == (tenant->is_per_user ? '/' : '\0'))
+			/* A name's next holders get another account, and none of what this one
+			 * held. */
+			if (rest && *rest == (tenant->is_per_user ? '/' : '\0') &&
+			    (tenant->is_per_user || broker.policy->is_keyless ||
+			     tenant_continues(earlier, tenant)))
 				follow(account, tenant);
 		}
 	}

@@ -13,7 +13,7 @@ struct bucket {
 /* Never freed, so that a reload resets no quota and leaves no pointer dangling. */
 struct account {
 	char name[TENANT_NAME_MAX + 1]; /* TENANT, or TENANT/USER */
-	const struct tenant *tenant;    /* in the present policy; NULL once withdrawn */
+	const struct tenant *tenant;    /* in the present policy; NULL for good once withdrawn */
 	uint64_t number;
 	struct person {
 		uint32_t uid, gid;
@@ -21,7 +21,6 @@ struct account {
 		uint8_t name_hash[16];          /* of whatever name there is */
 	} person;
 	uint64_t looked_up_ms;
-	bool is_retired; /* the uid or the name is now someone else's */
 
 	uint64_t figures[FIGURE_COUNT];
 	uint64_t running[HELD_FIGURES]; /* what it holds, less what is queued */

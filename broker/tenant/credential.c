@@ -69,6 +69,18 @@ static int refuse_stranger(const struct caller *caller, struct error *err)
 	if (caller_has_token(caller))
 		return error_set(err, ERR_UNAUTHENTICATED,
 				 "whoever minted the token has been revoked");
+	if (broker.policy->is_keyless && identity->is_local)
+		return error_set(err, ERR_DENIED,
+				 "a server with no key serves only the account that started it, "
+				 "and not uid %" PRIu32
+				 "; list that in a policy's `keyless: {uids: [...]}`, or give the "
+				 "server a key",
+				 identity->uid);
+	if (broker.policy->is_keyless)
+		return error_set(
+			err, ERR_DENIED,
+			"the server has no key, and the kernel does not say whose "
+			"connection this is; use a unix: address, or give the server a key");
 	if (identity->is_local)
 		return error_set(err, ERR_UNAUTHENTICATED,
 				 "this server needs a key, since no tenant lists uid %" PRIu32
@@ -86,12 +98,10 @@ int caller_identify(const char *key, struct caller *caller, struct error *err)
 	struct identity *identity = &caller->credential.identity;
 
 	*caller = (struct caller){ .account = &host_account };
-	if (*key && !broker.policy->is_keyless) {
-		if (!sealed)
-			hash_key(key, identity);
-		else if (unseal(sealed, &caller->credential, err) < 0)
-			return -1;
-	}
+	if (sealed && unseal(sealed, &caller->credential, err) < 0)
+		return -1;
+	if (!sealed && *key)
+		hash_key(key, identity);
 
 	const struct tenant *tenant = decide_tenant(broker.policy, identity);
 
@@ -108,7 +118,6 @@ int caller_identify(const char *key, struct caller *caller, struct error *err)
 
 bool caller_is_still_known(const struct caller *caller)
 {
-	const struct tenant *tenant = caller->account->tenant;
-
-	return tenant && tenant == decide_tenant(broker.policy, &caller->credential.identity);
+	return decide_work_goes_on(broker.policy, caller->account->tenant,
+				   &caller->credential.identity);
 }

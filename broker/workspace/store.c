@@ -18,6 +18,13 @@
 /* How stale a running workspace's time of last use can be after a power cut. */
 #define REVIEW_INTERVAL_MS MINUTE_MS
 
+/*
+ * Time that the server did not see pass may be a wrong clock's, or may have kept the owner out. So
+ * after a start, or a step of the clock beyond CLOCK_STEP_MS, nothing expires for this long.
+ */
+#define GRACE_MS (24 * HOUR_MS)
+#define CLOCK_STEP_MS SECOND_MS
+
 /* Changes on disk in one turn of the loop. */
 #define REVIEW_BATCH 64
 
@@ -55,7 +62,7 @@ static bool belongs_to(const struct workspace *workspace, const struct account *
 {
 	char user[RECORD_USER_MAX + 1];
 
-	if (!streq(workspace->record.tenant, account->name))
+	if (workspace->is_withheld || !streq(workspace->record.tenant, account->name))
 		return false;
 	name_user(account, user);
 	return streq(workspace->record.user, user);
@@ -184,6 +191,7 @@ static void touch(struct workspace *workspace)
 	const struct directory directory = directory_of(workspace->id, "");
 
 	workspace->used_unix_ms = clock_ms(CLOCK_REALTIME);
+	workspace->spared_until_ms = 0;
 	record_touch(directory.path);
 }
 
@@ -271,7 +279,26 @@ int workspace_remove_stopped(struct workspace *workspace, const struct caller *c
 
 static uint64_t expiry_of(const struct workspace *workspace)
 {
-	return MIN(workspace->used_unix_ms + workspace->retention_ms, UNLIMITED);
+	uint64_t now = now_ms(),
+		 due = MIN(workspace->used_unix_ms + workspace->retention_ms, UNLIMITED);
+
+	if (now >= workspace->spared_until_ms)
+		return due;
+	return MAX(due, clock_ms(CLOCK_REALTIME) + workspace->spared_until_ms - now);
+}
+
+/* The monotonic clock stands still while the machine is suspended, so waking is a step too. */
+static void spare_all_after_step(uint64_t unix_ms)
+{
+	static uint64_t last_unix_ms, last_ms;
+	uint64_t now = now_ms();
+	struct workspace *workspace;
+
+	if (!last_unix_ms || unix_ms > last_unix_ms + (now - last_ms) + CLOCK_STEP_MS)
+		TAILQ_FOREACH(workspace, &workspaces, entry)
+			workspace->spared_until_ms = now + GRACE_MS;
+	last_unix_ms = unix_ms;
+	last_ms = now;
 }
 
 struct msg workspace_describe(const struct workspace *workspace)
@@ -298,6 +325,7 @@ static void review(evutil_socket_t fd UNUSED, short what UNUSED, void *context U
 	size_t changes = 0;
 	struct error err;
 
+	spare_all_after_step(now);
 	while (next && changes < REVIEW_BATCH) {
 		struct workspace *workspace = next;
 		uint64_t due = workspace->sandbox ? workspace->used_unix_ms + REVIEW_INTERVAL_MS

@@ -16,7 +16,9 @@ struct workspace {
 	struct sandbox *sandbox; /* NULL while it is stopped */
 	bool is_stored;          /* it has its directory */
 	bool was_used;           /* a sandbox has been ready on it */
+	bool is_withheld;        /* from whoever has its tenant's name; see owners.h */
 	uint64_t used_unix_ms, retention_ms;
+	uint64_t spared_until_ms; /* whatever its retention; by the monotonic clock */
 };
 
 extern TAILQ_HEAD(workspaces, workspace) workspaces;

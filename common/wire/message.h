@@ -42,6 +42,9 @@
 #define BROKER_CALLS_MAX 4096
 #define RUNNER_CALLS_MAX 64
 
+/* The keys and users that can have started jobs in one sandbox. */
+#define STARTERS_MAX 1024
+
 /* A tunnel's id on a runner's channel says who opened it. */
 #define TUNNELS_MAX 1024
 #define FIRST_OUTWARD_ID 1024
@@ -131,6 +134,7 @@ enum msg_type {
 	MSG_SETUP,
 	MSG_RESET, /* answered by ATTEST, as SETUP is; or by ERROR, if it may not be clean */
 	MSG_ATTEST,
+	MSG_REVOKE, /* ends every process of one starter's jobs so far */
 	MSG_PING,
 	MSG_PONG,
 
@@ -306,6 +310,7 @@ struct job_request {
 	bool streamed, has_input;
 	bool is_background;
 	struct terminal_size terminal; /* no rows, no terminal */
+	uint64_t starter;              /* set by the broker: a number for whoever asked */
 	uint64_t port; /* if set, the job is a connection to this port of the sandbox's own */
 };
 

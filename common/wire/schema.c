@@ -49,6 +49,7 @@
 	F("rows", job.terminal.rows, UINT16_MAX), \
 	F("columns", job.terminal.columns, UINT16_MAX), \
 	F("port", job.port, UINT16_MAX)
+#define STARTER F("starter", job.starter, STARTERS_MAX - 1)
 #define PORT \
 	F("port", port.port, UINT16_MAX), \
 	F("host_port", port.host_port, UINT16_MAX), \
@@ -96,7 +97,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_SWEEP] = { "SWEEP", FIELDS(KEY) },
 	[MSG_PORTS] = { "PORTS", FIELDS(TARGET, F("op", port.op, PORT_OP_COUNT - 1), PORT) },
 
-	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB) },
+	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
 		F("max_bytes", file.max_bytes, ANY),
 		F("timeout_ms", file.timeout_ms, ANY)) },
@@ -231,6 +232,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("interface", attest.interface, NAME_MAX_LENGTH),
 		F("unusable_path", attest.unusable_path, PATH_MAX - 1),
 		F("writable_stray", attest.writable_stray, PATH_MAX - 1)) },
+	[MSG_REVOKE] = { "REVOKE", FIELDS(STARTER) },
 	[MSG_PING] = { "PING", NULL, 0 },
 	[MSG_PONG] = { "PONG", NULL, 0 },
 

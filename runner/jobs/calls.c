@@ -307,6 +307,8 @@ static void advance(struct call *call)
 
 void calls_advance(void)
 {
+	if (marker_kill_revoked())
+		poller_wake_by(now_ms() + KILL_RETRY_MS);
 	for (struct call *call = calls; call < calls + COUNT(calls); call++)
 		if (call->state != CALL_FREE)
 			advance(call);

@@ -222,11 +222,12 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 {
 	int theirs[] = { null_fd, null_fd, null_fd, [FD_PROC] = proc_dir };
 
-	*child = (struct child){ .marker = marker_next(),
-				 .fds = { -1, -1, -1 },
-				 .has_terminal =
-					 request->type == MSG_RUN_JOB && request->job.terminal.rows,
-				 .report = &reports[request->id] };
+	*child = (struct child){
+		.marker = marker_next(request->type == MSG_RUN_JOB ? request->job.starter : 0),
+		.fds = { -1, -1, -1 },
+		.has_terminal = request->type == MSG_RUN_JOB && request->job.terminal.rows,
+		.report = &reports[request->id]
+	};
 	child->report->failed = child->report->input_is_whole = false;
 
 	int opened = child->has_terminal ? terminal_open(request->job.terminal, child->fds, theirs)

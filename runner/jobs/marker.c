@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include "common/wire/message.h"
 #include "runner/confine/syscalls.h"
 
 /* One call gives up after this many scans, so that the runner's other work goes on. */
@@ -15,6 +16,10 @@
 static int proc_dir = -1;
 static __rlimit_resource_t resource = RLIMIT_LOCKS;
 static uint64_t first_marker, last_marker;
+
+/* A marker's remainder is its starter. For each, the last marker that is revoked. */
+static uint64_t revoked_up_to[STARTERS_MAX];
+static bool may_have_revoked;
 
 int marker_init(int proc, bool is_in_gvisor)
 {
@@ -30,9 +35,10 @@ int marker_init(int proc, bool is_in_gvisor)
 	return 0;
 }
 
-uint64_t marker_next(void)
+uint64_t marker_next(uint64_t starter)
 {
-	return ++last_marker;
+	last_marker += STARTERS_MAX - last_marker % STARTERS_MAX + starter;
+	return last_marker;
 }
 
 int marker_wear(uint64_t marker)
@@ -49,7 +55,7 @@ uint64_t marker_of(pid_t pid)
 	return prlimit(pid, resource, NULL, &limit) == 0 ? limit.rlim_max : 0;
 }
 
-static size_t scan_and_kill(uint64_t first, uint64_t last)
+static size_t scan_and_kill(uint64_t first, uint64_t last, bool only_revoked)
 {
 	static alignas(struct dirent64) char entries[16 * KIB];
 	size_t found = 0;
@@ -63,7 +69,8 @@ static size_t scan_and_kill(uint64_t first, uint64_t last)
 
 			uint64_t marker = pid > 0 ? marker_of(pid) : 0;
 
-			if (marker >= first && marker <= last) {
+			if (marker >= first && marker <= last &&
+			    (!only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
 				kill(pid, SIGKILL);
 				found++;
 			}
@@ -79,23 +86,35 @@ static size_t scan_and_kill(uint64_t first, uint64_t last)
  * runner's child, and that one stays visible as a zombie. So a process cannot hide by forking and
  * exiting ahead of the scan, and one that tries runs out of pids.
  */
-static bool kill_range(uint64_t first, uint64_t last)
+static bool kill_range(uint64_t first, uint64_t last, bool only_revoked)
 {
-	size_t before = 0, found = scan_and_kill(first, last);
+	size_t before = 0, found = scan_and_kill(first, last, only_revoked);
 
 	for (int scans = 1; found > before && scans < SCANS_MAX; scans++) {
 		before = found;
-		found = scan_and_kill(first, last);
+		found = scan_and_kill(first, last, only_revoked);
 	}
 	return found > 0;
 }
 
 bool marker_kill(uint64_t marker)
 {
-	return kill_range(marker, marker);
+	return kill_range(marker, marker, false);
+}
+
+void marker_revoke(uint64_t starter)
+{
+	revoked_up_to[starter] = last_marker;
+	may_have_revoked = true;
+}
+
+bool marker_kill_revoked(void)
+{
+	may_have_revoked = may_have_revoked && kill_range(first_marker, last_marker, true);
+	return may_have_revoked;
 }
 
 bool marker_kill_all(void)
 {
-	return proc_dir >= 0 && kill_range(first_marker, last_marker);
+	return proc_dir >= 0 && kill_range(first_marker, last_marker, false);
 }

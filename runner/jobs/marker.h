@@ -10,7 +10,8 @@
 
 /* Borrows an open /proc. Sets errno. */
 int marker_init(int proc, bool is_in_gvisor);
-uint64_t marker_next(void);
+/* For a job of this starter's, who is under STARTERS_MAX. */
+uint64_t marker_next(uint64_t starter);
 
 /* Marks the calling process for good. Sets errno. */
 int marker_wear(uint64_t marker);
@@ -23,5 +24,8 @@ uint64_t marker_of(pid_t pid);
  * it found any, the unreaped included; false proves that the job has no process left.
  */
 bool marker_kill(uint64_t marker);
+/* Marks that starter's jobs so far, for the next function, which kills them in the same way. */
+void marker_revoke(uint64_t starter);
+bool marker_kill_revoked(void);
 /* The same for every job that this runner has started. */
 bool marker_kill_all(void);

@@ -299,11 +299,13 @@ static void authenticate(struct exchange *exchange)
 
 	key += strspn(key, " ");
 	connection->knows_key = false;
-	if ((size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
+	/* With no keys to tell apart, the connection's first pass stands for all its requests. */
+	if (!settings.is_keyless &&
+	    (size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
 		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
 		return;
 	}
-	if (!*key && connection->is_unix && !settings.is_keyless)
+	if (!*connection->key && (connection->is_unix || settings.is_keyless))
 		pass_fetch(connection->fd, connection->key);
 	request.auth.is_free =
 		exchange->route->access == UNMETERED && handle_is_running(exchange->job);

@@ -11,6 +11,7 @@
 
 #include "common/base/io.h"
 #include "common/base/log.h"
+#include "common/base/peer.h"
 #include "common/wire/message.h"
 #include "supervisor/cli/client.h"
 
@@ -87,6 +88,13 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 	return errno ? error_sys(err, "start a thread") : 0;
 }
 
+/* So that the client cannot take a part, or nothing, for the whole. */
+static void reset_on_close(int fd)
+{
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+		   sizeof(struct linger));
+}
+
 static void *carry(void *context)
 {
 	AUTO_FREE struct carried *carried = context;
@@ -102,16 +110,30 @@ static void *carry(void *context)
 
 	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
 		log_line("%s", err.message);
-	/* A reset, so that the client cannot take a part for the whole. */
 	if (!carried->is_whole)
-		setsockopt(carried->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-			   sizeof(struct linger));
+		reset_on_close(carried->fd);
 	shutdown(carried->fd, SHUT_RD);
 	if (carried->has_sender)
 		pthread_join(carried->sender, NULL);
 	close(carried->fd);
 	sem_post(&forwarding.room);
 	return NULL;
+}
+
+/* Whoever connects would use the caller's key. */
+static bool admit(int fd)
+{
+	static uint64_t quiet_until_ms;
+	uint32_t uid;
+
+	if (peer_of_connection(fd, &uid) == 0 && peer_is_owner(uid))
+		return true;
+	if (now_ms() >= quiet_until_ms) {
+		quiet_until_ms = now_ms() + MINUTE_MS;
+		log_line("refused a connection that is not known to be yours; to share a port, "
+			 "publish it under a profile with `ports_open_to`");
+	}
+	return false;
 }
 
 static void accept_one(int listener)
@@ -122,10 +144,11 @@ static void accept_one(int listener)
 	sem_wait(&forwarding.room);
 	if (carried && (carried->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
 		setsockopt(carried->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-		if (pthread_create(&thread, NULL, carry, carried) == 0) {
+		if (admit(carried->fd) && pthread_create(&thread, NULL, carry, carried) == 0) {
 			pthread_detach(thread);
 			return;
 		}
+		reset_on_close(carried->fd);
 		close(carried->fd);
 	}
 	free(carried);

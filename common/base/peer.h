@@ -1,0 +1,16 @@
+/* Which account is at the other end of a TCP or UDP socket, where both ends are on this host. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "common/base/util.h"
+
+/* Both set errno: ENOENT if the peer is on another host, or has closed its socket already. */
+int peer_of_connection(int fd, uint32_t *uid);
+int peer_of_datagram(int fd, const struct sockaddr *sender, uint32_t *uid);
+
+/* The account that started this program: under sudo, its caller. */
+uint32_t peer_starter(void);
+
+/* Root, this process's account or the starter. None gains anything by reaching our sockets. */
+bool peer_is_owner(uint32_t uid);
