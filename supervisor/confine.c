@@ -8,6 +8,7 @@
 
 #include "common/base/filter.h"
 #include "common/base/process.h"
+#include "supervisor/http/workers.h"
 
 static const char *const allowed[] = {
 #include "policy/seccomp/supervisor-allow.def"
@@ -52,6 +53,9 @@ static int load_filter(struct error *err)
 	filter_rule(&filter, SCMP_ACT_ALLOW, fcntl, ARG_INT_IS(1, F_SETFD));
 	filter_rule(&filter, SCMP_ACT_ALLOW, fcntl, ARG_INT_IS(1, F_GETFL));
 	filter_rule(&filter, SCMP_ACT_ALLOW, fcntl, ARG_INT_IS(1, F_SETFL));
+	/* The workers get it too. */
+	filter.failure =
+		filter.failure ?: seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_TSYNC, 1);
 	return filter_load(&filter, err);
 }
 
@@ -71,5 +75,6 @@ int confine_supervisor(uid_t uid, struct error *err)
 		return error_sys(err, "tie the supervisor to the broker");
 	if (getppid() != parent)
 		return error_set(err, ERR_UNAVAILABLE, "the broker has gone");
-	return load_filter(err);
+	/* Threads inherit all of the above, and the filter lets none be made. */
+	return workers_start(err) < 0 ? -1 : load_filter(err);
 }

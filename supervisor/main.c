@@ -13,8 +13,10 @@
 #include "supervisor/client/call.h"
 #include "supervisor/client/pass.h"
 #include "supervisor/confine.h"
+#include "supervisor/http/guard.h"
 #include "supervisor/http/server.h"
 #include "supervisor/http/tls.h"
+#include "supervisor/http/workers.h"
 #include "supervisor/settings.h"
 #include "supervisor/trial.h"
 
@@ -37,6 +39,7 @@ static int on_configure(const struct configuration *configuration, struct error 
 	    (*configuration->certificate &&
 	     tls_install(configuration->certificate, configuration->private_key, err) < 0))
 		return -1;
+	guard_distrust_ports(configuration->sandbox_ports);
 	server_open();
 	return 0;
 }
@@ -64,7 +67,7 @@ static int run(int argc, char **argv, struct error *err)
 	signal(SIGHUP, SIG_IGN);
 	settings.is_keyless = streq(argv[ARG_KEYLESS], "keyless");
 	pass_init(FD_PASSES);
-	if (calls_init(loop, FD_BROKER, &listener, err) < 0 ||
+	if (calls_init(loop, FD_BROKER, &listener, err) < 0 || workers_init(loop, err) < 0 ||
 	    server_start(loop, FD_FIRST_LISTENER, strtoul(argv[ARG_LISTENERS], NULL, 10),
 			 streq(argv[ARG_TLS], "tls"), router_route, err) < 0 ||
 	    confine_supervisor((uid_t)strtoul(argv[ARG_UID], NULL, 10), err) < 0)

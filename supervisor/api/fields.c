@@ -8,25 +8,39 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "supervisor/http/reply.h"
 #include "supervisor/text/base64.h"
 
 static const struct {
 	const char *name;
 	unsigned sets;
 } known_fields[] = {
-	{ "profile", FIELDS_SANDBOX }, { "image", FIELDS_SANDBOX },
-	{ "name", FIELDS_SANDBOX },    { "limits", FIELDS_SANDBOX },
-	{ "files", FIELDS_SANDBOX },   { "ttl_ms", FIELDS_SANDBOX | FIELDS_LEASE },
-	{ "argv", FIELDS_JOB },        { "command", FIELDS_JOB },
-	{ "stdin", FIELDS_JOB },       { "stdin_base64", FIELDS_JOB },
-	{ "stdin_open", FIELDS_JOB },  { "env", FIELDS_JOB },
-	{ "cwd", FIELDS_JOB },         { "timeout_ms", FIELDS_JOB },
-	{ "keep", FIELDS_JOB },        { "max_output_bytes", FIELDS_JOB },
-	{ "encoding", FIELDS_JOB },    { "background", FIELDS_JOB },
-	{ "signal", FIELDS_SIGNAL },   { "stream", FIELDS_SANDBOX | FIELDS_JOB },
-	{ "terminal", FIELDS_JOB },    { "port", FIELDS_PORT | FIELDS_CONNECT },
-	{ "rows", FIELDS_SIZE },       { "columns", FIELDS_SIZE },
-	{ "host_port", FIELDS_PORT },  { "protocol", FIELDS_PORT },
+	{ "profile", FIELDS_SANDBOX },
+	{ "image", FIELDS_SANDBOX },
+	{ "name", FIELDS_SANDBOX },
+	{ "limits", FIELDS_SANDBOX },
+	{ "files", FIELDS_SANDBOX },
+	{ "ttl_ms", FIELDS_SANDBOX | FIELDS_LEASE },
+	{ "argv", FIELDS_JOB },
+	{ "command", FIELDS_JOB },
+	{ "stdin", FIELDS_JOB },
+	{ "stdin_base64", FIELDS_JOB },
+	{ "stdin_open", FIELDS_JOB },
+	{ "env", FIELDS_JOB },
+	{ "cwd", FIELDS_JOB },
+	{ "timeout_ms", FIELDS_JOB },
+	{ "keep", FIELDS_JOB },
+	{ "max_output_bytes", FIELDS_JOB },
+	{ "encoding", FIELDS_JOB },
+	{ "background", FIELDS_JOB },
+	{ "signal", FIELDS_SIGNAL },
+	{ "stream", FIELDS_SANDBOX | FIELDS_JOB },
+	{ "terminal", FIELDS_JOB },
+	{ "port", FIELDS_PORT | FIELDS_CONNECT },
+	{ "rows", FIELDS_SIZE },
+	{ "columns", FIELDS_SIZE },
+	{ "host_port", FIELDS_PORT | FIELDS_CONNECT },
+	{ "protocol", FIELDS_PORT },
 };
 
 static const char *limit_names[] = { "memory", "cpus", "pids", "disk" };
@@ -76,11 +90,15 @@ static json_t *get(const json_t *object, const char *name)
 
 static int expected(const char *name, const char *what, const json_t *value, struct error *err)
 {
-	AUTO_FREE char *found =
-		json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
+	bool is_large = json_weigh(value) > 64 * KIB;
+	AUTO_FREE char *found = is_large ? NULL
+					 : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT |
+								     JSON_REAL_PRECISION(15));
 
 	return error_set(err, ERR_INVALID, "%.64s: expected %s, found %.80s", name, what,
-			 found ?: "?");
+			 found
+				 ?: is_large ? "a very large value"
+					     : "?");
 }
 
 static bool is_plain_text(const json_t *value)
@@ -387,5 +405,7 @@ int fields_read_connect(json_t *body, struct job_fields *fields, struct error *e
 		.encoding = ENCODING_RAW,
 		.input_stays_open = true
 	};
+	if (get_short(body, "host_port", &fields->host_port, err) < 0)
+		return -1;
 	return require_short(body, "port", &fields->request.port, err);
 }

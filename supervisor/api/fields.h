@@ -30,7 +30,8 @@ struct job_fields {
 	struct job_request request;
 	struct slice input;
 	enum encoding encoding;
-	uint64_t max_kept; /* a background job's max_output_bytes */
+	uint64_t max_kept;  /* a background job's max_output_bytes */
+	uint64_t host_port; /* where a connection's caller listens, or 0 */
 	bool input_stays_open, uses_shell;
 };
 

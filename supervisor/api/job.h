@@ -17,3 +17,6 @@ json_t *result_to_json(const struct job_result *result, bool uses_shell);
 
 /* output.c. Any job's state, without its output. */
 json_t *handle_to_json(struct handle *handle);
+
+/* Answers for a job that is not the caller's. An admin, who can list it, is told why. */
+void output_refuse_missing(struct exchange *exchange);

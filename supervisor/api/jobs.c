@@ -3,6 +3,7 @@
 #include "supervisor/api/job.h"
 #include "supervisor/api/provision.h"
 #include "supervisor/http/body.h"
+#include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/jobs/background.h"
 
@@ -12,6 +13,8 @@ struct job {
 	json_t *body;
 	struct arena arena;
 	struct job_fields fields;
+	bool is_valid;
+	struct error fault; /* if its request is not */
 	/* Collected output; or in a stream, the start of a character that is not yet whole. */
 	struct buffer outputs[2];
 	bool lost_output; /* to the tenant's budget */
@@ -100,7 +103,7 @@ json_t *result_to_json(const struct job_result *result, bool uses_shell)
 	/* clang-format on */
 }
 
-static json_t *result_with_output(const struct job *job, struct job_result result)
+static json_t *describe_result(const struct job *job, struct job_result result)
 {
 	static const char *const head_names[] = { "stdout_head_bytes", "stderr_head_bytes" };
 	bool has_gap =
@@ -114,14 +117,9 @@ static json_t *result_with_output(const struct job *job, struct job_result resul
 
 	AUTO_JSON json_t *shown = result_to_json(&result, job->fields.uses_shell);
 
-	for (size_t i = 0; i < COUNT(job->outputs); i++) {
-		failed |= json_object_set_new(
-			shown, stream_names[i],
-			output_to_json(job->fields.encoding, buffer_slice(&job->outputs[i])));
-		if (has_gap)
-			failed |= json_object_set_new(shown, head_names[i],
-						      number_if(true, result.head_size[i]));
-	}
+	for (size_t i = 0; has_gap && i < COUNT(job->outputs); i++)
+		failed |= json_object_set_new(shown, head_names[i],
+					      number_if(true, result.head_size[i]));
 	return failed ? NULL : json_incref(shown);
 }
 
@@ -132,10 +130,13 @@ static void on_result(struct job *job, const struct job_result *result)
 	if (job->fields.request.streamed) {
 		for (size_t i = 0; i < COUNT(job->outputs); i++)
 			send_output_event(job, i, true);
-		reply_event(job->exchange, "result", result_with_output(job, *result));
+		reply_event(job->exchange, "result", describe_result(job, *result));
 		exchange_stream_end(job->exchange, true);
 	} else {
-		reply_json(job->exchange, MHD_HTTP_OK, result_with_output(job, *result));
+		for (size_t i = 0; i < COUNT(job->outputs); i++)
+			reply_attach(job->exchange, stream_names[i], &job->outputs[i],
+				     job->fields.encoding == ENCODING_BASE64);
+		reply_json(job->exchange, MHD_HTTP_OK, describe_result(job, *result));
 	}
 }
 
@@ -193,17 +194,34 @@ static void start_job(struct exchange *exchange)
 		call_feed(&exchange->call, fields->input, !fields->input_stays_open);
 }
 
-static int read_request(struct job *job, bool makes_sandbox, struct error *err)
+static void read_request(struct exchange *exchange)
 {
-	if (!(job->body = body_take_json(job->exchange, err)) ||
-	    fields_check_known(job->body, FIELDS_JOB | (makes_sandbox ? FIELDS_SANDBOX : 0), err) <
-		    0 ||
-	    fields_read_job(job->body, &job->arena, &job->fields, err) < 0 ||
-	    (makes_sandbox && fields_read_sandbox(job->body, &job->provision.fields, err) < 0))
-		return -1;
+	struct job *job = exchange->state;
+	struct error *err = &job->fault;
+	bool makes_sandbox = !*exchange->sandbox;
+
+	job->is_valid =
+		(job->body = body_take_json(exchange, err)) &&
+		fields_check_known(job->body, FIELDS_JOB | (makes_sandbox ? FIELDS_SANDBOX : 0),
+				   err) == 0 &&
+		fields_read_job(job->body, &job->arena, &job->fields, err) == 0 &&
+		(!makes_sandbox ||
+		 fields_read_sandbox(job->body, &job->provision.fields, err) == 0);
+}
+
+static void on_request_read(struct exchange *exchange)
+{
+	struct job *job = exchange->state;
+
 	job->provision.fields.request.one_shot = true;
-	job->exchange->has_raw_events = job->fields.encoding == ENCODING_RAW;
-	return job->fields.request.streamed ? exchange_charge_stream(job->exchange, err) : 0;
+	exchange->has_raw_events = job->fields.encoding == ENCODING_RAW;
+	if (!job->is_valid ||
+	    (job->fields.request.streamed && exchange_charge_stream(exchange, &job->fault) < 0))
+		reply_error(exchange, &job->fault);
+	else if (!*exchange->sandbox)
+		provision_start(exchange, start_job);
+	else
+		start_job(exchange);
 }
 
 /* If it returns NULL, it has answered. */
@@ -220,18 +238,8 @@ static struct job *new_job(struct exchange *exchange)
 
 static void on_body_end(struct exchange *exchange)
 {
-	struct job *job = new_job(exchange);
-	bool makes_sandbox = !*exchange->sandbox;
-	struct error err;
-
-	if (!job)
-		return;
-	if (read_request(job, makes_sandbox, &err) < 0)
-		reply_error(exchange, &err);
-	else if (makes_sandbox)
-		provision_start(exchange, start_job);
-	else
-		start_job(exchange);
+	if (new_job(exchange))
+		exchange_offload(exchange, exchange->body_size, read_request, on_request_read);
 }
 
 static void on_close(struct exchange *exchange)
@@ -261,10 +269,15 @@ static void on_connect_body(struct exchange *exchange)
 	if (!(job->body = body_take_json(exchange, &err)) ||
 	    fields_check_known(job->body, FIELDS_CONNECT, &err) < 0 ||
 	    fields_read_connect(job->body, &job->fields, &err) < 0 ||
-	    exchange_charge_stream(exchange, &err) < 0)
+	    exchange_charge_stream(exchange, &err) < 0) {
 		reply_error(exchange, &err);
-	else
-		start_job(exchange);
+		return;
+	}
+	/* A token's holder could shut out everyone's pages. Where there are tokens, pages need
+	 * keys. */
+	if (job->fields.host_port && !*exchange->connection->only_sandbox)
+		guard_distrust_port(job->fields.host_port);
+	start_job(exchange);
 }
 
 void jobs_connect(struct exchange *exchange)

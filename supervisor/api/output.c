@@ -31,7 +31,7 @@ json_t *handle_to_json(struct handle *handle)
 	return state;
 }
 
-/* By way of the broker, since a name may have been an earlier sandbox's too. */
+/* The broker says who may see the sandbox, and which it is: a name may have been another's too. */
 static void on_sandbox_found(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
@@ -45,7 +45,7 @@ static void on_sandbox_found(void *owner, const struct msg *msg)
 	json_t *jobs = json_array();
 
 	TAILQ_FOREACH(handle, &handles, entry)
-		if (handle_is_in(handle, exchange) && streq(handle->sandbox_id, msg->info.id))
+		if (handle_place(handle, msg))
 			json_array_append_new(jobs, handle_to_json(handle));
 	reply_json(exchange, MHD_HTTP_OK, json_pack("{so}", "jobs", jobs));
 }
@@ -53,6 +53,29 @@ static void on_sandbox_found(void *owner, const struct msg *msg)
 void output_list_jobs(struct exchange *exchange)
 {
 	router_ask(exchange, (struct msg){ .type = MSG_LIST }, on_sandbox_found);
+}
+
+static void on_whose_sandbox(void *owner, const struct msg *msg)
+{
+	struct exchange *exchange = owner;
+
+	if (msg->type == MSG_SANDBOX)
+		reply_failure(exchange, ERR_DENIED,
+			      "sandbox \"%s\" is tenant %s's: an admin can list its jobs, and stop "
+			      "or remove it, but cannot read or steer a job",
+			      exchange->sandbox, msg->info.tenant);
+	else
+		reply_failure(exchange, ERR_NOT_FOUND,
+			      "sandbox \"%s\" has no running job \"%s\", and no result of one",
+			      exchange->sandbox, exchange->job);
+}
+
+void output_refuse_missing(struct exchange *exchange)
+{
+	if (handle_is_anothers(exchange))
+		router_ask(exchange, (struct msg){ .type = MSG_LIST }, on_whose_sandbox);
+	else
+		on_whose_sandbox(exchange, &(struct msg){ .type = MSG_DONE });
 }
 
 struct reading {
@@ -94,8 +117,8 @@ static void reply_with_output(struct exchange *exchange, struct reading *reading
 	bool is_stderr;
 	int failed = 0;
 
-	if (share_check_memory(job->handle.tenant, backlog_end(&job->backlog) - reading->offset,
-			       &err) < 0) {
+	if (share_check_memory(job->handle.tenant, exchange->connection->only_sandbox,
+			       backlog_end(&job->backlog) - reading->offset, &err) < 0) {
 		reply_error(exchange, &err);
 		return;
 	}
@@ -105,13 +128,12 @@ static void reply_with_output(struct exchange *exchange, struct reading *reading
 	AUTO_JSON json_t *state = handle_to_json(&job->handle);
 
 	failed |= json_object_update_new(
-		state,
-		json_pack("{so so sI sI}", "stdout",
-			  output_to_json(reading->encoding, buffer_slice(&out)), "stderr",
-			  output_to_json(reading->encoding, buffer_slice(&errors)), "dropped_bytes",
-			  (json_int_t)dropped, "next_offset", (json_int_t)reading->offset));
+		state, json_pack("{ss ss sI sI}", "stdout", "", "stderr", "", "dropped_bytes",
+				 (json_int_t)dropped, "next_offset", (json_int_t)reading->offset));
 	if (job->has_ended && dropped)
 		json_object_set_new(state, "truncated", json_true());
+	reply_attach(exchange, "stdout", &out, reading->encoding == ENCODING_BASE64);
+	reply_attach(exchange, "stderr", &errors, reading->encoding == ENCODING_BASE64);
 	reply_json(exchange, MHD_HTTP_OK, failed ? NULL : json_incref(state));
 	share_end_work(job->handle.tenant, start);
 }

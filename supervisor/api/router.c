@@ -6,6 +6,7 @@
 #include "common/base/io.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/client/pass.h"
+#include "supervisor/http/coding.h"
 #include "supervisor/http/crowd.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
@@ -180,7 +181,7 @@ static void enter_route(struct exchange *exchange)
 	if (!exchange->refuse)
 		MHD_get_connection_values_n(exchange->connection->http, MHD_GET_ARGUMENT_KIND,
 					    check_parameter, exchange);
-	if (!exchange->status)
+	if (!exchange->status && coding_admit(exchange))
 		exchange->route->handler(exchange);
 }
 
@@ -190,6 +191,8 @@ static void on_answer(void *owner, const struct msg *msg)
 	struct exchange *exchange = owner;
 	uint64_t start = share_start_work(exchange->connection->tenant);
 
+	if (exchange->handle && msg_ends_call(msg->type))
+		handle_unregister(exchange->handle);
 	exchange->listener(exchange, msg);
 	if (exchange->connection->knows_key)
 		share_end_work(exchange->connection->tenant, start);
@@ -209,6 +212,9 @@ int router_ask(struct exchange *exchange, struct msg request, call_listener *lis
 	if (request.type == MSG_EXEC && !request.job.port)
 		call_mark(&exchange->call, activity_note_job(exchange->connection->tenant,
 							     exchange->sandbox, &request.job));
+	if (request.type == MSG_EXEC && !request.job.is_background &&
+	    (!request.job.streamed || request.job.tool != TOOL_NONE))
+		handle_register_unplaced(exchange, &request.job);
 	return 0;
 }
 
@@ -336,6 +342,6 @@ void router_route(struct exchange *exchange)
 		return;
 	if (exchange->route->access == PUBLIC)
 		exchange->route->handler(exchange);
-	else
+	else if (guard_admit_caller(exchange))
 		authenticate(exchange);
 }

@@ -22,7 +22,7 @@
 
 static struct {
 	char sandbox[NAME_MAX_LENGTH + 1];
-	uint64_t port;
+	uint64_t port, host_port;
 	sem_t room;
 } forwarding;
 
@@ -98,7 +98,8 @@ static void reset_on_close(int fd)
 static void *carry(void *context)
 {
 	AUTO_FREE struct carried *carried = context;
-	AUTO_JSON json_t *body = json_pack("{sI}", "port", (json_int_t)forwarding.port);
+	AUTO_JSON json_t *body = json_pack("{sI sI}", "port", (json_int_t)forwarding.port,
+					   "host_port", (json_int_t)forwarding.host_port);
 	const struct request request = { .method = "POST",
 					 .sandbox = forwarding.sandbox,
 					 .path = "/connect",
@@ -172,6 +173,7 @@ static int listen_here(uint64_t wanted, struct error *err)
 	if (listen(fd, SOMAXCONN) < 0 ||
 	    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
 		return error_sys(err, "listen on 127.0.0.1");
+	forwarding.host_port = ntohs(address.sin_port);
 	printf("127.0.0.1:%u\n", ntohs(address.sin_port));
 	fflush(stdout);
 	return fd_take(&fd);

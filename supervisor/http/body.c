@@ -18,6 +18,7 @@ static void expect(struct exchange *exchange, uint64_t body_max)
 	uint64_t size = exchange_declared_size(exchange);
 
 	exchange->body_max = body_max;
+	exchange->digest = body_parse;
 	if (size > body_max && size != UNLIMITED)
 		refuse_size(exchange);
 	else
@@ -44,6 +45,7 @@ size_t body_collect(struct exchange *exchange, struct slice bytes)
 		reply_error(exchange, &err);
 	else if (buffer_append(&exchange->body, bytes.bytes, bytes.size) < 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+	exchange->body_size = buffer_size(&exchange->body);
 	return bytes.size;
 }
 
@@ -75,7 +77,7 @@ static int check_shape(struct slice text, struct error *err)
 	return 0;
 }
 
-json_t *body_take_json(struct exchange *exchange, struct error *err)
+static json_t *parse(struct exchange *exchange, struct error *err)
 {
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
 	AUTO_BUFFER struct buffer body = exchange->body;
@@ -103,4 +105,20 @@ json_t *body_take_json(struct exchange *exchange, struct error *err)
 			  problem.line, problem.column, problem.text);
 	json_decref(value);
 	return NULL;
+}
+
+void body_parse(struct exchange *exchange)
+{
+	error_no_memory(&exchange->parse_error);
+	exchange->parsed = parse(exchange, &exchange->parse_error);
+}
+
+json_t *body_take_json(struct exchange *exchange, struct error *err)
+{
+	json_t *value = exchange->parsed;
+
+	exchange->parsed = NULL;
+	if (!value)
+		*err = exchange->parse_error;
+	return value;
 }

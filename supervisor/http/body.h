@@ -13,5 +13,8 @@ void body_expect_small_json(struct exchange *exchange);
 /* An on_body for such an exchange. */
 size_t body_collect(struct exchange *exchange, struct slice bytes);
 
+/* Its digest. */
+void body_parse(struct exchange *exchange);
+
 /* From on_body_end. An empty body is an empty object. */
 json_t *body_take_json(struct exchange *exchange, struct error *err);

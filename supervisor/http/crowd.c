@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <sodium.h>
 
+#include "supervisor/http/share.h"
+
 #define SOURCE_BUCKETS 4096
 
 /* A small party's new connection is spared this long, so that it can make its request. */
@@ -12,6 +14,7 @@ static struct {
 	TAILQ_HEAD(, connection) all; /* the longest quiet comes first */
 	size_t count, capacity, strangers;
 	uint16_t party_sizes[ACCOUNTS_MAX + SOURCE_BUCKETS];
+	uint16_t faction_sizes[ACCOUNTS_MAX + SOURCE_BUCKETS + SANDBOX_BUCKETS];
 	uint8_t hash_key[crypto_shorthash_KEYBYTES];
 } crowd = { .all = TAILQ_HEAD_INITIALIZER(crowd.all) };
 
@@ -52,13 +55,19 @@ static void join(struct connection *connection)
 {
 	connection->party =
 		connection->knows_key ? connection->tenant : ACCOUNTS_MAX + connection->source;
+	connection->faction =
+		connection->knows_key && *connection->only_sandbox
+			? COUNT(crowd.party_sizes) + share_bucket_of(connection->only_sandbox)
+			: connection->party;
 	crowd.party_sizes[connection->party]++;
+	crowd.faction_sizes[connection->faction]++;
 	crowd.strangers += is_stranger(connection);
 }
 
 static void leave(const struct connection *connection)
 {
 	crowd.party_sizes[connection->party]--;
+	crowd.faction_sizes[connection->faction]--;
 	crowd.strangers -= is_stranger(connection);
 }
 
@@ -100,8 +109,11 @@ static size_t dispensability(const struct connection *connection, uint64_t now)
 		return 0;
 	if (!is_in_mob && party_size < many && now < connection->accepted_ms + GRACE_MS)
 		return 0;
-	return 2 * (party_size + (is_in_mob ? crowd.capacity : 0)) +
-	       (!is_stranger(connection) && !connection->exchange);
+
+	size_t rank = (party_size + (is_in_mob ? crowd.capacity : 0)) * CONNECTIONS_MAX +
+		      crowd.faction_sizes[connection->faction];
+
+	return 2 * rank + (!is_stranger(connection) && !connection->exchange);
 }
 
 void crowd_evict(void)

@@ -1,7 +1,8 @@
 /*
  * Who holds the connections, and which must go when another wants in. Each belongs to a party: its
  * tenant once a key has passed, and until then the place that it came from. The largest party gives
- * way, so no number of slow or silent connections can keep anyone else out.
+ * way, so no number of slow or silent connections can keep anyone else out. Within a tenant, the
+ * tokens of one sandbox are a faction, as its keys are, and the largest of those gives way.
  */
 #pragma once
 

@@ -3,11 +3,16 @@
 #include <gnutls/gnutls.h>
 
 #include "supervisor/http/crowd.h"
+#include "supervisor/http/decoder.h"
+#include "supervisor/http/reply.h"
 #include "supervisor/http/server.h"
 #include "supervisor/http/share.h"
 
 /* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
 #define POLITE_DISCARD_MAX (64 * MIB)
+
+/* Work on less than this takes a millisecond or two, and is done in the loop. */
+#define OFFLOAD_MIN (64 * KIB)
 
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
 {
@@ -29,15 +34,24 @@ void exchange_free(struct exchange *exchange)
 	call_abandon(&exchange->call);
 	if (exchange->handler->on_close)
 		exchange->handler->on_close(exchange);
+	if (exchange->on_free)
+		exchange->on_free(exchange);
 	exchange_set_patient(exchange, false);
 	if (exchange->response)
 		MHD_destroy_response(exchange->response);
-	share_release_memory(exchange->connection->tenant, exchange->charged);
+	share_release_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
+			     exchange->charged);
 	event_release(exchange->pause);
 	exchange->connection->exchange = NULL;
 	arena_done(&exchange->arena);
 	buffer_done(&exchange->body);
 	buffer_done(&exchange->unsent);
+	decoder_free(exchange->decoder);
+	json_decref(exchange->parsed);
+	json_decref(exchange->draft.value);
+	for (size_t i = 0; i < exchange->draft.attachment_count; i++)
+		buffer_done(&exchange->draft.attachments[i].bytes);
+	free(exchange->draft.text);
 	free(exchange);
 }
 
@@ -65,16 +79,66 @@ uint64_t exchange_declared_size(const struct exchange *exchange)
 	return MIN(size, UNLIMITED - 1);
 }
 
+static void do_work(void *context)
+{
+	struct exchange *exchange = context;
+
+	exchange->work(exchange);
+}
+
+static void on_work_done(void *context)
+{
+	struct exchange *exchange = context;
+	exchange_action *then = exchange->then;
+	uint64_t start = share_start_work(exchange->task.tenant);
+
+	exchange->then = NULL;
+	exchange->is_with_worker = false;
+	share_spend(exchange->task.tenant, exchange->task.spent_us);
+	exchange_wake(exchange);
+	if (!exchange->connection->has_hung_up)
+		then(exchange);
+	share_end_work(exchange->task.tenant, start);
+}
+
+/* libmicrohttpd never ends a suspended request, so only such a one is given to a worker. */
+static void hand_over(struct exchange *exchange)
+{
+	if (!exchange->then || !exchange->is_suspended || exchange->is_with_worker)
+		return;
+	exchange->is_with_worker = true;
+	workers_submit(&exchange->task);
+}
+
+void exchange_offload(struct exchange *exchange, uint64_t size, exchange_action *work,
+		      exchange_action *then)
+{
+	if (size < OFFLOAD_MIN || exchange->then) {
+		work(exchange);
+		then(exchange);
+		return;
+	}
+	exchange->task = (struct task){ .tenant = exchange->connection->tenant,
+					.size = size,
+					.run = do_work,
+					.on_done = on_work_done,
+					.context = exchange };
+	exchange->work = work;
+	exchange->then = then;
+	hand_over(exchange);
+}
+
 static enum MHD_Result suspend(struct exchange *exchange)
 {
 	exchange->is_suspended = true;
 	MHD_suspend_connection(exchange->connection->http);
+	hand_over(exchange);
 	return MHD_YES;
 }
 
 void exchange_wake(struct exchange *exchange)
 {
-	if (!exchange->is_suspended)
+	if (!exchange->is_suspended || exchange->is_with_worker)
 		return;
 	exchange->is_suspended = false;
 	MHD_resume_connection(exchange->connection->http);
@@ -97,13 +161,14 @@ void exchange_set_patient(struct exchange *exchange, bool is_patient)
 
 static void charge(struct exchange *exchange, uint64_t size)
 {
-	share_hold_memory(exchange->connection->tenant, size);
+	share_hold_memory(exchange->connection->tenant, exchange->connection->only_sandbox, size);
 	exchange->charged += size;
 }
 
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 {
-	if (share_check_memory(exchange->connection->tenant, size, err) < 0)
+	if (share_check_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
+			       size, err) < 0)
 		return -1;
 	charge(exchange, size);
 	return 0;
@@ -196,15 +261,42 @@ static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *co
 		exchange_wake(exchange);
 }
 
+static bool pause_for(struct exchange *exchange, uint64_t delay_ms)
+{
+	if (!exchange->pause)
+		exchange->pause = evtimer_new(server_loop(), on_pause_over, exchange);
+	if (exchange->pause)
+		timer_set(exchange->pause, delay_ms);
+	return exchange->pause;
+}
+
 static bool pause_if_over_share(struct exchange *exchange)
 {
 	uint64_t delay_ms = share_delay_ms(exchange->connection->tenant);
 
-	if (delay_ms && !exchange->pause)
-		exchange->pause = evtimer_new(server_loop(), on_pause_over, exchange);
-	if (delay_ms && exchange->pause)
-		timer_set(exchange->pause, delay_ms);
-	return delay_ms && exchange->pause;
+	return delay_ms && pause_for(exchange, delay_ms);
+}
+
+/* Likewise, but a piece for each turn of the loop, since a few bytes can stand for very many. */
+static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body, size_t *size)
+{
+	uint64_t tenant = exchange->connection->tenant, start = share_start_work(tenant);
+	struct slice piece;
+	struct error err;
+
+	if (decoder_peek(exchange->decoder, (struct slice){ (const uint8_t *)body, *size }, &piece,
+			 &err) < 0)
+		reply_error(exchange, &err);
+
+	size_t taken = piece.size ? exchange->handler->on_body(exchange, piece) : 0;
+
+	share_end_work(tenant, start);
+	if (exchange->status)
+		return discard_body(exchange, size);
+	*size -= decoder_take(exchange->decoder, taken);
+	if (*size && taken == piece.size && !pause_for(exchange, share_delay_ms(tenant)))
+		return MHD_NO;
+	return *size ? suspend(exchange) : MHD_YES;
 }
 
 void exchange_return_credit(struct exchange *exchange)
@@ -226,15 +318,28 @@ static bool must_wait(struct exchange *exchange, bool is_at_end)
 	return is_at_end && buffer_size(&exchange->body) && pause_if_over_share(exchange);
 }
 
+static void tell_body_end(struct exchange *exchange)
+{
+	if (!exchange->status)
+		exchange->handler->on_body_end(exchange);
+}
+
 static void end_body(struct exchange *exchange)
 {
+	struct error err;
+
 	exchange->phase = PHASE_REPLY;
 	if (exchange->status || !exchange->handler->on_body_end)
 		return;
 
 	uint64_t start = share_start_work(exchange->connection->tenant);
 
-	exchange->handler->on_body_end(exchange);
+	if (exchange->decoder && decoder_finish(exchange->decoder, &err) < 0)
+		reply_error(exchange, &err);
+	else if (exchange->digest)
+		exchange_offload(exchange, exchange->body_size, exchange->digest, tell_body_end);
+	else
+		tell_body_end(exchange);
 	share_end_work(exchange->connection->tenant, start);
 }
 
@@ -242,6 +347,8 @@ enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_
 {
 	if (exchange->connection->has_hung_up && !exchange->status)
 		return MHD_NO;
+	if (exchange->then)
+		return suspend(exchange);
 	if (exchange->phase == PHASE_HEADERS) {
 		if (exchange->status && replies_before_body(exchange))
 			return queue_reply(exchange);
@@ -252,11 +359,13 @@ enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_
 	}
 	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
 		return suspend(exchange);
+	if (*body_size && exchange->decoder && exchange->handler->on_body && !exchange->status)
+		return offer_decoded(exchange, body, body_size);
 	if (*body_size)
 		return offer_body(exchange, body, body_size);
 	if (exchange->phase == PHASE_BODY)
 		end_body(exchange);
-	return exchange->status ? queue_reply(exchange) : suspend(exchange);
+	return exchange->status && !exchange->then ? queue_reply(exchange) : suspend(exchange);
 }
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
@@ -312,6 +421,29 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 		exchange->reply_body = (struct slice){ (const uint8_t *)body, size };
 	exchange_set_patient(exchange, false);
 	set_response(exchange, status, type, response);
+}
+
+static void send_draft(struct exchange *exchange)
+{
+	struct draft *draft = &exchange->draft;
+	char *text = draft->text;
+
+	/* The text is charged in the draft's place. */
+	share_release_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
+			     draft->charged);
+	exchange->charged -= draft->charged;
+	exchange->status = 0;
+	draft->text = NULL;
+	exchange_reply(exchange, text ? draft->status : MHD_HTTP_SERVICE_UNAVAILABLE, draft->type,
+		       text, draft->size);
+}
+
+void exchange_reply_drafted(struct exchange *exchange, uint64_t size, exchange_action *write)
+{
+	exchange->status = exchange->draft.status;
+	if (exchange->connection->knows_key)
+		charge(exchange, exchange->draft.charged = size);
+	exchange_offload(exchange, size, write, send_draft);
 }
 
 static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out, size_t capacity)

@@ -7,8 +7,10 @@
 #include <microhttpd.h>
 #include <sys/queue.h>
 
+#include "common/base/json.h"
 #include "common/base/text.h"
 #include "supervisor/client/call.h"
+#include "supervisor/http/workers.h"
 
 /* How long a client may say or read nothing, outside a stream. */
 #define EXCHANGE_PATIENCE_S 30
@@ -17,6 +19,8 @@ struct exchange;
 
 /* Answers with an error, in the shape that one of the protocols has for them. */
 typedef void exchange_refuser(struct exchange *exchange, const struct error *err);
+
+typedef void exchange_action(struct exchange *exchange);
 
 struct connection {
 	struct MHD_Connection *http;
@@ -33,7 +37,7 @@ struct connection {
 
 	/* For crowd.c. */
 	TAILQ_ENTRY(connection) entry;
-	size_t source, party;
+	size_t source, party, faction;
 	uint64_t accepted_ms;
 	bool is_evicted;
 };
@@ -72,7 +76,11 @@ struct exchange {
 	struct call call;
 	call_listener *listener;
 	struct buffer body;
-	uint64_t body_max;
+	uint64_t body_max, body_size;
+	struct decoder *decoder; /* if the body is compressed */
+	exchange_action *digest; /* offloaded when the body has ended, before on_body_end */
+	json_t *parsed;          /* by that; or else why it was not */
+	struct error parse_error;
 	/* When the broker last vouched for the key, and under which of the settings. */
 	uint64_t vouched_ms, vouched_generation;
 	unsigned wakes;     /* how often it has waited for a stopped sandbox */
@@ -80,6 +88,10 @@ struct exchange {
 	struct arena arena;
 	const struct exchange_handler *handler;
 	void *state;
+
+	/* For handle_register_unplaced(). */
+	struct handle *handle;
+	exchange_action *on_free;
 
 	enum exchange_phase phase;
 	bool owes_credit;
@@ -97,6 +109,26 @@ struct exchange {
 		STREAM_BROKEN
 	} stream;
 	struct buffer unsent;
+
+	/* What exchange_offload() was given; `then` is NULL if there is nothing. */
+	struct task task;
+	exchange_action *work, *then;
+	bool is_with_worker;
+
+	/* For reply.c: a reply that is yet to be written out. */
+	struct draft {
+		unsigned status;
+		const char *type;
+		json_t *value;
+		struct attachment {
+			const char *name;
+			struct buffer bytes;
+			bool as_base64;
+		} attachments[2];
+		size_t attachment_count;
+		char *text;
+		size_t size, charged;
+	} draft;
 };
 
 /* For server.c. */
@@ -116,6 +148,14 @@ uint64_t exchange_declared_size(const struct exchange *exchange);
 void exchange_accept(struct exchange *exchange);
 void exchange_wake(struct exchange *exchange);
 
+/*
+ * For work that takes time in proportion to `size` bytes: runs `work`, and `then` unless the client
+ * has gone. If it is large, both come later, and `work` on another thread. It may touch only what
+ * the loop leaves alone meanwhile, and so must not answer. The exchange outlasts it.
+ */
+void exchange_offload(struct exchange *exchange, uint64_t size, exchange_action *work,
+		      exchange_action *then);
+
 /* Returns its call's credit, now or once its tenant is within its share of time. */
 void exchange_return_credit(struct exchange *exchange);
 
@@ -131,6 +171,8 @@ int exchange_charge_stream(struct exchange *exchange, struct error *err);
 /* Only the first reply counts. Takes `body`, which is from malloc() or NULL. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,
 		    size_t size);
+/* Claims the reply with the draft's status. `write`, which is offloaded, makes the draft's text. */
+void exchange_reply_drafted(struct exchange *exchange, uint64_t size, exchange_action *write);
 /* A 200, of bytes that last for good. */
 void exchange_reply_constant(struct exchange *exchange, const char *type, struct slice body);
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);

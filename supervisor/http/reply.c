@@ -17,18 +17,71 @@ static const unsigned statuses[ERR_COUNT] = {
 
 unsigned error_status(const struct error *err)
 {
-	return statuses[err->code];
+	return err->errnum == EMEDIUMTYPE ? MHD_HTTP_UNSUPPORTED_MEDIA_TYPE : statuses[err->code];
+}
+
+/* Every value is our own or a body's, so its depth is bounded. */
+uint64_t json_weigh(const json_t *value)
+{
+	uint64_t size = 16 + json_string_length(value);
+	const char *key;
+	json_t *member;
+	size_t index;
+
+	json_array_foreach(value, index, member)
+		size += json_weigh(member);
+	json_object_foreach(unconst(value), key, member)
+		size += strlen(key) + json_weigh(member);
+	return size;
+}
+
+static void write_draft(struct exchange *exchange)
+{
+	struct draft *draft = &exchange->draft;
+	int failed = 0;
+
+	for (size_t i = 0; i < draft->attachment_count; i++) {
+		struct attachment *each = &draft->attachments[i];
+
+		failed |= json_object_set_new(
+			draft->value, each->name,
+			(each->as_base64 ? json_base64 : json_lossy)(buffer_slice(&each->bytes)));
+		buffer_done(&each->bytes);
+	}
+	if (!failed && (draft->text = json_dumps(draft->value, JSON_COMPACT))) {
+		draft->size = strlen(draft->text);
+		draft->text[draft->size++] = '\n';
+	}
+	json_decref(draft->value);
+	draft->value = NULL;
+}
+
+void reply_attach(struct exchange *exchange, const char *name, struct buffer *bytes, bool as_base64)
+{
+	struct draft *draft = &exchange->draft;
+
+	if (exchange->status || draft->attachment_count == COUNT(draft->attachments))
+		return;
+	draft->attachments[draft->attachment_count++] =
+		(struct attachment){ name, *bytes, as_base64 };
+	*bytes = (struct buffer){ 0 };
 }
 
 void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value)
 {
-	char *text = json_dumps(value, JSON_COMPACT);
-	size_t size = text ? strlen(text) : 0;
+	struct draft *draft = &exchange->draft;
+	uint64_t size = json_weigh(value);
 
-	json_decref(value);
-	if (text)
-		text[size++] = '\n';
-	exchange_reply(exchange, text ? status : MHD_HTTP_SERVICE_UNAVAILABLE, type, text, size);
+	if (exchange->status) {
+		json_decref(value);
+		return;
+	}
+	draft->status = status;
+	draft->type = type;
+	draft->value = value;
+	for (size_t i = 0; i < draft->attachment_count; i++)
+		size += buffer_size(&draft->attachments[i].bytes);
+	exchange_reply_drafted(exchange, size, write_draft);
 }
 
 void reply_json(struct exchange *exchange, unsigned status, json_t *value)

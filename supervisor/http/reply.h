@@ -4,9 +4,14 @@
 #include "common/base/json.h"
 #include "supervisor/http/exchange.h"
 
+/* A large one is written later, on another thread, and so can be given no more headers. */
 void reply_json(struct exchange *exchange, unsigned status, json_t *value);
 void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value);
 void reply_empty(struct exchange *exchange);
+
+/* For the next reply's object, at most twice: a member that costs much to make. Takes the bytes. */
+void reply_attach(struct exchange *exchange, const char *name, struct buffer *bytes,
+		  bool as_base64);
 
 /* The first event opens the stream, so that a refusal before it still gets its own status. `name`
  * may be NULL. */
@@ -36,3 +41,6 @@ unsigned error_status(const struct error *err);
 json_t *json_lossy(struct slice bytes);
 json_t *json_lossy_text(const char *text);
 json_t *json_base64(struct slice bytes);
+
+/* About how many bytes it holds. */
+uint64_t json_weigh(const json_t *value);

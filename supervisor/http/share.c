@@ -25,10 +25,17 @@ static struct {
 } latest, latest_other;
 
 static uint64_t held_by[ACCOUNTS_MAX], held_by_all, paid_up_at_us[ACCOUNTS_MAX];
+static uint64_t held_for[SANDBOX_BUCKETS];
 
-int share_check_memory(uint64_t tenant, uint64_t size, struct error *err)
+size_t share_bucket_of(const char *sandbox_id)
+{
+	return strtoull(sandbox_id, NULL, 16) % SANDBOX_BUCKETS;
+}
+
+int share_check_memory(uint64_t tenant, const char *sandbox_id, uint64_t size, struct error *err)
 {
 	uint64_t own = held_by[tenant] + size;
+	uint64_t sandboxes = *sandbox_id ? held_for[share_bucket_of(sandbox_id)] + size : 0;
 
 	if (own > TENANT_BUDGET)
 		return error_set(err, ERR_OVER_QUOTA,
@@ -40,17 +47,26 @@ int share_check_memory(uint64_t tenant, uint64_t size, struct error *err)
 		return error_set(
 			err, ERR_OVER_QUOTA,
 			"your requests hold your share of a busy server's memory; let some finish");
+	if (sandboxes > ALWAYS_ALLOWED && sandboxes + own > TENANT_BUDGET)
+		return error_set(
+			err, ERR_OVER_QUOTA,
+			"this sandbox's requests and output hold its share of its tenant's "
+			"memory in the server; let some finish");
 	return 0;
 }
 
-void share_hold_memory(uint64_t tenant, uint64_t size)
+void share_hold_memory(uint64_t tenant, const char *sandbox_id, uint64_t size)
 {
+	if (*sandbox_id)
+		held_for[share_bucket_of(sandbox_id)] += size;
 	held_by[tenant] += size;
 	held_by_all += size;
 }
 
-void share_release_memory(uint64_t tenant, uint64_t size)
+void share_release_memory(uint64_t tenant, const char *sandbox_id, uint64_t size)
 {
+	if (*sandbox_id)
+		held_for[share_bucket_of(sandbox_id)] -= size;
 	held_by[tenant] -= size;
 	held_by_all -= size;
 }
@@ -61,6 +77,11 @@ static uint64_t clock_us(clockid_t clock)
 
 	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+uint64_t share_thread_us(void)
+{
+	return clock_us(CLOCK_THREAD_CPUTIME_ID);
 }
 
 void share_note_request(uint64_t tenant)
@@ -76,7 +97,7 @@ static bool has_company(uint64_t tenant)
 	return now_ms() < (tenant == latest.tenant ? latest_other.until_ms : latest.until_ms);
 }
 
-static void spend(uint64_t tenant, uint64_t spent_us)
+void share_spend(uint64_t tenant, uint64_t spent_us)
 {
 	uint64_t now = clock_us(CLOCK_MONOTONIC), saved_us = MIN(now, TIME_PARTS * BURST_US);
 
@@ -88,18 +109,18 @@ static void spend(uint64_t tenant, uint64_t spent_us)
 /* In CPU time, so that no tenant pays for a busy machine. That clock costs a system call. */
 uint64_t share_start_work(uint64_t tenant)
 {
-	return has_company(tenant) ? clock_us(CLOCK_THREAD_CPUTIME_ID) : 0;
+	return has_company(tenant) ? share_thread_us() : 0;
 }
 
 void share_end_work(uint64_t tenant, uint64_t start)
 {
 	if (start)
-		spend(tenant, clock_us(CLOCK_THREAD_CPUTIME_ID) - start);
+		share_spend(tenant, share_thread_us() - start);
 }
 
 void share_expect_output(uint64_t tenant, uint64_t size)
 {
-	spend(tenant, size / COPIED_BYTES_PER_US);
+	share_spend(tenant, size / COPIED_BYTES_PER_US);
 }
 
 uint64_t share_delay_ms(uint64_t tenant)

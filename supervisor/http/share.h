@@ -1,17 +1,27 @@
-/* How much of the supervisor's memory and of its one thread each tenant may take. */
+/* How much of the supervisor's memory and of its time each tenant and sandbox may take. */
 #pragma once
 
 #include "common/base/error.h"
 
-int share_check_memory(uint64_t tenant, uint64_t size, struct error *err);
-void share_hold_memory(uint64_t tenant, uint64_t size);
-void share_release_memory(uint64_t tenant, uint64_t size);
+/* Sandboxes are counted by the last digits of their ids, which are random. */
+#define SANDBOX_BUCKETS 65536
+
+size_t share_bucket_of(const char *sandbox_id);
+
+/* `sandbox_id` is empty for what a tenant holds by its own key. */
+int share_check_memory(uint64_t tenant, const char *sandbox_id, uint64_t size, struct error *err);
+void share_hold_memory(uint64_t tenant, const char *sandbox_id, uint64_t size);
+void share_release_memory(uint64_t tenant, const char *sandbox_id, uint64_t size);
 
 void share_note_request(uint64_t tenant);
 
 /* Around work for one tenant, during which everyone else waits. */
 uint64_t share_start_work(uint64_t tenant);
 void share_end_work(uint64_t tenant, uint64_t start);
+
+/* For work on another thread, which measures it by its own CPU time. */
+uint64_t share_thread_us(void);
+void share_spend(uint64_t tenant, uint64_t spent_us);
 
 /* Charged ahead, so that a tenant's many streams are let go one by one. */
 void share_expect_output(uint64_t tenant, uint64_t size);

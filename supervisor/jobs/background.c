@@ -7,19 +7,13 @@
 #include "supervisor/http/server.h"
 #include "supervisor/http/share.h"
 
-/* Of a tenant's jobs that have ended, the oldest go beyond either of these, and all after a day. */
-#define ENDED_MAX 256
-#define ENDED_BYTES_MAX (32 * MIB)
 #define RESULT_KEEPS_MS (24 * HOUR_MS)
 
-/* The rest of a tenant's memory in the server stays free for its requests. */
+/* So much of a tenant's memory stays free for its requests, and half of it for a sandbox's. */
 #define HEADROOM (64 * MIB)
 
 /* Kept however little room there is, since the last lines say why a job failed. */
 #define KEPT_MIN (16 * KIB)
-
-/* The last to end comes first. */
-static TAILQ_HEAD(, background) ended = TAILQ_HEAD_INITIALIZER(ended);
 
 void watcher_start(struct watcher *watcher, struct background *job, struct exchange *exchange,
 		   void (*on_change)(struct exchange *exchange))
@@ -45,8 +39,8 @@ static void tell_watchers(struct background *job)
 
 static void charge(struct background *job, uint64_t size)
 {
-	share_release_memory(job->handle.tenant, job->charged);
-	share_hold_memory(job->handle.tenant, job->charged = size);
+	share_release_memory(job->handle.tenant, job->handle.sandbox_id, job->charged);
+	share_hold_memory(job->handle.tenant, job->handle.sandbox_id, job->charged = size);
 }
 
 static void settle_charge(struct background *job)
@@ -62,24 +56,22 @@ static void forget(struct background *job)
 		watcher->on_change(watcher->exchange);
 	}
 	charge(job, 0);
-	TAILQ_REMOVE(&ended, job, ending);
+	shelf_remove(&job->shelved);
 	handle_unregister(&job->handle);
 	backlog_done(&job->backlog);
 	event_release(job->timer);
 	free(job);
 }
 
-static void forget_surplus(const struct background *newest)
+static void shelve(struct background *job)
 {
-	uint64_t count = 1, size = backlog_size(&newest->backlog);
+	struct shelf *shelf = shelf_add(&job->shelved, job, job->handle.tenant,
+					job->handle.sandbox_id, backlog_size(&job->backlog));
 
-	for (struct background *job = TAILQ_NEXT(newest, ending), *older; job; job = older) {
-		older = TAILQ_NEXT(job, ending);
-		if (job->handle.tenant == newest->handle.tenant &&
-		    (++count > ENDED_MAX ||
-		     (size += backlog_size(&job->backlog)) > ENDED_BYTES_MAX))
-			forget(job);
-	}
+	if (!shelf)
+		forget(job);
+	while (shelf && (job = shelf_surplus(shelf)))
+		forget(job);
 }
 
 /* As for a stream, a tenant who is over its share of our time waits for its credit. */
@@ -103,7 +95,9 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 static void on_output(struct background *job, const struct msg *msg)
 {
 	struct error no_room;
-	bool may_grow = share_check_memory(job->handle.tenant, HEADROOM, &no_room) == 0;
+	bool may_grow = share_check_memory(job->handle.tenant, "", HEADROOM, &no_room) == 0 &&
+			share_check_memory(job->handle.tenant, job->handle.sandbox_id, HEADROOM / 2,
+					   &no_room) == 0;
 	uint64_t most = may_grow ? job->max_kept : MAX(backlog_size(&job->backlog), KEPT_MIN);
 
 	backlog_add(&job->backlog, msg->data.stream == STREAM_STDERR, msg->data.bytes,
@@ -123,7 +117,6 @@ static void on_end(struct background *job, const struct msg *msg)
 		  msg->type == MSG_ERROR ? msg->error.message : msg->result.message);
 	job->result.message = job->note.message;
 	job->has_ended = true;
-	TAILQ_INSERT_HEAD(&ended, job, ending);
 	buffer_shrink(&job->backlog.bytes);
 	buffer_shrink(&job->backlog.turns);
 	job->call.input = (struct slice){ 0 };
@@ -145,7 +138,7 @@ static void on_message(void *owner, const struct msg *msg)
 	settle_charge(job);
 	tell_watchers(job);
 	if (job->has_ended)
-		forget_surplus(job);
+		shelve(job);
 }
 
 struct background *background_adopt(struct exchange *exchange, const struct job_request *request,

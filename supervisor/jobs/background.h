@@ -3,6 +3,7 @@
 
 #include "supervisor/jobs/backlog.h"
 #include "supervisor/jobs/handle.h"
+#include "supervisor/jobs/shelf.h"
 
 /* Someone who waits for a job's output or its end. Zero is one that does not. */
 struct watcher {
@@ -22,7 +23,7 @@ struct background {
 	struct event *timer;
 	LIST_HEAD(, watcher) watchers;
 
-	TAILQ_ENTRY(background) ending;
+	struct shelved shelved; /* once it has ended */
 	bool has_ended, uses_shell;
 	struct job_result result;
 	struct error note; /* the result's message */

@@ -1,5 +1,6 @@
 #include "supervisor/jobs/handle.h"
 
+#include <sodium.h>
 #include <stdio.h>
 
 #include "supervisor/http/reply.h"
@@ -20,6 +21,42 @@ void handle_register(struct handle *handle, struct exchange *exchange,
 	handle->is_background = job->is_background;
 	handle->has_terminal = job->terminal.rows;
 	TAILQ_INSERT_TAIL(&handles, handle, entry);
+}
+
+static void on_exchange_free(struct exchange *exchange)
+{
+	handle_unregister(exchange->handle);
+}
+
+void handle_register_unplaced(struct exchange *exchange, const struct job_request *job)
+{
+	uint8_t random[JOB_ID_LENGTH / 2];
+	char id[JOB_ID_LENGTH + 1];
+
+	if (!exchange->handle &&
+	    !(exchange->handle = arena_alloc(&exchange->arena, 1, sizeof(*exchange->handle))))
+		return;
+	exchange->on_free = on_exchange_free;
+	randombytes_buf(random, sizeof(random));
+	sodium_bin2hex(id, sizeof(id), random, sizeof(random));
+	handle_register(
+		exchange->handle, exchange, job,
+		&(struct msg){ .started = { .sandbox_id = exchange->connection->only_sandbox,
+					    .sandbox_name = exchange->sandbox,
+					    .job_id = id } });
+}
+
+bool handle_place(struct handle *handle, const struct msg *sandbox)
+{
+	const struct sandbox_info *info = &sandbox->info;
+
+	if (!*handle->sandbox_id && !info->stopped && handle->tenant == sandbox->tenant &&
+	    (streq(handle->sandbox_name, info->id) || streq(handle->sandbox_name, info->name)))
+		snprintf(handle->sandbox_id, sizeof(handle->sandbox_id), "%s", info->id);
+	if (!streq(handle->sandbox_id, info->id))
+		return false;
+	snprintf(handle->sandbox_name, sizeof(handle->sandbox_name), "%s", info->name);
+	return true;
 }
 
 void handle_end_input(struct handle *handle)
@@ -58,6 +95,17 @@ struct handle *handle_find(const struct exchange *exchange, const char *id)
 	if (streq(handle->id, id) && handle_is_in(handle, exchange))
 		return handle;
 	return NULL;
+}
+
+bool handle_is_anothers(const struct exchange *exchange)
+{
+	const struct handle *handle;
+
+	TAILQ_FOREACH(handle, &handles, entry)
+		if (streq(handle->id, exchange->job) &&
+		    streq(handle->sandbox_id, exchange->sandbox))
+			return handle->tenant != exchange->connection->tenant;
+	return false;
 }
 
 bool handle_is_running(const char *id)

@@ -1,7 +1,4 @@
-/*
- * What lets other requests find a job and reach it. Only a streamed or a background job has one,
- * since no other's caller could learn its id in time.
- */
+/* What lets other requests find a job and reach it. */
 #pragma once
 
 #include "common/base/json.h"
@@ -30,6 +27,15 @@ extern TAILQ_HEAD(handles, handle) handles;
 void handle_register(struct handle *handle, struct exchange *exchange,
 		     const struct job_request *job, const struct msg *started);
 
+/*
+ * For a job whose own caller is told no id, as it is asked for. Until handle_place(), its sandbox
+ * is known only by what the caller called it.
+ */
+void handle_register_unplaced(struct exchange *exchange, const struct job_request *job);
+
+/* Whether it is in the sandbox that this SANDBOX describes, whoever's that is. */
+bool handle_place(struct handle *handle, const struct msg *sandbox);
+
 /* The job is over. */
 void handle_end_input(struct handle *handle);
 
@@ -41,6 +47,9 @@ bool handle_is_in(const struct handle *handle, const struct exchange *exchange);
 
 /* NULL if the caller has none by that id there. */
 struct handle *handle_find(const struct exchange *exchange, const char *id);
+
+/* Whether the path names another tenant's job. */
+bool handle_is_anothers(const struct exchange *exchange);
 
 /* Whoever's it is. */
 bool handle_is_running(const char *id);

@@ -84,6 +84,7 @@ void fuzz(struct slice input, struct arena *arena)
 	struct error err;
 
 	must(buffer_append(&exchange.body, input.bytes, input.size) == 0);
+	body_parse(&exchange);
 
 	AUTO_JSON json_t *body = body_take_json(&exchange, &err);
 

@@ -22,6 +22,7 @@ LIBRARIES = {
         "msgpack",
         "seccomp",
         "sodium",
+        "z",
     },
     "cordon": {"c", "archive", "cap", "curl", "jansson", "sodium"},
 }
