@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 
 #include "broker/audit/audit.h"
-#include "broker/audit/file.h"
 #include "broker/broker.h"
 #include "broker/explain.h"
 #include "broker/front/listeners.h"
@@ -111,10 +110,9 @@ static int start(const struct options *options, struct error *err)
 	else if (listeners_open(options->listen, options->is_activated ? FD_LISTENER : -1, err) < 0)
 		return -1;
 	if (keeps_state(options)) {
-		if (audit_file_keep(broker.temporary_dir, err) < 0 || workspaces_load(err) < 0 ||
+		if (audit_open(broker.temporary_dir, err) < 0 || workspaces_load(err) < 0 ||
 		    owners_follow(broker.policy, err) < 0)
 			return -1;
-		audit_server("start");
 		sweep_soon();
 	}
 	return startup_begin(err);
@@ -178,8 +176,7 @@ static int serve(struct options *options, struct error *err)
 	if (broker.only_sweeps && host_account.figures[FIGURE_SWEEP_FAILING])
 		broker.exit_status = broker.failure_status;
 
-	audit_sum_up();
-	audit_server("stop");
+	audit_close();
 	supervisor_stop();
 	listeners_close();
 	workspaces_done();

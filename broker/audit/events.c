@@ -1,7 +1,9 @@
 #include "broker/audit/audit.h"
 #include "broker/audit/file.h"
 #include "broker/audit/line.h"
+#include "broker/audit/state.h"
 #include "broker/sandbox/spare.h"
+#include "broker/tenant/quota.h"
 #include "broker/workspace/store.h"
 
 static void begin_for(struct line *line, const char *event, const struct caller *caller,
@@ -16,6 +18,24 @@ static void set_duration(struct line *line, const char *key, uint64_t duration_m
 {
 	if (duration_ms < UNLIMITED / 2)
 		line_set_number(line, key, duration_ms);
+}
+
+static void set_flags(struct line *line, const char *key, uint64_t flags, const char *const *names,
+		      size_t count)
+{
+	const char *chosen[64];
+	struct strings list = { chosen, 0 };
+
+	for (size_t bit = 0; bit < count; bit++)
+		if (flags >> bit & 1)
+			chosen[list.count++] = names[bit];
+	line_set_texts(line, key, list, "");
+}
+
+static void set_call(struct line *line, const struct call *call)
+{
+	line_set_number(line, "call", call->number);
+	line_set_text(line, "job", call->id);
 }
 
 int audit_create(const struct caller *caller, const struct sandbox *sandbox, struct error *err)
@@ -46,21 +66,19 @@ int audit_create(const struct caller *caller, const struct sandbox *sandbox, str
 	line_set_text(&line, "instance", sandbox->plan.instance);
 	if (sandbox->resets)
 		line_set_text(&line, "reuses", sandbox->first_id);
-	return line_write_ahead(&line, err);
+	if (line_write_ahead(&line, err) < 0)
+		return -1;
+	audit_state_add_sandbox(sandbox->plan.id, caller->account->name);
+	return 0;
 }
 
 void audit_ready(const struct sandbox *sandbox, uint64_t unenforced)
 {
-	const char *names[GAP_COUNT];
-	struct strings gaps = { names, 0 };
 	struct line line;
 
-	for (size_t gap = 0; gap < GAP_COUNT; gap++)
-		if (unenforced >> gap & 1)
-			names[gaps.count++] = gap_names[gap];
 	begin_for(&line, "ready", NULL, sandbox);
 	line_set_text(&line, "image_id", sandbox->image_id);
-	line_set_texts(&line, "unenforced", gaps, "");
+	set_flags(&line, "unenforced", unenforced, gap_names, GAP_COUNT);
 	line_write(&line);
 }
 
@@ -75,9 +93,10 @@ void audit_end(const struct sandbox *sandbox, const struct error *cause)
 		line_set_text(&line, "workspace", "kept");
 	line_set_text(&line, "cause", cause->message);
 	line_write(&line);
+	audit_state_remove_sandbox(sandbox->plan.id);
 }
 
-int audit_call(const struct caller *caller, const struct sandbox *sandbox, uint64_t number,
+int audit_call(const struct caller *caller, const struct sandbox *sandbox, const struct call *call,
 	       const struct msg *order, struct error *err)
 {
 	static const char *const operations[FILE_OP_COUNT] = { [FILE_READ] = "read",
@@ -90,7 +109,7 @@ int audit_call(const struct caller *caller, const struct sandbox *sandbox, uint6
 	if (!audit_file_is_kept())
 		return 0;
 	begin_for(&line, order->type == MSG_RUN_JOB ? "job" : "file", caller, sandbox);
-	line_set_number(&line, "call", number);
+	set_call(&line, call);
 	if (order->type == MSG_RUN_FILE) {
 		line_set_text(&line, "operation", operations[order->file.op]);
 		line_set_text(&line, "path", order->file.path);
@@ -105,23 +124,61 @@ int audit_call(const struct caller *caller, const struct sandbox *sandbox, uint6
 	if (job->port)
 		line_set_number(&line, "port", job->port);
 	set_duration(&line, "timeout_ms", job->timeout_ms);
-	/* First, so that nothing else can crowd it out. */
 	line_set_texts(&line, "argv", job->argv, "");
 	line_set_text(&line, "cwd", job->cwd);
 	line_set_texts(&line, "env", job->env, "=");
 	return line_write_ahead(&line, err);
 }
 
+void audit_signal(const struct credential *sender, const struct sandbox *sandbox, struct call *call,
+		  uint64_t signal)
+{
+	struct error spent;
+	struct line line;
+
+	if (quota_check_audit_share(sandbox->account, sender->sandbox, 0, &spent) < 0) {
+		call->unlisted_signals++;
+		return;
+	}
+	line_begin(&line, "signal", sandbox->account, sender);
+	line_set_text(&line, "sandbox", sandbox->plan.id);
+	set_call(&line, call);
+	line_set_number(&line, "signal", signal);
+	line_write(&line);
+}
+
+/* A job that had already ended by itself was not ended by a cancellation. */
+static void set_cause(struct line *line, const struct call *call, const struct msg *ending)
+{
+	static const char *const causes[CANCEL_CAUSE_COUNT] = {
+		[CANCEL_DISCONNECT] = "disconnect", [CANCEL_KILL] = "kill",
+		[CANCEL_ERROR] = "error",           [CANCEL_REVOCATION] = "revocation",
+		[CANCEL_MAX_STREAM] = "max_stream", [CANCEL_SUPERVISOR_EXIT] = "supervisor_exit",
+	};
+
+	if (!call->is_cancelled ||
+	    (ending->type == MSG_RESULT && ending->result.status != JOB_CANCELLED &&
+	     ending->result.status != JOB_SANDBOX_LOST))
+		return;
+	line_set_text(line, "cause", causes[call->cancel_cause]);
+	line_set_via(line, &call->killer);
+}
+
 /* The runner's message is left out, since it may quote a file. */
 void audit_result(const struct sandbox *sandbox, const struct call *call, const struct msg *ending)
 {
+	static const char *const limits[MET_COUNT] = { [MET_MEMORY] = "memory",
+						       [MET_PIDS] = "pids",
+						       [MET_DISK] = "disk",
+						       [MET_TMP] = "tmp",
+						       [MET_SHM] = "shm" };
 	const struct job_result *result = &ending->result;
 	struct line line;
 
 	if (!audit_file_is_kept())
 		return;
 	begin_for(&line, "result", NULL, sandbox);
-	line_set_number(&line, "call", call->number);
+	set_call(&line, call);
 	if (ending->type == MSG_ERROR) {
 		line_set_text(&line, "status", "failed");
 		line_set_text(&line, "code", error_code_names[ending->error.code]);
@@ -132,7 +189,11 @@ void audit_result(const struct sandbox *sandbox, const struct call *call, const 
 					result->signal ?: result->exit_code);
 		line_set_number(&line, "cpu_ms", result->cpu_ms);
 		line_set_number(&line, "max_rss_bytes", result->max_rss_bytes);
+		set_flags(&line, "limits_met", result->limits_met, limits, MET_COUNT);
 	}
+	set_cause(&line, call, ending);
+	if (call->unlisted_signals)
+		line_set_number(&line, "unlisted_signals", call->unlisted_signals);
 	line_set_number(&line, "wall_ms", now_ms() - call->started_ms);
 	line_set_number(&line, "bytes_in", call->input_bytes);
 	line_set_number(&line, "bytes_out", call->output_bytes[0] + call->output_bytes[1]);
@@ -187,24 +248,5 @@ void audit_gc(const struct caller *caller)
 	struct line line;
 
 	line_begin(&line, "gc", caller->account, &caller->credential);
-	line_write(&line);
-}
-
-void audit_server(const char *action)
-{
-	struct line line;
-
-	line_begin(&line, "server", &host_account, NULL);
-	line_set_text(&line, "action", action);
-	line_set_text(&line, "policy_sha256", broker.policy->digest);
-	line_write(&line);
-}
-
-void audit_swept(const char *thing)
-{
-	struct line line;
-
-	line_begin(&line, "swept", &host_account, NULL);
-	line_set_text(&line, "removed", thing);
 	line_write(&line);
 }

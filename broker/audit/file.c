@@ -5,6 +5,7 @@
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 
+#include "broker/audit/sync.h"
 #include "common/base/io.h"
 
 #define MEASURE_INTERVAL_MS 100
@@ -18,13 +19,23 @@ static struct {
 	uint64_t room, measured_ms;
 } file = { .fd = -1, .room = UNLIMITED };
 
+/* The log keeps its descriptor's number, which is all that the syncing thread knows of it. */
+static int move_to(int fd)
+{
+	AUTO_FD int old_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
+
+	if (old_fd < 0 || dup3(fd, file.fd, O_CLOEXEC) < 0)
+		return -1;
+	audit_sync_rotated(fd_take(&old_fd));
+	return 0;
+}
+
 /* Looking at the name before each line means that whoever rotates the log need not tell us. */
 static int follow_name(struct stat *status)
 {
 	if (file.fd >= 0 && stat(file.path, status) == 0 && status->st_dev == file.device &&
 	    status->st_ino == file.inode)
 		return 0;
-	fd_close(&file.fd);
 
 	AUTO_FD int fd =
 		open(file.path, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0600);
@@ -35,7 +46,10 @@ static int follow_name(struct stat *status)
 		errno = EINVAL;
 		return -1;
 	}
-	file.fd = fd_take(&fd);
+	if (file.fd < 0)
+		file.fd = fd_take(&fd);
+	else if (move_to(fd) < 0)
+		return -1;
 	file.device = status->st_dev;
 	file.inode = status->st_ino;
 	file.end = 0;
@@ -50,7 +64,7 @@ int audit_file_keep(const char *state_dir, struct error *err)
 	signal(SIGXFSZ, SIG_IGN);
 	if (path_format(file.path, "%s/" AUDIT_FILE_NAME, state_dir) == 0 &&
 	    follow_name(&status) == 0)
-		return 0;
+		return file.fd;
 	error_sys(err, "%s must be a regular file that this user can write", file.path);
 	*file.path = '\0';
 	return -1;
@@ -81,7 +95,7 @@ static void measure_room(void)
 		file.room = (uint64_t)disk.f_bavail * disk.f_frsize;
 }
 
-int audit_file_append(struct slice line, struct error *err)
+int audit_file_append(struct slice lines, struct error *err)
 {
 	char newline[] = "\n";
 	struct stat status;
@@ -91,11 +105,11 @@ int audit_file_append(struct slice line, struct error *err)
 	measure_room();
 
 	const struct iovec parts[] = { { newline, is_torn(status.st_size) },
-				       { unconst(line.bytes), line.size },
-				       { newline, 1 } };
+				       { unconst(lines.bytes), lines.size } };
 	ssize_t written = writev(file.fd, parts, COUNT(parts));
 
-	if (written == (ssize_t)(parts[0].iov_len + line.size + 1)) {
+	if (written == (ssize_t)(parts[0].iov_len + lines.size)) {
+		audit_sync_soon();
 		file.end = status.st_size + written;
 		return 0;
 	}

@@ -5,12 +5,11 @@
 
 #define AUDIT_FILE_NAME "audit.jsonl"
 
-/* A server that never calls this keeps no log. */
+/* Returns a descriptor that always stands for the present file. Without this, no log is kept. */
 int audit_file_keep(const char *state_dir, struct error *err);
 bool audit_file_is_kept(void);
 
-/* The line has no newline of its own. */
-int audit_file_append(struct slice line, struct error *err);
+int audit_file_append(struct slice lines, struct error *err);
 
 /* The free bytes on its disk, at the last append. */
 uint64_t audit_file_room(void);

@@ -1,33 +1,57 @@
-/* One line of the audit log: a JSON object in ASCII, of bounded length. */
+/*
+ * One entry of the audit log: a JSON object in ASCII, on a line of bounded length. Text that does
+ * not fit goes on in `continued` lines.
+ */
 #pragma once
 
 #include "broker/tenant/credential.h"
 #include "common/base/json.h"
 
+#define VIA_SIZE 16
+
 /* Start it with line_begin(). A failure is remembered, and reported at the end. */
 struct line {
 	json_t *object;
-	struct account *account;
-	size_t room; /* for other people's text */
-	bool is_cut, has_failed;
+	json_t *continued;       /* the further lines, if any */
+	size_t room;             /* in the last line, for other people's text */
+	struct account *account; /* whose max_audit it counts against */
+	const char *share;       /* the sandbox that caused it with no key's help, or "" */
+	bool has_failed;
 };
 
-/* `credential` is NULL for what nobody asked for. */
+/* `credential` is NULL for what nobody asked for. It must outlive the line. */
 void line_begin(struct line *line, const char *event, struct account *account,
 		const struct credential *credential);
+
+/* Who asked, as the log names them. Empty for someone who showed nothing. */
+void line_format_via(const struct credential *credential, char via[static VIA_SIZE]);
+void line_set_via(struct line *line, const struct credential *credential);
 
 /* Takes the value. NULL is a failure. */
 void line_set(struct line *line, const char *key, json_t *value);
 void line_set_number(struct line *line, const char *key, uint64_t value);
 
-/* Anyone's bytes, cut to what the line has room for. An empty text sets nothing. */
+/* Anyone's bytes. An empty text sets nothing. */
 void line_set_text(struct line *line, const char *key, const char *text);
 
 /* Likewise; of each item, only what comes before any of the characters in `stops`. */
 void line_set_texts(struct line *line, const char *key, struct strings texts, const char *stops);
 
-/* For work that has not begun, and that a failure must stop. */
+/* For work that has not begun. It must not if the log fails, or if max_audit has no room. */
 int line_write_ahead(struct line *line, struct error *err);
+
+/* Likewise, for the next step of work that max_audit has already let in. */
+int line_write_step(struct line *line, struct error *err);
 
 /* For what has happened regardless. The log later says how many such lines it lost. */
 void line_write(struct line *line);
+
+/* Likewise, but with no `continued` lines if max_audit has no room for them. */
+void line_write_within_quota(struct line *line);
+
+/* Takes over the last server's losses, and hands ours to the next. */
+void lines_open(uint64_t lost_lines, const char *gap_cause);
+void lines_close(void);
+
+/* Writes the `lost` line, if one is owed. Any other line does so too. */
+void lines_mark_gap(void);

@@ -1,9 +1,17 @@
 #include "broker/audit/audit.h"
 #include "broker/audit/line.h"
 #include "broker/net/ports.h"
+#include "broker/tenant/quota.h"
 
-/* A refusal costs a job nothing, and must not let it spend its tenant's max_audit. */
+/* Of those that sent nothing anywhere, and so cost a job nothing. */
 #define REFUSALS_IN_A_MINUTE_MAX 100
+
+static void begin(struct line *line, const char *event, const struct sandbox *sandbox)
+{
+	line_begin(line, event, sandbox->account, NULL);
+	line_set_text(line, "sandbox", sandbox->plan.id);
+	line->share = sandbox->plan.id;
+}
 
 static void describe(struct line *line, const struct sandbox *sandbox,
 		     const struct destination *destination, const struct ip *addresses,
@@ -11,8 +19,7 @@ static void describe(struct line *line, const struct sandbox *sandbox,
 {
 	json_t *list = json_array();
 
-	line_begin(line, "egress", sandbox->account, NULL);
-	line_set_text(line, "sandbox", sandbox->plan.id);
+	begin(line, "egress", sandbox);
 	line_set_text(line, "profile", sandbox->plan.grant.profile->name);
 	line_set_text(line, "host", destination->host);
 	line_set_number(line, "port", destination->port);
@@ -22,6 +29,27 @@ static void describe(struct line *line, const struct sandbox *sandbox,
 	line_set(line, "addresses", list);
 }
 
+int audit_check_egress(const struct sandbox *sandbox, struct error *err)
+{
+	return quota_check_audit_share(sandbox->account, sandbox->plan.id, 0, err);
+}
+
+void audit_egress_over_quota(const struct sandbox *sandbox)
+{
+	account_count(sandbox->account, FIGURE_REFUSED + ERR_OVER_QUOTA, 1);
+	sandbox->account->unlisted[ERR_OVER_QUOTA]++;
+}
+
+int audit_lookup(const struct sandbox *sandbox, const struct destination *destination,
+		 struct error *err)
+{
+	struct line line;
+
+	begin(&line, "lookup", sandbox);
+	line_set_text(&line, "host", destination->host);
+	return line_write_step(&line, err);
+}
+
 int audit_egress(const struct sandbox *sandbox, const struct destination *destination,
 		 const struct ip *addresses, size_t count, struct error *err)
 {
@@ -29,7 +57,7 @@ int audit_egress(const struct sandbox *sandbox, const struct destination *destin
 
 	describe(&line, sandbox, destination, addresses, count);
 	line_set(&line, "allowed", json_true());
-	return line_write_ahead(&line, err);
+	return line_write_step(&line, err);
 }
 
 void audit_egress_unresolved(const struct sandbox *sandbox, const struct destination *destination)
@@ -42,18 +70,27 @@ void audit_egress_unresolved(const struct sandbox *sandbox, const struct destina
 	line_write(&line);
 }
 
-void audit_egress_refused(const struct sandbox *sandbox, const struct destination *destination,
-			  const struct ip *special)
+static bool may_list_refusal(const struct sandbox *sandbox)
 {
 	struct network *network = sandbox->network;
-	struct line line;
+	struct error spent;
 
-	account_count(sandbox->account, FIGURE_REFUSED + ERR_DENIED, 1);
 	if (now_ms() >= network->minute_ms + MINUTE_MS) {
 		network->minute_ms = now_ms();
 		network->refusals = 0;
 	}
-	if (++network->refusals > REFUSALS_IN_A_MINUTE_MAX) {
+	return ++network->refusals <= REFUSALS_IN_A_MINUTE_MAX &&
+	       audit_check_egress(sandbox, &spent) == 0;
+}
+
+void audit_egress_refused(const struct sandbox *sandbox, const struct destination *destination,
+			  const struct ip *special)
+{
+	bool was_looked_up = special && !destination->is_literal;
+	struct line line;
+
+	account_count(sandbox->account, FIGURE_REFUSED + ERR_DENIED, 1);
+	if (!was_looked_up && !may_list_refusal(sandbox)) {
 		sandbox->account->unlisted[ERR_DENIED]++;
 		return;
 	}
@@ -72,5 +109,8 @@ int audit_port(const char *event, const struct caller *caller, const struct port
 	line_set_number(&line, "port", port->inside);
 	line_set_number(&line, "host_port", port->outside);
 	line_set_text(&line, "protocol", port->is_udp ? "udp" : "tcp");
-	return line_write_ahead(&line, err);
+	if (streq(event, "publish"))
+		return line_write_ahead(&line, err);
+	line_write(&line);
+	return 0;
 }

@@ -3,24 +3,51 @@
 #include "broker/audit/line.h"
 #include "broker/tenant/quota.h"
 
-static bool deserves_line(struct account *account, enum error_code code)
+#define STRANGERS_IN_A_MINUTE_MAX 64
+
+/* Those whom the log has named in the present minute. */
+static char strangers[STRANGERS_IN_A_MINUTE_MAX][VIA_SIZE];
+static size_t stranger_count;
+
+static bool is_new_stranger(const struct credential *credential)
 {
+	char via[VIA_SIZE];
+
+	line_format_via(credential, via);
+	for (size_t i = 0; i < stranger_count; i++)
+		if (streq(strangers[i], via))
+			return false;
+	if (!*via || stranger_count == COUNT(strangers))
+		return false;
+	memcpy(strangers[stranger_count++], via, sizeof(via));
+	return true;
+}
+
+static bool deserves_line(const struct caller *caller, enum error_code code)
+{
+	struct account *account = caller->account;
 	struct error spent;
 
 	if (account == &host_account)
 		return !account->was_listed[code];
-	return quota_check_audit(account, &spent) == 0 &&
+	return quota_check_audit_share(account, caller->credential.sandbox, 0, &spent) == 0 &&
 	       (code != ERR_OVER_QUOTA || !account->was_listed[code]);
 }
 
 void audit_refusal(const struct caller *caller, const struct msg *request, const struct error *err)
 {
 	struct account *account = caller->account;
+	bool is_new = account == &host_account && is_new_stranger(&caller->credential);
 	struct line line;
 
 	account_count(account, FIGURE_REFUSED + err->code, 1);
-	if (!deserves_line(account, err->code)) {
+	if (!deserves_line(caller, err->code)) {
 		account->unlisted[err->code]++;
+		/* Or one client's 401s would hide the use of a revoked key. */
+		if (is_new) {
+			line_begin(&line, "unknown", account, &caller->credential);
+			line_write(&line);
+		}
 		return;
 	}
 	account->was_listed[err->code] = true;
@@ -36,7 +63,7 @@ void audit_refusal(const struct caller *caller, const struct msg *request, const
 		line_set_texts(&line, "argv", request->job.argv, "");
 	else if (request->type == MSG_FILE)
 		line_set_text(&line, "path", request->file.path);
-	line_write(&line);
+	line_write_within_quota(&line);
 }
 
 static void sum_up(struct account *account)
@@ -54,12 +81,16 @@ static void sum_up(struct account *account)
 		account->unlisted[code] = 0;
 		account->was_listed[code] = false;
 	}
+	/* One a minute is no danger to the disk, yet more than a small max_audit. */
+	line.account = &host_account;
 	if (has_any)
 		line_write(&line);
 }
 
 void audit_sum_up(void)
 {
+	lines_mark_gap();
+	stranger_count = 0;
 	sum_up(&host_account);
 	for (size_t i = 0; account_at(i); i++)
 		sum_up(account_at(i));

@@ -4,7 +4,6 @@
 #include "broker/net/resolver.h"
 #include "broker/net/route.h"
 #include "broker/net/upstream.h"
-#include "broker/tenant/quota.h"
 
 #define LOOKUPS_MAX 8
 
@@ -12,6 +11,9 @@
 #define LOOKUP_INTERVAL_MS 20
 #define LOOKUP_BURST_MS (2 * SECOND_MS)
 #define LOOKUP_PATIENCE_MS (20 * SECOND_MS)
+
+/* For room in the sandbox's share of max_audit. */
+#define AUDIT_PATIENCE_MS (10 * SECOND_MS)
 
 /* An address that has others behind it gets less time, as when IPv6 leads nowhere. */
 #define CONNECT_PATIENCE_MS (20 * SECOND_MS)
@@ -33,6 +35,7 @@ struct dial {
 	int fd;
 	struct event *event;
 	uint64_t deadline_ms; /* of the step */
+	uint64_t started_ms;
 	struct upstream_reply reply;
 };
 
@@ -66,7 +69,6 @@ void dial_free(struct end *end)
 {
 	if (!end->dial)
 		return;
-	/* The name has gone out, and may itself carry data. */
 	if (end->dial->awaits_addresses)
 		audit_egress_unresolved(end->sandbox, &end->destination);
 	stop_lookup(end);
@@ -224,7 +226,8 @@ static void look_up(struct end *end)
 		return;
 	}
 	dial->step = LOOKING_UP;
-	if (lookup_start(&dial->lookup,
+	if ((!dial->is_for_proxy && audit_lookup(end->sandbox, &end->destination, &err) < 0) ||
+	    lookup_start(&dial->lookup,
 			 dial->is_for_proxy ? broker.policy->egress_proxy.host
 					    : end->destination.host,
 			 &err) < 0) {
@@ -236,13 +239,42 @@ static void look_up(struct end *end)
 	wait_for(end, dial->lookup.fd, EV_READ, LOOKUP_PATIENCE_MS);
 }
 
+static void wait_for_audit(struct end *end, const struct error *no_room)
+{
+	uint64_t wait_ms = no_room->retry_after_s * SECOND_MS;
+
+	if (now_ms() + wait_ms > end->dial->started_ms + AUDIT_PATIENCE_MS) {
+		audit_egress_over_quota(end->sandbox);
+		end_close(end, no_room);
+	} else {
+		end->dial->step = PACED;
+		wait_for(end, -1, 0, wait_ms);
+	}
+}
+
+/* Room is checked after any wait, or a burst could pass before the first of it was counted. */
+static void take_turn(struct end *end)
+{
+	bool is_for_proxy = end->dial->is_for_proxy;
+	struct error no_room;
+
+	if (!is_for_proxy && audit_check_egress(end->sandbox, &no_room) < 0)
+		wait_for_audit(end, &no_room);
+	else if (!is_for_proxy && end->destination.is_literal)
+		judge(end, &end->destination.ip, 1);
+	else if (!is_for_proxy && end->is_unresolved)
+		set_out(end);
+	else
+		look_up(end);
+}
+
 static void look_up_in_turn(struct end *end)
 {
 	uint64_t now = now_ms(), *due_ms = &end->sandbox->network->lookup_due_ms;
 
 	*due_ms = MAX(*due_ms, now - MIN(now, LOOKUP_BURST_MS)) + LOOKUP_INTERVAL_MS;
 	if (*due_ms <= now) {
-		look_up(end);
+		take_turn(end);
 	} else {
 		end->dial->step = PACED;
 		wait_for(end, -1, 0, *due_ms - now);
@@ -316,7 +348,7 @@ static void on_event(evutil_socket_t fd UNUSED, short what, void *context)
 	else if (is_late && end->dial->step != PACED)
 		give_up(end, &err);
 	else if (end->dial->step == PACED || end->dial->step == AWAITING_LOOKUP)
-		look_up(end);
+		take_turn(end);
 	else if (end->dial->step == LOOKING_UP)
 		on_looked_up(end);
 	else if (end->dial->step == CONNECTING)
@@ -334,18 +366,15 @@ void dial_start(struct end *end, const char *host, uint64_t port)
 
 	error_no_memory(&err);
 	if (destination_parse(host, port, wanted, &err) < 0 || end_admit(end, &err) < 0 ||
-	    quota_check_audit(sandbox->account, &err) < 0 ||
 	    !(end->dial = malloc(sizeof(*end->dial)))) {
 		end_close(end, &err);
 		return;
 	}
-	*end->dial = (struct dial){ .step = LOOKING_UP, .fd = -1 };
+	*end->dial = (struct dial){ .step = LOOKING_UP, .fd = -1, .started_ms = now_ms() };
 	end->is_unresolved =
 		broker.policy->egress_proxy.resolves && egress_lists_name(egress, wanted);
-	if (wanted->is_literal)
-		judge(end, &wanted->ip, 1);
-	else if (end->is_unresolved)
-		set_out(end);
+	if (wanted->is_literal || end->is_unresolved)
+		take_turn(end);
 	else if (egress_may_look_up(egress, wanted))
 		look_up_in_turn(end);
 	else

@@ -62,19 +62,16 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 			     : decide_file(profile, &order.file, err)) < 0)
 		return NULL;
 	if (quota_check_job(sandbox->account, err) < 0 ||
-	    starters_add(sandbox, caller, is_job ? &order.job.starter : &(uint64_t){ 0 }, err) <
-		    0 ||
-	    audit_call(caller, sandbox, ++sandbox->call_count, &order, err) < 0)
+	    (is_job && starters_add(sandbox, caller, &order.job.starter, err) < 0))
 		return NULL;
 
 	uint64_t now = now_ms();
 
 	*call = (struct call){
-		.is_open = true,
 		.is_job = is_job,
 		.takes_input = is_job ? order.job.has_input : file_op_takes_input(order.file.op),
 		.client = (int)request->id,
-		.number = sandbox->call_count,
+		.number = sandbox->call_count + 1,
 		.max_input = profile->max_stream,
 		.max_output = is_job ? order.job.max_output : order.file.max_bytes,
 		.started_ms = now,
@@ -83,6 +80,10 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 	};
 	if (is_job && order.job.streamed)
 		host_random_id(call->id);
+	if (audit_call(caller, sandbox, call, &order, err) < 0)
+		return NULL;
+	sandbox->call_count++;
+	call->is_open = true;
 	order.id = (uint64_t)(call - sandbox->calls);
 	if (sandbox->runner && link_try_send(sandbox->runner, &order, err) < 0) {
 		audit_result(sandbox, call, (struct msg[]){ msg_of_error(0, err) });
@@ -105,10 +106,12 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 	return call;
 }
 
-static void cancel(struct sandbox *sandbox, struct call *call)
+static void cancel(struct sandbox *sandbox, struct call *call, enum cancel_cause cause)
 {
-	if (!call->is_cancelled)
+	if (!call->is_cancelled) {
+		call->cancel_cause = cause;
 		to_runner(sandbox, call, (struct msg){ .type = MSG_CANCEL });
+	}
 	call->is_cancelled = true;
 	call->deadline_ms = MIN(call->deadline_ms, now_ms() + grace_ms(sandbox));
 }
@@ -133,10 +136,8 @@ static void discard_output(struct sandbox *sandbox, struct call *call)
 
 void relay_abandon(struct sandbox *sandbox, struct call *call, enum cancel_cause cause)
 {
-	if (!call->is_cancelled)
-		call->cancel_cause = cause;
 	call->client = NO_CLIENT;
-	cancel(sandbox, call);
+	cancel(sandbox, call, cause);
 	discard_output(sandbox, call);
 }
 
@@ -154,13 +155,26 @@ static bool admit_input(struct sandbox *sandbox, struct call *call, size_t size)
 	return false;
 }
 
+/* For the log alone: it is the supervisor that decides who may reach an open call. */
+static struct credential sender_of(const struct sandbox *sandbox, const struct msg *msg)
+{
+	struct caller caller;
+	struct error unknown;
+
+	if (caller_identify(msg->key, &caller, &unknown) < 0 || caller.account != sandbox->account)
+		return (struct credential){ 0 };
+	return caller.credential;
+}
+
 int relay_from_client(struct sandbox *sandbox, struct call *call, const struct msg *msg,
 		      struct error *err)
 {
 	bool is_valid = true;
 
 	if (msg->type == MSG_CANCEL) {
-		cancel(sandbox, call);
+		if (!call->is_cancelled && msg->cancel_cause == CANCEL_KILL)
+			call->killer = sender_of(sandbox, msg);
+		cancel(sandbox, call, (enum cancel_cause)msg->cancel_cause);
 		return 0;
 	}
 	if (msg->type == MSG_DATA)
@@ -178,6 +192,9 @@ int relay_from_client(struct sandbox *sandbox, struct call *call, const struct m
 		return error_set(err, ERR_INVALID, "its %s does not fit the call",
 				 msg_name(msg->type));
 
+	if (msg->type == MSG_SIGNAL)
+		audit_signal((struct credential[]){ sender_of(sandbox, msg) }, sandbox, call,
+			     msg->signal);
 	call->takes_input &= msg->type != MSG_END_INPUT;
 	if (msg->type == MSG_CREDIT)
 		expect_output(sandbox, call);

@@ -1,6 +1,7 @@
 #include "broker/tenant/quota.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "broker/audit/file.h"
 #include "broker/broker.h"
@@ -43,6 +44,38 @@ static double leak(struct bucket *bucket, uint64_t limit, uint64_t period_ms)
 	return bucket->level = MAX(bucket->level - leaked, 0);
 }
 
+/* Each share shrinks with the whole, so that many sandboxes come back no faster than one. */
+static double leak_audit(struct account *account)
+{
+	double before = account->audit_bytes.level;
+	double after = leak(&account->audit_bytes, quota_limit(account, FIGURE_AUDIT_BYTES),
+			    AUDIT_PERIOD_MS);
+
+	for (size_t i = 0; after < before && i < COUNT(account->audit_shares); i++) {
+		double *level = &account->audit_shares[i].level;
+
+		*level = MIN(*level, before) * after / before;
+	}
+	return after;
+}
+
+/*
+ * A share goes by the sandbox's id, so it outlasts a stop, as a token does. One that is not in the
+ * table stands in for the smallest, level and all, so that no share is ever taken for too little.
+ */
+static struct audit_share *find_share(struct account *account, const char *sandbox)
+{
+	struct audit_share *shares = account->audit_shares, *smallest = shares;
+
+	for (size_t i = 0; i < COUNT(account->audit_shares); i++) {
+		if (streq(shares[i].sandbox, sandbox))
+			return &shares[i];
+		if (shares[i].level < smallest->level)
+			smallest = &shares[i];
+	}
+	return smallest;
+}
+
 uint64_t quota_use(struct account *account, size_t figure)
 {
 	uint64_t limit = quota_limit(account, figure);
@@ -51,7 +84,7 @@ uint64_t quota_use(struct account *account, size_t figure)
 		return (uint64_t)(leak(&account->requests, limit, account->tenant->rate_period_ms) +
 				  ALMOST_ONE);
 	if (figure == FIGURE_AUDIT_BYTES)
-		return (uint64_t)leak(&account->audit_bytes, limit, AUDIT_PERIOD_MS);
+		return (uint64_t)leak_audit(account);
 	return MIN(account->figures[figure], UNLIMITED);
 }
 
@@ -80,22 +113,45 @@ int quota_take_request(struct account *account, struct error *err)
 
 int quota_check_audit(struct account *account, struct error *err)
 {
-	uint64_t limit = quota_limit(account, FIGURE_AUDIT_BYTES);
-	uint64_t use = quota_use(account, FIGURE_AUDIT_BYTES);
-
-	if (use < limit)
-		return 0;
-	error_set(err, ERR_OVER_QUOTA,
-		  "max_audit: you have written your day's share of the audit log");
-	if (limit < account->tenant->limits[FIGURE_AUDIT_BYTES])
-		error_append(err, ", whose disk is short of room");
-	return retry_after((double)(use - limit), limit, AUDIT_PERIOD_MS, err);
+	return quota_check_audit_share(account, "", 0, err);
 }
 
-void quota_charge_audit(struct account *account, size_t bytes)
+int quota_check_audit_share(struct account *account, const char *sandbox, size_t bytes,
+			    struct error *err)
 {
-	leak(&account->audit_bytes, quota_limit(account, FIGURE_AUDIT_BYTES), AUDIT_PERIOD_MS);
-	account->audit_bytes.level += (double)bytes;
+	/* A stranger has no allowance, so only what needs no room. */
+	if (!account->tenant)
+		return bytes ? error_set(err, ERR_OVER_QUOTA, "max_audit: you have none") : 0;
+
+	uint64_t limit = quota_limit(account, FIGURE_AUDIT_BYTES);
+	double use = leak_audit(account) + (double)bytes;
+	/* A sandbox may hold at most as much as is still free. */
+	double share = *sandbox ? find_share(account, sandbox)->level + (double)bytes : 0;
+	bool never_fits = (*sandbox ? 2 * bytes : bytes) >= limit;
+
+	if (use + share < (double)limit)
+		return 0;
+	error_set(err, ERR_OVER_QUOTA, "max_audit: %s of the audit log",
+		  never_fits            ? "the command is longer than your day's share"
+		  : use < (double)limit ? "this sandbox has written its share"
+					: "you have written your day's share");
+	if (limit < account->tenant->limits[FIGURE_AUDIT_BYTES])
+		error_append(err, ", whose disk is short of room");
+	if (never_fits)
+		return error_append(err, "; send it as input or in a file");
+	return retry_after(use + share - (double)limit, limit, AUDIT_PERIOD_MS, err);
+}
+
+void quota_charge_audit(struct account *account, const char *sandbox, size_t bytes)
+{
+	account->audit_bytes.level = leak_audit(account) + (double)bytes;
+	if (!*sandbox)
+		return;
+
+	struct audit_share *share = find_share(account, sandbox);
+
+	snprintf(share->sandbox, sizeof(share->sandbox), "%s", sandbox);
+	share->level += (double)bytes;
 }
 
 int quota_check_job(const struct account *account, struct error *err)

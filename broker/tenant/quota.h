@@ -15,7 +15,14 @@ int quota_check_sandbox(const struct account *account, const uint64_t need[stati
 			struct error *err);
 
 int quota_check_audit(struct account *account, struct error *err);
-void quota_charge_audit(struct account *account, size_t bytes);
+
+/*
+ * Whether there is room for more than `bytes`. What a sandbox or its token causes counts against
+ * that sandbox's share too; for the rest, `sandbox` is "".
+ */
+int quota_check_audit_share(struct account *account, const char *sandbox, size_t bytes,
+			    struct error *err);
+void quota_charge_audit(struct account *account, const char *sandbox, size_t bytes);
 
 /* For any figure and any account, the host's too. UNLIMITED where there is no limit. */
 uint64_t quota_limit(const struct account *account, size_t figure);

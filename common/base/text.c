@@ -52,24 +52,62 @@ size_t utf8_unfinished(const uint8_t *bytes, size_t size)
 	return 0;
 }
 
+static uint32_t code_point(const uint8_t *bytes, size_t length)
+{
+	uint32_t point = length == 1 ? *bytes : *bytes & 0x7fU >> length;
+
+	for (size_t i = 1; i < length; i++)
+		point = point << 6 | (bytes[i] & 0x3f);
+	return point;
+}
+
+/*
+ * What shows as nothing or as a blank, breaks a line, or reorders it: Unicode 16's categories Cf,
+ * Zl, Zp and Zs, its Default_Ignorable_Code_Point, the blank Braille cell and U+FFFC. The locale
+ * is no help, since iswprint() passes most of them.
+ */
+static bool is_invisible(uint32_t point)
+{
+	static const uint32_t ranges[][2] = {
+		{ 0xa0, 0xa0 },       { 0xad, 0xad },       { 0x34f, 0x34f },
+		{ 0x600, 0x605 },     { 0x61c, 0x61c },     { 0x6dd, 0x6dd },
+		{ 0x70f, 0x70f },     { 0x890, 0x891 },     { 0x8e2, 0x8e2 },
+		{ 0x115f, 0x1160 },   { 0x1680, 0x1680 },   { 0x17b4, 0x17b5 },
+		{ 0x180b, 0x180f },   { 0x2000, 0x200f },   { 0x2028, 0x202f },
+		{ 0x205f, 0x206f },   { 0x2800, 0x2800 },   { 0x3000, 0x3000 },
+		{ 0x3164, 0x3164 },   { 0xfe00, 0xfe0f },   { 0xfeff, 0xfeff },
+		{ 0xffa0, 0xffa0 },   { 0xfff0, 0xfffc },   { 0x110bd, 0x110bd },
+		{ 0x110cd, 0x110cd }, { 0x13430, 0x1343f }, { 0x1bca0, 0x1bca3 },
+		{ 0x1d173, 0x1d17a }, { 0xe0000, 0xe0fff },
+	};
+
+	for (size_t i = 0; i < COUNT(ranges) && point >= ranges[i][0]; i++)
+		if (point <= ranges[i][1])
+			return true;
+	return false;
+}
+
 void text_escape(char *out, size_t capacity, const char *text)
 {
 	const uint8_t *at = (const uint8_t *)text;
-	size_t left = strlen(text), used = 0;
+	size_t used = 0;
 
-	while (left && capacity - used > UTF8_CHAR_MAX) {
-		size_t length = utf8_char_length(at, left);
-		bool c1_control = length == 2 && at[0] == 0xc2 && at[1] < 0xa0;
+	for (size_t left = strlen(text), length; left; at += length, left -= length) {
+		char shown[sizeof("\\U00000000")] = "";
+		uint32_t point = (length = utf8_char_length(at, left)) ? code_point(at, length) : 0;
 
-		if (length == 0 || *at < ' ' || *at == 0x7f || c1_control) {
-			used += (size_t)snprintf(out + used, capacity - used, "\\x%02x", *at);
+		if (point < ' ' || (point >= 0x7f && point < 0xa0)) {
+			snprintf(shown, sizeof(shown), "\\x%02x", *at);
 			length = 1;
+		} else if (is_invisible(point)) {
+			snprintf(shown, sizeof(shown), point > 0xffff ? "\\U%08x" : "\\u%04x",
+				 point);
 		} else {
-			memcpy(out + used, at, length);
-			used += length;
+			memcpy(shown, at, length);
 		}
-		at += length;
-		left -= length;
+		if (used + strlen(shown) >= capacity)
+			break;
+		used = (size_t)(stpcpy(out + used, shown) - out);
 	}
 	out[used] = '\0';
 }

@@ -21,7 +21,10 @@ size_t utf8_char_length(const uint8_t *bytes, size_t size);
 /* How many bytes at the end begin a character that they do not finish: 0 to 3. */
 size_t utf8_unfinished(const uint8_t *bytes, size_t size);
 
-/* Copies text for a log or a terminal, with control characters and invalid bytes as \xNN. */
+/*
+ * Copies as much of a text as fits, for a log or a terminal. Control characters and invalid bytes
+ * become \xNN, and characters that are invisible or change the direction \uNNNN or \UNNNNNNNN.
+ */
 void text_escape(char *out, size_t capacity, const char *text);
 
 /* Whether the text is not empty and has only these characters. */

@@ -12,9 +12,7 @@ struct handle *control_find(struct exchange *exchange)
 	struct handle *job = handle_find(exchange, exchange->job);
 
 	if (!job)
-		reply_failure(exchange, ERR_NOT_FOUND,
-			      "sandbox \"%s\" has no running job \"%s\", and no result of one",
-			      exchange->sandbox, exchange->job);
+		output_refuse_missing(exchange);
 	return job;
 }
 
@@ -46,7 +44,9 @@ void control_cancel(struct exchange *exchange)
 	const struct handle *job = control_find(exchange);
 
 	if (job) {
-		call_send(job->call, (struct msg){ .type = MSG_CANCEL });
+		call_send(job->call, (struct msg){ .type = MSG_CANCEL,
+						   .key = exchange->connection->key,
+						   .cancel_cause = CANCEL_KILL });
 		reply_empty(exchange);
 	}
 }
@@ -75,7 +75,7 @@ void control_resize(struct exchange *exchange)
 
 static void on_signal_body(struct exchange *exchange)
 {
-	struct msg msg = { .type = MSG_SIGNAL };
+	struct msg msg = { .type = MSG_SIGNAL, .key = exchange->connection->key };
 	struct error err;
 	AUTO_JSON json_t *body = body_take_json(exchange, &err);
 

@@ -9,13 +9,13 @@
 
 #define FORMAT_VERSION 1
 
-/* Well over what the broker writes. A longer line is read in pieces, none of which is whole. */
-#define LINE_BYTES_MAX (64 * KIB)
+/* Enough for what --json prints. A longer line is read in pieces, none of which is whole. */
+#define LINE_BYTES_MAX (8 * MIB)
 
-static const char *events[] = { "server",  "create",   "ready",    "end",    "job",
-				"file",    "result",   "renew",    "token",  "remove",
-				"refused", "repeated", "gc",       "swept",  "lost",
-				"egress",  "publish",  "withdraw", "expire", "stop" };
+static const char *events[] = { "server", "create", "ready",  "end",    "job",     "file",
+				"result", "renew",  "token",  "remove", "refused", "repeated",
+				"gc",     "swept",  "lost",   "egress", "publish", "withdraw",
+				"expire", "stop",   "signal", "lookup", "unknown" };
 
 struct filter {
 	const struct options *options;
@@ -123,14 +123,88 @@ static void print_for_people(json_t *line)
 	}
 }
 
+static int show(json_t *line, struct filter *filter, struct error *err)
+{
+	if (!line || !passes(line, filter))
+		return 0;
+	filter->shown++;
+	if (filter->options->lists_egress) {
+		hosts_note(filter->hosts, line);
+		return 0;
+	}
+	if (filter->options->json)
+		print_value(line);
+	else
+		print_for_people(line);
+	return putchar('\n') == EOF ? error_sys(err, "write the output") : 0;
+}
+
+static json_int_t number_in(const json_t *line, const char *field)
+{
+	return json_integer_value(json_object_get(line, field));
+}
+
+static int append_text(json_t *text, const json_t *more)
+{
+	AUTO_FREE char *both = NULL;
+
+	if (!json_is_string(text) || !json_is_string(more) ||
+	    !(both = malloc(json_string_length(text) + json_string_length(more) + 1)))
+		return -1;
+	strcpy(stpcpy(both, json_string_value(text)), json_string_value(more));
+	return json_string_set_nocheck(text, both);
+}
+
+/* A text goes on where it was cut, and so does the last item of a list. */
+static int append_field(json_t *entry, const char *key, json_t *more)
+{
+	json_t *begun = json_object_get(entry, key);
+
+	if (!begun)
+		return json_object_set(entry, key, more);
+	if (!json_is_array(begun))
+		return append_text(begun, more);
+	if (append_text(json_array_get(begun, json_array_size(begun) - 1),
+			json_array_get(more, 0)) < 0)
+		return -1;
+	json_array_remove(more, 0);
+	return json_array_extend(begun, more);
+}
+
+/* Adds the line to the entry, if it is that part of it. With its last, an entry is not `cut`. */
+static bool join(json_t *entry, json_t *line, json_int_t part)
+{
+	static const char *repeated[] = {
+		"v", "time", "event", "tenant", "sandbox", "call", "part"
+	};
+	const char *key;
+	json_t *value;
+
+	if (!streq(json_text_or(line, "event", ""), "continued") ||
+	    number_in(line, "part") != part || part > number_in(entry, "parts") ||
+	    !json_equal(json_object_get(entry, "time"), json_object_get(line, "time")))
+		return false;
+	json_object_foreach(line, key, value)
+		if (!strings_contain((struct strings){ repeated, COUNT(repeated) }, key) &&
+		    append_field(entry, key, value) < 0)
+			return false;
+	if (part == number_in(entry, "parts")) {
+		json_object_del(entry, "cut");
+		json_object_del(entry, "parts");
+	}
+	return true;
+}
+
 static int filter_stream(FILE *in, const char *path, struct filter *filter, struct error *err)
 {
 	static char text[LINE_BYTES_MAX];
+	AUTO_JSON json_t *entry = NULL; /* while parts of it are still to come */
+	json_int_t parts_read = 0;
 	size_t damaged = 0;
 
 	while (fgets(text, sizeof(text), in)) {
 		AUTO_JSON json_t *line = json_loads(text, 0, NULL);
-		json_int_t version = json_integer_value(json_object_get(line, "v"));
+		json_int_t version = number_in(line, "v");
 
 		if (!damaged && after_prefix(text, "\x1f\x8b"))
 			return error_set(err, ERR_INVALID,
@@ -141,26 +215,28 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 					 ", from a later Cordon",
 					 path, version);
 		damaged += version < 1 && *text != '\n';
-		if (version < 1 || !passes(line, filter))
+		if (version < 1)
 			continue;
-		filter->shown++;
-		if (filter->options->lists_egress) {
-			hosts_note(filter->hosts, line);
-			continue;
+		if (!join(entry, line, ++parts_read)) {
+			if (show(entry, filter, err) < 0)
+				return -1;
+			json_decref(entry);
+			entry = json_incref(line);
+			parts_read = 1;
 		}
-		if (filter->options->json)
-			print_value(line);
-		else
-			print_for_people(line);
-		if (putchar('\n') == EOF)
-			return error_sys(err, "write the output");
+		if (number_in(entry, "parts"))
+			continue;
+		if (show(entry, filter, err) < 0)
+			return -1;
+		json_decref(entry);
+		entry = NULL;
 	}
 	if (ferror(in))
 		return error_sys(err, "read %s", path);
 	if (damaged)
 		log_line("warning: %s: lines that are torn or not Cordon's were skipped: %zu", path,
 			 damaged);
-	return 0;
+	return show(entry, filter, err);
 }
 
 static int filter_file(const char *path, struct filter *filter, struct error *err)

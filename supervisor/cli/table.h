@@ -3,7 +3,8 @@
 
 #include "common/base/json.h"
 
-#define CELL_MAX 256
+/* Enough for the longest that a server lists, with every byte escaped. */
+#define CELL_MAX 2048
 #define COLUMNS_MAX 8
 
 struct column {

@@ -16,6 +16,7 @@ import {
   notify,
   showOutput,
   size,
+  visible,
 } from "./view.js";
 
 const REFRESH_INTERVAL_MS = 3000;
@@ -180,7 +181,7 @@ async function runCommand() {
   const sandbox = visited || byId("target").value;
   const hangUp = new AbortController();
   const say = (tone, text) =>
-    Object.assign(byId("verdict"), { className: `hint ${tone}`, textContent: text });
+    Object.assign(byId("verdict"), { className: `hint ${tone}`, textContent: visible(text) });
   let result;
   clearOutput();
   Object.assign(byId("cancel"), { hidden: false, onclick: () => hangUp.abort() });
@@ -216,7 +217,7 @@ async function runChecks() {
   const toCells = ({ name, result, evidence }) => [
     cell(`tight ${tones[result]}`, element("strong", "", result.toUpperCase())),
     cell("tight code", name),
-    cell("", evidence.map(lineOf).join("\n")),
+    cell("", ...evidence.map((each) => element("div", "", lineOf(each)))),
   ];
   const checks = [];
   const show = () => drawTable("checks", checks, ["Result", "Check", "Evidence"], toCells, "");

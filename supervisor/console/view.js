@@ -7,11 +7,20 @@ const OUTPUT_INTERVAL_MS = 60;
 /** @type {(id: string) => any} */
 export const byId = (id) => document.getElementById(id);
 
+const INVISIBLE = /(?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc]/gu;
+
+/** Spells out what would hide or reorder someone else's words. */
+export const visible = (text) =>
+  text.replace(INVISIBLE, (character) => {
+    const digits = character.codePointAt(0).toString(16);
+    return digits.length > 4 ? `\\U${digits.padStart(8, "0")}` : `\\u${digits.padStart(4, "0")}`;
+  });
+
 /** A child that is not a node becomes text. */
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
   node.className = className;
-  node.append(...children);
+  node.append(...children.map((child) => (child instanceof Node ? child : visible(`${child}`))));
   return node;
 }
 
@@ -26,7 +35,7 @@ export function button(label, action) {
 
 /** Hides it if there is no text. */
 export function notify(id, text) {
-  byId(id).textContent = text ?? "";
+  byId(id).textContent = visible(text ?? "");
   byId(id).hidden = !text;
 }
 
@@ -62,8 +71,11 @@ const output = { pieces: [], characters: 0, wasCut: false, timer: 0 };
 export function showOutput() {
   const box = byId("output");
   const wasAtEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - 4;
-  const spans = output.pieces.map(({ kind, text }) => element("span", kind, text));
-  box.replaceChildren(...(output.wasCut ? [element("span", "quiet", "[…]\n")] : []), ...spans);
+  const gap = output.wasCut ? [{ kind: "quiet", text: "[…]\n" }] : [];
+  // A job's output is shown as it is, in a box of its own.
+  box.replaceChildren(
+    ...[...gap, ...output.pieces].map(({ kind, text }) => element("span", kind, new Text(text))),
+  );
   if (wasAtEnd) box.scrollTop = box.scrollHeight;
   clearTimeout(output.timer);
   output.timer = 0;
