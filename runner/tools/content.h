@@ -2,16 +2,22 @@
 #pragma once
 
 #include "common/base/buffer.h"
+#include "common/base/text.h"
 
 /* Zero is an empty one. */
 struct content {
 	struct slice all;
-	bool is_mapped;
+	struct slice mapping;
 	struct buffer buffer;
 };
 
 /* Replaces what it held. Sets errno: EISDIR for a directory, and ENXIO for a FIFO or a device. */
 int content_load(struct content *content, int dir, const char *path);
+
+/* By its byte order mark. */
+bool content_is_utf16(struct slice file);
+/* Turns UTF-16 into UTF-8, and leaves all else. Sets errno. */
+int content_decode(struct content *content);
 void content_done(struct content *content);
 
 #define AUTO_CONTENT __attribute__((cleanup(content_done)))
@@ -31,6 +37,12 @@ static inline size_t line_start(struct slice text, size_t offset)
 	const uint8_t *end = memrchr(text.bytes, '\n', offset);
 
 	return end ? (size_t)(end - text.bytes) + 1 : 0;
+}
+
+/* How much of the text fits into `max` bytes, with no character cut. */
+static inline size_t utf8_fitting(struct slice text, size_t max)
+{
+	return text.size <= max ? text.size : max - utf8_unfinished(text.bytes, max);
 }
 
 size_t count_lines(const uint8_t *from, const uint8_t *to);

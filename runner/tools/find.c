@@ -1,6 +1,6 @@
 /*
- * file_glob_search. Its answer is fields that end with NUL: the absolute base, each entry shown
- * after an "f" or a "d", and last "=TOTAL", or "+TOTAL" if some of the tree was not seen.
+ * file_glob_search. Its answer is fields that end with NUL: the absolute base, and each entry shown
+ * after an "f" or a "d". An empty field ends those, and the text for a model follows.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,17 +10,34 @@
 
 struct tally {
 	int64_t total, limit;
+	struct buffer text;
+	bool lacks_memory;
 };
 
 static bool visit(void *context, const struct listed *entry)
 {
 	struct tally *tally = context;
 
-	if (++tally->total <= tally->limit)
-		printf("%c%s%c", entry->is_directory ? 'd' : 'f', entry->path, '\0');
+	if (++tally->total > tally->limit)
+		return true;
+	printf("%c%s%c", entry->is_directory ? 'd' : 'f', entry->path, '\0');
+	tally->lacks_memory |= buffer_printf(&tally->text, "%s%s\n", name_shown(entry->path),
+					     entry->is_directory ? "/" : "") < 0;
 	return true;
 }
 
+static void print_text(const struct tally *tally, const struct listing *listing)
+{
+	printf("%c%.*s\n---\nTotal matches: %" PRId64 "\n", '\0', (int)buffer_size(&tally->text),
+	       buffer_bytes(&tally->text), tally->total);
+	if (tally->total > tally->limit)
+		printf("[%" PRId64 " results limit reached (%" PRId64
+		       " total matches). Refine the glob pattern to narrow the search.]\n",
+		       tally->limit, tally->total);
+	listing_print_omissions(listing, tally->total > tally->limit);
+}
+
+/* The process ends after this, which frees what the search holds. */
 int tool_file_glob_search(const struct tool_call *call, struct error *err)
 {
 	const char *type = call_text(call, "type");
@@ -48,7 +65,8 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 	if (listing_run(&listing, call->path) < 0)
 		return call_fail(call, "path does not exist or is not a directory",
 				 errno == ENOTDIR ? ENOTDIR : ENOENT, err);
-	printf("%c%" PRId64 "%c", listing.ran_out_of_time || listing.met_unreadable ? '+' : '=',
-	       tally.total, '\0');
+	if (tally.lacks_memory)
+		return error_no_memory(err);
+	print_text(&tally, &listing);
 	return 0;
 }

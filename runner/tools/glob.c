@@ -2,66 +2,92 @@
 
 #include <limits.h>
 
-#include "common/base/util.h"
+#include "common/base/text.h"
 
-/* reached[i] says that the pattern so far can match the first i bytes. */
+/* Deeper braces are plain characters. */
+#define BRACES_MAX 8
+
+/* reached[i] says that the pattern so far can match the first i characters. */
 struct progress {
-	const uint8_t *text;
+	const char *start, *end; /* of the pattern */
+	uint32_t text[PATH_MAX];
 	size_t size;
 	bool reached[PATH_MAX];
 };
 
-/* The length of the class that starts here, or 0 if it is never closed. */
-static size_t class_length(const char *pattern)
+/* A character's bytes as one number, which sorts as the character does. A stray byte is one too. */
+static uint32_t take_character(const char **at)
 {
-	const char *first = pattern + 1 + (pattern[1] == '!');
-	const char *end = *first ? strchr(first + 1, ']') : NULL;
+	const uint8_t *bytes = (const uint8_t *)*at;
+	size_t length = *bytes < 0x80 ? 1 : utf8_char_length(bytes, strnlen(*at, UTF8_CHAR_MAX));
+	uint32_t character = *bytes;
 
-	return end ? (size_t)(end - pattern) + 1 : 0;
+	for (size_t i = 1; i < length; i++)
+		character = character << 8 | bytes[i];
+	*at += length ?: 1;
+	return character;
 }
 
-static bool class_has(const uint8_t *class, size_t length, uint8_t byte)
+static bool is_negated(const char *class)
 {
-	bool is_negated = class[1] == '!', found = false;
+	return class[1] == '!' || class[1] == '^';
+}
 
-	for (size_t i = 1 + is_negated; i < length - 1; i++) {
-		bool is_range = i + 2 < length - 1 && class[i + 1] == '-';
+/* Where the class that starts here is closed. NULL if it never is, or none starts. */
+static const char *class_end(const char *at)
+{
+	if (*at != '[')
+		return NULL;
+	at += 1 + is_negated(at);
+	return *at ? strchr(at + 1, ']') : NULL;
+}
 
-		found |= byte >= class[i] && byte <= class[is_range ? i + 2 : i];
-		i += is_range ? 2 : 0;
+static bool class_has(const char *class, const char *end, uint32_t character)
+{
+	bool found = false;
+
+	for (const char *at = class + 1 + is_negated(class); at < end;) {
+		uint32_t first = take_character(&at), last = first;
+
+		if (*at == '-' && at + 1 < end) {
+			at++;
+			last = take_character(&at);
+		}
+		found |= character >= first && character <= last;
 	}
-	return found != is_negated && byte != '/';
+	return found != is_negated(class) && character != '/';
 }
 
-/* Returns how much of the pattern it used, as the next two do. */
-static size_t match_byte(struct progress *progress, const char *pattern)
+/* Returns the rest of the pattern, as the other match_ functions do. */
+static const char *match_character(struct progress *progress, const char *at)
 {
-	size_t length = *pattern == '[' ? class_length(pattern) : 0;
+	const char *end = class_end(at), *rest = at + (*at == '\\' && at + 1 < progress->end);
+	uint32_t wanted = take_character(&rest);
 
 	for (size_t i = progress->size; i > 0; i--) {
-		uint8_t byte = progress->text[i - 1];
+		uint32_t character = progress->text[i - 1];
 
-		progress->reached[i] = progress->reached[i - 1] &&
-				       (length ? class_has((const uint8_t *)pattern, length, byte)
-					: *pattern == '?' ? byte != '/'
-							  : byte == (uint8_t)*pattern);
+		progress->reached[i] =
+			progress->reached[i - 1] && (end          ? class_has(at, end, character)
+						     : *at == '?' ? character != '/'
+								  : character == wanted);
 	}
 	progress->reached[0] = false;
-	return length ?: 1;
+	return end ? end + 1 : rest;
 }
 
-static size_t match_stars(struct progress *progress, const char *pattern)
+static const char *match_stars(struct progress *progress, const char *at)
 {
-	size_t stars = strspn(pattern, "*");
+	size_t stars = strspn(at, "*");
 
 	for (size_t i = 0; i < progress->size; i++)
 		progress->reached[i + 1] |=
 			progress->reached[i] && (stars > 1 || progress->text[i] != '/');
-	return stars;
+	return at + stars;
 }
 
 /* Any number of whole directories, none included. */
-static size_t match_directories(struct progress *progress)
+static void pass_directories(struct progress *progress)
 {
 	bool has_begun = false;
 
@@ -69,26 +95,89 @@ static size_t match_directories(struct progress *progress)
 		has_begun |= progress->reached[i];
 		progress->reached[i + 1] |= has_begun && progress->text[i] == '/';
 	}
-	return strlen("**/");
 }
 
-bool glob_matches(const char *pattern, const char *path)
+/* The comma or brace that ends the choice which starts here, or NULL. */
+static const char *choice_end(const char *at)
+{
+	for (size_t depth = 0; *at; at++) {
+		if (depth == 0 && (*at == ',' || *at == '}'))
+			return at;
+		depth += *at == '{';
+		depth -= *at == '}';
+		at = *at == '\\' && at[1] ? at + 1 : class_end(at) ?: at;
+	}
+	return NULL;
+}
+
+static bool opens_choices(const char *at)
+{
+	if (*at != '{')
+		return false;
+	while ((at = choice_end(at + 1)) && *at == ',')
+		;
+	return at;
+}
+
+static void match_part(struct progress *progress, const char *at, const char *end, size_t depth);
+
+/* Each choice starts from the same places, so the time does not multiply as an expansion's would.
+ */
+static const char *match_choices(struct progress *progress, const char *at, size_t depth)
+{
+	bool before[PATH_MAX], after[PATH_MAX] = { false };
+	size_t size = progress->size + 1;
+
+	memcpy(before, progress->reached, size);
+	for (const char *end; *at != '}' && (end = choice_end(at + 1)); at = end) {
+		memcpy(progress->reached, before, size);
+		match_part(progress, at + 1, end, depth + 1);
+		for (size_t i = 0; i < size; i++)
+			after[i] |= progress->reached[i];
+	}
+	memcpy(progress->reached, after, size);
+	return at + 1;
+}
+
+static void match_part(struct progress *progress, const char *at, const char *end, size_t depth)
+{
+	while (at < end) {
+		if (after_prefix(at, "**/") && at + strlen("**/") <= end &&
+		    (at == progress->start || strchr("/{,", at[-1]))) {
+			pass_directories(progress);
+			at += strlen("**/");
+		} else if (*at == '*') {
+			at = match_stars(progress, at);
+		} else if (depth < BRACES_MAX && opens_choices(at)) {
+			at = match_choices(progress, at, depth);
+		} else {
+			at = match_character(progress, at);
+		}
+	}
+}
+
+bool glob_matches(const char *pattern, const char *path, bool is_directory)
 {
 	static struct progress progress;
-	bool has_slash = strchr(pattern, '/');
 	const char *anchored = after_prefix(pattern, "/") ?: after_prefix(pattern, "./");
+
+	progress.start = anchored ?: pattern;
+	progress.end = strchr(pattern, '\0');
+	if (progress.end > progress.start && progress.end[-1] == '/') {
+		if (!is_directory)
+			return false;
+		progress.end--;
+	}
+
+	bool has_slash = memchr(pattern, '/', (size_t)(progress.end - pattern));
 	const char *text = has_slash || !strchr(path, '/') ? path : strrchr(path, '/') + 1;
 
-	progress.text = (const uint8_t *)text;
-	progress.size = strlen(text);
+	for (progress.size = 0; *text; progress.size++)
+		progress.text[progress.size] = take_character(&text);
 	memset(progress.reached, false, progress.size + 1);
 	progress.reached[0] = true;
 	if (has_slash && !anchored)
-		match_directories(&progress);
-	for (const char *at = anchored ?: pattern; *at;)
-		at += after_prefix(at, "**/") && (at == pattern || at[-1] == '/')
-			      ? match_directories(&progress)
-		      : *at == '*' ? match_stars(&progress, at)
-				   : match_byte(&progress, at);
+		pass_directories(&progress);
+	match_part(&progress, progress.start, progress.end, 0);
 	return progress.reached[progress.size];
 }

@@ -2,49 +2,134 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
-#include "common/base/io.h"
-#include "common/base/process.h"
-#include "runner/confine/syscalls.h"
+#include "runner/tools/git.h"
 #include "runner/tools/glob.h"
 
-#define GIT_OUTPUT_MAX (32 * MIB)
+#define GLANCE_ENTRIES_MAX 1000
 
-/* Listed, but never entered. */
-static const char *junk[] = { ".git",   ".svn",  ".hg",    "node_modules", "__pycache__",
-			      ".venv",  "venv",  "dist",   "build",        "target",
-			      ".cache", ".idea", ".vscode" };
+/* A walk lists these, but does not enter them. It says so of those that hold a project's files. */
+static const char *histories[] = { ".git", ".svn", ".hg" };
+static const char *generated[] = { "node_modules", "__pycache__", ".venv",  "venv",  "dist",
+				   "build",        "target",      ".cache", ".idea", ".vscode" };
 
-/* A link counts as what it points to. */
-static unsigned char follow_type(int dir, const char *name, int flags)
+/* From errno. What has gone meanwhile is no omission, nor is a link that leads nowhere. */
+static void note_unreadable(struct listing *listing)
+{
+	if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+		omissions_add(&listing->unreadable, *listing->path ? listing->path : ".",
+			      strerror(errno));
+}
+
+static unsigned char type_of(struct listing *listing, int dir, const char *name, int flags)
 {
 	struct stat status;
 
-	return fstatat(dir, name, &status, flags) < 0 ? DT_UNKNOWN
-						      : (unsigned char)IFTODT(status.st_mode);
+	if (fstatat(dir, name, &status, flags) == 0)
+		return (unsigned char)IFTODT(status.st_mode);
+	note_unreadable(listing);
+	return DT_UNKNOWN;
 }
 
-/* Returns false to end the listing, as do the others. */
-static bool offer(struct listing *listing, struct listed entry, unsigned char type)
+/* Puts a name after the first `length` bytes of the path. So a path's length bounds the depth. */
+static bool step_to(struct listing *listing, size_t length, const char *name)
 {
-	if (now_ms() >= listing->give_up_ms) {
-		listing->ran_out_of_time = true;
-		return false;
-	}
-	if ((*listing->include && !glob_matches(listing->include, entry.path)) ||
-	    (*listing->exclude && glob_matches(listing->exclude, entry.path)))
+	size_t room = sizeof(listing->path) - length;
+
+	if ((size_t)snprintf(listing->path + length, room, "%s%s", length ? "/" : "", name) < room)
+		return true;
+	errno = ENAMETOOLONG;
+	note_unreadable(listing);
+	return false;
+}
+
+static bool is_excluded(const struct listing *listing, bool is_directory)
+{
+	return (*listing->exclude && glob_matches(listing->exclude, listing->path, is_directory)) ||
+	       (*listing->include == '!' &&
+		glob_matches(listing->include + 1, listing->path, is_directory));
+}
+
+static bool is_included(const struct listing *listing, bool is_directory)
+{
+	return !*listing->include || *listing->include == '!' ||
+	       glob_matches(listing->include, listing->path, is_directory);
+}
+
+static bool must_stop(struct listing *listing)
+{
+	listing->ran_out_of_time = now_ms() >= listing->give_up_ms;
+	return listing->ran_out_of_time || (listing->glance_left && --listing->glance_left == 0);
+}
+
+/* Returns false to end the listing, as do the others. A link counts as what it points to. */
+static bool offer(struct listing *listing, int dir, const char *name, unsigned char type)
+{
+	if (!is_included(listing, type == DT_DIR))
 		return true;
 	if (type == DT_LNK || type == DT_UNKNOWN)
-		type = follow_type(entry.dir, entry.name, 0);
-	entry.is_directory = type == DT_DIR;
-	if (entry.is_directory ? !listing->wants_directories
-			       : type != DT_REG || !listing->wants_files)
+		type = type_of(listing, dir, name, 0);
+	if (type == DT_DIR ? !listing->wants_directories : type != DT_REG || !listing->wants_files)
 		return true;
-	return listing->visit(listing->context, &entry);
+	return listing->visit(listing->context,
+			      &(struct listed){ listing->path, dir, name, type == DT_DIR });
+}
+
+static bool list(struct listing *listing, int dir, size_t depth, bool asks_git);
+
+static bool enter(struct listing *listing, int dir, const char *name, size_t depth)
+{
+	AUTO_FD int below = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (below >= 0)
+		return list(listing, below, depth + 1, faccessat(below, ".git", F_OK, 0) == 0);
+	note_unreadable(listing);
+	return true;
+}
+
+static bool stop_at_first(void *context UNUSED, const struct listed *entry UNUSED)
+{
+	return false;
+}
+
+/* Names a directory that is not entered, unless a glance shows that no name in it would count. */
+static void pass_over(struct listing *listing, int dir, const char *name, size_t depth)
+{
+	AUTO_FREE struct listing *glance = malloc(sizeof(*glance));
+
+	if (glance) {
+		*glance = *listing;
+		glance->visit = stop_at_first;
+		glance->glance_left = GLANCE_ENTRIES_MAX;
+		glance->unreadable = glance->not_entered = (struct omissions){ 0 };
+	}
+	if (!glance || !enter(glance, dir, name, depth) || glance->unreadable.count)
+		omissions_add(&listing->not_entered, listing->path, NULL);
+	if (glance)
+		buffer_done(&glance->unreadable.names);
+}
+
+static bool walk_entry(struct listing *listing, int dir, const struct dirent *entry, size_t depth)
+{
+	const char *name = entry->d_name;
+	unsigned char type = entry->d_type ?: type_of(listing, dir, name, AT_SYMLINK_NOFOLLOW);
+
+	if (must_stop(listing))
+		return false;
+	if (type == DT_UNKNOWN || is_excluded(listing, type == DT_DIR))
+		return true;
+	if (!offer(listing, dir, name, type))
+		return false;
+	if (type != DT_DIR || depth == listing->max_depth ||
+	    strings_contain((struct strings){ histories, COUNT(histories) }, name))
+		return true;
+	if (listing->glance_left ||
+	    !strings_contain((struct strings){ generated, COUNT(generated) }, name))
+		return enter(listing, dir, name, depth);
+	pass_over(listing, dir, name, depth);
+	return true;
 }
 
 static int is_not_dots(const struct dirent *entry)
@@ -52,124 +137,89 @@ static int is_not_dots(const struct dirent *entry)
 	return !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
 }
 
-static bool walk(struct listing *listing, int dir, size_t depth);
-
-static bool walk_entry(struct listing *listing, int dir, const struct dirent *entry, size_t depth)
-{
-	const char *name = entry->d_name;
-	unsigned char type = entry->d_type ?: follow_type(dir, name, AT_SYMLINK_NOFOLLOW);
-
-	if (!offer(listing, (struct listed){ listing->path, dir, name }, type))
-		return false;
-	if (type != DT_DIR || depth == listing->max_depth ||
-	    strings_contain((struct strings){ junk, COUNT(junk) }, name))
-		return true;
-
-	AUTO_FD int below = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-
-	return walk(listing, below, depth + 1);
-}
-
-/* The length of a path bounds the depth. */
 static bool walk(struct listing *listing, int dir, size_t depth)
 {
-	size_t length = strlen(listing->path), room = sizeof(listing->path) - length;
+	size_t length = strlen(listing->path);
 	struct dirent **entries = NULL;
 	int count = scandirat(dir, ".", &entries, is_not_dots, alphasort);
 	bool goes_on = true;
 
-	listing->met_unreadable |= count < 0;
+	if (count < 0)
+		note_unreadable(listing);
 	for (int i = 0; i < count; i++) {
-		bool fits = (size_t)snprintf(listing->path + length, room, "%s%s",
-					     length ? "/" : "", entries[i]->d_name) < room;
-
-		listing->met_unreadable |= !fits;
-		goes_on = goes_on && (!fits || walk_entry(listing, dir, entries[i], depth));
+		if (goes_on && step_to(listing, length, entries[i]->d_name))
+			goes_on = walk_entry(listing, dir, entries[i], depth);
 		free(entries[i]);
 	}
 	free(entries);
 	return goes_on;
 }
 
-static bool is_in_repository(const char *top)
+/* Git gives whole paths. Whether a walk would have come to this one from `from`, and how deep. */
+static bool is_reached(struct listing *listing, char *from, size_t *depth)
 {
-	char path[PATH_MAX];
+	for (char *slash = from; (slash = strchr(slash, '/')); slash++) {
+		*slash = '\0';
 
-	for (size_t length = strlen(top) + 1; length--;)
-		if ((top[length] == '/' || !top[length]) &&
-		    path_format(path, "%.*s/.git", (int)length, top) == 0 &&
-		    access(path, F_OK) == 0)
-			return true;
-	return false;
-}
+		bool is_cut_off = (*depth)++ == listing->max_depth || is_excluded(listing, true);
 
-/*
- * A caller who may only search must not come to run anything. So this is the system's git and not
- * one from HOME, and it can start no process, whichever hook or helper a repository names.
- */
-static void exec_git(const char *top)
-{
-	/* Names end with NUL, so git quotes none. */
-	const char *argv[] = {
-		"git",      "-c",       "core.fsmonitor=",    "-C", top, "ls-files", "-z",
-		"--cached", "--others", "--exclude-standard", NULL
-	};
-
-	if (syscalls_forbid_forks() == 0 && setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) == 0)
-		execvp(argv[0], unconst(argv));
-}
-
-static int ask_git(const char *top, struct buffer *names)
-{
-	int ends[2], status = -1;
-
-	if (!is_in_repository(top) || pipe2(ends, O_CLOEXEC) < 0)
-		return -1;
-
-	pid_t pid = fork();
-
-	if (pid == 0) {
-		if (process_prepare_child((const int[]){ -1, ends[1], -1 }, 3) == 0)
-			exec_git(top);
-		_exit(127);
+		*slash = '/';
+		if (is_cut_off)
+			return false;
 	}
-	close(ends[1]);
-
-	int result = read_all(ends[0], names, GIT_OUTPUT_MAX);
-
-	close(ends[0]);
-	if (pid > 0)
-		waitpid(pid, &status, 0);
-	return status == 0 && result == 0 ? buffer_append(names, "", 1) : -1;
+	return true;
 }
 
-static void offer_names(struct listing *listing, int top, const char *name)
+static bool follow_git(struct listing *listing, int dir, size_t top_depth, struct git_files *files)
 {
-	for (const char *last = ""; *name; last = name, name += strlen(name) + 1) {
-		size_t depth = 1;
+	size_t length = strlen(listing->path);
+	const char *name;
 
-		for (const char *at = name; *at; at++)
-			depth += *at == '/';
-		/* A file in a merge conflict comes several times. */
-		if (streq(name, last) || strlen(name) >= PATH_MAX ||
-		    (listing->max_depth && depth > listing->max_depth))
+	for (enum git_kind kind; (kind = git_next(files, &name));) {
+		size_t depth = top_depth;
+
+		if (must_stop(listing))
+			return false;
+		if (!step_to(listing, length, name) ||
+		    !is_reached(listing, listing->path + length + (length > 0), &depth) ||
+		    is_excluded(listing, kind != GIT_FILE))
 			continue;
-		if (!offer(listing, (struct listed){ name, top, name }, DT_UNKNOWN))
-			return;
+		if (kind == GIT_FILE
+			    ? !offer(listing, dir, name, DT_UNKNOWN)
+			    : depth != listing->max_depth && !enter(listing, dir, name, depth))
+			return false;
 	}
+	return true;
+}
+
+/* Git lists nothing in a directory that it ignores, where the caller has asked to look. */
+static bool list(struct listing *listing, int dir, size_t depth, bool asks_git)
+{
+	struct git_files files = { 0 };
+	bool goes_on = asks_git && !listing->wants_directories && git_ask(&files, dir)
+			       ? follow_git(listing, dir, depth, &files)
+			       : walk(listing, dir, depth);
+
+	git_done(&files);
+	return goes_on;
 }
 
 int listing_run(struct listing *listing, const char *top)
 {
 	AUTO_FD int dir = open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	AUTO_BUFFER struct buffer names = { 0 };
 
 	if (dir < 0)
 		return -1;
-	/* Git lists nothing in a directory that it ignores, where the caller has asked to look. */
-	if (!listing->wants_directories && ask_git(top, &names) == 0 && *buffer_bytes(&names))
-		offer_names(listing, dir, (const char *)buffer_bytes(&names));
-	else
-		walk(listing, dir, 1);
+	list(listing, dir, 1, git_may_know(top));
 	return 0;
+}
+
+void listing_print_omissions(const struct listing *listing, bool is_full)
+{
+	/* With too many results already, more places to look in are no help. */
+	if (!is_full)
+		omissions_print(&listing->not_entered, "not searched unless given as the path");
+	omissions_print(&listing->unreadable, "results incomplete: could not read");
+	if (listing->ran_out_of_time || listing->unreadable.count)
+		puts("[results truncated: time budget or unreadable directory]");
 }

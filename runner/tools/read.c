@@ -1,4 +1,7 @@
-/* read_file. */
+/*
+ * read_file. For a caller who takes images, the answer starts with a field that ends with NUL: an
+ * image's media type, or nothing for text.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -10,40 +13,119 @@
 
 #include "runner/tools/call.h"
 #include "runner/tools/content.h"
+#include "runner/tools/media.h"
 
-static void print_lines(const struct tool_call *call, struct slice text, FILE *out)
+/* The most that models' providers take. In base64 it also fits llama-server's 8 MiB for a message.
+ */
+#define IMAGE_MAX (5 * MIB)
+
+/* The lines that were asked for, or as many as it takes to pass what an answer holds. */
+static struct slice select_lines(const struct tool_call *call, struct slice text)
 {
 	int64_t first = call_number(call, "start_line"), last = call_number(call, "end_line");
-	bool is_numbered = call_number(call, "append_loc");
-	size_t printed = 0;
+	size_t start = 0, end = 0;
 
-	last = last == -1 ? INT64_MAX : last;
-	for (size_t at = 0, number = 1; at < text.size && (int64_t)number <= last; number++) {
-		struct slice line = line_at(text, at);
+	for (int64_t number = 1;
+	     end < text.size && (last == -1 || number <= last) && end - start <= TOOL_TEXT_MAX;
+	     number++) {
+		end += line_at(text, end).size;
+		end += end < text.size;
+		start = number < first ? end : start;
+	}
+	return (struct slice){ text.bytes + start, end - start };
+}
+
+static bool is_garbage(struct slice lines)
+{
+	return media_is_binary((struct slice){ lines.bytes, MIN(lines.size, TOOL_TEXT_MAX) });
+}
+
+static void print_lines(const struct tool_call *call, struct slice lines, FILE *out)
+{
+	int64_t number = MAX(call_number(call, "start_line"), 1);
+	bool is_numbered = call_number(call, "append_loc");
+
+	if (call_number(call, "images"))
+		putc('\0', out);
+	for (size_t at = 0, room = TOOL_TEXT_MAX; at < lines.size; number++) {
+		struct slice line = line_at(lines, at);
 		char label[32] = "";
 
-		at += line.size + 1;
-		if ((int64_t)number < first)
-			continue;
 		if (is_numbered)
-			snprintf(label, sizeof(label), "%zu\u2192", number);
-		printed += strlen(label) + line.size + 1;
-		if (printed > TOOL_TEXT_MAX) {
+			snprintf(label, sizeof(label), "%" PRId64 "\u2192", number);
+
+		size_t extra = strlen(label) + 1;
+		size_t shown = utf8_fitting(line, room - MIN(room, extra));
+		bool fits = extra + line.size <= room;
+
+		/* A line that a later call can give whole is left for it. */
+		if (fits || (shown && extra + line.size > TOOL_TEXT_MAX)) {
+			fputs(label, out);
+			fwrite(line.bytes, 1, shown, out);
+			putc('\n', out);
+			if (!fits)
+				fprintf(out,
+					"[line %" PRId64 " is cut after %zu of its %zu bytes]\n",
+					number, shown, line.size);
+		}
+		if (!fits) {
 			fputs("[output truncated]", out);
 			return;
 		}
-		fputs(label, out);
-		fwrite(line.bytes, 1, line.size, out);
-		putc('\n', out);
+		room -= extra + line.size;
+		at += line.size + 1;
 	}
+}
+
+static int refuse_size(size_t size, uint64_t max, const char *advice, struct error *err)
+{
+	return error_set(err, ERR_TOO_LARGE, "file too large (%zu bytes, max %" PRIu64 ")%s", size,
+			 max, advice);
+}
+
+static int refuse_binary(const struct tool_call *call, const char *type, size_t size,
+			 struct error *err)
+{
+	return error_set(err, ERR_INVALID, "binary file, not text: %.700s (%s%s%zu bytes)",
+			 call->given, type ?: "", type ? ", " : "", size);
+}
+
+static int read_image(const struct tool_call *call, const char *type, struct slice file,
+		      struct error *err)
+{
+	if (!call_number(call, "images"))
+		return refuse_binary(call, type, file.size, err);
+	if (file.size > IMAGE_MAX)
+		return refuse_size(file.size, IMAGE_MAX, ". Make a smaller copy of the image.",
+				   err);
+	printf("%s%c", type, '\0');
+	fwrite(file.bytes, 1, file.size, stdout);
+	return 0;
+}
+
+static int read_text(const struct tool_call *call, struct content *file, struct error *err)
+{
+	size_t size = file->all.size;
+
+	if (content_decode(file) < 0)
+		return call_fail(call, "failed to open file", 0, err);
+
+	struct slice lines = select_lines(call, file->all);
+
+	if (is_garbage(lines))
+		return refuse_binary(call, NULL, size, err);
+	/* A range is no remedy for one long line. */
+	if (file->all.size > TOOL_TEXT_MAX && call_number(call, "end_line") == -1 &&
+	    line_at(lines, 0).size < TOOL_TEXT_MAX)
+		return refuse_size(file->all.size, TOOL_TEXT_MAX,
+				   ". Use start_line/end_line to read a portion.", err);
+	print_lines(call, lines, stdout);
+	return 0;
 }
 
 int tool_read_file(const struct tool_call *call, struct error *err)
 {
 	AUTO_CONTENT struct content file = { 0 };
-	int64_t last = call_number(call, "end_line");
-	bool is_raw = call_number(call, "raw");
-	uint64_t max = is_raw ? TOOL_FILE_MAX : last == -1 ? TOOL_TEXT_MAX : UNLIMITED;
 
 	if (content_load(&file, AT_FDCWD, call->path) < 0) {
 		bool is_absent = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
@@ -51,14 +133,14 @@ int tool_read_file(const struct tool_call *call, struct error *err)
 		return call_fail(call, is_absent ? "cannot stat file" : "failed to open file",
 				 is_absent ? errno : 0, err);
 	}
-	if (file.all.size > max)
-		return error_set(err, ERR_TOO_LARGE,
-				 "file too large (%zu bytes, max %" PRIu64 ")%s", file.all.size,
-				 max, is_raw ? "" : ". Use start_line/end_line to read a portion.");
-	if (is_raw)
-		fwrite(file.all.bytes, 1, file.all.size, stdout);
-	else
-		print_lines(call, file.all, stdout);
+	if (!call_number(call, "raw")) {
+		const char *type = media_image_type(file.all);
+
+		return type ? read_image(call, type, file.all, err) : read_text(call, &file, err);
+	}
+	if (file.all.size > TOOL_FILE_MAX)
+		return refuse_size(file.all.size, TOOL_FILE_MAX, "", err);
+	fwrite(file.all.bytes, 1, file.all.size, stdout);
 	return 0;
 }
 
@@ -94,6 +176,11 @@ bool tool_read_file_at_once(const struct tool_call *call, FILE *out)
 		size = read(fd, bytes, sizeof(bytes));
 	if (size < 0 || size != status.st_size)
 		return false;
-	print_lines(call, (struct slice){ bytes, (size_t)size }, out);
+
+	struct slice file = { bytes, (size_t)size }, lines = select_lines(call, file);
+
+	if (content_is_utf16(file) || media_image_type(file) || is_garbage(lines))
+		return false;
+	print_lines(call, lines, out);
 	return true;
 }

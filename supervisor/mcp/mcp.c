@@ -66,13 +66,28 @@ static void succeed(struct exchange *exchange, json_t *result, bool may_be_cache
 	respond(exchange, MHD_HTTP_OK, "result", result);
 }
 
+static json_t *content_of(const json_t *answer)
+{
+	json_t *image = json_object_get(answer, "image"),
+	       *notice = json_object_get(answer, "notice");
+
+	if (image)
+		return json_pack("[o* {ss sO sO}]",
+				 notice ? json_pack("{ss sO}", "type", "text", "text", notice)
+					: NULL,
+				 "type", "image", "data", image, "mimeType",
+				 json_object_get(answer, "type"));
+
+	AUTO_FREE char *whole = answer_text(answer) ? NULL : json_dumps(answer, JSON_COMPACT);
+
+	return json_pack("[{ss so}]", "type", "text", "text",
+			 whole ? json_string(whole) : json_incref(answer_text(answer)));
+}
+
 static void on_answer(struct exchange *exchange, json_t *answer)
 {
-	AUTO_FREE char *whole = answer_text(answer) ? NULL : json_dumps(answer, JSON_COMPACT);
-	json_t *text = whole ? json_string(whole) : json_incref(answer_text(answer));
-
 	succeed(exchange,
-		json_pack("{s[{ss so}] sb}", "content", "type", "text", "text", text, "isError",
+		json_pack("{so sb}", "content", content_of(answer), "isError",
 			  json_object_get(answer, "error") != NULL),
 		false);
 	json_decref(answer);
@@ -97,7 +112,11 @@ void mcp_refuse(struct exchange *exchange, const struct error *err)
 static json_t *describe(const struct offer *offer, enum tool tool)
 {
 	const struct tool_entry *entry = &catalog[tool];
-	bool runs_programs = !tool_is_built_in(tool);
+	/* Each Docker tool that writes can pull an image, or start or reach a container's program.
+	 */
+	bool runs_programs = tool_is_for_docker(tool) ? entry->writes : !tool_is_built_in(tool);
+	/* Each read of a process goes on from the last. */
+	bool is_idempotent = entry->writes ? tool == TOOL_WRITE_FILE : tool != TOOL_READ_PROCESS;
 
 	/* clang-format off */
 	return json_pack("{ss ss ss so s{ss sb sb sb sb}}",
@@ -109,9 +128,8 @@ static json_t *describe(const struct offer *offer, enum tool tool)
 			"title", entry->title,
 			"readOnlyHint", !entry->writes,
 			"destructiveHint", entry->writes,
-			"idempotentHint", !entry->writes || tool == TOOL_WRITE_FILE,
-			/* A sandbox has no network. Someone else's place may. */
-			"openWorldHint", runs_programs && offer->is_attached);
+			"idempotentHint", is_idempotent,
+			"openWorldHint", runs_programs && offer->has_network);
 	/* clang-format on */
 }
 
@@ -132,6 +150,7 @@ static void on_offer(struct exchange *exchange)
 	const char *name = json_text_or(request->envelope.params, "name", "");
 	enum tool tool = catalog_find(offer, name);
 
+	request->invocation.order.takes_images = true;
 	if (streq(request->envelope.method, "tools/list"))
 		list_tools(exchange, offer);
 	else if (tool == TOOL_NONE)

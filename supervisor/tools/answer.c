@@ -11,9 +11,9 @@ json_t *answer_error(const char *message)
 	return json_pack("{so}", "error", json_lossy_text(message));
 }
 
-static json_t *answer_plain(const struct buffer *text)
+static json_t *answer_plain(struct slice text)
 {
-	return json_pack("{so}", TEXT_KEY, json_lossy(buffer_slice(text)));
+	return json_pack("{so}", TEXT_KEY, json_lossy(text));
 }
 
 json_t *answer_datetime(void)
@@ -30,28 +30,64 @@ json_t *answer_datetime(void)
 			 json_sprintf("%.*s:%s", (int)length - 2, text, text + length - 2));
 }
 
+/* Both ends of the output, with a marker where the middle was. */
+static int append_output(const struct order *order, const struct job_result *result,
+			 struct slice kept, struct buffer *text)
+{
+	uint64_t gap_at = result->head_size[0] - MIN(result->head_size[0], order->streamed);
+	size_t head = result->truncated ? MIN(gap_at, kept.size) : kept.size;
+	uint64_t left_out =
+		result->written[0] - MIN(result->written[0], order->streamed + kept.size);
+	int failed = buffer_append(text, kept.bytes, head);
+
+	if (result->truncated || left_out)
+		failed |= buffer_printf(text, "\n[output truncated]");
+	if (head < kept.size)
+		failed |= buffer_printf(text, " [%" PRIu64 " bytes are left out here]\n", left_out);
+	return failed | buffer_append(text, kept.bytes + head, kept.size - head);
+}
+
+static int append_timeout(const struct order *order, struct buffer *text)
+{
+	int failed = buffer_printf(text, "\n[killed after %.10g s; ",
+				   (double)order->job.timeout_ms / SECOND_MS);
+
+	if (order->job.timeout_ms == order->max_timeout_ms)
+		return failed | buffer_printf(text, "the parameter \"timeout\" can be no more, by "
+						    "this profile's max_timeout]");
+	failed |= buffer_printf(text, "for longer, set the parameter \"timeout\"");
+	if (order->max_timeout_ms < UNLIMITED)
+		failed |= buffer_printf(text, ", up to %.10g",
+					(double)order->max_timeout_ms / SECOND_MS);
+	return failed | buffer_printf(text, "]");
+}
+
 /* llama-server's web UI looks for the exit code and the timeout's marker at the very end. */
 static json_t *answer_command(const struct order *order, const struct job_result *result,
-			      struct buffer *text)
+			      struct slice output)
 {
+	AUTO_BUFFER struct buffer text = { 0 };
 	bool timed_out = result->status == JOB_TIMED_OUT;
-	/* A timeout's marker says as much as the first part of its message. */
+	/* The first part of a timeout's message is said here in the tool's own terms. */
 	const char *note = !timed_out ? result->message
 				      : after_prefix(strstr(result->message, "; ") ?: "; ", "; ");
-	int failed = 0;
 
 	if (result->status == JOB_START_FAILED)
-		return buffer_printf(text, "failed to spawn process: %s\n[exit code: -1]", note) < 0
+		return buffer_printf(&text, "failed to spawn process: %s\n[exit code: -1]", note) <
+				       0
 			       ? NULL
-			       : answer_plain(text);
-	if (result->truncated || (order->keeps_nothing && result->written[0]))
-		failed |= buffer_printf(text, "\n[output truncated]");
+			       : answer_plain(buffer_slice(&text));
+
+	int failed = append_output(order, result, output, &text);
+
+	if (timed_out)
+		failed |= append_timeout(order, &text);
 	if (*note)
-		failed |= buffer_printf(text, "\n[%s]", note);
-	failed |= buffer_printf(text, "\n[exit code: %d]%s",
+		failed |= buffer_printf(&text, "\n[%s]", note);
+	failed |= buffer_printf(&text, "\n[exit code: %d]%s",
 				result->signal || timed_out ? 1 : (int)result->exit_code,
 				timed_out ? " [exit due to timed out]" : "");
-	return failed ? NULL : answer_plain(text);
+	return failed ? NULL : answer_plain(buffer_slice(&text));
 }
 
 const char *answer_take_field(struct slice *left)
@@ -67,35 +103,25 @@ const char *answer_take_field(struct slice *left)
 
 static json_t *answer_listing(struct slice fields)
 {
-	AUTO_BUFFER struct buffer text = { 0 };
 	AUTO_JSON json_t *entries = json_array();
 	const char *base = answer_take_field(&fields), *field;
-	size_t shown = 0;
-	int failed = 0;
 
-	while ((*(field = answer_take_field(&fields)) == 'f' || *field == 'd') &&
-	       shown++ < TOOL_MATCHES_MAX) {
-		failed |= buffer_printf(&text, "%s%s\n", field + 1, *field == 'd' ? "/" : "");
-		failed |= json_array_append_new(
-			entries, json_pack("{so ss}", "path", json_lossy_text(field + 1), "type",
-					   *field == 'd' ? "dir" : "file"));
-	}
+	while (*(field = answer_take_field(&fields)) && json_array_size(entries) < TOOL_MATCHES_MAX)
+		if (json_array_append_new(entries,
+					  json_pack("{so ss}", "path", json_lossy_text(field + 1),
+						    "type", *field == 'd' ? "dir" : "file")) < 0)
+			return NULL;
+	return json_pack("{so sO so}", TEXT_KEY, json_lossy(fields), "entries", entries, "base",
+			 json_lossy_text(base));
+}
 
-	uint64_t total = *field ? strtoull(field + 1, NULL, 10) : 0;
+static json_t *answer_text_or_image(struct slice content)
+{
+	const char *type = answer_take_field(&content);
 
-	failed |= buffer_printf(&text, "\n---\nTotal matches: %" PRIu64 "\n", total);
-	if (total > shown)
-		failed |= buffer_printf(
-			&text,
-			"[%zu results limit reached (%" PRIu64
-			" total matches). Refine the glob pattern to narrow the search.]\n",
-			shown, total);
-	if (*field != '=')
-		failed |= buffer_printf(
-			&text, "[results truncated: time budget or unreadable directory]\n");
-	return failed ? NULL
-		      : json_pack("{so sO so}", TEXT_KEY, json_lossy(buffer_slice(&text)),
-				  "entries", entries, "base", json_lossy_text(base));
+	return *type ? json_pack("{so so}", "image", json_base64(content), "type",
+				 json_lossy_text(type))
+		     : answer_plain(content);
 }
 
 static json_t *answer_info(struct slice fields)
@@ -107,7 +133,7 @@ static json_t *answer_info(struct slice fields)
 }
 
 json_t *answer_of(const struct order *order, const json_t *parameters,
-		  const struct job_result *result, struct buffer *output)
+		  const struct job_result *result, const struct buffer *output)
 {
 	uint64_t tool = order->job.tool;
 	json_t *path = json_object_get(parameters, "path");
@@ -120,7 +146,7 @@ json_t *answer_of(const struct order *order, const json_t *parameters,
 	}
 	if (!tool_is_built_in(tool) &&
 	    !(tool == TOOL_RUN_CODE && result->status == JOB_START_FAILED))
-		return answer_command(order, result, output);
+		return answer_command(order, result, buffer_slice(output));
 	if (result->status != JOB_EXITED || result->exit_code != 0)
 		return answer_error(*result->message ? result->message : "the tool failed");
 	if (result->truncated)
@@ -128,6 +154,8 @@ json_t *answer_of(const struct order *order, const json_t *parameters,
 	if (tool == TOOL_READ_FILE && order->is_raw)
 		return json_pack("{so sI}", "base64", json_base64(buffer_slice(output)),
 				 "size_bytes", (json_int_t)buffer_size(output));
+	if (tool == TOOL_READ_FILE && order->takes_images)
+		return answer_text_or_image(buffer_slice(output));
 	if (tool == TOOL_WRITE_FILE)
 		return json_pack("{ss sO sI}", "result", "file written successfully", "path", path,
 				 "bytes", (json_int_t)order->input.size);
@@ -137,7 +165,8 @@ json_t *answer_of(const struct order *order, const json_t *parameters,
 				 (json_int_t)json_array_size(json_object_get(parameters, "edits")));
 	if (tool == TOOL_FILE_GLOB_SEARCH)
 		return answer_listing(buffer_slice(output));
-	return tool == TOOL_GET_INFO ? answer_info(buffer_slice(output)) : answer_plain(output);
+	return tool == TOOL_GET_INFO ? answer_info(buffer_slice(output))
+				     : answer_plain(buffer_slice(output));
 }
 
 json_t *answer_text(const json_t *answer)

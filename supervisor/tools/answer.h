@@ -6,9 +6,12 @@
 json_t *answer_error(const char *message);
 json_t *answer_datetime(void);
 
-/* For a command, `output` is what has not been streamed already. It may be added to. */
+/*
+ * For a command, `output` is what has not been streamed already. An order that takes images may get
+ * {"image": BASE64, "type": MEDIA_TYPE}.
+ */
 json_t *answer_of(const struct order *order, const json_t *parameters,
-		  const struct job_result *result, struct buffer *output);
+		  const struct job_result *result, const struct buffer *output);
 
 /* Says, where a model will see it, what became of an earlier sandbox. */
 void answer_add_notice(json_t *answer, const char *notice);

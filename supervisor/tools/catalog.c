@@ -8,8 +8,8 @@
 #define GLOBS \
 	{ "include", PARAMETER_STRING, "**", \
 	  "Glob that a path must match. Without a slash it is about the file's name, at any depth " \
-	  "(*.c). * stays within one name and ** crosses directories. There are no braces." }, \
-	{ "exclude", PARAMETER_STRING, "", "Glob of the paths to leave out." }
+	  "(*.c). * stays within one name and ** crosses directories. {a,b} is either." }, \
+	{ "exclude", PARAMETER_STRING, "", "Glob of the files and directories to leave out." }
 #define TIMEOUT { "timeout", PARAMETER_INTEGER, "10", "Seconds until it is killed. The default is 10." }
 #define CONTAINER { "id", PARAMETER_STRING, NULL, "The container's name or id." }
 #define PROCESS_ID { "id", PARAMETER_STRING, NULL, "The id that start_process gave." }
@@ -40,11 +40,11 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		false, PARAMETERS(
 		PATH("The file or directory to search"),
 		{ "pattern", PARAMETER_STRING, NULL,
-		  "Regular expression, as in JavaScript or Perl. Each line is tried alone." },
+		  "Regular expression, as in ripgrep or Perl. Each line is tried alone." },
 		GLOBS,
 		{ "return_line_numbers", PARAMETER_BOOLEAN, "0", "Show each match's line number." },
 		{ "literal", PARAMETER_BOOLEAN, "0", "Take the pattern as plain text." },
-		{ "ignore_case", PARAMETER_BOOLEAN, "0", "Ignore the case of ASCII letters." },
+		{ "ignore_case", PARAMETER_BOOLEAN, "0", "Ignore the case of letters." },
 		{ "context_lines", PARAMETER_INTEGER, "0",
 		  "Lines to show before and after each match." }) },
 	[TOOL_EXEC_SHELL_COMMAND] = { "Execute shell command",
@@ -54,7 +54,7 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		{ "command", PARAMETER_STRING, NULL, "The command line." },
 		TIMEOUT,
 		{ "max_output_size", PARAMETER_INTEGER, "-1",
-		  "Bytes of output to keep, up to 16384, which is the default." }) },
+		  "Bytes of output to keep, half from each end, up to 16384, which is the default." }) },
 	[TOOL_WRITE_FILE] = { "Write file",
 		"Create a file or replace all of its content. Missing directories are made.",
 		true, PARAMETERS(

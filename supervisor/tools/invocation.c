@@ -166,6 +166,21 @@ static void on_started(struct exchange *exchange)
 				       (struct slice){ (const uint8_t *)text, strlen(text) });
 }
 
+/* Only the result says where the middle was left out, so what may lie near or past that waits. */
+static void stream_output(struct exchange *exchange)
+{
+	struct invocation *invocation = exchange->state;
+	struct order *order = &invocation->order;
+	struct slice text = buffer_slice(&invocation->output);
+	uint64_t half = order->job.max_output / 2, before_gap = half - MIN(half, UTF8_CHAR_MAX);
+
+	text.size = MIN(text.size, before_gap - order->streamed);
+	text.size -= utf8_unfinished(text.bytes, text.size);
+	order->streamed += text.size;
+	invocation->handler->on_output(exchange, text);
+	buffer_consume(&invocation->output, text.size);
+}
+
 static void on_output(struct exchange *exchange, struct slice bytes)
 {
 	struct invocation *invocation = exchange->state;
@@ -182,11 +197,7 @@ static void on_output(struct exchange *exchange, struct slice bytes)
 	} else if (buffer_append(output, bytes.bytes, bytes.size) < 0) {
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	} else if (invocation->order.job.streamed) {
-		struct slice whole = buffer_slice(output);
-
-		whole.size -= utf8_unfinished(whole.bytes, whole.size);
-		invocation->handler->on_output(exchange, whole);
-		buffer_consume(output, whole.size);
+		stream_output(exchange);
 	} else {
 		exchange_return_credit(exchange);
 	}

@@ -173,6 +173,18 @@ static void on_output(struct exchange *exchange, struct slice text)
 	}
 }
 
+/* The exit code is on the last line, and must come whole in the last chunk. */
+static void stream_ending(struct exchange *exchange, const json_t *ending)
+{
+	const uint8_t *text = (const uint8_t *)json_string_value(ending);
+	size_t size = json_string_length(ending);
+	const uint8_t *last = size > CHUNK_MAX ? memrchr(text, '\n', size) : NULL;
+	size_t before = last ? (size_t)(last - text) : 0;
+
+	on_output(exchange, (struct slice){ text, before });
+	on_output(exchange, (struct slice){ text + before, size - before });
+}
+
 static void on_answer(struct exchange *exchange, json_t *answer)
 {
 	json_t *error = json_object_get(answer, "error");
@@ -182,7 +194,7 @@ static void on_answer(struct exchange *exchange, json_t *answer)
 		return;
 	}
 	if (!error)
-		reply_event(exchange, NULL, json_pack("{sO}", "chunk", answer_text(answer)));
+		stream_ending(exchange, answer_text(answer));
 	end_stream(exchange, json_incref(error));
 	json_decref(answer);
 }

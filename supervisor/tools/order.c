@@ -158,6 +158,9 @@ static void order_program(struct order *order, const struct offer *offer, const 
 	job->timeout_ms =
 		seconds <= 0 ? 1 : MIN((uint64_t)seconds * SECOND_MS, offer->max_timeout_ms);
 	job->max_output = wanted < 0 ? most : MIN((uint64_t)MAX(wanted, 1), most);
+	/* A log ends with its summary. */
+	job->keep = KEEP_BOTH;
+	order->max_timeout_ms = offer->max_timeout_ms;
 	order->keeps_nothing = wanted == 0;
 	if (tool == TOOL_RUN_CODE)
 		job->argv.items[job->argv.count++] = text_of(tool, texts, "language");
@@ -173,6 +176,7 @@ static int order_built_in(struct order *order, const struct offer *offer, const 
 	order->job.timeout_ms = MIN(BUILT_IN_TIMEOUT_MS, offer->max_timeout_ms);
 	argv->items[argv->count++] = tool_names[order->job.tool];
 	argv->items[argv->count++] = order->is_raw ? "raw=1" : "raw=0";
+	argv->items[argv->count++] = order->takes_images ? "images=1" : "images=0";
 	for (const struct parameter *each = catalog[order->job.tool].parameters; each->name; each++)
 		if (!(argv->items[argv->count++] =
 			      arena_printf(arena, "%s=%s", each->name, *texts++)))
@@ -224,7 +228,7 @@ int order_read(struct order *order, const struct offer *offer, const json_t *par
 
 	if (tool_is_for_docker(order->job.tool))
 		return order_for_docker(order, offer, parameters, arena, err);
-	if (!(order->job.argv.items = arena_alloc(arena, 2 + PARAMETERS_MAX, sizeof(char *))))
+	if (!(order->job.argv.items = arena_alloc(arena, 3 + PARAMETERS_MAX, sizeof(char *))))
 		return error_no_memory(err);
 	for (const struct parameter *each = catalog[order->job.tool].parameters; each->name; each++)
 		if (read_parameter(order, each, json_object_get(parameters, each->name), arena,

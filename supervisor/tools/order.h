@@ -11,7 +11,10 @@ struct order {
 	struct job_request job;
 	struct slice input;
 	bool is_raw;        /* read_file, for bytes */
+	bool takes_images;  /* read_file, for a client that can show one */
 	bool keeps_nothing; /* a command whose caller wants no output, which a job cannot ask for */
+	uint64_t max_timeout_ms;
+	uint64_t streamed; /* bytes of a command's output that its caller has had already */
 	struct buffer edits;
 	struct {
 		const char *id;
@@ -20,8 +23,9 @@ struct order {
 };
 
 /*
- * `order` starts with the job's tool and cwd, and `is_raw`. ERR_INVALID is a parameter that is
- * missing or of the wrong type. ERR_CONFLICT is the tool's own failure, found early.
+ * `order` starts with the job's tool and cwd, `is_raw` and `takes_images`. ERR_INVALID is a
+ * parameter that is missing or of the wrong type. ERR_CONFLICT is the tool's own failure, found
+ * early.
  */
 int order_read(struct order *order, const struct offer *offer, const json_t *parameters,
 	       struct arena *arena, struct error *err);

@@ -10,6 +10,8 @@
 #include "supervisor/tools/invocation.h"
 
 #define WAIT_MAX_S 60
+/* Room for a log's summary. */
+#define LATEST_MAX (2 * KIB)
 
 void process_started(struct exchange *exchange, const struct msg *started)
 {
@@ -29,8 +31,10 @@ static int describe_state(const struct background *job, struct buffer *text)
 
 	if (!job->has_ended)
 		return buffer_printf(text, "\n[still running]");
+	if (*result->message && buffer_printf(text, "\n[%s]", result->message) < 0)
+		return -1;
 	if (result->status != JOB_EXITED)
-		return buffer_printf(text, "\n[%s]", result->message);
+		return 0;
 	return buffer_printf(text, "\n[exit code: %" PRIu64 "]", result->exit_code);
 }
 
@@ -44,30 +48,56 @@ static uint64_t first_offset(const struct order *order, const struct background 
 	return order->process.offset < 0 ? job->read_to : MIN((uint64_t)order->process.offset, end);
 }
 
+/* Moves `offset` past what it appends. */
+static int append_output(const struct background *job, uint64_t *offset, size_t max,
+			 struct buffer *text)
+{
+	struct slice piece;
+	bool is_stderr;
+
+	for (; (piece = background_text_at(job, *offset, max, &is_stderr)).size;
+	     max -= piece.size) {
+		if (buffer_append(text, piece.bytes, piece.size) < 0)
+			return -1;
+		*offset += piece.size;
+	}
+	return 0;
+}
+
+/* So that nobody has to page through a long log to learn how things stand. */
+static int append_latest(const struct background *job, struct buffer *text)
+{
+	uint64_t end = backlog_end(&job->backlog),
+		 offset = MAX(job->read_to, end - MIN(end, LATEST_MAX));
+	bool is_stderr;
+
+	for (int i = 1; i < UTF8_CHAR_MAX && offset < end; i++)
+		offset +=
+			utf8_is_continuation(*backlog_at(&job->backlog, offset, &is_stderr).bytes);
+	return buffer_printf(text, " [they end with:]\n") |
+	       append_output(job, &offset, LATEST_MAX, text);
+}
+
 static json_t *answer_reading(const struct order *order, struct background *job)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
 	uint64_t asked = first_offset(order, job), first = MAX(asked, job->backlog.start),
 		 offset = first;
 	uint64_t missed = first - (order->process.offset < 0 ? job->read_to : asked);
-	struct slice piece;
-	bool is_stderr;
 	int failed = 0;
 
 	if (missed)
 		failed |=
 			buffer_printf(&text, "[%" PRIu64 " earlier bytes are left out]\n", missed);
-	while ((piece = background_text_at(job, offset, TOOL_TEXT_MAX - (offset - first),
-					   &is_stderr))
-		       .size) {
-		failed |= buffer_append(&text, piece.bytes, piece.size);
-		offset += piece.size;
-	}
+	failed |= append_output(job, &offset, TOOL_TEXT_MAX, &text);
 	job->read_to = offset;
-	if (backlog_end(&job->backlog) - offset >= (job->has_ended ? 1 : UTF8_CHAR_MAX))
+	if (backlog_end(&job->backlog) - offset >= (job->has_ended ? 1 : UTF8_CHAR_MAX)) {
 		failed |= buffer_printf(
 			&text, "\n[%" PRIu64 " more bytes follow, from offset %" PRIu64 "]",
 			backlog_end(&job->backlog) - offset, offset);
+		if (order->process.offset < 0)
+			failed |= append_latest(job, &text);
+	}
 	if (failed || describe_state(job, &text) < 0)
 		return NULL;
 	return json_pack("{so ss sI}", "plain_text_response", json_lossy(buffer_slice(&text)),

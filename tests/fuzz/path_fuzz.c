@@ -5,14 +5,23 @@
 #include "runner/tools/glob.h"
 #include "tests/fuzz/fuzz.h"
 
-/* fnmatch() has no **, reads classes in its own way, and is slow over many stars. */
-static bool suits_fnmatch(const char *glob)
+static bool is_ascii(const char *text)
+{
+	while (*text && !(*text & 0x80))
+		text++;
+	return !*text;
+}
+
+/* fnmatch() has no ** or braces, reads classes, escapes and what is not ASCII in its own way, and
+ * is slow over many stars. */
+static bool suits_fnmatch(const char *glob, const char *path)
 {
 	size_t stars = 0;
 
 	for (const char *at = glob; *at; at++)
 		stars += *at == '*';
-	return stars <= 3 && !strstr(glob, "**") && !strchr(glob, '[');
+	return stars <= 3 && !strstr(glob, "**") && !strpbrk(glob, "[{\\") && is_ascii(glob) &&
+	       is_ascii(path);
 }
 
 static bool fnmatch_matches(const char *glob, const char *path)
@@ -27,14 +36,13 @@ static bool fnmatch_matches(const char *glob, const char *path)
 	}
 }
 
-/* A class of one byte is the only way to quote. */
 static void check_matches_itself(const char *path)
 {
 	char glob[NAME_MAX * sizeof("[*]")], *end = stpcpy(glob, "/");
 
 	for (const char *at = path; *at; at++)
-		end += sprintf(end, strchr("*?[]", *at) ? "[%c]" : "%c", *at);
-	must(glob_matches(glob, path));
+		end += sprintf(end, strchr("*?[]{\\", *at) ? "[%c]" : "%c", *at);
+	must(glob_matches(glob, path, false));
 }
 
 void fuzz(struct slice input, struct arena *arena)
@@ -51,9 +59,9 @@ void fuzz(struct slice input, struct arena *arena)
 		must(path_resolve(path, "/elsewhere", again) == 0 && streq(again, path));
 
 	const char *relative = path + 1;
-	bool matches = glob_matches(glob, relative);
+	bool matches = glob_matches(glob, relative, false);
 
-	must(!suits_fnmatch(glob) || matches == fnmatch_matches(glob, relative));
+	must(!suits_fnmatch(glob, relative) || matches == fnmatch_matches(glob, relative));
 	/* Its time grows with the square of the length. */
 	if (strlen(relative) <= NAME_MAX)
 		check_matches_itself(relative);

@@ -55,6 +55,8 @@ void fuzz(struct slice input, struct arena *arena)
 	result.signal = take_byte(&flags) & 0xf;
 	result.truncated = take_byte(&flags) & 1;
 	order.is_raw = take_byte(&flags) & 1;
+	order.takes_images = take_byte(&flags) & 1;
+	result.head_size[0] = take_byte(&flags);
 	result.written[0] = input.size;
 	must(buffer_append(&output, input.bytes, input.size) == 0);
 

@@ -74,7 +74,10 @@ def test_what_cannot_be_read_is_a_prompt_error(tools):
     ]:
         assert tools.call("read_file", path=path) == {"error": error}
     assert "not a regular file" in tools.error("grep_search", path="/dev/zero", pattern="x")
-    assert tools.text("grep_search", path=".", pattern="x") == "\n---\nTotal matches: 0\n"
+    assert tools.text("grep_search", path=".", pattern="x") == (
+        "\n---\nTotal matches: 0\n[results incomplete: could not read: locked (Permission denied)]\n"
+        "[results truncated: time budget or unreadable directory]\n"
+    )
 
 
 def test_paths_are_resolved_as_in_host_mode(tools):
@@ -186,7 +189,8 @@ def test_a_command_gives_its_merged_output_and_markers(tools):
     assert run("printf ééé", max_output_size=3) == "é\n[output truncated]\n[exit code: 0]"
     assert run("echo x", max_output_size=0) == "\n[output truncated]\n[exit code: 0]"
     flood = run("yes | head -c 99999", max_output_size=10**6)
-    assert flood == "y\n" * 8192 + "\n[output truncated]\n[exit code: 0]"
+    end, gap = "y\n" * 4096, "\n[output truncated] [83615 bytes are left out here]\n"
+    assert flood == f"{end}{gap}\n{end[:-1]}\n[exit code: 0]"
     assert run("kill -9 $$").endswith("signal 9 (Killed)]\n[exit code: 1]")
     assert run("-x").endswith("not found\n\n[exit code: 127]")
     lost = tools.using(x_tool_cwd="/no/such").text("exec_shell_command", command="true")
@@ -196,7 +200,10 @@ def test_a_command_gives_its_merged_output_and_markers(tools):
 def test_a_commands_timeout_has_its_marker_and_no_survivors(tools, brief_s):
     command = "echo a; setsid sleep 500 & sleep 500"
     text = tools.text("exec_shell_command", command=command, timeout=brief_s)
-    assert text == "a\n\n[exit code: 1] [exit due to timed out]"
+    assert text == (
+        f'a\n\n[killed after {brief_s} s; for longer, set the parameter "timeout", up to 3600]'
+        "\n[exit code: 1] [exit due to timed out]"
+    )
     assert Sandbox(tools.client, "default").commands() == []
     assert tools.text("exec_shell_command", command="sleep 500", timeout=0).endswith("timed out]")
 
@@ -212,8 +219,9 @@ def test_a_command_is_streamed_in_whole_characters(tools):
     ]
     *chunks, last, done = events("printf a; yes ☃ | tr -d '\\n' | head -c 30000")
     assert all(0 < len(each["chunk"].encode()) <= 4096 for each in chunks)
-    assert "".join(each["chunk"] for each in chunks) == "a" + "☃" * 5461
-    assert (last, done) == ({"chunk": "\n[output truncated]\n[exit code: 0]"}, {"done": True})
+    gap = "\n[output truncated] [13620 bytes are left out here]\n"
+    assert "".join(each["chunk"] for each in chunks) == "a" + "☃" * 2730 + gap + "☃" * 2730
+    assert (last, done) == ({"chunk": "\n[exit code: 0]"}, {"done": True})
 
 
 def test_a_caller_who_hangs_up_ends_a_silent_command(tools):

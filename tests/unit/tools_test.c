@@ -35,15 +35,31 @@ START_TEST(globs_follow_the_contract_with_its_quirk_mended)
 		{ "[-a]", "-", true },
 		{ "[a-]", "-", true },
 		{ "[ab", "[ab", true },
-		{ "{a,b}", "a", false },
-		{ "\\*", "\\x", true },
+		{ "{a,b}", "a", true },
+		{ "a{,.{c,h}}", "a.h", true },
+		{ "a{,.{c,h}}", "a", true },
+		{ "{a,b", "{a,b", true },
+		{ "{a[,}]b,c}", "a}b", true },
+		{ "{**/a,b}/c", "a/c", true },
+		{ "{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}"
+		  "{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}{,a}b",
+		  "aaaaaaaaaaaaaaaaaaaa", false },
+		{ "\\*", "*", true },
+		{ "\\*", "\\x", false },
+		{ "a\\", "a\\", true },
+		{ "?", "\u00e9", true },
+		{ "??", "\xff\xc3", true },
+		{ "[\u00e0-\u00fc]", "\u00e9", true },
+		{ "*[\u3042\u3044]*", "\u3067\u3059", false },
+		{ "a/", "a", false },
 		{ "A", "a", false },
 		{ "*a*a*a*a*a*a*a*a*a*a*a*a*a*a*a*a*b",
 		  "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", false },
 	};
 
 	for (size_t i = 0; i < COUNT(cases); i++)
-		ck_assert_msg(glob_matches(cases[i].pattern, cases[i].path) == cases[i].matches,
+		ck_assert_msg(glob_matches(cases[i].pattern, cases[i].path, false) ==
+				      cases[i].matches,
 			      "%s on %s", cases[i].pattern, cases[i].path);
 }
 END_TEST
@@ -67,7 +83,7 @@ START_TEST(a_glob_about_one_name_agrees_with_fnmatch)
 	for (int round = 0; round < 20000; round++) {
 		random_text(pattern, 5, in_patterns, COUNT(in_patterns));
 		random_text(name, 6, in_names, COUNT(in_names));
-		if (glob_matches(pattern, name) != (fnmatch(pattern, name, 0) == 0))
+		if (glob_matches(pattern, name, false) != (fnmatch(pattern, name, 0) == 0))
 			ck_abort_msg("%s on %s", pattern, name);
 	}
 }

@@ -1,0 +1,140 @@
+#include "runner/tools/pattern.h"
+
+#include "common/base/buffer.h"
+#include "common/base/text.h"
+
+#define STEPS_MAX 10000000
+#define BACKTRACK_MEMORY_MAX (4 * MIB)
+
+/* PCRE2_UCP would do for \d and \s. But its \w has no marks before 10.43, and so splits a word of
+ * Hindi or a decomposed "é", and it widens [[:print:]] and the like, which people use to mean
+ * ASCII. */
+#define IN_WORDS "0-9A-Z_a-z\\x{200c}\\x{200d}\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}"
+#define WORD "[" IN_WORDS "]"
+#define AT_BOUNDARY "(?<!" WORD ")" WORD "|(?<=" WORD ")(?!" WORD ")"
+
+static const struct {
+	char letter;
+	const char *alone, *in_class;
+} escapes[] = {
+	{ 'd', "\\p{Nd}", "\\p{Nd}" },
+	{ 'D', "\\P{Nd}", "\\P{Nd}" },
+	{ 's', "\\p{Xsp}", "\\p{Xsp}" },
+	{ 'S', "\\P{Xsp}", "\\P{Xsp}" },
+	{ 'w', WORD, "\\w" IN_WORDS },
+	{ 'W', "[^" IN_WORDS "]", "\\P{Xwd}" },
+	{ 'b', "(?=" AT_BOUNDARY ")", "\\b" },
+	{ 'B', "(?!" AT_BOUNDARY ")", "\\B" },
+	{ 'v', "\\x0b", "\\x0b" },
+};
+
+/* Appends an escape as PCRE2 spells it. Returns how much of the text that was, or 0. */
+static size_t respell_escape(const char *at, bool is_in_class, struct buffer *out)
+{
+	size_t digits = at[1] == 'u' ? 4 : at[1] == 'U' ? 8 : 0, size = at[1] ? 2 : 1;
+
+	for (size_t i = 0; i < COUNT(escapes); i++)
+		if (at[1] == escapes[i].letter)
+			return buffer_printf(out, "%s",
+					     is_in_class ? escapes[i].in_class : escapes[i].alone) <
+					       0
+				       ? 0
+				       : size;
+	/* PCRE2_ALT_BSUX has these, but then takes \x{e9} for plain text. */
+	if (digits && at[2] == '{')
+		return buffer_printf(out, "\\x") < 0 ? 0 : size;
+	if (digits && strspn(at + 2, CHARS_HEX "ABCDEF") >= digits)
+		return buffer_printf(out, "\\x{%.*s}", (int)digits, at + 2) < 0 ? 0 : size + digits;
+	if (at[1] == 'Q')
+		size = (size_t)((strstr(at, "\\E") ?: strchr(at, '\0')) - at);
+	return buffer_append(out, at, size) < 0 ? 0 : size;
+}
+
+/* As in [a-z&&[^aeiou]]. PCRE2 would take it for more characters, and find the wrong lines. */
+static bool is_set_operation(const char *at)
+{
+	return strchr("&-~", *at) && at[1] == *at &&
+	       (at[2] == '[' || (at[2] == '\\' && at[3] && strchr("pPdDsSwW", at[3])));
+}
+
+/* How much of the text, which starts with [, cannot end a class. */
+static size_t opening_size(const char *at, bool is_in_class)
+{
+	size_t size = 1;
+
+	if (!is_in_class) {
+		size += at[size] == '^';
+		return size + (at[size] == ']');
+	}
+	if (at[1] == ':')
+		size = 2 + strspn(at + 2, "^" CHARS_LOWER);
+	return size > 2 && after_prefix(at + size, ":]") ? size + 2 : 1;
+}
+
+static int respell(const char *text, struct buffer *out, struct error *err)
+{
+	bool is_in_class = false;
+
+	for (size_t size; *text; text += size) {
+		if (is_in_class && is_set_operation(text))
+			return error_set(err, ERR_INVALID,
+					 "invalid regex: a class cannot have %.2s; use a "
+					 "look-ahead, as in (?![aeiou])[a-z]",
+					 text);
+		size = *text == '[' ? opening_size(text, is_in_class) : 1;
+		if (*text == '\\' ? !(size = respell_escape(text, is_in_class, out))
+				  : buffer_append(out, text, size) < 0)
+			return error_no_memory(err);
+		is_in_class = *text == '[' || (is_in_class && *text != ']');
+	}
+	return 0;
+}
+
+int pattern_compile(struct pattern *pattern, const char *text, bool is_literal, bool ignores_case,
+		    struct error *err)
+{
+	AUTO_BUFFER struct buffer respelled = { 0 };
+	struct slice source = { (const uint8_t *)text, strlen(text) };
+	/* \C could stop inside a character. An unset group matches nothing, as in JavaScript. */
+	const uint32_t as_regex = PCRE2_NEVER_BACKSLASH_C | PCRE2_MATCH_UNSET_BACKREF;
+	PCRE2_UCHAR reason[256];
+	PCRE2_SIZE offset;
+	int problem;
+
+	pattern->is_literal = is_literal || !strpbrk(text, "\\^$.[|()?*+{");
+	if (!pattern->is_literal) {
+		if (respell(text, &respelled, err) < 0)
+			return -1;
+		source = buffer_slice(&respelled);
+	}
+	pattern->code = pcre2_compile(source.bytes, source.size,
+				      PCRE2_UTF | PCRE2_MATCH_INVALID_UTF |
+					      (pattern->is_literal ? PCRE2_LITERAL : as_regex) |
+					      (ignores_case ? PCRE2_CASELESS : 0),
+				      &problem, &offset, NULL);
+	if (!pattern->code) {
+		pcre2_get_error_message(problem, reason, sizeof(reason));
+		return error_set(err, ERR_INVALID, "invalid regex: %s", reason);
+	}
+	pattern->is_compiled = pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE) == 0;
+	pattern->match = pcre2_match_data_create(1, NULL);
+	pattern->limits = pcre2_match_context_create(NULL);
+	if (!pattern->match || !pattern->limits)
+		return error_no_memory(err);
+	pcre2_set_match_limit(pattern->limits, STEPS_MAX);
+	pcre2_set_heap_limit(pattern->limits, BACKTRACK_MEMORY_MAX / KIB);
+	pcre2_jit_stack_assign(pattern->limits, NULL,
+			       pcre2_jit_stack_create(32 * KIB, BACKTRACK_MEMORY_MAX, NULL));
+	return 0;
+}
+
+enum finding pattern_find(const struct pattern *pattern, struct slice text, size_t *offset)
+{
+	int result = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
+		pattern->code, text.bytes, text.size, 0, 0, pattern->match, pattern->limits);
+
+	if (result < 0)
+		return result == PCRE2_ERROR_NOMATCH ? FOUND_NOTHING : FOUND_TOO_COSTLY;
+	*offset = pcre2_get_ovector_pointer(pattern->match)[0];
+	return FOUND_MATCH;
+}

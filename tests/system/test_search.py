@@ -1,0 +1,184 @@
+"""A search gives what ripgrep gives, or says what it left out."""
+
+import io
+import json
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from rig.server import Sandbox
+from rig.skipping import unavailable
+
+WORDS = (
+    "Überblick\nüberblick\nです\nあ\nΣΊΣΥΦΟΣ\nнаше Дело\nनमस्ते\ncafe\u0301\ncafe\nnaïve\n"
+    "٣\n3\nx²\na\u00a0b\na b\n[x] y\n😀\n\n\u212a\n"
+)
+TEXTS = {
+    "words": WORDS.encode(),
+    "latin1": b"caf\xe9 foo\na\xffb\n\xff\nfoo\xe2\x80\n",
+    "marked": b"\xef\xbb\xbffoo\n",
+    "crlf": b"foo\r\nbar\r\n",
+    "unended": b"bar\nfoo",
+    "little": "\ufefffoo\nÜberblick 😀\n".encode("utf-16-le"),
+    "big": "\ufefffoo\n".encode("utf-16-be") + b"\xd8\x00\x00\n",
+    "large": b"\xef\xbb\xbffoo\n" + b"--------------------\n" * 15_000 + b"\xff foo\n",
+}
+PATTERNS = r"""
+    überblick [あい] σίσυφος дело ^.$ ^..$ ^\w+$ ^[\w]+$ ^\W$ ^[^\W\d]$ \bcafe\b \bна na\b \Bve ^\d$
+    a\sb ^\S$ a.b foo ^foo foo$ ^foo$ ^$ \bfoo\b caf\b \x{e9}|\xef \u00fc \u{1F600} \U0001F600 ^k
+    \[[^]]*\] []x] ^[[:alpha:]]+$ [^[:print:]] \p{Cyrillic} (?i)ÜBER [à-ü]
+""".split()  # noqa: SIM905
+NAMES = """
+    a.ts b.tsx c.js é.ts [id].ts x,y *.md README.md src/a.ts src/b.c src/deep/c.tsx src/deep/er/d.c
+    lib/e.ts lib/src.c vendor/f.ts
+""".split()  # noqa: SIM905
+GLOBS = r"""
+    *.{ts,tsx} {a,b}.* {src,lib}/*.ts {src/**/*.c,*.md} **/{deep,er}/* src/** /*.ts [a-b].* [!a].ts
+    [^a].ts *.[ct]* \*.md \[id\].ts [[]id].ts x\,y {x[,]y,c.js} é.* !*.ts !src !src/ !deep !*.{c,md}
+    !vendor/** !a.ts/ src
+""".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def rg(folder):
+    if not shutil.which("rg"):
+        unavailable("ripgrep is not installed")
+
+    def run(*arguments):
+        command = ["rg", "--no-config", "--hidden", *arguments, "."]
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        assert done.returncode in (0, 1), done.stderr
+        lines = done.stdout.decode(errors="replace").split("\n")[:-1]
+        return sorted(line.removeprefix("./") for line in lines)
+
+    return run
+
+
+def plant(tools, folder, files):
+    """The same files here and in the sandbox."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in files:
+            tar.add(folder / name, name)
+    Sandbox(tools.client, "default").put("files.tar", archive.getvalue()).ok()
+    tools.sh("tar xf files.tar && rm files.tar")
+
+
+def grep(tools, pattern, path=".", **params):
+    """The results, and the markers that follow their count."""
+    text = tools.text("grep_search", path=path, pattern=pattern, **params)
+    results, _, summary = text.rpartition("\n---\n")
+    return sorted(results.split("\n")[:-1]), summary.split("\n")[1:-1]
+
+
+def places(lines):
+    return [line.split(":")[:2] for line in lines]
+
+
+def test_a_pattern_finds_the_lines_that_ripgrep_finds(tools, folder, rg):
+    plant(tools, folder, TEXTS)
+    for pattern in PATTERNS:
+        for flags in [[], ["-i"]]:
+            found, markers = grep(tools, pattern, ignore_case=bool(flags), return_line_numbers=True)
+            assert (places(found), markers) == (places(rg("-n", *flags, "-e", pattern)), []), (
+                pattern
+            )
+    assert grep(tools, "ÜBERBLICK", literal=True, ignore_case=True)[0] == rg("-iF", "ÜBERBLICK")
+    assert "look-ahead" in tools.error("grep_search", path=".", pattern="[a-z&&[^f]]")
+
+
+def test_a_glob_picks_the_files_that_ripgrep_picks(tools, folder, rg):
+    plant(tools, folder, dict.fromkeys(NAMES, b"x\n"))
+    for searches in ["a walk", "git"]:
+        for glob in GLOBS:
+            wanted = rg("--files", "-g", glob)
+            assert tools.found(include=glob) == wanted, (searches, glob)
+            assert grep(tools, "x", include=glob) == (sorted(f"{each}:x" for each in wanted), [])
+            if not glob.startswith("!"):
+                assert tools.found(exclude=glob) == rg("--files", "-g", f"!{glob}"), glob
+        for depth in [1, 2, 3]:
+            assert tools.found(max_depth=depth) == rg("--files", f"--max-depth={depth}")
+        tools.sh("git init -q; git add src")
+
+
+@pytest.mark.parametrize("prepare", ["true", "git init -q"])
+def test_a_search_names_what_it_cannot_read(tools, prepare):
+    tools.write(dict.fromkeys(["open", "shut", "a/closed/f"], "x\n"))
+    tools.sh(f"{prepare}; ln -s nowhere broken; ln -s loop loop")
+    assert grep(tools, "x") == (["a/closed/f:x", "open:x", "shut:x"], [])
+    tools.sh("chmod 0 shut a/closed")
+    found, markers = grep(tools, "x")
+    assert found == ["open:x"]
+    assert "shut (Permission denied)" in markers[0] and "a/closed (Permission denied)" in markers[0]
+    assert "could not read: a/closed (Permission denied)]" in tools.text(
+        "file_glob_search", path="."
+    )
+    assert grep(tools, "x", exclude="{shut,closed}") == (["open:x"], [])
+    tools.sh("chmod 700 a/closed; for n in $(seq 30); do touch f$n; chmod 0 f$n; done")
+    assert grep(tools, "x")[1][0].endswith(", and 11 more]")
+
+
+def test_a_walk_names_the_directories_that_it_does_not_enter(tools):
+    tools.write(dict.fromkeys(["a.c", "build/b.c", "web/node_modules/c/d.js"], "x\n"))
+    marker = "[not searched unless given as the path: {}]".format
+    assert grep(tools, "x") == (["a.c:x"], [marker("build, web/node_modules")])
+    assert grep(tools, "x", include="*.c") == (["a.c:x"], [marker("build")])
+    assert grep(tools, "x", "build") == (["b.c:x"], [])
+    assert marker("build") in tools.text("file_glob_search", path=".", include="b.c")
+
+
+def test_a_search_enters_submodules_and_nested_repositories(tools):
+    tools.write(dict.fromkeys(["top", "module/a", "module/ignored", "nested/d/b"], "x\n"))
+    tools.sh(
+        "git init -q; git init -q module; git init -q nested; echo ignored > module/.gitignore;"
+        f"git update-index --add --cacheinfo 160000,{'1' * 40},module"
+    )
+    assert grep(tools, "^x") == (["module/a:x", "nested/d/b:x", "top:x"], [])
+    assert tools.found(max_depth=2, exclude=".*") == ["module/a", "top"]
+    tools.sh("rm -r module/.git module/ignored")
+    assert grep(tools, "^x", "module") == (["a:x"], [])
+
+
+def test_a_files_name_cannot_forge_a_result(tools):
+    names = ["a\nmain.c:1:forged", "main.c:7:forged", "[no more results]", "---", '"q"', "b\r\\"]
+    tools.write(dict.fromkeys([*names, "plain é [1].c"], "x\n"))
+    shown = [json.dumps(name).replace(r"\n", r"\x0a").replace(r"\r", r"\x0d") for name in names]
+    shown = sorted([*shown, "plain é [1].c"])
+    assert grep(tools, "x") == ([f"{name}:x" for name in shown], [])
+    listing = tools.text("file_glob_search", path=".").partition("\n\n---\n")[0]
+    assert sorted(listing.splitlines()) == shown
+    assert set(names) < set(tools.found())
+    tools.sh("chmod 0 a*")
+    assert r'"a\x0amain.c:1:forged" (Permission denied)' in grep(tools, "x")[1][0]
+
+
+def test_a_binary_file_is_only_said_to_match(tools, folder):
+    late = b"needle\n" + b"hay\n" * 20_000 + b"needle\n\0\1\2\nneedle\n"
+    plant(tools, folder, {"program": b"needle\n" + bytes(range(256)) * 400, "late": late})
+    assert grep(tools, "needle|e", "program") == (["program: binary file matches"], [])
+    assert grep(tools, "absent") == ([], [])
+    assert grep(tools, "needle")[0] == [
+        "late: binary file matches",
+        "late:needle",
+        "late:needle",
+        "program: binary file matches",
+    ]
+    assert "\0" not in tools.text("grep_search", path="late", pattern="needle", context_lines=2)
+
+
+def test_a_long_line_is_shown_where_it_matches(tools):
+    tools.write({"bundle": "☃" * 20_000 + "needle" + "☃" * 20_000})
+    [line], _ = grep(tools, "ne+dle")
+    assert line.startswith("bundle:[line truncated] ☃") and line.endswith("☃ [line truncated]")
+    assert "needle" in line and "\ufffd" not in line
+
+
+def test_each_file_that_a_pattern_gives_up_on_is_named(tools):
+    tools.write({"a": "aa\n"} | dict.fromkeys("bc", "a" * 5000 + "!\n"))
+    found, markers = grep(tools, "(a+)+$")
+    assert found == ["a:aa"] and "of b;" in markers[0] and "of c;" in markers[1]
