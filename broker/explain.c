@@ -228,7 +228,7 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 	struct job_request job = { .argv = { (const char *[]){ "any" }, 1 },
 				   .timeout_ms = strtoull(argv[6], NULL, 10) };
 
-	if (caller_identify("", &caller, err) < 0)
+	if (!(caller.account = account_open(broker.policy->tenants, &(struct identity){ 0 }, err)))
 		return -1;
 
 	struct plan plan = { .id = "ID", .person = &caller.account->person };

@@ -21,6 +21,7 @@
 #include "broker/host.h"
 #include "broker/net/resolver.h"
 #include "broker/sandbox/child.h"
+#include "broker/sandbox/names.h"
 #include "broker/sandbox/pool.h"
 #include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
@@ -95,6 +96,19 @@ static void raise_file_limit(void)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 }
 
+/* With no state_dir, the same address makes it the same server to its clients. */
+static void open_names(const struct options *options)
+{
+	char home[PATH_MAX], directory[PATH_MAX];
+	const char *address = options->listen ?: *broker.policy->listen.items;
+
+	if (keeps_state(options))
+		names_open(broker.temporary_dir, "");
+	else if (!broker.is_private && !streq(strrchr(address, ':'), ":0") &&
+		 path_of_state_home(home) == 0 && path_format(directory, "%s/cordon", home) == 0)
+		names_open(directory, address);
+}
+
 static int start(const struct options *options, struct error *err)
 {
 	umask(022);
@@ -115,6 +129,7 @@ static int start(const struct options *options, struct error *err)
 			return -1;
 		sweep_soon();
 	}
+	open_names(options);
 	return startup_begin(err);
 }
 

@@ -10,6 +10,7 @@
 #include "broker/sandbox/child.h"
 #include "broker/sandbox/departed.h"
 #include "broker/sandbox/judge.h"
+#include "broker/sandbox/names.h"
 #include "broker/sandbox/pool.h"
 #include "broker/sandbox/queue.h"
 #include "broker/sandbox/relay.h"
@@ -169,6 +170,8 @@ void sandbox_commission(struct sandbox *sandbox)
 	account_count(sandbox->account, FIGURE_CREATED, 1);
 	sandbox->was_ready = true;
 	keeping_on_ready(sandbox);
+	if (*sandbox->name && !backend_is_attached(sandbox->plan.grant.backend))
+		names_add(sandbox->account, sandbox->name);
 }
 
 void sandbox_announce(struct sandbox *sandbox)

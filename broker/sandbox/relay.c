@@ -91,7 +91,7 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 		return NULL;
 	}
 	account_count(sandbox->account, FIGURE_JOBS, 1);
-	if (tool && sandbox->notice) {
+	if (is_job && !order.job.port && sandbox->notice) {
 		requests_answer(call->client, (struct msg){ .type = MSG_NOTICE,
 							    .has_stopped = *sandbox->plan.instance,
 							    .text = sandbox->notice });

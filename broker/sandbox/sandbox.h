@@ -48,7 +48,7 @@ struct sandbox {
 	bool was_ready;       /* and was its tenant's to use; never so of a spare */
 	bool holds_up_start;  /* the server opens its doors once this one has settled */
 	uint64_t gaps;        /* the limits that it was attested to lack */
-	char *notice;         /* for the next tool call: how the sandbox before it ended */
+	char *notice;         /* for the next job: how the sandbox before it ended */
 	int creator, remover; /* the calls that wait for it to be ready, and to be gone */
 
 	/* For spare.c. */

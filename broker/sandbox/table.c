@@ -6,6 +6,7 @@
 #include "broker/front/requests.h"
 #include "broker/host.h"
 #include "broker/sandbox/departed.h"
+#include "broker/sandbox/names.h"
 #include "broker/sandbox/pool.h"
 #include "broker/sandbox/queue.h"
 #include "broker/sandbox/sandbox.h"
@@ -285,10 +286,13 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 	if (grant.profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
 		grant.lifetime_ms = grant.idle_ms = UNLIMITED;
 
+	bool is_replacement = last != &none || names_contain(caller->account, place->name);
 	struct sandbox *sandbox = add_sandbox(caller, &request, &grant, NO_CLIENT, err);
 
-	if (sandbox && last != &none)
-		sandbox->notice = strdup(last->cause);
+	if (sandbox && is_replacement)
+		sandbox->notice =
+			strdup(last != &none ? last->cause
+					     : "the server was restarted, or it ended long ago");
 	return sandbox;
 }
 

@@ -84,7 +84,7 @@ enum msg_type {
 	MSG_CREATE, /* PROGRESS..., SANDBOX, DONE */
 	MSG_LIST,   /* SANDBOX..., DONE */
 	MSG_REMOVE, /* or only stop; DONE */
-	MSG_EXEC,   /* for a tool, perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
+	MSG_EXEC,   /* perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
 	MSG_FILE,   /* STARTED, DATA..., RESULT */
 	MSG_TOOLS,  /* which tools may be called, and where; answered by OFFER */
 	MSG_OPEN,   /* makes that sandbox if need be; DONE once it is worth trying EXEC again */

@@ -6,6 +6,7 @@
 #include "supervisor/http/guard.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/jobs/background.h"
+#include "supervisor/jobs/notice.h"
 
 struct job {
 	struct provision provision; /* used by /v1/run */
@@ -18,6 +19,7 @@ struct job {
 	/* Collected output; or in a stream, the start of a character that is not yet whole. */
 	struct buffer outputs[2];
 	bool lost_output; /* to the tenant's budget */
+	const char *notice;
 	struct handle handle;
 };
 
@@ -117,6 +119,8 @@ static json_t *describe_result(const struct job *job, struct job_result result)
 
 	AUTO_JSON json_t *shown = result_to_json(&result, job->fields.uses_shell);
 
+	if (job->notice)
+		failed |= json_object_set_new(shown, "notice", json_lossy_text(job->notice));
 	for (size_t i = 0; has_gap && i < COUNT(job->outputs); i++)
 		failed |= json_object_set_new(shown, head_names[i],
 					      number_if(true, result.head_size[i]));
@@ -148,6 +152,7 @@ static void leave_running(struct job *job, const struct msg *started)
 		return;
 	left->handle.input_stays_open = job->fields.input_stays_open;
 	left->uses_shell = job->fields.uses_shell;
+	left->notice = job->notice ? json_lossy_text(job->notice) : NULL;
 	left->max_kept = MIN(left->max_kept, job->fields.max_kept ?: UNLIMITED);
 	job->provision.owns_sandbox = false;
 	reply_json(job->exchange, MHD_HTTP_ACCEPTED, handle_to_json(&left->handle));
@@ -158,7 +163,9 @@ static void on_job_message(void *owner, const struct msg *msg)
 	struct exchange *exchange = owner;
 	struct job *job = exchange->state;
 
-	if (msg->type == MSG_STARTED && job->fields.request.is_background) {
+	if (msg->type == MSG_NOTICE) {
+		job->notice = notice_text(msg, &job->arena);
+	} else if (msg->type == MSG_STARTED && job->fields.request.is_background) {
 		leave_running(job, msg);
 	} else if (msg->type == MSG_STARTED) {
 		handle_register(&job->handle, exchange, &job->fields.request, msg);

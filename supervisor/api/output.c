@@ -23,6 +23,8 @@ json_t *handle_to_json(struct handle *handle)
 		"background", handle->is_background);
 	/* clang-format on */
 
+	if (job && job->notice)
+		json_object_set_new(state, "notice", json_copy(job->notice));
 	if (job && job->has_ended) {
 		json_object_update_new(state, result_to_json(&job->result, job->uses_shell));
 		json_object_del(state, "stdout");

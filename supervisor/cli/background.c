@@ -29,6 +29,7 @@ int background_start(const struct options *options, json_t *body, struct error *
 		return -1;
 	if (options->json)
 		return client_print_json(job);
+	client_report_notice(job);
 	text_escape(id, sizeof(id), json_text_or(job, "id", "-"));
 	puts(id);
 	return 0;

@@ -384,6 +384,14 @@ int client_add_sandbox_fields(json_t *body, const struct options *options, struc
 	return client_set_text(body, "name", options->name, err);
 }
 
+void client_report_notice(const json_t *job)
+{
+	const char *notice = json_text_or(job, "notice", NULL);
+
+	if (notice)
+		log_line("%s", notice);
+}
+
 int client_print_json(const json_t *value)
 {
 	/* Only ASCII, so that what a job printed cannot steer the terminal. */

@@ -49,3 +49,6 @@ int client_set_text(json_t *object, const char *key, const char *text, struct er
 void client_set_number(json_t *object, const char *key, uint64_t value);
 
 int client_print_json(const json_t *value);
+
+/* Says on standard error if the job's sandbox had to be started again. */
+void client_report_notice(const json_t *job);

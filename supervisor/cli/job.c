@@ -288,6 +288,7 @@ static void report(const char *status)
 		client_print_json(job.result);
 		return;
 	}
+	client_report_notice(job.result);
 	if (json_is_true(json_object_get(job.result, "truncated")))
 		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
 			 job.limit_name, QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),

@@ -60,6 +60,7 @@ static void forget(struct background *job)
 	handle_unregister(&job->handle);
 	backlog_done(&job->backlog);
 	event_release(job->timer);
+	json_decref(job->notice);
 	free(job);
 }
 

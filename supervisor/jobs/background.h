@@ -27,6 +27,7 @@ struct background {
 	bool has_ended, uses_shell;
 	struct job_result result;
 	struct error note; /* the result's message */
+	json_t *notice;
 };
 
 static inline struct background *background_of(struct handle *handle)

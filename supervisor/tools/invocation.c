@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "supervisor/api/router.h"
 #include "supervisor/http/reply.h"
+#include "supervisor/jobs/notice.h"
 #include "supervisor/settings.h"
 #include "supervisor/tools/answer.h"
 
@@ -38,17 +39,6 @@ void invocation_free(struct exchange *exchange)
 	arena_done(&invocation->arena);
 	json_decref(invocation->body);
 	free(invocation);
-}
-
-static const char *word_notice(struct invocation *invocation, const struct msg *notice)
-{
-	const char *news = notice->has_stopped
-				   ? "the sandbox has started again; " SANDBOX_WORKSPACE
-				     " is as it was, but its processes and " SANDBOX_TMP " are gone"
-				   : "this is a new sandbox, and the last one's files are gone, "
-				     "apart from mounted folders";
-
-	return arena_printf(&invocation->arena, "%s: %s", news, notice->text) ?: news;
 }
 
 bool invocation_expect(struct exchange *exchange)
@@ -236,7 +226,7 @@ static void on_job_message(void *owner, const struct msg *msg)
 	struct invocation *invocation = exchange->state;
 
 	if (msg->type == MSG_NOTICE) {
-		invocation->notice = word_notice(invocation, msg);
+		invocation->notice = notice_text(msg, &invocation->arena);
 	} else if (msg->type == MSG_STARTED && invocation->order.job.is_background) {
 		process_started(exchange, msg);
 	} else if (msg->type == MSG_STARTED) {
