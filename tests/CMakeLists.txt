@@ -4,7 +4,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # The runner's own archive is static, and so without AddressSanitizer.
 add_role(runner_parts dynamic ../runner/confine ../runner/jobs ../runner/files ../runner/tools
   ../runner/reset ../runner/net)
-target_link_libraries(runner_parts PUBLIC filters)
+target_link_libraries(runner_parts PUBLIC filters PkgConfig::ARCHIVE)
 
 add_custom_target(unit)
 file(GLOB suites CONFIGURE_DEPENDS unit/*_test.c)

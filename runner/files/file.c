@@ -27,12 +27,12 @@ bool file_names_directory(const char *path)
 	return !*name || streq(name, ".") || streq(name, "..");
 }
 
-int file_make_parents(const char *path)
+int file_expand_home(const char *path, char out[static PATH_MAX])
 {
-	char parent[PATH_MAX];
+	const char *home = getenv("HOME");
+	bool is_in_home = path_is_within(path, "~") && home && *home == '/';
 
-	split_path(path, parent);
-	return access(parent, F_OK) == 0 ? 0 : path_make_directories(parent, 0755);
+	return path_format(out, "%s%s", is_in_home ? home : "", path + is_in_home);
 }
 
 static size_t count_missing(const char *directory)

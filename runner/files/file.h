@@ -27,7 +27,8 @@ bool file_names_directory(const char *path);
 
 int file_sync(int fd);
 
-int file_make_parents(const char *path);
+/* As a shell would, for "~" and a path that starts with "~/". Sets errno. */
+int file_expand_home(const char *path, char out[static PATH_MAX]);
 
 /*
  * Gives a file the content that `fill` writes, all or nothing. It follows links and keeps the mode.

@@ -59,22 +59,43 @@ static int emit_header(struct packer *packer, enum tar_type type, const struct s
 	return emit(packer, &header, sizeof(header));
 }
 
-static int emit_if_long(struct packer *packer, enum tar_type type, const char *text)
+static int emit_extension(struct packer *packer, enum tar_type type, const char *text, size_t size)
 {
-	size_t size = strlen(text) + 1;
-
-	if (size <= sizeof(((struct tar_header *)0)->name))
-		return 0;
 	if (emit_header(packer, type, &(struct stat){ 0 }, size, "") < 0 ||
 	    emit(packer, text, size) < 0)
 		return -1;
 	return emit(packer, zeros, tar_padding(size));
 }
 
+static int emit_if_long(struct packer *packer, enum tar_type type, const char *text)
+{
+	size_t size = strlen(text) + 1;
+
+	return size <= sizeof(((struct tar_header *)0)->name)
+		       ? 0
+		       : emit_extension(packer, type, text, size);
+}
+
+/* make compares fractions of a second. The record's first two digits are its own length. */
+static int emit_if_fraction(struct packer *packer, struct timespec time)
+{
+	char rest[48], record[64];
+
+	if (!time.tv_nsec || time.tv_sec < 0)
+		return 0;
+
+	int size = 2 + snprintf(rest, sizeof(rest), " mtime=%jd.%09ld\n", (intmax_t)time.tv_sec,
+				time.tv_nsec);
+
+	snprintf(record, sizeof(record), "%d%s", size, rest);
+	return emit_extension(packer, TAR_PAX, record, (size_t)size);
+}
+
 static int emit_entry(struct packer *packer, enum tar_type type, const struct stat *status,
 		      const char *link)
 {
-	if (emit_if_long(packer, TAR_LONG_NAME, packer->name) < 0 ||
+	if (emit_if_fraction(packer, status->st_mtim) < 0 ||
+	    emit_if_long(packer, TAR_LONG_NAME, packer->name) < 0 ||
 	    emit_if_long(packer, TAR_LONG_LINK, link) < 0)
 		return -1;
 	return emit_header(packer, type, status, type == TAR_FILE ? (uint64_t)status->st_size : 0,

@@ -1,7 +1,4 @@
-/*
- * Directory trees as tar streams, so that no program is needed from the image. libarchive would
- * bring seven libraries into a static executable that every sandbox runs.
- */
+/* Directory trees as tar streams, so that no program is needed from the image. */
 #pragma once
 
 #include <limits.h>
@@ -19,24 +16,12 @@ struct tar_header {
 
 enum tar_type {
 	TAR_FILE = '0',
-	TAR_HARD_LINK = '1',
 	TAR_SYMLINK = '2',
 	TAR_DIRECTORY = '5',
 	TAR_FIFO = '6',
-	TAR_PAX_GLOBAL = 'g',
 	TAR_PAX = 'x',
 	TAR_LONG_LINK = 'K', /* GNU */
 	TAR_LONG_NAME = 'L', /* GNU */
-};
-
-/* Extension headers fill in parts of it ahead of the entry's own header. */
-struct tar_entry {
-	char name[PATH_MAX], link[PATH_MAX];
-	char type;
-	mode_t mode;
-	time_t mtime;
-	uint64_t size;
-	bool has_size;
 };
 
 static inline size_t tar_padding(uint64_t size)
@@ -58,11 +43,17 @@ static inline uint64_t tar_checksum(struct tar_header header)
 /* To standard output, in GNU's format. The top entry has the path's last name. */
 int tar_pack(const char *path, uint64_t max_bytes, struct error *err);
 
-/*
- * Reads standard input up to the next entry's content, and touches no file. 1 for an entry, whose
- * name and hard link are relative and have no ".."; 0 at the archive's end.
- */
-int tar_read_entry(struct tar_entry *entry, struct error *err);
+struct tar_entry {
+	struct archive_entry *header; /* the reader's, until the next entry */
+	/* Both are relative, and have no "..". The second is empty unless it is a hard link. */
+	char name[PATH_MAX], hard_link[PATH_MAX];
+};
 
-/* From standard input (ustar, GNU or pax) into a directory, which is made if need be. */
+/* For archive_read_free(). The archive may be compressed. */
+struct archive *tar_open(int fd, struct error *err);
+
+/* Touches no file. 1 for an entry; 0 at the archive's end. */
+int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err);
+
+/* From standard input into a directory, which is made if need be. On success it is on the disk. */
 int tar_unpack(const char *directory, struct error *err);

@@ -28,8 +28,19 @@ static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 		return error_set(err, ERR_TOO_LARGE, "path: %s has %s, over the max_stream of %s",
 				 path, QUANTITY(UNIT_BYTES, (uint64_t)status.st_size),
 				 QUANTITY(UNIT_BYTES, max_bytes));
+
 	/* One byte more than may be sent, so that a file that grew shows as truncated. */
-	return file_copy(fd, STDOUT_FILENO, max_bytes + 1) < 0 ? file_error(err, path) : 0;
+	int64_t copied = file_copy(fd, STDOUT_FILENO, max_bytes + 1);
+	struct stat after;
+
+	if (copied < 0 || fstat(fd, &after) < 0)
+		return file_error(err, path);
+	/* The kernel's own files have less than their sizes say, and those never change. */
+	if (copied < status.st_size &&
+	    (after.st_size != status.st_size ||
+	     memcmp(&after.st_mtim, &status.st_mtim, sizeof(after.st_mtim)) != 0))
+		return error_set(err, ERR_CONFLICT, "path: %.700s shrank while it was read", path);
+	return 0;
 }
 
 static int write_file(const char *path, const volatile uint8_t *input_is_whole, struct error *err)
@@ -44,15 +55,19 @@ static int write_file(const char *path, const volatile uint8_t *input_is_whole, 
 int transfer_run(const struct file_request *request, const volatile uint8_t *input_is_whole,
 		 struct error *err)
 {
+	char path[PATH_MAX];
+
+	if (file_expand_home(request->path, path) < 0)
+		return file_error(err, request->path);
 	switch ((enum file_op)request->op) {
 	case FILE_READ:
-		return read_file(request->path, request->max_bytes, err);
+		return read_file(path, request->max_bytes, err);
 	case FILE_WRITE:
-		return write_file(request->path, input_is_whole, err);
+		return write_file(path, input_is_whole, err);
 	case FILE_PACK:
-		return tar_pack(request->path, request->max_bytes, err);
+		return tar_pack(path, request->max_bytes, err);
 	case FILE_UNPACK:
-		return tar_unpack(request->path, err);
+		return tar_unpack(path, err);
 	case FILE_OP_COUNT:
 		break;
 	}

@@ -1,233 +1,260 @@
-/* Reads a client's archive, with a job's rights. Each file appears whole or not at all. */
+/*
+ * Unpacks a client's archive as GNU tar would, with a job's rights. libarchive only parses, since
+ * its writer would leave part of a file when the upload is cut short.
+ */
+#include <archive.h>
+#include <archive_entry.h>
 #include <sys/stat.h>
 
-#include "common/base/text.h"
+#include "common/base/arena.h"
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
 
-#define EXTENSION_MAX (64 * KIB)
+/* Their modes and times are set last, since filling them needs the one and changes the other. */
+struct directory {
+	struct directory *earlier;
+	struct timespec times[2];
+	mode_t mode;
+	char name[];
+};
 
-static int malformed(struct error *err, const char *how)
+struct unpacker {
+	struct archive *tar;
+	struct arena arena;
+	struct directory *last_directory;
+	int unsynced; /* a file on the disk that was last written */
+	dev_t device;
+	struct error *err;
+};
+
+static int malformed(struct archive *tar, struct error *err)
 {
-	return error_set(err, ERR_INVALID, "the body is not a whole, uncompressed tar archive: %s",
-			 how);
+	return error_set(err, ERR_INVALID, "the body is not a whole tar archive: %.200s",
+			 archive_errno(tar) == 0 ||
+					 strcasestr(archive_error_string(tar) ?: "", "truncated")
+				 ? "it ends early"
+				 : archive_error_string(tar));
 }
 
-static int take(void *bytes, size_t size, struct error *err)
+struct archive *tar_open(int fd, struct error *err)
 {
-	return read_full(STDIN_FILENO, bytes, size) == (ssize_t)size
-		       ? 0
-		       : malformed(err, "it ends early");
-}
+	struct archive *tar = archive_read_new();
 
-static int skip_padding(uint64_t size, struct error *err)
-{
-	uint8_t padding[TAR_BLOCK];
-
-	return take(padding, tar_padding(size), err);
-}
-
-static uint64_t get_number(const char *field, size_t width)
-{
-	uint64_t value = 0;
-	size_t at = 0;
-
-	if ((uint8_t)field[0] == 0x80) {
-		for (at = 1; at < width; at++) {
-			if (value >= UNLIMITED >> 8)
-				return UNLIMITED;
-			value = value << 8 | (uint8_t)field[at];
-		}
-		return value;
+	if (!tar) {
+		error_no_memory(err);
+		return NULL;
 	}
-	while (at < width && field[at] == ' ')
-		at++;
-	for (; at < width && field[at] >= '0' && field[at] <= '7'; at++)
-		value = value << 3 | (uint64_t)(field[at] - '0');
-	return value;
+	if (archive_read_support_format_tar(tar) == ARCHIVE_OK &&
+	    archive_read_support_filter_gzip(tar) == ARCHIVE_OK &&
+	    archive_read_support_filter_bzip2(tar) == ARCHIVE_OK &&
+	    archive_read_support_filter_xz(tar) == ARCHIVE_OK &&
+	    archive_read_support_filter_zstd(tar) == ARCHIVE_OK &&
+	    archive_read_open_fd(tar, fd, 64 * KIB) == ARCHIVE_OK)
+		return tar;
+	malformed(tar, err);
+	archive_read_free(tar);
+	return NULL;
 }
 
-static int set_text(char field[static PATH_MAX], const char *text, struct error *err)
+/* With no slash at either end. */
+static int make_relative(const char *given, char name[static PATH_MAX], struct error *err)
 {
-	return path_format(field, "%s", text) < 0 ? malformed(err, "a name is too long") : 0;
-}
-
-static int set_size(struct tar_entry *entry, const char *text, struct error *err)
-{
-	uint64_t size = strtoull(text, NULL, 10);
-
-	if (!text_is_made_of(text, CHARS_DIGIT))
-		return malformed(err, "a size is not a number");
-	entry->size = MIN(size, UNLIMITED);
-	entry->has_size = true;
-	return 0;
-}
-
-/* Records are "LENGTH KEY=VALUE\n", where LENGTH counts the whole record. */
-static int apply_pax(char *records, size_t left, struct tar_entry *entry, struct error *err)
-{
-	while (left) {
-		char *key;
-		size_t length = strtoul(records, &key, 10);
-		const char *value;
-
-		if (!strchr(CHARS_DIGIT, *records) || *key++ != ' ' || length > left ||
-		    length <= (size_t)(key - records))
-			return malformed(err, "a pax record is damaged");
-		records[length - 1] = '\0';
-		if (((value = after_prefix(key, "path=")) &&
-		     set_text(entry->name, value, err) < 0) ||
-		    ((value = after_prefix(key, "linkpath=")) &&
-		     set_text(entry->link, value, err) < 0))
-			return -1;
-		if ((value = after_prefix(key, "size=")) && set_size(entry, value, err) < 0)
-			return -1;
-		if (after_prefix(key, "GNU.sparse."))
-			return malformed(err, "it has a sparse file");
-		records += length;
-		left -= length;
-	}
-	return 0;
-}
-
-static int read_extension(const struct tar_header *header, struct tar_entry *entry,
-			  struct error *err)
-{
-	static char text[EXTENSION_MAX + 1];
-	uint64_t size = get_number(header->size, sizeof(header->size));
-
-	if (size > EXTENSION_MAX)
-		return malformed(err, "an extended header is too long");
-	if (take(text, size, err) < 0 || skip_padding(size, err) < 0)
-		return -1;
-	text[size] = '\0';
-	if (header->type == TAR_PAX)
-		return apply_pax(text, size, entry, err);
-	if (header->type == TAR_PAX_GLOBAL)
-		return 0;
-	return set_text(header->type == TAR_LONG_NAME ? entry->name : entry->link, text, err);
-}
-
-static void complete_entry(const struct tar_header *header, struct tar_entry *entry)
-{
-	/* GNU's format keeps other things where POSIX has the prefix. */
-	bool has_prefix = *header->prefix && memcmp(header->magic, "ustar", sizeof("ustar")) == 0;
-
-	if (!*entry->name)
-		path_format(entry->name, "%.*s%s%.*s", has_prefix ? (int)sizeof(header->prefix) : 0,
-			    header->prefix, has_prefix ? "/" : "", (int)sizeof(header->name),
-			    header->name);
-	if (!*entry->link)
-		path_format(entry->link, "%.*s", (int)sizeof(header->link), header->link);
-	if (!entry->has_size)
-		entry->size = get_number(header->size, sizeof(header->size));
-	entry->type = header->type;
-	entry->mode = (mode_t)get_number(header->mode, sizeof(header->mode));
-	entry->mtime = (time_t)get_number(header->mtime, sizeof(header->mtime));
-}
-
-static int require_inside(const char *name, struct error *err)
-{
+	const char *start = given + strspn(given, "/");
+	size_t length = strlen(start);
 	char framed[PATH_MAX];
 
-	if (*name && *name != '/' && path_format(framed, "/%s/", name) == 0 &&
-	    !strstr(framed, "/../"))
-		return 0;
-	return error_set(err, ERR_INVALID,
-			 "the archive's entry \"%.700s\" is outside its directory", name);
+	while (length && start[length - 1] == '/')
+		length--;
+	if (!*given || path_format(framed, "/%s/", start) < 0 || strstr(framed, "/../"))
+		return error_set(
+			err, ERR_INVALID,
+			"the archive's entry \"%.700s\" is outside its directory, or too long",
+			given);
+	return path_format(name, "%.*s", (int)(length ?: 1), length ? start : ".");
 }
 
-int tar_read_entry(struct tar_entry *entry, struct error *err)
+int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err)
 {
-	static const struct tar_header end_marker;
-	struct tar_header header;
+	int result = archive_read_next_header(tar, &entry->header);
 
-	*entry = (struct tar_entry){ 0 };
-	for (;;) {
-		if (take(&header, sizeof(header), err) < 0)
-			return -1;
-		if (memcmp(&header, &end_marker, sizeof(header)) == 0)
-			return 0;
-		if (get_number(header.checksum, sizeof(header.checksum)) != tar_checksum(header))
-			return malformed(err, "a header is damaged");
-		if (header.type != TAR_PAX && header.type != TAR_PAX_GLOBAL &&
-		    header.type != TAR_LONG_NAME && header.type != TAR_LONG_LINK)
-			break;
-		if (read_extension(&header, entry, err) < 0)
-			return -1;
-	}
-	complete_entry(&header, entry);
-	if (require_inside(entry->name, err) < 0 ||
-	    (entry->type == TAR_HARD_LINK && require_inside(entry->link, err) < 0))
+	/* libarchive lets an archive end between two entries, without the block that says so. */
+	if (result == ARCHIVE_EOF &&
+	    archive_filter_bytes(tar, 0) > archive_read_header_position(tar))
+		return 0;
+	/* That warning is for a name beyond ASCII, which it then gives as it is. */
+	if (result != ARCHIVE_OK && (result != ARCHIVE_WARN || archive_errno(tar) != EILSEQ))
+		return malformed(tar, err);
+
+	const char *link = archive_entry_hardlink(entry->header);
+
+	*entry->hard_link = '\0';
+	if (make_relative(archive_entry_pathname(entry->header) ?: "", entry->name, err) < 0 ||
+	    (link && make_relative(link, entry->hard_link, err) < 0))
 		return -1;
 	return 1;
 }
 
-static int unpack_file(const struct tar_entry *entry, struct error *err)
+static void get_times(struct archive_entry *header, struct timespec times[static 2])
 {
-	const struct timespec times[2] = { { .tv_nsec = UTIME_NOW }, { .tv_sec = entry->mtime } };
-	struct draft draft;
+	times[0] = (struct timespec){ .tv_nsec = UTIME_NOW };
+	times[1] =
+		(struct timespec){ archive_entry_mtime(header), archive_entry_mtime_nsec(header) };
+}
+
+/* Holes are sought over, and so stay holes. */
+static int copy_content(struct unpacker *it, const struct tar_entry *entry, int fd)
+{
+	const void *bytes;
+	size_t size;
+	la_int64_t offset;
 	int result;
 
-	if (draft_open(&draft, entry->name) < 0)
-		return file_write_error(err, entry->name);
+	while ((result = archive_read_data_block(it->tar, &bytes, &size, &offset)) == ARCHIVE_OK)
+		if (lseek(fd, offset, SEEK_SET) < 0 || write_all(fd, bytes, size) < 0)
+			return file_write_error(it->err, entry->name);
+	if (result != ARCHIVE_EOF)
+		return malformed(it->tar, it->err);
+	if (ftruncate(fd, archive_entry_size(entry->header)) < 0 ||
+	    fchmod(fd, archive_entry_perm(entry->header) & 0777) < 0)
+		return file_write_error(it->err, entry->name);
+	return 0;
+}
 
-	int64_t copied = file_copy(STDIN_FILENO, draft.fd, entry->size);
+/* Under the draft's temporary name. */
+static int make_special(const struct tar_entry *entry, const struct draft *draft)
+{
+	const char *target = archive_entry_symlink(entry->header);
 
-	if (copied >= 0 && (uint64_t)copied < entry->size)
-		result = malformed(err, "it ends early");
-	else if (copied < 0 || futimens(draft.fd, times) < 0 ||
-		 fchmod(draft.fd, entry->mode & 0777) < 0 || draft_commit(&draft) < 0)
-		result = file_write_error(err, entry->name);
-	else
-		result = skip_padding(entry->size, err);
+	if (*entry->hard_link)
+		return linkat(AT_FDCWD, entry->hard_link, draft->dir, draft->temporary, 0);
+	if (archive_entry_filetype(entry->header) == AE_IFLNK)
+		return symlinkat(target ?: "", draft->dir, draft->temporary);
+	return mkfifoat(draft->dir, draft->temporary, archive_entry_perm(entry->header) & 0777);
+}
+
+/* One flush for each disk costs far less than one for each file. */
+static int sync_last_disk(struct unpacker *it)
+{
+	AUTO_FD int fd = fd_take(&it->unsynced);
+
+	return fd >= 0 && syncfs(fd) < 0 && errno != ENOSYS ? -1 : 0;
+}
+
+static int note_disk(struct unpacker *it, int fd)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) < 0 || (it->unsynced >= 0 && status.st_dev == it->device))
+		return 0;
+	it->device = status.st_dev;
+	return sync_last_disk(it) < 0 || (it->unsynced = dup(fd)) < 0 ? -1 : 0;
+}
+
+/* It takes the place of what was there, even of an empty directory, only once it is whole. */
+static int fill_and_commit(struct unpacker *it, const struct tar_entry *entry, struct draft *draft)
+{
+	struct timespec times[2];
+
+	get_times(entry->header, times);
+	if (draft->fd >= 0) {
+		if (copy_content(it, entry, draft->fd) < 0)
+			return -1;
+		if (futimens(draft->fd, times) < 0 || note_disk(it, draft->fd) < 0)
+			return file_write_error(it->err, entry->name);
+	} else if (!(draft->has_name = make_special(entry, draft) == 0)) {
+		file_write_error(it->err, entry->name);
+		return *entry->hard_link ? error_append(it->err, ", in linking it to %.200s",
+							entry->hard_link)
+					 : -1;
+	} else if (!*entry->hard_link) {
+		utimensat(draft->dir, draft->temporary, times, AT_SYMLINK_NOFOLLOW);
+	}
+	if (draft_commit(draft) < 0 &&
+	    (errno != EISDIR || rmdir(entry->name) < 0 || draft_commit(draft) < 0))
+		return file_write_error(it->err, entry->name);
+	return 0;
+}
+
+static int unpack_directory(struct unpacker *it, const struct tar_entry *entry)
+{
+	struct directory *directory =
+		arena_alloc(&it->arena, 1, sizeof(*directory) + strlen(entry->name) + 1);
+	struct stat old;
+	bool exists = lstat(entry->name, &old) == 0;
+
+	if (!directory)
+		return error_no_memory(it->err);
+	if ((exists && !S_ISDIR(old.st_mode) && unlink(entry->name) < 0) ||
+	    path_make_directories(entry->name, 0755) < 0)
+		return file_write_error(it->err, entry->name);
+	/* An earlier archive may have left it read-only. */
+	if (exists && S_ISDIR(old.st_mode) && (old.st_mode & S_IRWXU) != S_IRWXU)
+		chmod(entry->name, (old.st_mode & 0777) | S_IRWXU);
+	/* The top may be /workspace or /tmp, whose mode is not an upload's to change. */
+	if (streq(entry->name, "."))
+		return 0;
+	directory->earlier = it->last_directory;
+	directory->mode = archive_entry_perm(entry->header) & 01777;
+	get_times(entry->header, directory->times);
+	memcpy(directory->name, entry->name, strlen(entry->name) + 1);
+	it->last_directory = directory;
+	return 0;
+}
+
+/* One that is someone else's keeps what it has. */
+static void finish_directories(const struct unpacker *it)
+{
+	for (const struct directory *each = it->last_directory; each; each = each->earlier) {
+		AUTO_FD int dir = open(each->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+		struct stat status;
+
+		if (dir >= 0 && fstat(dir, &status) == 0 && futimens(dir, each->times) == 0 &&
+		    (status.st_mode & 01777) != each->mode)
+			fchmod(dir, each->mode);
+	}
+}
+
+static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
+{
+	unsigned type = *entry->hard_link ? AE_IFLNK : archive_entry_filetype(entry->header);
+	struct draft draft;
+
+	if (type == AE_IFDIR)
+		return unpack_directory(it, entry);
+	if (type != AE_IFREG && type != AE_IFLNK && type != AE_IFIFO)
+		return error_set(
+			it->err, ERR_INVALID,
+			"the archive's entry \"%.700s\" is a device, which no sandbox can have",
+			entry->name);
+	if ((type == AE_IFREG ? draft_open : draft_begin)(&draft, entry->name) < 0)
+		return file_write_error(it->err, entry->name);
+
+	int result = fill_and_commit(it, entry, &draft);
+
 	draft_done(&draft);
 	return result;
 }
 
-static int unpack_directory(const char *name, mode_t mode)
-{
-	bool existed = access(name, F_OK) == 0;
-
-	if (path_make_directories(name, 0755) < 0)
-		return -1;
-	/* Its own entries have yet to be written. */
-	return existed ? 0 : chmod(name, (mode & 0777) | S_IRWXU);
-}
-
-static int unpack_link(const struct tar_entry *entry, bool is_hard)
-{
-	if (file_make_parents(entry->name) < 0 || (unlink(entry->name) < 0 && errno != ENOENT))
-		return -1;
-	return (is_hard ? link : symlink)(entry->link, entry->name);
-}
-
-static int unpack_entry(const struct tar_entry *entry, struct error *err)
-{
-	int result;
-
-	if (entry->type == TAR_FILE || entry->type == '\0')
-		return unpack_file(entry, err);
-	if (entry->type == TAR_DIRECTORY)
-		result = unpack_directory(entry->name, entry->mode);
-	else if (entry->type == TAR_SYMLINK || entry->type == TAR_HARD_LINK)
-		result = unpack_link(entry, entry->type == TAR_HARD_LINK);
-	else
-		return error_set(err, ERR_INVALID,
-				 "the archive's entry \"%.700s\" is not a file, directory or link",
-				 entry->name);
-	return result < 0 ? file_write_error(err, entry->name) : 0;
-}
-
 int tar_unpack(const char *directory, struct error *err)
 {
+	struct unpacker it = { .unsynced = -1, .err = err };
 	struct tar_entry entry;
 	int got;
 
 	if (path_make_directories(directory, 0755) < 0 || chdir(directory) < 0)
 		return file_write_error(err, directory);
-	while ((got = tar_read_entry(&entry, err)) > 0)
-		if (unpack_entry(&entry, err) < 0)
-			return -1;
+	if (!(it.tar = tar_open(STDIN_FILENO, err)))
+		return -1;
+
+	AUTO_FD int top = open(".", O_RDONLY | O_DIRECTORY);
+
+	note_disk(&it, top);
+	while ((got = tar_next(it.tar, &entry, err)) > 0 && (got = unpack_entry(&it, &entry)) == 0)
+		;
+	finish_directories(&it);
+	if (sync_last_disk(&it) < 0 && got == 0)
+		got = file_write_error(err, directory);
+	archive_read_free(it.tar);
+	arena_done(&it.arena);
 	return got;
 }

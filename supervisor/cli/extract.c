@@ -77,7 +77,8 @@ static int write_content(struct archive *tar, struct archive_entry *entry,
 			 const struct place *place, const char *temporary, struct error *err)
 {
 	const struct timespec times[2] = { { .tv_nsec = UTIME_NOW },
-					   { .tv_sec = archive_entry_mtime(entry) } };
+					   { archive_entry_mtime(entry),
+					     archive_entry_mtime_nsec(entry) } };
 	AUTO_FD int fd = openat(place->dir, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				archive_entry_perm(entry) & 0777);
 	static char bytes[64 * KIB];

@@ -1,5 +1,6 @@
 #include <archive.h>
 #include <archive_entry.h>
+#include <sys/stat.h>
 
 #include "common/base/io.h"
 #include "common/base/log.h"
@@ -24,6 +25,7 @@ static int pack_entry(struct archive *disk, struct archive *tar, struct archive_
 		      const char *path, struct error *err)
 {
 	static char bytes[64 * KIB];
+	la_int64_t left = archive_entry_size(entry);
 	la_ssize_t got;
 
 	if (archive_write_header(tar, entry) < ARCHIVE_WARN)
@@ -32,10 +34,19 @@ static int pack_entry(struct archive *disk, struct archive *tar, struct archive_
 		return archive_read_disk_descend(disk) < ARCHIVE_OK
 			       ? failed_reading(disk, path, err)
 			       : 0;
-	while ((got = archive_read_data(disk, bytes, sizeof(bytes))) > 0)
+	for (; (got = archive_read_data(disk, bytes, sizeof(bytes))) > 0; left -= got)
 		if (archive_write_data(tar, bytes, (size_t)got) < 0)
 			return failed_writing(err);
-	return got < 0 ? failed_reading(disk, path, err) : 0;
+	if (got < 0)
+		return failed_reading(disk, path, err);
+
+	/* The writer makes up the rest with zeros, which is right only for a hole at the end. */
+	struct stat status;
+
+	if (left > 0 && !(archive_entry_sparse_count(entry) && stat(path, &status) == 0 &&
+			  status.st_size >= archive_entry_size(entry)))
+		return error_set(err, ERR_CONFLICT, "%.700s shrank while it was read", path);
+	return 0;
 }
 
 static int pack_instead(struct archive *tar, struct archive_entry *entry, struct slice content,
@@ -43,6 +54,7 @@ static int pack_instead(struct archive *tar, struct archive_entry *entry, struct
 {
 	archive_entry_set_mode(entry, AE_IFREG | 0644);
 	archive_entry_set_symlink(entry, NULL);
+	archive_entry_sparse_clear(entry);
 	archive_entry_set_size(entry, (la_int64_t)content.size);
 	if (archive_write_header(tar, entry) < ARCHIVE_WARN ||
 	    archive_write_data(tar, content.bytes, content.size) < 0)
@@ -98,7 +110,9 @@ int archive_pack(const struct packing *packing, int out_fd, struct error *err)
 	char real[PATH_MAX];
 	int status;
 
-	if (!disk || !tar || archive_write_set_format_gnutar(tar) < ARCHIVE_OK ||
+	/* Only pax has fractions of a second. A name is bytes, whatever the locale. */
+	if (!disk || !tar || archive_write_set_format_pax(tar) < ARCHIVE_OK ||
+	    archive_write_set_options(tar, "hdrcharset=BINARY") < ARCHIVE_OK ||
 	    archive_write_open_fd(tar, out_fd) < ARCHIVE_OK)
 		return error_no_memory(err);
 	archive_read_disk_set_behavior(disk, ARCHIVE_READDISK_NO_XATTR | ARCHIVE_READDISK_NO_ACL |

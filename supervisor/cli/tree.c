@@ -25,7 +25,8 @@ bool tree_is_directory(const char *sandbox, const char *path)
 	       answer.code == ERR_CONFLICT;
 }
 
-bool tree_is_missing(const char *sandbox, const char *path)
+/* Fails with ERR_TOO_LARGE for a file of more than a byte. */
+static int peek(const char *sandbox, const char *path, struct error *answer)
 {
 	AUTO_FD int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 	const struct request probe = { .method = "GET",
@@ -34,10 +35,23 @@ bool tree_is_missing(const char *sandbox, const char *path)
 				       .file = path,
 				       .download_fd = &nowhere,
 				       .download_max = 1 };
+
+	return client_send(&probe, answer);
+}
+
+bool tree_is_missing(const char *sandbox, const char *path)
+{
 	struct error answer;
 
-	return client_send(&probe, &answer) < 0 && answer.code == ERR_NOT_FOUND &&
+	return peek(sandbox, path, &answer) < 0 && answer.code == ERR_NOT_FOUND &&
 	       after_prefix(answer.message, "path:");
+}
+
+bool tree_is_file(const char *sandbox, const char *path)
+{
+	struct error answer;
+
+	return peek(sandbox, path, &answer) == 0 || answer.code == ERR_TOO_LARGE;
 }
 
 static void *do_host_work(void *context)

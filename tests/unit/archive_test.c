@@ -176,49 +176,6 @@ START_TEST(the_runner_refuses_or_reads_a_damaged_archive)
 }
 END_TEST
 
-static void put_header(struct tar_header header)
-{
-	snprintf(header.checksum, sizeof(header.checksum), "%06o", (unsigned)tar_checksum(header));
-	ck_assert_int_eq(write_all(STDIN_FILENO, &header, sizeof(header)), 0);
-}
-
-/* The size that the runner reads from these pax records and this field, or -1 if it refuses. */
-static int64_t size_read_from(const char *records, const char field[static 12])
-{
-	struct tar_header pax = { .type = TAR_PAX }, file = { .name = "a", .type = TAR_FILE };
-	AUTO_FD int fd = memfd_create("input", 0);
-	char block[TAR_BLOCK] = "";
-	struct tar_entry entry;
-	struct error err;
-
-	dup2(fd, STDIN_FILENO);
-	if (*records) {
-		snprintf(pax.size, sizeof(pax.size), "%o",
-			 (unsigned)snprintf(block, sizeof(block), "%s", records));
-		put_header(pax);
-		ck_assert_int_eq(write_all(STDIN_FILENO, block, sizeof(block)), 0);
-	}
-	memcpy(file.size, field, sizeof(file.size));
-	put_header(file);
-	lseek(STDIN_FILENO, 0, SEEK_SET);
-	return tar_read_entry(&entry, &err) > 0 ? (int64_t)entry.size : -1;
-}
-
-START_TEST(a_size_never_wraps)
-{
-	const char *five = "00000000005";
-
-	ck_assert_int_eq(size_read_from("", five), 5);
-	ck_assert_int_eq(size_read_from("", "\x80\0\0\0\0\0\0\0\0\0\1\5"), 261);
-	ck_assert_int_eq(size_read_from("", "\x80\0\0\1\0\0\0\0\0\0\0\5"), UNLIMITED);
-	ck_assert_int_eq(size_read_from("9 size=7\n", five), 7);
-	ck_assert_int_eq(size_read_from("29 size=18446744073709551621\n", five), UNLIMITED);
-	ck_assert_int_eq(size_read_from("30 size=-18446744073709551611\n", five), -1);
-	ck_assert_int_eq(size_read_from("9 size=x\n", five), -1);
-	ck_assert_int_eq(size_read_from("-18446744073709551587 size=7\n", five), -1);
-}
-END_TEST
-
 START_TEST(what_the_runner_packs_the_command_extracts)
 {
 	int tar = memfd_create("tar", 0), out = dup(STDOUT_FILENO);
@@ -243,4 +200,4 @@ END_TEST
 SUITE(an_honest_archive_is_extracted, no_name_leads_out_of_the_target,
       no_link_leads_out_of_the_target, no_spelling_plants_a_repository,
       a_file_that_is_cut_short_replaces_nothing, the_runner_refuses_or_reads_a_damaged_archive,
-      a_size_never_wraps, what_the_runner_packs_the_command_extracts)
+      what_the_runner_packs_the_command_extracts)
