@@ -12,6 +12,7 @@
 #include "common/base/process.h"
 #include "runner/confine/attest.h"
 #include "runner/confine/syscalls.h"
+#include "runner/confine/usage.h"
 #include "runner/guest.h"
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
@@ -44,9 +45,16 @@ static int set_up(const struct setup *setup, struct error *err)
 	    attest_observe(setup, &report.attest, err) < 0)
 		return -1;
 	resident_report(&report.attest);
-	verdict_init(&report.attest.limits);
 	first_setup = *setup;
 	channel_keep_texts(&uplink, &setup_texts);
+
+	struct limits held = report.attest.limits;
+
+	if (held.memory > setup->memory && !runner_is_guest && !setup->is_in_gvisor) {
+		held.memory = setup->memory;
+		usage_start(&first_setup);
+	}
+	verdict_init(&held);
 	if (setup->may_be_reset)
 		reset_prepare(setup);
 
@@ -162,6 +170,7 @@ static int turn(struct error *err)
 {
 	if (may_have_zombies && (may_have_zombies = calls_reap()))
 		poller_wake_by(0);
+	usage_watch();
 	calls_advance();
 	linger_watch();
 	tunnels_advance();

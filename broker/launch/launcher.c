@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "broker/launch/claim.h"
+#include "broker/launch/cpu.h"
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/disk/erase.h"
 #include "broker/launch/docker/leftovers.h"
@@ -132,6 +133,8 @@ int launcher_main(bool is_sweeper, struct error *err)
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
+	/* A driver that heeds it blocks it, and it is then queued all the same. */
+	signal(SIGNAL_RUNNER_IS_LATE, SIG_IGN);
 	prctl(PR_SET_NAME, is_sweeper ? "cordon-sweeper" : "cordon-launcher");
 
 	channel_init(&control, LAUNCHER_FD_CONTROL, LAUNCHER_FD_CONTROL, FRAME_MAX);

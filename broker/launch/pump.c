@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <poll.h>
 
+#include "broker/launch/cpu.h"
 #include "broker/launch/docker/door.h"
 
 /* One direction. It reads only when it has written everything, so it never holds more. */
@@ -114,11 +115,14 @@ bool pump_run(int far, struct slice early, int *door, uint64_t uid, struct demux
 						: (struct pollfd){ .fd = *door, .events = POLLIN },
 					pump_waits_for(&out),
 					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN },
-					{ .fd = watch ? watch->events.fd : -1, .events = POLLIN } };
+					{ .fd = watch ? watch->events.fd : -1, .events = POLLIN },
+					{ .fd = cpu_requests(), .events = POLLIN } };
 		int patience_ms = watch ? image_watch_patience(watch) : -1;
 
 		if ((poll(fds, COUNT(fds), patience_ms) < 0 && errno != EINTR) || fds[2].revents)
 			return false;
+		if (fds[4].revents)
+			cpu_lend();
 		if (watch)
 			image_watch_step(watch, fds[3].revents);
 

@@ -38,18 +38,6 @@ static inline bool user_is_root(const struct user *user)
 	return user->is_set && !user->is_callers && user->uid == 0;
 }
 
-/* Limits that a host may be unable to apply. */
-enum gap {
-	GAP_MEMORY,
-	GAP_SWAP,
-	GAP_CPUS,
-	GAP_PIDS,
-	GAP_DISK,
-	GAP_NETWORK,
-	GAP_COUNT
-};
-extern const char *const gap_names[GAP_COUNT + 1];
-
 /* A bit for each that the cgroup leaves. With no limit on memory, swap is no further gap. */
 static inline uint64_t gaps_in_cgroup(const struct limits *wanted, struct cgroup_limits found)
 {

@@ -14,8 +14,6 @@
 #define VARIABLES_MAX 256
 #define POOL_MAX 256
 
-const char *const gap_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
-
 static int check_image(const char **text, struct arena *arena, struct error *err)
 {
 	char normal[IMAGE_NAME_MAX];

@@ -6,6 +6,7 @@
 #include "broker/audit/audit.h"
 #include "broker/front/requests.h"
 #include "broker/front/startup.h"
+#include "broker/launch/cpu.h"
 #include "broker/net/tunnels.h"
 #include "broker/sandbox/child.h"
 #include "broker/sandbox/departed.h"
@@ -28,6 +29,7 @@ static const uint64_t patience_ms[] = {
 };
 
 #define RESET_PATIENCE_MS (10 * SECOND_MS)
+#define LATE_MS 100
 
 /* Unlike adding a timer, this cannot fail. */
 void sandbox_look_again(struct sandbox *sandbox)
@@ -158,7 +160,9 @@ static int attest(struct sandbox *sandbox, const struct attestation *found, stru
 	if (gaps & ~warned_of) {
 		warned_of |= gaps;
 		name_gaps(sandbox, found, gaps, err);
-		log_line("warning: %s", err->message);
+		log_line("warning: %s%s", err->message,
+			 gaps >> GAP_MEMORY & 1 ? "; Cordon ends a job that it sees pass `memory`"
+						: "");
 	}
 	sandbox->gaps = gaps;
 	return 0;
@@ -320,6 +324,19 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 	broker_check_stopped();
 }
 
+/* Has the launcher give a late runner some CPU. Returns when to look again. */
+static uint64_t help_if_late(const struct sandbox *sandbox, uint64_t now)
+{
+	uint64_t due_ms = relay_first_due_ms(sandbox);
+
+	if (sandbox->awaits_pong)
+		due_ms = MIN(due_ms, sandbox->pinged_ms + PING_INTERVAL_MS);
+	if (now < due_ms + LATE_MS)
+		return due_ms + LATE_MS;
+	kill(sandbox->launcher_pid, SIGNAL_RUNNER_IS_LATE);
+	return now + MAX(LATE_MS, (now - due_ms) / 4);
+}
+
 /* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
 static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 {
@@ -344,7 +361,10 @@ static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 		sandbox->awaits_pong = true;
 		sandbox->pinged_ms = now;
 	}
-	return MIN(now + PING_INTERVAL_MS, sandbox->used_ms + idle_ms);
+
+	uint64_t next = help_if_late(sandbox, now);
+
+	return MIN(next, MIN(now + PING_INTERVAL_MS, sandbox->used_ms + idle_ms));
 }
 
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)

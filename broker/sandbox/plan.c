@@ -199,6 +199,8 @@ int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup
 				 .is_in_pod = plan->grant.backend == BACKEND_KUBERNETES,
 				 .has_any_socket = profile->loopback == LOOPBACK_ANY,
 				 .may_have_network = plan->grant.waived >> GAP_NETWORK & 1,
+				 .has_user_namespace = plan->grant.backend == BACKEND_LOCAL,
+				 .memory = plan->grant.limits.memory,
 				 .pids = plan->grant.limits.pids,
 				 .open_files = plan->grant.limits.open_files,
 				 .on_disk = plan->grant.limits.on_disk,

@@ -75,9 +75,11 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 		.max_input = profile->max_stream,
 		.max_output = is_job ? order.job.max_output : order.file.max_bytes,
 		.started_ms = now,
-		.deadline_ms = now + grace_ms(sandbox) +
-			       (is_job ? order.job.timeout_ms : order.file.timeout_ms),
+		.due_ms = now + (is_job ? order.job.timeout_ms : order.file.timeout_ms),
 	};
+	call->deadline_ms = call->due_ms + grace_ms(sandbox);
+	if (call->due_ms < now + PING_INTERVAL_MS)
+		sandbox_look_again(sandbox);
 	if (is_job && order.job.streamed)
 		host_random_id(call->id);
 	if (audit_call(caller, sandbox, call, &order, err) < 0)
@@ -113,6 +115,8 @@ static void cancel(struct sandbox *sandbox, struct call *call, enum cancel_cause
 		to_runner(sandbox, call, (struct msg){ .type = MSG_CANCEL });
 	}
 	call->is_cancelled = true;
+	call->due_ms = MIN(call->due_ms, now_ms());
+	sandbox_look_again(sandbox);
 	call->deadline_ms = MIN(call->deadline_ms, now_ms() + grace_ms(sandbox));
 }
 
@@ -298,6 +302,16 @@ bool relay_is_busy(const struct sandbox *sandbox)
 		if (sandbox->calls[i].is_open)
 			return true;
 	return false;
+}
+
+uint64_t relay_first_due_ms(const struct sandbox *sandbox)
+{
+	uint64_t first_ms = UNLIMITED;
+
+	for (size_t i = 0; i < COUNT(sandbox->calls); i++)
+		if (sandbox->calls[i].is_open && !sandbox->calls[i].is_over)
+			first_ms = MIN(first_ms, sandbox->calls[i].due_ms);
+	return first_ms;
 }
 
 bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now)

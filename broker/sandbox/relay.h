@@ -22,3 +22,6 @@ bool relay_is_busy(const struct sandbox *sandbox);
 
 /* Whether the runner has let a job outlast its timeout or its cancellation, or sits on its end. */
 bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now);
+
+/* Of the calls that the runner has yet to end. UNLIMITED if there is none. */
+uint64_t relay_first_due_ms(const struct sandbox *sandbox);

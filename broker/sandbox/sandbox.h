@@ -27,6 +27,7 @@ struct call {
 	struct window input, output;
 	uint64_t input_bytes, max_input, output_bytes[2], max_output;
 	uint64_t started_ms, deadline_ms;
+	uint64_t due_ms; /* when the runner should end it; the deadline adds its grace */
 
 	/* For the audit log. */
 	char id[ID_LENGTH + 1];         /* empty unless other requests can reach the job */

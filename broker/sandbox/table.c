@@ -325,6 +325,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 			  .queued = sandbox->state == SANDBOX_QUEUED,
 			  .ready = sandbox->state >= SANDBOX_READY,
 			  .kept = grant->keeps_workspace,
+			  .gaps = sandbox->gaps,
 			  .resumed = *sandbox->plan.instance,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =

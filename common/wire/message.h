@@ -212,6 +212,18 @@ enum limit_met {
 	MET_COUNT
 };
 
+/* Limits that a host may be unable to apply. */
+enum gap {
+	GAP_MEMORY,
+	GAP_SWAP,
+	GAP_CPUS,
+	GAP_PIDS,
+	GAP_DISK,
+	GAP_NETWORK,
+	GAP_COUNT
+};
+extern const char *const gap_names[GAP_COUNT + 1];
+
 /* As the API, the audit log and the metrics name them. */
 extern const char *const job_status_names[JOB_STATUS_COUNT];
 extern const char *const error_code_names[ERR_COUNT];
@@ -283,6 +295,7 @@ struct sandbox_info {
 	uint64_t created_unix_ms, expires_unix_ms;
 	uint64_t used_unix_ms; /* only of a stopped one */
 	struct limits limits;  /* all 0 where the backend has none */
+	uint64_t gaps;         /* a bit for each enum gap */
 };
 
 struct offer {
@@ -324,7 +337,7 @@ struct job_result {
 	uint64_t status, exit_code, signal;
 	uint64_t written[2];   /* to stdout and stderr, kept or not */
 	uint64_t head_size[2]; /* where the kept bytes have their gap, if they have one */
-	bool truncated;
+	bool truncated, output_left_open;
 	uint64_t limits_met; /* a bit for each enum limit_met */
 	uint64_t wall_ms, cpu_ms, max_rss_bytes;
 	const char *message;
@@ -355,9 +368,10 @@ struct setup {
 	bool has_proxy;
 	bool is_in_vm, is_in_gvisor, has_docker;
 	bool has_time; /* nobody is waiting for it */
+	bool has_user_namespace;
 	/* No manifest can ask for these, so in a pod the runner sees to them. */
 	bool is_in_pod, has_any_socket, may_have_network;
-	uint64_t pids, open_files;
+	uint64_t memory, pids, open_files;
 };
 
 /* What a runner found around itself. UNLIMITED stands for a limit that it could not see. */

@@ -156,6 +156,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("created_at", info.created_unix_ms, ANY),
 		F("expires_at", info.expires_unix_ms, ANY),
 		F("used_at", info.used_unix_ms, ANY),
+		F("gaps", info.gaps, (1 << GAP_COUNT) - 1),
 		ASKED_LIMITS(info)) },
 	[MSG_PORT] = { "PORT", FIELDS(PORT, F("host", port.host, NAME_MAX_LENGTH)) },
 	[MSG_STARTED] = { "STARTED", FIELDS(
@@ -173,6 +174,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("stdout_gap_at", result.head_size[0], ANY),
 		F("stderr_gap_at", result.head_size[1], ANY),
 		F("truncated", result.truncated, 1),
+		F("left_open", result.output_left_open, 1),
 		F("limits_met", result.limits_met, (1 << MET_COUNT) - 1),
 		F("wall_ms", result.wall_ms, ANY),
 		F("cpu_ms", result.cpu_ms, ANY),
@@ -209,6 +211,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("pod", setup.is_in_pod, 1),
 		F("loopback", setup.has_any_socket, 1),
 		F("network", setup.may_have_network, 1),
+		F("user_namespace", setup.has_user_namespace, 1),
+		F("memory", setup.memory, ANY),
 		F("pids", setup.pids, ANY),
 		F("open_files", setup.open_files, ANY)) },
 	[MSG_RESET] = { "RESET", NULL, 0 },
@@ -285,6 +289,8 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_OUTDATED] = { "OUTDATED", NULL, 0 },
 };
 /* clang-format on */
+
+const char *const gap_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
 
 const char *const job_status_names[] = {
 	[JOB_EXITED] = "exited",

@@ -251,6 +251,10 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 		found->limits.pids = proven_process_limit();
 		cgroup_expect_pids(found->limits.pids);
 	}
+	/* There the kernel counts only the sandbox's own processes, whoever else has its uid. */
+	if (setup->has_user_namespace && found->limits.pids > setup->pids &&
+	    setrlimit(RLIMIT_NPROC, &(struct rlimit){ setup->pids, setup->pids }) == 0)
+		found->limits.pids = proven_process_limit();
 	/* The rest is its owner's business. */
 	if (runner_is_guest)
 		return 0;
@@ -263,9 +267,16 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 
 int attest_again(struct attestation *found, struct error *err)
 {
+	struct rlimit processes;
+
 	if (mount_table < 0 ||
 	    poll(&(struct pollfd){ .fd = mount_table, .events = POLLPRI }, 1, 0) != 0)
 		return error_set(err, ERR_UNAVAILABLE, "the mounts have changed");
+	uint64_t pids = found->limits.pids;
+
 	cgroup_inspect(found);
+	/* Nothing in a sandbox can raise its RLIMIT_NPROC. */
+	if (getrlimit(RLIMIT_NPROC, &processes) == 0 && processes.rlim_max == pids)
+		found->limits.pids = pids;
 	return find_interface(err);
 }

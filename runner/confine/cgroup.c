@@ -4,6 +4,7 @@
 #include <sys/statfs.h>
 
 #include "common/base/cgroup_limits.h"
+#include "runner/confine/usage.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
@@ -92,6 +93,9 @@ static uint64_t count_times_full(void)
 
 struct limit_hits cgroup_hits(void)
 {
-	return (struct limit_hits){ read_counter(oom_counter, "oom_kill "),
-				    read_counter(fork_counter, "max ") + count_times_full() };
+	struct limit_hits hits = usage_hits();
+
+	hits.oom_kills += read_counter(oom_counter, "oom_kill ");
+	hits.refused_forks += read_counter(fork_counter, "max ") + count_times_full();
+	return hits;
 }

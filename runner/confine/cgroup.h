@@ -3,7 +3,7 @@
 
 #include "common/wire/message.h"
 
-/* How often each limit has bitten since the sandbox began. */
+/* How often each limit has bitten since the sandbox began, in the cgroup or its stand-ins. */
 struct limit_hits {
 	uint64_t oom_kills, refused_forks;
 };

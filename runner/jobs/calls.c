@@ -6,7 +6,9 @@
 #include <sys/wait.h>
 
 #include "common/base/log.h"
+#include "runner/confine/usage.h"
 #include "runner/guest.h"
+#include "runner/jobs/flush.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/streams.h"
 #include "runner/jobs/terminal.h"
@@ -25,8 +27,9 @@
 enum call_state {
 	CALL_FREE,
 	CALL_RUNNING,
-	CALL_KILLING, /* until no process of the job is left */
-	CALL_DRAINING /* the job is over; its last output is being sent */
+	CALL_KILLING,  /* until no process of the job is left */
+	CALL_FLUSHING, /* its main process has ended, and others may have more of its output */
+	CALL_DRAINING  /* the job is over; its last output is being sent */
 };
 
 struct call {
@@ -34,6 +37,7 @@ struct call {
 	bool is_transfer;
 	struct child child;
 	struct streams streams;
+	struct flush flush;
 	uint64_t started_ms, quiet_until_ms;
 	struct ending ending;
 	struct job_result result;
@@ -79,10 +83,21 @@ static bool answer_at_once(const struct msg *request)
 	return true;
 }
 
+/* Before anything that could kill a job, so that an earlier kill for memory is not blamed. */
+static void note_survivors(void)
+{
+	for (struct call *call = calls; call < calls + COUNT(calls); call++)
+		if (call->state == CALL_RUNNING && call->child.pid)
+			verdict_note_survival(&call->ending, call->child.pid);
+}
+
 static void start(struct call *call, const struct msg *request)
 {
 	bool is_transfer = request->type == MSG_RUN_FILE;
 	struct error err;
+
+	note_survivors();
+	usage_resume();
 
 	*call = (struct call){
 		.is_transfer = is_transfer,
@@ -109,13 +124,14 @@ static void start(struct call *call, const struct msg *request)
 
 static void begin_killing(struct call *call)
 {
-	/* By pid as well, since a child that was stopped at birth has no marker yet. */
-	kill(call->child.pid, SIGKILL);
 	/*
-	 * And by group, for a guest's job that has changed its user, whose limits we cannot
-	 * read.
+	 * By pid as well, since a child that was stopped at birth has no marker yet. And by group,
+	 * for a guest's job that has changed its user, whose limits we cannot read.
 	 */
-	kill(-call->child.pid, SIGKILL);
+	if (call->child.pid) {
+		kill(call->child.pid, SIGKILL);
+		kill(-call->child.pid, SIGKILL);
+	}
 	call->state = CALL_KILLING;
 	killing_count++;
 }
@@ -137,6 +153,7 @@ static void cancel(struct call *call)
 
 static void deliver_signal(const struct call *call, int number)
 {
+	note_survivors();
 	/* To the group, as a terminal does. It does not exist until the child has called setsid. */
 	if (kill(-call->child.pid, number) < 0)
 		kill(call->child.pid, number);
@@ -159,6 +176,8 @@ int calls_receive(const struct msg *msg, struct error *err)
 	} else if (msg->type == MSG_CANCEL) {
 		if (is_running)
 			cancel(call);
+		else if (call->state == CALL_FLUSHING)
+			call->flush.end_ms = 0;
 	} else if (msg->type == MSG_SIGNAL) {
 		if (is_running)
 			deliver_signal(call, (int)msg->signal);
@@ -241,6 +260,7 @@ static void finish(struct call *call)
 {
 	struct error note, failure;
 
+	note_survivors();
 	verdict_decide(&call->ending, &call->result, &note);
 	streams_done(&call->streams, &call->result);
 	call->result.message = note.message;
@@ -262,9 +282,20 @@ static bool job_is_over(struct call *call)
 {
 	uint64_t deadline_ms = call->started_ms + call->ending.timeout_ms;
 
+	/* One that ended late has timed out, though we were given no turn to end it. */
+	if (call->state == CALL_RUNNING && !call->child.pid &&
+	    (call->is_transfer || call->result.wall_ms <= call->ending.timeout_ms)) {
+		call->state = CALL_FLUSHING;
+		flush_start(&call->flush, &call->streams);
+		fd_close(&call->child.fds[STREAM_STDIN]);
+	}
+	if (call->state == CALL_FLUSHING) {
+		if (!flush_is_over(&call->flush, &call->streams) && now_ms() < deadline_ms)
+			return false;
+		call->result.output_left_open = streams_have_writer(&call->streams);
+		return true;
+	}
 	if (call->state == CALL_RUNNING) {
-		if (!call->child.pid)
-			return true;
 		if (now_ms() < deadline_ms) {
 			poller_wake_by(deadline_ms);
 			return false;
@@ -307,6 +338,12 @@ static void advance(struct call *call)
 
 void calls_advance(void)
 {
+	static uint64_t noted_ms;
+
+	if (now_ms() >= noted_ms + SECOND_MS) {
+		noted_ms = now_ms();
+		note_survivors();
+	}
 	if (marker_kill_revoked())
 		poller_wake_by(now_ms() + KILL_RETRY_MS);
 	for (struct call *call = calls; call < calls + COUNT(calls); call++)

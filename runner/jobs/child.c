@@ -8,6 +8,8 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "runner/confine/fence.h"
+#include "runner/confine/processes.h"
+#include "runner/files/file.h"
 #include "runner/files/transfer.h"
 #include "runner/guest.h"
 #include "runner/jobs/marker.h"
@@ -70,7 +72,11 @@ int child_init(const struct setup *setup, const struct limits *attested, struct 
 	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (proc_dir < 0)
 		return error_sys(err, "open /proc");
-	if (reports == MAP_FAILED || marker_init(proc_dir, setup->is_in_gvisor) < 0 ||
+	processes_init(proc_dir);
+	/* Python holds back what it writes to a pipe, which a reader awaits and a kill would lose.
+	 */
+	if (reports == MAP_FAILED || marker_init(setup->is_in_gvisor) < 0 ||
+	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
 	    (!runner_is_guest && build_environment() < 0) || set_variables(setup->env) < 0)
 		return error_sys(err, "prepare for jobs");
 	return child_renew(setup, err);
@@ -124,12 +130,19 @@ static int yield_to_runner(void)
 	return shares_cpu_limit ? setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1) : 0;
 }
 
+static int enter(const char *cwd)
+{
+	char path[PATH_MAX];
+
+	return file_expand_home(cwd, path) < 0 ? -1 : chdir(path);
+}
+
 /* Returns the exit status for a job that did not start. */
 static int exec_program(const struct job_request *job, struct error *err)
 {
 	const char *program = job->argv.items[0];
 
-	if (*job->cwd && (job->tool == TOOL_NONE ? chdir : tools_enter)(job->cwd) < 0) {
+	if (*job->cwd && (job->tool == TOOL_NONE ? enter : tools_enter)(job->cwd) < 0) {
 		error_sys(err, "cwd: %s", job->cwd);
 		return EXIT_REFUSED;
 	}

@@ -1,19 +1,16 @@
 #include "runner/jobs/marker.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <signal.h>
-#include <stdalign.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 
 #include "common/wire/message.h"
+#include "runner/confine/processes.h"
 #include "runner/confine/syscalls.h"
 
 /* One call gives up after this many scans, so that the runner's other work goes on. */
 #define SCANS_MAX 32
 
-static int proc_dir = -1;
 static __rlimit_resource_t resource = RLIMIT_LOCKS;
 static uint64_t first_marker, last_marker;
 
@@ -21,7 +18,7 @@ static uint64_t first_marker, last_marker;
 static uint64_t revoked_up_to[STARTERS_MAX];
 static bool may_have_revoked;
 
-int marker_init(int proc, bool is_in_gvisor)
+int marker_init(bool is_in_gvisor)
 {
 	uint64_t random;
 
@@ -30,7 +27,6 @@ int marker_init(int proc, bool is_in_gvisor)
 		return -1;
 	last_marker = UINT64_C(1) << 32 | random >> 2;
 	first_marker = last_marker + 1;
-	proc_dir = proc;
 	resource = is_in_gvisor ? RLIMIT_RSS : RLIMIT_LOCKS;
 	return 0;
 }
@@ -55,30 +51,50 @@ uint64_t marker_of(pid_t pid)
 	return prlimit(pid, resource, NULL, &limit) == 0 ? limit.rlim_max : 0;
 }
 
+struct scan {
+	uint64_t first, last;
+	bool only_revoked;
+	size_t found;
+};
+
+static void kill_if_marked(pid_t pid, void *context)
+{
+	struct scan *scan = context;
+	uint64_t marker = marker_of(pid);
+
+	if (marker >= scan->first && marker <= scan->last &&
+	    (!scan->only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
+		kill(pid, SIGKILL);
+		scan->found++;
+	}
+}
+
 static size_t scan_and_kill(uint64_t first, uint64_t last, bool only_revoked)
 {
-	static alignas(struct dirent64) char entries[16 * KIB];
-	size_t found = 0;
-	ssize_t size;
-
-	lseek(proc_dir, 0, SEEK_SET);
-	while ((size = getdents64(proc_dir, entries, sizeof(entries))) > 0) {
-		for (ssize_t at = 0; at < size;) {
-			const struct dirent64 *entry = (const void *)(entries + at);
-			pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-			uint64_t marker = pid > 0 ? marker_of(pid) : 0;
-
-			if (marker >= first && marker <= last &&
-			    (!only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
-				kill(pid, SIGKILL);
-				found++;
-			}
-			at += entry->d_reclen;
-		}
-	}
+	struct scan scan = { first, last, only_revoked, 0 };
 	/* A scan that failed has proved nothing. */
-	return found + (size < 0);
+	bool has_failed = processes_visit(kill_if_marked, &scan) < 0;
+
+	return scan.found + has_failed;
+}
+
+static void count_if_busy(pid_t pid, void *context)
+{
+	struct scan *scan = context;
+	struct process_file status;
+
+	if (scan->found || marker_of(pid) != scan->first)
+		return;
+	process_read(pid, "status", &status);
+	scan->found = strspn(process_field(&status, "State"), "RD");
+}
+
+bool marker_is_busy(uint64_t marker)
+{
+	struct scan scan = { .first = marker };
+
+	processes_visit(count_if_busy, &scan);
+	return scan.found;
 }
 
 /*
@@ -116,5 +132,5 @@ bool marker_kill_revoked(void)
 
 bool marker_kill_all(void)
 {
-	return proc_dir >= 0 && kill_range(first_marker, last_marker, false);
+	return first_marker && kill_range(first_marker, last_marker, false);
 }

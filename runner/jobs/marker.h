@@ -8,8 +8,8 @@
 
 #include "common/base/error.h"
 
-/* Borrows an open /proc. Sets errno. */
-int marker_init(int proc, bool is_in_gvisor);
+/* After processes_init(). Sets errno. */
+int marker_init(bool is_in_gvisor);
 /* For a job of this starter's, who is under STARTERS_MAX. */
 uint64_t marker_next(uint64_t starter);
 
@@ -24,7 +24,11 @@ uint64_t marker_of(pid_t pid);
  * it found any, the unreaped included; false proves that the job has no process left.
  */
 bool marker_kill(uint64_t marker);
-/* Marks that starter's jobs so far, for the next function, which kills them in the same way. */
+
+/* Whether a process of the job is running, or waiting for the CPU or a disk. */
+bool marker_is_busy(uint64_t marker);
+
+/* Marks that starter's jobs so far, for the next function to kill as marker_kill() does. */
 void marker_revoke(uint64_t starter);
 bool marker_kill_revoked(void);
 /* The same for every job that this runner has started. */

@@ -137,6 +137,26 @@ void streams_watch(struct streams *streams)
 	}
 }
 
+uint64_t streams_written(const struct streams *streams)
+{
+	return streams->outputs[0].clip.written + streams->outputs[1].clip.written;
+}
+
+bool streams_wait_for_reader(const struct streams *streams)
+{
+	return !readable_size(&streams->outputs[0]) || !readable_size(&streams->outputs[1]);
+}
+
+bool streams_have_writer(const struct streams *streams)
+{
+	struct pollfd pipes[] = { { .fd = *fd_of(&streams->outputs[0]) },
+				  { .fd = *fd_of(&streams->outputs[1]) } };
+
+	/* A terminal is hung up when its session's leader ends. */
+	return !streams->child->has_terminal &&
+	       poll(pipes, COUNT(pipes), 0) < (pipes[0].fd >= 0) + (pipes[1].fd >= 0);
+}
+
 void streams_end(struct streams *streams)
 {
 	fd_close(&streams->child->fds[STREAM_STDIN]);

@@ -35,6 +35,12 @@ int streams_receive(struct streams *streams, const struct msg *msg, struct error
 void streams_feed(struct streams *streams);
 void streams_watch(struct streams *streams);
 
+uint64_t streams_written(const struct streams *streams);
+bool streams_wait_for_reader(const struct streams *streams);
+
+/* Whether any process still has one of its pipes open for writing. */
+bool streams_have_writer(const struct streams *streams);
+
 /* The job is over. What its pipes hold now is its output; anything later is not. */
 void streams_end(struct streams *streams);
 

@@ -5,6 +5,10 @@
 #include <sys/wait.h>
 
 #include "common/base/units.h"
+#include "runner/confine/processes.h"
+
+/* How long a shell may take to exit after the command whose status it passes on. */
+#define PASSING_ON_MS SECOND_MS
 
 static struct limits limits;
 /* The kernel counts kills for the whole sandbox. Up to this count, they have found their jobs. */
@@ -20,34 +24,58 @@ static const char *separator(const struct error *note)
 	return *note->message ? "; " : "";
 }
 
-static void name_if_full(const char *path, const char *key, uint64_t size, struct error *note)
+static bool name_if_full(const char *path, const char *key, uint64_t size, struct error *note)
 {
 	struct statfs fs;
 
-	if (size == 0 || statfs(path, &fs) < 0)
-		return;
+	if (size == 0 || statfs(path, &fs) < 0 || (fs.f_bavail && (fs.f_ffree || !fs.f_files)))
+		return false;
 	if (fs.f_bavail == 0)
 		error_append(note, "%s%s is full (%s: %s)", separator(note), path, key,
 			     QUANTITY(UNIT_BYTES, size));
-	else if (fs.f_files && fs.f_ffree == 0)
+	else
 		error_append(note, "%s%s has its limit of %s files (%s: %s)", separator(note), path,
 			     QUANTITY(UNIT_COUNT, fs.f_files), key, QUANTITY(UNIT_BYTES, size));
+	return true;
 }
 
-static void name_limits(struct limit_hits before, struct limit_hits now, bool failed,
-			struct error *note)
+/* Returns a bit for each enum limit_met. */
+static uint64_t name_limits(struct limit_hits before, struct limit_hits now, bool failed,
+			    struct error *note)
 {
-	if (now.oom_kills > before.oom_kills)
+	uint64_t met = (uint64_t)(now.oom_kills > before.oom_kills) << MET_MEMORY |
+		       (uint64_t)(now.refused_forks > before.refused_forks) << MET_PIDS;
+
+	if (met >> MET_MEMORY & 1)
 		error_append(note, "%sa process was killed at the memory limit (memory: %s)",
 			     separator(note), QUANTITY(UNIT_BYTES, limits.memory));
-	if (now.refused_forks > before.refused_forks)
+	if (met >> MET_PIDS & 1)
 		error_append(note, "%sa process or thread was refused at the limit (pids: %s)",
 			     separator(note), QUANTITY(UNIT_COUNT, limits.pids));
-	if (!failed)
+	if (failed && name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note))
+		met |= 1 << MET_DISK;
+	if (failed &&
+	    name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note))
+		met |= 1 << MET_TMP;
+	if (failed && name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note))
+		met |= 1 << MET_SHM;
+	return met;
+}
+
+void verdict_note_survival(struct ending *ending, pid_t pid)
+{
+	uint64_t kills = cgroup_hits().oom_kills;
+	struct process_file status;
+
+	if (kills <= MAX(ending->hits_at_start.oom_kills, ending->kills_survived))
 		return;
-	name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note);
-	name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note);
-	name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note);
+	/* A victim has the signal pending from just after it is counted until it is reaped. */
+	process_read(pid, "status", &status);
+	if (strspn(process_field(&status, "State"), "RSDTt") &&
+	    !(strtoull(process_field(&status, "ShdPnd"), NULL, 16) >> (SIGKILL - 1) & 1)) {
+		ending->kills_survived = kills;
+		ending->survived_ms = now_ms();
+	}
 }
 
 void verdict_name_limits(struct limit_hits before, bool failed, struct error *note)
@@ -68,6 +96,10 @@ void verdict_decide(const struct ending *ending, struct job_result *result, stru
 	/* Anyone can die of SIGKILL or exit as a shell does for it; the kernel's count decides. */
 	bool looks_killed = result->signal == SIGKILL || result->exit_code == 128 + SIGKILL;
 
+	if (result->signal == SIGKILL ||
+	    (looks_killed && now_ms() >= ending->survived_ms + PASSING_ON_MS))
+		before.oom_kills = MAX(before.oom_kills, ending->kills_survived);
+
 	*note->message = '\0';
 	if (ending->timed_out) {
 		result->status = JOB_TIMED_OUT;
@@ -86,5 +118,10 @@ void verdict_decide(const struct ending *ending, struct job_result *result, stru
 	} else {
 		result->status = JOB_EXITED;
 	}
-	name_limits(before, now, ending->wait_status != 0, note);
+	result->limits_met = name_limits(before, now, ending->wait_status != 0, note);
+	if (result->output_left_open)
+		error_append(note,
+			     "%sa process of the job still has its output open; what it writes "
+			     "from now on is dropped",
+			     separator(note));
 }

@@ -8,10 +8,16 @@ struct ending {
 	bool timed_out, cancelled;
 	uint64_t timeout_ms;
 	struct limit_hits hits_at_start;
+	/* The sandbox's count of kills for memory that its main process is known to have outlived.
+	 */
+	uint64_t kills_survived, survived_ms;
 };
 
 /* The limits that messages quote. */
 void verdict_init(const struct limits *attested);
+
+/* For a job whose main process has not been reaped. */
+void verdict_note_survival(struct ending *ending, pid_t pid);
 
 /* Sets the status, exit code and signal, and writes the message, if any, to `note`. */
 void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note);

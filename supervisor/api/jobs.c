@@ -89,7 +89,7 @@ json_t *result_to_json(const struct job_result *result, bool uses_shell)
 	bool has_exit_code = result->signal == 0 && result->status != JOB_SANDBOX_LOST;
 
 	/* clang-format off */
-	return json_pack("{ss so so ss ss sI sI sb sI sI sI so*}",
+	return json_pack("{ss so so ss ss sI sI sb sI sI sI so* so*}",
 		"status", job_status_names[result->status],
 		"exit_code", number_if(has_exit_code, result->exit_code),
 		"signal", number_if(result->signal, result->signal),
@@ -101,6 +101,7 @@ json_t *result_to_json(const struct job_result *result, bool uses_shell)
 		"wall_ms", (json_int_t)result->wall_ms,
 		"cpu_ms", (json_int_t)result->cpu_ms,
 		"max_rss_bytes", (json_int_t)result->max_rss_bytes,
+		"output_left_open", result->output_left_open ? json_true() : NULL,
 		"message", message_of(result, uses_shell));
 	/* clang-format on */
 }

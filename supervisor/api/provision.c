@@ -36,19 +36,34 @@ json_t *cpus_to_json(uint64_t millicpus)
 				: json_integer((json_int_t)millicpus / 1000);
 }
 
-static json_t *limits_to_json(const struct limits *limits)
+/* Null for one that nothing holds. Where the kernel does not hold memory, the runner does. */
+static json_t *limits_to_json(const struct limits *limits, uint64_t gaps)
 {
 	if (!limits->memory)
 		return json_null();
-	return json_pack("{sI so sI sI}", "memory", (json_int_t)limits->memory, "cpus",
-			 cpus_to_json(limits->millicpus), "pids", (json_int_t)limits->pids, "disk",
-			 (json_int_t)limits->disk);
+	/* clang-format off */
+	return json_pack("{sI so so so}",
+		"memory", (json_int_t)limits->memory,
+		"cpus", gaps >> GAP_CPUS & 1 ? json_null() : cpus_to_json(limits->millicpus),
+		"pids", number_if(!(gaps >> GAP_PIDS & 1), limits->pids),
+		"disk", number_if(!(gaps >> GAP_DISK & 1), limits->disk));
+	/* clang-format on */
+}
+
+static json_t *gaps_to_json(uint64_t gaps)
+{
+	json_t *names = json_array();
+
+	for (size_t gap = 0; gap < GAP_COUNT; gap++)
+		if (gaps >> gap & 1)
+			json_array_append_new(names, json_string(gap_names[gap]));
+	return names;
 }
 
 json_t *sandbox_to_json(const struct sandbox_info *info)
 {
 	/* clang-format off */
-	return json_pack("{ss so ss ss so ss sb so so so}",
+	return json_pack("{ss so ss ss so ss sb so so so so}",
 		"id", info->id,
 		"name", text_or_null(info->name),
 		"tenant", info->tenant,
@@ -59,7 +74,8 @@ json_t *sandbox_to_json(const struct sandbox_info *info)
 		"kept", info->kept,
 		"created_at", time_to_json(info->created_unix_ms),
 		"expires_at", time_to_json(info->expires_unix_ms),
-		"limits", limits_to_json(&info->limits));
+		"limits", limits_to_json(&info->limits, info->gaps),
+		"unenforced", gaps_to_json(info->gaps));
 	/* clang-format on */
 }
 

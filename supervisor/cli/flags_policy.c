@@ -216,8 +216,11 @@ static void add_asked_limits(json_t *profile, const struct limits *asked)
 	client_set_number(profile, "disk", asked->disk);
 }
 
-/* The defaults are those of policy/laptop.yaml. A limit that was asked for is never waived. */
-static void add_limits(json_t *profile, const struct options *options)
+/*
+ * The defaults are those of policy/laptop.yaml. A limit that was asked for is never waived, but an
+ * ordinary user may have no cgroup to be had, and the runner then holds `memory` itself.
+ */
+static void add_limits(json_t *profile, const struct options *options, enum backend backend)
 {
 	const struct limits *asked = &options->limits;
 	json_t *waived = json_array();
@@ -230,7 +233,7 @@ static void add_limits(json_t *profile, const struct options *options)
 	client_set_number(profile, "disk", asked->disk);
 	client_set_number(profile, "open_files", 8192);
 
-	if (!asked->memory) {
+	if (!asked->memory || (backend == BACKEND_LOCAL && geteuid() != 0)) {
 		json_array_append_new(waived, json_string("memory"));
 		json_array_append_new(waived, json_string("swap"));
 	}
@@ -337,7 +340,7 @@ static json_t *make_profile(const struct options *options, const struct runtime 
 	if (backend_is_attached(runtime->backend)) {
 		add_asked_limits(profile, &options->limits);
 	} else {
-		add_limits(profile, options);
+		add_limits(profile, options, runtime->backend);
 		if (geteuid() != 0 && runtime->backend != BACKEND_KUBERNETES)
 			json_object_set_new(profile, "user",
 					    json_sprintf("%u:%u", geteuid(), getegid()));

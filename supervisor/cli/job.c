@@ -24,6 +24,7 @@
 static struct {
 	bool collects, has_input, has_terminal, spoke_of_missing_file;
 	bool keeps_signals;
+	bool needs_whole_output; /* nobody asked for a part, and a script would not notice one */
 	struct buffer collected[2];
 	struct mask masks[2];
 	const char *limit_name;
@@ -320,6 +321,8 @@ static int follow(const struct request *request, struct job_outcome *outcome, st
 	report(status);
 	outcome->was_lost = streq(status, "sandbox_lost");
 	outcome->exit_status = exit_status(status);
+	if (job.needs_whole_output && json_is_true(json_object_get(job.result, "truncated")))
+		outcome->exit_status = outcome->exit_status ?: EXIT_REFUSED;
 	outcome->missed_a_file = outcome->exit_status &&
 				 (job.spoke_of_missing_file || streq(status, "start_failed"));
 	return 0;
@@ -336,6 +339,7 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 					 .on_bytes = on_bytes };
 
 	job.collects = options->json;
+	job.needs_whole_output = !options->json && !options->max_output && !options->keep;
 	job.limit_name = options->max_output ? "--max-output"
 			 : options->keep && !streq(options->keep, "head")
 				 ? "the profile's max_output"

@@ -3,9 +3,11 @@
 #include <sys/stat.h>
 
 #include "broker/launch/claim.h"
+#include "broker/launch/cpu.h"
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/gvisor.h"
+#include "broker/launch/docker/inspected.h"
 #include "broker/launch/docker/leftovers.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
@@ -26,6 +28,7 @@ struct container {
 	int door;
 	char limit_hint[ERROR_MESSAGE_MAX];
 	struct image_watch watch;
+	int cpu_cgroup; /* -1 until it is needed */
 };
 
 /* By our own name for it, which holds even if the reply to `create` never came. */
@@ -195,9 +198,26 @@ static void hold_inquest(struct container *container, struct last_words *words, 
 			     QUANTITY(UNIT_BYTES, container->launch->limits.memory));
 }
 
+static int open_cpu_cgroup(void *context)
+{
+	struct container *container = context;
+	struct engine_request inspect = request_for(container, "GET", "/json");
+	AUTO_JSON json_t *found = NULL;
+	struct error no_loan;
+
+	inspect.interruptible = true;
+	inspect.patience_ms = INQUEST_PATIENCE_MS;
+	if (container->cpu_cgroup < 0 &&
+	    engine_succeeded(engine_call(&container->engine, inspect, &found, &no_loan)))
+		container->cpu_cgroup = inspected_open_cgroup(found, "cpu");
+	return fcntl(container->cpu_cgroup, F_DUPFD_CLOEXEC, 0);
+}
+
 static void run(const struct launch *launch, struct error *cause)
 {
-	struct container container = { .launch = launch, .door = -1, .watch.events.fd = -1 };
+	struct container container = {
+		.launch = launch, .door = -1, .watch.events.fd = -1, .cpu_cgroup = -1
+	};
 	struct engine_reply attached = { .fd = -1 };
 	struct demuxer demuxer = { 0 };
 	struct error trouble;
@@ -205,6 +225,7 @@ static void run(const struct launch *launch, struct error *cause)
 
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
+		cpu_offer(open_cpu_cgroup, &container);
 		if (pump_run(attached.fd, buffer_slice(&attached.body), &container.door,
 			     launch->uid, &demuxer, &container.watch))
 			hold_inquest(&container, &demuxer.words, cause);
@@ -212,6 +233,7 @@ static void run(const struct launch *launch, struct error *cause)
 	image_watch_stop(&container.watch);
 	engine_reply_done(&attached);
 	fd_close(&container.door);
+	fd_close(&container.cpu_cgroup);
 	launcher_ended(cause);
 	if (container.may_exist &&
 	    leftovers_remove_container(&container.engine, launch->id, &trouble) < 0)

@@ -1,28 +1,15 @@
 #include "broker/launch/docker/gvisor.h"
 
-#include "broker/launch/local/cgroup.h"
+#include "broker/launch/docker/inspected.h"
 #include "broker/policy/policy.h"
 #include "common/base/cgroup_limits.h"
-
-/* Only the container's own: the limits of another prove nothing. */
-static int open_cgroup(const char *process, const char *controller, const char *container_id)
-{
-	char path[PATH_MAX];
-
-	if (cgroup_of(process, controller, path) < 0 || !strstr(path, container_id))
-		return -1;
-	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
 
 int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *gaps,
 		  struct error *err)
 {
-	const char *id = json_text_or(container, "Id", "?");
 	char process[PATH_MAX], path[PATH_MAX], program[32];
 
-	path_format(
-		process, "/proc/%" JSON_INTEGER_FORMAT,
-		json_integer_value(json_object_get(json_object_get(container, "State"), "Pid")));
+	inspected_process(container, process);
 
 	bool is_seen = path_format(path, "%s/cmdline", process) == 0 &&
 		       file_read_text(AT_FDCWD, path, program, sizeof(program)) == 0;
@@ -45,9 +32,9 @@ int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t
 			launch->runtime);
 
 	bool is_v2 = cgroup_is_v2();
-	AUTO_FD int memory = open_cgroup(process, is_v2 ? "" : "memory", id);
-	AUTO_FD int cpu = open_cgroup(process, is_v2 ? "" : "cpu", id);
-	AUTO_FD int pids = open_cgroup(process, is_v2 ? "" : "pids", id);
+	AUTO_FD int memory = inspected_open_cgroup(container, "memory");
+	AUTO_FD int cpu = inspected_open_cgroup(container, "cpu");
+	AUTO_FD int pids = inspected_open_cgroup(container, "pids");
 	struct limits wanted = launch->limits;
 
 	wanted.pids = gvisor_host_pids(wanted.pids);

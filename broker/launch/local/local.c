@@ -1,6 +1,7 @@
 /* The local backend: bubblewrap over the host's /usr. Runs in a launcher. */
 #include <poll.h>
 
+#include "broker/launch/cpu.h"
 #include "broker/launch/local/bubblewrap.h"
 
 /* No job has the pipe, so it closes when bubblewrap and the runner have both gone. */
@@ -8,11 +9,14 @@ static bool wait_for_end(int errors, struct last_words *words)
 {
 	for (;;) {
 		struct pollfd fds[] = { { .fd = errors, .events = POLLIN },
-					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
+					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN },
+					{ .fd = cpu_requests(), .events = POLLIN } };
 		uint8_t bytes[1024];
 
 		if ((poll(fds, COUNT(fds), -1) < 0 && errno != EINTR) || fds[1].revents)
 			return false;
+		if (fds[2].revents)
+			cpu_lend();
 		if (!fds[0].revents)
 			continue;
 
@@ -24,12 +28,23 @@ static bool wait_for_end(int errors, struct last_words *words)
 	}
 }
 
+static int open_cpu_cgroup(void *context)
+{
+	const struct cgroup *cgroup = context;
+
+	for (size_t i = 0; i < cgroup->count; i++)
+		if (cgroup->is_v2 || streq(cgroup->dirs[i].inside, CGROUP_ROOT "/cpu"))
+			return open(cgroup->dirs[i].host, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return -1;
+}
+
 static void run(const struct launch *launch, struct error *cause)
 {
 	int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, BUBBLEWRAP_ERRORS };
 	struct bubblewrap box;
 
 	if (bubblewrap_prepare(&box, launch, NULL, cause) == 0) {
+		cpu_offer(open_cpu_cgroup, &box.cgroup);
 		launcher_launched(box.trouble.message, "", 0);
 		if (bubblewrap_start(&box, fds, COUNT(fds), cause) == 0)
 			bubblewrap_end(&box, !wait_for_end(box.errors, &box.words), cause);

@@ -31,8 +31,9 @@ static const struct {
 
 static uint64_t limit_of(const json_t *sandbox, const char *name)
 {
-	return (uint64_t)json_integer_value(
-		json_object_get(json_object_get(sandbox, "limits"), name));
+	const json_t *limit = json_object_get(json_object_get(sandbox, "limits"), name);
+
+	return json_is_null(limit) ? UNLIMITED : (uint64_t)json_integer_value(limit);
 }
 
 /* A profile that cannot run the probe gets one message, and not a failure for each check. */

@@ -1,0 +1,64 @@
+#include "broker/launch/cpu.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+
+#include "broker/launch/launcher.h"
+#include "broker/launch/local/cgroup.h"
+
+/* The jobs can spend a loan too, and can bring one about. So loans are small, and rationed. */
+#define LOAN_MS 20
+#define LOAN_INTERVAL_MS (2 * SECOND_MS)
+#define LOAN_BURST 100
+
+static struct {
+	int (*open_cgroup)(void *context);
+	void *context;
+	int requests;
+	uint64_t repaid_ms;
+} offer = { .requests = -1 };
+
+void cpu_offer(int (*open_cgroup)(void *context), void *context)
+{
+	sigset_t late;
+
+	sigemptyset(&late);
+	sigaddset(&late, SIGNAL_RUNNER_IS_LATE);
+	sigprocmask(SIG_BLOCK, &late, NULL);
+	offer.open_cgroup = open_cgroup;
+	offer.context = context;
+	offer.requests = signalfd(-1, &late, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+int cpu_requests(void)
+{
+	return offer.requests;
+}
+
+void cpu_lend(void)
+{
+	const char *file = cgroup_is_v2() ? "cpu.max" : "cpu.cfs_quota_us";
+	struct signalfd_siginfo request;
+	char usual[64], raised[32];
+	uint64_t now = now_ms();
+
+	if (read(offer.requests, &request, sizeof(request)) < 0 ||
+	    offer.repaid_ms > now + LOAN_BURST * LOAN_INTERVAL_MS)
+		return;
+	offer.repaid_ms = MAX(offer.repaid_ms, now) + LOAN_INTERVAL_MS;
+
+	AUTO_FD int cgroup = offer.open_cgroup(offer.context);
+	int64_t quota_us = file_read_text(cgroup, file, usual, sizeof(usual)) < 0
+				   ? 0
+				   : strtoll(usual, NULL, 10);
+
+	snprintf(raised, sizeof(raised), "%" PRId64, quota_us + LOAN_MS * INT64_C(1000));
+	if (quota_us <= 0 || file_write_text(cgroup, file, raised) < 0)
+		return;
+	poll(NULL, 0, LOAN_MS);
+	if (file_write_text(cgroup, file, usual) < 0 && errno != ENOENT && errno != ENODEV)
+		launcher_ended(&(struct error){ .code = ERR_UNAVAILABLE,
+						.message = "its CPU limit could not be put back" });
+}

@@ -1,0 +1,127 @@
+#include "runner/confine/usage.h"
+
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/statfs.h>
+
+#include "runner/confine/processes.h"
+#include "runner/poller.h"
+
+/* About the fastest that memory fills, which says how soon the limit could be reached. */
+#define BYTES_PER_MS (4 * MIB)
+#define INTERVAL_MIN_MS 5
+#define INTERVAL_MAX_MS 250
+
+struct survey {
+	bool divides_shared; /* exact, but it walks each process's page tables */
+	uint64_t private, shared, threads, largest_size;
+	pid_t largest;
+};
+
+static const struct setup *limits;
+static uint64_t next_ms = UNLIMITED;
+static struct limit_hits hits;
+static pid_t last_killed;
+
+void usage_start(const struct setup *setup)
+{
+	limits = setup;
+}
+
+void usage_resume(void)
+{
+	if (limits)
+		next_ms = MIN(next_ms, now_ms() + INTERVAL_MIN_MS);
+}
+
+struct limit_hits usage_hits(void)
+{
+	return hits;
+}
+
+static uint64_t number_in(const struct process_file *file, const char *label)
+{
+	return strtoull(process_field(file, label), NULL, 10);
+}
+
+static void measure(pid_t pid, void *context)
+{
+	struct survey *survey = context;
+	struct process_file file;
+
+	process_read(pid, "status", &file);
+	survey->threads += number_in(&file, "Threads");
+	if (pid == getpid())
+		return;
+
+	uint64_t private = number_in(&file, "RssAnon") + number_in(&file, "VmSwap");
+	uint64_t shared = number_in(&file, "RssShmem");
+
+	if (survey->divides_shared)
+		process_read(pid, "smaps_rollup", &file);
+	/* A process can keep us from that file, and then counts in full. */
+	if (*process_field(&file, "Pss_Anon")) {
+		private = number_in(&file, "Pss_Anon") + number_in(&file, "SwapPss");
+		shared = number_in(&file, "Pss_Shmem");
+	}
+	survey->private += private * KIB;
+	survey->shared += shared * KIB;
+	if (private + shared > survey->largest_size) {
+		survey->largest_size = private + shared;
+		survey->largest = pid;
+	}
+}
+
+static uint64_t scratch_in_memory(void)
+{
+	static const char *const paths[] = { SANDBOX_WORKSPACE, SANDBOX_TMP, SANDBOX_SHM };
+	uint64_t size = 0;
+	struct statfs fs;
+
+	for (size_t i = 0; i < COUNT(paths); i++)
+		if (!strings_contain(limits->writable_mounts, paths[i]) &&
+		    !strings_contain(limits->read_only_mounts, paths[i]) &&
+		    statfs(paths[i], &fs) == 0 && fs.f_type == TMPFS_MAGIC)
+			size += (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
+	return size;
+}
+
+/* Shared memory may be a scratch file's, and must not count twice. */
+static uint64_t take_survey(struct survey *survey)
+{
+	uint64_t scratch = scratch_in_memory();
+
+	processes_visit(measure, survey);
+	return survey->private + MAX(survey->shared, scratch);
+}
+
+static void look(void)
+{
+	struct survey survey = { 0 };
+	uint64_t start_ms = now_ms(), used = take_survey(&survey);
+
+	if (used > limits->memory) {
+		survey = (struct survey){ .divides_shared = true };
+		used = take_survey(&survey);
+	}
+	if (used > limits->memory && survey.largest && survey.largest != last_killed &&
+	    kill(survey.largest, SIGKILL) == 0) {
+		last_killed = survey.largest;
+		hits.oom_kills++;
+	}
+	/* Nothing counts the forks that RLIMIT_NPROC refuses, so reaching it is taken for one. */
+	hits.refused_forks += survey.threads >= limits->pids;
+
+	uint64_t wait_ms = (limits->memory - MIN(used, limits->memory)) / BYTES_PER_MS;
+
+	/* Looking takes at most a fifth of our time. */
+	wait_ms = MAX(MIN(wait_ms, INTERVAL_MAX_MS), INTERVAL_MIN_MS + 4 * (now_ms() - start_ms));
+	next_ms = survey.threads > 1 ? now_ms() + wait_ms : UNLIMITED;
+}
+
+void usage_watch(void)
+{
+	if (next_ms != UNLIMITED && now_ms() >= next_ms)
+		look();
+	poller_wake_by(next_ms);
+}
