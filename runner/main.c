@@ -11,6 +11,8 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "runner/confine/attest.h"
+#include "runner/confine/listeners.h"
+#include "runner/confine/mounts.h"
 #include "runner/confine/syscalls.h"
 #include "runner/confine/usage.h"
 #include "runner/guest.h"
@@ -29,6 +31,7 @@
 static bool is_set_up, may_have_zombies;
 static uint64_t heard_ms;
 static int child_signals = -1;
+static char *const *mount_marks;
 static struct setup first_setup;
 static struct arena setup_texts;
 static struct msg report = { .type = MSG_ATTEST };
@@ -48,6 +51,13 @@ static int set_up(const struct setup *setup, struct error *err)
 	first_setup = *setup;
 	channel_keep_texts(&uplink, &setup_texts);
 
+	/* An unusable path is the likelier cause, and the broker can name its remedy. */
+	bool is_usable = !*report.attest.unusable_path;
+
+	if (is_usable &&
+	    (mounts_confirm(mount_marks, err) < 0 || mounts_confine(&first_setup, err) < 0))
+		return -1;
+
 	struct limits held = report.attest.limits;
 
 	if (held.memory > setup->memory && !runner_is_guest && !setup->is_in_gvisor) {
@@ -61,9 +71,7 @@ static int set_up(const struct setup *setup, struct error *err)
 	if (setup->has_proxy && proxy_start(setup->has_docker, err) < 0)
 		return -1;
 
-	/* An unusable path is the likelier cause, and the broker can name its remedy. */
-	if (child_init(setup, &report.attest.limits, &trouble) < 0 &&
-	    !*report.attest.unusable_path) {
+	if (child_init(setup, &report.attest.limits, &trouble) < 0 && is_usable) {
 		*err = trouble;
 		return -1;
 	}
@@ -79,7 +87,8 @@ static void reset(void)
 	struct error doubt;
 
 	proxy_pause();
-	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 &&
+	listeners_pause();
+	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && listeners_resume(&doubt) == 0 &&
 	    child_renew(&first_setup, &doubt) == 0 && attest_again(&report.attest, &doubt) == 0)
 		uplink_send(&report);
 	else
@@ -176,6 +185,7 @@ static int turn(struct error *err)
 	tunnels_advance();
 	proxy_watch();
 	resident_watch();
+	mounts_watch();
 	if (channel_flush(&uplink, err) < 0)
 		return -1;
 	if (channel_has_output(&uplink))
@@ -225,6 +235,7 @@ int main(int argc, char **argv)
 	bool is_guest = streq(mode, "--guest"), is_in_pod = streq(mode, "--pod");
 	struct error err;
 
+	mount_marks = argv + MIN(argc, 2);
 	play_role_if_named(argc, argv);
 	if (streq(mode, "--remove"))
 		return guest_remove_file(argv[0]) < 0;

@@ -1,6 +1,6 @@
 #include "runner/poller.h"
 
-#define WATCHES_MAX (RUNNER_CALLS_MAX * STREAM_COUNT + LINGERING_MAX + 2 * TUNNELS_MAX + 6)
+#define WATCHES_MAX (RUNNER_CALLS_MAX * STREAM_COUNT + LINGERING_MAX + 2 * TUNNELS_MAX + 8)
 
 static struct pollfd fds[WATCHES_MAX];
 static struct {

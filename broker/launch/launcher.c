@@ -9,6 +9,10 @@
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/disk/erase.h"
 #include "broker/launch/docker/leftovers.h"
+#include "broker/launch/mounts/git.h"
+#include "broker/launch/mounts/placeholder.h"
+#include "broker/launch/mounts/sockets.h"
+#include "broker/launch/mounts/sources.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -70,25 +74,12 @@ void launcher_left_behind(const char *what, const char *why)
 	has_left_something = true;
 }
 
-/*
- * A job that can write above a mount's source could swap it for a link to anywhere, and the next
- * sandbox would mount that.
- */
 static int check_mounts(const struct launch *launch, struct error *err)
 {
-	for (size_t i = 0; i < launch->mount_hosts.count; i++) {
-		const char *host = launch->mount_hosts.items[i];
-		char real[PATH_MAX];
-
-		if (!realpath(host, real))
-			return error_sys(err, "mount %s", host);
-		if (!streq(real, host))
-			return error_set(
-				err, ERR_UNAVAILABLE,
-				"mount %s: it passes through a symbolic link; name the real path",
-				host);
-	}
-	return 0;
+	for (size_t i = 0; i < launch->mount_hosts.count; i++)
+		if (sources_add(SOURCE_MOUNT, launch->mount_hosts.items[i], err) < 0)
+			return -1;
+	return git_cover(launch, err) < 0 ? -1 : sockets_cover(launch, err);
 }
 
 static void launch(struct launch *order)
@@ -103,6 +94,7 @@ static void launch(struct launch *order)
 			drivers[order->backend]->run(order, &cause);
 		launcher_ended(&cause);
 	}
+	placeholders_release();
 	disk_release(order);
 	if (!has_left_something)
 		tell((struct msg){ .type = MSG_DONE });

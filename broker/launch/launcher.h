@@ -78,6 +78,9 @@ static inline bool launch_mount_is_writable(const struct launch *launch, size_t 
 	return launch->writable_mounts >> index & 1;
 }
 
+/* For /dev/pts. All sandboxes draw on the host's kernel.pty.max. */
+#define TERMINAL_OPTIONS "newinstance,ptmxmode=0666,mode=620,max=256"
+
 /* The scratch mounts, less any that a profile's mount replaces. Returns how many. */
 #define SCRATCH_MOUNTS 3
 

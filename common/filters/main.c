@@ -4,8 +4,10 @@
  *
  * Three filters stack, and the strictest answer wins: the allowlist of calls, the guard that
  * refuses some of their arguments, and one for each job that freezes its marker. The last cannot be
- * part of the others, since the runner has to set the marker.
+ * part of the others, since the runner has to set the marker. A sandbox's disks and writable mounts
+ * decide which further ones the runner loads.
  */
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <stdio.h>
@@ -14,6 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "common/base/filter.h"
 #include "common/base/log.h"
@@ -27,6 +30,7 @@
 #define OPTIMIZE_AS_TREE 2
 
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
+#define SKIP SCMP_ACT_ERRNO(0)
 
 /* From <linux/ioprio.h>, which older kernels do not install. */
 enum {
@@ -137,13 +141,78 @@ static void build_gvisor_marker(struct filter *filter)
 	freeze_limit(filter, RLIMIT_RSS);
 }
 
-/* For each job in a pod. With a listener of its own, a job could answer in the runner's place. */
-static void build_fence(struct filter *filter)
+/* For a call whose mode has S_ISUID or S_ISGID. `flags`, if any, are in the argument before. */
+static void match_set_id(struct filter *filter, uint32_t action, const char *name, unsigned mode_at,
+			 uint64_t flags)
+{
+	static const uint64_t bits[] = { S_ISUID, S_ISGID };
+	int call = seccomp_syscall_resolve_name(name);
+
+	/* A call that has no number here is not in the allowlist either. */
+	for (size_t i = 0; call >= 0 && i < COUNT(bits); i++)
+		filter_add(filter, action, call,
+			   (const struct scmp_arg_cmp[]){ ARG_HAS(mode_at, bits[i]),
+							  ARG_HAS(mode_at - 1, flags) },
+			   flags ? 2 : 1);
+}
+
+static void match_set_id_chmod(struct filter *filter, uint32_t action)
+{
+	match_set_id(filter, action, "chmod", 1, 0);
+	match_set_id(filter, action, "fchmod", 1, 0);
+	match_set_id(filter, action, "fchmodat", 2, 0);
+	match_set_id(filter, action, "fchmodat2", 2, 0);
+}
+
+/* mkdir drops these bits by itself. openat2 has its mode where no filter can see it. */
+static void refuse_set_id_creation(struct filter *filter)
+{
+	static const uint64_t creating[] = { O_CREAT, O_TMPFILE & ~O_DIRECTORY };
+
+	for (size_t i = 0; i < COUNT(creating); i++) {
+		match_set_id(filter, REFUSE, "open", 2, creating[i]);
+		match_set_id(filter, REFUSE, "openat", 3, creating[i]);
+	}
+	match_set_id(filter, REFUSE, "creat", 1, 0);
+	match_set_id(filter, REFUSE, "mknod", 1, 0);
+	match_set_id(filter, REFUSE, "mknodat", 2, 0);
+	filter_add_list(filter, SCMP_ACT_ERRNO(ENOSYS), (const char *[]){ "openat2", NULL });
+}
+
+static void build_no_sync(struct filter *filter)
 {
 	filter_init(filter, SCMP_ACT_ALLOW);
+	filter_add(filter, SKIP, SCMP_SYS(sync), NULL, 0);
+}
+
+/* With a listener of its own, a job could answer in the runner's place. */
+static void build_delegate_sync(struct filter *filter)
+{
+	filter_init(filter, SCMP_ACT_ALLOW);
+	filter_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(sync), NULL, 0);
+	filter_rule(filter, REFUSE, seccomp, ARG_HAS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
+}
+
+static void build_delegate_modes(struct filter *filter)
+{
+	build_delegate_sync(filter);
+	refuse_set_id_creation(filter);
+	match_set_id_chmod(filter, SCMP_ACT_NOTIFY);
+}
+
+static void build_refuse_modes(struct filter *filter)
+{
+	filter_init(filter, SCMP_ACT_ALLOW);
+	refuse_set_id_creation(filter);
+	match_set_id_chmod(filter, REFUSE);
+}
+
+/* For each job in a pod. A process can have only one listener. */
+static void build_fence(struct filter *filter)
+{
+	build_delegate_sync(filter);
 	filter_rule(filter, SCMP_ACT_NOTIFY, socket, ARG_INT_IS(0, AF_INET));
 	filter_rule(filter, SCMP_ACT_NOTIFY, socket, ARG_INT_IS(0, AF_INET6));
-	filter_rule(filter, REFUSE, seccomp, ARG_HAS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
 static void build_childless(struct filter *filter)
@@ -157,9 +226,12 @@ static void build_childless(struct filter *filter)
 /* With the allowlist, for QEMU. Its parent's death must stay its own. */
 static void build_tether(struct filter *filter)
 {
-	filter_init(filter, SCMP_ACT_ALLOW);
+	build_no_sync(filter);
 	refuse_namespaces(filter);
 	refuse_socket_families(filter);
+	refuse_set_id_creation(filter);
+	/* Not refused, since 9p ends each mkdir in a setgid directory with such a chmod. */
+	match_set_id_chmod(filter, SKIP);
 	filter_rule(filter, REFUSE, prctl, ARG_INT_IS(0, PR_SET_PDEATHSIG));
 }
 
@@ -196,6 +268,10 @@ static int write_programs(const char *path, struct error *err)
 			print_program(out, "debug_allowlist", build_debug_allowlist, err) == 0 &&
 			print_program(out, "marker", build_marker, err) == 0 &&
 			print_program(out, "gvisor_marker", build_gvisor_marker, err) == 0 &&
+			print_program(out, "no_sync", build_no_sync, err) == 0 &&
+			print_program(out, "delegate_sync", build_delegate_sync, err) == 0 &&
+			print_program(out, "delegate_modes", build_delegate_modes, err) == 0 &&
+			print_program(out, "refuse_modes", build_refuse_modes, err) == 0 &&
 			print_program(out, "fence", build_fence, err) == 0 &&
 			print_program(out, "childless", build_childless, err) == 0 &&
 			print_program(out, "tether", build_tether, err) == 0;

@@ -7,4 +7,6 @@
 #define RUNNER_PID_MARK 0x7ead1e55
 
 extern const struct sock_fprog guard_program, allowlist_program, debug_allowlist_program,
-	marker_program, gvisor_marker_program, fence_program, childless_program, tether_program;
+	marker_program, gvisor_marker_program, no_sync_program, delegate_sync_program,
+	delegate_modes_program, refuse_modes_program, fence_program, childless_program,
+	tether_program;

@@ -11,8 +11,3 @@
 
 /* Returns whether a child was seen to be held. Linux before 5.14 and gVisor cannot do it. */
 bool fence_raise(bool allows_only_tcp);
-
-/* In a new child, before a job can reach into it. Does nothing without a fence. Sets errno. */
-int fence_enter(void);
-
-void fence_watch(void);

@@ -30,18 +30,43 @@ int syscalls_freeze_marker(bool is_in_gvisor)
 	return is_confined ? load(is_in_gvisor ? &gvisor_marker_program : &marker_program) : 0;
 }
 
-static int load_fence(unsigned long flags)
+static int load_with_listener(const struct sock_fprog *program, unsigned long flags)
 {
 	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-			    SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &fence_program);
+			    SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, program);
 }
 
 /* The flag, from Linux 5.19, shortens the time in which a signal can interrupt the call. */
+static int delegate(const struct sock_fprog *program)
+{
+	int listener = load_with_listener(program, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+
+	return listener < 0 && errno == EINVAL ? load_with_listener(program, 0) : listener;
+}
+
 int syscalls_delegate_sockets(void)
 {
-	int listener = load_fence(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+	return delegate(&fence_program);
+}
 
-	return listener < 0 && errno == EINVAL ? load_fence(0) : listener;
+int syscalls_delegate_sync(void)
+{
+	return delegate(&delegate_sync_program);
+}
+
+int syscalls_delegate_modes(void)
+{
+	return delegate(&delegate_modes_program);
+}
+
+int syscalls_refuse_modes(void)
+{
+	return load(&refuse_modes_program);
+}
+
+int syscalls_skip_sync(void)
+{
+	return is_confined ? load(&no_sync_program) : 0;
 }
 
 int syscalls_forbid_forks(void)

@@ -7,7 +7,7 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "runner/confine/fence.h"
+#include "runner/confine/listeners.h"
 #include "runner/confine/processes.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
@@ -188,7 +188,7 @@ static _Noreturn void be_child(const struct child *child, const struct msg *requ
 	int status = EXIT_REFUSED;
 
 	/* In a session of its own, a job cannot join the runner's process group. */
-	if (marker_wear(child->marker) < 0 || fence_enter() < 0 || setsid() < 0 ||
+	if (marker_wear(child->marker) < 0 || listeners_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
 	    (child->has_terminal && terminal_take_control() < 0))
 		error_sys(&err, "confine the job");

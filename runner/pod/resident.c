@@ -98,5 +98,4 @@ void resident_watch(void)
 {
 	if (leash >= 0)
 		poller_watch(leash, POLLIN, on_leash, NULL);
-	fence_watch();
 }

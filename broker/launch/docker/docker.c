@@ -12,6 +12,7 @@
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/docker/watch.h"
+#include "broker/launch/mounts/sources.h"
 #include "broker/launch/pump.h"
 #include "common/base/units.h"
 #include "common/wire/identity.h"
@@ -28,7 +29,8 @@ struct container {
 	int door;
 	char limit_hint[ERROR_MESSAGE_MAX];
 	struct image_watch watch;
-	int cpu_cgroup; /* -1 until it is needed */
+	int cpu_cgroup;           /* -1 until it is needed */
+	uint64_t checked_unix_ms; /* when the mounts' sources last were */
 };
 
 /* By our own name for it, which holds even if the reply to `create` never came. */
@@ -50,7 +52,9 @@ static int create(struct container *container, const json_t *image, const char *
 						.is_podmans_own = container->engine.is_podman };
 	AUTO_JSON json_t *created = NULL;
 
-	if (!settings)
+	/* A pull may have taken minutes. */
+	container->checked_unix_ms = clock_ms(CLOCK_REALTIME_COARSE);
+	if (!settings || sources_confirm(err) < 0)
 		return -1;
 	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
 	container->may_exist = true;
@@ -102,7 +106,9 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 			err, ERR_UNAVAILABLE,
 			"the sandbox failed attestation: the engine did not use the runtime \"%s\"",
 			launch->runtime);
-	if (gvisor_attest(launch, found, &gaps, err) < 0)
+	if (gvisor_attest(launch, found, &gaps, err) < 0 ||
+	    (runtime_is_gvisor(launch->runtime) &&
+	     sources_confirm_unmoved(container->checked_unix_ms, err) < 0))
 		return -1;
 	launcher_launched(container->limit_hint, json_text_or(image, "Id", ""), gaps);
 	return 0;
@@ -126,6 +132,16 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
+static int make_blank(const char *directory, struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (path_format(path, "%s/" BLANK_NAME, directory) < 0 ||
+	    mknod(path, S_IFREG | 0444, 0) < 0)
+		return error_sys(err, "make a file in %s", directory);
+	return 0;
+}
+
 /* The directory's files need their names only until the container has mounted them. */
 static int start(struct container *container, struct engine_reply *attached, struct error *err)
 {
@@ -146,6 +162,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 		return error_sys(err, "make %s", directory);
 
 	bool started = identity_write(directory, launch->uid, launch->gid, "", err) == 0 &&
+		       make_blank(directory, err) == 0 &&
 		       (container->door = door_open(directory, err)) >= 0 &&
 		       create(container, image, directory, err) == 0 &&
 		       attach_and_start(container, attached, err) == 0 &&

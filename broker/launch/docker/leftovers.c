@@ -6,13 +6,14 @@
 #include "broker/launch/claim.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/podman.h"
+#include "broker/launch/docker/settings.h"
 #include "broker/launch/launcher.h"
 #include "common/wire/identity.h"
 
 void leftovers_remove_directory(const char *path)
 {
 	/* Podman's conmon writes `oom` where it was started. */
-	static const char *const others[] = { DOOR_NAME, PODMAN_SOCKET_NAME, "oom" };
+	static const char *const others[] = { DOOR_NAME, BLANK_NAME, PODMAN_SOCKET_NAME, "oom" };
 	AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	/* The engine makes a directory of a mount's source that it finds missing. */

@@ -9,6 +9,7 @@
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/gvisor.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/mounts/sources.h"
 #include "broker/policy/scratch.h"
 #include "common/wire/identity.h"
 
@@ -81,8 +82,43 @@ static int add_bind(json_t *mounts, const char *host, const char *path, bool wri
 					       "BindOptions", "NonRecursive", !writable));
 }
 
+/* The engine finds a source by its name, so the runner is told which file it must get. */
+static int add_mark(json_t *command, const struct launch *launch, const struct source *source,
+		    const char *path)
+{
+	/* gVisor numbers all files anew. */
+	if (!source || source->kind == COVER_BLANK || runtime_is_gvisor(launch->runtime))
+		return 0;
+	return json_array_append_new(command, json_sprintf("%ju:%ju:%s", (uintmax_t)source->device,
+							   (uintmax_t)source->inode, path));
+}
+
+static int add_covered(json_t *mounts, json_t *command, const struct launch *launch, size_t index,
+		       const char *identity_dir)
+{
+	const char *host = launch->mount_hosts.items[index],
+		   *top = launch->mount_paths.items[index];
+	const struct source *cover;
+	char blank[PATH_MAX], path[PATH_MAX];
+	int failed = path_format(blank, "%s/" BLANK_NAME, identity_dir) |
+		     add_bind(mounts, host, top, launch_mount_is_writable(launch, index)) |
+		     add_mark(command, launch, source_find(SOURCE_MOUNT, host), top);
+
+	for (size_t i = 0; (cover = source_at(i)); i++) {
+		const char *below = source_place_in(cover, launch, index);
+
+		if (!below)
+			continue;
+		failed |= path_format(path, "%s%s", top, below);
+		failed |= add_bind(mounts, cover->kind == COVER_BLANK ? blank : cover->host, path,
+				   cover->kind == COVER_PIN);
+		failed |= add_mark(command, launch, cover, path);
+	}
+	return failed;
+}
+
 static json_t *make_mounts(const struct launch *launch, const char *identity_dir,
-			   const struct berth *berth)
+			   const struct berth *berth, json_t *command)
 {
 	AUTO_JSON json_t *mounts = json_array();
 	int failed = add_bind(mounts, launch->runner_path, berth->runner, false);
@@ -99,10 +135,26 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 			failed |= add_bind(mounts, host, path, false);
 	}
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
-		failed |=
-			add_bind(mounts, launch->mount_hosts.items[i], launch->mount_paths.items[i],
-				 launch_mount_is_writable(launch, i));
+		failed |= add_covered(mounts, command, launch, i, identity_dir);
 	return failed ? NULL : json_incref(mounts);
+}
+
+/* Docker's own /dev/pts has no limit, and a volume is its one way to mount another. gVisor has its
+ * own terminals. */
+static int add_terminals(json_t *binds, const struct launch *launch)
+{
+	if (runtime_is_gvisor(launch->runtime))
+		return 0;
+	/* clang-format off */
+	return json_array_append_new(binds, json_pack("{ss ss s{sb s{ss s{ss ss ss}}}}",
+		"Type", "volume",
+		"Target", "/dev/pts",
+		"VolumeOptions",
+			"NoCopy", true,
+			"DriverConfig",
+				"Name", "local",
+				"Options", "type", "devpts", "device", "devpts", "o", TERMINAL_OPTIONS));
+	/* clang-format on */
 }
 
 /* gVisor counts RLIMIT_NPROC within each sandbox. */
@@ -125,7 +177,7 @@ static int add_runtime(json_t *host, const struct launch *launch)
 }
 
 static json_t *for_docker(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const struct berth *berth)
+			  json_t *binds, const struct berth *berth, json_t *command)
 {
 	const struct limits *limits = &launch->limits;
 
@@ -155,16 +207,16 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 		"Tmpfs", tmpfs,
 		"Mounts", binds);
 
-	if (add_runtime(host, launch) < 0) {
+	if (add_runtime(host, launch) < 0 || add_terminals(binds, launch) < 0) {
 		json_decref(host);
 		return NULL;
 	}
-	return json_pack("{ss so s[s] s[s] ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
+	return json_pack("{ss so s[s] sO ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
 		"Entrypoint", berth->runner,
-		"Cmd", SANDBOX_DOOR,
+		"Cmd", command,
 		"WorkingDir", "/",
 		"Healthcheck", "Test", "NONE",
 		/* gVisor needs the namespace that this would save making. */
@@ -192,7 +244,9 @@ static json_t *podman_mounts(json_t *tmpfs, json_t *binds)
 	const char *path;
 	json_t *each;
 	size_t index;
-	int failed = 0;
+	int failed = json_array_append_new(
+		mounts, json_pack("{ss ss ss s[s]}", "type", "devpts", "source", "devpts",
+				  "destination", "/dev/pts", "options", TERMINAL_OPTIONS));
 
 	json_object_foreach(tmpfs, path, each)
 		failed |= json_array_append_new(
@@ -225,7 +279,7 @@ static json_int_t most_processes(void)
 }
 
 static json_t *for_podman(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const struct berth *berth)
+			  json_t *binds, const struct berth *berth, json_t *command)
 {
 	const struct limits *limits = &launch->limits;
 	/* Without root, Podman would give the caller's uid to a stranger, who cannot use their
@@ -240,14 +294,14 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 			"quota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
 		"pids", "limit", (json_int_t)limits->pids);
 
-	return json_pack("{so ss so s[s] s[s] ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
+	return json_pack("{so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
 			 " s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
 			 " sb si ss sb sb sb sb sb s[ss] so}",
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
 		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
 		"entrypoint", berth->runner,
-		"command", SANDBOX_DOOR,
+		"command", command,
 		"work_dir", "/",
 		"healthconfig", "Test", "NONE",
 		"stdin", true,
@@ -305,14 +359,15 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 	}
 
 	AUTO_JSON json_t *tmpfs = make_tmpfs(launch, image, err);
-	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir, &berth);
+	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_DOOR);
+	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir, &berth, command);
 
 	if (!tmpfs)
 		return NULL;
 
-	json_t *settings =
-		binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds, &berth)
-		      : NULL;
+	json_t *settings = binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs,
+									 binds, &berth, command)
+				 : NULL;
 
 	if (!settings)
 		error_set(err, ERR_UNAVAILABLE,

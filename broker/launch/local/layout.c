@@ -86,8 +86,7 @@ static void add_devices(struct layout *layout)
 		add_piece(layout, PIECE_DEVICE, devices[i], devices[i]);
 	for (size_t i = 0; i < COUNT(links); i++)
 		add_piece(layout, PIECE_LINK, links[i][1], links[i][0]);
-	add_piece(layout, PIECE_TERMINALS, "newinstance,ptmxmode=0666,mode=620,max=256",
-		  "/dev/pts");
+	add_piece(layout, PIECE_TERMINALS, TERMINAL_OPTIONS, "/dev/pts");
 }
 
 /*
@@ -154,9 +153,11 @@ static void add_mounts(struct layout *layout, const struct launch *launch)
 		const char *path = launch->mount_paths.items[i];
 
 		add_piece(layout, PIECE_MOUNT, launch->mount_hosts.items[i], path);
-		if (!layout->failed)
-			ADD(layout, launch_mount_is_writable(launch, i) ? "--bind" : "--ro-bind",
-			    layout->pieces[layout->piece_count - 1].place, path);
+		if (layout->failed)
+			return;
+		layout->pieces[layout->piece_count - 1].mount = i;
+		ADD(layout, launch_mount_is_writable(launch, i) ? "--bind" : "--ro-bind",
+		    layout->pieces[layout->piece_count - 1].place, path);
 	}
 }
 

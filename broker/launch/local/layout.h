@@ -7,9 +7,11 @@
 
 #include "broker/launch/launcher.h"
 #include "broker/launch/local/cgroup.h"
+#include "broker/launch/mounts/sources.h"
 
 #define STAGE "/tmp"
 #define STAGE_ROOT STAGE "/root"
+#define STAGE_BLANK STAGE "/blank"
 #define PIECES_MAX (MOUNTS_MAX + 128)
 
 enum piece_kind {
@@ -33,6 +35,7 @@ struct piece {
 	const char *source; /* a path on the host, a link's target or a file system's options */
 	const char *place;  /* on the stage */
 	const char *path;   /* in the sandbox */
+	size_t mount;       /* of a PIECE_MOUNT: which of the launch's it is */
 };
 
 struct layout {

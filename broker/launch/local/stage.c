@@ -1,7 +1,6 @@
 #include "broker/launch/local/stage.h"
 
 #include <grp.h>
-#include <linux/openat2.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -45,8 +44,16 @@ static bool is_bound(const struct piece *piece)
 /* From <linux/mount.h>, which clashes with <sys/mount.h> before glibc 2.37. */
 enum {
 	TREE_CLONE = 1,
-	MOVE_FROM_EMPTY_PATH = 4
+	MOVE_FROM_EMPTY_PATH = 4,
+	MOVE_TO_EMPTY_PATH = 0x40
 };
+
+static int clone_tree(int fd)
+{
+	return fd < 0 ? -1
+		      : (int)syscall(SYS_open_tree, fd, "",
+				     TREE_CLONE | O_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+}
 
 /*
  * A copy of the source's mounts as they are now, so that one of /tmp or / cannot take in the stage.
@@ -54,13 +61,11 @@ enum {
  */
 static int open_source(const struct piece *piece)
 {
-	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
-				.resolve = piece->kind == PIECE_MOUNT ? RESOLVE_NO_SYMLINKS : 0 };
-	AUTO_FD int found = (int)syscall(SYS_openat2, AT_FDCWD, piece->source, &how, sizeof(how));
+	AUTO_FD int found = piece->kind == PIECE_MOUNT
+				    ? source_open(AT_FDCWD, piece->source, O_PATH)
+				    : open(piece->source, O_PATH | O_CLOEXEC);
 
-	return found < 0 ? -1
-			 : (int)syscall(SYS_open_tree, found, "",
-					TREE_CLONE | O_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+	return clone_tree(found);
 }
 
 static int make_one(const char *place, mode_t type, const char *target)
@@ -101,12 +106,48 @@ static int make_place(const struct layout *layout, const struct piece *piece, in
 }
 
 /* mount_setattr(), which the C library has only from 2.36. These flags have the same values. */
-static int restrict_mount(const char *place, unsigned at_flags, uint64_t ms_flags)
+static int restrict_mount_at(int dir, const char *place, unsigned at_flags, uint64_t ms_flags)
 {
 	const uint64_t attributes[4] = { ms_flags };
 
-	return (int)syscall(SYS_mount_setattr, AT_FDCWD, place, at_flags, attributes,
+	return (int)syscall(SYS_mount_setattr, dir, place, at_flags, attributes,
 			    sizeof(attributes));
+}
+
+static int restrict_mount(const char *place, unsigned at_flags, uint64_t ms_flags)
+{
+	return restrict_mount_at(AT_FDCWD, place, at_flags, ms_flags);
+}
+
+/* All by descriptors, since another sandbox's job may be moving things about. */
+static int mount_cover(const struct source *cover, int mount, const char *below)
+{
+	AUTO_FD int target = source_open(mount, below + 1, O_PATH);
+	AUTO_FD int blank = cover->kind == COVER_BLANK ? open(STAGE_BLANK, O_PATH | O_CLOEXEC) : -1;
+	AUTO_FD int tree =
+		target < 0 ? -1 : clone_tree(cover->kind == COVER_BLANK ? blank : target);
+
+	if (tree < 0 ||
+	    (cover->kind != COVER_PIN &&
+	     restrict_mount_at(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, MS_RDONLY) < 0) ||
+	    syscall(SYS_move_mount, tree, "", target, "",
+		    MOVE_FROM_EMPTY_PATH | MOVE_TO_EMPTY_PATH) < 0)
+		return cover->kind == COVER_BLANK && errno == ENOENT ? 0 : -1;
+	return 0;
+}
+
+static int mount_covers(const struct piece *piece, int mount, const struct launch *launch,
+			struct error *err)
+{
+	const struct source *cover;
+
+	for (size_t i = 0; piece->kind == PIECE_MOUNT && (cover = source_at(i)); i++) {
+		const char *below = source_place_in(cover, launch, piece->mount);
+
+		if (below && mount_cover(cover, mount, below) < 0)
+			return error_sys(err, "guard %.700s", cover->host);
+	}
+	return 0;
 }
 
 /* On a tmpfs of its own, since the stage allows no device. */
@@ -162,7 +203,8 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 		if (is_bound(&pieces[i]) && sources[i] < 0)
 			return refuse_mount(pieces[i].source, err);
 	}
-	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0)
+	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0 ||
+	    mknod(STAGE_BLANK, S_IFREG | 0444, 0) < 0)
 		return error_sys(err, "mount a tmpfs in a new namespace");
 	/* Nothing of the host's is on the stage until all is made, so nothing is made on the host.
 	 */
@@ -171,9 +213,12 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 			return refuse_mount(pieces[i].path, err);
 	if (identity_write(STAGE_ROOT "/etc", launch->uid, launch->gid, launch->id, err) < 0)
 		return -1;
-	for (size_t i = 0; i < layout->piece_count; i++)
+	for (size_t i = 0; i < layout->piece_count; i++) {
 		if (mount_piece(&pieces[i], sources[i], launch->uid) < 0)
 			return refuse_mount(pieces[i].path, err);
+		if (mount_covers(&pieces[i], sources[i], launch, err) < 0)
+			return -1;
+	}
 	return restrict_mount(STAGE, 0, MS_RDONLY) < 0 ? refuse_mount("/", err) : 0;
 }
 
