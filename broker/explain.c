@@ -21,6 +21,12 @@ static void print_list(const char *label, struct strings list)
 		printf("%s%s", i ? ", " : label, list.items[i]);
 }
 
+static void print_ids(const char *label, struct ids ids)
+{
+	for (size_t i = 0; i < ids.count; i++)
+		printf("%s%" PRIu32, i ? ", " : label, ids.items[i]);
+}
+
 static void print_profile(const struct profile *profile)
 {
 	struct limits limits = profile->limits;
@@ -72,6 +78,9 @@ static void print_profile(const struct profile *profile)
 		printf("%s%s", i ? ", " : "; egress ", profile->egress.rules[i].text);
 	if (profile->ports.first)
 		printf("; ports %" PRIu64 "-%" PRIu64, profile->ports.first, profile->ports.last);
+	if (profile->has_open_ports)
+		printf("; ports_open_to any");
+	print_ids("; ports_open_to ", profile->port_visitors);
 	for (size_t i = 0; i < profile->mounts.count; i++) {
 		const struct mount *mount = &profile->mounts.items[i];
 
@@ -93,6 +102,8 @@ static void print_tenant(const struct tenant *tenant)
 {
 	printf("tenant %s%s: keys %zu, ", tenant->name, tenant->is_admin ? " (admin)" : "",
 	       tenant->keys.count);
+	if (tenant->retired_keys.count)
+		printf("retired_keys %zu, ", tenant->retired_keys.count);
 	if (tenant->uids.count || tenant->groups.count)
 		printf("uids %zu, groups %zu, ", tenant->uids.count, tenant->groups.count);
 	printf("%s", tenant->is_per_user ? "for each user: " : "");
@@ -161,6 +172,7 @@ int explain_policy(const char *path)
 	printf("%s is valid\n", path);
 	print_list("listen: ", policy->listen);
 	print_list("; runtimes ", policy->keyless.runtimes);
+	print_ids("; uids ", policy->keyless.uids);
 	printf("%s%s\nhost: ", policy->tls.key_path ? "; TLS" : "",
 	       policy->is_keyless ? "; no key is needed" : "");
 	print_held_limits(policy->host_limits);

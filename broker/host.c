@@ -86,7 +86,7 @@ int host_state_dir(const struct policy *policy, char path[static PATH_MAX], stru
 static int check_paths(const struct policy *policy, int fd, const char *source, struct error *err)
 {
 	char state[PATH_MAX];
-	bool has_state = source && host_state_dir(policy, state, err) == 0;
+	bool has_state = source && !broker.is_private && host_state_dir(policy, state, err) == 0;
 
 	return paths_check(policy, fd, source, has_state ? state : NULL, err);
 }

@@ -2,11 +2,11 @@
 
 import pytest
 
-from rig.host import kernel_version, processes_with, wait_until
+from rig.host import processes_with, wait_until
+
+pytestmark = [pytest.mark.limits, pytest.mark.alone]
 
 
-@pytest.mark.limits
-@pytest.mark.alone
 def test_busy_processes_end_within_the_runners_grace(server, install_probe):
     sandbox = install_probe(server.create(limits={"cpus": 0.05}))
     assert sandbox.out("nice") == "19\n"
@@ -15,15 +15,13 @@ def test_busy_processes_end_within_the_runners_grace(server, install_probe):
     script = f"mkfifo gate; exec 3<> gate; {loops}; seq 110 >&3; wait"
     stream = sandbox.stream(argv=["./probe", "hurry", "sh", "-c", script, mark], timeout_ms=8000)
     wait_until(lambda: len(processes_with(mark)) > 50)
-    result = stream.until("result")
-    # A hang. The timeout, 23 seconds of grace at these limits, and 5 until the broker looks are 36.
-    assert result["wall_ms"] < 100_000
+    assert stream.until("result")["status"] == "timed_out"
+    assert not processes_with(mark)
+    assert sandbox.out("echo alive") == "alive\n"
 
-    # Priority may never bring the runner's turn, likely because from 6.18 a throttled cgroup's
-    # processes are queued anew in each period. It then falls to the broker to end the job.
-    if kernel_version() >= (6, 18) and result["status"] == "sandbox_lost":
-        assert "missed a deadline" in result["message"]
-        wait_until(lambda: not processes_with(mark), 30)
-    else:
-        assert result["status"] == "timed_out"
-        assert not processes_with(mark)
+
+def test_a_busy_job_that_ends_after_its_deadline_has_timed_out(server):
+    sandbox = server.create(limits={"cpus": 0.02})
+    script = "for i in $(seq 8); do (while :; do :; done) & done; sleep 2.05"
+    assert {sandbox.exec(script, timeout_ms=2000)["status"] for _ in range(8)} == {"timed_out"}
+    assert sandbox.commands() == []

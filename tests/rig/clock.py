@@ -15,9 +15,10 @@ from rig.host import BUILD, wait_until
 class Clock:
     def __init__(self, bin_dir):
         self.bin_dir, self.path = bin_dir, bin_dir / "clock"
-        self.path.write_bytes(bytes(8))
+        self.path.write_bytes(bytes(16))
         with self.path.open("r+b") as file:
-            self.unix_ms = ctypes.c_uint64.from_buffer(mmap.mmap(file.fileno(), 8))
+            shared = mmap.mmap(file.fileno(), 16)
+        self.unix_ms, self.ahead_ms = (ctypes.c_uint64.from_buffer(shared, at) for at in (0, 8))
         self.unix_ms.value = time.time_ns() // 1_000_000
         self.govern("broker")
 
@@ -32,6 +33,10 @@ class Clock:
     def skip(self, seconds):
         """Between two jobs of a sandbox, 30 seconds in all look like its runner's silence."""
         self.unix_ms.value += round(seconds * 1000)
+
+    def step(self, seconds):
+        """Sets the date, while no time passes."""
+        self.ahead_ms.value += seconds * 1000
 
     def run_until(self, condition):
         """For what takes the product a few short waits, such as filling a pool."""

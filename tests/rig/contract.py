@@ -6,7 +6,7 @@ files. exempt.py has the promises that a backend does not make.
 """
 
 # All of these files' tests, since each backend confines and cleans up in its own way.
-FILES = ["test_isolation", "test_limits", "test_cleanup"]
+FILES = ["test_isolation", "test_limits", "test_cleanup", "test_mounts"]
 
 # A job starts with what it was given and no more, and its end is reported as it was.
 JOBS = """
@@ -16,7 +16,10 @@ JOBS = """
     test_a_streamed_job_can_be_inspected_signalled_and_cancelled
     test_arguments_variables_and_directory_arrive_exactly
     test_ctrl_c_at_a_terminal_reaches_the_job
+    test_an_earlier_kill_for_memory_explains_no_later_ending
     test_each_way_to_end_has_its_own_status
+    test_output_that_passes_through_another_process_is_whole
+    test_what_python_has_printed_is_not_held_back
     test_use_is_measured
 """
 
@@ -54,6 +57,8 @@ STORAGE = """
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs
     test_uploads_belong_to_the_job
+    test_what_gnu_tar_writes_unpacks_as_it_would
+    test_what_is_synced_or_acknowledged_survives_a_power_cut
 """
 
 # Ordinary programs find what they need.

@@ -15,6 +15,7 @@ from rig.host import PROBE
 
 # The same programs as the local backend finds in /usr, so one suite serves both.
 PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
+PACKAGES += ["bash", "findutils"]
 NOT_NEEDED = re.compile(r"^/usr/share/(doc|man|info|locale|perl)|/perl|/lto|san\.(a|so)|/gconv/")
 
 

@@ -15,7 +15,7 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
     def __init__(self, path, engine):
         super().__init__(str(path), Forwarder)
         self.engine, self.request_lines = engine, []
-        self.edit = self.version = self.stalls_on = self.hides = None
+        self.edit = self.version = self.stalls_on = self.hides = self.on_request = None
 
 
 class Forwarder(socketserver.StreamRequestHandler):
@@ -29,6 +29,8 @@ class Forwarder(socketserver.StreamRequestHandler):
         length = re.search(r"Length: (\d+)", head)
         body = self.request.recv(int(length[1]), socket.MSG_WAITALL) if length else b""
         proxy.request_lines.append(head.splitlines()[0])
+        if proxy.on_request:
+            proxy.on_request(head)
         if proxy.stalls_on and proxy.stalls_on in head:
             self.request.recv(1)
             return

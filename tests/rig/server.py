@@ -226,6 +226,8 @@ class Server(Client):
         self.state_dir = Path(policy.get("state_dir", self.directory / "state"))
         defaults = {"version": 1, "listen": ["127.0.0.1:0"], "state_dir": str(self.state_dir)}
         self.policy_path.write_text(json.dumps(defaults | policy))
+        if "egress_proxy" in policy:
+            self.policy_path.chmod(0o600)
 
     def reload(self, policy=None):
         """Returns what the server says of it."""

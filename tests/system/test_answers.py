@@ -34,7 +34,7 @@ def open_world(listed):
 
 @pytest.mark.parametrize("flags", [[], ["--egress", "example.test"]])
 def test_egress_opens_the_world(local, flags):
-    done = cordon("mcp", *flags, input=json.dumps(rpc("tools/list")).encode() + b"\n")
+    done = cordon("mcp", *flags, input=json.dumps(rpc("tools/list")) + "\n")
     wanted = ["exec_shell_command", "run_code"] if flags else []
     assert open_world(json.loads(done.stdout)["result"]) == wanted
 

@@ -72,7 +72,7 @@ def test_no_secret_reaches_the_log(local, serve):
 
     text = server.audit_path.read_text()
     assert "SECRET" not in text and token[20:40] not in text
-    assert hashed("SECRET-wrong")[7:15] not in text
+    assert hashed("SECRET-wrong")[7:16] not in text
     assert all(word in text for word in ["GIVEN", "second", "edit_file", '"token":true'])
 
 
@@ -90,7 +90,7 @@ def test_a_command_stays_data_and_a_line_stays_short(audited):
     assert first["argv"] == ["true", forged] and "cut" not in first
     assert [line["cut"] for line in long] == [True] * 12
     shown = cordon("audit", audited.audit_path).stdout
-    assert len(shown.splitlines()) == len(raw.splitlines())
+    assert len(shown.splitlines()) == len(raw.splitlines()) - len(audited.audit("continued"))
     assert shown.replace("\n", "").isprintable()
 
 
@@ -278,4 +278,4 @@ def test_a_state_dir_that_others_can_write_is_refused(audited):
     audited.state_dir.chmod(0o771)
     for command in ["serve", "gc"]:
         done = cordon(command, "--policy", audited.policy_path)
-        assert done.returncode == 125 and "nobody else can write" in done.stderr
+        assert done.returncode == 125 and "a group can rewrite it" in done.stderr

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from rig.host import IS_SANITIZED, MIB, memory_of, wait_until
-from rig.server import Sandbox, Stream, tenants
+from rig.server import Sandbox, Stream, hashed, tenants
 from rig.tools import Tools
 
 PROCESS_TOOLS = ["start_process", "read_process", "stop_process"]
@@ -140,9 +140,10 @@ def test_the_results_that_ended_first_make_way(local, serve):
 
 
 def test_a_job_is_its_tenants_and_ends_with_its_key(local, serve):
-    server = serve(local.policy() | tenants(ann={"max_jobs": 1}, bob={}))
-    ann = server.with_key("ann")
-    job, other = Job(ann.create(), "echo up; sleep 500"), ann.create()
+    keys = [hashed("ann"), hashed("new")]
+    server = serve(local.policy() | tenants(ann={"max_jobs": 1, "keys": keys}, bob={}))
+    ann, made = server.with_key("ann"), server.with_key("new").create()
+    job, other = Job(Sandbox(ann, made.id), "echo up; sleep 500"), ann.create()
     other.request("POST", "/exec", {"command": "true"}).refused(429, "max_jobs")
     token = other.request("POST", "/tokens", {}).ok()["token"]
     for key in ["bob", token]:

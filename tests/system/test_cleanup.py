@@ -23,6 +23,9 @@ from rig.host import (
 MARK = f"500.{os.getpid()}"
 
 
+STATE_FILES = "audit.jsonl audit.state owners.json sandbox-names.v1 server-id"
+
+
 def leftovers(backend, sandbox_id, pids=()):
     found = [pid for pid in pids if is_alive(pid)] + cgroups_of(sandbox_id)
     return found + (backend.engine.containers_of(sandbox_id) if backend.engine else [])
@@ -64,7 +67,7 @@ def test_nothing_is_left_if_the_broker_dies_during_a_launch(backend, serve, fold
     connection.close()
     wait_until(lambda: not leftovers(backend, sandbox["id"], pids), backend.clearing_s)
     left = {path.name for path in server.state_dir.rglob("*")}
-    assert left - {"workspaces"} == {"audit.jsonl", "server-id"}
+    assert left - {"workspaces"} == set(STATE_FILES.split())
 
 
 def test_a_name_is_free_after_a_kill_during_its_removal(backend, serve, folder):

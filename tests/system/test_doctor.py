@@ -135,12 +135,12 @@ def test_an_engine_that_stalls_on_its_limits_is_not_waited_for(doctor, proxy):
     expect(doctor(engine=proxy.server_address)["docker_limits"], "warn", "does not say")
 
 
-def test_each_profile_is_tried_and_nothing_is_pulled(doctor, local, docker, proxy, folder):
+def test_each_profile_is_tried_and_nothing_is_pulled(doctor, local, docker, proxy):
     # The image only seems to be missing, and a pull would get no further than the proxy.
     proxy.hides = "/images/"
     profiles = {
         "here": local.profile(),
-        "broken": local.profile(mounts=[{"host": str(folder), "path": "/data"}], cwd="/nowhere"),
+        "broken": local.profile(mounts=[{"host": "/usr/share", "path": "/data"}], cwd="/nowhere"),
         "ready": docker.profile(),
         "lacking": docker.profile(socket=proxy.server_address, pull="missing"),
     }

@@ -119,8 +119,11 @@ def test_a_bad_archive_is_refused_by_name(sandbox):
         return make_tar(tarfile.GNU_FORMAT, (name, kind, data))
 
     sandbox.put("d", holding("../out"), "archive").refused(400, "../out")
-    sandbox.put("d", holding("/tmp/out"), "archive").refused(400, "/tmp/out")
     sandbox.put("d", holding("null", tarfile.CHRTYPE, ""), "archive").refused(400, "null")
     sandbox.put("d", holding("cut")[:1000], "archive").refused(400, "ends early")
     sandbox.put("d", b"not a tar" * 100, "archive").refused(400, "tar archive")
+    sandbox.put("d", b"", "archive").refused(400, "tar archive")
     assert sandbox.out("ls -A . d") == ".:\nd\n\nd:\n"
+    sandbox.put("d", holding("unended")[:2560], "archive").refused(400, "ends early")
+    sandbox.put("d", holding("/tmp/out"), "archive").ok()
+    sandbox.out("test -f d/tmp/out -a ! -e /tmp/out")

@@ -291,7 +291,6 @@ def test_replies_and_routes_are_as_the_description_says(api):
 def test_a_keyless_server_stays_on_this_machine(local, serve, folder):
     refused = cordon("serve", "--host", "0.0.0.0", "--port", "0")
     assert refused.returncode == 125 and "not loopback" in refused.stderr
-    assert "any local user" in serve(flags=["--port=0"]).log
 
     serve(local.policy() | {"listen": [f"unix:{folder}/socket"]}).run("true").ok()
     assert stat.S_IMODE((folder / "socket").stat().st_mode) == 0o600

@@ -207,7 +207,7 @@ def test_the_token_command(serve, pair):
 def test_a_revoked_key_stops_at_once_with_its_tokens_and_jobs(serve, pair):
     server = serve(pair)
     old, new = server.with_key("a"), server.with_key("a-next")
-    sandbox, bystander = old.create(), server.with_key("b").create()
+    sandbox, bystander = Sandbox(old, new.create().id), server.with_key("b").create()
     old_token, new_token = mint(sandbox), mint(Sandbox(new, sandbox.id))
     doomed = [
         Sandbox(each, sandbox.id).stream("exec tail -f /dev/null") for each in (old, old_token)

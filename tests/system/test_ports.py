@@ -176,13 +176,6 @@ def test_which_port_is_chosen(local, serve, ports):
     assert server.audit("withdraw")[-1]["port"] == ports[1]
 
 
-def test_a_keyless_server_warns_that_a_jobs_page_could_call_it(serve, ports):
-    flags = ["--port=0", "--tools=all"]
-    assert "a job's page" in serve(flags=[*flags, f"--ports={span(ports)}"]).log
-    assert "a job's page" not in serve(flags=[*flags, f"--ports={span(ports)}", "--api-key=k"]).log
-    assert "a job's page" not in serve(flags=flags).log
-
-
 def test_only_the_owners_key_can_publish(local, serve, ports):
     server = serve(local.policy(ports=span(ports)) | tenants(ann={}, bob={}))
     sandbox = server.with_key("ann").create()

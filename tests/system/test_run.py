@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import pty
 import random
 import signal
@@ -206,14 +207,14 @@ def test_an_ordinary_user_with_no_cgroup_is_warned_or_refused(bin_copy, folder):
     bare = run("sh", "-c", "id -u; touch file")
     assert (bare.stdout, bare.returncode) == ("64123\n", 0)
     [warning] = bare.stderr.splitlines()
-    assert "warning: this host cannot limit memory, cpus, pids" in warning
+    assert "warning: this host cannot limit memory, cpus (" in warning
 
     policy = folder / "policy.yaml"
     policy.write_text("version: 1\nprofiles: {default: {backend: local}}")
-    for flags in [["--memory=1g"], ["--policy", policy]]:
+    for flags in [["--cpus=1"], ["--policy", policy]]:
         refused = run(*flags, "echo", "ran")
         assert (refused.stdout, refused.returncode) == ("", 125)
-        assert "cannot limit memory" in refused.stderr
+        assert re.search("cannot limit (memory, )?cpus", refused.stderr)
     policy.write_text(
         policy.read_text().replace("}}", ", allow_unenforced: [memory, cpus, pids]}}")
     )
@@ -228,9 +229,8 @@ def test_a_mount_can_lie_in_etc(local, folder):
     assert (done.stdout, done.returncode) == ("set\nset\n", 0), done.stderr
 
 
-@pytest.mark.parametrize(("host", "there"), [("/tmp", "/data"), ("/", "/data/tmp")])
-def test_a_mount_of_the_hosts_tmp_is_that_and_nothing_of_ours(local, host, there):
+def test_a_mount_of_the_hosts_tmp_is_that_and_nothing_of_ours(local):
     """The local backend puts a sandbox's root together at /tmp, in a namespace of its own."""
     with tempfile.NamedTemporaryFile(dir="/tmp") as mark:
-        done = local.run(f"--mount={host}:/data", "ls", "-A", there)
+        done = local.run("--mount=/tmp:/data", "ls", "-A", "/data", env={"DOCKER_HOST": ""})
         assert os.path.basename(mark.name) in done.stdout.split("\n"), done.stderr

@@ -32,6 +32,8 @@ from rig.workspaces import (
 
 pytestmark = [pytest.mark.root, pytest.mark.usefixtures("loop_devices")]
 
+DAY_S = 24 * 3600
+
 
 def test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone(own, serve):
     policy = own.policy(**KEPT) | tenants(al={}, alice={})
@@ -173,6 +175,24 @@ def test_retention_counts_from_the_last_use(local, serve, clock):
     assert busy.out("cat f") == "kept"
 
 
+@pytest.mark.parametrize("cause", ["downtime", "a step of the clock"])
+def test_nothing_expires_within_a_day_of_time_that_passed_unseen(local, serve, clock, cause):
+    policy = local.policy(**KEPT, retention="1h")
+    server = serve(policy)
+    release(named(server))
+    if cause == "downtime":
+        clock.run_during(server.stop)
+        clock.skip(365 * DAY_S)
+        server = serve(policy, directory=server.directory)
+    else:
+        clock.step(365 * DAY_S)
+    for seconds in [3601, DAY_S - 3700]:
+        clock.skip(seconds)
+        assert states(server) and states(server) == {"work": "stopped"}
+    clock.skip(3700)
+    wait_until(lambda: states(server) == {})
+
+
 def test_downtime_counts_towards_retention_but_a_backups_age_does_not(local, serve, folder, clock):
     server = serve(local.policy(**KEPT))
     named(server, files={"f": "kept"})
@@ -187,8 +207,10 @@ def test_downtime_counts_towards_retention_but_a_backups_age_does_not(local, ser
     wait_until(lambda: folder.touch() or folder.stat().st_ctime_ns // 10**6 > left_ms)
     subprocess.run(["cp", "-a", backup, home], check=True)
     clock.unix_ms.value = left_ms + 4000
-    server = restart(serve, server, local.policy(**KEPT, retention="4s"))
-    assert states(server) == {"work": "stopped"}
+    server = restart(serve, server, local.policy(**KEPT, retention=f"{DAY_S + 4}s"))
+    assert len(states(server)) == 2
+    clock.skip(DAY_S)
+    wait_until(lambda: states(server) == {"work": "stopped"})
     assert Sandbox(server, "work").out("cat f") == "kept"
 
 

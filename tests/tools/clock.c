@@ -14,6 +14,7 @@
 /* The kernel does not know when the clock moves, so a wait with an end is cut into these. */
 #define SLICE_MS 5
 
+/* The second is how far the real-time clock has been set ahead of the others. */
 static const _Atomic uint64_t *unix_ms;
 
 /* The file is beside the executable, or for a runner mounted at /clock. */
@@ -21,8 +22,8 @@ __attribute__((constructor)) static void map_clock(void)
 {
 	AUTO_FD int fd = open_beside_executable(access("/clock", F_OK) == 0 ? "/clock" : "clock");
 
-	if (fd >= 0 &&
-	    (unix_ms = mmap(NULL, sizeof(*unix_ms), PROT_READ, MAP_SHARED, fd, 0)) == MAP_FAILED)
+	if (fd >= 0 && (unix_ms = mmap(NULL, 2 * sizeof(*unix_ms), PROT_READ, MAP_SHARED, fd, 0)) ==
+			       MAP_FAILED)
 		abort();
 }
 
@@ -36,7 +37,7 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
 	if (!unix_ms || clock_id == CLOCK_PROCESS_CPUTIME_ID || clock_id == CLOCK_THREAD_CPUTIME_ID)
 		return (int)syscall(SYS_clock_gettime, clock_id, tp);
 
-	uint64_t now = *unix_ms;
+	uint64_t now = unix_ms[0] + (clock_id == CLOCK_REALTIME ? unix_ms[1] : 0);
 
 	*tp = (struct timespec){ (time_t)(now / SECOND_MS), (long)(now % SECOND_MS * 1000000) };
 	return 0;

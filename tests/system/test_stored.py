@@ -1,0 +1,17 @@
+"""Policies of the first release. test_audit.py and test_disks.py have its other files."""
+
+import shutil
+
+import pytest
+
+from rig.host import ROOT, cordon
+
+STORED = ROOT / "tests/stored/policies-1"
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_policy_of_version_1_means_what_it_did(path, folder):
+    """Beside each is what that release's `policy check` said of it."""
+    done = cordon("policy", "check", shutil.copy(path, folder))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.partition("\n")[2] == path.with_suffix(".txt").read_text()
