@@ -24,4 +24,4 @@ profiles:
     user: 1000
     mounts: [{host: /home/me/project, path: /workspace, writable: true}]
     egress: [public]      # any public address, so the project can be sent anywhere
-    ports: 1024-65535     # on 127.0.0.1, where any user of this machine can reach them
+    ports: 1024-65535     # on 127.0.0.1

@@ -6,8 +6,7 @@
 # `cordon run` and `cordon serve` use the same limits when they are given no policy.
 version: 1
 
-# There are no tenants, so no key is needed, and any user of this machine can call the server.
-# To stop that, listen on "unix:/some/path" instead: only the server's own user can open it.
+# There are no tenants, so no key is needed, and only the account that starts the server can call it.
 listen: ["127.0.0.1:7420"]
 
 profiles:

@@ -187,6 +187,15 @@ int listeners_family_of(int fd)
 	return AF_UNSPEC;
 }
 
+/* The port is at the same place in both kinds of address. */
+bool listeners_have_port(uint64_t port)
+{
+	for (size_t i = 0; i < listeners.count; i++)
+		if (bound[i].any.sa_family != AF_UNIX && ntohs(bound[i].v6.sin6_port) == port)
+			return true;
+	return false;
+}
+
 void listeners_close(void)
 {
 	for (size_t i = 0; i < listeners.count; i++) {

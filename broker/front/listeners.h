@@ -19,4 +19,5 @@ void listeners_follow_policy(void);
 
 /* AF_UNSPEC unless it is our end of a connection to one of our addresses. */
 int listeners_family_of(int fd);
+bool listeners_have_port(uint64_t port);
 void listeners_close(void);

@@ -1,6 +1,7 @@
 #include "broker/net/dial.h"
 
 #include "broker/audit/audit.h"
+#include "broker/front/listeners.h"
 #include "broker/net/resolver.h"
 #include "broker/net/route.h"
 #include "broker/net/upstream.h"
@@ -193,6 +194,11 @@ static void set_out(struct end *end)
 
 static bool is_allowed(const struct end *end, const struct ip *ip)
 {
+	/* The connection would be ours, and a server with no key would take the job for its owner.
+	 */
+	if (broker.policy->is_keyless && listeners_have_port(end->destination.port) &&
+	    route_is_local(ip))
+		return false;
 	return egress_allows(&sandbox_rules(end->sandbox)->egress, &end->destination, ip,
 			     !ip_is_special(ip) && route_is_local(ip));
 }

@@ -183,11 +183,11 @@ int owners_follow(const struct policy *policy, struct error *err)
 		workspace->is_withheld =
 			json_object_get(json_object_get(owners, "withheld"), workspace->id);
 		if (workspace->is_withheld && tenant_of(policy, workspace))
-			log_line("warning: workspace %s (\"%s\") is withheld from tenant %s, since "
-				 "it "
-				 "was made under other keys; to hand it over, list its id in the "
-				 "tenant's `adopt`, while no other has its name",
-				 workspace->id, workspace->record.name, workspace->record.tenant);
+			log_line(
+				"warning: workspace %s (\"%s\") is withheld from tenant %s, since "
+				"it was made under other keys; to hand it over, list its id in the "
+				"tenant's `adopt`, while no other has its name",
+				workspace->id, workspace->record.name, workspace->record.tenant);
 	}
 	return 0;
 }

@@ -86,8 +86,8 @@ static const struct command {
 	{ "port", "[FLAG...] SANDBOX [[HOST_PORT:]PORT[/udp]]", "reach a sandbox's port from 127.0.0.1",
 	  command_port, CMD_PORT, -1, 1, 2,
 	  "It publishes PORT on the server's 127.0.0.1, within the profile's `ports`, and prints where.\n"
-	  "If the wanted port is taken it picks a free one. Any user of that machine can reach it, until\n"
-	  "the sandbox ends. With no PORT it lists what is published.\n"
+	  "If the wanted port is taken it picks a free one. It is for your account and root, unless the\n"
+	  "profile has `ports_open_to`, and lasts until the sandbox ends. With no PORT it lists them.\n"
 	  "\n--forward needs no `ports`. It listens here instead, for TCP, until Ctrl-C.\n" ABOUT_SERVER
 	  "\n  cordon port work 8000\n  cordon port --forward work 9000:8000\n" },
 	{ "cp", "SOURCE TARGET", "copy a file or a directory into or out of a sandbox",

@@ -15,7 +15,7 @@ from rig.host import PROBE
 
 # The same programs as the local backend finds in /usr, so one suite serves both.
 PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
-PACKAGES += ["bash", "findutils"]
+PACKAGES += ["findutils", "libtinfo6"]
 NOT_NEEDED = re.compile(r"^/usr/share/(doc|man|info|locale|perl)|/perl|/lto|san\.(a|so)|/gconv/")
 
 
@@ -76,7 +76,7 @@ def with_dependencies(wanted):
 
 def debian(tar):
     listing = subprocess.check_output(["dpkg-query", "-L", *with_dependencies(PACKAGES)], text=True)
-    paths = {"/bin", "/lib", "/lib64", "/usr/bin/sh"}
+    paths = {"/bin", "/lib", "/lib64", "/usr/bin/sh", "/usr/bin/bash"}
     for path in listing.splitlines():
         if path.startswith("/") and not path.startswith(("/etc", "/.")):
             parent, name = os.path.split(path)

@@ -64,6 +64,14 @@ def test_a_keyless_policy_can_name_more_accounts(local, serve, folder, kind):
     ClientAs(server, THIRD).run("true").ok()
 
 
+def test_no_egress_rule_lets_a_job_pass_for_the_owner(local, serve):
+    policy = local.policy(egress=["127.0.0.1:*"])
+    server, keyed = serve(policy), serve(policy | tenants(ann={}))
+    ask = "curl -s --noproxy '' -o /dev/null -w %{{http_code}} {}/health".format
+    assert server.run(ask(server.url)).ok()["stdout"] == "403"
+    assert server.run(ask(keyed.url)).ok()["stdout"] == "200"
+
+
 def test_a_caller_that_has_closed_its_socket_is_nobody(local, serve):
     """The kernel reports what is left of such a socket as root's."""
     server = serve(local.policy())

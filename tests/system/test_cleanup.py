@@ -33,7 +33,7 @@ def leftovers(backend, sandbox_id, pids=()):
 
 def start_marked_sleeper(sandbox):
     """Returns its pid on the host, and the runner's."""
-    sandbox.out(f"setsid sleep {MARK} &")
+    sandbox.out(f"setsid sleep {MARK} > /dev/null 2>&1 &")
     [pid] = wait_until(
         lambda: [p for p in processes_with(MARK) if status_of(p).get("Name") == "sleep"]
     )

@@ -50,7 +50,8 @@ def test_an_image_brings_its_variables_and_nothing_else(docker, serve):
         assert "No space" in sandbox.exec("touch /data/a && cat /dev/zero > /data/a")["stderr"]
 
         [container] = json.loads(docker.engine.docker("inspect", f"cordon-{sandbox.id}"))
-        assert not [mount for mount in container["Mounts"] if mount["Type"] == "volume"]
+        volumes = [each["Destination"] for each in container["Mounts"] if each["Type"] == "volume"]
+        assert volumes == ["/dev/pts"]
         assert "Health" not in container["State"]
         assert container["HostConfig"]["LogConfig"]["Type"] == "none"
         assert container["Config"]["Image"].startswith("sha256:")

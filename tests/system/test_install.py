@@ -72,6 +72,7 @@ def test_the_package_runs_a_job_in_a_minimal_debian(minimal_root):
     ]
     notices = {path.name for path in (minimal_root / "usr/share/doc/cordon/notices").iterdir()}
     assert notices >= {"glibc", "jansson", "libcap", "libsodium", "msgpack-c", "pcre2", "LGPL-2.1"}
+    assert notices >= {"libarchive", "zlib", "bzip2", "xz", "zstd"}
     tried = subprocess.run(
         ["logrotate", "--debug", minimal_root / "etc/logrotate.d/cordon"], capture_output=True
     )

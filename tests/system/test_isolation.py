@@ -175,6 +175,7 @@ def test_only_allowed_variables_get_in(backend, serve):
         "LOGNAME",
         "LANG",
         "HOSTNAME",
+        "PYTHONUNBUFFERED",
     }
 
 

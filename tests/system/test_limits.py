@@ -57,7 +57,7 @@ def test_one_jobs_want_of_memory_is_not_blamed_on_another(server):
 
 @pytest.mark.limits
 def test_the_pids_limit_is_named(server):
-    script = "for i in $(seq 40); do sleep 500 & done"
+    script = "for i in $(seq 40); do sleep 500 > /dev/null 2>&1 & done"
     result = server.create(limits={"pids": 20}).exec(script)
     assert result["exit_code"] != 0
     assert "pids: 20" in result["message"]

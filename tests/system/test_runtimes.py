@@ -79,7 +79,7 @@ def test_someone_elses_container_is_left_as_it_was(host, busybox, pinned, number
         before = host.engine.docker("diff", container)
         server = pinned(f"{host.name}-container:{container[:12]}", host.env)
         tools = Tools(server)
-        assert tools.sh("id -u; echo $OWN; setsid sleep 400 &") == f"{user}\n1\n"
+        assert tools.sh("id -u; echo $OWN; setsid sleep 400 > /dev/null 2>&1 &") == f"{user}\n1\n"
         assert tools.text("exec_shell_command", command="sleep 500", timeout=1).endswith(
             "timed out]"
         )

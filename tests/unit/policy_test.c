@@ -101,7 +101,9 @@ START_TEST(mistakes_are_named_with_their_line)
 		{ LOCAL "tenants: {a: {uids: [0]}, b: {uids: [root]}}", "b: shares a uid with a" },
 		{ LOCAL "tenants: {a: {groups: [7]}, b: {groups: [7]}}",
 		  "b: shares a group with a" },
-		{ LOCAL "tenants: {a: {groups: [no-such]}}", "there is no group \"no-such\"" },
+		{ LOCAL "tenants: {a: {keys: [\"sha256:" HASH "\"], retired_keys: [\"sha256:" HASH
+			"\"]}}",
+		  "still in `keys`" },
 		{ LOCAL "tenants: {a: {uids: [4294967295]}}", "there is no user" },
 		{ LOCAL "tenants: {a: {per_user: true, keys: [\"sha256:" HASH "\"]}}",
 		  "a key names no user" },
