@@ -21,8 +21,10 @@ struct backend_driver {
 	void (*run)(const struct launch *launch, struct error *cause);
 	/* The settings that run() would use, for --dry-run. NULL where there are none. */
 	json_t *(*describe)(const struct launch *launch);
-	/* Removes what dead launchers made. `place` has only a backend, a socket, an id and what is
-	 * the server's. */
+	/*
+	 * Removes what dead launchers made. `place` has only a backend, a socket, an id and what is
+	 * the server's.
+	 */
 	int (*sweep)(const struct launch *place, struct error *err);
 };
 

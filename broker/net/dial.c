@@ -194,7 +194,8 @@ static void set_out(struct end *end)
 
 static bool is_allowed(const struct end *end, const struct ip *ip)
 {
-	/* The connection would be ours, and a server with no key would take the job for its owner.
+	/*
+	 * The connection would be ours, and a server with no key would take the job for its owner.
 	 */
 	if (broker.policy->is_keyless && listeners_have_port(end->destination.port) &&
 	    route_is_local(ip))

@@ -238,8 +238,10 @@ static void settle(struct sandbox *sandbox, struct call *call, struct msg ending
 	audit_result(sandbox, call, &ending);
 	account_count(sandbox->account, FIGURE_JOBS, -1);
 	if (call->is_job) {
-		/* The runner's figure goes into the host's sum, so it is held to what could be
-		 * true. */
+		/*
+		 * The runner's figure goes into the host's sum, so it is held to what could be
+		 * true.
+		 */
 		uint64_t most_ms = (now_ms() - call->started_ms + SECOND_MS) *
 				   (sandbox->plan.grant.limits.millicpus / 1000 + 1);
 

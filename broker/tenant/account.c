@@ -165,8 +165,10 @@ void accounts_follow_policy(void)
 			const struct tenant *tenant = &broker.policy->tenants[j];
 			const char *rest = after_prefix(account->name, tenant->name);
 
-			/* A name's next holders get another account, and none of what this one
-			 * held. */
+			/*
+			 * A name's next holders get another account, and none of what this one
+			 * held.
+			 */
 			if (rest && *rest == (tenant->is_per_user ? '/' : '\0') &&
 			    (tenant->is_per_user || broker.policy->is_keyless ||
 			     tenant_continues(earlier, tenant)))

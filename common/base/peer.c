@@ -22,7 +22,7 @@ static void split(const struct sockaddr *address, __be32 ip[static 4], __be16 *p
 
 static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, uint32_t *uid)
 {
-	struct sockaddr_storage ours;
+	struct sockaddr_in6 ours = { 0 }; /* the larger of the two kinds */
 	struct {
 		struct nlmsghdr header;
 		struct inet_diag_req_v2 about;
@@ -47,8 +47,7 @@ static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, u
 	if (kernel < 0 ||
 	    getsockname(fd, (struct sockaddr *)&ours, &(socklen_t){ sizeof(ours) }) < 0)
 		return -1;
-	/* The socket that we look for is the source in TCP's question, and the destination in
-	 * UDP's. */
+	/* The socket that we seek is the source in TCP's question, and the destination in UDP's. */
 	split(is_tcp ? theirs : (struct sockaddr *)&ours, id->idiag_src, &id->idiag_sport);
 	split(is_tcp ? (struct sockaddr *)&ours : theirs, id->idiag_dst, &id->idiag_dport);
 	if (write(kernel, &question, sizeof(question)) < 0 ||
@@ -68,7 +67,7 @@ static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, u
 
 int peer_of_connection(int fd, uint32_t *uid)
 {
-	struct sockaddr_storage theirs = { 0 };
+	struct sockaddr_in6 theirs = { 0 };
 
 	if (getpeername(fd, (struct sockaddr *)&theirs, &(socklen_t){ sizeof(theirs) }) < 0)
 		return -1;

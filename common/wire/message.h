@@ -138,8 +138,10 @@ enum msg_type {
 	MSG_PING,
 	MSG_PONG,
 
-	/* Between the broker and a launcher, which is the broker's own code. Its last word is DONE,
-	 * if it left nothing behind. */
+	/*
+	 * Between the broker and a launcher, which is the broker's own code. Its last word is DONE,
+	 * if it left nothing behind.
+	 */
 	MSG_LAUNCH,
 	MSG_LAUNCHED,
 	MSG_OUTDATED, /* its image's name now stands for another ID */

@@ -186,8 +186,10 @@ static int observe_mounts(const struct setup *setup, struct attestation *found, 
 		observe_mount(mount, setup, found);
 	endmntent(table);
 
-	/* The proc mount as a whole has to be writable, and either of these would give the host
-	 * away. */
+	/*
+	 * The proc mount as a whole has to be writable, and either of these would give the host
+	 * away.
+	 */
 	for (size_t i = 0; i < COUNT(kernel_controls); i++)
 		if (access(kernel_controls[i], W_OK) == 0)
 			note_first(writable_stray, sizeof(writable_stray), kernel_controls[i]);

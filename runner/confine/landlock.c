@@ -60,7 +60,8 @@ static bool holds_any(const char *directory, struct strings paths)
 	return false;
 }
 
-/* Sockets that jobs make need no rule. A mount that is itself a socket or a FIFO is there for use.
+/*
+ * Sockets that jobs make need no rule. A mount that is itself a socket or a FIFO is there for use.
  */
 static void allow_mounts(struct ruleset rules, const struct setup *setup)
 {

@@ -73,8 +73,7 @@ int child_init(const struct setup *setup, const struct limits *attested, struct 
 	if (proc_dir < 0)
 		return error_sys(err, "open /proc");
 	processes_init(proc_dir);
-	/* Python holds back what it writes to a pipe, which a reader awaits and a kill would lose.
-	 */
+	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(setup->is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
 	    (!runner_is_guest && build_environment() < 0) || set_variables(setup->env) < 0)
@@ -95,7 +94,8 @@ int child_renew(const struct setup *setup, struct error *err)
 	return 0;
 }
 
-/* On a FUSE storage driver each container has its own cache, and filling it is most of a first job.
+/*
+ * On a FUSE storage driver each container has its own cache, and filling it is most of a first job.
  */
 void child_preload_shell(void)
 {

@@ -165,7 +165,8 @@ void streams_end(struct streams *streams)
 		struct output *output = &streams->outputs[i];
 		int held;
 
-		/* A terminal does not say how much is on its way, but a read waits for all of it.
+		/*
+		 * A terminal does not say how much is on its way, but a read waits for all of it.
 		 */
 		if (*fd_of(output) >= 0 && streams->child->has_terminal)
 			output->unread = TERMINAL_HOLDS_MAX;

@@ -8,7 +8,8 @@ struct ending {
 	bool timed_out, cancelled;
 	uint64_t timeout_ms;
 	struct limit_hits hits_at_start;
-	/* The sandbox's count of kills for memory that its main process is known to have outlived.
+	/*
+	 * The sandbox's count of kills for memory that its main process is known to have outlived.
 	 */
 	uint64_t kills_survived, survived_ms;
 };

@@ -30,7 +30,8 @@ bool git_may_know(const char *path)
  */
 static void exec_git(void)
 {
-	/* Each record ends with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME".
+	/*
+	 * Each record ends with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME".
 	 */
 	/* clang-format off */
 	const char *argv[] = { "git", "-c", "core.fsmonitor=", "-c", "safe.directory=*", "ls-files",

@@ -1,4 +1,5 @@
-/* Git's choice of the files below a directory: the tracked ones, and those that it does not ignore.
+/*
+ * Git's choice of the files below a directory: the tracked ones, and those that it does not ignore.
  */
 #pragma once
 

@@ -1,5 +1,7 @@
-/* The search tools' patterns. fnmatch() has no ** or braces, and takes exponential time over some
- * stars. */
+/*
+ * The search tools' patterns. fnmatch() has no ** or braces, and takes exponential time over some
+ * stars.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -13,7 +13,8 @@ struct listed {
 };
 
 struct listing {
-	/* Globs; an empty one rules nothing out. An `include` that starts with ! is an `exclude`.
+	/*
+	 * Globs; an empty one rules nothing out. An `include` that starts with ! is an `exclude`.
 	 */
 	const char *include, *exclude;
 	bool wants_files, wants_directories;

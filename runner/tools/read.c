@@ -15,7 +15,8 @@
 #include "runner/tools/content.h"
 #include "runner/tools/media.h"
 
-/* The most that models' providers take. In base64 it also fits llama-server's 8 MiB for a message.
+/*
+ * The most that models' providers take. In base64 it also fits llama-server's 8 MiB for a message.
  */
 #define IMAGE_MAX (5 * MIB)
 

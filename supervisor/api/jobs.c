@@ -281,8 +281,10 @@ static void on_connect_body(struct exchange *exchange)
 		reply_error(exchange, &err);
 		return;
 	}
-	/* A token's holder could shut out everyone's pages. Where there are tokens, pages need
-	 * keys. */
+	/*
+	 * A token's holder could shut out everyone's pages. Where there are tokens, pages need
+	 * keys.
+	 */
 	if (job->fields.host_port && !*exchange->connection->only_sandbox)
 		guard_distrust_port(job->fields.host_port);
 	start_job(exchange);

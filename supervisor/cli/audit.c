@@ -107,8 +107,10 @@ static void print_for_people(json_t *line)
 
 	for (size_t i = 0; i < COUNT(leading); i++) {
 		text_escape(text, sizeof(text), json_text_or(line, leading[i].field, "-"));
-		/* A refusal names its sandbox as the caller did, and a space there would forge a
-		 * field. */
+		/*
+		 * A refusal names its sandbox as the caller did, and a space there would forge a
+		 * field.
+		 */
 		if (strchr(text, ' '))
 			strcpy(text, "-");
 		else
@@ -146,13 +148,13 @@ static json_int_t number_in(const json_t *line, const char *field)
 
 static int append_text(json_t *text, const json_t *more)
 {
-	AUTO_FREE char *both = NULL;
-
-	if (!json_is_string(text) || !json_is_string(more) ||
-	    !(both = malloc(json_string_length(text) + json_string_length(more) + 1)))
+	if (!json_is_string(text) || !json_is_string(more))
 		return -1;
-	strcpy(stpcpy(both, json_string_value(text)), json_string_value(more));
-	return json_string_set_nocheck(text, both);
+
+	AUTO_JSON json_t *both =
+		json_sprintf("%s%s", json_string_value(text), json_string_value(more));
+
+	return json_string_set(text, json_string_value(both));
 }
 
 /* A text goes on where it was cut, and so does the last item of a list. */

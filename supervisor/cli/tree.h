@@ -1,4 +1,5 @@
-/* Trees of files, into and out of a sandbox. The copies return an exit status, as archive.h has it.
+/*
+ * Trees of files, into and out of a sandbox. The copies return an exit status, as archive.h has it.
  */
 #pragma once
 

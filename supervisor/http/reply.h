@@ -13,8 +13,10 @@ void reply_empty(struct exchange *exchange);
 void reply_attach(struct exchange *exchange, const char *name, struct buffer *bytes,
 		  bool as_base64);
 
-/* The first event opens the stream, so that a refusal before it still gets its own status. `name`
- * may be NULL. */
+/*
+ * The first event opens the stream, so that a refusal before it still gets its own status. `name`
+ * may be NULL.
+ */
 void reply_event(struct exchange *exchange, const char *name, json_t *value);
 
 /* Opens it sooner. */

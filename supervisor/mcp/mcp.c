@@ -112,7 +112,8 @@ void mcp_refuse(struct exchange *exchange, const struct error *err)
 static json_t *describe(const struct offer *offer, enum tool tool)
 {
 	const struct tool_entry *entry = &catalog[tool];
-	/* Each Docker tool that writes can pull an image, or start or reach a container's program.
+	/*
+	 * Each Docker tool that writes can pull an image, or start or reach a container's program.
 	 */
 	bool runs_programs = tool_is_for_docker(tool) ? entry->writes : !tool_is_built_in(tool);
 	/* Each read of a process goes on from the last. */

@@ -201,8 +201,10 @@ static void on_open_message(void *exchange, const struct msg *msg)
 		router_pass_error(exchange, msg);
 }
 
-/* Trying first costs a live sandbox nothing. The broker has run nothing when it says either of
- * these. */
+/*
+ * Trying first costs a live sandbox nothing. The broker has run nothing when it says either of
+ * these.
+ */
 static void on_refused(struct exchange *exchange, const struct msg *msg)
 {
 	struct invocation *invocation = exchange->state;

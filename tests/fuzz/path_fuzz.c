@@ -12,8 +12,10 @@ static bool is_ascii(const char *text)
 	return !*text;
 }
 
-/* fnmatch() has no ** or braces, reads classes, escapes and what is not ASCII in its own way, and
- * is slow over many stars. */
+/*
+ * fnmatch() has no ** or braces, reads classes, escapes and what is not ASCII in its own way, and
+ * is slow over many stars.
+ */
 static bool suits_fnmatch(const char *glob, const char *path)
 {
 	size_t stars = 0;

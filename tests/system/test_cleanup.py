@@ -21,8 +21,6 @@ from rig.host import (
 )
 
 MARK = f"500.{os.getpid()}"
-
-
 STATE_FILES = "audit.jsonl audit.state owners.json sandbox-names.v1 server-id"
 
 
@@ -192,7 +190,8 @@ def test_a_killed_run_leaves_nothing(backend, folder):
 def test_a_runner_leaves_when_the_broker_falls_silent(local, serve, clock):
     clock.govern("runner")
     server, healthy = (serve(local.policy(mounts=[clock.mount])) for _ in range(2))
-    pids, spared = start_marked_sleeper(server.create()), healthy.create()
+    doomed, spared = server.create(), healthy.create()
+    pids = clock.run_during(lambda: start_marked_sleeper(doomed))
     [runner] = [
         pid for pid in descendants(healthy.process.pid) if status_of(pid)["Name"] == "runner"
     ]

@@ -55,7 +55,10 @@ def test_an_image_brings_its_variables_and_nothing_else(docker, serve):
         assert "Health" not in container["State"]
         assert container["HostConfig"]["LogConfig"]["Type"] == "none"
         assert container["Config"]["Image"].startswith("sha256:")
+        [volume] = [each["Name"] for each in container["Mounts"] if each["Type"] == "volume"]
+        assert volume in docker.engine.docker("volume", "ls", "-q")
         server.stop()
+        assert volume not in docker.engine.docker("volume", "ls", "-q")
 
 
 def test_an_image_cannot_stand_in_for_the_runner(on_engine, serve):

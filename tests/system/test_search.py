@@ -1,5 +1,7 @@
 """A search gives what ripgrep gives, or says what it left out."""
 
+# ruff: noqa: RUF001
+
 import io
 import json
 import shutil
@@ -36,8 +38,8 @@ NAMES = """
 """.split()  # noqa: SIM905
 GLOBS = r"""
     *.{ts,tsx} {a,b}.* {src,lib}/*.ts {src/**/*.c,*.md} **/{deep,er}/* src/** /*.ts [a-b].* [!a].ts
-    [^a].ts *.[ct]* \*.md \[id\].ts [[]id].ts x\,y {x[,]y,c.js} éé.* !*.ts !src !src/ !deep !*.{c,md}
-    !vendor/** !a.ts/ src
+    [^a].ts *.[ct]* \*.md \[id\].ts [[]id].ts x\,y {x[,]y,c.js} éé.* !*.ts !src !src/ !deep
+    !*.{c,md} !vendor/** !a.ts/ src
 """.split()  # noqa: SIM905
 
 

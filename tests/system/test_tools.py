@@ -75,7 +75,8 @@ def test_what_cannot_be_read_is_a_prompt_error(tools):
         assert tools.call("read_file", path=path) == {"error": error}
     assert "not a regular file" in tools.error("grep_search", path="/dev/zero", pattern="x")
     assert tools.text("grep_search", path=".", pattern="x") == (
-        "\n---\nTotal matches: 0\n[results incomplete: could not read: locked (Permission denied)]\n"
+        "\n---\nTotal matches: 0\n"
+        "[results incomplete: could not read: locked (Permission denied)]\n"
         "[results truncated: time budget or unreadable directory]\n"
     )
 

@@ -139,8 +139,10 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 	return failed ? NULL : json_incref(mounts);
 }
 
-/* Docker's own /dev/pts has no limit, and a volume is its one way to mount another. gVisor has its
- * own terminals. */
+/*
+ * Docker's own /dev/pts has no limit, and a volume is its one way to mount another. gVisor has its
+ * own terminals.
+ */
 static int add_terminals(json_t *binds, const struct launch *launch)
 {
 	if (runtime_is_gvisor(launch->runtime))
@@ -282,8 +284,10 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 			  json_t *binds, const struct berth *berth, json_t *command)
 {
 	const struct limits *limits = &launch->limits;
-	/* Without root, Podman would give the caller's uid to a stranger, who cannot use their
-	 * files. */
+	/*
+	 * Without root, Podman would give the caller's uid to a stranger, who cannot use their
+	 * files.
+	 */
 	bool keeps_id = geteuid() != 0 && launch->uid == geteuid();
 	json_int_t processes = most_processes();
 

@@ -206,7 +206,8 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0 ||
 	    mknod(STAGE_BLANK, S_IFREG | 0444, 0) < 0)
 		return error_sys(err, "mount a tmpfs in a new namespace");
-	/* Nothing of the host's is on the stage until all is made, so nothing is made on the host.
+	/*
+	 * Nothing of the host's is on the stage until all is made, so nothing is made on the host.
 	 */
 	for (size_t i = 0; i < layout->piece_count; i++)
 		if (make_place(layout, &pieces[i], sources[i]) < 0)

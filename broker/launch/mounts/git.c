@@ -268,7 +268,8 @@ static bool is_git_directory(const char *directory)
 
 static visitor search;
 
-/* A linked worktree's has no hooks or configuration of its own, and `commondir` says whose it uses.
+/*
+ * A linked worktree's has no hooks or configuration of its own, and `commondir` says whose it uses.
  */
 static int cover_git_directory(struct scan *scan, const char *directory)
 {

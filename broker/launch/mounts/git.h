@@ -7,6 +7,7 @@
 
 #include "common/wire/message.h"
 
-/* Lists covers for the repositories near the top of each writable mount, and for their submodules.
+/*
+ * Lists covers for the repositories near the top of each writable mount, and for their submodules.
  */
 int git_cover(const struct launch *launch, struct error *err);

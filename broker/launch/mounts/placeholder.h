@@ -6,8 +6,10 @@
 
 #include "common/wire/message.h"
 
-/* Makes it if it is missing, and holds it. With no `content` it is a directory, which stays. Sets
- * errno. */
+/*
+ * Makes it if it is missing, and holds it. With no `content` it is a directory, which stays. Sets
+ * errno.
+ */
 int placeholder_hold(const char *host, const char *content);
 
 bool is_placeholder(const char *host);

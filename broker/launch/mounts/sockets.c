@@ -16,8 +16,10 @@ struct search {
 	struct error *err;
 };
 
-/* An engine leaves out what is mounted below a read-only mount, and the kernel's own files have
- * none. */
+/*
+ * An engine leaves out what is mounted below a read-only mount, and the kernel's own files have
+ * none.
+ */
 static bool is_worth_entering(struct search *search, int dir)
 {
 	struct statx status;

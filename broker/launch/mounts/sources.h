@@ -12,7 +12,8 @@
 
 enum source_kind {
 	SOURCE_MOUNT,
-	/* In writable mounts. A pin is a directory mounted on itself, which no job can then move.
+	/*
+	 * In writable mounts. A pin is a directory mounted on itself, which no job can then move.
 	 */
 	COVER_PIN,
 	COVER_READ_ONLY,
