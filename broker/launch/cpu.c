@@ -8,10 +8,13 @@
 #include "broker/launch/launcher.h"
 #include "broker/launch/local/cgroup.h"
 
-/* The jobs can spend a loan too, and can bring one about. So loans are small, and rationed. */
-#define LOAN_MS 20
-#define LOAN_INTERVAL_MS (2 * SECOND_MS)
-#define LOAN_BURST 100
+/*
+ * The scheduler may run dozens of jobs for a tick each before it picks the runner, so half of this
+ * is too little. The jobs can spend a loan too, and can bring one about, so loans are rationed.
+ */
+#define LOAN_MS 100
+#define LOAN_INTERVAL_MS (10 * SECOND_MS)
+#define LOAN_BURST 50
 
 static struct {
 	int (*open_cgroup)(void *context);

@@ -334,7 +334,7 @@ static uint64_t help_if_late(const struct sandbox *sandbox, uint64_t now)
 	if (now < due_ms + LATE_MS)
 		return due_ms + LATE_MS;
 	kill(sandbox->launcher_pid, SIGNAL_RUNNER_IS_LATE);
-	return now + MAX(LATE_MS, (now - due_ms) / 4);
+	return now + MAX(2 * LATE_MS, (now - due_ms) / 4);
 }
 
 /* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
