@@ -76,10 +76,14 @@ void launcher_left_behind(const char *what, const char *why)
 
 static int check_mounts(const struct launch *launch, struct error *err)
 {
+	const struct guard guard = { launch, err };
+
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		if (sources_add(SOURCE_MOUNT, launch->mount_hosts.items[i], err) < 0)
 			return -1;
-	return git_cover(launch, err) < 0 ? -1 : sockets_cover(launch, err);
+	if (protect_own_programs(&guard) < 0 || git_cover(&guard) < 0)
+		return -1;
+	return sockets_cover(launch, err);
 }
 
 static void launch(struct launch *order)

@@ -64,7 +64,8 @@ static void on_change(void *context UNUSED)
 	error_set(
 		&cause, ERR_UNAVAILABLE,
 		"a read-only file within a writable mount, such as .git/config, was replaced from "
-		"outside, which would have let jobs write it");
+		"outside, which would have let jobs write it; if you trust them, mount its "
+		"directory writable by its own name too");
 	uplink_abandon(&cause);
 }
 

@@ -2,25 +2,26 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import stat
 import subprocess
 
 import pytest
 
-from rig.host import IS_ROOT, wait_until
+from rig.host import IS_ROOT, cordon, wait_until
 from rig.proxy import engine_proxy
 
 OWNER = 32201 if IS_ROOT else os.geteuid()
 USER = {"user": f"{OWNER}:{OWNER if IS_ROOT else os.getegid()}"}
+AS_OWNER = {"user": OWNER, "group": OWNER, "extra_groups": []} if IS_ROOT else {}
 GIT = "git -c user.name=a -c user.email=a@b -c protocol.file.allow=always"
 
 
 def on_host(project, script):
     """As the project's owner would run it."""
-    user = {"user": OWNER, "group": OWNER, "extra_groups": []} if IS_ROOT else {}
     env = {"PATH": os.environ["PATH"], "HOME": "/nonexistent"}
-    subprocess.run(["sh", "-ec", script], cwd=project, env=env, check=True, **user)
+    subprocess.run(["sh", "-ec", script], cwd=project, env=env, check=True, **AS_OWNER)
 
 
 @pytest.fixture
@@ -96,6 +97,50 @@ def test_nor_through_what_its_configuration_names(enter, project):
     assert sandbox.exec("mv lib aside")["exit_code"] != 0
     for top in [".", "lib", "deep/down/below/module"]:
         sandbox.out(f"touch new && git add new && {GIT} commit -qm inside", cwd=f"/p/{top}")
+
+
+def test_nor_through_a_command_or_husky(enter, project):
+    on_host(
+        project,
+        """git init -q; mkdir -p .husky/_ tools; touch tools/clean.py show notes
+        git config core.hooksPath .husky/_; git config filter.a.clean 'python3 "tools/clean.py" %f'
+        git config diff.a.textConv './show;'; git config commit.template notes
+        """,
+    )
+    paths = [".husky/_/pre-commit", ".husky/pre-commit", "tools/clean.py", "show", "notes"]
+    assert writable(enter(), *paths) == ["notes"]
+
+
+def test_nor_through_the_users_settings_or_the_repository_around_it(bin_copy, project):
+    on_host(
+        project,
+        """git init -q outer; mkdir outer/web; git -C outer config core.hooksPath web/hooks
+        git init -q outer/web/a; git init -q outer/web/b
+        git -C outer/web/b config core.hooksPath '~/outer/web/mine'
+        git config -f .gitconfig include.path more; git config -f more core.hooksPath .githooks
+        """,
+    )
+    script = "for d in hooks a/.githooks mine other; do mkdir -p $d/x && echo $d; done"
+    flags = ["run", "--mount=.:rw", "sh", "-c", script]
+    env = {"HOME": str(project)}
+    done = cordon(*flags, bin_dir=bin_copy, cwd=project / "outer/web", env=env, **AS_OWNER)
+    assert done.stdout == "other\n", done.stderr
+
+
+def test_cordons_own_programs_are_read_only(bin_copy, project):
+    shutil.copytree(bin_copy, project / "bin")
+    shutil.chown(project / "bin", OWNER)
+    flags = ["run", "--mount=.:rw", "sh", "-c", "touch file && echo wrote; rm bin/cordon-launcher"]
+    done = cordon(*flags, bin_dir=project / "bin", cwd=project, **AS_OWNER)
+    assert done.stdout == "wrote\n" and "Read-only" in done.stderr
+
+
+def test_libgit2_still_opens_a_guarded_repository(local, serve, project):
+    on_host(project, "git init -q")
+    mounts = [{"host": str(project), "path": "/p", "writable": True}]
+    sandbox = serve(local.policy(mounts=mounts, cwd="/p", **USER)).create()
+    opened = "import pygit2; print(pygit2.Repository('.').workdir)"
+    assert sandbox.exec(argv=["/usr/bin/python3", "-c", opened])["stdout"] == "/p/\n"
 
 
 def test_what_is_mounted_by_its_own_name_is_writable(enter, project):

@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <libgen.h>
+#include <pwd.h>
 #include <stdio.h>
 
 #include "broker/launch/launcher.h"
+#include "broker/launch/mounts/git_settings.h"
 #include "broker/launch/mounts/placeholder.h"
 #include "broker/launch/mounts/sources.h"
 
@@ -15,45 +17,25 @@
 /* Of includes and submodules within each other. */
 #define NESTING_MAX 16
 #define TEXT_MAX MIB
-
-#define AS_DIRECTORY NULL
+/* Of all configuration, since a file can include another many times. */
+#define READ_MAX (64 * MIB)
+#define READ_COST_MIN (4 * KIB)
 
 struct scan {
-	const struct launch *launch;
+	const struct guard *guard;
 	unsigned nesting;
-	struct error *err;
+	size_t read_size;
+	char home[PATH_MAX]; /* of the mount's owner; or empty */
 };
-
-static bool is_in_writable_mount(const struct scan *scan, const char *host)
-{
-	for (size_t i = 0; i < scan->launch->mount_hosts.count; i++) {
-		const char *top = scan->launch->mount_hosts.items[i];
-
-		if (launch_mount_is_writable(scan->launch, i) && !streq(host, top) &&
-		    path_is_within(host, top))
-			return true;
-	}
-	return false;
-}
 
 /* By being mounted for its own sake, though another mount has it already. */
 static bool is_opened(const struct scan *scan, const char *host)
 {
-	for (size_t i = 0; i < scan->launch->mount_hosts.count; i++)
-		if (launch_mount_is_writable(scan->launch, i) &&
-		    streq(host, scan->launch->mount_hosts.items[i]))
-			return is_in_writable_mount(scan, host);
+	for (size_t i = 0; i < scan->guard->launch->mount_hosts.count; i++)
+		if (launch_mount_is_writable(scan->guard->launch, i) &&
+		    streq(host, scan->guard->launch->mount_hosts.items[i]))
+			return is_in_writable_mount(scan->guard, host);
 	return false;
-}
-
-/* Its type, or 0 if there is none. */
-static mode_t type_of(const char *directory, const char *name, char path[static PATH_MAX])
-{
-	struct stat status;
-
-	return path_format(path, "%s/%s", directory, name) < 0 || lstat(path, &status) < 0
-		       ? 0
-		       : status.st_mode & S_IFMT;
 }
 
 /* NULL unless it is a regular file. No device is ever opened. */
@@ -79,7 +61,7 @@ static bool resolve(const char *base, const char *name, char real[static PATH_MA
 {
 	char path[PATH_MAX], found[PATH_MAX], *missing = NULL;
 
-	if (strchr("~%", *name) || path_format(path, "%s/%s", *name == '/' ? "" : base, name) < 0)
+	if (!*name || path_format(path, "%s/%s", *name == '/' ? "" : base, name) < 0)
 		return false;
 	while (!realpath(path, found)) {
 		if ((errno != ENOENT && errno != ENOTDIR) || !(missing = strrchr(path, '/')))
@@ -103,62 +85,6 @@ static bool follow_pointer(const char *directory, const char *name, const char *
 	return resolve(directory, text + strlen(prefix), real);
 }
 
-static int pin_parents(const struct scan *scan, const char *host)
-{
-	char copy[PATH_MAX];
-
-	path_format(copy, "%s", host);
-
-	const char *parent = dirname(copy);
-
-	if (!is_in_writable_mount(scan, parent))
-		return 0;
-	return pin_parents(scan, parent) < 0 ? -1 : sources_add(COVER_PIN, parent, scan->err);
-}
-
-/* If we cannot write there, no job can, unless it may change the directory's mode. */
-static bool is_closed_to_jobs(const struct scan *scan, const char *host)
-{
-	char copy[PATH_MAX];
-	struct stat parent;
-
-	path_format(copy, "%s", host);
-	return errno == EROFS || (errno == EACCES && stat(dirname(copy), &parent) == 0 &&
-				  parent.st_uid != scan->launch->uid);
-}
-
-/* `content` is that of its placeholder. */
-static int protect(const struct scan *scan, const char *directory, const char *name,
-		   const char *content)
-{
-	char host[PATH_MAX];
-	mode_t type = type_of(directory, name, host);
-
-	if (!is_in_writable_mount(scan, host) || source_find(COVER_READ_ONLY, host))
-		return 0;
-	if (S_ISLNK(type))
-		return error_set(
-			scan->err, ERR_UNAVAILABLE,
-			"%.300s is a symbolic link, which a job could point at a program for "
-			"git to run; replace it, or mount %.300s read-only, or writable by "
-			"its own name if you trust the job",
-			host, directory);
-	if (placeholder_hold(host, content) < 0)
-		return !type && is_closed_to_jobs(scan, host)
-			       ? 0
-			       : error_sys(scan->err, "guard %.700s", host);
-	return pin_parents(scan, host) < 0 ? -1 : sources_add(COVER_READ_ONLY, host, scan->err);
-}
-
-static int protect_real(const struct scan *scan, const char *real, const char *content)
-{
-	char copy[PATH_MAX];
-
-	path_format(copy, "%s", real);
-	*strrchr(copy, '/') = '\0';
-	return protect(scan, copy, strrchr(real, '/') + 1, content);
-}
-
 typedef int visitor(struct scan *scan, const char *path, int depth);
 
 static int visit_entries(struct scan *scan, const char *directory, unsigned type, visitor *visit,
@@ -169,7 +95,7 @@ static int visit_entries(struct scan *scan, const char *directory, unsigned type
 	char path[PATH_MAX];
 
 	if (!listing)
-		return fd < 0 ? 0 : error_no_memory(scan->err);
+		return fd < 0 ? 0 : error_no_memory(scan->guard->err);
 	for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
 		if ((entry->d_type == type || entry->d_type == DT_UNKNOWN) &&
 		    !streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
@@ -183,78 +109,104 @@ static int protect_target(struct scan *scan, const char *link, int depth UNUSED)
 {
 	char real[PATH_MAX];
 
-	return realpath(link, real) ? protect_real(scan, real, "") : 0;
+	return realpath(link, real) ? protect_real(scan->guard, real, "") : 0;
 }
 
 /* A hook is often a link to a script among the project's files. */
 static int protect_hooks(struct scan *scan, const char *directory)
 {
-	return protect_real(scan, directory, AS_DIRECTORY) < 0
+	char copy[PATH_MAX];
+
+	path_format(copy, "%s", directory);
+	/* husky's hooks, in `_`, only run the scripts of the same names above them. */
+	if (streq(strrchr(copy, '/'), "/_") &&
+	    protect_real(scan->guard, dirname(copy), AS_DIRECTORY) < 0)
+		return -1;
+	return protect_real(scan->guard, directory, AS_DIRECTORY) < 0
 		       ? -1
 		       : visit_entries(scan, directory, DT_LNK, protect_target, 0);
 }
 
-/* The value in a line of configuration, if it has this key. Changes the line. */
-static const char *value_of(char *line, const char *key)
+static bool resolve_value(const struct scan *scan, const char *base, const char *value,
+			  char real[static PATH_MAX])
 {
-	line += strspn(line, " \t");
-	if (*line == '[' && strchr(line, ']'))
-		return value_of(strchr(line, ']') + 1, key);
-	if (strncasecmp(line, key, strlen(key)) != 0)
-		return NULL;
-	line += strlen(key);
-	line += strspn(line, " \t");
-	if (*line++ != '=')
-		return NULL;
-	line += strspn(line, " \t");
+	const char *in_home = after_prefix(value, "~/");
 
-	bool is_quoted = *line == '"';
-	size_t length = strcspn(line += is_quoted, is_quoted ? "\"" : "#;\r");
+	return in_home ? *scan->home && resolve(scan->home, in_home, real)
+		       : resolve(base, value, real);
+}
 
-	while (!is_quoted && length && strchr(" \t", line[length - 1]))
-		length--;
-	line[length] = '\0';
-	return line;
+/* Any word of a command may be the script that it runs. */
+static int protect_command(const struct scan *scan, const char *top, char *command)
+{
+	char real[PATH_MAX];
+	struct stat status;
+
+	for (const char *word; (word = strsep(&command, " \t\"'\\!;&|()"));)
+		if (resolve_value(scan, top, word, real) && lstat(real, &status) == 0 &&
+		    S_ISREG(status.st_mode) && protect_real(scan->guard, real, "") < 0)
+			return -1;
+	return 0;
 }
 
 static int cover_worktree(struct scan *scan, const char *top);
+static int follow_config(struct scan *scan, const char *file, const char *top);
+
+static int follow_setting(struct scan *scan, struct git_setting setting, const char *directory,
+			  const char *top)
+{
+	char real[PATH_MAX], path[PATH_MAX];
+	bool is_from_top = streq(setting.key, "hookspath");
+
+	if (git_setting_is_command(setting))
+		return protect_command(scan, top, setting.value);
+	if (!(is_from_top || streq(setting.key, "worktree") || streq(setting.key, "path")) ||
+	    !resolve_value(scan, is_from_top ? top : directory, setting.value, real))
+		return 0;
+	if (is_from_top)
+		return protect_hooks(scan, real);
+	if (streq(setting.key, "worktree"))
+		return S_ISREG(type_of(real, ".git", path)) &&
+				       is_in_writable_mount(scan->guard, path)
+			       ? cover_worktree(scan, real)
+			       : 0;
+	return protect_real(scan->guard, real, "") < 0 ? -1 : follow_config(scan, real, top);
+}
 
 /* Covers what the file names. `top` is where git runs hooks. */
-static int follow_config(struct scan *scan, const char *directory, const char *name,
-			 const char *top)
+static int follow_config(struct scan *scan, const char *file, const char *top)
 {
 	AUTO_BUFFER struct buffer buffer = { 0 };
-	char path[PATH_MAX], real[PATH_MAX];
-	char *left = type_of(directory, name, path) ? read_text(path, &buffer) : NULL;
-	const char *value;
+	char copy[PATH_MAX], *left = read_text(file, &buffer);
+	struct git_setting setting;
 	int result = 0;
 
-	if (scan->nesting++ == NESTING_MAX)
-		result = error_set(scan->err, ERR_UNAVAILABLE,
-				   "%.700s: git's includes or submodules go too deep to guard",
-				   path);
-	for (char *line; result == 0 && (line = strsep(&left, "\n"));) {
-		if ((value = value_of(line, "hookspath")) && resolve(top, value, real)) {
-			result = protect_hooks(scan, real);
-		} else if ((value = value_of(line, "fsmonitor")) && strchr(value, '/') &&
-			   resolve(top, value, real)) {
-			result = protect_real(scan, real, "");
-		} else if ((value = value_of(line, "worktree")) &&
-			   resolve(directory, value, real) &&
-			   S_ISREG(type_of(real, ".git", path))) {
-			result = cover_worktree(scan, real);
-		} else if ((value = value_of(line, "path")) && resolve(directory, value, real) &&
-			   is_in_writable_mount(scan, real) &&
-			   !source_find(COVER_READ_ONLY, real) &&
-			   (result = protect_real(scan, real, "")) == 0) {
-			char *slash = strrchr(real, '/');
-
-			*slash = '\0';
-			result = follow_config(scan, real, slash + 1, top);
-		}
-	}
+	if (!left)
+		return 0;
+	scan->read_size += buffer_size(&buffer) + READ_COST_MIN;
+	if (scan->nesting == NESTING_MAX || scan->read_size > READ_MAX)
+		return error_set(scan->guard->err, ERR_UNAVAILABLE,
+				 "%.700s: git's includes or submodules go too deep to guard", file);
+	path_format(copy, "%s", file);
+	scan->nesting++;
+	for (const char *directory = dirname(copy);
+	     result == 0 && git_setting_next(&left, &setting);)
+		result = follow_setting(scan, setting, directory, top);
 	scan->nesting--;
 	return result;
+}
+
+/* The user's and the system's settings hold in every repository. */
+static int follow_shared_config(struct scan *scan, const char *top)
+{
+	static const char *const files[] = { "/etc/gitconfig", "~/.gitconfig",
+					     "~/.config/git/config" };
+	char real[PATH_MAX];
+
+	for (size_t i = 0; i < COUNT(files); i++)
+		if (resolve_value(scan, "/", files[i], real) && follow_config(scan, real, top) < 0)
+			return -1;
+	return 0;
 }
 
 static bool is_git_directory(const char *directory)
@@ -276,16 +228,17 @@ static int cover_git_directory(struct scan *scan, const char *directory)
 	char path[PATH_MAX];
 	bool is_linked = type_of(directory, "commondir", path) && !is_placeholder(path);
 
-	if (!is_in_writable_mount(scan, path) || is_opened(scan, directory) ||
+	if (!is_in_writable_mount(scan->guard, path) || is_opened(scan, directory) ||
 	    source_find(COVER_READ_ONLY, path))
 		return 0;
-	if (protect(scan, directory, "commondir", ".\n") < 0 ||
-	    protect(scan, directory, "config.worktree", "") < 0)
+	/* libgit2 takes a path for relative only if it starts with "./" or "../". */
+	if (protect(scan->guard, directory, "commondir", "./\n") < 0 ||
+	    protect(scan->guard, directory, "config.worktree", "") < 0)
 		return -1;
 	if (is_linked)
 		return 0;
-	if (protect(scan, directory, "config", "") < 0 ||
-	    protect(scan, directory, "hooks", AS_DIRECTORY) < 0 ||
+	if (protect(scan->guard, directory, "config", "") < 0 ||
+	    protect(scan->guard, directory, "hooks", AS_DIRECTORY) < 0 ||
 	    (type_of(directory, "hooks", path) && protect_hooks(scan, path) < 0) ||
 	    (type_of(directory, "worktrees", path) && search(scan, path, 1) < 0))
 		return -1;
@@ -294,16 +247,17 @@ static int cover_git_directory(struct scan *scan, const char *directory)
 
 static int cover_repository(struct scan *scan, const char *directory, const char *top)
 {
-	char common[PATH_MAX];
+	char common[PATH_MAX], path[PATH_MAX];
 
 	if (is_opened(scan, directory))
 		return 0;
 	if (!follow_pointer(directory, "commondir", "", common))
 		path_format(common, "%s", directory);
 	if (cover_git_directory(scan, directory) < 0 || cover_git_directory(scan, common) < 0 ||
-	    follow_config(scan, common, "config", top) < 0)
+	    (type_of(common, "config", path) && follow_config(scan, path, top) < 0) ||
+	    (type_of(directory, "config.worktree", path) && follow_config(scan, path, top) < 0))
 		return -1;
-	return follow_config(scan, directory, "config.worktree", top);
+	return follow_shared_config(scan, top);
 }
 
 static int cover_worktree(struct scan *scan, const char *top)
@@ -311,11 +265,11 @@ static int cover_worktree(struct scan *scan, const char *top)
 	char path[PATH_MAX], directory[PATH_MAX];
 	mode_t type = type_of(top, ".git", path);
 
-	if (!type || !is_in_writable_mount(scan, path) || source_find(COVER_READ_ONLY, path))
+	if (!type || source_find(COVER_READ_ONLY, path))
 		return 0;
 	if (S_ISDIR(type))
 		return cover_repository(scan, path, top);
-	if (protect(scan, top, ".git", "") < 0)
+	if (protect(scan->guard, top, ".git", "") < 0)
 		return -1;
 	return follow_pointer(top, ".git", "gitdir: ", directory) && is_git_directory(directory)
 		       ? cover_repository(scan, directory, top)
@@ -327,7 +281,7 @@ static int search(struct scan *scan, const char *directory, int depth)
 	const char *name = strrchr(directory, '/');
 
 	/* The one is found from above, and the other is large. */
-	if (is_in_writable_mount(scan, directory) &&
+	if (is_in_writable_mount(scan->guard, directory) &&
 	    (streq(name, "/.git") || streq(name, "/objects")))
 		return 0;
 	if (cover_worktree(scan, directory) < 0 ||
@@ -336,13 +290,44 @@ static int search(struct scan *scan, const char *directory, int depth)
 	return depth ? visit_entries(scan, directory, DT_DIR, search, depth - 1) : 0;
 }
 
-int git_cover(const struct launch *launch, struct error *err)
+/* A launcher is static, so it has only the file. */
+static void find_home(struct scan *scan, const char *mount)
 {
-	struct scan scan = { .launch = launch, .err = err };
+	struct stat status;
+	bool is_ours = lstat(mount, &status) < 0 || status.st_uid == geteuid();
+	FILE *accounts = is_ours ? NULL : fopen("/etc/passwd", "re");
+
+	path_format(scan->home, "%s", is_ours ? getenv("HOME") ?: "" : "");
+	if (!accounts)
+		return;
+	for (const struct passwd *each; !*scan->home && (each = fgetpwent(accounts));)
+		if (each->pw_uid == status.st_uid)
+			path_format(scan->home, "%s", each->pw_dir);
+	fclose(accounts);
+}
+
+static int cover_mount(struct scan *scan, const char *mount)
+{
+	char above[PATH_MAX], path[PATH_MAX];
+
+	find_home(scan, mount);
+	path_format(above, "%s", mount);
+	/* The repository around it may keep its hooks there. */
+	for (char *slash; !type_of(above, ".git", path) && (slash = strrchr(above, '/'));)
+		*slash = '\0';
+	if (*above && !streq(above, mount) && cover_worktree(scan, above) < 0)
+		return -1;
+	return search(scan, mount, SEARCH_DEPTH);
+}
+
+int git_cover(const struct guard *guard)
+{
+	const struct launch *launch = guard->launch;
+	struct scan scan = { .guard = guard };
 
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		if (launch_mount_is_writable(launch, i) &&
-		    search(&scan, launch->mount_hosts.items[i], SEARCH_DEPTH) < 0)
+		    cover_mount(&scan, launch->mount_hosts.items[i]) < 0)
 			return -1;
 	return 0;
 }

@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "common/wire/message.h"
+#include "broker/launch/mounts/guard.h"
 
 /*
  * Lists covers for the repositories near the top of each writable mount, and for their submodules.
  */
-int git_cover(const struct launch *launch, struct error *err);
+int git_cover(const struct guard *guard);
