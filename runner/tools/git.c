@@ -3,11 +3,14 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "common/base/arena.h"
 #include "common/base/io.h"
 #include "common/base/process.h"
 #include "runner/confine/syscalls.h"
 
 #define OUTPUT_MAX (64 * MIB)
+#define WANTED_MAX 128
+#define DEPTH_MAX 1000
 #define SUBMODULE_MODE "160000 "
 #define UNREADABLE_WARNING "warning: could not open directory '"
 
@@ -28,16 +31,13 @@ bool git_may_know(const char *path)
  * one from HOME, and it can start no process, whichever hook or helper a repository names. That
  * also makes someone else's repository safe to read.
  */
-static void exec_git(void)
+static void exec_git(const char *const *words)
 {
-	/*
-	 * Each record ends with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME".
-	 */
-	/* clang-format off */
-	const char *argv[] = { "git", "-c", "core.fsmonitor=", "-c", "safe.directory=*", "ls-files",
-		"-z", "-t", "--stage", "--cached", "--others", "--exclude-standard", NULL };
-	/* clang-format on */
+	const char *argv[16 + WANTED_MAX] = { "git", "-c", "core.fsmonitor=", "-c",
+					      "safe.directory=*" };
 
+	for (size_t count = 5; *words;)
+		argv[count++] = *words++;
 	if (syscalls_forbid_forks() == 0 && setenv("LC_ALL", "C", 1) == 0 &&
 	    setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) == 0)
 		execvp(argv[0], unconst(argv));
@@ -48,7 +48,7 @@ static bool read_text(int fd, struct buffer *text)
 	return read_all(fd, text, OUTPUT_MAX) == 0 && buffer_append(text, "", 1) == 0;
 }
 
-bool git_ask(struct git_files *files, int dir)
+static bool run_git(int dir, const char *const *words, struct git_files *said)
 {
 	AUTO_FD int warnings = memfd_create("warnings", MFD_CLOEXEC);
 	int ends[2], status = -1;
@@ -61,20 +61,91 @@ bool git_ask(struct git_files *files, int dir)
 	if (pid == 0) {
 		if (fchdir(dir) == 0 &&
 		    process_prepare_child((const int[]){ -1, ends[1], warnings }, 3) == 0)
-			exec_git();
+			exec_git(words);
 		_exit(127);
 	}
 	close(ends[1]);
 
-	bool is_whole = read_text(ends[0], &files->records);
+	bool is_whole = read_text(ends[0], &said->records);
 
 	close(ends[0]);
 	if (pid > 0)
 		waitpid(pid, &status, 0);
+	return status == 0 && is_whole && lseek(warnings, 0, SEEK_SET) == 0 &&
+	       read_text(warnings, &said->warnings);
+}
+
+static size_t depth_in_repository(int dir)
+{
+	char path[PATH_MAX] = ".git";
+	size_t depth = 0;
+
+	for (; depth < DEPTH_MAX && faccessat(dir, path, F_OK, 0) < 0; depth++)
+		memcpy(path + 3 * depth, "../.git", sizeof("../.git"));
+	return depth;
+}
+
+/* Git would list only what was added there by force. */
+static bool is_ignored(int dir)
+{
+	struct git_files said = { 0 };
+	bool answer =
+		run_git(dir, (const char *[]){ "check-ignore", "--no-index", ".", NULL }, &said);
+
+	git_done(&said);
+	return answer;
+}
+
+struct command {
+	const char *words[8 + WANTED_MAX];
+	size_t count, tries;
+	struct arena arena;
+};
+
+/* Git has no braces, so each choice becomes a pattern of its own. */
+static void unignore(struct command *command, const char *glob)
+{
+	const char *close = glob ? strchr(glob, '}') : NULL;
+	const char *open = close ? memrchr(glob, '{', (size_t)(close - glob)) : NULL;
+
+	/* One that takes every file only says that the caller has no wish. */
+	if (!glob || command->tries++ >= WANTED_MAX || !glob[strspn(glob, "*/.")])
+		return;
+	if (!open) {
+		const char *word = arena_printf(&command->arena, "--exclude=!**/%s",
+						after_prefix(glob, "./") ?: glob + (*glob == '/'));
+
+		if (word)
+			command->words[command->count++] = word;
+	}
+	for (const char *at = open; at && at < close;) {
+		int size = (int)strcspn(++at, ",}");
+
+		unignore(command, arena_printf(&command->arena, "%.*s%.*s%s", (int)(open - glob),
+					       glob, size, at, close + 1));
+		at += size;
+	}
+}
+
+bool git_ask(struct git_files *files, int dir, const char *wanted)
+{
+	/* Records end with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME". */
+	struct command command = { { "ls-files", "-z", "-t", "--stage", "--cached", "--others",
+				     "--exclude-standard" },
+				   7 };
+
+	files->depth = depth_in_repository(dir);
+	if (files->depth && is_ignored(dir))
+		return false;
+	if (*wanted != '!')
+		unignore(&command, wanted);
+
+	bool has_answered = run_git(dir, command.words, files);
+
+	arena_done(&command.arena);
 	/* From within a submodule that has no .git, git sees only the submodule itself. */
-	return status == 0 && is_whole && *buffer_bytes(&files->records) &&
-	       !strstr((const char *)buffer_bytes(&files->records), "\t./") &&
-	       lseek(warnings, 0, SEEK_SET) == 0 && read_text(warnings, &files->warnings);
+	return has_answered && *buffer_bytes(&files->records) &&
+	       !strstr((const char *)buffer_bytes(&files->records), "\t./");
 }
 
 /* Passes over the text's first bytes, which stay where they are. */
@@ -86,7 +157,7 @@ static char *take(struct buffer *text, size_t size)
 	return taken;
 }
 
-static enum git_kind next_warning(struct buffer *warnings, const char **name)
+static enum git_kind next_warning(struct buffer *warnings, size_t depth, const char **name)
 {
 	const char *text = (const char *)buffer_bytes(warnings);
 	const char *start = strstr(text, UNREADABLE_WARNING);
@@ -98,6 +169,9 @@ static enum git_kind next_warning(struct buffer *warnings, const char **name)
 	size_t size = (size_t)(end - text) - (end[-1] == '/');
 
 	take(warnings, size + 1)[size] = '\0';
+	/* Unlike a record, it starts at the repository's top. */
+	for (; depth && strchr(start, '/'); depth--)
+		start = strchr(start, '/') + 1;
 	*name = start;
 	return GIT_UNREADABLE;
 }
@@ -120,7 +194,7 @@ enum git_kind git_next(struct git_files *files, const char **name)
 		record[size - 1] = '\0';
 		return GIT_REPOSITORY;
 	}
-	return next_warning(&files->warnings, name);
+	return next_warning(&files->warnings, files->depth, name);
 }
 
 void git_done(struct git_files *files)

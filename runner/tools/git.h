@@ -9,6 +9,7 @@
 struct git_files {
 	struct buffer records, warnings;
 	const char *last;
+	size_t depth; /* of the directory in its repository */
 };
 
 enum git_kind {
@@ -21,8 +22,11 @@ enum git_kind {
 /* Whether an absolute path, or a directory above it, has a .git. */
 bool git_may_know(const char *path);
 
-/* False if there is no git, it fails, or it has no file there. Always call git_done(). */
-bool git_ask(struct git_files *files, int dir);
+/*
+ * False if there is no git, it fails, it ignores the directory, or it has no file there. As for
+ * ripgrep, what the glob `wanted` names is not ignored. Always call git_done().
+ */
+bool git_ask(struct git_files *files, int dir, const char *wanted);
 
 /* The name is relative, and lasts until git_done(). */
 enum git_kind git_next(struct git_files *files, const char **name);

@@ -196,9 +196,10 @@ static bool follow_git(struct listing *listing, int dir, size_t top_depth, struc
 static bool list(struct listing *listing, int dir, size_t depth, bool asks_git)
 {
 	struct git_files files = { 0 };
-	bool goes_on = asks_git && !listing->wants_directories && git_ask(&files, dir)
-			       ? follow_git(listing, dir, depth, &files)
-			       : walk(listing, dir, depth);
+	bool goes_on =
+		asks_git && !listing->wants_directories && git_ask(&files, dir, listing->include)
+			? follow_git(listing, dir, depth, &files)
+			: walk(listing, dir, depth);
 
 	git_done(&files);
 	return goes_on;

@@ -25,6 +25,8 @@ static const struct {
 	{ 'W', "[^" IN_WORDS "]", "\\P{Xwd}" },
 	{ 'b', "(?=" AT_BOUNDARY ")", "\\b" },
 	{ 'B', "(?!" AT_BOUNDARY ")", "\\B" },
+	{ '<', "(?<!" WORD ")(?=" WORD ")", "\\<" },
+	{ '>', "(?<=" WORD ")(?!" WORD ")", "\\>" },
 	{ 'v', "\\x0b", "\\x0b" },
 };
 
@@ -50,13 +52,6 @@ static size_t respell_escape(const char *at, bool is_in_class, struct buffer *ou
 	return buffer_append(out, at, size) < 0 ? 0 : size;
 }
 
-/* As in [a-z&&[^aeiou]]. PCRE2 would take it for more characters, and find the wrong lines. */
-static bool is_set_operation(const char *at)
-{
-	return strchr("&-~", *at) && at[1] == *at &&
-	       (at[2] == '[' || (at[2] == '\\' && at[3] && strchr("pPdDsSwW", at[3])));
-}
-
 /* How much of the text, which starts with [, cannot end a class. */
 static size_t opening_size(const char *at, bool is_in_class)
 {
@@ -71,16 +66,48 @@ static size_t opening_size(const char *at, bool is_in_class)
 	return size > 2 && after_prefix(at + size, ":]") ? size + 2 : 1;
 }
 
+/* Whether ripgrep would take this [ within a class for another class: both must then close. */
+static bool opens_inner_class(const char *at)
+{
+	size_t depth = 1;
+
+	if (opening_size(at, true) > 1)
+		return false;
+	while (*at && depth) {
+		size_t named = *at == '[' ? opening_size(at, true) : 1;
+
+		depth += *at == '[' && named == 1;
+		depth -= *at == ']';
+		if (*at == '[')
+			at += named > 1 ? named : opening_size(at, false);
+		else
+			at += 1 + (*at == '\\' && at[1]);
+	}
+	return !depth;
+}
+
+/* PCRE2 would take these for plain characters, and find the wrong lines. */
+static int check_in_class(const char *at, struct error *err)
+{
+	if (strchr("&-~", *at) && at[1] == *at)
+		return error_set(err, ERR_INVALID,
+				 "invalid regex: a class cannot have %.2s; use a look-ahead, as in "
+				 "(?![aeiou])[a-z], or escape it",
+				 at);
+	if (*at == '[' && opens_inner_class(at))
+		return error_set(err, ERR_INVALID,
+				 "invalid regex: a class cannot hold another; join them, as in "
+				 "[a-cx-z], or write \\[");
+	return 0;
+}
+
 static int respell(const char *text, struct buffer *out, struct error *err)
 {
 	bool is_in_class = false;
 
 	for (size_t size; *text; text += size) {
-		if (is_in_class && is_set_operation(text))
-			return error_set(err, ERR_INVALID,
-					 "invalid regex: a class cannot have %.2s; use a "
-					 "look-ahead, as in (?![aeiou])[a-z]",
-					 text);
+		if (is_in_class && check_in_class(text, err) < 0)
+			return -1;
 		size = *text == '[' ? opening_size(text, is_in_class) : 1;
 		if (*text == '\\' ? !(size = respell_escape(text, is_in_class, out))
 				  : buffer_append(out, text, size) < 0)

@@ -92,7 +92,32 @@ def test_a_pattern_finds_the_lines_that_ripgrep_finds(tools, folder, rg):
                 pattern
             )
     assert grep(tools, "ÜBERBLICK", literal=True, ignore_case=True)[0] == rg("-iF", "ÜBERBLICK")
-    assert "look-ahead" in tools.error("grep_search", path=".", pattern="[a-z&&[^f]]")
+    assert grep(tools, r"\<cafe\>")[0] == rg(r"\bcafe\b")
+
+
+def test_a_pattern_that_would_mean_something_else_is_refused(tools):
+    for pattern, words in {
+        "[a-z&&[^f]]": "look-ahead",
+        "[a-z&&b]": "look-ahead",
+        "[[:alpha:][0-9]]+": "cannot hold another",
+        "[[a-c][x-z]]": "cannot hold another",
+    }.items():
+        assert words in tools.error("grep_search", path=".", pattern=pattern)
+    tools.write({"f": "a[b]\n"})
+    for pattern in [r"^[^[]*[[]b]", r"^[^\n]+$", r"[\[\]]"]:
+        assert grep(tools, pattern)[0] == ["f:a[b]"]
+
+
+def test_what_git_ignores_is_found_when_asked_for(tools, folder, rg):
+    names = ["app.log", "logs/b.log", "c.tmp", "out/d.log", "out/.keep", ".venv/e.log", "f.c"]
+    ignored = {".gitignore": b"*.log\n*.tmp\nout/\n.venv\n"}
+    plant(tools, folder, dict.fromkeys(names, b"x\n") | ignored)
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    tools.sh("git init -q; git add -f out/.keep")
+    for glob in ["*.log", "app.log", "*.{log,tmp}", "logs/*.log", "{*.c,app.log}"]:
+        assert tools.found(include=glob) == rg("--files", "-g", glob), glob
+    assert grep(tools, "x", path="out") == ([".keep:x", "d.log:x"], [])
+    assert grep(tools, "x", include="**/*")[0] == ["f.c:x", "out/.keep:x"]
 
 
 def test_a_glob_picks_the_files_that_ripgrep_picks(tools, folder, rg):
@@ -121,6 +146,9 @@ def test_a_search_names_what_it_cannot_read(tools, prepare):
     assert "could not read: a/closed (Permission denied)]" in tools.text(
         "file_glob_search", path="."
     )
+    tools.write({"a/g": "x\n"})
+    assert "could not read: closed (Permission denied)]" in grep(tools, "x", path="a")[1][0]
+    tools.sh("rm a/g")
     assert grep(tools, "x", exclude="{shut,closed}") == (["open:x"], [])
     tools.sh("chmod 700 a/closed; for n in $(seq 30); do touch f$n; chmod 0 f$n; done")
     assert grep(tools, "x")[1][0].endswith(", and 11 more]")
