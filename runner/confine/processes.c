@@ -1,6 +1,7 @@
 #include "runner/confine/processes.h"
 
 #include <dirent.h>
+#include <poll.h>
 #include <stdalign.h>
 #include <stdio.h>
 
@@ -39,6 +40,18 @@ void process_read(pid_t pid, const char *name, struct process_file *file)
 	snprintf(path, sizeof(path), "%d/%s", pid, name);
 	if (file_read_text(proc_dir, path, file->text, sizeof(file->text)) < 0)
 		*file->text = '\0';
+}
+
+bool process_has_input_left(pid_t pid)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "%d/fd/0", pid);
+
+	AUTO_FD int fd = openat(proc_dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	struct pollfd input = { .fd = fd, .events = POLLIN };
+
+	return poll(&input, 1, 0) == 1 && input.revents == (POLLIN | POLLHUP);
 }
 
 /* The kernel escapes a line break in a process's name, so no process can forge a line. */

@@ -16,5 +16,8 @@ struct process_file {
 
 void process_read(pid_t pid, const char *name, struct process_file *file);
 
+/* Whether its standard input is a pipe that has more in it, and no writer. */
+bool process_has_input_left(pid_t pid);
+
 /* What follows "LABEL:" and its blanks on any line but the first; or "". */
 const char *process_field(const struct process_file *file, const char *label);

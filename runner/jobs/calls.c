@@ -177,7 +177,7 @@ int calls_receive(const struct msg *msg, struct error *err)
 		if (is_running)
 			cancel(call);
 		else if (call->state == CALL_FLUSHING)
-			call->flush.end_ms = 0;
+			call->flush.is_cancelled = true;
 	} else if (msg->type == MSG_SIGNAL) {
 		if (is_running)
 			deliver_signal(call, (int)msg->signal);

@@ -8,9 +8,10 @@
 #include "runner/jobs/streams.h"
 
 struct flush {
-	uint64_t end_ms, quiet_ms, looked_ms;
+	uint64_t end_ms, quiet_ms, asked_ms, looked_ms;
 	uint64_t first_size, size; /* of the output */
 	bool was_held_up;          /* by its reader */
+	bool is_cancelled;
 };
 
 void flush_start(struct flush *flush, const struct streams *streams);

@@ -78,23 +78,26 @@ static size_t scan_and_kill(uint64_t first, uint64_t last, bool only_revoked)
 	return scan.found + has_failed;
 }
 
-static void count_if_busy(pid_t pid, void *context)
-{
-	struct scan *scan = context;
-	struct process_file status;
+struct question {
+	uint64_t marker;
+	bool (*holds)(pid_t pid);
+	bool answer;
+};
 
-	if (scan->found || marker_of(pid) != scan->first)
-		return;
-	process_read(pid, "status", &status);
-	scan->found = strspn(process_field(&status, "State"), "RD");
+static void ask_if_marked(pid_t pid, void *context)
+{
+	struct question *question = context;
+
+	question->answer =
+		question->answer || (marker_of(pid) == question->marker && question->holds(pid));
 }
 
-bool marker_is_busy(uint64_t marker)
+bool marker_any(uint64_t marker, bool (*holds)(pid_t pid))
 {
-	struct scan scan = { .first = marker };
+	struct question question = { marker, holds, false };
 
-	processes_visit(count_if_busy, &scan);
-	return scan.found;
+	processes_visit(ask_if_marked, &question);
+	return question.answer;
 }
 
 /*

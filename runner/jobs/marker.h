@@ -25,8 +25,8 @@ uint64_t marker_of(pid_t pid);
  */
 bool marker_kill(uint64_t marker);
 
-/* Whether a process of the job is running, or waiting for the CPU or a disk. */
-bool marker_is_busy(uint64_t marker);
+/* Whether that holds for a process of the job. */
+bool marker_any(uint64_t marker, bool (*holds)(pid_t pid));
 
 /* Marks that starter's jobs so far, for the next function to kill as marker_kill() does. */
 void marker_revoke(uint64_t starter);

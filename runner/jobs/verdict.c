@@ -43,6 +43,7 @@ static bool name_if_full(const char *path, const char *key, uint64_t size, struc
 static uint64_t name_limits(struct limit_hits before, struct limit_hits now, bool failed,
 			    struct error *note)
 {
+	struct error unread = { 0 };
 	uint64_t met = (uint64_t)(now.oom_kills > before.oom_kills) << MET_MEMORY |
 		       (uint64_t)(now.refused_forks > before.refused_forks) << MET_PIDS;
 
@@ -52,12 +53,14 @@ static uint64_t name_limits(struct limit_hits before, struct limit_hits now, boo
 	if (met >> MET_PIDS & 1)
 		error_append(note, "%sa process or thread was refused at the limit (pids: %s)",
 			     separator(note), QUANTITY(UNIT_COUNT, limits.pids));
-	if (failed && name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note))
+	/* Space stays full for later jobs, which need no telling if they succeed. */
+	if (!failed)
+		note = &unread;
+	if (name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note))
 		met |= 1 << MET_DISK;
-	if (failed &&
-	    name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note))
+	if (name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note))
 		met |= 1 << MET_TMP;
-	if (failed && name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note))
+	if (name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note))
 		met |= 1 << MET_SHM;
 	return met;
 }

@@ -19,6 +19,12 @@ def test_output_that_passes_through_another_process_is_whole(sandbox):
         assert "output_left_open" not in result and "message" not in result
 
 
+def test_so_is_what_a_slow_filter_has_yet_to_read(sandbox):
+    slow = "while read line; do sleep 0.01; echo $line; done"
+    result = sandbox.exec(argv=["bash", "-c", f"exec > >({slow}); seq 150; echo failed; exit 3"])
+    assert result["stdout"].endswith("\n150\nfailed\n") and "output_left_open" not in result
+
+
 def test_so_is_what_a_slow_reader_has_yet_to_take(local):
     done = local.run("bash", "-c", "exec > >(cat | cat); seq 200000")
     assert done.stdout == "".join(f"{number}\n" for number in range(1, 200_001))
