@@ -85,6 +85,41 @@ static bool is_ours(const json_t *container, const char *server_id, const char *
 	       streq(after_prefix(name ?: "", "/cordon-") ?: "", sandbox_id);
 }
 
+/* Those of one kind that have the server's label: {"label":["cordon.server=ID"]}. */
+static int list_ours(const struct engine *engine, const char *kind, const char *server_id,
+		     json_t **list, struct error *err)
+{
+	char path[PATH_MAX];
+
+	path_format(path, "%s?all=1&filters=%%7B%%22label%%22:%%5B%%22cordon.server=%s%%22%%5D%%7D",
+		    kind, server_id);
+
+	int status = engine_call(engine, (struct engine_request){ "GET", path }, list, err);
+
+	return engine_succeeded(status) ? 0 : -1;
+}
+
+/* Docker, when it starts again, removes our containers but not their volumes. */
+static int sweep_volumes(const struct engine *engine, const char *server_id, struct error *err)
+{
+	AUTO_JSON json_t *list = NULL;
+	char path[PATH_MAX];
+	json_t *volume;
+	size_t index;
+
+	if (list_ours(engine, "/volumes", server_id, &list, err) < 0)
+		return -1;
+	json_array_foreach(json_object_get(list, "Volumes"), index, volume) {
+		const json_t *labels = json_object_get(volume, "Labels");
+
+		if (streq(json_text_or(labels, "cordon.server", ""), server_id) &&
+		    claim_has_lapsed(json_text_or(labels, "cordon.sandbox", "")) &&
+		    path_format(path, "/volumes/%s", json_text_or(volume, "Name", "")) == 0)
+			engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
+	}
+	return 0;
+}
+
 static int sweep_containers(const struct engine *engine, const char *server_id, struct error *err)
 {
 	AUTO_JSON json_t *containers = NULL;
@@ -93,12 +128,7 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 	size_t index;
 	int result = 0;
 
-	path_format(text,
-		    "/containers/"
-		    "json?all=1&filters=%%7B%%22label%%22:%%5B%%22cordon.server=%s%%22%%5D%%7D",
-		    server_id);
-	if (!engine_succeeded(
-		    engine_call(engine, (struct engine_request){ "GET", text }, &containers, err)))
+	if (list_ours(engine, "/containers/json", server_id, &containers, err) < 0)
 		return -1;
 	json_array_foreach(containers, index, container) {
 		const char *id =
@@ -125,6 +155,8 @@ int leftovers_sweep(const struct launch *place, struct error *err)
 			     ? -1
 			     : sweep_containers(&engine, place->server_id, err);
 
+	if (result == 0 && place->backend == BACKEND_DOCKER)
+		result = sweep_volumes(&engine, place->server_id, err);
 	engine_done(&engine);
 	return result;
 }

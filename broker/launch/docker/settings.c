@@ -148,11 +148,12 @@ static int add_terminals(json_t *binds, const struct launch *launch)
 	if (runtime_is_gvisor(launch->runtime))
 		return 0;
 	/* clang-format off */
-	return json_array_append_new(binds, json_pack("{ss ss s{sb s{ss s{ss ss ss}}}}",
+	return json_array_append_new(binds, json_pack("{ss ss s{sb s{ss ss} s{ss s{ss ss ss}}}}",
 		"Type", "volume",
 		"Target", "/dev/pts",
 		"VolumeOptions",
 			"NoCopy", true,
+			"Labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
 			"DriverConfig",
 				"Name", "local",
 				"Options", "type", "devpts", "device", "devpts", "o", TERMINAL_OPTIONS));
