@@ -102,7 +102,8 @@ int audit_call(const struct caller *caller, const struct sandbox *sandbox, const
 	static const char *const operations[FILE_OP_COUNT] = { [FILE_READ] = "read",
 							       [FILE_WRITE] = "write",
 							       [FILE_PACK] = "pack",
-							       [FILE_UNPACK] = "unpack" };
+							       [FILE_UNPACK] = "unpack",
+							       [FILE_COPY] = "unpack" };
 	const struct job_request *job = &order->job;
 	struct line line;
 

@@ -172,6 +172,7 @@ enum file_op {
 	FILE_WRITE,
 	FILE_PACK,
 	FILE_UNPACK,
+	FILE_COPY, /* unpacks, but replaces nothing with a file of another type */
 	FILE_OP_COUNT
 };
 
@@ -267,7 +268,7 @@ enum figure {
 
 static inline bool file_op_takes_input(uint64_t op)
 {
-	return op == FILE_WRITE || op == FILE_UNPACK;
+	return op == FILE_WRITE || op == FILE_UNPACK || op == FILE_COPY;
 }
 
 enum on_disk {

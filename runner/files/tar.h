@@ -56,4 +56,4 @@ struct archive *tar_open(int fd, struct error *err);
 int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err);
 
 /* From standard input into a directory, which is made if need be. On success it is on the disk. */
-int tar_unpack(const char *directory, struct error *err);
+int tar_unpack(const char *directory, bool keeps_types, struct error *err);

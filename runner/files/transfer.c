@@ -67,7 +67,8 @@ int transfer_run(const struct file_request *request, const volatile uint8_t *inp
 	case FILE_PACK:
 		return tar_pack(path, request->max_bytes, err);
 	case FILE_UNPACK:
-		return tar_unpack(path, err);
+	case FILE_COPY:
+		return tar_unpack(path, request->op == FILE_COPY, err);
 	case FILE_OP_COUNT:
 		break;
 	}

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "common/base/arena.h"
+#include "common/base/file_type.h"
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
 
@@ -20,6 +21,7 @@ struct directory {
 
 struct unpacker {
 	struct archive *tar;
+	bool keeps_types;
 	struct arena arena;
 	struct directory *last_directory;
 	int unsynced; /* a file on the disk that was last written */
@@ -219,6 +221,9 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	unsigned type = *entry->hard_link ? AE_IFLNK : archive_entry_filetype(entry->header);
 	struct draft draft;
 
+	if (it->keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
+					       *entry->hard_link ? S_IFREG : type, it->err) < 0)
+		return -1;
 	if (type == AE_IFDIR)
 		return unpack_directory(it, entry);
 	if (type != AE_IFREG && type != AE_IFLNK && type != AE_IFIFO)
@@ -235,9 +240,9 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	return result;
 }
 
-int tar_unpack(const char *directory, struct error *err)
+int tar_unpack(const char *directory, bool keeps_types, struct error *err)
 {
-	struct unpacker it = { .unsynced = -1, .err = err };
+	struct unpacker it = { .keeps_types = keeps_types, .unsynced = -1, .err = err };
 	struct tar_entry entry;
 	int got;
 

@@ -88,6 +88,10 @@ void files_write(struct exchange *exchange)
 
 void files_unpack(struct exchange *exchange)
 {
+	bool keeps_types;
+
+	if (router_switch(exchange, "keep_types", &keeps_types) < 0)
+		return;
 	exchange->handler = &upload_handler;
-	start_transfer(exchange, FILE_UNPACK, on_upload_message);
+	start_transfer(exchange, keeps_types ? FILE_COPY : FILE_UNPACK, on_upload_message);
 }

@@ -75,7 +75,7 @@ static const struct route {
 	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
 	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", ENTERING },
-	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path", ENTERING },
+	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path keep_types", ENTERING },
 	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish_one, NULL,  ENTERING },
 	{ "GET",    "/v1/sandboxes/*/ports",         ports_list,       NULL,   KEYED },
 	{ "DELETE", "/v1/sandboxes/*/ports/*",       ports_withdraw_one, "protocol", KEYED },

@@ -32,6 +32,7 @@ struct extraction {
 	const char *name; /* what the top entry becomes there, whatever the archive calls it */
 	uint64_t *room;   /* the bytes that may still be written; or NULL */
 	bool leaves_out_git;
+	bool keeps_types; /* fails where it would replace something with a file of another type */
 };
 
 /* The archive is hostile: nothing outside that one name is written, and no link out of it is made

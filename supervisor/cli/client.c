@@ -203,10 +203,10 @@ static const char *make_url(const struct request *request, struct arena *arena)
 	const char *base = server.socket ? "http://localhost" : server.url;
 	int length = (int)strlen(base) - (base[strlen(base) - 1] == '/');
 
-	return arena_printf(arena, "%.*s%s%s%s%s%s", length, base,
-			    request->sandbox ? "/v1/sandboxes/" : "", request->sandbox ?: "",
-			    request->path, request->file ? "?path=" : "",
-			    request->file ? escape(request->file, arena) : "");
+	return arena_printf(
+		arena, "%.*s%s%s%s%s%s%s", length, base, request->sandbox ? "/v1/sandboxes/" : "",
+		request->sandbox ?: "", request->path, request->file ? "?path=" : "",
+		request->file ? escape(request->file, arena) : "", request->more_query ?: "");
 }
 
 static bool is_on_this_machine(void)

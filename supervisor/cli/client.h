@@ -13,6 +13,7 @@ struct request {
 	const char *sandbox; /* puts /v1/sandboxes/ID before the path */
 	const char *path;
 	const char *file;       /* the value of ?path= */
+	const char *more_query; /* follows that as it is */
 	const json_t *json;     /* the body; or */
 	struct slice json_text; /* the same, as it was received; or */
 	const int *upload_fd;   /* a body that is read to its end */

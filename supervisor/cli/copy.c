@@ -73,34 +73,20 @@ static int choose_destination(const struct side *source, const struct side *targ
 	return 0;
 }
 
-/* An archive's directory would take the file's place. */
-static int check_not_over_file(const struct side *target, const struct destination *to,
-			       struct error *err)
-{
-	char path[PATH_MAX];
-
-	if (path_format(path, "%s/%s", to->directory, to->name) < 0)
-		return error_sys(err, "cp");
-	if (!tree_is_file(target->sandbox, path))
-		return 0;
-	return error_set(err, ERR_CONFLICT, "%.200s is a file, which a directory cannot replace",
-			 path);
-}
-
 static int copy_tree(const struct side *source, const struct side *target, struct error *err)
 {
 	struct destination to;
 
 	if (*target->sandbox && access(source->path, R_OK) < 0)
 		return error_sys(err, "%s", source->path);
-	if (choose_destination(source, target, &to, err) < 0 ||
-	    (*target->sandbox && is_directory(source) && check_not_over_file(target, &to, err) < 0))
+	if (choose_destination(source, target, &to, err) < 0)
 		return -1;
 	if (*target->sandbox)
 		return tree_upload(&(struct packing){ source->path, to.name }, target->sandbox,
 				   to.directory, err);
 	return tree_download(source->sandbox, source->path,
-			     &(struct extraction){ to.directory, to.name }, err);
+			     &(struct extraction){ to.directory, to.name, .keeps_types = true },
+			     err);
 }
 
 int command_cp(struct options *options, struct error *err)

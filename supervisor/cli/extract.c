@@ -8,6 +8,7 @@
 #include <sodium.h>
 #include <sys/stat.h>
 
+#include "common/base/file_type.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "supervisor/cli/archive.h"
@@ -205,6 +206,10 @@ static int extract_all(struct archive *tar, const struct extraction *to, struct 
 		result = walk_to(&place, to->name, archive_entry_pathname(entry), err);
 		if (result == 0 && to->leaves_out_git && is_git_head(entry, &place))
 			result = leave_out_repository(entry);
+		else if (result == 0 && to->keeps_types &&
+			 file_check_type(place.dir, place.name, place.path,
+					 archive_entry_filetype(entry), err) < 0)
+			result = -1;
 		else if (result == 0)
 			result = extract_entry(tar, entry, &place, err);
 		close(place.dir);

@@ -25,8 +25,7 @@ bool tree_is_directory(const char *sandbox, const char *path)
 	       answer.code == ERR_CONFLICT;
 }
 
-/* Fails with ERR_TOO_LARGE for a file of more than a byte. */
-static int peek(const char *sandbox, const char *path, struct error *answer)
+bool tree_is_missing(const char *sandbox, const char *path)
 {
 	AUTO_FD int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 	const struct request probe = { .method = "GET",
@@ -35,23 +34,10 @@ static int peek(const char *sandbox, const char *path, struct error *answer)
 				       .file = path,
 				       .download_fd = &nowhere,
 				       .download_max = 1 };
-
-	return client_send(&probe, answer);
-}
-
-bool tree_is_missing(const char *sandbox, const char *path)
-{
 	struct error answer;
 
-	return peek(sandbox, path, &answer) < 0 && answer.code == ERR_NOT_FOUND &&
+	return client_send(&probe, &answer) < 0 && answer.code == ERR_NOT_FOUND &&
 	       after_prefix(answer.message, "path:");
-}
-
-bool tree_is_file(const char *sandbox, const char *path)
-{
-	struct error answer;
-
-	return peek(sandbox, path, &answer) == 0 || answer.code == ERR_TOO_LARGE;
 }
 
 static void *do_host_work(void *context)
@@ -86,6 +72,7 @@ static int transfer(struct host_work work, const char *sandbox, const char *path
 					 .sandbox = sandbox,
 					 .path = "/archive",
 					 .file = path,
+					 .more_query = goes_in ? "&keep_types=true" : NULL,
 					 .upload_fd = goes_in ? &ends[0] : NULL,
 					 .download_fd = goes_in ? NULL : &ends[1] };
 	int sent = client_send(&request, err);

@@ -9,7 +9,6 @@ bool tree_is_directory(const char *sandbox, const char *path);
 
 /* True only if the server says so, of a sandbox that is there. */
 bool tree_is_missing(const char *sandbox, const char *path);
-bool tree_is_file(const char *sandbox, const char *path);
 
 int tree_upload(const struct packing *from, const char *sandbox, const char *directory,
 		struct error *err);

@@ -103,3 +103,23 @@ def test_what_is_synced_or_acknowledged_survives_a_power_cut(own, serve, folder,
     # A copy of the live image is what the disk would hold.
     recover = f"cp {image_of(server)} cut; e2fsck -p cut >&2 || [ $? = 1 ]"
     assert sh(f"{recover}; debugfs -R 'cat files/new' cut", folder) == content
+
+
+KINDS = {"file": "echo kept >", "directory": "mkdir", "link": "ln -s other", "fifo": "mkfifo"}
+
+
+@pytest.mark.parametrize("old", KINDS)
+def test_cp_replaces_nothing_with_another_type(server, sandbox, folder, old):
+    new = "directory" if old == "file" else "file"
+    trees = f"mkdir -p old/top new/top; {KINDS[old]} old/top/x; {KINDS[new]} new/top/x"
+    survey = "stat -c '%F %s' old/top/x"
+    sh(trees, folder), sandbox.out(trees)
+    before = sh(survey, folder), sandbox.out(survey)
+    box = f"{sandbox.id}:"
+    for source, target in [("new/top", f"{box}old"), (f"{box}new/top", "old")]:
+        done = server.cordon("cp", source, target, cwd=folder)
+        assert done.returncode == 125 and "top/x is a" in done.stderr, done.stderr
+    if old in ("link", "fifo"):
+        done = server.cordon("cp", f"{box}new/top/x", "old/top/x", cwd=folder)
+        assert "cannot replace" in done.stderr
+    assert (sh(survey, folder), sandbox.out(survey)) == before
