@@ -16,7 +16,8 @@ enum rule {
 	ONLY_OURS = 1,   /* no other account can change it */
 	NO_WRITING = 2,  /* no writable mount holds it */
 	NO_MOUNTING = 4, /* no mount at all holds it */
-	OBEYED = ONLY_OURS | NO_WRITING
+	OBEYED = ONLY_OURS | NO_WRITING,
+	SECRET = ONLY_OURS | NO_MOUNTING
 };
 
 struct guarded {
@@ -176,6 +177,7 @@ static int guard(const struct policy *policy, const char *what, const char *path
 
 static int check_source(const struct policy *policy, int fd, const char *source, struct error *err)
 {
+	unsigned rules = policy->egress_proxy.login ? SECRET : OBEYED;
 	char link[32], opened[PATH_MAX] = "";
 	struct stat status;
 
@@ -193,9 +195,9 @@ static int check_source(const struct policy *policy, int fd, const char *source,
 				 "it; run chmod 600 on it",
 				 source);
 	/* What the name leads to now may not be what was opened. */
-	if (guard(policy, "the policy", source, OBEYED, err) < 0)
+	if (guard(policy, "the policy", source, rules, err) < 0)
 		return -1;
-	return guard(policy, "the policy", opened, OBEYED, err);
+	return guard(policy, "the policy", opened, rules, err);
 }
 
 static int check_named_files(const struct policy *policy, struct error *err)
@@ -203,15 +205,15 @@ static int check_named_files(const struct policy *policy, struct error *err)
 	struct address address;
 
 	if (guard(policy, "the TLS certificate", policy->tls.certificate_path, OBEYED, err) < 0 ||
-	    guard(policy, "the TLS key", policy->tls.key_path, OBEYED, err) < 0 ||
+	    guard(policy, "the TLS key", policy->tls.key_path, SECRET, err) < 0 ||
 	    guard(policy, "the ssh_config", policy->ssh_config, OBEYED, err) < 0)
 		return -1;
 	for (size_t i = 0; i < policy->profile_count; i++) {
 		const struct profile *profile = &policy->profiles[i];
 		const struct cluster *cluster = &profile->pod.cluster;
 
-		if (guard(policy, "the registry_auth", profile->registry_auth, OBEYED, err) < 0 ||
-		    guard(policy, "the kubeconfig", cluster->kubeconfig, OBEYED, err) < 0 ||
+		if (guard(policy, "the registry_auth", profile->registry_auth, SECRET, err) < 0 ||
+		    guard(policy, "the kubeconfig", cluster->kubeconfig, SECRET, err) < 0 ||
 		    guard(policy, "the kubectl", cluster->kubectl, OBEYED, err) < 0 ||
 		    guard(policy, "the vm_image", profile->vm.image, NO_WRITING, err) < 0)
 			return -1;

@@ -160,9 +160,11 @@ static int attest(struct sandbox *sandbox, const struct attestation *found, stru
 	if (gaps & ~warned_of) {
 		warned_of |= gaps;
 		name_gaps(sandbox, found, gaps, err);
-		log_line("warning: %s%s", err->message,
-			 gaps >> GAP_MEMORY & 1 ? "; Cordon ends a job that it sees pass `memory`"
-						: "");
+		log_line(
+			"warning: %s%s", err->message,
+			gaps >> GAP_MEMORY & 1
+				? "; Cordon measures memory instead, which a job can briefly outrun"
+				: "");
 	}
 	sandbox->gaps = gaps;
 	return 0;

@@ -290,9 +290,11 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 	struct sandbox *sandbox = add_sandbox(caller, &request, &grant, NO_CLIENT, err);
 
 	if (sandbox && is_replacement)
-		sandbox->notice =
-			strdup(last != &none ? last->cause
-					     : "the server was restarted, or it ended long ago");
+		sandbox->notice = strdup(
+			last != &none
+				? last->cause
+				: "the server was restarted, or it ended long ago, so this one "
+				  "has the default profile");
 	return sandbox;
 }
 

@@ -142,7 +142,8 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 		/* The last start's container or cgroup may still be there, under its own name. */
 		memcpy(plan->instance, plan->id, sizeof(plan->instance));
 		memcpy(plan->id, workspace->id, sizeof(plan->id));
-		sandbox->notice = strdup(last ? last->cause : "the server was restarted");
+		sandbox->notice = strdup(last ? last->cause
+					      : "the server was restarted, or it stopped long ago");
 	} else if (!(workspace = workspace_add(caller->account, plan->id, sandbox->name, err))) {
 		return -1;
 	}

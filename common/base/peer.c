@@ -6,6 +6,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#define LOOPBACK_INDEX 1
+
 static void split(const struct sockaddr *address, __be32 ip[static 4], __be16 *port)
 {
 	const struct sockaddr_in *v4 = (const void *)address;
@@ -30,6 +32,7 @@ static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, u
 		{ sizeof(question), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST },
 		{ .sdiag_family = (uint8_t)theirs->sa_family,
 		  .sdiag_protocol = protocol,
+		  .id.idiag_if = LOOPBACK_INDEX, /* for a socket that is bound to it */
 		  .id.idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } },
 	};
 	struct {

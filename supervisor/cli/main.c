@@ -49,7 +49,8 @@ static const struct command {
 	{ "serve", "[FLAG...]", "serve the HTTP API, llama-server's /tools, and MCP",
 	  command_serve, CMD_SERVE, -1, 0, 0,
 	  "With --policy, the file decides everything, and only --host and --port may join it.\n"
-	  "Without one, the flags describe the only profile. With no key, it listens on loopback only.\n"
+	  "Without one, the flags describe the only profile. With no key, it listens on loopback,\n"
+	  "and serves only your account and root. To let others in, give it --api-key.\n"
 	  "\n--tools turns on /tools. It, --tools-runtime, --api-key, --cors-origins and --api-prefix\n"
 	  "can also come from llama-server's LLAMA_ARG_* variables.\n" ABOUT_TOOLS
 	  "\n  cordon serve --tools all --mount .:rw\n"

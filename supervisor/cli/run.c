@@ -168,6 +168,10 @@ int command_run(struct options *options, struct error *err)
 
 	if (!body || client_add_sandbox_fields(body, options, err) < 0)
 		return -1;
+	/* The flag is in the profile already. Asking again would rule out the runner's own limit.
+	 */
+	if (!is_remote && !options->policy)
+		json_object_del(json_object_get(body, "limits"), "memory");
 	if (!is_remote)
 		return run_in_private(options, body, err);
 	if (client_init(NULL, err) < 0 || job_follow(options, NULL, body, &outcome, err) < 0)

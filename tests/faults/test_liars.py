@@ -7,6 +7,7 @@ import pytest
 
 from rig.host import wait_until
 from rig.puppets import SCHEMA, TYPES, values_of
+from rig.server import tenants
 
 FIELDS = {
     kind: {name: value for (name, _, _), value in zip(fields, values_of(kind), strict=True)}
@@ -122,8 +123,7 @@ def lying_supervisor(local, serve, bin_copy):
         replace(
             bin_copy, "cordon-supervisor", f"channel = socket.socket(fileno=3)\nreceive()\n{source}"
         )
-        tenants = {"a": {"keys": ["sha256:" + "0" * 64]}}
-        server = serve(local.policy() | {"tenants": tenants}, bin_dir=bin_copy)
+        server = serve(local.policy() | tenants(unknown={}), bin_dir=bin_copy)
         server.may_restart_supervisor = True
         return server
 
@@ -151,7 +151,7 @@ import json
 channel = socket.socket(fileno=3)
 receive()
 def ask(kind, **fields):
-    say(kind, 0, **fields)
+    say(kind, 0, key="a", **fields)
     return receive()[0]
 def tool(number, argv, env=[]):
     return ask("EXEC", sandbox="default", tool=number, argv=argv, env=env)
@@ -162,7 +162,8 @@ print("answers", *seen, "end", file=sys.stderr, flush=True)
 receive()
 """
     replace(bin_copy, "cordon-supervisor", source)
-    server = serve(local.policy(tools=["read_file", "grep_search", "run_code"]), bin_dir=bin_copy)
+    policy = local.policy(tools=["read_file", "grep_search", "run_code"]) | tenants(a={})
+    server = serve(policy, bin_dir=bin_copy)
     wait_until(lambda: "end" in server.log)
     assert re.findall("ERROR|DONE|RESULT", server.log) == [
         "ERROR",

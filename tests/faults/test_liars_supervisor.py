@@ -259,7 +259,8 @@ def test_a_server_that_drains_takes_no_new_work(stage):
 def test_no_request_reaches_another_tenants_sandbox(stage):
     for key in "liar", "admin":
         for kind in NAMING:
-            if key == "admin" and kind in ("LIST", "REMOVE"):
+            # An admin may list a sandbox's ports, which is what this request asks by default.
+            if key == "admin" and kind in ("LIST", "PORTS", "REMOVE"):
                 continue
             answer = answer_to(stage, kind, key=key, sandbox=stage.bystander.id)
             # These two take it for the name of a sandbox of the caller's own.

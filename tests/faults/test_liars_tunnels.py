@@ -372,7 +372,8 @@ def test_a_supervisor_touches_only_its_callers_ports(scene):
     for key, refusal in (refusals | {"": "unauthenticated"}).items():
         for op, port in ("LIST", 0), ("PUBLISH", 81), ("WITHDRAW", 80):
             answer = scene.ask_ports(op, key=key, sandbox=stage.bystander.id, port=port)
-            assert summary(answer) == refusal, (key, op)
+            wanted = "PORT DONE" if (key, op) == ("admin", "LIST") else refusal
+            assert summary(answer) == wanted, (key, op)
     # Its own sandbox has the same name.
     assert summary(scene.ask_ports("WITHDRAW", port=80)) == "not_found"
     taken = visitor.getpeername()[1]
@@ -456,5 +457,5 @@ def test_a_supervisor_wakes_only_its_callers_sandbox(stage):
     runner.send("ATTEST", 0, **runner.attestation())
     assert summary(supervisor.until(CALL), CALL) == "DONE"
     runner.id = sleeper.id
-    stage.check_works(runner, "liar")
+    stage.check_works(runner, "liar", first="NOTICE ")
     stage.check_unharmed()

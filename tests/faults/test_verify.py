@@ -209,10 +209,13 @@ def test_a_limit_that_was_waived_fails(verify, docker, proxy):
     verify(docker, **settings, memory="8g").fails_only("memory", "cannot limit memory")
 
 
-@pytest.mark.parametrize("host", ["run", "run/engine"])
-def test_a_mounted_engine_fails_under_any_name(verify, docker, proxy, folder, host):
+def test_a_mounted_engine_fails_under_any_name(verify, docker, proxy, folder):
+    """A policy that mounted the socket's own name, or its directory, would be refused."""
     os.chmod(proxy.server_address, 0o666)
-    mounts = [{"host": str(folder / host), "path": "/innocent"}]
+    (folder / "other").mkdir()
+    os.link(proxy.server_address, folder / "other/name")
+    mounts = [{"host": str(folder / "other"), "path": "/innocent", "writable": True}]
+    (folder / "other").chmod(0o777)
     audit = verify(docker, socket=proxy.server_address, mounts=mounts)
     audit.fails_only("engine_socket", "connecting: it worked")
 

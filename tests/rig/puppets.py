@@ -261,13 +261,13 @@ class Stage:
         values = {each["which"]: each["value"] for each in figures if each["tenant"] == tenant}
         return [values.get(WIRE[f"FIGURE_{name}"], 0) for name in HELD]
 
-    def check_works(self, runner, key):
+    def check_works(self, runner, key, first=""):
         """The runner has been sent nothing, and a job goes there and back."""
         self.supervisor.send("EXEC", ERRAND, key=key, sandbox=runner.id, argv=["honest"])
         order = runner.receive()
         assert (order.kind, order.fields.get("argv")) == ("RUN_JOB", ["honest"]), order
         runner.write(frame("DATA", order.call, stream=1), frame("RESULT", order.call))
-        assert summary(self.supervisor.until(ERRAND), ERRAND) == "DATA exited"
+        assert summary(self.supervisor.until(ERRAND), ERRAND) == f"{first}DATA exited"
 
     def clear(self):
         """Removes what the liar has. Nothing may then be counted but the bystander's sandbox."""

@@ -174,6 +174,8 @@ def test_a_policy_with_a_password_must_be_private(folder):
     assert "chmod 600" in checked(path, egress_proxy=proxy)
     path.chmod(0o600)
     assert checked(path, egress_proxy=proxy) == ""
+    profiles = {"default": {"backend": "local", "mounts": [{"host": str(folder), "path": "/p"}]}}
+    assert "would give jobs the policy" in checked(path, egress_proxy=proxy, profiles=profiles)
 
 
 def test_no_mount_gives_jobs_the_servers_own_rights(folder):

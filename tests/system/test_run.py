@@ -209,6 +209,10 @@ def test_an_ordinary_user_with_no_cgroup_is_warned_or_refused(bin_copy, folder):
     [warning] = bare.stderr.splitlines()
     assert "warning: this host cannot limit memory, cpus (" in warning
 
+    hog = "import time; held = b'x' * 200_000_000; time.sleep(500)"
+    killed = run("--memory=64m", "python3", "-c", hog)
+    assert killed.returncode == 137 and "memory: 64 MiB" in killed.stderr
+
     policy = folder / "policy.yaml"
     policy.write_text("version: 1\nprofiles: {default: {backend: local}}")
     for flags in [["--cpus=1"], ["--policy", policy]]:
