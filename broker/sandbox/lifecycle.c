@@ -29,7 +29,7 @@ static const uint64_t patience_ms[] = {
 };
 
 #define RESET_PATIENCE_MS (10 * SECOND_MS)
-#define LATE_MS 100
+#define LATE_MS UINT64_C(100)
 
 /* Unlike adding a timer, this cannot fail. */
 void sandbox_look_again(struct sandbox *sandbox)

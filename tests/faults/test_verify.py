@@ -205,17 +205,17 @@ def test_what_a_policy_gives_away_fails(verify, local, settings, check, words):
 def test_a_limit_that_was_waived_fails(verify, docker, proxy):
     proxy.edit = lambda _, host: host.update(Memory=0, MemorySwap=0)
     settings = {"socket": proxy.server_address, "allow_unenforced": ["memory"]}
-    verify(docker, **settings).fails_only("memory", "was not killed")
+    verify(docker, **settings).fails_only("memory", "cannot limit memory")
     verify(docker, **settings, memory="8g").fails_only("memory", "cannot limit memory")
 
 
 def test_a_mounted_engine_fails_under_any_name(verify, docker, proxy, folder):
-    """A policy that mounted the socket's own name, or its directory, would be refused."""
+    """A policy that mounted the socket itself, or its own directory, would be refused."""
     os.chmod(proxy.server_address, 0o666)
     (folder / "other").mkdir()
-    os.link(proxy.server_address, folder / "other/name")
-    mounts = [{"host": str(folder / "other"), "path": "/innocent", "writable": True}]
     (folder / "other").chmod(0o777)
+    os.link(proxy.server_address, folder / "other/engine")
+    mounts = [{"host": str(folder / "other"), "path": "/innocent", "writable": True}]
     audit = verify(docker, socket=proxy.server_address, mounts=mounts)
     audit.fails_only("engine_socket", "connecting: it worked")
 
@@ -318,6 +318,8 @@ def test_an_ordinary_user_fails_just_the_limits_that_the_host_withholds(local, b
     lacking = [
         name
         for name, value in [("memory", "64m"), ("pids", "32")]
-        if cordon("run", f"--{name}={value}", "true", **user).returncode
+        if re.search(
+            f"cannot limit [^(]*{name}", cordon("run", f"--{name}={value}", "true", **user).stderr
+        )
     ]
     Audit(cordon("verify", "--json", **user)).gives(fail=lacking)

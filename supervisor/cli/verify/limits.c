@@ -9,12 +9,14 @@
 
 #define MEMORY_LOWEST (64 * MIB)
 
-/* `lowered` holds `limit`, unless that is the profile's own. */
+/*
+ * `asked` holds `limit`. Asking even for the profile's own voids a waiver, so that no check passes
+ * because the runner's polling was lucky.
+ */
 static void go_past(struct verification *run, const char *name, enum unit unit, uint64_t own,
-		    uint64_t limit, struct limits lowered)
+		    uint64_t limit, struct limits asked)
 {
-	probing_try(run, limit < own ? lowered : AS_IT_IS,
-		    json_pack("[so]", name, json_sprintf("%" PRIu64, limit)));
+	probing_try(run, asked, json_pack("[so]", name, json_sprintf("%" PRIu64, limit)));
 	if (limit < own)
 		report_add(&run->report, NOTED, "%s was lowered by request from %s to %s", name,
 			   QUANTITY(unit, own), QUANTITY(unit, limit));
@@ -34,7 +36,8 @@ void check_memory(struct verification *run)
 	uint64_t limit = MIN(lowered.memory, own);
 
 	if (limit <= PROBE_MEMORY_MAX)
-		go_past(run, "memory", UNIT_BYTES, own, limit, lowered);
+		go_past(run, "memory", UNIT_BYTES, own, limit,
+			limit < own ? lowered : (struct limits){ .memory = own });
 	else
 		report_add(&run->report, UNTRIED,
 			   "the profile's tmp needs over %s of memory, which is the most that is "
