@@ -20,11 +20,14 @@ HOSTILE = """
 
 # These ask for a limit or a mount. test_runtimes.py shows that such a request is refused there.
 NEEDS_OUR_OWN = """
+    test_a_busy_job_that_ends_after_its_deadline_has_timed_out
     test_a_dry_run_shows_the_settings_and_runs_nothing
     test_a_host_file_that_the_job_cannot_see_gets_a_hint
+    test_a_limit_that_a_child_met_is_named
     test_a_mount_keeps_its_path_and_its_owner
     test_a_mount_that_has_become_a_link_is_refused
     test_a_runner_that_the_oom_killer_takes_is_reported_as_such
+    test_an_earlier_kill_for_memory_explains_no_later_ending
     test_an_upload_that_does_not_fit_changes_nothing
     test_cpu_time_is_limited
     test_disk_is_the_size_of_the_workspace
@@ -40,8 +43,10 @@ NEEDS_OUR_OWN = """
     test_the_runner_outlives_workers_that_outgrow_the_memory_together
 """
 
-# A guest keeps the place's own HOME, user and host names, as test_runtimes.py shows.
+# A guest keeps the place's own HOME, terminals, user and host names, as test_runtimes.py shows.
 FURNISHED_BY_US = """
+    test_a_sandbox_has_at_most_256_terminals
+    test_a_tilde_is_the_home
     test_the_current_directory_and_home_are_writable
     test_the_user_and_the_host_have_names
 """
@@ -55,9 +60,17 @@ SEEN_FROM_THE_HOST = """
     test_a_killed_run_leaves_nothing
     test_a_killed_runner_gives_sandbox_lost_with_the_cause
     test_a_runner_that_the_oom_killer_takes_is_reported_as_such
+    test_all_that_a_removed_key_started_ends
     test_each_sandbox_has_its_own_host_uid
     test_nothing_outlives_the_broker
     test_removal_answers_once_the_sandbox_is_gone
+"""
+
+# A kernel of its own has its own terminals, sockets and FIFOs, and is not told of the host's renames.
+NEEDS_THE_HOSTS_KERNEL = """
+    test_a_configuration_that_the_host_replaces_is_not_left_open
+    test_a_sandbox_has_at_most_256_terminals
+    test_a_socket_or_a_fifo_is_open_only_if_it_is_the_mount
 """
 
 NEEDS_REUSE = """
@@ -77,17 +90,21 @@ NOT_OF_A_VM = """
 
 # An emulated VM does not start on a twentieth of a CPU.
 TOO_SLOW_EMULATED = """
+    test_a_busy_job_that_ends_after_its_deadline_has_timed_out
     test_busy_processes_end_within_the_runners_grace
 """
 
 EXEMPT_WHEN_EMULATED = set(TOO_SLOW_EMULATED.split())
-EXEMPT_IN_VM = set((SEEN_FROM_THE_HOST + NEEDS_REUSE + NOT_OF_A_VM + TOO_SLOW_EMULATED).split())
+OF_ANOTHER_KERNEL = SEEN_FROM_THE_HOST + NEEDS_THE_HOSTS_KERNEL + NEEDS_REUSE
+EXEMPT_IN_VM = set((OF_ANOTHER_KERNEL + NOT_OF_A_VM + TOO_SLOW_EMULATED).split())
 
 # gVisor does not shield PID 1, count files or refused forks, or take root; and the OOM killer takes
 # it whole. test_gvisor.py shows what holds instead.
 NEEDS_LINUX = """
     test_a_fork_bomb_times_out
     test_a_job_cannot_signal_or_read_the_runner
+    test_a_limit_that_a_child_met_is_named
+    test_an_earlier_kill_for_memory_explains_no_later_ending
     test_full_scratch_space_leaves_room_to_clear_it
     test_one_jobs_want_of_memory_is_not_blamed_on_another
     test_out_of_memory_is_named_and_not_guessed
@@ -113,10 +130,11 @@ NEEDS_SHARED_MOUNTS = """
     test_a_stop_answers_when_the_image_is_free
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone
     test_the_limits_on_disk_are_real_and_larger_than_memory
+    test_what_is_synced_or_acknowledged_survives_a_power_cut
 """
 
 EXEMPT_IN_GVISOR = set(
-    (SEEN_FROM_THE_HOST + NEEDS_REUSE + NEEDS_LINUX + OBSERVES_LINUX + NEEDS_SHARED_MOUNTS).split()
+    (OF_ANOTHER_KERNEL + NEEDS_LINUX + OBSERVES_LINUX + NEEDS_SHARED_MOUNTS).split()
 )
 
 # A pod has no mount of the server's and no root, and these have one.

@@ -1,6 +1,7 @@
 """What a model is told is of use to it, and true."""
 
 import base64
+import gzip
 import json
 import re
 
@@ -84,7 +85,8 @@ def test_an_image_is_an_image_over_mcp(tools):
 
 
 def test_another_binary_gives_no_garbage(tools):
-    tools.sh("seq 1000 | gzip > small.gz; head -c 99999 /dev/zero > zeros")
+    put(tools, "small.gz", gzip.compress(str(list(range(1000))).encode(), mtime=0))
+    tools.sh("head -c 99999 /dev/zero > zeros")
     for path in ["small.gz", "zeros", "/bin/sh"]:
         for params in [{}, {"end_line": 50}]:
             error = tools.error("read_file", path=path, **params)

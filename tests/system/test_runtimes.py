@@ -139,7 +139,7 @@ def test_ssh_keeps_one_connection_and_leaves_nothing(ssh, folder, pinned):
     with private_sshd(folder) as sshd:
         server = pinned("ssh:guest@box", sshd.env)
         for _ in range(5):
-            assert Tools(server).sh("whoami; sleep 400.5 &") == "guest\n"
+            assert Tools(server).sh("whoami; sleep 400.5 > /dev/null 2>&1 &") == "guest\n"
         assert (folder / "log").read_text().count("Accepted publickey") == 1
         wait_until(lambda: len(processes_with("400.5")) == 5)
         server.stop()

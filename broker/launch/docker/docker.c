@@ -1,5 +1,6 @@
 /* The docker and podman backends: one container for each sandbox. Runs in a launcher. */
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/stat.h>
 
 #include "broker/launch/claim.h"
@@ -19,6 +20,8 @@
 
 #define SHORT_ID_LENGTH 12
 #define INQUEST_PATIENCE_MS (2 * SECOND_MS)
+
+#define TICK_MAX_MS 10
 
 struct container {
 	const struct launch *launch;
@@ -53,6 +56,9 @@ static int create(struct container *container, const json_t *image, const char *
 	AUTO_JSON json_t *created = NULL;
 
 	/* A pull may have taken minutes. */
+	/* The coarse clock must pass the times of the placeholders that were just made. */
+	if (runtime_is_gvisor(container->launch->runtime) && source_at(0))
+		poll(NULL, 0, 2 * TICK_MAX_MS);
 	container->checked_unix_ms = clock_ms(CLOCK_REALTIME_COARSE);
 	if (!settings || sources_confirm(err) < 0)
 		return -1;
