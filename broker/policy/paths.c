@@ -263,8 +263,11 @@ static int check_engines(const struct policy *policy, struct error *err)
 int paths_check(const struct policy *policy, int fd, const char *source, const char *state_dir,
 		struct error *err)
 {
+	/* A cluster's volume is open to all at its top. The directory itself is checked on use. */
+	unsigned of_state = geteuid() == 0 ? OBEYED : NO_WRITING;
+
 	if (source && (check_source(policy, fd, source, err) < 0 ||
-		       guard(policy, "the state_dir", state_dir, OBEYED, err) < 0 ||
+		       guard(policy, "the state_dir", state_dir, of_state, err) < 0 ||
 		       check_named_files(policy, err) < 0))
 		return -1;
 	return check_engines(policy, err);

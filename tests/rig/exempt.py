@@ -139,12 +139,19 @@ EXEMPT_IN_GVISOR = set(
 
 # A pod has no mount of the server's and no root, and these have one.
 NEEDS_MOUNTS = """
+    test_a_configuration_that_the_host_replaces_is_not_left_open
     test_a_host_file_that_the_job_cannot_see_gets_a_hint
+    test_a_job_cannot_tell_git_to_run_a_program
     test_a_mount_keeps_its_path_and_its_owner
     test_a_mount_that_has_become_a_link_is_refused
+    test_a_socket_or_a_fifo_is_open_only_if_it_is_the_mount
     test_mounts_are_read_only_unless_writable
+    test_no_setuid_or_setgid_program_is_left
+    test_nor_through_a_command_or_husky
+    test_nor_through_what_its_configuration_names
     test_root_must_be_asked_for_and_keeps_the_other_restrictions
     test_serve_with_no_policy_takes_runs_flags
+    test_what_is_mounted_by_its_own_name_is_writable
 """
 
 # A pod's volumes are no images, and have no limit on files. test_pods.py tries their sizes.
@@ -152,6 +159,13 @@ NEEDS_OUR_VOLUMES = """
     test_a_stop_answers_when_the_image_is_free
     test_full_scratch_space_leaves_room_to_clear_it
     test_the_limits_on_disk_are_real_and_larger_than_memory
+    test_what_is_synced_or_acknowledged_survives_a_power_cut
 """
 
-EXEMPT_IN_PODS = set((NEEDS_REUSE + NEEDS_MOUNTS + NEEDS_OUR_VOLUMES).split())
+# No launcher can reach a pod's cgroup, or choose how its terminals are mounted.
+NEEDS_THE_NODE = """
+    test_a_sandbox_has_at_most_256_terminals
+    test_busy_processes_end_within_the_runners_grace
+"""
+
+EXEMPT_IN_PODS = set((NEEDS_REUSE + NEEDS_MOUNTS + NEEDS_OUR_VOLUMES + NEEDS_THE_NODE).split())
