@@ -25,9 +25,7 @@ poweroff -f
 
 
 def make_sysroot(path):
-    packages = re.search(
-        r"build_packages=\(gcc (.*?) check ", (ROOT / "dev").read_text(), re.DOTALL
-    )
+    packages = re.search(r"build_packages=\(([^)]*)", (ROOT / "dev").read_text())
     wanted = [name for name in packages[1].split() if name.endswith("-dev")]
     wanted += ["bubblewrap", "busybox-static", "linux-image-cloud-arm64"]
     bootstrap(path, "--variant=extract", "--arch=arm64", f"--include={','.join(wanted)}")
