@@ -79,13 +79,14 @@ NEEDS_REUSE = """
     test_nothing_reaches_the_next_job
 """
 
-# These need `scratch` or root, which a VM refuses, or /workspace in a tmpfs or an image.
+# These need what a VM refuses (`scratch`, root, nested mounts), or /workspace in a tmpfs or image.
 NOT_OF_A_VM = """
     test_a_stop_answers_when_the_image_is_free
     test_disk_is_the_size_of_the_workspace
     test_root_must_be_asked_for_and_keeps_the_other_restrictions
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs
+    test_what_is_mounted_by_its_own_name_is_writable
 """
 
 # An emulated VM does not start on a twentieth of a CPU.

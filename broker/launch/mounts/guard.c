@@ -5,7 +5,6 @@
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/placeholder.h"
 #include "broker/launch/mounts/sources.h"
-#include "common/base/process.h"
 
 bool is_in_writable_mount(const struct guard *guard, const char *host)
 {
@@ -86,7 +85,6 @@ int protect_own_programs(const struct guard *guard)
 {
 	char path[PATH_MAX];
 
-	if (process_sibling(".", path, guard->err) < 0)
-		return -1;
-	return protect_real(guard, dirname(path), AS_DIRECTORY);
+	path_format(path, "%s", guard->launch->runner_path);
+	return *path == '/' ? protect_real(guard, dirname(path), AS_DIRECTORY) : 0;
 }
