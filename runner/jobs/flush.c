@@ -40,14 +40,17 @@ bool flush_is_over(struct flush *flush, const struct streams *streams)
 	/* A slow filter will end by itself, so its time counts from the last of its input. */
 	if (now >= flush->asked_ms + QUIET_MS) {
 		flush->asked_ms = now;
-		if (marker_any(streams->child->marker, process_has_input_left))
+		if (marker_any(streams->child->marker, process_has_input_left)) {
 			flush->end_ms = now + PATIENCE_MS;
+			flush->quiet_ms = flush->has_filter ? flush->quiet_ms : flush->end_ms;
+			flush->has_filter = true;
+		}
 	}
 	if (flush->was_held_up && size - flush->first_size < IN_FLIGHT_MAX)
 		flush->end_ms += now - flush->looked_ms;
 	if (flush->was_held_up || size != flush->size ||
 	    (now >= flush->quiet_ms && marker_any(streams->child->marker, is_busy)))
-		flush->quiet_ms = now + QUIET_MS;
+		flush->quiet_ms = now + (flush->has_filter ? PATIENCE_MS : QUIET_MS);
 	flush->was_held_up = streams_wait_for_reader(streams);
 	flush->looked_ms = now;
 	flush->size = size;

@@ -11,6 +11,7 @@ struct flush {
 	uint64_t end_ms, quiet_ms, asked_ms, looked_ms;
 	uint64_t first_size, size; /* of the output */
 	bool was_held_up;          /* by its reader */
+	bool has_filter; /* a process was seen with input left, and may pause between lines */
 	bool is_cancelled;
 };
 

@@ -87,6 +87,7 @@ NOT_OF_A_VM = """
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs
     test_what_is_mounted_by_its_own_name_is_writable
+    test_what_is_synced_or_acknowledged_survives_a_power_cut
 """
 
 # An emulated VM does not start on a twentieth of a CPU.

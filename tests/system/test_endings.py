@@ -23,6 +23,9 @@ def test_so_is_what_a_slow_filter_has_yet_to_read(sandbox):
     slow = "while read line; do sleep 0.01; echo $line; done"
     result = sandbox.exec(argv=["bash", "-c", f"exec > >({slow}); seq 150; echo failed; exit 3"])
     assert result["stdout"].endswith("\n150\nfailed\n") and "output_left_open" not in result
+    pausing = slow.replace("0.01", "0.2")
+    assert sandbox.out(argv=["bash", "-c", f"exec > >({pausing}); seq 3"]) == "1\n2\n3\n"
+    assert sandbox.exec("echo unread | sleep 500 &")["output_left_open"]
 
 
 def test_so_is_what_a_slow_reader_has_yet_to_take(local):
