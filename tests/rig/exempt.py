@@ -66,7 +66,7 @@ SEEN_FROM_THE_HOST = """
     test_removal_answers_once_the_sandbox_is_gone
 """
 
-# A kernel of its own has its own terminals, sockets and FIFOs, and is not told of the host's renames.
+# Another kernel has its own terminals, sockets and FIFOs, and is not told of the host's renames.
 NEEDS_THE_HOSTS_KERNEL = """
     test_a_configuration_that_the_host_replaces_is_not_left_open
     test_a_sandbox_has_at_most_256_terminals
