@@ -28,7 +28,7 @@ static bool is_local_host(const char *host)
 
 void guard_distrust_port(uint64_t port)
 {
-	setbit(sandbox_ports, (uint16_t)port);
+	sandbox_ports[(uint16_t)port / NBBY] |= (uint8_t)(1U << port % NBBY);
 }
 
 void guard_distrust_ports(struct slice bitmap)
