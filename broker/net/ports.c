@@ -5,6 +5,7 @@
 
 #include "broker/audit/audit.h"
 #include "broker/policy/tenant.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/peer.h"
 
@@ -71,8 +72,7 @@ static void on_connection(evutil_socket_t listener, short what UNUSED, void *con
 	if (fd >= 0)
 		peer_of_connection(fd, &uid);
 	if (fd >= 0 && !admit(port, uid)) {
-		setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-			   sizeof(struct linger));
+		socket_reset_on_close(fd);
 		return;
 	}
 

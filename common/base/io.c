@@ -195,3 +195,9 @@ int path_make_directories(const char *path, mode_t mode)
 	/* The final slash makes this fail on anything but a directory. */
 	return stat(partial, &status);
 }
+
+void socket_reset_on_close(int fd)
+{
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+		   sizeof(struct linger));
+}

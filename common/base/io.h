@@ -40,3 +40,6 @@ bool path_is_within(const char *path, const char *directory);
 
 /* As mkdir -p. */
 int path_make_directories(const char *path, mode_t mode);
+
+/* So that the peer cannot take a part, or nothing, for the whole. */
+void socket_reset_on_close(int fd);

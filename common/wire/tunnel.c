@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "common/base/io.h"
+
 void tunnel_init(struct tunnel *tunnel, uint64_t id, bool is_udp,
 		 void (*send)(struct tunnel *tunnel, const struct msg *msg))
 {
@@ -36,12 +38,10 @@ static bool shares_socket(const struct tunnel *tunnel)
 
 void tunnel_release(struct tunnel *tunnel)
 {
-	const struct linger reset = { .l_onoff = 1 };
-
 	if (shares_socket(tunnel))
 		tunnel->fd = -1;
 	if (tunnel->fd >= 0 && (!tunnel->got_end || buffer_size(&tunnel->unwritten)))
-		setsockopt(tunnel->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+		socket_reset_on_close(tunnel->fd);
 	fd_close(&tunnel->fd);
 	buffer_done(&tunnel->unwritten);
 }

@@ -88,13 +88,6 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 	return errno ? error_sys(err, "start a thread") : 0;
 }
 
-/* So that the client cannot take a part, or nothing, for the whole. */
-static void reset_on_close(int fd)
-{
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-		   sizeof(struct linger));
-}
-
 static void *carry(void *context)
 {
 	AUTO_FREE struct carried *carried = context;
@@ -112,7 +105,7 @@ static void *carry(void *context)
 	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
 		log_line("%s", err.message);
 	if (!carried->is_whole)
-		reset_on_close(carried->fd);
+		socket_reset_on_close(carried->fd);
 	shutdown(carried->fd, SHUT_RD);
 	if (carried->has_sender)
 		pthread_join(carried->sender, NULL);
@@ -149,7 +142,7 @@ static void accept_one(int listener)
 			pthread_detach(thread);
 			return;
 		}
-		reset_on_close(carried->fd);
+		socket_reset_on_close(carried->fd);
 		close(carried->fd);
 	}
 	free(carried);

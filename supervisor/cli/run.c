@@ -168,8 +168,7 @@ int command_run(struct options *options, struct error *err)
 
 	if (!body || client_add_sandbox_fields(body, options, err) < 0)
 		return -1;
-	/* The flag is in the profile already. Asking again would rule out the runner's own limit.
-	 */
+	/* The profile has it already, and asking again would rule out the runner's own limit. */
 	if (!is_remote && !options->policy)
 		json_object_del(json_object_get(body, "limits"), "memory");
 	if (!is_remote)

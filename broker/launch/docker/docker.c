@@ -55,11 +55,11 @@ static int create(struct container *container, const json_t *image, const char *
 						.is_podmans_own = container->engine.is_podman };
 	AUTO_JSON json_t *created = NULL;
 
-	/* A pull may have taken minutes. */
 	/* The coarse clock must pass the times of the placeholders that were just made. */
 	if (runtime_is_gvisor(container->launch->runtime) && source_at(0))
 		poll(NULL, 0, 2 * TICK_MAX_MS);
 	container->checked_unix_ms = clock_ms(CLOCK_REALTIME_COARSE);
+	/* A pull may have taken minutes. */
 	if (!settings || sources_confirm(err) < 0)
 		return -1;
 	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
