@@ -88,7 +88,7 @@ function(add_role name linkage)
   target_link_libraries(${name} PUBLIC ${linkage})
 endfunction()
 
-add_role(common dynamic common/base common/wire)
+add_role(common dynamic common/base common/net common/wire)
 target_link_libraries(common PUBLIC
   PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
 
@@ -125,17 +125,17 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
 add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api
-  supervisor/jobs supervisor/text supervisor/tools supervisor/mcp)
+  supervisor/jobs supervisor/tools supervisor/mcp)
 target_link_libraries(supervisor PUBLIC
   common PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM
   PkgConfig::ZLIB Threads::Threads)
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 
-add_role(cli dynamic supervisor/cli supervisor/cli/* supervisor/text)
+add_role(cli dynamic cli cli/ci cli/deploy cli/doctor cli/examine cli/verify)
 target_link_libraries(cli PUBLIC
   common PkgConfig::CURL PkgConfig::ARCHIVE PkgConfig::JANSSON PkgConfig::SODIUM Threads::Threads)
-add_executable(cordon supervisor/cli/main.c)
+add_executable(cordon cli/main.c)
 target_link_libraries(cordon cli)
 
 add_executable(write-filters common/filters/main.c)
@@ -163,8 +163,8 @@ add_custom_command(OUTPUT cordon-runner.tar DEPENDS cordon-runner packaging/kube
 add_custom_target(runner-image ALL DEPENDS cordon-runner.tar)
 
 # So is the job that `cordon verify` runs.
-add_role(attempts static supervisor/probe common/base)
-add_executable(cordon-probe supervisor/probe/main.c)
+add_role(attempts static cli/probe common/base)
+add_executable(cordon-probe cli/probe/main.c)
 target_link_libraries(cordon-probe attempts)
 # It has to fit into the smallest /tmp that a profile can have.
 target_link_options(cordon-probe PRIVATE LINKER:--strip-debug)

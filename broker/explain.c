@@ -7,13 +7,13 @@
 #include "broker/broker.h"
 #include "broker/host.h"
 #include "broker/launch/launcher.h"
-#include "broker/policy/scratch.h"
 #include "broker/sandbox/plan.h"
 #include "broker/tenant/credential.h"
 #include "broker/tenant/quota.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/units.h"
+#include "common/wire/scratch.h"
 
 static void print_list(const char *label, struct strings list)
 {

@@ -10,8 +10,8 @@
 #include "broker/broker.h"
 #include "broker/launch/local/delegation.h"
 #include "broker/policy/paths.h"
-#include "broker/workspace/layout.h"
 #include "common/base/log.h"
+#include "common/wire/state_dir.h"
 
 #define ID_FILE "server-id"
 

@@ -5,11 +5,7 @@
 #pragma once
 
 #include "common/base/error.h"
-
-#define TRIAL_FLAG "--try"
-
-/* Printed just before the attempt, so that a death on the way there is not taken for a refusal. */
-#define TRIAL_READY "confined\n"
+#include "common/wire/trial.h"
 
 /* `args` is ACTION and UID. Exits with the attempt's errno, or 0; returns only if it made none. */
 int trial_run(char **args, struct error *err);

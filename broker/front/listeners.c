@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 
 #include "broker/broker.h"
-#include "broker/policy/address.h"
 #include "common/base/log.h"
 #include "common/base/peer.h"
+#include "common/net/address.h"
 
 struct listeners listeners;
 

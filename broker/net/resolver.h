@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "broker/policy/ip.h"
+#include "common/net/ip.h"
 
 #define ADDRESSES_MAX 16
 

@@ -3,13 +3,13 @@
 
 #include <sodium.h>
 
-#include "broker/policy/scratch.h"
 #include "broker/policy/tenant.h"
 #include "broker/policy/tools.h"
 #include "broker/policy/vm.h"
 #include "common/base/peer.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/wire/scratch.h"
 
 #define TRANSFER_TIMEOUT_MS HOUR_MS
 #define TOKEN_TTL_MS (10 * MINUTE_MS)

@@ -1,8 +1,8 @@
 /* Where a profile's jobs may connect to. These are pure: nothing here resolves or connects. */
 #pragma once
 
-#include "broker/policy/ip.h"
 #include "broker/policy/reader.h"
+#include "common/net/ip.h"
 #include "common/wire/message.h"
 
 struct port_range {

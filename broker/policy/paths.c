@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-#include "broker/policy/address.h"
+#include "common/net/address.h"
 
 #define LINKS_MAX 40
 

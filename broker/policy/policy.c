@@ -4,11 +4,11 @@
 #include <stddef.h>
 #include <stdio.h>
 
-#include "broker/policy/address.h"
 #include "broker/policy/profile.h"
-#include "broker/policy/scratch.h"
 #include "broker/policy/tenant.h"
 #include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/wire/scratch.h"
 
 #define POLICY_BYTES_MAX MIB
 

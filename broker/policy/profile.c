@@ -4,12 +4,12 @@
 #include <stdio.h>
 
 #include "broker/policy/pod.h"
-#include "broker/policy/scratch.h"
 #include "broker/policy/storage.h"
 #include "broker/policy/tenant.h"
 #include "broker/policy/vm.h"
 #include "common/base/image.h"
 #include "common/base/text.h"
+#include "common/wire/scratch.h"
 
 #define VARIABLES_MAX 256
 #define POOL_MAX 256

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
-#include "broker/policy/scratch.h"
+#include "common/wire/scratch.h"
 
 static const char *default_profiles[] = { "default" };
 

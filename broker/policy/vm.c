@@ -1,8 +1,8 @@
 #include "broker/policy/vm.h"
 
-#include "broker/policy/scratch.h"
 #include "common/base/image.h"
 #include "common/base/io.h"
+#include "common/wire/scratch.h"
 
 #define DOCKER_MEMORY_MIN GIB
 

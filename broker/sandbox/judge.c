@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "broker/policy/scratch.h"
+#include "common/wire/scratch.h"
 
 static int refuse_unusable(const struct plan *plan, const char *path, struct error *err)
 {

@@ -4,10 +4,10 @@
 #include <stdio.h>
 
 #include "broker/front/requests.h"
-#include "broker/policy/scratch.h"
 #include "broker/policy/storage.h"
 #include "broker/sandbox/departed.h"
 #include "common/base/log.h"
+#include "common/wire/scratch.h"
 
 /* What was asked for once only tightened the profile, which may by now be tighter still. */
 static void recall_limit(uint64_t *asked, uint64_t earlier, uint64_t most)

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/workspace/layout.h"
 #include "broker/workspace/store.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
+#include "common/wire/state_dir.h"
 
 #define OWNERS_VERSION 1
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "broker/workspace/layout.h"
 #include "common/base/json.h"
+#include "common/wire/state_dir.h"
 
 #define RECORD_BYTES_MAX (64 * KIB)
 

@@ -10,8 +10,8 @@
 #include "broker/host.h"
 #include "broker/sandbox/departed.h"
 #include "broker/sandbox/sweep.h"
-#include "broker/workspace/layout.h"
 #include "common/base/log.h"
+#include "common/wire/state_dir.h"
 
 #define WORKSPACES_MAX 16384
 

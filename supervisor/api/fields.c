@@ -6,10 +6,10 @@
 
 #include <signal.h>
 
+#include "common/base/base64.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "supervisor/http/reply.h"
-#include "supervisor/text/base64.h"
 
 static const struct {
 	const char *name;

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "supervisor/text/base64.h"
+#include "common/base/base64.h"
 
 #define EVENT_STREAM "text/event-stream"
 #define RAW_EVENT_STREAM "application/vnd.cordon.events"

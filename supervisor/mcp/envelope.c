@@ -2,8 +2,8 @@
 
 #include <stdarg.h>
 
+#include "common/base/base64.h"
 #include "supervisor/http/reply.h"
-#include "supervisor/text/base64.h"
 
 #define META_CAPABILITIES "io.modelcontextprotocol/clientCapabilities"
 

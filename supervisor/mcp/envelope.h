@@ -5,8 +5,8 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "common/wire/mcp.h"
 #include "supervisor/http/exchange.h"
-#include "supervisor/mcp/rpc.h"
 
 /* It borrows from the body. */
 struct envelope {

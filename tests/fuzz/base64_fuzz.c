@@ -1,7 +1,7 @@
 /* The input as bytes to encode and as text to decode, with libsodium for a second opinion. */
 #include <sodium.h>
 
-#include "supervisor/text/base64.h"
+#include "common/base/base64.h"
 #include "tests/fuzz/fuzz.h"
 
 #define VARIANT sodium_base64_VARIANT_ORIGINAL

@@ -6,7 +6,7 @@
 
 #include "broker/launch/docker/engine.h"
 #include "broker/launch/launcher.h"
-#include "broker/policy/address.h"
+#include "common/net/address.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct {

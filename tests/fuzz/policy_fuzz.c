@@ -1,7 +1,7 @@
 /* A policy's text. The examples in policy/ are seeds too, and keep up with the keys. */
 #include "broker/policy/policy.h"
-#include "broker/policy/scratch.h"
 #include "common/base/text.h"
+#include "common/wire/scratch.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_profile(const struct policy *policy, const struct profile *profile)

@@ -6,8 +6,8 @@
 #include <netdb.h>
 #include <stdio.h>
 
-#include "broker/policy/ip.h"
 #include "common/base/util.h"
+#include "common/net/ip.h"
 #include "tests/tools/beside.h"
 
 __typeof__(getaddrinfo) __wrap_getaddrinfo, __real_getaddrinfo;

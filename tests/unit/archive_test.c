@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "cli/archive.h"
 #include "common/base/io.h"
 #include "runner/files/tar.h"
-#include "supervisor/cli/archive.h"
 #include "tests/unit/unit.h"
 
 struct item {

@@ -1,7 +1,7 @@
+#include "common/base/base64.h"
 #include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "supervisor/text/base64.h"
 #include "tests/unit/unit.h"
 
 #include <sodium.h>

@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 
 #include "broker/launch/docker/engine.h"
-#include "broker/policy/address.h"
 #include "common/base/io.h"
+#include "common/net/address.h"
 #include "tests/unit/unit.h"
 
 static _Noreturn void answer_once(int listener, const char *reply)

@@ -1,4 +1,4 @@
-#include "supervisor/cli/ci/mask.h"
+#include "cli/ci/mask.h"
 
 #include "tests/unit/unit.h"
 

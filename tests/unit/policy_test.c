@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "broker/policy/decide.h"
-#include "broker/policy/scratch.h"
+#include "common/wire/scratch.h"
 #include "tests/unit/unit.h"
 
 #define HASH "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

@@ -14,7 +14,7 @@
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/launcher.h"
-#include "broker/workspace/layout.h"
+#include "common/wire/state_dir.h"
 
 #define PLACES_MAX 2
 

@@ -11,7 +11,7 @@
 #include "broker/launch/disk/program.h"
 #include "broker/launch/kubernetes/volume.h"
 #include "broker/launch/launcher.h"
-#include "broker/workspace/layout.h"
+#include "common/wire/state_dir.h"
 
 /* A job's tree can be of any depth and have any modes. Neither program follows a link in it. */
 static int erase_tree(const char *path, struct error *err)

@@ -7,8 +7,8 @@
 
 #include "broker/launch/disk/program.h"
 #include "broker/launch/launcher.h"
-#include "broker/policy/scratch.h"
 #include "common/base/units.h"
+#include "common/wire/scratch.h"
 
 /* Left free on the host, for the audit log above all. */
 #define MARGIN_BYTES (64 * MIB)

@@ -6,8 +6,8 @@
 
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/launcher.h"
-#include "broker/workspace/layout.h"
 #include "common/base/units.h"
+#include "common/wire/state_dir.h"
 
 #define IMAGE_DRAFT WORKSPACE_IMAGE DRAFT_SUFFIX
 

@@ -11,8 +11,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "broker/policy/scratch.h"
 #include "common/base/io.h"
+#include "common/wire/scratch.h"
 
 /* Another launcher can take the device that was free. */
 #define ATTEMPTS_MAX 1000

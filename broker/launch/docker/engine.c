@@ -10,9 +10,9 @@
 
 #include "broker/launch/docker/podman.h"
 #include "broker/launch/launcher.h"
-#include "broker/policy/address.h"
 #include "common/base/io.h"
 #include "common/base/units.h"
+#include "common/net/address.h"
 
 #define PATIENCE_MS (30 * SECOND_MS)
 #define PING_PATIENCE_MS (10 * SECOND_MS)

@@ -10,8 +10,8 @@
 #include "broker/launch/docker/gvisor.h"
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/sources.h"
-#include "broker/policy/scratch.h"
 #include "common/wire/identity.h"
+#include "common/wire/scratch.h"
 
 #define CPU_PERIOD_US 100000
 

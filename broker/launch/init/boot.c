@@ -11,9 +11,9 @@
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/disk/program.h"
 #include "broker/launch/vm/contract.h"
-#include "broker/policy/scratch.h"
-#include "broker/workspace/layout.h"
 #include "common/base/io.h"
+#include "common/wire/scratch.h"
+#include "common/wire/state_dir.h"
 
 #define DEVICE_PATIENCE_MS (20 * SECOND_MS)
 #define DEVICE_POLL_MS 5

@@ -5,7 +5,7 @@
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/kubernetes/kubectl.h"
 #include "broker/launch/kubernetes/manifest.h"
-#include "broker/workspace/layout.h"
+#include "common/wire/state_dir.h"
 
 #define NOTE_VERSION 1
 #define NOTE_DRAFT WORKSPACE_VOLUME DRAFT_SUFFIX

@@ -3,8 +3,8 @@
 #include <glob.h>
 #include <sys/stat.h>
 
-#include "broker/policy/scratch.h"
 #include "common/base/io.h"
+#include "common/wire/scratch.h"
 
 #define ADD(layout, ...)                                                                           \
 	add(layout, (const char *[]){ __VA_ARGS__ }, COUNT(((const char *[]){ __VA_ARGS__ })))

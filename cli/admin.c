@@ -1,0 +1,86 @@
+/* serve, policy check and key new. */
+#include <stdio.h>
+
+#include "cli/broker.h"
+#include "cli/commands.h"
+#include "cli/key.h"
+#include "common/base/log.h"
+
+/* llama-server's, so that its environment serves for us too. A flag wins. */
+static void take_llama_variables(struct options *options)
+{
+	const struct {
+		const char *name, **option;
+	} variables[] = {
+		{ "LLAMA_ARG_TOOLS", &options->tools },
+		{ "LLAMA_ARG_TOOLS_RUNTIME", &options->tools_runtime },
+		{ "LLAMA_ARG_CORS_ORIGINS", &options->cors_origins },
+		{ "LLAMA_ARG_API_PREFIX", &options->api_prefix },
+		{ "LLAMA_ARG_API_KEY", &options->api_key },
+		{ "LLAMA_API_KEY", &options->api_key },
+	};
+
+	for (size_t i = 0; i < COUNT(variables); i++) {
+		const char *value = getenv(variables[i].name);
+
+		if (!*variables[i].option && value && *value)
+			*variables[i].option = value;
+	}
+}
+
+int command_serve(struct options *options, struct error *err)
+{
+	const char *host = options->host ?: "127.0.0.1", *extra[6] = { 0 };
+	bool needs_brackets = strchr(host, ':') && *host != '[';
+	char address[PATH_MAX];
+	size_t count = 0;
+
+	if (options->policy && options_policy_flag(options))
+		return error_set(
+			err, ERR_INVALID,
+			"--%s: only --host and --port may join --policy; put the rest in the file",
+			options_policy_flag(options));
+	if (!options->policy)
+		take_llama_variables(options);
+
+	/* llama-server's status for a start that fails is 1. */
+	bool stands_in = options->tools || options->tools_runtime;
+
+	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
+	if (stands_in) {
+		extra[count++] = "--fail-with-1";
+		extra[count++] = "--try";
+	}
+	if (broker_is_activated())
+		extra[count++] = "--activated";
+	if (options->host || options->port) {
+		extra[count++] = "--listen";
+		extra[count++] = address;
+	}
+	broker_become(options, CMD_SERVE, "--serve", extra, err);
+	if (!stands_in)
+		return -1;
+	log_line("%s", err->message);
+	return 1;
+}
+
+int command_policy(struct options *options, struct error *err)
+{
+	if (!streq(options->operands.items[0], "check"))
+		return error_set(err, ERR_INVALID, "usage: cordon policy check FILE");
+	options->policy = options->operands.items[1];
+	return broker_become(options, 0, "--check", (const char *[]){ NULL }, err);
+}
+
+int command_key(struct options *options, struct error *err)
+{
+	struct key_text key = key_generate();
+
+	if (!streq(options->operands.items[0], "new"))
+		return error_set(err, ERR_INVALID, "usage: cordon key new");
+	printf("key:  %s\nhash: %s\n", key.text, key_hash(key.text).text);
+	if (isatty(STDOUT_FILENO))
+		printf("\nThe key is for CORDON_KEY, and the hash for the tenant's `keys` in the "
+		       "policy.\n");
+	return 0;
+}

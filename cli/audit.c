@@ -1,0 +1,331 @@
+/* audit: reads the log's files itself, so it needs no server, and only their permissions. */
+#include <signal.h>
+
+#include "cli/broker.h"
+#include "cli/examine/capture.h"
+#include "cli/hosts.h"
+#include "common/base/log.h"
+#include "common/base/units.h"
+
+#define FORMAT_VERSION 1
+
+/* Enough for what --json prints. A longer line is read in pieces, none of which is whole. */
+#define LINE_BYTES_MAX (8 * MIB)
+
+static const char *events[] = { "server", "create", "ready",  "end",    "job",     "file",
+				"result", "renew",  "token",  "remove", "refused", "repeated",
+				"gc",     "swept",  "lost",   "egress", "publish", "withdraw",
+				"expire", "stop",   "signal", "lookup", "unknown" };
+
+struct filter {
+	const struct options *options;
+	char since[32]; /* times are UTC in one format, so they compare as text */
+	size_t shown;
+	json_t *hosts;     /* for --egress */
+	json_t *named_ids; /* the sandboxes that have had the name that was asked for */
+};
+
+static int read_since(const char *text, struct filter *filter, struct error *err)
+{
+	struct tm parts = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%d", &parts);
+	uint64_t ago_ms;
+
+	if (rest && *rest == 'T')
+		rest = strptime(rest, "T%H:%M:%S", &parts) ?: strptime(rest, "T%H:%M", &parts);
+	if (!rest || (*rest && !streq(rest, "Z"))) {
+		if (quantity_parse(UNIT_MS, text, &ago_ms, err) < 0)
+			return error_set(err, ERR_INVALID,
+					 "--since: \"%.64s\" is not a time such as 2h, 2030-01-31 "
+					 "or 2030-01-31T09:00",
+					 text);
+
+		uint64_t now = clock_ms(CLOCK_REALTIME);
+
+		gmtime_r(&(time_t){ (time_t)((now - MIN(ago_ms, now)) / SECOND_MS) }, &parts);
+	}
+	strftime(filter->since, sizeof(filter->since), "%Y-%m-%dT%H:%M:%S", &parts);
+	return 0;
+}
+
+static int check_event(const char *event, struct error *err)
+{
+	if (!event || strings_contain((struct strings){ events, COUNT(events) }, event))
+		return 0;
+	error_set(err, ERR_INVALID, "--event: \"%.64s\" is not one of", event);
+	for (size_t i = 0; i < COUNT(events); i++)
+		error_append(err, "%s %s", i ? "," : ":", events[i]);
+	return -1;
+}
+
+/* A per_user tenant's name stands for all of its users. */
+static bool is_tenant(const json_t *line, const char *field, const char *wanted)
+{
+	const char *rest = after_prefix(json_text_or(line, field, ""), wanted);
+
+	return rest && (!*rest || *rest == '/');
+}
+
+static bool passes(const json_t *line, const struct filter *filter)
+{
+	const struct options *options = filter->options;
+	const char *sandbox = json_text_or(line, "sandbox", "");
+
+	if (options->name && streq(json_text_or(line, "name", ""), options->name))
+		json_object_set_new(filter->named_ids, sandbox, json_true());
+	return strcmp(json_text_or(line, "time", ""), filter->since) >= 0 &&
+	       (!options->profile || streq(json_text_or(line, "profile", ""), options->profile)) &&
+	       (!options->event || streq(json_text_or(line, "event", ""), options->event)) &&
+	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
+		is_tenant(line, "owner", options->tenant)) &&
+	       (!options->name || streq(sandbox, options->name) ||
+		json_object_get(filter->named_ids, sandbox));
+}
+
+/* Whatever a tenant wrote stays quoted, and in ASCII. */
+static void print_value(const json_t *value)
+{
+	AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII |
+							 JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+
+	for (const char *at = text ?: ""; *at; at++)
+		if (*at == '\x7f')
+			fputs("\\u007F", stdout);
+		else
+			putchar(*at);
+}
+
+static void print_for_people(json_t *line)
+{
+	static const struct {
+		const char *field;
+		int width;
+	} leading[] = { { "time", 0 }, { "tenant", 12 }, { "event", 8 }, { "sandbox", 0 } };
+	char text[256];
+	const char *key;
+	json_t *value;
+
+	for (size_t i = 0; i < COUNT(leading); i++) {
+		text_escape(text, sizeof(text), json_text_or(line, leading[i].field, "-"));
+		/*
+		 * A refusal names its sandbox as the caller did, and a space there would forge a
+		 * field.
+		 */
+		if (strchr(text, ' '))
+			strcpy(text, "-");
+		else
+			json_object_del(line, leading[i].field);
+		printf("%s%-*s", i ? " " : "", leading[i].width, text);
+	}
+	json_object_del(line, "v");
+	json_object_foreach(line, key, value) {
+		text_escape(text, sizeof(text), key);
+		printf(" %s=", text);
+		print_value(value);
+	}
+}
+
+static int show(json_t *line, struct filter *filter, struct error *err)
+{
+	if (!line || !passes(line, filter))
+		return 0;
+	filter->shown++;
+	if (filter->options->lists_egress) {
+		hosts_note(filter->hosts, line);
+		return 0;
+	}
+	if (filter->options->json)
+		print_value(line);
+	else
+		print_for_people(line);
+	return putchar('\n') == EOF ? error_sys(err, "write the output") : 0;
+}
+
+static json_int_t number_in(const json_t *line, const char *field)
+{
+	return json_integer_value(json_object_get(line, field));
+}
+
+static int append_text(json_t *text, const json_t *more)
+{
+	if (!json_is_string(text) || !json_is_string(more))
+		return -1;
+
+	AUTO_JSON json_t *both =
+		json_sprintf("%s%s", json_string_value(text), json_string_value(more));
+
+	return json_string_set(text, json_string_value(both));
+}
+
+/* A text goes on where it was cut, and so does the last item of a list. */
+static int append_field(json_t *entry, const char *key, json_t *more)
+{
+	json_t *begun = json_object_get(entry, key);
+
+	if (!begun)
+		return json_object_set(entry, key, more);
+	if (!json_is_array(begun))
+		return append_text(begun, more);
+	if (append_text(json_array_get(begun, json_array_size(begun) - 1),
+			json_array_get(more, 0)) < 0)
+		return -1;
+	json_array_remove(more, 0);
+	return json_array_extend(begun, more);
+}
+
+/* Adds the line to the entry, if it is that part of it. With its last, an entry is not `cut`. */
+static bool join(json_t *entry, json_t *line, json_int_t part)
+{
+	static const char *repeated[] = {
+		"v", "time", "event", "tenant", "sandbox", "call", "part"
+	};
+	const char *key;
+	json_t *value;
+
+	if (!streq(json_text_or(line, "event", ""), "continued") ||
+	    number_in(line, "part") != part || part > number_in(entry, "parts") ||
+	    !json_equal(json_object_get(entry, "time"), json_object_get(line, "time")))
+		return false;
+	json_object_foreach(line, key, value)
+		if (!strings_contain((struct strings){ repeated, COUNT(repeated) }, key) &&
+		    append_field(entry, key, value) < 0)
+			return false;
+	if (part == number_in(entry, "parts")) {
+		json_object_del(entry, "cut");
+		json_object_del(entry, "parts");
+	}
+	return true;
+}
+
+static int filter_stream(FILE *in, const char *path, struct filter *filter, struct error *err)
+{
+	static char text[LINE_BYTES_MAX];
+	AUTO_JSON json_t *entry = NULL; /* while parts of it are still to come */
+	json_int_t parts_read = 0;
+	size_t damaged = 0;
+
+	while (fgets(text, sizeof(text), in)) {
+		AUTO_JSON json_t *line = json_loads(text, 0, NULL);
+		json_int_t version = number_in(line, "v");
+
+		if (!damaged && after_prefix(text, "\x1f\x8b"))
+			return error_set(err, ERR_INVALID,
+					 "%s is compressed; run: zcat FILE | cordon audit -", path);
+		if (version > FORMAT_VERSION)
+			return error_set(err, ERR_INVALID,
+					 "%s has lines of version %" JSON_INTEGER_FORMAT
+					 ", from a later Cordon",
+					 path, version);
+		damaged += version < 1 && *text != '\n';
+		if (version < 1)
+			continue;
+		if (!join(entry, line, ++parts_read)) {
+			if (show(entry, filter, err) < 0)
+				return -1;
+			json_decref(entry);
+			entry = json_incref(line);
+			parts_read = 1;
+		}
+		if (number_in(entry, "parts"))
+			continue;
+		if (show(entry, filter, err) < 0)
+			return -1;
+		json_decref(entry);
+		entry = NULL;
+	}
+	if (ferror(in))
+		return error_sys(err, "read %s", path);
+	if (damaged)
+		log_line("warning: %s: lines that are torn or not Cordon's were skipped: %zu", path,
+			 damaged);
+	return show(entry, filter, err);
+}
+
+static int filter_file(const char *path, struct filter *filter, struct error *err)
+{
+	FILE *in = streq(path, "-") ? stdin : fopen(path, "re");
+
+	if (!in) {
+		error_sys(err, "open %s", path);
+		return error_append(err, "%s",
+				    err->errnum == EACCES
+					    ? "; only the server's user can read it"
+					    : "; a server that has --policy keeps one in its "
+					      "state_dir, which for another user is another place");
+	}
+
+	int result = filter_stream(in, path, filter, err);
+
+	if (in != stdin)
+		fclose(in);
+	return result;
+}
+
+static int print_path(struct options *options, struct error *err)
+{
+	return broker_become(&(struct options){ .policy = options->policy }, CMD_RUN,
+			     "--audit-path", (const char *[]){ NULL }, err);
+}
+
+/* Rotation has left the day before under the next name, and perhaps no current file yet. */
+static int filter_latest(struct options *options, struct filter *filter, struct error *err)
+{
+	const char *path = capture_command(print_path, options, err);
+	char rotated[PATH_MAX], older[PATH_MAX];
+
+	if (!path)
+		return -1;
+
+	bool has_rotated = path_format(rotated, "%s.1", path) == 0 && access(rotated, F_OK) == 0;
+
+	if (path_format(older, "%s.2.gz", path) == 0 && access(older, F_OK) == 0)
+		log_line("older lines are not searched; for those, run: zcat %s.*.gz | cordon "
+			 "audit -",
+			 path);
+	if (has_rotated && filter_file(rotated, filter, err) < 0)
+		return -1;
+	return has_rotated && access(path, F_OK) < 0 ? 0 : filter_file(path, filter, err);
+}
+
+static void hint_at_filters(const struct options *options)
+{
+	if (options->lists_egress)
+		log_line("no job asked for a host; only a profile that has `egress` gives jobs a "
+			 "way to ask");
+	else if (options->tenant && !strchr(options->tenant, '/'))
+		log_line("no line matches; one user of a per_user tenant is TENANT/USER");
+	else if (options->name)
+		log_line("no line matches; a name is known only from the sandbox's create line, so "
+			 "try its id");
+}
+
+int command_audit(struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *named_ids = json_object();
+	AUTO_JSON json_t *hosts = json_object();
+	struct filter filter = { .options = options, .hosts = hosts, .named_ids = named_ids };
+
+	if (options->lists_egress && (options->event || options->json))
+		return error_set(err, ERR_INVALID,
+				 "--egress: for the lines themselves, use --event egress");
+	if (options->profile && !options->lists_egress)
+		return error_set(err, ERR_INVALID, "--profile: it is only for --egress");
+	if (options->lists_egress)
+		options->event = "egress";
+	if (check_event(options->event, err) < 0 ||
+	    (options->since && read_since(options->since, &filter, err) < 0))
+		return -1;
+	/* As with any filter, a reader such as `head` may leave early. */
+	signal(SIGPIPE, SIG_DFL);
+	if (options->policy && options->operands.count)
+		return error_set(err, ERR_INVALID, "give either --policy or files");
+	for (size_t i = 0; i < options->operands.count; i++)
+		if (filter_file(options->operands.items[i], &filter, err) < 0)
+			return -1;
+	if (!options->operands.count && filter_latest(options, &filter, err) < 0)
+		return -1;
+	hosts_print(hosts);
+	if (!filter.shown)
+		hint_at_filters(options);
+	return 0;
+}

@@ -1,0 +1,111 @@
+#include "cli/ci/artifacts.h"
+
+#include <sys/stat.h>
+
+#include "cli/tree.h"
+#include "common/base/log.h"
+#include "common/base/units.h"
+
+#define USUAL_MAX_BYTES GIB
+
+const char *path_in_checkout(const char *path, struct arena *arena)
+{
+	char here[PATH_MAX], parts[PATH_MAX];
+	const char *plain = "";
+
+	if (*path == '/' && (!getcwd(here, sizeof(here)) || !path_is_within(path, here)))
+		return NULL;
+	if (path_format(parts, "%s", *path == '/' ? path + strlen(here) : path) < 0)
+		return NULL;
+	for (char *rest = parts, *part; plain && (part = strsep(&rest, "/"));)
+		if (streq(part, ".."))
+			return NULL;
+		else if (*part && !streq(part, "."))
+			plain = arena_printf(arena, "%s%s%s", plain, *plain ? "/" : "", part);
+	return plain && *plain ? plain : NULL;
+}
+
+int artifacts_settle(struct options *options, struct error *err)
+{
+	for (size_t i = 0; i < options->artifacts.count; i++) {
+		const char *asked = options->artifacts.items[i],
+			   *path = path_in_checkout(asked, &options->arena);
+
+		if (!path ||
+		    strcasestr(arena_printf(&options->arena, "/%s/", path) ?: "/.git/", "/.git/"))
+			return error_set(err, ERR_INVALID,
+					 "--artifact: \"%.200s\" is not a file or a folder below "
+					 "the checkout, outside .git",
+					 asked);
+		options->artifacts.items[i] = path;
+	}
+	return 0;
+}
+
+/* The checkout is as untrusted as the job, and so are its links. */
+static int open_parent(const char *path, struct error *err)
+{
+	AUTO_FD int directory = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	char parts[PATH_MAX], *rest = parts;
+
+	path_format(parts, "%s", path);
+	for (const char *part; directory >= 0 && (part = strsep(&rest, "/")) && rest;) {
+		AUTO_FD int above = fd_take(&directory);
+
+		if (mkdirat(above, part, 0777) == 0 || errno == EEXIST)
+			directory =
+				openat(above, part, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	}
+	if (directory >= 0)
+		return fd_take(&directory);
+	return errno == ENOTDIR ? error_set(err, ERR_DENIED,
+					    "its way in the checkout is through a link or a file")
+				: error_sys(err, "make its folder");
+}
+
+static int collect(const char *sandbox, const char *inside, const char *path, uint64_t *room,
+		   struct error *err)
+{
+	AUTO_FD int parent = open_parent(path, err);
+	const char *slash = strrchr(path, '/');
+	char directory[PATH_MAX];
+
+	if (parent < 0)
+		return -1;
+	path_format(directory, "/proc/self/fd/%d", parent);
+	return tree_download(
+		sandbox, inside,
+		&(struct extraction){ directory, slash ? slash + 1 : path, room, true }, err);
+}
+
+bool artifacts_collect(const struct options *options, const char *sandbox)
+{
+	const uint64_t most = options->max_artifacts ?: USUAL_MAX_BYTES;
+	uint64_t room = most;
+	bool has_all = true;
+
+	for (size_t i = 0; i < options->artifacts.count; i++) {
+		const char *path = options->artifacts.items[i];
+		char inside[PATH_MAX];
+		struct error err;
+
+		if (path_format(inside, SANDBOX_WORKSPACE "/%s", path) < 0 ||
+		    tree_is_missing(sandbox, inside)) {
+			log_line("warning: artifact %s: the job did not make it%s", path,
+				 strpbrk(path, "*?") ? "; a name is not a pattern" : "");
+			continue;
+		}
+		if (collect(sandbox, inside, path, &room, &err) >= 0)
+			continue;
+		if (strstr(err.message, "broke off: transfer closed"))
+			error_set(&err, ERR_UNAVAILABLE,
+				  "it came only in part; a file in it may be unreadable, or still "
+				  "changing");
+		if (after_prefix(err.message, "there is no room"))
+			error_append(&err, " within --max-artifacts, %s",
+				     QUANTITY(UNIT_BYTES, most));
+		log_line("artifact %s: %s", path, err.message);
+		has_all = false;
+	}
+	return has_all;
+}

@@ -1,0 +1,94 @@
+#include "cli/ci/tether.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "cli/client.h"
+#include "cli/job.h"
+#include "cli/sandbox.h"
+#include "cli/terminal.h"
+#include "common/base/log.h"
+
+#define LEASE_MS MINUTE_MS
+#define RENEWAL_INTERVAL_S 15
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char sandbox[NAME_MAX_LENGTH + 1];
+static bool is_leased;
+static sigset_t signals;
+
+/* With 0, for as long as it was first given. */
+static int renew(uint64_t ttl_ms, struct error *err)
+{
+	AUTO_JSON json_t *body = json_object();
+
+	client_set_number(body, "ttl_ms", ttl_ms);
+	return client_send(
+		&(struct request){
+			.method = "POST", .sandbox = sandbox, .path = "/renew", .json = body },
+		err);
+}
+
+/* The next try may do better, and the job's own request reports a sandbox that is gone. */
+static void renew_lease(void)
+{
+	struct error err;
+
+	/* Less than a lease may be left of max_lifetime. */
+	if (is_leased && renew(LEASE_MS, &err) < 0 && err.code == ERR_DENIED)
+		renew(0, &err);
+}
+
+static void *watch(void *context UNUSED)
+{
+	struct error err;
+	int number;
+
+	while ((number = sigtimedwait(&signals, NULL, &(struct timespec){ RENEWAL_INTERVAL_S })) <
+	       0) {
+		pthread_mutex_lock(&lock);
+		renew_lease();
+		pthread_mutex_unlock(&lock);
+	}
+	pthread_mutex_lock(&lock);
+	terminal_restore(true);
+	if (*sandbox && sandbox_remove(sandbox, &err) < 0)
+		log_line("sandbox %s may be left: %s", sandbox, err.message);
+	_exit(128 + number);
+}
+
+int tether_start(struct error *err)
+{
+	pthread_t thread;
+
+	job_ending_signals(&signals);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	errno = pthread_create(&thread, NULL, watch, NULL);
+	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
+}
+
+void tether_hold(const char *sandbox_id, bool needs_lease)
+{
+	pthread_mutex_lock(&lock);
+	snprintf(sandbox, sizeof(sandbox), "%s", sandbox_id);
+	is_leased = needs_lease;
+	renew_lease();
+	pthread_mutex_unlock(&lock);
+}
+
+void tether_yield_to_cancel(void)
+{
+	pthread_mutex_lock(&lock);
+	pthread_mutex_unlock(&lock);
+}
+
+int tether_release(struct error *err)
+{
+	pthread_mutex_lock(&lock);
+
+	int result = is_leased ? renew(0, err) : 0;
+
+	is_leased = false;
+	pthread_mutex_unlock(&lock);
+	return result;
+}

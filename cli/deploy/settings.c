@@ -1,0 +1,153 @@
+#include "cli/deploy/settings.h"
+
+#include "common/base/io.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+#define PREFIX "DOCKER_SANDBOX"
+
+/* NULL if it is empty too. */
+static const char *variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+/* Leaves *index alone if the variable is not set. */
+static int read_choice(const char *name, struct strings choices, size_t *index, struct error *err)
+{
+	const char *value = variable(name);
+
+	if (!value)
+		return 0;
+	error_set(err, ERR_INVALID, "%s: \"%.64s\" is not one of", name, value);
+	for (*index = 0; *index < choices.count; ++*index) {
+		if (strcasecmp(value, choices.items[*index]) == 0)
+			return 0;
+		error_append(err, "%s %s", *index ? "," : "", choices.items[*index]);
+	}
+	return -1;
+}
+
+static int read_switch(const char *name, bool *is_on, struct error *err)
+{
+	static const char *words[] = { "0", "1", "false", "true", "no", "yes", "off", "on" };
+	size_t index = *is_on;
+	int result = read_choice(name, (struct strings){ words, COUNT(words) }, &index, err);
+
+	*is_on = index % 2;
+	return result;
+}
+
+static int read_amount(const char *name, enum unit unit, uint64_t *amount, struct error *err)
+{
+	if (!*amount && variable(name) && quantity_parse(unit, variable(name), amount, err) < 0)
+		return error_prefix(err, "%s", name);
+	return 0;
+}
+
+/* A list from the flags has no room to spare. */
+static int append(struct options *options, struct strings *list, const char *item,
+		  struct error *err)
+{
+	const char **items = arena_alloc(&options->arena, list->count + 1, sizeof(*items));
+
+	if (!items || !item)
+		return error_no_memory(err);
+	for (size_t i = 0; i < list->count; i++)
+		items[i] = list->items[i];
+	items[list->count] = item;
+	*list = (struct strings){ items, list->count + 1 };
+	return 0;
+}
+
+static int forward_variables(struct options *options, struct error *err)
+{
+	const char *list = variable(PREFIX "_ENV_ALLOWLIST") ?: "";
+	bool passes_all = false;
+
+	if (read_switch(PREFIX "_ENV_PASSTHROUGH", &passes_all, err) < 0)
+		return -1;
+	if (passes_all)
+		return append(options, &options->env, "*", err);
+	for (size_t size; *(list += strspn(list, ", ")); list += size)
+		if (append(options, &options->env,
+			   arena_text(&options->arena, list, size = strcspn(list, ", ")), err) < 0)
+			return -1;
+	return 0;
+}
+
+static int adjust_profile(struct options *options, enum parting parting, struct error *err)
+{
+	bool autocreates = true, stays_alive = false;
+
+	if (read_switch(PREFIX "_AUTOCREATE", &autocreates, err) < 0 ||
+	    read_switch(PREFIX "_KEEPALIVE", &stays_alive, err) < 0)
+		return -1;
+	if (!autocreates && !options->name)
+		return error_set(
+			err, ERR_INVALID,
+			PREFIX
+			"_AUTOCREATE: nothing else could make a VM that has no name; set " PREFIX);
+
+	/* Given here and not as flags, the defaults are still waived where the host lacks cgroups.
+	 */
+	json_t *profile = json_pack(
+		"{sb ss ss* ss* ss*}", "autocreate", autocreates, "max_lifetime", "none", "memory",
+		options->limits.memory ? NULL : "2g", "cpus",
+		options->limits.millicpus ? NULL : "2", "idle", stays_alive ? "none" : NULL);
+
+	if (options->name && parting != PARTING_REMOVE)
+		json_object_update_new(
+			profile, json_pack("{ss ss}", "teardown", "stop", "retention", "none"));
+	options->adjustments = json_pack("{s{so}}", "profiles", "default", profile);
+	return options->adjustments ? 0 : error_no_memory(err);
+}
+
+/* MCP clients often start their servers in one of these. */
+static int check_folder(struct error *err)
+{
+	char here[PATH_MAX], home[PATH_MAX];
+
+	if (!getcwd(here, sizeof(here)))
+		return error_sys(err, "find the current folder");
+	if (streq(here, "/") ||
+	    (realpath(getenv("HOME") ?: "", home) && path_is_within(home, here)))
+		return error_set(err, ERR_DENIED,
+				 "--deploy would give the VM %s, with your keys and settings; "
+				 "start it in a project's folder",
+				 here);
+	return 0;
+}
+
+int deploy_settle(struct options *options, enum parting *parting, struct error *err)
+{
+	static const char *partings[] = { "none", "remove", "stop" };
+	size_t chosen = PARTING_NONE;
+	uint64_t gc_hours = 0;
+	bool is_read_only = false;
+
+	options->docker = true;
+	options->name = options->name ?: variable(PREFIX);
+	options->ports = "1024-65535";
+	if (options->name && !text_is_name(options->name))
+		return error_set(err, ERR_INVALID, PREFIX ": \"%.100s\" is not " NAME_RULE,
+				 options->name);
+	/* A VM with no name never outlasts its owner here, so the hours are only checked. */
+	if (check_folder(err) < 0 ||
+	    read_amount(PREFIX "_GC_HOURS", UNIT_COUNT, &gc_hours, err) < 0 ||
+	    read_amount(PREFIX "_CPUS", UNIT_MILLICPUS, &options->limits.millicpus, err) < 0 ||
+	    read_amount(PREFIX "_MEMORY", UNIT_BYTES, &options->limits.memory, err) < 0 ||
+	    read_switch(PREFIX "_WORKSPACE_RO", &is_read_only, err) < 0 ||
+	    read_choice(PREFIX "_TEARDOWN", (struct strings){ partings, COUNT(partings) }, &chosen,
+			err) < 0 ||
+	    forward_variables(options, err) < 0 ||
+	    append(options, &options->mounts,
+		   is_read_only ? ".:" SANDBOX_WORKSPACE : ".:" SANDBOX_WORKSPACE ":rw", err) < 0 ||
+	    (!options->egress.count && append(options, &options->egress, "public", err) < 0))
+		return -1;
+	*parting = (enum parting)chosen;
+	return adjust_profile(options, *parting, err);
+}

@@ -1,0 +1,129 @@
+/* `cordon doctor`: finds out what this host lacks by starting sandboxes on it. */
+#include "cli/doctor/doctor.h"
+
+#include "cli/doctor/trial.h"
+#include "cli/examine/capture.h"
+#include "cli/flags_policy.h"
+#include "common/wire/backend.h"
+
+static void examine_without_policy(json_t *findings, const struct options *options)
+{
+	char socket[PATH_MAX];
+	const struct engine_choice docker = { "docker", socket, options->image,
+					      options->image != NULL };
+	struct error err;
+
+	examine_local(findings);
+	if (flags_engine_socket(socket, &err) == 0)
+		examine_engine(findings, "docker", docker);
+	else
+		findings_add(findings, "docker", docker.is_needed ? HEALTH_FAIL : HEALTH_WARN,
+			     "unset DOCKER_HOST", "%s", err.message);
+}
+
+/* Returns whether the profile's sandbox would start with no pull. */
+static bool examine_engine_of(json_t *findings, struct options *options, const char *backend)
+{
+	const char *name =
+		arena_printf(&options->arena, "%s:%s", options->profile, backend) ?: backend;
+	struct error err;
+	AUTO_JSON json_t *settings = capture_settings(options, &err);
+	const json_t *launch = json_object_get(settings, "launch");
+	const json_t *container = json_object_get(launch, "container");
+	const struct engine_choice engine = {
+		.backend = backend,
+		.socket = json_text_or(launch, "socket", NULL),
+		/* Docker's spelling, and Podman's. */
+		.image = json_text_or(container, "Image", json_text_or(container, "image", NULL)),
+		.is_needed = true,
+	};
+
+	if (settings)
+		return examine_engine(findings, name, engine) && engine.image;
+	findings_add(findings, name, HEALTH_WARN, NULL, "%s", err.message);
+	return false;
+}
+
+static enum backend backend_named(const char *name)
+{
+	enum backend backend = 0;
+
+	while (backend < BACKEND_COUNT && !streq(backend_names[backend], name))
+		backend++;
+	return backend;
+}
+
+static void examine_profile(json_t *findings, struct options *options, const char *backend)
+{
+	enum backend kind = backend_named(backend);
+	bool has_images = kind == BACKEND_DOCKER || kind == BACKEND_PODMAN;
+	bool is_local = kind == BACKEND_LOCAL;
+	const char *name = arena_printf(&options->arena, "%s:sandbox", options->profile) ?: backend;
+	struct error err;
+
+	if (has_images && !examine_engine_of(findings, options, backend))
+		findings_add(findings, name, HEALTH_WARN, NULL,
+			     "not tried, since its image is not known to be on this host");
+	else if (trial_of_options(options, NULL, NULL, &err) == 0)
+		findings_add(findings, name, HEALTH_OK, NULL, "it started%s",
+			     backend_is_attached(kind)
+				     ? ", in someone else's place, where nothing is isolated"
+				     : "");
+	else if (trial_lacked_limits(&err))
+		findings_add(findings, name, HEALTH_FAIL, is_local ? local_limits_remedy() : NULL,
+			     "%s, and the profile's allow_unenforced does not accept that",
+			     err.message);
+	else
+		findings_add(findings, name, HEALTH_FAIL, trial_take_remedy(&err), "%s",
+			     err.message);
+}
+
+/* Only the broker reads policies. `policy check` prints "profile NAME: BACKEND..." for each. */
+static int examine_policy(json_t *findings, struct options *options, struct error *err)
+{
+	bool has_seen_local = false;
+
+	options->operands = (struct strings){ (const char *[]){ "check", options->policy }, 2 };
+
+	char *summary = capture_command(command_policy, options, err);
+
+	options->operands = (struct strings){ 0 };
+	if (!summary)
+		return -1;
+	for (char *line; (line = strsep(&summary, "\n"));) {
+		if (!streq(strsep(&line, " "), "profile") ||
+		    !(options->profile = strsep(&line, ":")) || !line)
+			continue;
+		line += strspn(line, " ");
+
+		const char *backend = strsep(&line, "; ");
+
+		if (streq(backend, backend_names[BACKEND_LOCAL]) && !has_seen_local) {
+			examine_local(findings);
+			has_seen_local = true;
+		}
+		examine_profile(findings, options, backend);
+	}
+	return options->profile ? 0
+				: error_set(err, ERR_UNAVAILABLE, "the broker listed no profile");
+}
+
+int command_doctor(struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *findings = json_array();
+
+	/*
+	 * This is about the host. No server is asked, and no engine is to be sent a
+	 * server's key.
+	 */
+	unsetenv("CORDON_URL");
+	unsetenv("CORDON_KEY");
+	if (options->policy && options->image)
+		return error_set(err, ERR_INVALID,
+				 "--image: with --policy, each profile's own is tried");
+	if (!options->policy)
+		examine_without_policy(findings, options);
+	else if (examine_policy(findings, options, err) < 0)
+		return -1;
+	return findings_print(findings, options->json);
+}

@@ -1,0 +1,147 @@
+/* Whether Docker or Podman can be used, and what it can limit. Every trial has `pull: never`. */
+#include <grp.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "cli/client.h"
+#include "cli/doctor/doctor.h"
+#include "cli/doctor/trial.h"
+#include "common/base/io.h"
+#include "common/base/text.h"
+
+/* To be told that this is missing, the broker has to reach the engine and agree on a version. */
+#define ABSENT_IMAGE "cordon.invalid/absent"
+
+#define INFO_PATIENCE_SECONDS 5
+
+static atomic_bool is_overdue;
+
+static const char *access_remedy(struct engine_choice engine, struct arena *arena)
+{
+	bool is_docker = streq(engine.backend, "docker");
+	struct stat status;
+
+	if (!engine.socket)
+		return "sudo apt install podman";
+	if (access(engine.socket, W_OK) == 0 || errno != EACCES)
+		return is_docker ? "command -v dockerd || sudo apt install docker.io; sudo "
+				   "systemctl restart docker"
+				 : "sudo systemctl restart podman.socket";
+	if (stat(engine.socket, &status) < 0 || status.st_gid == 0 || !(status.st_mode & S_IWGRP))
+		return "sudo \"$(command -v cordon)\" serve --policy FILE # and be its client";
+
+	const struct group *group = getgrgid(status.st_gid);
+
+	return arena_printf(
+		arena, "sudo usermod -aG %s \"$USER\" # this amounts to root; then log in again",
+		group && text_is_name(group->gr_name) ? group->gr_name
+						      : arena_printf(arena, "%u", status.st_gid));
+}
+
+static const char *limits_remedy(struct engine_choice engine)
+{
+	/* A rootless engine gets its cgroups where a local sandbox does. */
+	if (geteuid() != 0 && (!engine.socket || after_prefix(engine.socket, "/run/user/")))
+		return local_limits_remedy();
+	return "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX cgroup_enable=memory "
+	       "swapaccount=1\"' | "
+	       "sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot";
+}
+
+static void on_alarm(int number UNUSED)
+{
+	is_overdue = true;
+}
+
+/* NULL if the engine does not give it in time. The client has no deadline of its own. */
+static json_t *fetch_info(const char *socket)
+{
+	static char url[PATH_MAX]; /* the client keeps it */
+	json_t *info = NULL;
+	const struct request request = {
+		.method = "GET", .path = "/info", .answer = &info, .is_cancelled = &is_overdue
+	};
+	struct error err;
+
+	if (path_format(url, "unix:%s", socket) < 0 || client_init(url, &err) < 0 ||
+	    signal(SIGALRM, on_alarm) == SIG_ERR)
+		return NULL;
+	is_overdue = false;
+	alarm(INFO_PATIENCE_SECONDS);
+
+	int result = client_send(&request, &err);
+
+	alarm(0);
+	return result < 0 ? NULL : info;
+}
+
+/* With no image no container can start, and the engine's own account is all that there is. */
+static void ask_about_limits(json_t *findings, const char *name, struct engine_choice engine)
+{
+	static const struct {
+		const char *field, *limit;
+	} abilities[] = { { "MemoryLimit", "memory" },
+			  { "SwapLimit", "swap" },
+			  { "CpuCfsQuota", "cpus" },
+			  { "PidsLimit", "pids" } };
+	AUTO_JSON json_t *info = fetch_info(engine.socket);
+	char lacking[64] = "";
+
+	if (!info) {
+		findings_add(findings, name, HEALTH_WARN, NULL,
+			     "the engine does not say what it can limit");
+		return;
+	}
+	for (size_t i = 0, used = 0; i < COUNT(abilities); i++)
+		if (!json_is_true(json_object_get(info, abilities[i].field)))
+			used += (size_t)snprintf(lacking + used, sizeof(lacking) - used, "%s%s",
+						 used ? ", " : "", abilities[i].limit);
+	findings_add(findings, name, *lacking ? HEALTH_WARN : HEALTH_OK,
+		     *lacking ? limits_remedy(engine) : NULL,
+		     "the engine says that it %s %s; this is untried until it has an image to try",
+		     *lacking ? "cannot limit" : "can limit",
+		     *lacking ? lacking : "memory, swap, cpus and pids");
+}
+
+bool examine_engine(json_t *findings, const char *name, struct engine_choice engine)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	AUTO_JSON json_t *settings =
+		json_pack("{ss ss* s[s] ss}", "backend", engine.backend, "socket", engine.socket,
+			  "images", engine.image ?: ABSENT_IMAGE, "pull", "never");
+	const char *limits_name = arena_printf(&arena, "%s_limits", name) ?: name;
+	const char *place = engine.socket ?: "its usual socket";
+	struct error err;
+	bool started = trial_of_settings(settings, true, NULL, NULL, &err) == 0;
+
+	if (started || trial_lacked_limits(&err)) {
+		findings_add(findings, name, HEALTH_OK, NULL, "%s at %s started a container",
+			     engine.backend, place);
+		findings_add(findings, limits_name, started ? HEALTH_OK : HEALTH_WARN,
+			     started ? NULL : limits_remedy(engine), "%s",
+			     started ? "it got limits on memory, swap, cpus and pids"
+				     : err.message);
+		return true;
+	}
+	if (!strstr(err.message, "is not on this host")) {
+		bool is_unreachable =
+			strstr(err.message, "cannot reach") || strstr(err.message, "did not");
+
+		findings_add(findings, name, engine.is_needed ? HEALTH_FAIL : HEALTH_WARN,
+			     is_unreachable ? access_remedy(engine, &arena) : NULL, "%s",
+			     err.message);
+		return false;
+	}
+	/* The broker has accepted the name, so it holds nothing that a shell would act on. */
+	if (engine.image)
+		findings_add(findings, name, HEALTH_WARN,
+			     arena_printf(&arena, "%s pull %s", engine.backend, engine.image),
+			     "%s answers at %s, but lacks the image %s", engine.backend, place,
+			     engine.image);
+	else
+		findings_add(findings, name, HEALTH_OK, NULL, "%s answers at %s", engine.backend,
+			     place);
+	if (engine.socket)
+		ask_about_limits(findings, limits_name, engine);
+	return false;
+}

@@ -1,0 +1,63 @@
+#include "cli/doctor/findings.h"
+
+#include <stdarg.h>
+
+#include "cli/client.h"
+#include "common/base/text.h"
+
+#define NAME_WIDTH 18
+
+static const char *const words[] = {
+	[HEALTH_OK] = "ok", [HEALTH_WARN] = "warn", [HEALTH_FAIL] = "fail"
+};
+
+/* Much of it was written by an engine, or by bubblewrap. */
+static json_t *plain_text(const char *text)
+{
+	char escaped[4 * ERROR_MESSAGE_MAX];
+
+	text_escape(escaped, sizeof(escaped), text);
+	return json_string(escaped);
+}
+
+void findings_add(json_t *findings, const char *name, enum health health, const char *remedy,
+		  const char *format, ...)
+{
+	char detail[2 * ERROR_MESSAGE_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(detail, sizeof(detail), format, args);
+	va_end(args);
+	json_array_append_new(findings,
+			      json_pack("{so ss so so?}", "name", plain_text(name), "result",
+					words[health], "detail", plain_text(detail), "remedy",
+					remedy ? plain_text(remedy) : NULL));
+}
+
+static void print_finding(const json_t *finding)
+{
+	const char *remedy = json_text_or(finding, "remedy", NULL);
+
+	printf("%-6s%-*s %s\n", json_text_or(finding, "result", ""), NAME_WIDTH - 1,
+	       json_text_or(finding, "name", ""), json_text_or(finding, "detail", ""));
+	if (remedy)
+		printf("%-6s%-*s%s\n", "", NAME_WIDTH, "  remedy:", remedy);
+}
+
+int findings_print(json_t *findings, bool as_json)
+{
+	AUTO_JSON json_t *whole = json_pack("{sO}", "findings", findings);
+	bool has_failed = false;
+	const json_t *finding;
+	size_t index;
+
+	json_array_foreach(findings, index, finding) {
+		has_failed |= streq(json_text_or(finding, "result", ""), words[HEALTH_FAIL]);
+		if (!as_json)
+			print_finding(finding);
+	}
+	if (as_json)
+		client_print_json(whole);
+	return has_failed;
+}

@@ -1,0 +1,205 @@
+/* Each connection is a job, with a thread and a blocking request for each of its directions. */
+#include "cli/forward.h"
+
+#include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+
+#include "cli/client.h"
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/peer.h"
+#include "common/wire/message.h"
+
+/* More wait in the kernel's queue, so that the sandbox keeps some of its calls for other work. */
+#define CONNECTIONS_AT_ONCE (RUNNER_CALLS_MAX / 2)
+
+#define LOOK_INTERVAL_MS 5000
+
+static struct {
+	char sandbox[NAME_MAX_LENGTH + 1];
+	uint64_t port, host_port;
+	sem_t room;
+} forwarding;
+
+struct carried {
+	int fd;
+	char job[NAME_MAX_LENGTH + 1];
+	pthread_t sender;
+	bool has_sender, is_whole;
+};
+
+static int tell_job(const struct carried *carried, const char *method, const char *rest,
+		    const int *upload_fd)
+{
+	char path[PATH_MAX];
+	struct error reported_by_the_other;
+
+	path_format(path, "/jobs/%s%s", carried->job, rest);
+	return client_send(&(struct request){ .method = method,
+					      .sandbox = forwarding.sandbox,
+					      .path = path,
+					      .upload_fd = upload_fd },
+			   &reported_by_the_other);
+}
+
+static void *send_input(void *context)
+{
+	const struct carried *carried = context;
+
+	if (tell_job(carried, "POST", "/stdin?eof=true", &carried->fd) < 0)
+		tell_job(carried, "DELETE", "", NULL);
+	return NULL;
+}
+
+static int on_bytes(void *context, const char *name, struct slice bytes, struct error *err)
+{
+	const struct carried *carried = context;
+
+	/* Standard error says only that the far side has no more to send. */
+	if (streq(name, "stderr"))
+		shutdown(carried->fd, SHUT_WR);
+	else if (write_all(carried->fd, bytes.bytes, bytes.size) < 0)
+		return error_sys(err, "write");
+	return 0;
+}
+
+static int on_event(void *context, const char *name, json_t *data, struct error *err)
+{
+	struct carried *carried = context;
+
+	if (streq(name, "result")) {
+		const char *status = json_text_or(data, "status", "");
+
+		carried->is_whole = streq(status, "exited") &&
+				    !json_is_true(json_object_get(data, "truncated"));
+		if (streq(status, "start_failed"))
+			log_line("%s", json_text_or(data, "message", ""));
+	}
+	if (!streq(name, "start") || carried->has_sender)
+		return client_common_event(name, data, err);
+	snprintf(carried->job, sizeof(carried->job), "%s", json_text_or(data, "id", ""));
+	errno = pthread_create(&carried->sender, NULL, send_input, carried);
+	carried->has_sender = !errno;
+	return errno ? error_sys(err, "start a thread") : 0;
+}
+
+static void *carry(void *context)
+{
+	AUTO_FREE struct carried *carried = context;
+	AUTO_JSON json_t *body = json_pack("{sI sI}", "port", (json_int_t)forwarding.port,
+					   "host_port", (json_int_t)forwarding.host_port);
+	const struct request request = { .method = "POST",
+					 .sandbox = forwarding.sandbox,
+					 .path = "/connect",
+					 .json = body,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes,
+					 .context = carried };
+	struct error err;
+
+	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
+		log_line("%s", err.message);
+	if (!carried->is_whole)
+		socket_reset_on_close(carried->fd);
+	shutdown(carried->fd, SHUT_RD);
+	if (carried->has_sender)
+		pthread_join(carried->sender, NULL);
+	close(carried->fd);
+	sem_post(&forwarding.room);
+	return NULL;
+}
+
+/* Whoever connects would use the caller's key. */
+static bool admit(int fd)
+{
+	static uint64_t quiet_until_ms;
+	uint32_t uid;
+
+	if (peer_of_connection(fd, &uid) == 0 && peer_is_owner(uid))
+		return true;
+	if (now_ms() >= quiet_until_ms) {
+		quiet_until_ms = now_ms() + MINUTE_MS;
+		log_line("refused a connection that is not known to be yours; to share a port, "
+			 "publish it under a profile with `ports_open_to`");
+	}
+	return false;
+}
+
+static void accept_one(int listener)
+{
+	struct carried *carried = calloc(1, sizeof(*carried));
+	pthread_t thread;
+
+	sem_wait(&forwarding.room);
+	if (carried && (carried->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+		setsockopt(carried->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+		if (admit(carried->fd) && pthread_create(&thread, NULL, carry, carried) == 0) {
+			pthread_detach(thread);
+			return;
+		}
+		socket_reset_on_close(carried->fd);
+		close(carried->fd);
+	}
+	free(carried);
+	sem_post(&forwarding.room);
+}
+
+/* On the wanted port, or else on any. */
+static int listen_here(uint64_t wanted, struct error *err)
+{
+	struct sockaddr_in address = { AF_INET,
+				       htons((uint16_t)wanted),
+				       { htonl(INADDR_LOOPBACK) } };
+	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+		address.sin_port = 0;
+		if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+			return error_sys(err, "listen on 127.0.0.1");
+	}
+	if (listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
+		return error_sys(err, "listen on 127.0.0.1");
+	forwarding.host_port = ntohs(address.sin_port);
+	printf("127.0.0.1:%u\n", ntohs(address.sin_port));
+	fflush(stdout);
+	return fd_take(&fd);
+}
+
+/* Asking also keeps the sandbox from being idle while its port is forwarded. */
+static int look_for(const char *sandbox, struct error *err)
+{
+	AUTO_JSON json_t *answer = NULL;
+
+	if (client_send(
+		    &(struct request){
+			    .method = "GET", .sandbox = sandbox, .path = "", .answer = &answer },
+		    err) < 0)
+		return -1;
+	if (!*forwarding.sandbox)
+		snprintf(forwarding.sandbox, sizeof(forwarding.sandbox), "%s",
+			 json_text_or(answer, "id", sandbox));
+	return 0;
+}
+
+int forward_port(const char *sandbox, uint64_t port, uint64_t local_port, struct error *err)
+{
+	AUTO_FD int listener = look_for(sandbox, err) < 0 ? -1 : listen_here(local_port, err);
+
+	forwarding.port = port;
+	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
+	while (listener >= 0) {
+		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
+			 LOOK_INTERVAL_MS) > 0)
+			accept_one(listener);
+		else if (look_for(forwarding.sandbox, err) < 0 && err->code != ERR_OVER_QUOTA)
+			break;
+	}
+	return -1;
+}

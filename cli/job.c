@@ -1,0 +1,376 @@
+/*
+ * Output, input and signals each have a thread and a blocking request, so that none waits for
+ * another: Ctrl-C gets through while a pager holds up the output.
+ */
+#include "cli/job.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "cli/ci/mask.h"
+#include "cli/client.h"
+#include "cli/flags_policy.h"
+#include "cli/terminal.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+#define EXIT_TIMED_OUT 124
+#define INSISTENCE_MS (2 * SECOND_MS)
+
+/* Static, since the threads outlive job_follow(). */
+static struct {
+	bool collects, has_input, has_terminal, spoke_of_missing_file;
+	bool keeps_signals;
+	bool needs_whole_output; /* nobody asked for a part, and a script would not notice one */
+	struct buffer collected[2];
+	struct mask masks[2];
+	const char *limit_name;
+	json_t *result;
+	sigset_t signals;
+	atomic_bool has_started; /* after which these two are set */
+	char sandbox[NAME_MAX_LENGTH + 1], id[NAME_MAX_LENGTH + 1];
+} job;
+
+static bool input_is_null(void)
+{
+	struct stat input, null;
+
+	return fstat(STDIN_FILENO, &input) == 0 && stat("/dev/null", &null) == 0 &&
+	       S_ISCHR(input.st_mode) && input.st_rdev == null.st_rdev;
+}
+
+json_t *job_describe(const struct options *options, struct strings argv, struct error *err)
+{
+	AUTO_JSON json_t *body =
+		json_pack("{s[] s{} sb sb ss}", "argv", "env", "stream", true, "stdin_open",
+			  !input_is_null(), "encoding", options->json ? "utf8" : "raw");
+	char name[PATH_MAX];
+
+	if (options->tty) {
+		json_object_set_new(body, "terminal", terminal_size());
+		if (client_set_text(json_object_get(body, "env"), "TERM", getenv("TERM"), err) < 0)
+			return NULL;
+	}
+	for (size_t i = 0; i < argv.count; i++)
+		if (json_array_append_new(json_object_get(body, "argv"),
+					  json_string(argv.items[i])) < 0) {
+			error_set(err, ERR_INVALID, "the argument \"%.100s\" is not UTF-8",
+				  argv.items[i]);
+			return NULL;
+		}
+	for (size_t i = 0; i < options->env.count; i++) {
+		const char *value = flags_split_env(options->env.items[i], name);
+
+		if (client_set_text(json_object_get(body, "env"), name, value, err) < 0)
+			return NULL;
+	}
+	client_set_number(body, "timeout_ms", options->timeout_ms);
+	client_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
+	if (client_set_text(body, "cwd", options->cwd, err) < 0 ||
+	    client_set_text(body, "keep", options->keep, err) < 0)
+		return NULL;
+	return json_incref(body);
+}
+
+/* A failure here means that the job is over, which the output's request reports. */
+static int tell_job(const char *action, const json_t *body, const int *upload_fd)
+{
+	char path[PATH_MAX];
+	struct error ignored;
+	const struct request request = { .method = "POST",
+					 .sandbox = job.sandbox,
+					 .path = path,
+					 .json = body,
+					 .upload_fd = upload_fd };
+
+	path_format(path, "/jobs/%s/%s", job.id, action);
+	return client_send(&request, &ignored);
+}
+
+static void *pass_input(void *context UNUSED)
+{
+	AUTO_FD int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	/* Input that cannot be read, such as nohup's, still has to end. */
+	if (tell_job("stdin?eof=true", NULL, &(int){ STDIN_FILENO }) < 0)
+		tell_job("stdin?eof=true", NULL, &nothing);
+	return NULL;
+}
+
+static void pass_size(void)
+{
+	AUTO_JSON json_t *size = terminal_size();
+
+	if (job.has_started)
+		tell_job("resize", size, NULL);
+}
+
+/* Leaving closes the connection, and that cancels whatever it had begun. */
+static _Noreturn void leave(int signal)
+{
+	terminal_restore(true);
+	_exit(128 + signal);
+}
+
+static void *pass_signals(void *context UNUSED)
+{
+	uint64_t last_ms = 0;
+	int number, in_a_row = 0;
+
+	while (sigwait(&job.signals, &number) == 0) {
+		if (number == SIGWINCH) {
+			pass_size();
+			continue;
+		}
+
+		AUTO_JSON json_t *body = json_pack("{si}", "signal", number);
+
+		in_a_row = now_ms() < last_ms + INSISTENCE_MS ? in_a_row + 1 : 1;
+		last_ms = now_ms();
+		/* On a terminal Ctrl-C is a key like any other, so a signal is meant for us. */
+		if (!job.has_started || job.has_terminal || in_a_row == 3 ||
+		    tell_job("signal", body, NULL) < 0)
+			leave(number);
+	}
+	return NULL;
+}
+
+static int start_thread(void *(*function)(void *), struct error *err)
+{
+	pthread_t thread;
+
+	errno = pthread_create(&thread, NULL, function, NULL);
+	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
+}
+
+void job_ending_signals(sigset_t *signals)
+{
+	static const int passed[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+
+	sigemptyset(signals);
+	for (size_t i = 0; i < COUNT(passed); i++) {
+		struct sigaction inherited;
+
+		/* One that we were told to ignore, as by nohup, stays ignored. */
+		if (sigaction(passed[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+			sigaddset(signals, passed[i]);
+	}
+}
+
+static int watch_signals(struct error *err)
+{
+	job_ending_signals(&job.signals);
+	if (job.has_terminal)
+		sigaddset(&job.signals, SIGWINCH);
+	pthread_sigmask(SIG_BLOCK, &job.signals, NULL);
+	return start_thread(pass_signals, err);
+}
+
+static void look_for_missing_file(struct slice text)
+{
+	static const char *const phrases[] = { "No such file", "not found", "annot find",
+					       "annot open", "not a git repository" };
+
+	for (size_t i = 0; i < COUNT(phrases) && !job.spoke_of_missing_file; i++)
+		job.spoke_of_missing_file =
+			memmem(text.bytes, text.size, phrases[i], strlen(phrases[i]));
+}
+
+static int show(bool is_stderr, struct slice bytes, struct error *err)
+{
+	if (job.collects)
+		return buffer_append(&job.collected[is_stderr], bytes.bytes, bytes.size) < 0
+			       ? error_no_memory(err)
+			       : 0;
+	if (is_stderr)
+		look_for_missing_file(bytes);
+	return write_all(is_stderr ? STDERR_FILENO : STDOUT_FILENO, bytes.bytes, bytes.size) < 0
+		       ? error_sys(err, "write the output")
+		       : 0;
+}
+
+static int on_bytes(void *context UNUSED, const char *name, struct slice bytes, struct error *err)
+{
+	AUTO_BUFFER struct buffer masked = { 0 };
+	bool is_stderr = streq(name, "stderr");
+
+	if (!job.masks[is_stderr].secrets.count)
+		return show(is_stderr, bytes, err);
+	return mask_feed(&job.masks[is_stderr], bytes, &masked) < 0
+		       ? error_no_memory(err)
+		       : show(is_stderr, buffer_slice(&masked), err);
+}
+
+/* The result's message can quote the command, and so a secret. */
+static int end_masks(bool was_cut, struct error *err)
+{
+	const char *message = json_text_or(job.result, "message", NULL);
+	AUTO_BUFFER struct buffer text = { 0 };
+
+	for (size_t i = 0; i < COUNT(job.masks); i++) {
+		AUTO_BUFFER struct buffer rest = { 0 };
+
+		if (mask_end(&job.masks[i], was_cut, &rest) < 0)
+			return error_no_memory(err);
+		if (show(i, buffer_slice(&rest), err) < 0)
+			return -1;
+	}
+	if (!message)
+		return 0;
+	if (mask_feed(job.masks, (struct slice){ (const uint8_t *)message, strlen(message) },
+		      &text) < 0 ||
+	    mask_end(job.masks, false, &text) < 0 ||
+	    json_object_set_new(
+		    job.result, "message",
+		    json_stringn((const char *)buffer_bytes(&text), buffer_size(&text))) < 0)
+		return error_no_memory(err);
+	return 0;
+}
+
+static int on_event(void *context UNUSED, const char *name, json_t *data, struct error *err)
+{
+	const json_t *text = json_object_get(data, "data");
+
+	if (streq(name, "stdout") || streq(name, "stderr"))
+		return on_bytes(NULL, name,
+				(struct slice){ (const uint8_t *)(json_string_value(text) ?: ""),
+						json_string_length(text) },
+				err);
+	if (streq(name, "dropped"))
+		log_line("%s of the output is no longer kept",
+			 QUANTITY(UNIT_BYTES,
+				  (uint64_t)json_integer_value(json_object_get(data, "bytes"))));
+	if ((streq(name, "result") || streq(name, "running")) && !job.result)
+		job.result = json_incref(data);
+	if (!streq(name, "start") || job.has_started)
+		return client_common_event(name, data, err);
+
+	snprintf(job.sandbox, sizeof(job.sandbox), "%s", json_text_or(data, "sandbox", ""));
+	snprintf(job.id, sizeof(job.id), "%s", json_text_or(data, "id", ""));
+	job.has_started = true;
+	if (job.has_terminal) {
+		terminal_make_raw();
+		/* The size may have changed while the sandbox started. */
+		kill(getpid(), SIGWINCH);
+	}
+	return job.has_input ? start_thread(pass_input, err) : 0;
+}
+
+static uint64_t result_number(const char *field)
+{
+	return (uint64_t)json_integer_value(json_object_get(job.result, field));
+}
+
+static int exit_status(const char *status)
+{
+	if (streq(status, "timed_out"))
+		return EXIT_TIMED_OUT;
+	if (result_number("signal"))
+		return (int)(128 + result_number("signal")) & 0xff;
+	if (json_is_integer(json_object_get(job.result, "exit_code")))
+		return (int)result_number("exit_code") & 0xff;
+	return EXIT_REFUSED;
+}
+
+static void report(const char *status)
+{
+	const char *message = json_text_or(job.result, "message", NULL);
+	uint64_t signal = result_number("signal");
+
+	if (job.collects) {
+		for (size_t i = 0; i < COUNT(job.collected); i++)
+			json_object_set_new(
+				job.result, i ? "stderr" : "stdout",
+				json_stringn((const char *)buffer_bytes(&job.collected[i]),
+					     buffer_size(&job.collected[i])));
+		client_print_json(job.result);
+		return;
+	}
+	client_report_notice(job.result);
+	if (json_is_true(json_object_get(job.result, "truncated")))
+		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
+			 job.limit_name, QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
+			 QUANTITY(UNIT_BYTES, result_number("stderr_bytes")));
+	/* A shell says nothing of these two either. */
+	if (message && !(streq(status, "signaled") && (signal == SIGINT || signal == SIGPIPE)))
+		log_line("%s", message);
+}
+
+static int follow(const struct request *request, struct job_outcome *outcome, struct error *err)
+{
+	int result = client_send(request, err);
+
+	terminal_restore(!streq(json_text_or(job.result, "status", ""), "exited"));
+	if (result < 0) {
+		*outcome = (struct job_outcome){ .exit_status = 128 + SIGPIPE };
+		return err->errnum == EPIPE ? 0 : -1;
+	}
+	if (!job.result)
+		return error_set(err, ERR_UNAVAILABLE, "the server's reply has no result");
+
+	const char *status = json_text_or(job.result, "status", "");
+
+	if (job.masks->secrets.count &&
+	    end_masks(!streq(status, "exited") ||
+			      json_is_true(json_object_get(job.result, "truncated")),
+		      err) < 0)
+		return -1;
+	report(status);
+	outcome->was_lost = streq(status, "sandbox_lost");
+	outcome->exit_status = exit_status(status);
+	if (job.needs_whole_output && json_is_true(json_object_get(job.result, "truncated")))
+		outcome->exit_status = outcome->exit_status ?: EXIT_REFUSED;
+	outcome->missed_a_file = outcome->exit_status &&
+				 (job.spoke_of_missing_file || streq(status, "start_failed"));
+	return 0;
+}
+
+int job_follow(const struct options *options, const char *sandbox, const json_t *body,
+	       struct job_outcome *outcome, struct error *err)
+{
+	const struct request request = { .method = "POST",
+					 .sandbox = sandbox,
+					 .path = sandbox ? "/exec" : "/v1/run",
+					 .json = body,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes };
+
+	job.collects = options->json;
+	job.needs_whole_output = !options->json && !options->max_output && !options->keep;
+	job.limit_name = options->max_output ? "--max-output"
+			 : options->keep && !streq(options->keep, "head")
+				 ? "the profile's max_output"
+				 : "the profile's max_stream";
+	job.has_input = json_is_true(json_object_get(body, "stdin_open"));
+	job.has_terminal = options->tty;
+	/* In the background, reading the terminal then fails instead of stopping us. */
+	signal(SIGTTIN, SIG_IGN);
+	if ((job.has_terminal && terminal_prepare(err) < 0) ||
+	    (!job.keeps_signals && watch_signals(err) < 0))
+		return -1;
+	return follow(&request, outcome, err);
+}
+
+int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
+		      struct strings secrets, struct job_outcome *outcome, struct error *err)
+{
+	job.keeps_signals = true;
+	job.masks[0].secrets = job.masks[1].secrets = secrets;
+	return job_follow(options, sandbox, body, outcome, err);
+}
+
+int job_follow_output(const char *sandbox, const char *path, struct job_outcome *outcome,
+		      struct error *err)
+{
+	const struct request request = { .method = "GET",
+					 .sandbox = sandbox,
+					 .path = path,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes };
+
+	job.limit_name = "the profile's max_stream";
+	return follow(&request, outcome, err);
+}

@@ -1,0 +1,31 @@
+/* Runs one job on the server as if it were a local command: input, output, signals and status. */
+#pragma once
+
+#include <signal.h>
+
+#include "cli/options.h"
+#include "common/base/json.h"
+
+/* The fields that the job's flags and its command line stand for. */
+json_t *job_describe(const struct options *options, struct strings argv, struct error *err);
+
+/* Those by which a user ends a command. */
+void job_ending_signals(sigset_t *signals);
+
+struct job_outcome {
+	int exit_status;
+	bool was_lost;      /* with its sandbox */
+	bool missed_a_file; /* it failed, and said so in the words that programs use for that */
+};
+
+/* With a NULL `sandbox`, the body has the sandbox fields too. */
+int job_follow(const struct options *options, const char *sandbox, const json_t *body,
+	       struct job_outcome *outcome, struct error *err);
+
+/* The same for a step of CI: signals stay with the caller, and the secrets are masked. */
+int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
+		      struct strings secrets, struct job_outcome *outcome, struct error *err);
+
+/* The same for a background job's output route, with no input and no signals. */
+int job_follow_output(const char *sandbox, const char *path, struct job_outcome *outcome,
+		      struct error *err);

@@ -1,0 +1,247 @@
+/*
+ * mcp: carries each line of standard input to a server's /mcp, and each response back. The protocol
+ * is the supervisor's. This reads only what HTTP needs: the headers, and which call to hang up on.
+ */
+#include <poll.h>
+#include <pthread.h>
+
+#include "cli/broker.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/deploy/settings.h"
+#include "cli/keeper.h"
+#include "common/base/base64.h"
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/wire/mcp.h"
+
+#define LINE_MAX_BYTES (48 * MIB)
+#define CALLS_MAX 32
+#define HEADERS_MAX 6
+
+struct message {
+	struct buffer text;
+	json_t *id; /* NULL if it has none */
+	const char *headers[HEADERS_MAX];
+	struct arena arena;
+	atomic_bool is_cancelled, is_done;
+	pthread_t thread;
+};
+
+/* The tool calls in progress, each on its own thread. Only the main thread touches this. */
+static struct message *calls[CALLS_MAX];
+
+static void message_free(struct message *message)
+{
+	buffer_done(&message->text);
+	arena_done(&message->arena);
+	json_decref(message->id);
+	free(message);
+}
+
+/* Takes `response`. A client that has stopped reading will close our input too. */
+static void respond(json_t *response)
+{
+	flockfile(stdout);
+	json_dumpf(response, stdout, JSON_COMPACT);
+	putchar('\n');
+	fflush(stdout);
+	funlockfile(stdout);
+	json_decref(response);
+}
+
+static void respond_with_error(json_t *id, enum rpc_code code, const char *text)
+{
+	respond(json_pack("{ss sO? s{si so}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
+			  "message", json_string(text) ?: json_string("the server failed")));
+}
+
+static void *forward(void *context)
+{
+	struct message *message = context;
+	AUTO_JSON json_t *response = NULL;
+	const struct request request = { .method = "POST",
+					 .path = "/mcp",
+					 .json_text = buffer_slice(&message->text),
+					 .headers = message->headers,
+					 .answer = &response,
+					 .takes_any_status = true,
+					 .is_cancelled = &message->is_cancelled };
+	struct error err;
+	int result = client_send(&request, &err);
+
+	if (result == 0 && response && !json_object_get(response, "jsonrpc"))
+		result = error_set(&err, ERR_UNAVAILABLE, "%s",
+				   json_text_or(json_object_get(response, "error"), "message",
+						"the reply is not MCP"));
+	/* A server that refuses the key has not read the id. */
+	if (message->id)
+		json_object_set(response, "id", message->id);
+	if (!message->is_cancelled && result == 0 && response)
+		respond(json_incref(response));
+	else if (!message->is_cancelled && result < 0 && message->id)
+		respond_with_error(message->id, RPC_INTERNAL_ERROR, err.message);
+	message->is_done = true;
+	return NULL;
+}
+
+static const char *make_header(struct arena *arena, const char *name, const char *value)
+{
+	AUTO_BUFFER struct buffer encoded = { 0 };
+
+	if (text_is_made_of(value, CHARS_ALNUM "/._-"))
+		return arena_printf(arena, "%s: %s", name, value);
+	base64_encode((struct slice){ (const uint8_t *)value, strlen(value) }, &encoded);
+	return arena_printf(arena, "%s: =?base64?%.*s?=", name, (int)buffer_size(&encoded),
+			    buffer_bytes(&encoded));
+}
+
+static void add_headers(struct message *message, const json_t *body, const char *sandbox)
+{
+	const json_t *params = json_object_get(body, "params");
+	const char *version =
+		json_text_or(json_object_get(params, "_meta"), MCP_META_VERSION, NULL);
+	const char **header = message->headers;
+
+	*header++ = "Accept: application/json";
+	if (sandbox)
+		*header++ = make_header(&message->arena, "X-Cordon-Sandbox", sandbox);
+	if (!version)
+		return;
+	*header++ = make_header(&message->arena, "MCP-Protocol-Version", version);
+	*header++ = make_header(&message->arena, "Mcp-Method", json_text_or(body, "method", ""));
+	*header = make_header(&message->arena, "Mcp-Name", json_text_or(params, "name", ""));
+}
+
+static void collect_calls(bool waits)
+{
+	for (size_t i = 0; i < COUNT(calls); i++)
+		if (calls[i] && (waits || calls[i]->is_done)) {
+			pthread_join(calls[i]->thread, NULL);
+			message_free(calls[i]);
+			calls[i] = NULL;
+		}
+}
+
+/* Takes the message. While every thread is busy, the client's further lines wait in the pipe. */
+static void start_call(struct message *message)
+{
+	for (;; poll(NULL, 0, 1)) {
+		collect_calls(false);
+		for (size_t i = 0; i < COUNT(calls); i++)
+			if (!calls[i] &&
+			    pthread_create(&message->thread, NULL, forward, message) == 0) {
+				calls[i] = message;
+				return;
+			}
+	}
+}
+
+static void cancel_call(const json_t *id)
+{
+	for (size_t i = 0; i < COUNT(calls); i++)
+		if (calls[i] && json_equal(calls[i]->id, id))
+			calls[i]->is_cancelled = true;
+}
+
+/* Takes the message. */
+static void receive(struct message *message, const char *sandbox)
+{
+	AUTO_JSON json_t *body = json_loadb((const char *)buffer_bytes(&message->text),
+					    buffer_size(&message->text), JSON_ALLOW_NUL, NULL);
+	const char *method = json_text_or(body, "method", "");
+	json_t *id = json_object_get(body, "id");
+
+	message->id = json_is_string(id) || json_is_integer(id) ? json_deep_copy(id) : NULL;
+	add_headers(message, body, sandbox);
+	if (streq(method, "tools/call") && message->id) {
+		start_call(message);
+		return;
+	}
+	if (streq(method, "notifications/cancelled"))
+		cancel_call(json_object_get(json_object_get(body, "params"), "requestId"));
+	else
+		forward(message);
+	message_free(message);
+}
+
+/*
+ * Returns false at the end of the input. A line that is too long is answered, and comes
+ * back empty.
+ */
+static bool read_line(struct buffer *line)
+{
+	bool fits = true, is_blank = true;
+	int byte;
+
+	while ((byte = getchar_unlocked()) != EOF && byte != '\n') {
+		is_blank &= byte == ' ' || byte == '\r' || byte == '\t';
+		fits = fits && buffer_size(line) < LINE_MAX_BYTES &&
+		       buffer_append(line, &(uint8_t){ (uint8_t)byte }, 1) == 0;
+	}
+	if (!fits)
+		respond_with_error(NULL, RPC_INVALID_REQUEST,
+				   "the message is over the limit of 48 MiB");
+	if (!fits || is_blank)
+		buffer_done(line);
+	return byte != EOF || buffer_size(line);
+}
+
+static int carry(const char *url, const char *sandbox, struct error *err)
+{
+	if (client_init(url, err) < 0 ||
+	    client_send(&(struct request){ .method = "GET", .path = "/health" }, err) < 0)
+		return -1;
+	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 }) {
+		struct message *message = buffer_size(&line) ? calloc(1, sizeof(*message)) : NULL;
+
+		if (message) {
+			message->text = line;
+			receive(message, sandbox);
+		} else if (buffer_size(&line)) {
+			return error_no_memory(err);
+		}
+	}
+	/* What was piped in is answered before we leave. */
+	collect_calls(true);
+	return 0;
+}
+
+int command_mcp(struct options *options, struct error *err)
+{
+	const char *url = getenv("CORDON_URL"), *own_flag = options_policy_flag(options);
+	bool is_remote = url && *url;
+	struct private_broker broker;
+	enum parting parting = PARTING_NONE;
+	char shared[PATH_MAX];
+
+	if (options->name && !text_is_name(options->name))
+		return error_set(err, ERR_INVALID, "--sandbox: \"%.100s\" is not " NAME_RULE,
+				 options->name);
+	if (is_remote && (own_flag || options->policy))
+		return error_set(err, ERR_DENIED,
+				 "--%s: the tools would run on a server, whose own policy decides "
+				 "that; unset CORDON_URL to run them here",
+				 own_flag ?: "policy");
+	if (options->policy && own_flag)
+		return error_set(err, ERR_DENIED, "--%s: with --policy, only the file decides that",
+				 own_flag);
+	if (is_remote)
+		return carry(NULL, options->name, err);
+	if (options->deploy && deploy_settle(options, &parting, err) < 0)
+		return -1;
+	if (options->deploy && options->name)
+		return keeper_join(options,
+				   (struct keeping){ "cordon-deploy", CMD_MCP,
+						     parting != PARTING_NONE },
+				   shared, err) < 0
+			       ? -1
+			       : carry(shared, options->name, err);
+	if (broker_start_private(options, CMD_MCP, &broker, err) < 0)
+		return -1;
+
+	int result = carry(broker.url, options->name, err);
+
+	return broker_stop_private(&broker) ? result : EXIT_REFUSED;
+}

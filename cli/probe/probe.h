@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cli/probe/contract.h"
+
+/* An attempt reports through say(). `args` ends with NULL, and has as many as main.c lists. */
+typedef void attempt(char **args);
+
+/* privilege.c */
+attempt try_user, try_capabilities, try_seccomp;
+
+/* files.c */
+attempt try_root, try_engine_socket, try_host_home;
+
+/* outside.c */
+attempt try_interfaces, try_listener, try_environment;
+
+/* pod.c */
+bool try_leaving_pod(void); /* false if this is no pod */
+
+/* limits.c */
+attempt try_memory, try_pids, try_disk, try_overstay, try_survivors;
+
+void say(enum outcome outcome, const char *format, ...) PRINTF(2, 3);
+
+/*
+ * For a step that an attempt depends on. With no attempt there is no proof, so this is a
+ * failure.
+ */
+_Noreturn void give_up(const char *step);

@@ -1,0 +1,75 @@
+#include "cli/sandbox.h"
+
+#include "cli/client.h"
+#include "common/base/log.h"
+
+/* So that a command that is killed leaves nothing on a server for long. */
+#define LIFETIME_MS (15 * MINUTE_MS)
+
+static int on_event(void *sandbox, const char *name, json_t *data, struct error *err)
+{
+	if (streq(name, "sandbox") && !*(json_t **)sandbox)
+		*(json_t **)sandbox = json_incref(data);
+	return client_common_event(name, data, err);
+}
+
+json_t *sandbox_create(const struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *body = json_pack("{sb}", "stream", true);
+	AUTO_JSON json_t *sandbox = NULL;
+	const struct request request = { .method = "POST",
+					 .path = "/v1/sandboxes",
+					 .json = body,
+					 .on_event = on_event,
+					 .context = &sandbox };
+
+	if (client_add_sandbox_fields(body, options, err) < 0 || client_send(&request, err) < 0)
+		return NULL;
+	if (json_is_string(json_object_get(sandbox, "id")))
+		return json_incref(sandbox);
+	error_set(err, ERR_UNAVAILABLE, "the server's reply has no sandbox");
+	return NULL;
+}
+
+json_t *sandbox_open(const struct options *options, struct error *err)
+{
+	struct options brief = *options;
+
+	brief.ttl_ms = LIFETIME_MS;
+
+	json_t *sandbox = sandbox_create(&brief, err);
+
+	/* The profile's own lifetime may be shorter still. */
+	return sandbox || !after_prefix(err->message, "ttl_ms:") ? sandbox
+								 : sandbox_create(options, err);
+}
+
+json_t *sandbox_exec(const json_t *sandbox, const json_t *job, struct error *err)
+{
+	json_t *result = NULL;
+	const struct request request = { .method = "POST",
+					 .sandbox = json_text_or(sandbox, "id", ""),
+					 .path = "/exec",
+					 .json = job,
+					 .answer = &result };
+
+	return client_send(&request, err) < 0 ? NULL : result;
+}
+
+int sandbox_remove(const char *sandbox, struct error *err)
+{
+	const struct request request = { .method = "DELETE", .sandbox = sandbox, .path = "" };
+
+	return client_send(&request, err) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
+}
+
+void sandbox_close(json_t **sandbox)
+{
+	const char *id = json_text_or(*sandbox, "id", "");
+	struct error err;
+
+	if (*sandbox && sandbox_remove(id, &err) < 0)
+		log_line("sandbox %s may be left: %s", id, err.message);
+	json_decref(*sandbox);
+	*sandbox = NULL;
+}

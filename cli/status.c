@@ -1,0 +1,107 @@
+/* status: use against quota. */
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/table.h"
+#include "common/base/log.h"
+#include "common/base/units.h"
+
+#define WARN_ABOVE_PERCENT 85
+
+static json_t *show_amount(const char *quota, const json_t *amount)
+{
+	double value = json_number_value(amount);
+
+	if (!json_is_number(amount))
+		return json_string("none");
+	if (!streq(quota, "memory") && !streq(quota, "audit"))
+		return json_sprintf("%.10g", value);
+	if (value >= (double)GIB)
+		return json_sprintf("%.4g GiB", value / (double)GIB);
+	return value >= (double)MIB ? json_sprintf("%.4g MiB", value / (double)MIB)
+				    : json_sprintf("%.0f KiB", value / (double)KIB);
+}
+
+static void add_rows(json_t *rows, json_t *warnings, const char *owner, const json_t *holder)
+{
+	const char *name;
+	json_t *quota;
+
+	json_object_foreach(json_object_get(holder, "quotas"), name, quota) {
+		const json_t *used = json_object_get(quota, "used"),
+			     *limit = json_object_get(quota, "limit");
+		bool has_limit = json_number_value(limit) > 0;
+		double percent =
+			has_limit ? 100 * json_number_value(used) / json_number_value(limit) : 0;
+
+		json_array_append_new(
+			rows,
+			json_pack("{ss ss so so so*}", "owner", owner, "quota", name, "used",
+				  show_amount(name, used), "limit", show_amount(name, limit),
+				  "share", has_limit ? json_sprintf("%.0f%%", percent) : NULL));
+		if (percent > WARN_ABOVE_PERCENT)
+			json_array_append_new(warnings,
+					      json_sprintf("%s is at %.0f%% of its quota of %s",
+							   owner, percent, name));
+	}
+}
+
+static void add_troubles(json_t *warnings, const json_t *host)
+{
+	static const char *const troubles[][2] = {
+		{ "reload_failed", "the last reload was refused, so an older policy is in force" },
+		{ "audit_failing", "the audit log cannot be written, so new work is refused" },
+		{ "sweep_failing", "the last sweep for leftovers failed; an engine may be down" },
+		{ "pool_failing", "a pool is not filling, so requests get cold starts" },
+	};
+
+	for (size_t i = 0; i < COUNT(troubles); i++)
+		if (json_is_true(json_object_get(host, troubles[i][0])))
+			json_array_append_new(
+				warnings, json_sprintf("%s; see the server's log", troubles[i][1]));
+}
+
+/* They are in the host's figures, and in no tenant's. */
+static void show_spares(const json_t *spares)
+{
+	json_int_t pooled = json_integer_value(json_object_get(spares, "pool"));
+	json_int_t kept = json_integer_value(json_object_get(spares, "reuse"));
+
+	if (pooled || kept)
+		printf("\nOf the host's sandboxes, %lld wait in pools and %lld are kept for "
+		       "reuse.\n",
+		       pooled, kept);
+}
+
+int command_status(struct options *options, struct error *err)
+{
+	static const struct column columns[] = {
+		{ "owner", "TENANT" }, { "quota", "QUOTA" }, { "used", "USED" },
+		{ "limit", "LIMIT" },  { "share", "SHARE" },
+	};
+	AUTO_JSON json_t *answer = NULL;
+	AUTO_JSON json_t *rows = json_array();
+	AUTO_JSON json_t *warnings = json_array();
+	const struct request request = { .method = "GET",
+					 .path = options->all ? "/v1/status?all=true"
+							      : "/v1/status",
+					 .answer = &answer };
+	json_t *item;
+	size_t index;
+
+	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
+		return -1;
+	json_array_foreach(json_object_get(answer, "tenants"), index, item)
+		add_rows(rows, warnings, json_text_or(item, "name", "-"), item);
+	add_rows(rows, warnings, "(host)", json_object_get(answer, "host"));
+	add_troubles(warnings, json_object_get(answer, "host"));
+	if (options->json)
+		client_print_json(answer);
+	else
+		table_print(rows, columns, COUNT(columns));
+	if (!options->json)
+		show_spares(json_object_get(json_object_get(answer, "host"), "spares"));
+	fflush(stdout);
+	json_array_foreach(warnings, index, item)
+		log_line("warning: %s", json_string_value(item));
+	return 0;
+}

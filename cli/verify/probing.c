@@ -1,0 +1,161 @@
+#include "cli/verify/probing.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <sys/mman.h>
+
+#include "cli/client.h"
+#include "cli/sandbox.h"
+#include "common/base/process.h"
+
+#define PROBE_NAME "cordon-probe"
+#define PROBE_SIZE_MAX (16 * MIB)
+
+/* An archive, since that is the one upload that can make a file executable. */
+static int pack_probe(int out, struct error *err)
+{
+	AUTO_BUFFER struct buffer program = { 0 };
+	char path[PATH_MAX];
+
+	if (process_sibling(PROBE_NAME, path, err) < 0)
+		return -1;
+
+	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (file < 0 || read_all(file, &program, PROBE_SIZE_MAX) < 0)
+		return error_sys(err, "read %s", path);
+
+	struct archive *tar = archive_write_new();
+	struct archive_entry *entry = archive_entry_new();
+	bool packed = tar && entry;
+
+	if (packed) {
+		archive_entry_set_pathname(entry, PROBE_NAME);
+		archive_entry_set_mode(entry, AE_IFREG | 0700);
+		archive_entry_set_size(entry, (la_int64_t)buffer_size(&program));
+		packed = archive_write_set_format_ustar(tar) == ARCHIVE_OK &&
+			 archive_write_open_fd(tar, out) == ARCHIVE_OK &&
+			 archive_write_header(tar, entry) == ARCHIVE_OK &&
+			 archive_write_data(tar, buffer_bytes(&program), buffer_size(&program)) >=
+				 0 &&
+			 archive_write_close(tar) == ARCHIVE_OK && lseek(out, 0, SEEK_SET) == 0;
+	}
+	archive_entry_free(entry);
+	archive_write_free(tar);
+	return packed ? 0 : error_sys(err, "pack %s", path);
+}
+
+/* Into /tmp, which unlike the workspace is never a directory of the host's. */
+static int upload_probe(const json_t *sandbox, struct error *err)
+{
+	AUTO_FD int archive = memfd_create("probe", MFD_CLOEXEC);
+	const struct request request = { .method = "PUT",
+					 .sandbox = json_text_or(sandbox, "id", ""),
+					 .path = "/archive",
+					 .file = SANDBOX_TMP,
+					 .upload_fd = &archive };
+
+	if (archive < 0)
+		return error_sys(err, "pack the probe");
+	return pack_probe(archive, err) < 0 ? -1 : client_send(&request, err);
+}
+
+int probing_enter(struct verification *run, struct limits lowered, struct error *err)
+{
+	struct options options = *run->options;
+
+	if (run->sandbox && memcmp(&lowered, &run->lowered, sizeof(lowered)) == 0)
+		return 0;
+	sandbox_close(&run->sandbox);
+	options.limits.memory = lowered.memory ?: options.limits.memory;
+	options.limits.pids = lowered.pids ?: options.limits.pids;
+	options.limits.disk = lowered.disk ?: options.limits.disk;
+
+	AUTO_SANDBOX json_t *sandbox = sandbox_open(&options, err);
+
+	if (!sandbox)
+		return -1;
+	/* Only a place that Cordon made has limits. Anywhere else, nothing is left or used up. */
+	if (!json_is_object(json_object_get(sandbox, "limits")))
+		return error_set(
+			err, ERR_DENIED,
+			"profile %s runs jobs in %s, which is someone else's; Cordon isolates "
+			"nothing there, so there is nothing to verify",
+			json_text_or(sandbox, "profile", "?"), json_text_or(sandbox, "image", "?"));
+	if (upload_probe(sandbox, err) < 0)
+		return -1;
+	run->lowered = lowered;
+	run->sandbox = sandbox;
+	sandbox = NULL;
+	return 0;
+}
+
+json_t *probing_exec(struct verification *run, json_t *args, uint64_t timeout_ms, struct error *err)
+{
+	AUTO_JSON json_t *job = json_pack("{so}", "argv", args);
+
+	if (!job || json_array_insert_new(args, 0, json_string(SANDBOX_TMP "/" PROBE_NAME)) < 0) {
+		error_no_memory(err);
+		return NULL;
+	}
+	client_set_number(job, "timeout_ms", timeout_ms);
+	return sandbox_exec(run->sandbox, job, err);
+}
+
+static void take_line(struct report *report, const char *line)
+{
+	for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
+		const char *rest = after_prefix(line, outcome_words[outcome]);
+
+		if (rest && *rest == ' ') {
+			report_add(report, outcome, "%s", rest + 1);
+			return;
+		}
+	}
+	report_add(report, BROKEN, "the probe's output is garbled: %s", line);
+}
+
+void probing_take_evidence(struct verification *run, const json_t *result)
+{
+	AUTO_FREE char *output = strdup(json_text_or(result, "stdout", ""));
+
+	for (char *rest = output, *line; (line = strsep(&rest, "\n"));)
+		if (*line)
+			take_line(&run->report, line);
+	if (!output || !json_is_false(json_object_get(result, "truncated")))
+		report_add(&run->report, BROKEN, "the probe's output was cut; raise max_output");
+}
+
+void probing_try(struct verification *run, struct limits lowered, json_t *args)
+{
+	AUTO_JSON json_t *owned = args;
+	AUTO_JSON json_t *result = NULL;
+	struct error err;
+
+	if (probing_enter(run, lowered, &err) < 0 ||
+	    !(result = probing_exec(run, json_incref(owned), 0, &err))) {
+		report_add(&run->report, BROKEN, "%s", err.message);
+	} else {
+		const char *status = json_text_or(result, "status", "no status");
+		const json_t *code = json_object_get(result, "exit_code");
+
+		probing_take_evidence(run, result);
+		if (streq(status, "exited") && json_is_integer(code) &&
+		    json_integer_value(code) == 0)
+			return;
+
+		const char *why =
+			json_text_or(result, "message", json_text_or(result, "stderr", ""));
+
+		/* The kernel takes gVisor whole. It is the launcher that says so, and not the
+		 * runner. */
+		if (streq(json_string_value(json_array_get(owned, 1)), "memory") &&
+		    streq(status, "sandbox_lost") && strstr(why, "ran out of memory"))
+			report_add(&run->report, HELD, "%s", why);
+		else
+			report_add(&run->report, BROKEN, "the probe did not finish (%s): %s",
+				   status, why);
+	}
+	/* The next check is not to fail for this one's sake. */
+	sandbox_close(&run->sandbox);
+}
