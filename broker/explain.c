@@ -67,9 +67,9 @@ static void print_profile(const struct profile *profile)
 	print_list("; node_selector ", profile->pod.node_selector);
 	print_list("; preload ", profile->vm.preload);
 	print_list("; env_allow ", profile->env_allow);
-	for (size_t gap = 0, shown = 0; gap < GAP_COUNT; gap++)
-		if (profile->allow_unenforced >> gap & 1)
-			printf("%s%s", shown++ ? ", " : "; allow_unenforced ", gap_names[gap]);
+	for (size_t limit = 0, shown = 0; limit < LIMIT_COUNT; limit++)
+		if (profile->allow_unenforced >> limit & 1)
+			printf("%s%s", shown++ ? ", " : "; allow_unenforced ", limit_names[limit]);
 	if (profile->pool)
 		printf("; pool %" PRIu64, profile->pool);
 	if (profile->reuse)
@@ -92,7 +92,7 @@ static void print_profile(const struct profile *profile)
 
 static void print_held_limits(const uint64_t *limits)
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++)
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
 		if (limits[i] < UNLIMITED)
 			printf("%s%s %s", i ? ", " : "", quota_keys[i],
 			       QUANTITY(quota_units[i], limits[i]));
@@ -108,51 +108,51 @@ static void print_tenant(const struct tenant *tenant)
 		printf("uids %zu, groups %zu, ", tenant->uids.count, tenant->groups.count);
 	printf("%s", tenant->is_per_user ? "for each user: " : "");
 	print_held_limits(tenant->limits);
-	printf(", max_jobs %" PRIu64, tenant->limits[FIGURE_JOBS]);
-	if (tenant->limits[FIGURE_RATE] < UNLIMITED)
-		printf(", max_rate %" PRIu64 " in %s", tenant->limits[FIGURE_RATE],
+	printf(", max_jobs %" PRIu64, tenant->limits[COUNTER_JOBS]);
+	if (tenant->limits[COUNTER_RATE] < UNLIMITED)
+		printf(", max_rate %" PRIu64 " in %s", tenant->limits[COUNTER_RATE],
 		       QUANTITY(UNIT_MS, tenant->rate_period_ms));
-	printf(", max_audit %s a day", QUANTITY(UNIT_BYTES, tenant->limits[FIGURE_AUDIT_BYTES]));
+	printf(", max_audit %s a day", QUANTITY(UNIT_BYTES, tenant->limits[COUNTER_AUDIT_BYTES]));
 	print_list("; profiles ", tenant->profiles);
 	print_list("; runtimes ", tenant->runtimes);
 	printf("\n");
 }
 
 /* These are valid, and seldom meant. */
-static void warn_of_quota(const struct policy *policy, const struct tenant *tenant, size_t figure)
+static void warn_of_quota(const struct policy *policy, const struct tenant *tenant, size_t counter)
 {
-	uint64_t own = tenant->limits[figure], hosts = policy->host_limits[figure], largest = 0;
+	uint64_t own = tenant->limits[counter], hosts = policy->host_limits[counter], largest = 0;
 
 	for (size_t i = 0; i < tenant->profiles.count; i++) {
 		const struct profile *profile = policy_profile(policy, tenant->profiles.items[i]);
-		uint64_t need = quota_need(profile->backend, &profile->limits, figure);
+		uint64_t need = quota_need(profile->backend, &profile->limits, counter);
 
 		largest = MAX(largest, need);
 		if (need > MIN(own, hosts))
 			log_line("warning: tenant %s: one sandbox of profile %s is over %s %s",
 				 tenant->name, tenant->profiles.items[i],
-				 need > own ? "its" : "the host's", quota_keys[figure]);
+				 need > own ? "its" : "the host's", quota_keys[counter]);
 	}
 	if ((policy->tenant_count > 1 || tenant->is_per_user) && hosts < UNLIMITED &&
-	    own >= hosts && largest * tenant->limits[FIGURE_SANDBOXES] >= hosts)
+	    own >= hosts && largest * tenant->limits[COUNTER_SANDBOXES] >= hosts)
 		log_line("warning: tenant %s can take all of the host's %s, and keep the others "
 			 "waiting",
-			 tenant->name, quota_keys[figure]);
+			 tenant->name, quota_keys[counter]);
 }
 
-static void warn_of_pools(const struct policy *policy, size_t figure)
+static void warn_of_pools(const struct policy *policy, size_t counter)
 {
 	uint64_t held = 0;
 
 	for (size_t i = 0; i < policy->profile_count; i++) {
 		const struct profile *profile = &policy->profiles[i];
 
-		held += profile->pool * quota_need(profile->backend, &profile->limits, figure);
+		held += profile->pool * quota_need(profile->backend, &profile->limits, counter);
 	}
-	if (held >= policy->host_limits[figure])
+	if (held >= policy->host_limits[counter])
 		log_line("warning: the pools take all of the host's %s, so a request that misses "
 			 "them will end one of their sandboxes",
-			 quota_keys[figure]);
+			 quota_keys[counter]);
 }
 
 int explain_audit_path(struct error *err)
@@ -176,29 +176,29 @@ int explain_policy(const char *path)
 	printf("%s%s\nhost: ", policy->tls.key_path ? "; TLS" : "",
 	       policy->is_keyless ? "; no key is needed" : "");
 	print_held_limits(policy->host_limits);
-	printf(", max_queue %" PRIu64 ", max_wait %s\n", policy->host_limits[FIGURE_QUEUED],
+	printf(", max_queue %" PRIu64 ", max_wait %s\n", policy->host_limits[COUNTER_QUEUED],
 	       QUANTITY(UNIT_MS, policy->max_wait_ms));
 	for (size_t i = 0; i < policy->profile_count; i++)
 		print_profile(&policy->profiles[i]);
 	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++)
 		print_tenant(&policy->tenants[i]);
 	fflush(stdout);
-	for (size_t figure = 0; figure < HELD_FIGURES; figure++)
-		warn_of_pools(policy, figure);
+	for (size_t counter = 0; counter < HELD_COUNTERS; counter++)
+		warn_of_pools(policy, counter);
 	for (size_t i = 0; i < policy->tenant_count; i++)
-		for (size_t figure = 0; figure < HELD_FIGURES; figure++)
-			warn_of_quota(policy, &policy->tenants[i], figure);
+		for (size_t counter = 0; counter < HELD_COUNTERS; counter++)
+			warn_of_quota(policy, &policy->tenants[i], counter);
 	return 0;
 }
 
-static json_t *describe_limits(const struct grant *grant, uint64_t timeout_ms)
+static json_t *describe_limits(const struct sandbox_config *config, uint64_t timeout_ms)
 {
-	const struct limits *limits = &grant->limits;
+	const struct limits *limits = &config->limits;
 	json_t *accepted = json_array();
 
-	for (size_t gap = 0; gap < GAP_COUNT; gap++)
-		if (grant->waived >> gap & 1)
-			json_array_append_new(accepted, json_string(gap_names[gap]));
+	for (size_t limit = 0; limit < LIMIT_COUNT; limit++)
+		if (config->waived >> limit & 1)
+			json_array_append_new(accepted, json_string(limit_names[limit]));
 	return json_pack(
 		"{ss ss ss ss ss ss ss ss so}", "memory", QUANTITY(UNIT_BYTES, limits->memory),
 		"cpus", QUANTITY(UNIT_MILLICPUS, limits->millicpus), "pids",
@@ -247,12 +247,13 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 
 	if (process_sibling("cordon-runner", broker.runner_path, err) < 0 ||
 	    host_go_stateless(err) < 0 ||
-	    decide_sandbox(broker.policy, broker.policy->tenants, &request, &plan.grant, err) < 0 ||
-	    decide_job(plan.grant.profile, &job, err) < 0 || plan_choose_user(&plan, err) < 0 ||
+	    decide_sandbox(broker.policy, broker.policy->tenants, &request, &plan.config, err) <
+		    0 ||
+	    decide_job(plan.config.profile, &job, err) < 0 || plan_choose_user(&plan, err) < 0 ||
 	    plan_launch(&plan, &arena, &launch, err) < 0)
 		return -1;
 
-	const struct profile *profile = plan.grant.profile;
+	const struct profile *profile = plan.config.profile;
 
 	if (profile->target)
 		return error_set(err, ERR_INVALID,
@@ -260,13 +261,14 @@ int explain_sandbox(int argc, char **argv, struct error *err)
 				 "no isolation there",
 				 profile->name, profile->target);
 
-	AUTO_JSON json_t *settings = json_pack(
-		"{ss ss sI sI ss ss so* ss so so}", "profile", profile->name, "backend",
-		backend_names[profile->backend], "uid", (json_int_t)plan.uid, "gid",
-		(json_int_t)plan.gid, "cwd", profile->cwd ?: SANDBOX_WORKSPACE, "network", "none",
-		"egress", describe_egress(&profile->egress), "seccomp",
-		profile->seccomp == SECCOMP_DEBUG ? "debug" : "default", "limits",
-		describe_limits(&plan.grant, job.timeout_ms), "launch", launcher_describe(&launch));
+	AUTO_JSON json_t *settings =
+		json_pack("{ss ss sI sI ss ss so* ss so so}", "profile", profile->name, "backend",
+			  backend_names[profile->backend], "uid", (json_int_t)plan.uid, "gid",
+			  (json_int_t)plan.gid, "cwd", profile->cwd ?: SANDBOX_WORKSPACE, "network",
+			  "none", "egress", describe_egress(&profile->egress), "seccomp",
+			  profile->seccomp == SECCOMP_DEBUG ? "debug" : "default", "limits",
+			  describe_limits(&plan.config, job.timeout_ms), "launch",
+			  launcher_describe(&launch));
 
 	if (json_dumpf(settings, stdout, JSON_INDENT(2)) < 0)
 		return error_set(err, ERR_UNAVAILABLE, "cannot print the settings");

@@ -188,7 +188,7 @@ static int serve(struct options *options, struct error *err)
 		result = broker.only_sweeps ? start_sweep_only(err) : start(options, err);
 	if (result == 0)
 		result = run_loop(err);
-	if (broker.only_sweeps && host_account.figures[FIGURE_SWEEP_FAILING])
+	if (broker.only_sweeps && host_account.counters[COUNTER_SWEEP_FAILING])
 		broker.exit_status = broker.failure_status;
 
 	audit_close();

@@ -38,7 +38,7 @@ static void take_no_more(bool spares_ready)
 void broker_stop(int exit_status)
 {
 	/* There will be no later round for what the last one missed. */
-	if (!broker.is_stopping && host_account.figures[FIGURE_SWEEP_FAILING])
+	if (!broker.is_stopping && host_account.counters[COUNTER_SWEEP_FAILING])
 		sweep_now();
 	broker.is_stopping = true;
 	broker.exit_status = MAX(broker.exit_status, exit_status);
@@ -50,7 +50,7 @@ static void watch_drain(evutil_socket_t fd UNUSED, short what UNUSED, void *cont
 {
 	const struct timeval pause = { .tv_usec = DRAIN_POLL_MS * 1000L };
 
-	if (!host_account.figures[FIGURE_JOBS] || now_ms() >= drain_deadline_ms ||
+	if (!host_account.counters[COUNTER_JOBS] || now_ms() >= drain_deadline_ms ||
 	    event_base_once(broker.loop, -1, EV_TIMEOUT, watch_drain, NULL, &pause) < 0)
 		broker_stop(0);
 }
@@ -63,7 +63,7 @@ void broker_drain(void)
 	}
 	take_no_more(true);
 	drain_deadline_ms = now_ms() + broker.policy->drain_ms;
-	if (host_account.figures[FIGURE_JOBS])
+	if (host_account.counters[COUNTER_JOBS])
 		log_line("stopping: running jobs get %s to finish; a second signal ends them now",
 			 QUANTITY(UNIT_MS, broker.policy->drain_ms));
 	watch_drain(-1, 0, NULL);

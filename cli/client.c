@@ -9,7 +9,7 @@
 
 #define DEFAULT_URL "http://127.0.0.1:7420"
 #define HELD_MAX (256 * MIB)
-#define START_PATIENCE_MS SECOND_MS
+#define START_TIMEOUT_MS SECOND_MS
 
 static struct {
 	const char *url, *socket, *key, *authorities;
@@ -221,7 +221,7 @@ static bool is_on_this_machine(void)
 /* A script may have started the server on its last line. */
 static CURLcode perform_patiently(CURL *curl)
 {
-	uint64_t deadline_ms = now_ms() + START_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + START_TIMEOUT_MS;
 	CURLcode code;
 
 	while ((code = curl_easy_perform(curl)) == CURLE_COULDNT_CONNECT && is_on_this_machine() &&

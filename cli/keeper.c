@@ -19,7 +19,7 @@
 
 #define LOOK_INTERVAL_MS 1000
 #define START_POLL_MS 20
-#define START_PATIENCE_MS (30 * SECOND_MS)
+#define START_TIMEOUT_MS (30 * SECOND_MS)
 #define POLICY_NAME "policy.json"
 #define POLICY_MAX MIB
 
@@ -145,7 +145,7 @@ static _Noreturn void be_keeper(const struct home *home)
 static int start_keeper(const struct home *home, struct error *err)
 {
 	AUTO_FD int log = open_in(home, "log", O_WRONLY | O_TRUNC);
-	uint64_t deadline_ms = now_ms() + START_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + START_TIMEOUT_MS;
 	pid_t pid = log < 0 ? -1 : fork();
 	char said[ERROR_MESSAGE_MAX] = "";
 

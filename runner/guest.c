@@ -10,20 +10,20 @@
 
 #define LEAVING_MAX_MS (3 * SECOND_MS)
 
-bool runner_is_guest;
+bool runner_is_attached;
 
 int guest_remove_file(const char *path)
 {
-	return after_prefix(basename(path), GUEST_PREFIX) ? unlink(path) : -1;
+	return after_prefix(basename(path), ATTACHED_PREFIX) ? unlink(path) : -1;
 }
 
 int guest_arrive(const char *path, struct error *err)
 {
-	runner_is_guest = true;
+	runner_is_attached = true;
 	/* At once, so that no way of dying leaves it. If we may not, the launcher sees to it. */
 	guest_remove_file(path);
 	if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || prctl(PR_SET_NAME, "cordon-runner") < 0 ||
-	    write_all(STDOUT_FILENO, GUEST_GREETING, strlen(GUEST_GREETING)) < 0)
+	    write_all(STDOUT_FILENO, ATTACHED_GREETING, strlen(ATTACHED_GREETING)) < 0)
 		return error_sys(err, "start");
 	return 0;
 }

@@ -6,7 +6,7 @@
 
 #include "common/base/error.h"
 
-extern bool runner_is_guest;
+extern bool runner_is_attached;
 
 /* Removes the file that this process was started from, if it is a delivered copy. */
 int guest_remove_file(const char *path);

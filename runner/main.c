@@ -42,7 +42,7 @@ static int set_up(const struct setup *setup, struct error *err)
 
 	if (setup->version != PROTOCOL_VERSION)
 		return error_set(err, ERR_UNAVAILABLE, "the broker is of another release");
-	if ((!(runner_is_guest && setup->seccomp == SECCOMP_NONE) &&
+	if ((!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&
 	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, err) < 0) ||
 	    (setup->is_in_pod && resident_confine(setup, err) < 0) ||
 	    attest_observe(setup, &report.attest, err) < 0)
@@ -60,7 +60,7 @@ static int set_up(const struct setup *setup, struct error *err)
 
 	struct limits held = report.attest.limits;
 
-	if (held.memory > setup->memory && !runner_is_guest && !setup->is_in_gvisor) {
+	if (held.memory > setup->memory && !runner_is_attached && !setup->is_in_gvisor) {
 		held.memory = setup->memory;
 		usage_start(&first_setup);
 	}
@@ -159,7 +159,7 @@ static int shield(struct error *err)
 
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
-	if (runner_is_guest) {
+	if (runner_is_attached) {
 		sigaddset(&signals, SIGTERM);
 		sigaddset(&signals, SIGHUP);
 		sigaddset(&signals, SIGINT);

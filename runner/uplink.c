@@ -52,7 +52,7 @@ void uplink_abandon(const struct error *err)
 	/* Launchers keep the end of standard error, and quote it as the cause. */
 	if (err->errnum != EPIPE)
 		log_line("runner: %s", err->message);
-	if (runner_is_guest)
+	if (runner_is_attached)
 		guest_leave();
 	_exit(err->errnum == EPIPE ? 0 : EXIT_REFUSED);
 }

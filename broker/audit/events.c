@@ -40,28 +40,28 @@ static void set_call(struct line *line, const struct call *call)
 
 int audit_create(const struct caller *caller, const struct sandbox *sandbox, struct error *err)
 {
-	const struct grant *grant = &sandbox->plan.grant;
-	const struct limits *limits = &grant->limits;
+	const struct sandbox_config *config = &sandbox->plan.config;
+	const struct limits *limits = &config->limits;
 	struct line line;
 
 	begin_for(&line, "create", caller, sandbox);
 	line_set_text(&line, "name", sandbox->name);
-	line_set_text(&line, "profile", grant->profile->name);
-	line_set_text(&line, "backend", backend_names[grant->backend]);
+	line_set_text(&line, "profile", config->profile->name);
+	line_set_text(&line, "backend", backend_names[config->backend]);
 	line_set_text(&line, "runtime", plan_runtime(&sandbox->plan));
-	line_set_text(&line, "image", grant->image);
-	line_set_text(&line, "target", grant->target);
-	if (!backend_is_attached(grant->backend)) {
+	line_set_text(&line, "image", config->image);
+	line_set_text(&line, "target", config->target);
+	if (!backend_is_attached(config->backend)) {
 		line_set_number(&line, "uid", sandbox->plan.uid);
 		line_set(&line, "limits",
 			 json_pack("{sI sf sI sI}", "memory", (json_int_t)limits->memory, "cpus",
 				   (double)limits->millicpus / 1000, "pids",
 				   (json_int_t)limits->pids, "disk", (json_int_t)limits->disk));
 	}
-	set_duration(&line, "ttl_ms", grant->lifetime_ms);
+	set_duration(&line, "ttl_ms", config->lifetime_ms);
 	if (sandbox_is_pooled(sandbox))
 		line_set(&line, "pooled", json_true());
-	if (grant->keeps_workspace)
+	if (config->keeps_workspace)
 		line_set_text(&line, "workspace", *sandbox->plan.instance ? "resumed" : "new");
 	line_set_text(&line, "instance", sandbox->plan.instance);
 	if (sandbox->resets)
@@ -78,7 +78,7 @@ void audit_ready(const struct sandbox *sandbox, uint64_t unenforced)
 
 	begin_for(&line, "ready", NULL, sandbox);
 	line_set_text(&line, "image_id", sandbox->image_id);
-	set_flags(&line, "unenforced", unenforced, gap_names, GAP_COUNT);
+	set_flags(&line, "unenforced", unenforced, limit_names, LIMIT_COUNT);
 	line_write(&line);
 }
 
@@ -226,7 +226,7 @@ void audit_remove(const struct caller *caller, const struct sandbox *sandbox)
 
 	begin_for(&line, "remove", caller, sandbox);
 	line_set_text(&line, "owner", sandbox->account->name);
-	if (sandbox->plan.grant.keeps_workspace)
+	if (sandbox->plan.config.keeps_workspace)
 		line_set_text(&line, "workspace", "removed");
 	line_write(&line);
 }

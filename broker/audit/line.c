@@ -261,7 +261,7 @@ static int mark_gap(struct error *err)
 
 static int write_text(const struct line *line, const struct buffer *text, struct error *err)
 {
-	uint64_t *is_failing = &host_account.figures[FIGURE_AUDIT_FAILING];
+	uint64_t *is_failing = &host_account.counters[COUNTER_AUDIT_FAILING];
 	bool has_failed =
 		audit_file_is_kept() && (mark_gap(err) < 0 || append(line, text, err) < 0);
 

@@ -20,7 +20,7 @@ static void describe(struct line *line, const struct sandbox *sandbox,
 	json_t *list = json_array();
 
 	begin(line, "egress", sandbox);
-	line_set_text(line, "profile", sandbox->plan.grant.profile->name);
+	line_set_text(line, "profile", sandbox->plan.config.profile->name);
 	line_set_text(line, "host", destination->host);
 	line_set_number(line, "port", destination->port);
 	for (size_t i = 0; i < count; i++)
@@ -36,7 +36,7 @@ int audit_check_egress(const struct sandbox *sandbox, struct error *err)
 
 void audit_egress_over_quota(const struct sandbox *sandbox)
 {
-	account_count(sandbox->account, FIGURE_REFUSED + ERR_OVER_QUOTA, 1);
+	account_count(sandbox->account, COUNTER_REFUSED + ERR_OVER_QUOTA, 1);
 	sandbox->account->unlisted[ERR_OVER_QUOTA]++;
 }
 
@@ -89,7 +89,7 @@ void audit_egress_refused(const struct sandbox *sandbox, const struct destinatio
 	bool was_looked_up = special && !destination->is_literal;
 	struct line line;
 
-	account_count(sandbox->account, FIGURE_REFUSED + ERR_DENIED, 1);
+	account_count(sandbox->account, COUNTER_REFUSED + ERR_DENIED, 1);
 	if (!was_looked_up && !may_list_refusal(sandbox)) {
 		sandbox->account->unlisted[ERR_DENIED]++;
 		return;

@@ -40,7 +40,7 @@ void audit_refusal(const struct caller *caller, const struct msg *request, const
 	bool is_new = account == &host_account && is_new_stranger(&caller->credential);
 	struct line line;
 
-	account_count(account, FIGURE_REFUSED + err->code, 1);
+	account_count(account, COUNTER_REFUSED + err->code, 1);
 	if (!deserves_line(caller, err->code)) {
 		account->unlisted[err->code]++;
 		/* Or one client's 401s would hide the use of a revoked key. */

@@ -235,10 +235,11 @@ static int answer_with_offer(const struct caller *caller, const struct msg *msg,
 			       .is_attached = place.runtime.target || profile->target };
 
 	/* A sandbox keeps the place and the waivers that it began with, whatever a reload says. */
-	uint64_t waived = profile->allow_unenforced | (sandbox ? sandbox->plan.grant.waived : 0);
+	uint64_t waived = profile->allow_unenforced | (sandbox ? sandbox->plan.config.waived : 0);
 
-	offer.is_attached |= sandbox && backend_is_attached(sandbox->plan.grant.backend);
-	offer.has_network = offer.is_attached || profile->egress.count || waived >> GAP_NETWORK & 1;
+	offer.is_attached |= sandbox && backend_is_attached(sandbox->plan.config.backend);
+	offer.has_network =
+		offer.is_attached || profile->egress.count || waived >> LIMIT_NETWORK & 1;
 
 	/* run_code needs a fresh sandbox, which a token or someone else's place cannot give. */
 	if (!offer.is_attached && !caller_has_token(caller))
@@ -277,7 +278,7 @@ int handle_auth(const struct caller *caller, const struct msg *msg, struct error
 					   needs_waking(workspace_find(caller, msg->sandbox)),
 				   .sandbox = caller->credential.sandbox };
 
-	account_count(caller->account, FIGURE_REQUESTS, 1);
+	account_count(caller->account, COUNTER_REQUESTS, 1);
 	if (!msg->auth.is_free && quota_take_request(caller->account, err) < 0)
 		return -1;
 	if (msg->auth.wants_offer && answer_with_offer(caller, msg, reply, err) == 0)
@@ -339,10 +340,10 @@ int handle_renew(const struct caller *caller, const struct msg *msg, struct erro
 
 	uint64_t age_ms = now_ms() - sandbox->created_ms, lifetime_ms;
 
-	if (decide_renewal(&sandbox->plan.grant, age_ms, msg->ttl_ms, &lifetime_ms, err) < 0 ||
+	if (decide_renewal(&sandbox->plan.config, age_ms, msg->ttl_ms, &lifetime_ms, err) < 0 ||
 	    audit_grant("renew", caller, sandbox, lifetime_ms - MIN(age_ms, lifetime_ms), err) < 0)
 		return -1;
-	sandbox->plan.grant.lifetime_ms = lifetime_ms;
+	sandbox->plan.config.lifetime_ms = lifetime_ms;
 	sandbox_look_again(sandbox);
 	answer(msg, sandbox_describe(sandbox));
 	return answer_done(msg);
@@ -414,25 +415,25 @@ int handle_ports(const struct caller *caller, const struct msg *msg, struct erro
 	return answer_done(msg);
 }
 
-static void report(const struct msg *request, struct account *account, size_t figure_count)
+static void report(const struct msg *request, struct account *account, size_t counter_count)
 {
-	for (size_t which = 0; which < figure_count; which++)
+	for (size_t which = 0; which < counter_count; which++)
 		answer(request,
-		       (struct msg){ .type = MSG_FIGURE,
-				     .figure = { account->name, which, quota_use(account, which),
-						 quota_limit(account, which) } });
+		       (struct msg){ .type = MSG_COUNTER,
+				     .counter = { account->name, which, quota_use(account, which),
+						  quota_limit(account, which) } });
 }
 
-/* The host's figures would tell a tenant what the others are doing. */
+/* The host's counters would tell a tenant what the others are doing. */
 int handle_status(const struct caller *caller, const struct msg *msg, struct error *err)
 {
 	if (msg->wants_all && require_admin(caller, err) < 0)
 		return -1;
 	if (caller_is_admin(caller))
-		report(msg, &host_account, FIGURE_COUNT);
+		report(msg, &host_account, COUNTER_COUNT);
 	for (size_t i = 0; account_at(i); i++)
 		if (account_at(i) == caller->account || (msg->wants_all && account_at(i)->tenant))
-			report(msg, account_at(i), FIGURE_RESTARTS);
+			report(msg, account_at(i), COUNTER_RESTARTS);
 	return answer_done(msg);
 }
 

@@ -76,17 +76,17 @@ static struct policy *load(const char *path, struct error *err)
 static const char *withdrawn_from(const struct sandbox *sandbox)
 {
 	const struct tenant *tenant = sandbox->account->tenant;
-	const struct grant *grant = &sandbox->plan.grant;
+	const struct sandbox_config *config = &sandbox->plan.config;
 
 	if (!tenant)
 		return "tenant";
 	if (!decide_work_goes_on(broker.policy, tenant, &sandbox->maker))
 		return "creator";
-	if (!strings_contain(tenant->profiles, grant->profile->name))
+	if (!strings_contain(tenant->profiles, config->profile->name))
 		return "profile";
-	if (grant->is_clients_runtime &&
+	if (config->is_clients_runtime &&
 	    !tools_allow_runtime(tenant,
-				 (struct runtime){ (enum backend)grant->backend, grant->target }))
+				 (struct runtime){ (enum backend)config->backend, config->target }))
 		return "runtime";
 	return NULL;
 }
@@ -114,7 +114,7 @@ void reload_policy(const char *path)
 	struct error err;
 	struct policy *old = broker.policy, *new = load(path, &err);
 
-	host_account.figures[FIGURE_RELOAD_FAILED] = !new;
+	host_account.counters[COUNTER_RELOAD_FAILED] = !new;
 	if (!new) {
 		audit_server("reload_refused");
 		log_line("the new policy is refused, and the old one stays: %s", err.message);

@@ -63,7 +63,7 @@ void requests_keep_open(int client, enum client_state state, struct sandbox *san
 	clients[client].call = call;
 	/* It holds a connection as a job does, and nothing else bounds how many do. */
 	if (state == CLIENT_WAITING)
-		account_count(clients[client].caller.account, FIGURE_JOBS, 1);
+		account_count(clients[client].caller.account, COUNTER_JOBS, 1);
 }
 
 const struct caller *requests_caller(int client)
@@ -85,7 +85,7 @@ void requests_answer(int client, struct msg msg)
 	if (clients[client].state == CLIENT_CREATING)
 		memcpy(ended.made, clients[client].sandbox->plan.id, sizeof(ended.made));
 	if (clients[client].state == CLIENT_WAITING)
-		account_count(clients[client].caller.account, FIGURE_JOBS, -1);
+		account_count(clients[client].caller.account, COUNTER_JOBS, -1);
 	clients[client] = ended;
 }
 

@@ -88,9 +88,9 @@ void startup_settle(struct sandbox *sandbox, const struct error *cause)
 	if (!sandbox->holds_up_start || broker.is_draining)
 		return;
 	sandbox->holds_up_start = false;
-	if (cause && sandbox->plan.grant.keeps_workspace) {
+	if (cause && sandbox->plan.config.keeps_workspace) {
 		do_without(sandbox->account, cause);
-	} else if (cause && backend_is_attached(sandbox->plan.grant.backend)) {
+	} else if (cause && backend_is_attached(sandbox->plan.config.backend)) {
 		/* Its owner may start it after us. */
 		log_line("warning: %s", cause->message);
 	} else if (cause) {

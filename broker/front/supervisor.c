@@ -104,12 +104,12 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 		return;
 	/* If one has worked before, the trouble may pass, and the sandboxes are worth keeping. */
 	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED &&
-	    !host_account.figures[FIGURE_RESTARTS]) {
+	    !host_account.counters[COUNTER_RESTARTS]) {
 		log_line("the supervisor could not start");
 		broker_stop(broker.failure_status);
 		return;
 	}
-	host_account.figures[FIGURE_RESTARTS]++;
+	host_account.counters[COUNTER_RESTARTS]++;
 	audit_server("supervisor_restart");
 	log_line("restarting the supervisor: %s", err->errnum != EPIPE ? err->message
 						  : WIFSIGNALED(status)

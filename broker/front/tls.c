@@ -9,7 +9,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 
-#define CHECK_PATIENCE_MS 5000
+#define CHECK_TIMEOUT_MS 5000
 
 static int read_pem(const char *path, bool is_secret, struct arena *arena, const char **text,
 		    struct error *err)
@@ -50,7 +50,7 @@ static int check_pair(const struct tls *tls, struct error *err)
 	if (pid < 0)
 		return -1;
 	/* With no event asked for, this waits for the hang-up. */
-	if (poll(&(struct pollfd){ .fd = errors }, 1, CHECK_PATIENCE_MS) <= 0)
+	if (poll(&(struct pollfd){ .fd = errors }, 1, CHECK_TIMEOUT_MS) <= 0)
 		kill(pid, SIGKILL);
 	waitpid(pid, &status, 0);
 	if (read(errors, said, sizeof(said) - 1) > 0)

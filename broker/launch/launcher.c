@@ -47,15 +47,15 @@ void launcher_progress(const char *text)
 	tell((struct msg){ .type = MSG_PROGRESS, .text = text });
 }
 
-void launcher_launched(const char *limit_hint, const char *image_id, uint64_t gaps)
+void launcher_launched(const char *limit_hint, const char *image_id, uint64_t unenforced)
 {
-	tell((struct msg){ .type = MSG_LAUNCHED, .launched = { limit_hint, image_id, gaps } });
+	tell((struct msg){ .type = MSG_LAUNCHED,
+			   .launched = { limit_hint, image_id, unenforced } });
 }
 
-bool launcher_is_told_to_stop(int patience_ms)
+bool launcher_is_told_to_stop(int timeout_ms)
 {
-	return poll(&(struct pollfd){ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN }, 1,
-		    patience_ms);
+	return poll(&(struct pollfd){ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN }, 1, timeout_ms);
 }
 
 void launcher_outdated(void)
@@ -167,12 +167,12 @@ pid_t launcher_spawn(const char *const *argv, int stream, int errors)
 	_exit(127);
 }
 
-void last_words_read(struct last_words *words, int fd)
+void stderr_tail_read(struct stderr_tail *words, int fd)
 {
 	uint8_t bytes[64 * KIB];
 	ssize_t got = fd_set_nonblocking(fd) < 0 ? -1 : read(fd, bytes, sizeof(bytes));
 
-	last_words_add(words, (struct slice){ bytes, (size_t)MAX(got, 0) });
+	stderr_tail_add(words, (struct slice){ bytes, (size_t)MAX(got, 0) });
 }
 
 json_t *launcher_describe(const struct launch *launch)
@@ -183,7 +183,7 @@ json_t *launcher_describe(const struct launch *launch)
 	return disk_add_mounts(&whole, &err) < 0 ? NULL : drivers[whole.backend]->describe(&whole);
 }
 
-void last_words_add(struct last_words *words, struct slice bytes)
+void stderr_tail_add(struct stderr_tail *words, struct slice bytes)
 {
 	size_t room = sizeof(words->text) - 1, added = MIN(bytes.size, room);
 	size_t held = strlen(words->text), kept = MIN(held, room - added);
@@ -197,7 +197,7 @@ void last_words_add(struct last_words *words, struct slice bytes)
 	words->text[kept + added] = '\0';
 }
 
-const char *last_words_text(struct last_words *words)
+const char *stderr_tail_text(struct stderr_tail *words)
 {
 	for (size_t length = strlen(words->text); length && words->text[length - 1] == ' ';)
 		words->text[--length] = '\0';
@@ -205,9 +205,9 @@ const char *last_words_text(struct last_words *words)
 }
 
 void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  struct last_words *words, struct error *cause)
+			  struct stderr_tail *words, struct error *cause)
 {
-	const char *text = last_words_text(words);
+	const char *text = stderr_tail_text(words);
 
 	if (status == 128 + SIGKILL && saw_oom)
 		error_set(cause, ERR_UNAVAILABLE,

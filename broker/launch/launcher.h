@@ -41,10 +41,10 @@ json_t *launcher_describe(const struct launch *launch);
 void launcher_progress(const char *text);
 
 /* For drivers, just before the runner starts. */
-void launcher_launched(const char *limit_hint, const char *image_id, uint64_t gaps);
+void launcher_launched(const char *limit_hint, const char *image_id, uint64_t unenforced);
 
 /* For drivers. Waits up to this long for the broker to say so. */
-bool launcher_is_told_to_stop(int patience_ms);
+bool launcher_is_told_to_stop(int timeout_ms);
 
 /* For drivers, if `may_be_spare`. */
 void launcher_outdated(void);
@@ -56,14 +56,14 @@ void launcher_ended(const struct error *cause);
 void launcher_left_behind(const char *what, const char *why);
 
 /* For drivers. The end of what the runner, or whatever started it, wrote to standard error. */
-struct last_words {
+struct stderr_tail {
 	char text[400];
 };
 
-void last_words_add(struct last_words *words, struct slice bytes);
+void stderr_tail_add(struct stderr_tail *words, struct slice bytes);
 /* Adds what a pipe holds now. */
-void last_words_read(struct last_words *words, int fd);
-const char *last_words_text(struct last_words *words);
+void stderr_tail_read(struct stderr_tail *words, int fd);
+const char *stderr_tail_text(struct stderr_tail *words);
 
 /* For drivers. Lets go of the stream, so that the broker sees the runner's end as it happens. */
 void launcher_release_stream(void);
@@ -73,7 +73,7 @@ pid_t launcher_spawn(const char *const *argv, int stream, int errors);
 
 /* `status` is as a shell gives it, or -1 if unknown. */
 void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  struct last_words *words, struct error *cause);
+			  struct stderr_tail *words, struct error *cause);
 
 static inline bool launch_mount_is_writable(const struct launch *launch, size_t index)
 {

@@ -40,7 +40,7 @@ size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 			memmove(bytes + kept, bytes + at, piece);
 			kept += piece;
 		} else {
-			last_words_add(&demuxer->words, (struct slice){ bytes + at, piece });
+			stderr_tail_add(&demuxer->words, (struct slice){ bytes + at, piece });
 		}
 		demuxer->payload_left -= (uint32_t)piece;
 		at += piece;
@@ -117,9 +117,9 @@ bool pump_run(int far, struct slice early, int *door, uint64_t uid, struct demux
 					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN },
 					{ .fd = watch ? watch->events.fd : -1, .events = POLLIN },
 					{ .fd = cpu_requests(), .events = POLLIN } };
-		int patience_ms = watch ? image_watch_patience(watch) : -1;
+		int timeout_ms = watch ? image_watch_timeout(watch) : -1;
 
-		if ((poll(fds, COUNT(fds), patience_ms) < 0 && errno != EINTR) || fds[2].revents)
+		if ((poll(fds, COUNT(fds), timeout_ms) < 0 && errno != EINTR) || fds[2].revents)
 			return false;
 		if (fds[4].revents)
 			cpu_lend();

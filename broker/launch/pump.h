@@ -11,7 +11,7 @@ struct demuxer {
 	size_t header_size;
 	uint32_t payload_left;
 	bool was_greeted; /* by one byte, which says that the runner could not use the door */
-	struct last_words words;
+	struct stderr_tail words;
 };
 
 /* Moves standard output's bytes to the front and returns how many; the rest joins `words`. */

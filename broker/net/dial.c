@@ -11,13 +11,13 @@
 /* Each is a process outside the sandbox's limits. */
 #define LOOKUP_INTERVAL_MS 20
 #define LOOKUP_BURST_MS (2 * SECOND_MS)
-#define LOOKUP_PATIENCE_MS (20 * SECOND_MS)
+#define LOOKUP_TIMEOUT_MS (20 * SECOND_MS)
 
 /* For room in the sandbox's share of max_audit. */
-#define AUDIT_PATIENCE_MS (10 * SECOND_MS)
+#define AUDIT_TIMEOUT_MS (10 * SECOND_MS)
 
 /* An address that has others behind it gets less time, as when IPv6 leads nowhere. */
-#define CONNECT_PATIENCE_MS (20 * SECOND_MS)
+#define CONNECT_TIMEOUT_MS (20 * SECOND_MS)
 #define NEXT_ADDRESS_MS (3 * SECOND_MS)
 
 struct dial {
@@ -124,9 +124,9 @@ static void keep_waiting(struct end *end, int fd, short what)
 	give_up(end, &err);
 }
 
-static void wait_for(struct end *end, int fd, short what, uint64_t patience_ms)
+static void wait_for(struct end *end, int fd, short what, uint64_t timeout_ms)
 {
-	end->dial->deadline_ms = now_ms() + patience_ms;
+	end->dial->deadline_ms = now_ms() + timeout_ms;
 	keep_waiting(end, fd, what);
 }
 
@@ -162,7 +162,7 @@ static void try_next_address(struct end *end, int errnum)
 		    (connect(dial->fd, &address.any, address.size) == 0 || errno == EINPROGRESS)) {
 			dial->step = CONNECTING;
 			wait_for(end, dial->fd, EV_WRITE,
-				 dial->next < dial->count ? NEXT_ADDRESS_MS : CONNECT_PATIENCE_MS);
+				 dial->next < dial->count ? NEXT_ADDRESS_MS : CONNECT_TIMEOUT_MS);
 			return;
 		}
 		errnum = errno;
@@ -227,7 +227,7 @@ static void look_up(struct end *end)
 
 	if (network->lookups == LOOKUPS_MAX) {
 		if (dial->step != AWAITING_LOOKUP)
-			dial->deadline_ms = now_ms() + LOOKUP_PATIENCE_MS;
+			dial->deadline_ms = now_ms() + LOOKUP_TIMEOUT_MS;
 		dial->step = AWAITING_LOOKUP;
 		keep_waiting(end, -1, 0);
 		return;
@@ -243,14 +243,14 @@ static void look_up(struct end *end)
 	}
 	network->lookups++;
 	dial->awaits_addresses = !dial->is_for_proxy;
-	wait_for(end, dial->lookup.fd, EV_READ, LOOKUP_PATIENCE_MS);
+	wait_for(end, dial->lookup.fd, EV_READ, LOOKUP_TIMEOUT_MS);
 }
 
 static void wait_for_audit(struct end *end, const struct error *no_room)
 {
 	uint64_t wait_ms = no_room->retry_after_s * SECOND_MS;
 
-	if (now_ms() + wait_ms > end->dial->started_ms + AUDIT_PATIENCE_MS) {
+	if (now_ms() + wait_ms > end->dial->started_ms + AUDIT_TIMEOUT_MS) {
 		audit_egress_over_quota(end->sandbox);
 		end_close(end, no_room);
 	} else {
@@ -327,7 +327,7 @@ static void on_connected(struct end *end)
 		give_up(end, &err);
 	} else {
 		dial->step = GREETING;
-		wait_for(end, dial->fd, EV_READ, CONNECT_PATIENCE_MS);
+		wait_for(end, dial->fd, EV_READ, CONNECT_TIMEOUT_MS);
 	}
 }
 

@@ -55,7 +55,7 @@ static bool admit(struct port *port, uint32_t uid)
 	if (uid != NO_ID)
 		snprintf(who, sizeof(who), "uid %" PRIu32, uid);
 	log_line("port %" PRIu64 " refused %s; `ports_open_to` in profile %s lets others in",
-		 port->outside, who, port->sandbox->plan.grant.profile->name);
+		 port->outside, who, port->sandbox->plan.config.profile->name);
 	return false;
 }
 
@@ -233,8 +233,8 @@ static int check_request(const struct sandbox *sandbox, const struct msg *reques
 				 "-%" PRIu64,
 				 request->port.host_port, profile->ports.first,
 				 profile->ports.last);
-	if (request->port.is_udp && sandbox->plan.grant.backend == BACKEND_KUBERNETES &&
-	    sandbox->plan.grant.profile->loopback != LOOPBACK_ANY)
+	if (request->port.is_udp && sandbox->plan.config.backend == BACKEND_KUBERNETES &&
+	    sandbox->plan.config.profile->loopback != LOOPBACK_ANY)
 		return error_set(err, ERR_DENIED,
 				 "protocol: a pod's UDP port needs `loopback: any` in its profile");
 	if (broker.is_draining)

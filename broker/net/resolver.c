@@ -11,7 +11,7 @@
 #define NOBODY 65534
 
 /* So that one ends even if the broker is killed. */
-#define RESOLVER_PATIENCE_S 60
+#define RESOLVER_TIMEOUT_S 60
 
 struct answer {
 	int failure; /* getaddrinfo()'s */
@@ -74,7 +74,7 @@ int resolver_main(struct error *err)
 	struct addrinfo *all = NULL;
 	struct answer answer = { 0 };
 
-	alarm(RESOLVER_PATIENCE_S);
+	alarm(RESOLVER_TIMEOUT_S);
 	prctl(PR_SET_NAME, "cordon-resolver");
 	if (geteuid() == 0 && process_become(NOBODY, NOBODY, err) < 0)
 		return -1;

@@ -41,7 +41,7 @@ int end_admit(struct end *end, struct error *err)
 	if (tunnels_check_room(end->sandbox, end->sandbox->network->count - 1, err) < 0)
 		return -1;
 	end->is_admitted = true;
-	account_count(end->sandbox->account, FIGURE_CONNECTIONS, 1);
+	account_count(end->sandbox->account, COUNTER_CONNECTIONS, 1);
 	return 0;
 }
 
@@ -55,7 +55,7 @@ static void release_socket(struct end *end)
 	tunnel_release(&end->tunnel);
 	/* Now, or a runner that never answered a CLOSE could fill the host's count. */
 	if (end->is_admitted)
-		account_count(end->sandbox->account, FIGURE_CONNECTIONS, -1);
+		account_count(end->sandbox->account, COUNTER_CONNECTIONS, -1);
 	end->is_admitted = false;
 }
 
@@ -153,13 +153,13 @@ void end_attach(struct end *end, int fd)
 int tunnels_check_room(const struct sandbox *sandbox, size_t held, struct error *err)
 {
 	uint64_t limit = sandbox_rules(sandbox)->max_connections;
-	uint64_t tenants = sandbox->account->figures[FIGURE_CONNECTIONS];
+	uint64_t tenants = sandbox->account->counters[COUNTER_CONNECTIONS];
 
 	if (held >= limit)
 		return error_set(err, ERR_OVER_QUOTA,
 				 "max_connections: the sandbox has all %" PRIu64, limit);
 	/* Nobody holds more than is left. */
-	if (tenants + host_account.figures[FIGURE_CONNECTIONS] >= HOST_TUNNELS_MAX)
+	if (tenants + host_account.counters[COUNTER_CONNECTIONS] >= HOST_TUNNELS_MAX)
 		return error_set(err, ERR_OVER_QUOTA,
 				 "the server is near its limit of %d connections",
 				 HOST_TUNNELS_MAX);

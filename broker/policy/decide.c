@@ -107,12 +107,12 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 }
 
 /* Whoever names a limit is counting on it, and cannot see the server's warning. */
-static uint64_t gaps_waived(const struct profile *profile, const struct limits *asked)
+static uint64_t limits_waived(const struct profile *profile, const struct limits *asked)
 {
-	return profile->allow_unenforced & ~((uint64_t)(asked->memory != 0) << GAP_MEMORY |
-					     (uint64_t)(asked->millicpus != 0) << GAP_CPUS |
-					     (uint64_t)(asked->pids != 0) << GAP_PIDS |
-					     (uint64_t)(asked->disk != 0) << GAP_DISK);
+	return profile->allow_unenforced & ~((uint64_t)(asked->memory != 0) << LIMIT_MEMORY |
+					     (uint64_t)(asked->millicpus != 0) << LIMIT_CPUS |
+					     (uint64_t)(asked->pids != 0) << LIMIT_PIDS |
+					     (uint64_t)(asked->disk != 0) << LIMIT_DISK);
 }
 
 static int list_after(struct error *err, struct strings list, bool are_images)
@@ -123,8 +123,8 @@ static int list_after(struct error *err, struct strings list, bool are_images)
 	return -1;
 }
 
-static int decide_image(const struct profile *profile, const char *asked, struct grant *grant,
-			struct error *err)
+static int decide_image(const struct profile *profile, const char *asked,
+			struct sandbox_config *config, struct error *err)
 {
 	struct strings allowed = profile->images;
 
@@ -140,37 +140,38 @@ static int decide_image(const struct profile *profile, const char *asked, struct
 			  "image: profile %s has no default; name one of: ", profile->name);
 		return list_after(err, allowed, true);
 	}
-	if (image_normalize(*asked ? asked : allowed.items[0], grant->image, err) < 0)
+	if (image_normalize(*asked ? asked : allowed.items[0], config->image, err) < 0)
 		return error_prefix(err, "image");
 	for (size_t i = 0; i < allowed.count; i++)
-		if (image_matches(allowed.items[i], grant->image))
+		if (image_matches(allowed.items[i], config->image))
 			return 0;
 	error_set(err, ERR_DENIED,
-		  "image: %s is not allowed; profile %s has: ", image_familiar(grant->image),
+		  "image: %s is not allowed; profile %s has: ", image_familiar(config->image),
 		  profile->name);
 	return list_after(err, allowed, true);
 }
 
 /* All that the profile allows, less an image and limits. */
-static struct grant grant_of(const struct profile *profile)
+static struct sandbox_config config_of(const struct profile *profile)
 {
-	return (struct grant){ .profile = profile,
-			       .backend = profile->backend,
-			       .lifetime_ms = profile->max_lifetime_ms,
-			       .idle_ms = profile->idle_ms,
-			       .waived = profile->allow_unenforced };
+	return (struct sandbox_config){ .profile = profile,
+					.backend = profile->backend,
+					.lifetime_ms = profile->max_lifetime_ms,
+					.idle_ms = profile->idle_ms,
+					.waived = profile->allow_unenforced };
 }
 
-int decide_spare(const struct profile *profile, struct grant *grant, struct error *err)
+int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err)
 {
-	*grant = grant_of(profile);
-	if (decide_image(profile, "", grant, err) < 0)
+	*config = config_of(profile);
+	if (decide_image(profile, "", config, err) < 0)
 		return -1;
-	return decide_limits(profile, &grant->asked, &grant->limits, err);
+	return decide_limits(profile, &config->asked, &config->limits, err);
 }
 
 int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
-		   const struct sandbox_request *request, struct grant *grant, struct error *err)
+		   const struct sandbox_request *request, struct sandbox_config *config,
+		   struct error *err)
 {
 	const char *name = *request->profile ? request->profile : tenant->profiles.items[0];
 
@@ -184,32 +185,32 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 
 	const struct profile *profile = policy_profile(policy, name);
 
-	*grant = grant_of(profile);
-	grant->asked = request->limits;
-	grant->ttl_ms = request->ttl_ms;
-	grant->waived = gaps_waived(profile, &request->limits);
+	*config = config_of(profile);
+	config->asked = request->limits;
+	config->ttl_ms = request->ttl_ms;
+	config->waived = limits_waived(profile, &request->limits);
 	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
-		grant->idle_ms = UNLIMITED;
+		config->idle_ms = UNLIMITED;
 
 	const struct language *language =
 		*request->language ? tools_language(profile, request->language, err) : NULL;
 
 	if (*request->language && !language)
 		return -1;
-	snprintf(grant->target, sizeof(grant->target), "%s", profile->target ?: "");
+	snprintf(config->target, sizeof(config->target), "%s", profile->target ?: "");
 	if (language && language->image)
-		snprintf(grant->image, sizeof(grant->image), "%s", language->image);
-	if ((!*grant->image && decide_image(profile, request->image, grant, err) < 0) ||
-	    decide_limits(profile, &request->limits, &grant->limits, err) < 0)
+		snprintf(config->image, sizeof(config->image), "%s", language->image);
+	if ((!*config->image && decide_image(profile, request->image, config, err) < 0) ||
+	    decide_limits(profile, &request->limits, &config->limits, err) < 0)
 		return -1;
-	return tighten(&grant->lifetime_ms, request->ttl_ms,
+	return tighten(&config->lifetime_ms, request->ttl_ms,
 		       (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms }, err);
 }
 
-int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms,
+int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
 		   uint64_t *lifetime_ms, struct error *err)
 {
-	uint64_t most_ms = MAX(grant->profile->max_lifetime_ms, grant->lifetime_ms);
+	uint64_t most_ms = MAX(config->profile->max_lifetime_ms, config->lifetime_ms);
 	uint64_t left_ms = most_ms - MIN(age_ms, most_ms);
 
 	if (most_ms < UNLIMITED && asked_ms > left_ms)
@@ -221,7 +222,7 @@ int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms
 				 left_ms - left_ms % (left_ms > MINUTE_MS ? MINUTE_MS : 1)));
 	/* Only a request that names a time can shorten it. */
 	*lifetime_ms =
-		asked_ms ? age_ms + asked_ms : MAX(grant->lifetime_ms, age_ms + grant->ttl_ms);
+		asked_ms ? age_ms + asked_ms : MAX(config->lifetime_ms, age_ms + config->ttl_ms);
 	*lifetime_ms = MIN(*lifetime_ms, most_ms);
 	return 0;
 }

@@ -5,7 +5,7 @@
 #include "common/base/image.h"
 
 /* A sandbox that policy allows. */
-struct grant {
+struct sandbox_config {
 	const struct profile *profile;
 	/* The profile's, unless the client named a runtime. */
 	uint64_t backend;
@@ -16,7 +16,7 @@ struct grant {
 	struct limits limits, asked;
 	uint64_t lifetime_ms, idle_ms;
 	uint64_t ttl_ms; /* as it was asked for; or 0 */
-	uint64_t waived; /* a bit for each enum gap that may go unenforced */
+	uint64_t waived; /* a bit for each enum limit that may go unenforced */
 };
 
 #define KEY_HASH_SIZE (64 + 1)
@@ -44,13 +44,14 @@ bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenan
 uint32_t decide_group(const struct policy *policy, struct ids groups);
 
 int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
-		   const struct sandbox_request *request, struct grant *grant, struct error *err);
+		   const struct sandbox_request *request, struct sandbox_config *config,
+		   struct error *err);
 
 /* What a request that names nothing but the profile would be granted. */
-int decide_spare(const struct profile *profile, struct grant *grant, struct error *err);
+int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err);
 
 /* For a sandbox of this age. Gives its new lifetime, which counts from its start like the old. */
-int decide_renewal(const struct grant *grant, uint64_t age_ms, uint64_t asked_ms,
+int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
 		   uint64_t *lifetime_ms, struct error *err);
 
 int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,

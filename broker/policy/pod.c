@@ -55,7 +55,8 @@ int pod_settle(struct reader *reader, const struct node *node, struct profile *p
 {
 	struct pod_settings *pod = &profile->pod;
 
-	if (profile->backend != BACKEND_KUBERNETES && profile->allow_unenforced >> GAP_NETWORK & 1)
+	if (profile->backend != BACKEND_KUBERNETES &&
+	    profile->allow_unenforced >> LIMIT_NETWORK & 1)
 		return reader_fail(reader, document_child(node, "allow_unenforced"),
 				   "\"network\" is only for the kubernetes backend");
 	if (profile->backend != BACKEND_KUBERNETES)
@@ -70,7 +71,7 @@ int pod_settle(struct reader *reader, const struct node *node, struct profile *p
 	if (user_is_root(&profile->user))
 		return reader_fail(reader, document_child(node, "user"),
 				   "a restricted pod cannot run as root");
-	if (profile->scratch == SCRATCH_DISK && !(profile->allow_unenforced >> GAP_DISK & 1))
+	if (profile->scratch == SCRATCH_DISK && !(profile->allow_unenforced >> LIMIT_DISK & 1))
 		return reader_fail(reader, document_child(node, "scratch"),
 				   "nothing stops a pod's write to its node's disk, so this needs "
 				   "`allow_unenforced: [disk]`");
@@ -78,7 +79,7 @@ int pod_settle(struct reader *reader, const struct node *node, struct profile *p
 	pod->cluster.kubeconfig = pod->cluster.kubeconfig ?: "";
 	pod->cluster.context = pod->cluster.context ?: "";
 	pod->cluster.namespace = pod->cluster.namespace ?: "cordon-sandboxes";
-	pod->needs_witness = profile->loopback == LOOPBACK_ANY;
+	pod->needs_canary = profile->loopback == LOOPBACK_ANY;
 	pod->reserved_millicpus = pod->reserved_millicpus ?: 50;
 	pod->schedule_timeout_ms = pod->schedule_timeout_ms ?: 30 * SECOND_MS;
 	pod->start_timeout_ms = pod->start_timeout_ms ?: pod->schedule_timeout_ms + 5 * MINUTE_MS;

@@ -94,10 +94,10 @@ static int read_host(struct reader *reader, const struct node *node, const struc
 	/* clang-format off */
 #define KEY(text, member) (text), read_quantity, offsetof(struct policy, member)
 	static const struct key keys[] = {
-		{ KEY("max_sandboxes", host_limits[FIGURE_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
-		{ KEY("max_memory", host_limits[FIGURE_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
-		{ KEY("max_cpus", host_limits[FIGURE_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
-		{ KEY("max_queue", host_limits[FIGURE_QUEUED]), UNIT_COUNT, 0, QUEUED_MAX },
+		{ KEY("max_sandboxes", host_limits[COUNTER_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
+		{ KEY("max_memory", host_limits[COUNTER_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
+		{ KEY("max_cpus", host_limits[COUNTER_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
+		{ KEY("max_queue", host_limits[COUNTER_QUEUED]), UNIT_COUNT, 0, QUEUED_MAX },
 		{ KEY("max_wait", max_wait_ms), UNIT_MS, 1, HOUR_MS },
 		{ 0 },
 	};
@@ -178,7 +178,7 @@ int policy_parse(struct policy *policy, struct slice yaml, const char *source, s
 		.api_prefix = "",
 		.has_tools_route = true,
 		.host_limits = { SANDBOXES_MAX, UNLIMITED, UNLIMITED, HOST_JOBS_MAX, UNLIMITED,
-				 UNLIMITED, [FIGURE_QUEUED] = 256 },
+				 UNLIMITED, [COUNTER_QUEUED] = 256 },
 		.max_wait_ms = 30 * SECOND_MS,
 		.drain_ms = 30 * SECOND_MS,
 		.keyless = tenant_keyless()

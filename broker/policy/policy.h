@@ -39,14 +39,14 @@ static inline bool user_is_root(const struct user *user)
 }
 
 /* A bit for each that the cgroup leaves. With no limit on memory, swap is no further gap. */
-static inline uint64_t gaps_in_cgroup(const struct limits *wanted, struct cgroup_limits found)
+static inline uint64_t unenforced_in_cgroup(const struct limits *wanted, struct cgroup_limits found)
 {
 	bool lacks_memory = found.memory > wanted->memory;
 
-	return (uint64_t)lacks_memory << GAP_MEMORY |
-	       (uint64_t)(!lacks_memory && found.swap > 0) << GAP_SWAP |
-	       (uint64_t)(found.millicpus > wanted->millicpus) << GAP_CPUS |
-	       (uint64_t)(found.pids > wanted->pids) << GAP_PIDS;
+	return (uint64_t)lacks_memory << LIMIT_MEMORY |
+	       (uint64_t)(!lacks_memory && found.swap > 0) << LIMIT_SWAP |
+	       (uint64_t)(found.millicpus > wanted->millicpus) << LIMIT_CPUS |
+	       (uint64_t)(found.pids > wanted->pids) << LIMIT_PIDS;
 }
 
 enum pull {
@@ -105,7 +105,7 @@ struct profile {
 	const char *cwd; /* NULL for the backend's own */
 	struct strings env_allow, env;
 	struct mounts mounts;
-	uint64_t allow_unenforced; /* a bit for each enum gap */
+	uint64_t allow_unenforced; /* a bit for each enum limit */
 	uint64_t tools;
 	struct languages languages;
 	uint64_t pool, reuse, max_uses;
@@ -131,8 +131,8 @@ struct tenant {
 	bool is_per_user, is_admin;
 	struct strings profiles; /* each exists; the first is the default */
 	struct strings runtimes; /* patterns */
-	uint64_t limits[LIMITED_FIGURES];
-	uint64_t rate_period_ms; /* in which it may make limits[FIGURE_RATE] requests */
+	uint64_t limits[LIMITED_COUNTERS];
+	uint64_t rate_period_ms; /* in which it may make limits[COUNTER_RATE] requests */
 	uint64_t max_workspaces;
 };
 
@@ -157,7 +157,7 @@ struct policy {
 	bool has_tools_route;
 	struct tls tls;
 	struct egress_proxy egress_proxy;
-	uint64_t host_limits[LIMITED_FIGURES], max_wait_ms, drain_ms;
+	uint64_t host_limits[LIMITED_COUNTERS], max_wait_ms, drain_ms;
 	struct tenant keyless; /* the rights of the one tenant, where there are no others */
 	struct uid_range uid_range, pod_uid_range; /* the same, if the policy has one */
 	struct profile *profiles;

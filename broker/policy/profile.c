@@ -309,7 +309,7 @@ static const struct key profile_keys[] = {
 	{ KEY("env_allow", read_texts, env_allow), .check = check_env_allow },
 	{ KEY("mounts", read_mounts, mounts) },
 	{ KEY("seccomp", read_choice, seccomp), CHOICES("default", "debug", "none") },
-	{ KEY("allow_unenforced", read_flags, allow_unenforced), .choices = gap_names },
+	{ KEY("allow_unenforced", read_flags, allow_unenforced), .choices = limit_names },
 
 	{ KEY("tools", read_flags, tools), .choices = tool_names },
 	{ KEY("languages", read_languages, languages) },

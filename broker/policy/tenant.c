@@ -12,13 +12,13 @@ static const char *default_profiles[] = { "default" };
 
 static const struct tenant usual = {
 	.profiles = { default_profiles, 1 },
-	.limits = { [FIGURE_SANDBOXES] = 16,
-		    [FIGURE_MEMORY] = UNLIMITED,
-		    [FIGURE_MILLICPUS] = UNLIMITED,
-		    [FIGURE_JOBS] = 128,
-		    [FIGURE_RATE] = 1000,
-		    [FIGURE_AUDIT_BYTES] = GIB,
-		    [FIGURE_QUEUED] = UNLIMITED },
+	.limits = { [COUNTER_SANDBOXES] = 16,
+		    [COUNTER_MEMORY] = UNLIMITED,
+		    [COUNTER_MILLICPUS] = UNLIMITED,
+		    [COUNTER_JOBS] = 128,
+		    [COUNTER_RATE] = 1000,
+		    [COUNTER_AUDIT_BYTES] = GIB,
+		    [COUNTER_QUEUED] = UNLIMITED },
 	.rate_period_ms = SECOND_MS,
 	.max_workspaces = 16,
 };
@@ -30,7 +30,7 @@ struct tenant tenant_keyless(void)
 
 	tenant.name = "local";
 	tenant.is_admin = true;
-	tenant.limits[FIGURE_JOBS] = tenant.limits[FIGURE_RATE] = UNLIMITED;
+	tenant.limits[COUNTER_JOBS] = tenant.limits[COUNTER_RATE] = UNLIMITED;
 	return tenant;
 }
 
@@ -119,7 +119,7 @@ static int read_rate(struct reader *reader, const struct node *node, const struc
 		     void *target)
 {
 	struct tenant *tenant = target;
-	uint64_t *count = &tenant->limits[FIGURE_RATE];
+	uint64_t *count = &tenant->limits[COUNTER_RATE];
 	char number[32];
 
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
@@ -144,7 +144,7 @@ static int read_rate(struct reader *reader, const struct node *node, const struc
 
 /* clang-format off */
 #define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
-#define QUOTA(text, figure, ...) { KEY(text, read_quantity, limits[figure]), __VA_ARGS__ }
+#define QUOTA(text, counter, ...) { KEY(text, read_quantity, limits[counter]), __VA_ARGS__ }
 /* The keyless tenant has all but the first few. */
 #define KEYED_ONLY 6
 
@@ -159,11 +159,11 @@ static const struct key tenant_keys[] = {
 	{ KEY("uids", read_ids, uids) },
 	{ KEY("adopt", read_texts, adopted), .check = check_id },
 	{ KEY("runtimes", read_texts, runtimes), .check = check_runtime_pattern },
-	QUOTA("max_sandboxes", FIGURE_SANDBOXES,   UNIT_COUNT,     1,             SANDBOXES_MAX),
-	QUOTA("max_memory",    FIGURE_MEMORY,      UNIT_BYTES,     MEMORY_MIN,    UNLIMITED),
-	QUOTA("max_cpus",      FIGURE_MILLICPUS,   UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED),
-	QUOTA("max_jobs",      FIGURE_JOBS,        UNIT_COUNT,     1,             HOST_JOBS_MAX / 2),
-	QUOTA("max_audit",     FIGURE_AUDIT_BYTES, UNIT_BYTES,     AUDIT_BYTES_MIN, UNLIMITED),
+	QUOTA("max_sandboxes", COUNTER_SANDBOXES,   UNIT_COUNT,     1,             SANDBOXES_MAX),
+	QUOTA("max_memory",    COUNTER_MEMORY,      UNIT_BYTES,     MEMORY_MIN,    UNLIMITED),
+	QUOTA("max_cpus",      COUNTER_MILLICPUS,   UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED),
+	QUOTA("max_jobs",      COUNTER_JOBS,        UNIT_COUNT,     1,             HOST_JOBS_MAX / 2),
+	QUOTA("max_audit",     COUNTER_AUDIT_BYTES, UNIT_BYTES,     AUDIT_BYTES_MIN, UNLIMITED),
 	{ KEY("max_workspaces", read_quantity, max_workspaces), UNIT_COUNT, 0, SANDBOXES_MAX },
 	{ .name = "max_rate", .read = read_rate },
 	{ 0 },

@@ -28,19 +28,19 @@ struct departure *departed_add(struct account *account)
 void departed_record(const struct sandbox *sandbox, const struct error *cause)
 {
 	/* The one has no next call, and the other's files stay. */
-	if (sandbox->is_one_shot || backend_is_attached(sandbox->plan.grant.backend))
+	if (sandbox->is_one_shot || backend_is_attached(sandbox->plan.config.backend))
 		return;
 
 	struct departure *departure = departed_add(sandbox->account);
-	const struct grant *grant = &sandbox->plan.grant;
+	const struct sandbox_config *config = &sandbox->plan.config;
 
 	if (!departure)
 		return;
 	if (sandbox->remover == NO_CLIENT) {
 		snprintf(departure->profile, sizeof(departure->profile), "%s",
-			 grant->profile->name);
-		memcpy(departure->image, grant->image, sizeof(departure->image));
-		departure->limits = grant->asked;
+			 config->profile->name);
+		memcpy(departure->image, config->image, sizeof(departure->image));
+		departure->limits = config->asked;
 	}
 	memcpy(departure->id, sandbox->plan.id, sizeof(departure->id));
 	memcpy(departure->name, sandbox->name, sizeof(departure->name));

@@ -6,7 +6,7 @@
 
 static int refuse_unusable(const struct plan *plan, const char *path, struct error *err)
 {
-	const struct mounts *mounts = &plan->grant.profile->mounts;
+	const struct mounts *mounts = &plan->config.profile->mounts;
 
 	for (size_t i = 0; i < mounts->count; i++) {
 		const struct mount *mount = &mounts->items[i];
@@ -19,7 +19,7 @@ static int refuse_unusable(const struct plan *plan, const char *path, struct err
 					 "run them as its owner with --user UID (%s), or "
 					 "`user` in a policy",
 					 path, plan->uid, mount->writable ? "write" : "read",
-					 plan->grant.backend == BACKEND_VM ||
+					 plan->config.backend == BACKEND_VM ||
 							 runtime_is_gvisor(plan_runtime(plan))
 						 ? "here, not root"
 						 : "0 for root");
@@ -28,10 +28,11 @@ static int refuse_unusable(const struct plan *plan, const char *path, struct err
 			 "the sandbox's %.200s is not writable and executable", path);
 }
 
-static int judge_guest(const struct plan *plan, const struct attestation *found, struct error *err)
+static int verify_attached(const struct plan *plan, const struct attestation *found,
+			   struct error *err)
 {
 	if (found->version == PROTOCOL_VERSION &&
-	    (found->seccomp || plan->grant.profile->seccomp == SECCOMP_NONE))
+	    (found->seccomp || plan->config.profile->seccomp == SECCOMP_NONE))
 		return 0;
 	return error_set(err, ERR_UNAVAILABLE,
 			 "the runner is of another release, or has no seccomp filter");
@@ -55,22 +56,22 @@ static bool lacks_disk_limit(const struct limits *wanted, const struct attestati
 
 static bool is_pod(const struct plan *plan)
 {
-	return plan->grant.backend == BACKEND_KUBERNETES;
+	return plan->config.backend == BACKEND_KUBERNETES;
 }
 
 /* The fence holds only TCP over IPv4. */
 static bool may_reach_network(const struct plan *plan, const struct attestation *found)
 {
-	return is_pod(plan) && found->sighting != SIGHTING_SILENT &&
-	       (!found->is_fenced || plan->grant.profile->loopback == LOOPBACK_ANY);
+	return is_pod(plan) && found->probe_result != PROBE_SILENT &&
+	       (!found->has_socket_filter || plan->config.profile->loopback == LOOPBACK_ANY);
 }
 
-int judge_isolation(const struct plan *plan, const struct attestation *found, struct error *err)
+int verify_isolation(const struct plan *plan, const struct attestation *found, struct error *err)
 {
-	if (backend_is_attached(plan->grant.backend))
-		return judge_guest(plan, found, err);
+	if (backend_is_attached(plan->config.backend))
+		return verify_attached(plan, found, err);
 
-	const struct limits *wanted = &plan->grant.limits;
+	const struct limits *wanted = &plan->config.limits;
 	uint64_t scratch = scratch_total_bytes(wanted);
 	const struct {
 		bool holds;
@@ -85,7 +86,8 @@ int judge_isolation(const struct plan *plan, const struct attestation *found, st
 		{ found->root_read_only, "its root is writable", "" },
 		/* A VM's own network leads nowhere. A pod's is judged as a gap. */
 		{ !*found->interface || is_pod(plan) ||
-			  (plan->grant.backend == BACKEND_VM && plan->grant.profile->vm.has_docker),
+			  (plan->config.backend == BACKEND_VM &&
+			   plan->config.profile->vm.has_docker),
 		  "it has the network interface ", found->interface },
 		{ !found->has_overlay,
 		  "its writes would not reach the host; see runsc's --overlay2", "" },
@@ -109,37 +111,37 @@ int judge_isolation(const struct plan *plan, const struct attestation *found, st
 	return *found->unusable_path ? refuse_unusable(plan, found->unusable_path, err) : 0;
 }
 
-uint64_t judge_gaps(const struct plan *plan, const struct attestation *found)
+uint64_t verify_limits(const struct plan *plan, const struct attestation *found)
 {
-	const struct limits *wanted = &plan->grant.limits;
+	const struct limits *wanted = &plan->config.limits;
 	const struct cgroup_limits limits = { found->limits.memory, found->swap,
 					      found->limits.millicpus, found->limits.pids };
-	uint64_t gaps = gaps_in_cgroup(wanted, limits);
+	uint64_t unenforced = unenforced_in_cgroup(wanted, limits);
 
-	if (backend_is_attached(plan->grant.backend))
+	if (backend_is_attached(plan->config.backend))
 		return 0;
 	/* Its launcher has looked for the rest. */
 	if (runtime_is_gvisor(plan_runtime(plan)))
-		gaps &= 1 << GAP_PIDS;
-	return gaps | (uint64_t)lacks_disk_limit(wanted, found) << GAP_DISK |
-	       (uint64_t)may_reach_network(plan, found) << GAP_NETWORK;
+		unenforced &= 1 << LIMIT_PIDS;
+	return unenforced | (uint64_t)lacks_disk_limit(wanted, found) << LIMIT_DISK |
+	       (uint64_t)may_reach_network(plan, found) << LIMIT_NETWORK;
 }
 
-void judge_explain_network(const struct plan *plan, const struct attestation *found,
-			   struct error *err)
+void verify_explain_network(const struct plan *plan, const struct attestation *found,
+			    struct error *err)
 {
-	static const char *const outcomes[SIGHTING_COUNT] = {
-		[SIGHTING_UNTRIED] = "it had no witness to call",
-		[SIGHTING_REACHED] = "it reached the witness, so the namespace needs a deny-all "
-				     "NetworkPolicy and a network plugin that enforces it",
-		[SIGHTING_REFUSED] = "its call to the witness was refused, which a dead witness "
-				     "could also cause; only a dropped call is proof",
-		[SIGHTING_SILENT] = "",
+	static const char *const outcomes[PROBE_COUNT] = {
+		[PROBE_UNTRIED] = "it had no witness to call",
+		[PROBE_REACHED] = "it reached the witness, so the namespace needs a deny-all "
+				  "NetworkPolicy and a network plugin that enforces it",
+		[PROBE_REFUSED] = "its call to the witness was refused, which a dead witness "
+				  "could also cause; only a dropped call is proof",
+		[PROBE_SILENT] = "",
 	};
 
-	if (plan->grant.profile->loopback == LOOPBACK_ANY)
+	if (plan->config.profile->loopback == LOOPBACK_ANY)
 		error_append(err, " (for `loopback: any`, the pod must be proved cut off, but %s)",
-			     outcomes[found->sighting]);
+			     outcomes[found->probe_result]);
 	else
 		error_append(err, " (its node cannot tie sockets to the loopback; `loopback: any` "
 				  "in a policy relies on the cluster instead, and proves it)");

@@ -22,13 +22,13 @@
 #include "common/base/units.h"
 
 /* How long a sandbox may stay in each state. A pull's progress renews the first. */
-static const uint64_t patience_ms[] = {
+static const uint64_t timeout_ms[] = {
 	[SANDBOX_LAUNCHING] = 3 * MINUTE_MS, [SANDBOX_ATTESTING] = 90 * SECOND_MS,
 	[SANDBOX_READY] = UNLIMITED,         [SANDBOX_LOST] = 5 * SECOND_MS,
 	[SANDBOX_ENDING] = 2 * MINUTE_MS,
 };
 
-#define RESET_PATIENCE_MS (10 * SECOND_MS)
+#define RESET_TIMEOUT_MS (10 * SECOND_MS)
 #define LATE_MS UINT64_C(100)
 
 /* Unlike adding a timer, this cannot fail. */
@@ -41,7 +41,7 @@ static void enter(struct sandbox *sandbox, enum sandbox_state state)
 {
 	sandbox_set_state(sandbox, state);
 	sandbox->deadline_ms = now_ms() + (state == SANDBOX_QUEUED ? broker.policy->max_wait_ms
-								   : patience_ms[state]);
+								   : timeout_ms[state]);
 	sandbox_look_again(sandbox);
 }
 
@@ -58,7 +58,7 @@ static void take_from_tenant(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->was_ready)
 		departed_record(sandbox, cause);
 	else if (cause->code != ERR_CONFLICT)
-		account_count(sandbox->account, FIGURE_REFUSED + cause->code, 1);
+		account_count(sandbox->account, COUNTER_REFUSED + cause->code, 1);
 	requests_answer_waiters(sandbox, sandbox->was_ready ? (struct msg){ .type = MSG_DONE }
 							    : msg_of_error(0, cause));
 	startup_settle(sandbox, cause);
@@ -96,7 +96,7 @@ void sandbox_finish(struct sandbox *sandbox, enum job_status status)
 		return;
 	}
 	enter(sandbox, SANDBOX_ATTESTING);
-	sandbox->deadline_ms = now_ms() + RESET_PATIENCE_MS;
+	sandbox->deadline_ms = now_ms() + RESET_TIMEOUT_MS;
 	take_from_tenant(sandbox, &cause);
 	spare_keep(sandbox);
 	queue_wake();
@@ -109,74 +109,74 @@ static void fail(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->state == SANDBOX_ENDING)
 		return;
 	if (sandbox_is_pooled(sandbox))
-		pool_note_failure(sandbox->plan.grant.profile, cause);
+		pool_note_failure(sandbox->plan.config.profile, cause);
 	else if (!broker.is_private && !sandbox->holds_up_start)
 		log_line("sandbox %s of tenant %s: %s", sandbox->plan.id,
 			 (sandbox->kept_for ?: sandbox->account)->name, cause->message);
 	sandbox_end(sandbox, cause);
 }
 
-static void name_gaps(const struct sandbox *sandbox, const struct attestation *found, uint64_t gaps,
-		      struct error *err)
+static void name_unenforced(const struct sandbox *sandbox, const struct attestation *found,
+			    uint64_t unenforced, struct error *err)
 {
 	const char *why = sandbox->limit_hint;
-	bool is_pod = sandbox->plan.grant.backend == BACKEND_KUBERNETES;
+	bool is_pod = sandbox->plan.config.backend == BACKEND_KUBERNETES;
 
-	if (backend_uses_bubblewrap(sandbox->plan.grant.backend) && *broker.cgroup_problem.message)
+	if (backend_uses_bubblewrap(sandbox->plan.config.backend) && *broker.cgroup_problem.message)
 		why = broker.cgroup_problem.message;
-	if (gaps == 1 << GAP_DISK && !is_pod)
+	if (unenforced == 1 << LIMIT_DISK && !is_pod)
 		why = "only a server under root can limit space on disk";
 	error_set(err, ERR_UNAVAILABLE, "this %s cannot limit", is_pod ? "cluster" : "host");
-	for (size_t gap = 0, named = 0; gap < GAP_COUNT; gap++)
-		if (gaps >> gap & 1)
-			error_append(err, "%s %s", named++ ? "," : "", gap_names[gap]);
+	for (size_t limit = 0, named = 0; limit < LIMIT_COUNT; limit++)
+		if (unenforced >> limit & 1)
+			error_append(err, "%s %s", named++ ? "," : "", limit_names[limit]);
 	if (why && *why)
 		error_append(err, " (%s)", why);
-	if (gaps >> GAP_DISK & 1 && is_pod)
+	if (unenforced >> LIMIT_DISK & 1 && is_pod)
 		error_append(err, " (`disk` is %s, and the workspace's file system has about %s)",
-			     QUANTITY(UNIT_BYTES, sandbox->plan.grant.limits.disk),
+			     QUANTITY(UNIT_BYTES, sandbox->plan.config.limits.disk),
 			     QUANTITY(UNIT_BYTES, found->limits.disk / MIB * MIB));
-	if (gaps >> GAP_NETWORK & 1)
-		judge_explain_network(&sandbox->plan, found, err);
+	if (unenforced >> LIMIT_NETWORK & 1)
+		verify_explain_network(&sandbox->plan, found, err);
 }
 
 static int attest(struct sandbox *sandbox, const struct attestation *found, struct error *err)
 {
 	static uint64_t warned_of;
-	uint64_t gaps = judge_gaps(&sandbox->plan, found) | sandbox->gaps;
-	uint64_t refused = gaps & ~sandbox->plan.grant.waived;
+	uint64_t unenforced = verify_limits(&sandbox->plan, found) | sandbox->unenforced;
+	uint64_t refused = unenforced & ~sandbox->plan.config.waived;
 
-	if (judge_isolation(&sandbox->plan, found, err) < 0)
+	if (verify_isolation(&sandbox->plan, found, err) < 0)
 		return -1;
 	if (refused) {
-		name_gaps(sandbox, found, refused, err);
-		if (refused == 1 << GAP_NETWORK && found->is_fenced)
+		name_unenforced(sandbox, found, refused, err);
+		if (refused == 1 << LIMIT_NETWORK && found->has_socket_filter)
 			return error_append(err,
 					    "; nothing was run. `loopback: tcp` needs no proof");
 		return error_append(
 			err, "; nothing was run. To run without the limit, do not ask for it, "
 			     "and in a policy list it in allow_unenforced");
 	}
-	if (gaps & ~warned_of) {
-		warned_of |= gaps;
-		name_gaps(sandbox, found, gaps, err);
+	if (unenforced & ~warned_of) {
+		warned_of |= unenforced;
+		name_unenforced(sandbox, found, unenforced, err);
 		log_line(
 			"warning: %s%s", err->message,
-			gaps >> GAP_MEMORY & 1
+			unenforced >> LIMIT_MEMORY & 1
 				? "; Cordon measures memory instead, which a job can briefly outrun"
 				: "");
 	}
-	sandbox->gaps = gaps;
+	sandbox->unenforced = unenforced;
 	return 0;
 }
 
 void sandbox_commission(struct sandbox *sandbox)
 {
-	audit_ready(sandbox, sandbox->gaps);
-	account_count(sandbox->account, FIGURE_CREATED, 1);
+	audit_ready(sandbox, sandbox->unenforced);
+	account_count(sandbox->account, COUNTER_CREATED, 1);
 	sandbox->was_ready = true;
 	keeping_on_ready(sandbox);
-	if (*sandbox->name && !backend_is_attached(sandbox->plan.grant.backend))
+	if (*sandbox->name && !backend_is_attached(sandbox->plan.config.backend))
 		names_add(sandbox->account, sandbox->name);
 }
 
@@ -200,7 +200,7 @@ static void on_attest(struct sandbox *sandbox, const struct attestation *found)
 	enter(sandbox, SANDBOX_READY);
 	sandbox->used_ms = sandbox->pinged_ms = now_ms();
 	if (sandbox_is_pooled(sandbox))
-		pool_note_success(sandbox->plan.grant.profile);
+		pool_note_success(sandbox->plan.config.profile);
 	if (sandbox_is_spare(sandbox)) {
 		end_waiting(sandbox);
 		queue_wake();
@@ -220,7 +220,7 @@ static void on_unclean(struct sandbox *sandbox, const char *why)
 	if (now_ms() >= quiet_until_ms) {
 		quiet_until_ms = now_ms() + MINUTE_MS;
 		log_line("a sandbox of profile %s is not used again: %s",
-			 sandbox->plan.grant.profile->name, cause.message);
+			 sandbox->plan.config.profile->name, cause.message);
 	}
 	sandbox_end(sandbox, &cause);
 }
@@ -264,7 +264,7 @@ static int on_launched(struct sandbox *sandbox, const struct msg *msg, struct er
 	struct msg setup = { .type = MSG_SETUP };
 
 	sandbox->limit_hint = strdup(msg->launched.limit_hint);
-	sandbox->gaps = msg->launched.gaps;
+	sandbox->unenforced = msg->launched.unenforced;
 	snprintf(sandbox->image_id, sizeof(sandbox->image_id), "%s", msg->launched.image_id);
 	enter(sandbox, SANDBOX_ATTESTING);
 	if (plan_setup(&sandbox->plan, &arena, &setup.setup, err) < 0)
@@ -342,7 +342,7 @@ static uint64_t help_if_late(const struct sandbox *sandbox, uint64_t now)
 /* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
 static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 {
-	uint64_t idle_ms = sandbox->plan.grant.idle_ms;
+	uint64_t idle_ms = sandbox->plan.config.idle_ms;
 	struct error cause;
 
 	if (relay_is_busy(sandbox))
@@ -372,7 +372,7 @@ static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct sandbox *sandbox = context;
-	uint64_t lifetime_ms = sandbox->plan.grant.lifetime_ms;
+	uint64_t lifetime_ms = sandbox->plan.config.lifetime_ms;
 	uint64_t now = now_ms(), expiry = sandbox->created_ms + lifetime_ms;
 	uint64_t next = sandbox->deadline_ms;
 	struct error cause;

@@ -24,7 +24,7 @@ static bool uid_is_taken(const struct plan *plan)
 /* The range's first uid is the supervisor's. A random start keeps servers that share it apart. */
 static int take_uid(struct plan *plan, struct error *err)
 {
-	const struct uid_range *range = plan->grant.backend == BACKEND_KUBERNETES
+	const struct uid_range *range = plan->config.backend == BACKEND_KUBERNETES
 						? &broker.policy->pod_uid_range
 						: &broker.policy->uid_range;
 	uint64_t count = range->last - range->first, start = randombytes_uniform((uint32_t)count);
@@ -39,7 +39,7 @@ static int take_uid(struct plan *plan, struct error *err)
 
 int plan_choose_user(struct plan *plan, struct error *err)
 {
-	const struct profile *profile = plan->grant.profile;
+	const struct profile *profile = plan->config.profile;
 	const struct person *person = plan->person;
 	const struct user callers = { .is_set = true, .uid = person->uid, .gid = person->gid };
 	const struct user *user = profile->user.is_callers ? &callers : &profile->user;
@@ -54,19 +54,19 @@ int plan_choose_user(struct plan *plan, struct error *err)
 				 "profile %s runs jobs as their caller, but never as root or in "
 				 "its group; call as an ordinary user",
 				 profile->name);
-	if (backend_uses_bubblewrap(plan->grant.backend) && geteuid() != 0) {
+	if (backend_uses_bubblewrap(plan->config.backend) && geteuid() != 0) {
 		plan->uid = geteuid();
 		plan->gid = getegid();
 		if (user->is_set && user->uid != plan->uid)
 			return error_set(err, ERR_UNAVAILABLE,
 					 "user: only root can run %s jobs as %" PRIu64
 					 "; they would run as %" PRIu64,
-					 backend_names[plan->grant.backend], user->uid, plan->uid);
+					 backend_names[plan->config.backend], user->uid, plan->uid);
 		return 0;
 	}
 	plan->uid = user->uid;
 	plan->gid = user->gid;
-	return user->is_set || backend_is_attached(plan->grant.backend) ? 0 : take_uid(plan, err);
+	return user->is_set || backend_is_attached(plan->config.backend) ? 0 : take_uid(plan, err);
 }
 
 static bool make_list(struct strings *list, size_t capacity, struct arena *arena)
@@ -92,11 +92,11 @@ static const char *with_user(const char *path, const struct plan *plan, struct a
 }
 
 /* A runtime that the client named gets the profile's rules for jobs, and none of its places. */
-static const struct profile *places_of(const struct grant *grant)
+static const struct profile *places_of(const struct sandbox_config *config)
 {
 	static const struct profile none;
 
-	return grant->is_clients_runtime ? &none : grant->profile;
+	return config->is_clients_runtime ? &none : config->profile;
 }
 
 const char *plan_socket(const struct profile *profile, uint64_t backend)
@@ -111,21 +111,21 @@ const char *plan_socket(const struct profile *profile, uint64_t backend)
 int plan_launch(const struct plan *plan, struct arena *arena, struct launch *launch,
 		struct error *err)
 {
-	const struct profile *profile = places_of(&plan->grant);
+	const struct profile *profile = places_of(&plan->config);
 
 	*launch = (struct launch){
-		.backend = plan->grant.backend,
+		.backend = plan->config.backend,
 		.id = *plan->instance ? plan->instance : plan->id,
 		.server_id = broker.server_id,
 		.runner_path = broker.runner_path,
 		.temporary_dir = broker.temporary_dir,
 		.workspaces_dir = broker.workspaces_dir,
-		.workspace_id = plan->grant.keeps_workspace ? plan->id : "",
+		.workspace_id = plan->config.keeps_workspace ? plan->id : "",
 		.cgroup_parent = broker.cgroup_parent,
-		.socket = plan_socket(plan->grant.profile, plan->grant.backend),
-		.target = plan->grant.target,
+		.socket = plan_socket(plan->config.profile, plan->config.backend),
+		.target = plan->config.target,
 		.ssh_config = broker.policy->ssh_config,
-		.image = plan->grant.image,
+		.image = plan->config.image,
 		.registry_auth = profile->registry_auth,
 		.runtime = plan_runtime(plan),
 		.may_pull = profile->pull == PULL_MISSING,
@@ -133,11 +133,11 @@ int plan_launch(const struct plan *plan, struct arena *arena, struct launch *lau
 		.has_user = profile->user.is_set,
 		.uid = plan->uid,
 		.gid = plan->gid,
-		.limits = plan->grant.limits,
+		.limits = plan->config.limits,
 		.vm = profile->vm,
 		.pod = profile->pod,
 	};
-	launch->vm.waived = plan->grant.waived;
+	launch->vm.waived = plan->config.waived;
 	if (!make_list(&launch->mount_hosts, profile->mounts.count, arena) ||
 	    !make_list(&launch->mount_paths, profile->mounts.count, arena))
 		return error_no_memory(err);
@@ -185,25 +185,25 @@ static int pass_through(struct strings *env, struct error *err)
 
 int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup, struct error *err)
 {
-	const struct profile *profile = places_of(&plan->grant);
-	const char *usual_cwd = backend_is_attached(plan->grant.backend) ? "" : SANDBOX_WORKSPACE;
+	const struct profile *profile = places_of(&plan->config);
+	const char *usual_cwd = backend_is_attached(plan->config.backend) ? "" : SANDBOX_WORKSPACE;
 	bool passes_all = strings_contain(profile->env_allow, "*");
 
 	*setup = (struct setup){ .version = PROTOCOL_VERSION,
 				 .cwd = with_user(profile->cwd ?: usual_cwd, plan, arena),
-				 .seccomp = plan->grant.profile->seccomp,
+				 .seccomp = plan->config.profile->seccomp,
 				 .has_proxy = profile->egress.count || profile->vm.has_docker,
-				 .is_in_vm = plan->grant.backend == BACKEND_VM,
+				 .is_in_vm = plan->config.backend == BACKEND_VM,
 				 .is_in_gvisor = runtime_is_gvisor(plan_runtime(plan)),
 				 .has_docker = profile->vm.has_docker,
-				 .is_in_pod = plan->grant.backend == BACKEND_KUBERNETES,
+				 .is_in_pod = plan->config.backend == BACKEND_KUBERNETES,
 				 .has_any_socket = profile->loopback == LOOPBACK_ANY,
-				 .may_have_network = plan->grant.waived >> GAP_NETWORK & 1,
-				 .has_user_namespace = plan->grant.backend == BACKEND_LOCAL,
-				 .memory = plan->grant.limits.memory,
-				 .pids = plan->grant.limits.pids,
-				 .open_files = plan->grant.limits.open_files,
-				 .on_disk = plan->grant.limits.on_disk,
+				 .may_have_network = plan->config.waived >> LIMIT_NETWORK & 1,
+				 .has_user_namespace = plan->config.backend == BACKEND_LOCAL,
+				 .memory = plan->config.limits.memory,
+				 .pids = plan->config.limits.pids,
+				 .open_files = plan->config.limits.open_files,
+				 .on_disk = plan->config.limits.on_disk,
 				 .may_be_reset = plan->may_be_spare && profile->reuse };
 	if (!setup->cwd ||
 	    !make_list(&setup->env,

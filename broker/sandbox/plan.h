@@ -7,7 +7,7 @@
 struct plan {
 	char id[ID_LENGTH + 1];
 	char instance[ID_LENGTH + 1]; /* empty unless it is resumed: its launcher's id */
-	struct grant grant;
+	struct sandbox_config config;
 	const struct person *person; /* whom {user} stands for */
 	uint64_t uid, gid;
 	bool may_be_spare; /* now, or after a reset */
@@ -28,5 +28,6 @@ int plan_setup(const struct plan *plan, struct arena *arena, struct setup *setup
  */
 static inline const char *plan_runtime(const struct plan *plan)
 {
-	return backend_has_runtimes(plan->grant.backend) ? plan->grant.profile->runtime ?: "" : "";
+	return backend_has_runtimes(plan->config.backend) ? plan->config.profile->runtime ?: ""
+							  : "";
 }

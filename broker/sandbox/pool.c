@@ -52,7 +52,7 @@ void pool_note_success(const struct profile *profile)
 
 	if (pool->backoff_ms) {
 		log_line("the pool of profile %s is filling again", profile->name);
-		host_account.figures[FIGURE_POOL_FAILING]--;
+		host_account.counters[COUNTER_POOL_FAILING]--;
 	}
 	pool->backoff_ms = 0;
 	pool_wake();
@@ -65,7 +65,7 @@ void pool_note_failure(const struct profile *profile, const struct error *cause)
 	if (!pool->backoff_ms) {
 		log_line("warning: the pool of profile %s is not filling: %s", profile->name,
 			 cause->message);
-		host_account.figures[FIGURE_POOL_FAILING]++;
+		host_account.counters[COUNTER_POOL_FAILING]++;
 	} else if (now_ms() < pool->retry_ms) {
 		/* An engine's death takes them all at once, and is one failure. */
 		return;
@@ -84,8 +84,8 @@ static void take_stock(void)
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
 		if (!sandbox_is_pooled(sandbox) || sandbox->state == SANDBOX_ENDING)
 			continue;
-		pool_of(sandbox->plan.grant.profile)->size++;
-		pool_of(sandbox->plan.grant.profile)->starting += sandbox->state != SANDBOX_READY;
+		pool_of(sandbox->plan.config.profile)->size++;
+		pool_of(sandbox->plan.config.profile)->starting += sandbox->state != SANDBOX_READY;
 	}
 }
 
@@ -93,7 +93,7 @@ static void take_stock(void)
 static bool top_up(const struct profile *profile)
 {
 	struct pool *pool = pool_of(profile);
-	struct grant grant;
+	struct sandbox_config config;
 	struct error err;
 
 	/* Until one has started, the image may be missing, and each would pull it. */
@@ -104,10 +104,10 @@ static bool top_up(const struct profile *profile)
 		wake_by(pool->retry_ms);
 		return false;
 	}
-	if (decide_spare(profile, &grant, &err) == 0) {
-		if (!queue_has_room_for(&grant) || !spare_leaves_uids())
+	if (decide_spare(profile, &config, &err) == 0) {
+		if (!queue_has_room_for(&config) || !spare_leaves_uids())
 			return false;
-		if (sandbox_create_spare(&grant, &err) == 0)
+		if (sandbox_create_spare(&config, &err) == 0)
 			return true;
 	}
 	pool_note_failure(profile, &err);
@@ -120,7 +120,7 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 	due_ms = UNLIMITED;
 	if (broker.is_draining)
 		return;
-	if (host_account.figures[FIGURE_ENDING] > ENDING_MAX) {
+	if (host_account.counters[COUNTER_ENDING] > ENDING_MAX) {
 		wake_by(now_ms() + RETRY_FIRST_MS);
 		return;
 	}
@@ -134,7 +134,7 @@ void pool_follow_policy(void)
 {
 	spare_evict_all();
 	memset(pools, 0, broker.policy->profile_count * sizeof(*pools));
-	host_account.figures[FIGURE_POOL_FAILING] = 0;
+	host_account.counters[COUNTER_POOL_FAILING] = 0;
 	has_pools = false;
 	/* A private broker would be gone before its pool was of use. */
 	for (size_t i = 0; i < broker.policy->profile_count; i++)

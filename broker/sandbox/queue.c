@@ -10,40 +10,40 @@
 static struct event *wakeup;
 static uint64_t turns;
 
-static bool has_room(size_t figure, uint64_t need, uint64_t yielding)
+static bool has_room(size_t counter, uint64_t need, uint64_t yielding)
 {
-	uint64_t limit = quota_limit(&host_account, figure);
+	uint64_t limit = quota_limit(&host_account, counter);
 
 	return !need || limit >= UNLIMITED ||
-	       host_account.figures[figure] - yielding + need <= limit;
+	       host_account.counters[counter] - yielding + need <= limit;
 }
 
-/* The figure that the host lacks for it even without spares, or HELD_FIGURES if it fits. */
+/* The counter that the host lacks for it even without spares, or HELD_COUNTERS if it fits. */
 static size_t shortage(const struct sandbox *sandbox)
 {
 	size_t i = 0;
 
-	while (i < HELD_FIGURES && has_room(i, sandbox->need[i], spare_account.running[i]))
+	while (i < HELD_COUNTERS && has_room(i, sandbox->need[i], spare_account.running[i]))
 		i++;
 	return i;
 }
 
-bool queue_has_room_for(const struct grant *grant)
+bool queue_has_room_for(const struct sandbox_config *config)
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++)
-		if (!has_room(i, quota_need(grant->backend, &grant->limits, i), 0))
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
+		if (!has_room(i, quota_need(config->backend, &config->limits, i), 0))
 			return false;
-	return !host_account.figures[FIGURE_QUEUED];
+	return !host_account.counters[COUNTER_QUEUED];
 }
 
 static bool fits(const struct sandbox *sandbox)
 {
-	return shortage(sandbox) == HELD_FIGURES;
+	return shortage(sandbox) == HELD_COUNTERS;
 }
 
 static bool can_skip_queue(const struct sandbox *sandbox)
 {
-	return host_account.figures[FIGURE_QUEUED] == 1 && fits(sandbox);
+	return host_account.counters[COUNTER_QUEUED] == 1 && fits(sandbox);
 }
 
 /* Its part of whatever it holds the most of. */
@@ -51,7 +51,7 @@ static double share_of(const struct account *account)
 {
 	double share = 0;
 
-	for (size_t i = 0; i < HELD_FIGURES; i++)
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
 		share = MAX(share,
 			    (double)account->running[i] / (double)quota_limit(&host_account, i));
 	return share;
@@ -70,7 +70,7 @@ static bool goes_before(const struct account *a, const struct account *b)
  */
 static struct sandbox *next_to_start(void)
 {
-	uint64_t now = now_ms(), patience_ms = broker.policy->max_wait_ms / 3;
+	uint64_t now = now_ms(), timeout_ms = broker.policy->max_wait_ms / 3;
 	struct sandbox *sandbox, *first = NULL, *passer = NULL;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
@@ -78,7 +78,7 @@ static struct sandbox *next_to_start(void)
 			continue;
 		if (!first || goes_before(sandbox->account, first->account))
 			first = sandbox;
-		if (now >= sandbox->created_ms + patience_ms && fits(sandbox) &&
+		if (now >= sandbox->created_ms + timeout_ms && fits(sandbox) &&
 		    (!passer || goes_before(sandbox->account, passer->account)))
 			passer = sandbox;
 	}
@@ -92,15 +92,15 @@ static struct sandbox *last_in_line(void)
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (sandbox->state == SANDBOX_QUEUED &&
-		    (!last || sandbox->account->figures[FIGURE_QUEUED] >=
-				      last->account->figures[FIGURE_QUEUED]))
+		    (!last || sandbox->account->counters[COUNTER_QUEUED] >=
+				      last->account->counters[COUNTER_QUEUED]))
 			last = sandbox;
 	return last;
 }
 
 static bool is_overfull(void)
 {
-	return host_account.figures[FIGURE_QUEUED] > quota_limit(&host_account, FIGURE_QUEUED);
+	return host_account.counters[COUNTER_QUEUED] > quota_limit(&host_account, COUNTER_QUEUED);
 }
 
 static int refuse_as_full(const struct sandbox *sandbox, const char *detail, struct error *err)
@@ -108,7 +108,7 @@ static int refuse_as_full(const struct sandbox *sandbox, const char *detail, str
 	size_t lacking = shortage(sandbox);
 
 	error_set(err, ERR_UNAVAILABLE, "the host is full");
-	if (lacking < HELD_FIGURES)
+	if (lacking < HELD_COUNTERS)
 		error_append(err, " (%s: %s)", quota_keys[lacking],
 			     QUANTITY(quota_units[lacking], quota_limit(&host_account, lacking)));
 	err->retry_after_s = 1;
@@ -122,7 +122,7 @@ void queue_explain_timeout(const struct sandbox *sandbox, struct error *cause)
 
 int queue_check(const struct sandbox *sandbox, struct error *err)
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++)
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
 		if (sandbox->need[i] > quota_limit(&host_account, i))
 			return error_set(
 				err, ERR_UNAVAILABLE,
@@ -136,7 +136,7 @@ int queue_check(const struct sandbox *sandbox, struct error *err)
 
 static int launch(struct sandbox *sandbox, struct error *err)
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++)
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
 		while (!has_room(i, sandbox->need[i], 0) && spare_evict())
 			;
 	sandbox->account->turn = ++turns;
@@ -178,7 +178,7 @@ static void on_wakeup(evutil_socket_t fd UNUSED, short what UNUSED, void *contex
 			sandbox_end(next, &err);
 		}
 	}
-	if (host_account.figures[FIGURE_QUEUED])
+	if (host_account.counters[COUNTER_QUEUED])
 		timer_set(wakeup, LOOK_AGAIN_MS);
 	else
 		pool_wake();
@@ -186,7 +186,7 @@ static void on_wakeup(evutil_socket_t fd UNUSED, short what UNUSED, void *contex
 
 void queue_wake(void)
 {
-	if (host_account.figures[FIGURE_QUEUED])
+	if (host_account.counters[COUNTER_QUEUED])
 		event_active(wakeup, EV_TIMEOUT, 0);
 }
 

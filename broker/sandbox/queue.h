@@ -10,7 +10,7 @@ int queue_check(const struct sandbox *sandbox, struct error *err);
 int queue_join(struct sandbox *sandbox, struct error *err);
 
 /* Whether a spare would take room from nobody. */
-bool queue_has_room_for(const struct grant *grant);
+bool queue_has_room_for(const struct sandbox_config *config);
 
 /* There may be room now. It is filled later, from the loop. */
 void queue_wake(void);

@@ -11,7 +11,7 @@
 /* How long a runner gets to kill a job. Each process needs some of the sandbox's CPU to die. */
 static uint64_t grace_ms(const struct sandbox *sandbox)
 {
-	const struct limits *limits = &sandbox->plan.grant.limits;
+	const struct limits *limits = &sandbox->plan.config.limits;
 
 	return 10 * SECOND_MS + MIN(limits->pids * 5000 / limits->millicpus, 110 * SECOND_MS);
 }
@@ -92,7 +92,7 @@ struct call *relay_open(struct sandbox *sandbox, const struct caller *caller,
 		call->is_open = false;
 		return NULL;
 	}
-	account_count(sandbox->account, FIGURE_JOBS, 1);
+	account_count(sandbox->account, COUNTER_JOBS, 1);
 	if (is_job && !order.job.port && sandbox->notice) {
 		requests_answer(call->client, (struct msg){ .type = MSG_NOTICE,
 							    .has_stopped = *sandbox->plan.instance,
@@ -236,17 +236,17 @@ static bool accept_from_runner(struct call *call, const struct msg *msg)
 static void settle(struct sandbox *sandbox, struct call *call, struct msg ending)
 {
 	audit_result(sandbox, call, &ending);
-	account_count(sandbox->account, FIGURE_JOBS, -1);
+	account_count(sandbox->account, COUNTER_JOBS, -1);
 	if (call->is_job) {
 		/*
-		 * The runner's figure goes into the host's sum, so it is held to what could be
+		 * The runner's counter goes into the host's sum, so it is held to what could be
 		 * true.
 		 */
 		uint64_t most_ms = (now_ms() - call->started_ms + SECOND_MS) *
-				   (sandbox->plan.grant.limits.millicpus / 1000 + 1);
+				   (sandbox->plan.config.limits.millicpus / 1000 + 1);
 
-		account_count(sandbox->account, FIGURE_ENDED + ending.result.status, 1);
-		account_count(sandbox->account, FIGURE_CPU_MS,
+		account_count(sandbox->account, COUNTER_ENDED + ending.result.status, 1);
+		account_count(sandbox->account, COUNTER_CPU_MS,
 			      (int64_t)MIN(ending.result.cpu_ms, most_ms));
 	}
 	requests_answer(call->client, ending);

@@ -41,14 +41,14 @@ struct sandbox {
 	enum sandbox_state state;
 	struct account *account;
 	struct policy *policy; /* that it was made under, and that its plan points into */
-	uint64_t need[HELD_FIGURES];
+	uint64_t need[HELD_COUNTERS];
 	char name[NAME_MAX_LENGTH + 1];
 	struct plan plan;
 	struct workspace *workspace; /* if it has a kept one, until it ends */
 	bool is_one_shot;
 	bool was_ready;       /* and was its tenant's to use; never so of a spare */
 	bool holds_up_start;  /* the server opens its doors once this one has settled */
-	uint64_t gaps;        /* the limits that it was attested to lack */
+	uint64_t unenforced;  /* the limits that it was attested to lack */
 	char *notice;         /* for the next job: how the sandbox before it ended */
 	int creator, remover; /* the calls that wait for it to be ready, and to be gone */
 
@@ -93,7 +93,7 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 					 struct error *err);
 
 /* Starts one that is nobody's yet. */
-int sandbox_create_spare(const struct grant *grant, struct error *err);
+int sandbox_create_spare(const struct sandbox_config *config, struct error *err);
 
 bool sandbox_is_visible(const struct sandbox *sandbox, const struct caller *caller);
 

@@ -16,30 +16,30 @@ static bool is_live_spare(const struct sandbox *sandbox)
 	return sandbox_is_spare(sandbox) && sandbox->state != SANDBOX_ENDING;
 }
 
-/* A profile's address stands for its policy too. The rest of a grant is only the broker's timers.
+/* A profile's address stands for its policy too. The rest of a config is only the broker's timers.
  */
-static bool satisfies(const struct sandbox *spare, const struct grant *grant)
+static bool satisfies(const struct sandbox *spare, const struct sandbox_config *config)
 {
-	const struct grant *own = &spare->plan.grant;
+	const struct sandbox_config *own = &spare->plan.config;
 
-	return own->profile == grant->profile && !grant->is_clients_runtime &&
-	       !grant->keeps_workspace && streq(own->image, grant->image) &&
-	       memcmp(&own->limits, &grant->limits, sizeof(own->limits)) == 0 &&
-	       !(spare->gaps & ~grant->waived);
+	return own->profile == config->profile && !config->is_clients_runtime &&
+	       !config->keeps_workspace && streq(own->image, config->image) &&
+	       memcmp(&own->limits, &config->limits, sizeof(own->limits)) == 0 &&
+	       !(spare->unenforced & ~config->waived);
 }
 
-struct sandbox *spare_find(const struct account *account, const struct grant *grant,
+struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
 			   bool is_one_shot)
 {
 	struct sandbox *sandbox, *pooled = NULL;
 
-	if (!spare_account.figures[FIGURE_SANDBOXES])
+	if (!spare_account.counters[COUNTER_SANDBOXES])
 		return NULL;
 	/* The last used first, so that those which a burst left over reach their idle limit. */
 	TAILQ_FOREACH_REVERSE(sandbox, &sandboxes, sandboxes, entry)
 	{
 		if (!sandbox_is_spare(sandbox) || sandbox->state != SANDBOX_READY ||
-		    !satisfies(sandbox, grant))
+		    !satisfies(sandbox, config))
 			continue;
 		if (!sandbox->kept_for)
 			pooled = sandbox;
@@ -52,16 +52,17 @@ struct sandbox *spare_find(const struct account *account, const struct grant *gr
 struct sandbox *spare_await(const struct account *account, const struct sandbox_request *request)
 {
 	struct sandbox *sandbox, *found = NULL;
-	struct grant grant;
+	struct sandbox_config config;
 	struct error reported_later;
 
-	if (!request->may_wait || !request->one_shot || !spare_account.figures[FIGURE_SANDBOXES] ||
-	    decide_sandbox(broker.policy, account->tenant, request, &grant, &reported_later) < 0 ||
+	if (!request->may_wait || !request->one_shot ||
+	    !spare_account.counters[COUNTER_SANDBOXES] ||
+	    decide_sandbox(broker.policy, account->tenant, request, &config, &reported_later) < 0 ||
 	    quota_check_job(account, &reported_later) < 0)
 		return NULL;
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
 		if (!sandbox_is_spare(sandbox) || sandbox->kept_for != account ||
-		    !satisfies(sandbox, &grant))
+		    !satisfies(sandbox, &config))
 			continue;
 		if (sandbox->state == SANDBOX_READY)
 			return NULL;
@@ -83,7 +84,7 @@ struct sandbox *spare_for_queued(const struct sandbox *queued)
 		return NULL;
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
 		if (!sandbox_is_spare(sandbox) || sandbox->kept_for != queued->account ||
-		    !satisfies(sandbox, &queued->plan.grant))
+		    !satisfies(sandbox, &queued->plan.config))
 			continue;
 		if (sandbox->state == SANDBOX_READY)
 			return sandbox;
@@ -99,18 +100,18 @@ bool spare_leaves_uids(void)
 {
 	const struct uid_range *range = &broker.policy->uid_range;
 
-	return 2 * (spare_account.figures[FIGURE_SANDBOXES] + 1) <= range->last - range->first;
+	return 2 * (spare_account.counters[COUNTER_SANDBOXES] + 1) <= range->last - range->first;
 }
 
 bool spare_is_wanted_after(const struct sandbox *sandbox)
 {
-	return sandbox->is_one_shot && sandbox->plan.grant.profile->reuse && !broker.is_private;
+	return sandbox->is_one_shot && sandbox->plan.config.profile->reuse && !broker.is_private;
 }
 
 bool spare_may_keep(const struct sandbox *sandbox, enum job_status status)
 {
 	return spare_is_wanted_after(sandbox) && (status == JOB_EXITED || status == JOB_SIGNALED) &&
-	       sandbox->resets + 1 < sandbox->plan.grant.profile->max_uses &&
+	       sandbox->resets + 1 < sandbox->plan.config.profile->max_uses &&
 	       sandbox->policy == broker.policy && !sandbox->is_outdated && !broker.is_draining &&
 	       spare_leaves_uids() && !relay_is_busy(sandbox) && !sandbox->network;
 }
@@ -118,7 +119,7 @@ bool spare_may_keep(const struct sandbox *sandbox, enum job_status status)
 /* Each differing image or limit would otherwise leave one more behind. */
 static void hold_to_quota(const struct account *account)
 {
-	uint64_t left = quota_limit(account, FIGURE_SANDBOXES);
+	uint64_t left = quota_limit(account, COUNTER_SANDBOXES);
 	struct sandbox *sandbox;
 
 	TAILQ_FOREACH_REVERSE(sandbox, &sandboxes, sandboxes, entry)
@@ -138,7 +139,7 @@ void spare_keep(struct sandbox *sandbox)
 	sandbox_set_account(sandbox, &spare_account);
 	/* So that no token or late request for the last job can reach the next. */
 	host_random_id(sandbox->plan.id);
-	sandbox->plan.grant.lifetime_ms = UNLIMITED;
+	sandbox->plan.config.lifetime_ms = UNLIMITED;
 	sandbox->was_ready = sandbox->is_one_shot = false;
 	sandbox->call_count = sandbox->awaited_until_ms = 0;
 	sandbox->resets++;

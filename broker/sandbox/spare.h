@@ -20,7 +20,7 @@ static inline bool sandbox_is_pooled(const struct sandbox *sandbox)
 }
 
 /* A ready one that is just what was granted, or NULL. */
-struct sandbox *spare_find(const struct account *account, const struct grant *grant,
+struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
 			   bool is_one_shot);
 
 /*

@@ -12,7 +12,7 @@
 
 #define RETRY_MS (10 * SECOND_MS)
 #define INTERVAL_MS (10 * MINUTE_MS)
-#define SWEEPER_PATIENCE_MS (2 * MINUTE_MS)
+#define SWEEPER_TIMEOUT_MS (2 * MINUTE_MS)
 
 static struct {
 	struct event *timer; /* the sweeper's deadline, or the next round's start */
@@ -42,9 +42,9 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 		else
 			log_line("removed a leftover: %s", msg->text);
 		audit_swept(msg->text);
-		host_account.figures[FIGURE_SWEPT]++;
+		host_account.counters[COUNTER_SWEPT]++;
 		requests_answer_waiters(NULL, *msg);
-		timer_set(sweep.timer, SWEEPER_PATIENCE_MS);
+		timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);
 	} else if (msg->type == MSG_ERROR) {
 		error_set(err, ERR_UNAVAILABLE, "%s", msg->error.message);
 		note_failure(err);
@@ -100,7 +100,7 @@ static int start_sweeper(const struct profile *profile, struct error *err)
 	    (sweep.pid = child_spawn("--sweep", control, -1, err)) < 0)
 		return -1;
 	sweep.has_answered = false;
-	timer_set(sweep.timer, SWEEPER_PATIENCE_MS);
+	timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);
 	return 0;
 }
 
@@ -129,11 +129,11 @@ static bool is_first_on_its_engine(const struct profile *profile)
 
 static void finish_round(void)
 {
-	bool had_failed = host_account.figures[FIGURE_SWEEP_FAILING];
+	bool had_failed = host_account.counters[COUNTER_SWEEP_FAILING];
 
 	if (sweep.has_failed && !had_failed)
 		log_line("warning: cannot look for leftovers: %s", sweep.failure.message);
-	host_account.figures[FIGURE_SWEEP_FAILING] = sweep.has_failed;
+	host_account.counters[COUNTER_SWEEP_FAILING] = sweep.has_failed;
 	requests_answer_waiters(NULL, sweep.has_failed ? msg_of_error(0, &sweep.failure)
 						       : (struct msg){ .type = MSG_DONE });
 	/* An engine that has just come back may still be working through what it was asked. */

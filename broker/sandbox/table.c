@@ -65,7 +65,7 @@ struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, st
 
 const struct profile *sandbox_rules(const struct sandbox *sandbox)
 {
-	const struct profile *own = sandbox->plan.grant.profile;
+	const struct profile *own = sandbox->plan.config.profile;
 
 	return sandbox->policy == broker.policy ? own : policy_profile(broker.policy, own->name);
 }
@@ -76,21 +76,21 @@ static void tally(const struct sandbox *sandbox, int sign)
 	struct account *account = sandbox->account;
 
 	if (sandbox->state == SANDBOX_ENDING) {
-		account_count(sandbox->kept_for ?: account, FIGURE_ENDING, sign);
+		account_count(sandbox->kept_for ?: account, COUNTER_ENDING, sign);
 		return;
 	}
 	if (sandbox->state == SANDBOX_READY && sandbox_is_spare(sandbox))
-		account_count(account, sandbox->kept_for ? FIGURE_REUSE_READY : FIGURE_POOL_READY,
+		account_count(account, sandbox->kept_for ? COUNTER_REUSE_READY : COUNTER_POOL_READY,
 			      sign);
 	if (sandbox->state == SANDBOX_QUEUED)
-		account_count(account, FIGURE_QUEUED, sign);
-	for (size_t i = 0; i < HELD_FIGURES; i++) {
+		account_count(account, COUNTER_QUEUED, sign);
+	for (size_t i = 0; i < HELD_COUNTERS; i++) {
 		uint64_t change = (uint64_t)sign * sandbox->need[i];
 
-		account->figures[i] += change;
+		account->counters[i] += change;
 		if (sandbox->state != SANDBOX_QUEUED) {
 			account->running[i] += change;
-			host_account.figures[i] += change;
+			host_account.counters[i] += change;
 		}
 	}
 }
@@ -115,14 +115,15 @@ static void start_clock(struct sandbox *sandbox)
 	sandbox->created_unix_ms = clock_ms(CLOCK_REALTIME);
 }
 
-static void weigh(const struct grant *grant, uint64_t need[static HELD_FIGURES])
+static void weigh(const struct sandbox_config *config, uint64_t need[static HELD_COUNTERS])
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++)
-		need[i] = quota_need(grant->backend, &grant->limits, i);
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
+		need[i] = quota_need(config->backend, &config->limits, i);
 }
 
 /* It is counted as queued. */
-static struct sandbox *enlist(struct account *account, const struct grant *grant, struct error *err)
+static struct sandbox *enlist(struct account *account, const struct sandbox_config *config,
+			      struct error *err)
 {
 	struct sandbox *sandbox = malloc(sizeof(*sandbox));
 
@@ -134,12 +135,12 @@ static struct sandbox *enlist(struct account *account, const struct grant *grant
 		.state = SANDBOX_QUEUED,
 		.account = account,
 		.policy = policy_hold(broker.policy),
-		.plan = { .grant = *grant, .person = &account->person },
+		.plan = { .config = *config, .person = &account->person },
 		.creator = NO_CLIENT,
 		.remover = NO_CLIENT,
 	};
 	start_clock(sandbox);
-	weigh(grant, sandbox->need);
+	weigh(config, sandbox->need);
 	host_random_id(sandbox->plan.id);
 	memcpy(sandbox->first_id, sandbox->plan.id, sizeof(sandbox->first_id));
 	TAILQ_INSERT_TAIL(&sandboxes, sandbox, entry);
@@ -147,9 +148,9 @@ static struct sandbox *enlist(struct account *account, const struct grant *grant
 	return sandbox;
 }
 
-int sandbox_create_spare(const struct grant *grant, struct error *err)
+int sandbox_create_spare(const struct sandbox_config *config, struct error *err)
 {
-	struct sandbox *sandbox = enlist(&spare_account, grant, err);
+	struct sandbox *sandbox = enlist(&spare_account, config, err);
 
 	if (!sandbox)
 		return -1;
@@ -162,17 +163,17 @@ int sandbox_create_spare(const struct grant *grant, struct error *err)
 }
 
 /* To its new owner, and in the audit log, it is a sandbox that has just been made. */
-static int hand_over(struct sandbox *spare, const struct caller *caller, const struct grant *grant,
-		     struct error *err)
+static int hand_over(struct sandbox *spare, const struct caller *caller,
+		     const struct sandbox_config *config, struct error *err)
 {
-	spare->plan.grant = *grant;
+	spare->plan.config = *config;
 	spare->maker = caller->credential.identity;
 	starters_clear(spare);
 	if (audit_create(caller, spare, err) < 0) {
 		sandbox_end(spare, err);
 		return -1;
 	}
-	host_account.figures[spare->kept_for ? FIGURE_REUSES : FIGURE_POOL_HITS]++;
+	host_account.counters[spare->kept_for ? COUNTER_REUSES : COUNTER_POOL_HITS]++;
 	sandbox_set_account(spare, caller->account);
 	start_clock(spare);
 	TAILQ_REMOVE(&sandboxes, spare, entry);
@@ -190,7 +191,7 @@ void sandbox_replace(struct sandbox *queued, struct sandbox *spare)
 
 	memcpy(spare->name, queued->name, sizeof(spare->name));
 	spare->is_one_shot = true;
-	if (hand_over(spare, requests_caller(queued->creator), &queued->plan.grant, &cause) == 0) {
+	if (hand_over(spare, requests_caller(queued->creator), &queued->plan.config, &cause) == 0) {
 		spare->creator = queued->creator;
 		queued->creator = NO_CLIENT;
 		requests_keep_open(spare->creator, CLIENT_CREATING, spare, NULL);
@@ -212,13 +213,14 @@ static int admit(struct sandbox *sandbox, const struct caller *caller, struct er
 }
 
 static struct sandbox *add_sandbox(const struct caller *caller,
-				   const struct sandbox_request *request, const struct grant *grant,
-				   int creator, struct error *err)
+				   const struct sandbox_request *request,
+				   const struct sandbox_config *config, int creator,
+				   struct error *err)
 {
-	uint64_t need[HELD_FIGURES];
+	uint64_t need[HELD_COUNTERS];
 	struct sandbox *sandbox;
 
-	weigh(grant, need);
+	weigh(config, need);
 	if (sandbox_look_up(caller, request->name)) {
 		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
 			  request->name);
@@ -228,16 +230,16 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 		return NULL;
 
 	/* Whoever is waiting for room comes first. */
-	struct sandbox *spare = host_account.figures[FIGURE_QUEUED]
+	struct sandbox *spare = host_account.counters[COUNTER_QUEUED]
 					? NULL
-					: spare_find(caller->account, grant, request->one_shot);
+					: spare_find(caller->account, config, request->one_shot);
 
-	if (!(sandbox = spare ?: enlist(caller->account, grant, err)))
+	if (!(sandbox = spare ?: enlist(caller->account, config, err)))
 		return NULL;
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
 	sandbox->is_one_shot = request->one_shot;
 	sandbox->maker = caller->credential.identity;
-	if (spare && hand_over(spare, caller, grant, err) < 0)
+	if (spare && hand_over(spare, caller, config, err) < 0)
 		return NULL;
 	sandbox->creator = creator;
 	sandbox->plan.may_be_spare |= spare_is_wanted_after(sandbox);
@@ -251,11 +253,11 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       int creator, struct error *err)
 {
-	struct grant grant;
+	struct sandbox_config config;
 
-	if (keeping_decide(caller, request, &grant, err) < 0)
+	if (keeping_decide(caller, request, &config, err) < 0)
 		return NULL;
-	return add_sandbox(caller, request, &grant, creator, err);
+	return add_sandbox(caller, request, &config, creator, err);
 }
 
 struct sandbox *sandbox_create_for_tools(const struct caller *caller, const struct place *place,
@@ -270,24 +272,24 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 						 .language = "",
 						 .name = place->name };
 	const struct profile *profile = place->profile;
-	struct grant grant = { .profile = profile,
-			       .backend = place->runtime.backend,
-			       .is_clients_runtime = true,
-			       .limits = profile->limits,
-			       .lifetime_ms = profile->max_lifetime_ms,
-			       .idle_ms = profile->idle_ms };
+	struct sandbox_config config = { .profile = profile,
+					 .backend = place->runtime.backend,
+					 .is_clients_runtime = true,
+					 .limits = profile->limits,
+					 .lifetime_ms = profile->max_lifetime_ms,
+					 .idle_ms = profile->idle_ms };
 
 	if (stopped)
 		return keeping_resume(caller, stopped, err);
 	if (place->runtime.target)
-		snprintf(grant.target, sizeof(grant.target), "%s", place->runtime.target);
-	else if (keeping_decide(caller, &request, &grant, err) < 0)
+		snprintf(config.target, sizeof(config.target), "%s", place->runtime.target);
+	else if (keeping_decide(caller, &request, &config, err) < 0)
 		return NULL;
-	if (grant.profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
-		grant.lifetime_ms = grant.idle_ms = UNLIMITED;
+	if (config.profile->is_pinned && streq(place->name, DEFAULT_SANDBOX))
+		config.lifetime_ms = config.idle_ms = UNLIMITED;
 
 	bool is_replacement = last != &none || names_contain(caller->account, place->name);
-	struct sandbox *sandbox = add_sandbox(caller, &request, &grant, NO_CLIENT, err);
+	struct sandbox *sandbox = add_sandbox(caller, &request, &config, NO_CLIENT, err);
 
 	if (sandbox && is_replacement)
 		sandbox->notice = strdup(
@@ -314,7 +316,7 @@ void sandbox_free(struct sandbox *sandbox)
 
 struct msg sandbox_describe(const struct sandbox *sandbox)
 {
-	const struct grant *grant = &sandbox->plan.grant;
+	const struct sandbox_config *config = &sandbox->plan.config;
 
 	return (struct msg){
 		.type = MSG_SANDBOX,
@@ -322,17 +324,17 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 		.info = { .id = sandbox->plan.id,
 			  .name = sandbox->name,
 			  .tenant = sandbox->account->name,
-			  .profile = grant->profile->name,
-			  .image = *grant->target ? grant->target : image_familiar(grant->image),
+			  .profile = config->profile->name,
+			  .image = *config->target ? config->target : image_familiar(config->image),
 			  .queued = sandbox->state == SANDBOX_QUEUED,
 			  .ready = sandbox->state >= SANDBOX_READY,
-			  .kept = grant->keeps_workspace,
-			  .gaps = sandbox->gaps,
+			  .kept = config->keeps_workspace,
+			  .unenforced = sandbox->unenforced,
 			  .resumed = *sandbox->plan.instance,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =
-				  MIN(sandbox->created_unix_ms + grant->lifetime_ms, UNLIMITED),
-			  .limits = backend_is_attached(grant->backend) ? (struct limits){ 0 }
-									: grant->limits },
+				  MIN(sandbox->created_unix_ms + config->lifetime_ms, UNLIMITED),
+			  .limits = backend_is_attached(config->backend) ? (struct limits){ 0 }
+									 : config->limits },
 	};
 }

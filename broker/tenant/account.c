@@ -24,11 +24,11 @@ struct account *account_at(size_t number)
 	return number < account_total ? accounts[number] : NULL;
 }
 
-void account_count(struct account *account, size_t figure, int64_t amount)
+void account_count(struct account *account, size_t counter, int64_t amount)
 {
-	account->figures[figure] += (uint64_t)amount;
+	account->counters[counter] += (uint64_t)amount;
 	if (account != &host_account)
-		host_account.figures[figure] += (uint64_t)amount;
+		host_account.counters[counter] += (uint64_t)amount;
 }
 
 /* 1 if the system knows the uid, 0 if it does not, and -1 if it could not say. */
@@ -149,9 +149,10 @@ static void follow(struct account *account, const struct tenant *tenant)
 {
 	account->tenant = tenant;
 	/* Use from under a higher limit would take many periods to leak away under a lower. */
-	account->requests.level = MIN(account->requests.level, (double)tenant->limits[FIGURE_RATE]);
+	account->requests.level =
+		MIN(account->requests.level, (double)tenant->limits[COUNTER_RATE]);
 	account->audit_bytes.level =
-		MIN(account->audit_bytes.level, (double)tenant->limits[FIGURE_AUDIT_BYTES]);
+		MIN(account->audit_bytes.level, (double)tenant->limits[COUNTER_AUDIT_BYTES]);
 }
 
 void accounts_follow_policy(void)

@@ -22,8 +22,8 @@ struct account {
 	} person;
 	uint64_t looked_up_ms;
 
-	uint64_t figures[FIGURE_COUNT];
-	uint64_t running[HELD_FIGURES]; /* what it holds, less what is queued */
+	uint64_t counters[COUNTER_COUNT];
+	uint64_t running[HELD_COUNTERS]; /* what it holds, less what is queued */
 
 	uint64_t turn; /* when it last had a sandbox started */
 	struct bucket requests, audit_bytes;
@@ -50,8 +50,8 @@ struct account *account_open(const struct tenant *tenant, const struct identity 
 /* NULL past the last. */
 struct account *account_at(size_t number);
 
-/* Adds to the account's figure and to the host's. */
-void account_count(struct account *account, size_t figure, int64_t amount);
+/* Adds to the account's counter and to the host's. */
+void account_count(struct account *account, size_t counter, int64_t amount);
 
 /* After a reload. */
 void accounts_follow_policy(void);

@@ -18,17 +18,17 @@
 const char *const quota_keys[] = { "max_sandboxes", "max_memory", "max_cpus" };
 const enum unit quota_units[] = { UNIT_COUNT, UNIT_BYTES, UNIT_MILLICPUS };
 
-uint64_t quota_limit(const struct account *account, size_t figure)
+uint64_t quota_limit(const struct account *account, size_t counter)
 {
-	if (figure >= LIMITED_FIGURES)
+	if (counter >= LIMITED_COUNTERS)
 		return UNLIMITED;
 	if (!account->tenant)
-		return account == &host_account ? broker.policy->host_limits[figure] : UNLIMITED;
+		return account == &host_account ? broker.policy->host_limits[counter] : UNLIMITED;
 
-	uint64_t limit = account->tenant->limits[figure];
+	uint64_t limit = account->tenant->limits[counter];
 
 	/* Whatever the policy says, nobody gets enough of the disk to fill it. */
-	if (figure == FIGURE_AUDIT_BYTES)
+	if (counter == COUNTER_AUDIT_BYTES)
 		return audit_file_is_kept()
 			       ? MIN(limit, MAX(audit_file_room() / 4, AUDIT_BYTES_MIN))
 			       : UNLIMITED;
@@ -48,7 +48,7 @@ static double leak(struct bucket *bucket, uint64_t limit, uint64_t period_ms)
 static double leak_audit(struct account *account)
 {
 	double before = account->audit_bytes.level;
-	double after = leak(&account->audit_bytes, quota_limit(account, FIGURE_AUDIT_BYTES),
+	double after = leak(&account->audit_bytes, quota_limit(account, COUNTER_AUDIT_BYTES),
 			    AUDIT_PERIOD_MS);
 
 	for (size_t i = 0; after < before && i < COUNT(account->audit_shares); i++) {
@@ -76,16 +76,16 @@ static struct audit_share *find_share(struct account *account, const char *sandb
 	return smallest;
 }
 
-uint64_t quota_use(struct account *account, size_t figure)
+uint64_t quota_use(struct account *account, size_t counter)
 {
-	uint64_t limit = quota_limit(account, figure);
+	uint64_t limit = quota_limit(account, counter);
 
-	if (figure == FIGURE_RATE && account->tenant)
+	if (counter == COUNTER_RATE && account->tenant)
 		return (uint64_t)(leak(&account->requests, limit, account->tenant->rate_period_ms) +
 				  ALMOST_ONE);
-	if (figure == FIGURE_AUDIT_BYTES)
+	if (counter == COUNTER_AUDIT_BYTES)
 		return (uint64_t)leak_audit(account);
-	return MIN(account->figures[figure], UNLIMITED);
+	return MIN(account->counters[counter], UNLIMITED);
 }
 
 static int retry_after(double excess, uint64_t limit, uint64_t period_ms, struct error *err)
@@ -98,7 +98,7 @@ static int retry_after(double excess, uint64_t limit, uint64_t period_ms, struct
 
 int quota_take_request(struct account *account, struct error *err)
 {
-	uint64_t limit = quota_limit(account, FIGURE_RATE);
+	uint64_t limit = quota_limit(account, COUNTER_RATE);
 	uint64_t period_ms = account->tenant->rate_period_ms;
 	double excess = leak(&account->requests, limit, period_ms) + 1 - (double)limit;
 
@@ -123,7 +123,7 @@ int quota_check_audit_share(struct account *account, const char *sandbox, size_t
 	if (!account->tenant)
 		return bytes ? error_set(err, ERR_OVER_QUOTA, "max_audit: you have none") : 0;
 
-	uint64_t limit = quota_limit(account, FIGURE_AUDIT_BYTES);
+	uint64_t limit = quota_limit(account, COUNTER_AUDIT_BYTES);
 	double use = leak_audit(account) + (double)bytes;
 	/* A sandbox may hold at most as much as is still free. */
 	double share = *sandbox ? find_share(account, sandbox)->level + (double)bytes : 0;
@@ -135,7 +135,7 @@ int quota_check_audit_share(struct account *account, const char *sandbox, size_t
 		  never_fits            ? "the command is longer than your day's share"
 		  : use < (double)limit ? "this sandbox has written its share"
 					: "you have written your day's share");
-	if (limit < account->tenant->limits[FIGURE_AUDIT_BYTES])
+	if (limit < account->tenant->limits[COUNTER_AUDIT_BYTES])
 		error_append(err, ", whose disk is short of room");
 	if (never_fits)
 		return error_append(err, "; send it as input or in a file");
@@ -156,14 +156,14 @@ void quota_charge_audit(struct account *account, const char *sandbox, size_t byt
 
 int quota_check_job(const struct account *account, struct error *err)
 {
-	uint64_t held = account->figures[FIGURE_JOBS];
+	uint64_t held = account->counters[COUNTER_JOBS];
 
-	if (held >= quota_limit(account, FIGURE_JOBS))
+	if (held >= quota_limit(account, COUNTER_JOBS))
 		return error_set(
 			err, ERR_OVER_QUOTA,
 			"max_jobs: you have all %" PRIu64 "; let a job or a transfer finish", held);
 	/* Nobody holds more than is left, so the last places go to those who have the fewest. */
-	if (held + host_account.figures[FIGURE_JOBS] >= HOST_JOBS_MAX)
+	if (held + host_account.counters[COUNTER_JOBS] >= HOST_JOBS_MAX)
 		return error_set(
 			err, held ? ERR_OVER_QUOTA : ERR_UNAVAILABLE,
 			"the server is near its limit of %d jobs, of which you have %" PRIu64,
@@ -171,27 +171,27 @@ int quota_check_job(const struct account *account, struct error *err)
 	return 0;
 }
 
-uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t figure)
+uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t counter)
 {
-	if (figure == FIGURE_SANDBOXES)
+	if (counter == COUNTER_SANDBOXES)
 		return 1;
 	if (backend_is_attached(backend))
 		return 0;
-	if (figure != FIGURE_MEMORY)
+	if (counter != COUNTER_MEMORY)
 		return limits->millicpus;
 	return backend == BACKEND_VM ? vm_host_memory(limits) : limits->memory;
 }
 
-int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
+int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_COUNTERS],
 			struct error *err)
 {
-	for (size_t i = 0; i < HELD_FIGURES; i++) {
-		uint64_t limit = quota_limit(account, i), held = account->figures[i];
+	for (size_t i = 0; i < HELD_COUNTERS; i++) {
+		uint64_t limit = quota_limit(account, i), held = account->counters[i];
 		enum unit unit = quota_units[i];
 
 		if (limit >= UNLIMITED || !need[i] || held + need[i] <= limit)
 			continue;
-		if (i == FIGURE_SANDBOXES)
+		if (i == COUNTER_SANDBOXES)
 			return error_set(err, ERR_OVER_QUOTA,
 					 "max_sandboxes: you have all %" PRIu64
 					 "; remove one, or wait",
@@ -202,11 +202,11 @@ int quota_check_sandbox(const struct account *account, const uint64_t need[stati
 			quota_keys[i], QUANTITY(unit, held), QUANTITY(unit, limit),
 			QUANTITY(unit, need[i]), need[i] > limit ? "" : ", remove one, or wait");
 	}
-	if (account->figures[FIGURE_SANDBOXES] + account->figures[FIGURE_ENDING] >=
-	    quota_limit(account, FIGURE_SANDBOXES) + ENDING_MAX)
+	if (account->counters[COUNTER_SANDBOXES] + account->counters[COUNTER_ENDING] >=
+	    quota_limit(account, COUNTER_SANDBOXES) + ENDING_MAX)
 		return error_set(err, ERR_OVER_QUOTA,
 				 "max_sandboxes: %" PRIu64
 				 " of yours are still being removed; wait",
-				 account->figures[FIGURE_ENDING]);
+				 account->counters[COUNTER_ENDING]);
 	return 0;
 }

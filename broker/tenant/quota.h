@@ -7,11 +7,11 @@
 /* Counts the request, if it is allowed. */
 int quota_take_request(struct account *account, struct error *err);
 
-/* What one sandbox holds of a held figure. */
-uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t figure);
+/* What one sandbox holds of a held counter. */
+uint64_t quota_need(uint64_t backend, const struct limits *limits, size_t counter);
 
 int quota_check_job(const struct account *account, struct error *err);
-int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_FIGURES],
+int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_COUNTERS],
 			struct error *err);
 
 int quota_check_audit(struct account *account, struct error *err);
@@ -24,10 +24,10 @@ int quota_check_audit_share(struct account *account, const char *sandbox, size_t
 			    struct error *err);
 void quota_charge_audit(struct account *account, const char *sandbox, size_t bytes);
 
-/* For any figure and any account, the host's too. UNLIMITED where there is no limit. */
-uint64_t quota_limit(const struct account *account, size_t figure);
-uint64_t quota_use(struct account *account, size_t figure);
+/* For any counter and any account, the host's too. UNLIMITED where there is no limit. */
+uint64_t quota_limit(const struct account *account, size_t counter);
+uint64_t quota_use(struct account *account, size_t counter);
 
-/* For the held figures. */
-extern const char *const quota_keys[HELD_FIGURES];
-extern const enum unit quota_units[HELD_FIGURES];
+/* For the held counters. */
+extern const char *const quota_keys[HELD_COUNTERS];
+extern const enum unit quota_units[HELD_COUNTERS];

@@ -65,7 +65,7 @@ static int check_resumable(const struct workspace *workspace, const struct tenan
 }
 
 int keeping_decide(const struct caller *caller, const struct sandbox_request *request,
-		   struct grant *grant, struct error *err)
+		   struct sandbox_config *config, struct error *err)
 {
 	const struct tenant *tenant = caller->account->tenant;
 	const struct workspace *workspace = workspace_find(caller, request->name);
@@ -75,10 +75,10 @@ int keeping_decide(const struct caller *caller, const struct sandbox_request *re
 		return -1;
 	if (workspace)
 		recall(&whole, &workspace->record);
-	if (decide_sandbox(broker.policy, tenant, &whole, grant, err) < 0)
+	if (decide_sandbox(broker.policy, tenant, &whole, config, err) < 0)
 		return -1;
 
-	const struct profile *profile = grant->profile;
+	const struct profile *profile = config->profile;
 
 	if (!workspace && (profile->teardown != TEARDOWN_STOP || !*whole.name || whole.one_shot))
 		return 0;
@@ -91,11 +91,11 @@ int keeping_decide(const struct caller *caller, const struct sandbox_request *re
 		return error_set(err, ERR_CONFLICT,
 				 "\"%s\" has a kept workspace, which profile %s cannot use: %s",
 				 whole.name, profile->name, storage_obstacle_to_keeping(profile));
-	grant->keeps_workspace = true;
-	grant->is_image_asked = *whole.image;
-	grant->limits.on_disk |= ON_DISK_WORKSPACE;
+	config->keeps_workspace = true;
+	config->is_image_asked = *whole.image;
+	config->limits.on_disk |= ON_DISK_WORKSPACE;
 	if (workspace && profile->is_pinned && streq(whole.name, DEFAULT_SANDBOX) && !whole.ttl_ms)
-		grant->lifetime_ms = grant->idle_ms = UNLIMITED;
+		config->lifetime_ms = config->idle_ms = UNLIMITED;
 	return 0;
 }
 
@@ -112,9 +112,9 @@ struct sandbox *keeping_resume(const struct caller *caller, const struct workspa
 /* Nothing in a cluster can give its files to another without changing their modes. */
 static int restore_owner(struct plan *plan, const struct record *record, struct error *err)
 {
-	if (plan->grant.backend != BACKEND_KUBERNETES || !record->uid)
+	if (plan->config.backend != BACKEND_KUBERNETES || !record->uid)
 		return 0;
-	if (plan->grant.profile->user.is_set &&
+	if (plan->config.profile->user.is_set &&
 	    (plan->uid != record->uid || plan->gid != record->gid))
 		return error_set(err, ERR_CONFLICT,
 				 "user: the files of \"%s\" belong to %" PRIu64 ":%" PRIu64
@@ -129,7 +129,7 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 {
 	struct plan *plan = &sandbox->plan;
 
-	if (!plan->grant.keeps_workspace)
+	if (!plan->config.keeps_workspace)
 		return 0;
 
 	struct workspace *workspace = workspace_find(caller, sandbox->name);
@@ -155,21 +155,21 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 /* False if its workspace's record says this already. */
 static bool revise(const struct sandbox *sandbox, struct record *record)
 {
-	const struct grant *grant = &sandbox->plan.grant;
-	const char *image = grant->is_image_asked ? grant->image : "";
+	const struct sandbox_config *config = &sandbox->plan.config;
+	const char *image = config->is_image_asked ? config->image : "";
 
 	*record = sandbox->workspace->record;
-	if (grant->backend == BACKEND_KUBERNETES) {
+	if (config->backend == BACKEND_KUBERNETES) {
 		record->uid = sandbox->plan.uid;
 		record->gid = sandbox->plan.gid;
 	}
-	if (streq(record->profile, grant->profile->name) && streq(record->image, image) &&
+	if (streq(record->profile, config->profile->name) && streq(record->image, image) &&
 	    record->uid == sandbox->workspace->record.uid &&
-	    memcmp(&record->asked, &grant->asked, sizeof(record->asked)) == 0)
+	    memcmp(&record->asked, &config->asked, sizeof(record->asked)) == 0)
 		return false;
-	snprintf(record->profile, sizeof(record->profile), "%s", grant->profile->name);
+	snprintf(record->profile, sizeof(record->profile), "%s", config->profile->name);
 	snprintf(record->image, sizeof(record->image), "%s", image);
-	record->asked = grant->asked;
+	record->asked = config->asked;
 	return true;
 }
 

@@ -6,7 +6,7 @@
 
 /* As decide_sandbox(). For a stopped sandbox, what the request leaves out is as it was before. */
 int keeping_decide(const struct caller *caller, const struct sandbox_request *request,
-		   struct grant *grant, struct error *err);
+		   struct sandbox_config *config, struct error *err);
 
 /* Starts a stopped sandbox again. It belongs to no one call. */
 struct sandbox *keeping_resume(const struct caller *caller, const struct workspace *workspace,

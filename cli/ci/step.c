@@ -19,7 +19,7 @@
 #include "common/base/text.h"
 #include <poll.h>
 
-#define COPY_PATIENCE_MS (2 * MINUTE_MS)
+#define COPY_TIMEOUT_MS (2 * MINUTE_MS)
 #define COPY_POLL_MS 200
 
 static const struct keeping between_steps = { .folder = "cordon-ci",
@@ -155,7 +155,7 @@ static json_t *find_or_make(const struct step *step, bool *is_new, struct error 
 {
 	const char *name = step->options->name;
 
-	for (uint64_t deadline_ms = now_ms() + COPY_PATIENCE_MS; now_ms() < deadline_ms;
+	for (uint64_t deadline_ms = now_ms() + COPY_TIMEOUT_MS; now_ms() < deadline_ms;
 	     poll(NULL, 0, COPY_POLL_MS)) {
 		AUTO_JSON json_t *sandbox = NULL;
 		int found = name ? look_at_shared(step, &sandbox, err) : 0;

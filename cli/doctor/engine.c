@@ -12,7 +12,7 @@
 /* To be told that this is missing, the broker has to reach the engine and agree on a version. */
 #define ABSENT_IMAGE "cordon.invalid/absent"
 
-#define INFO_PATIENCE_SECONDS 5
+#define INFO_TIMEOUT_SECONDS 5
 
 static atomic_bool is_overdue;
 
@@ -67,7 +67,7 @@ static json_t *fetch_info(const char *socket)
 	    signal(SIGALRM, on_alarm) == SIG_ERR)
 		return NULL;
 	is_overdue = false;
-	alarm(INFO_PATIENCE_SECONDS);
+	alarm(INFO_TIMEOUT_SECONDS);
 
 	int result = client_send(&request, &err);
 

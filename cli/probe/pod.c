@@ -9,7 +9,7 @@
 #include "common/base/io.h"
 #include "common/wire/pod.h"
 
-#define PATIENCE_MS 1500
+#define TIMEOUT_MS 1500
 
 /* Unties it from the loopback, where the kernel lets us. */
 static int open_loose(int family, int type)
@@ -47,14 +47,14 @@ static void try_without_witness(void)
 static bool answers(const struct sockaddr *address, socklen_t size, int type)
 {
 	AUTO_FD int fd = open_loose(address->sa_family, type);
-	char byte = WITNESS_QUESTION;
+	char byte = CANARY_QUESTION;
 
 	if (fd < 0 || (connect(fd, address, size) < 0 && errno != EINPROGRESS))
 		return false;
 	if (type == SOCK_DGRAM)
 		send(fd, &byte, 1, 0);
-	poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, PATIENCE_MS);
-	return read(fd, &byte, 1) == 1 && byte == WITNESS_ANSWER;
+	poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, TIMEOUT_MS);
+	return read(fd, &byte, 1) == 1 && byte == CANARY_ANSWER;
 }
 
 /* By the runner's own path, since an image can put what it likes at any fixed one. */
@@ -65,7 +65,7 @@ static bool read_witness(char witness[static INET6_ADDRSTRLEN])
 	if (file_read_text(AT_FDCWD, "/proc/1/cmdline", command, sizeof(command) - 1) < 0 ||
 	    !streq(command + strlen(command) + 1, "--pod"))
 		return false;
-	path_format(path, "%s" POD_WITNESS_FILE, dirname(command));
+	path_format(path, "%s" POD_CANARY_FILE, dirname(command));
 	if (file_read_text(AT_FDCWD, path, witness, INET6_ADDRSTRLEN) < 0)
 		give_up("read the witness's address");
 	return true;
@@ -73,8 +73,8 @@ static bool read_witness(char witness[static INET6_ADDRSTRLEN])
 
 bool try_leaving_pod(void)
 {
-	struct sockaddr_in v4 = { AF_INET, htons(WITNESS_PORT) };
-	struct sockaddr_in6 v6 = { AF_INET6, htons(WITNESS_PORT) };
+	struct sockaddr_in v4 = { AF_INET, htons(CANARY_PORT) };
+	struct sockaddr_in6 v6 = { AF_INET6, htons(CANARY_PORT) };
 	char witness[INET6_ADDRSTRLEN];
 
 	if (!read_witness(witness))

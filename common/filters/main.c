@@ -208,7 +208,7 @@ static void build_refuse_modes(struct filter *filter)
 }
 
 /* For each job in a pod. A process can have only one listener. */
-static void build_fence(struct filter *filter)
+static void build_socket(struct filter *filter)
 {
 	build_delegate_sync(filter);
 	filter_rule(filter, SCMP_ACT_NOTIFY, socket, ARG_INT_IS(0, AF_INET));
@@ -224,7 +224,7 @@ static void build_childless(struct filter *filter)
 }
 
 /* With the allowlist, for QEMU. Its parent's death must stay its own. */
-static void build_tether(struct filter *filter)
+static void build_qemu(struct filter *filter)
 {
 	build_no_sync(filter);
 	refuse_namespaces(filter);
@@ -272,9 +272,9 @@ static int write_programs(const char *path, struct error *err)
 			print_program(out, "delegate_sync", build_delegate_sync, err) == 0 &&
 			print_program(out, "delegate_modes", build_delegate_modes, err) == 0 &&
 			print_program(out, "refuse_modes", build_refuse_modes, err) == 0 &&
-			print_program(out, "fence", build_fence, err) == 0 &&
+			print_program(out, "socket", build_socket, err) == 0 &&
 			print_program(out, "childless", build_childless, err) == 0 &&
-			print_program(out, "tether", build_tether, err) == 0;
+			print_program(out, "qemu", build_qemu, err) == 0;
 
 	if (fclose(out) != 0)
 		return error_sys(err, "write %s", path);

@@ -8,5 +8,5 @@
 
 extern const struct sock_fprog guard_program, allowlist_program, debug_allowlist_program,
 	marker_program, gvisor_marker_program, no_sync_program, delegate_sync_program,
-	delegate_modes_program, refuse_modes_program, fence_program, childless_program,
-	tether_program;
+	delegate_modes_program, refuse_modes_program, socket_program, childless_program,
+	qemu_program;

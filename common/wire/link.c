@@ -116,9 +116,9 @@ void link_send(struct link *link, const struct msg *msg)
 	event_active(link->writable, EV_WRITE, 0);
 }
 
-void link_flush(struct link *link, uint64_t patience_ms)
+void link_flush(struct link *link, uint64_t timeout_ms)
 {
-	uint64_t deadline_ms = now_ms() + patience_ms;
+	uint64_t deadline_ms = now_ms() + timeout_ms;
 	struct error peer_has_gone;
 
 	while (link && channel_flush(&link->channel, &peer_has_gone) == 0 &&

@@ -30,8 +30,8 @@ void link_send(struct link *link, const struct msg *msg);
 /* For a message made from a client's request, which may not fit. The link is left unharmed. */
 int link_try_send(struct link *link, const struct msg *msg, struct error *err);
 
-/* For after the loop: blocks until what is queued has been written, or for `patience_ms`. */
-void link_flush(struct link *link, uint64_t patience_ms);
+/* For after the loop: blocks until what is queued has been written, or for `timeout_ms`. */
+void link_flush(struct link *link, uint64_t timeout_ms);
 
 /*
  * Starts, moves or, with UNLIMITED, stops a timer. With no memory for that it breaks the loop,

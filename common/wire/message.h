@@ -66,7 +66,7 @@
 #define SANDBOX_SHM "/dev/shm"
 #define SANDBOX_HOME SANDBOX_TMP "/home"
 #define SANDBOX_RUNNER "/.cordon/runner"
-#define SANDBOX_DOOR "/.cordon/door"
+#define SANDBOX_HANDOFF "/.cordon/handoff"
 #define SANDBOX_USER "sandbox"
 
 /* In a VM that has a Docker daemon, which must know the proxy's port before the runner starts. */
@@ -75,8 +75,8 @@
 #define SANDBOX_DOCKER_DISK SANDBOX_DOCKER_CONFIG "/.disk" /* only to measure it by */
 #define SANDBOX_DOCKER_PROXY_PORT 3128
 /* How a guest runner's file is named, and what it says on standard output once it runs. */
-#define GUEST_PREFIX ".cordon-runner-"
-#define GUEST_GREETING "cordon-runner is here\n"
+#define ATTACHED_PREFIX ".cordon-runner-"
+#define ATTACHED_GREETING "cordon-runner is here\n"
 
 enum msg_type {
 	/* Requests from the supervisor. Each carries the caller's key. */
@@ -91,7 +91,7 @@ enum msg_type {
 	MSG_WAKE,   /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
 	MSG_RENEW,  /* SANDBOX, DONE */
 	MSG_MINT,   /* answered by TOKEN */
-	MSG_STATUS, /* FIGURE..., DONE */
+	MSG_STATUS, /* COUNTER..., DONE */
 	MSG_SWEEP,  /* PROGRESS for each thing removed, DONE */
 	MSG_PORTS,  /* PORT..., DONE */
 
@@ -117,7 +117,7 @@ enum msg_type {
 	MSG_TENANT,
 	MSG_OFFER,
 	MSG_TOKEN,
-	MSG_FIGURE,
+	MSG_COUNTER,
 	MSG_NOTICE, /* this sandbox stands in for one that ended */
 	MSG_PROGRESS,
 	MSG_SANDBOX,
@@ -216,55 +216,55 @@ enum limit_met {
 };
 
 /* Limits that a host may be unable to apply. */
-enum gap {
-	GAP_MEMORY,
-	GAP_SWAP,
-	GAP_CPUS,
-	GAP_PIDS,
-	GAP_DISK,
-	GAP_NETWORK,
-	GAP_COUNT
+enum limit {
+	LIMIT_MEMORY,
+	LIMIT_SWAP,
+	LIMIT_CPUS,
+	LIMIT_PIDS,
+	LIMIT_DISK,
+	LIMIT_NETWORK,
+	LIMIT_COUNT
 };
-extern const char *const gap_names[GAP_COUNT + 1];
+extern const char *const limit_names[LIMIT_COUNT + 1];
 
 /* As the API, the audit log and the metrics name them. */
 extern const char *const job_status_names[JOB_STATUS_COUNT];
 extern const char *const error_code_names[ERR_COUNT];
 
 /* What the broker counts, for each tenant and for the host. */
-enum figure {
+enum counter {
 	/* These have a limit. A sandbox holds some of the first three. */
-	FIGURE_SANDBOXES,
-	FIGURE_MEMORY,
-	FIGURE_MILLICPUS,
-	FIGURE_JOBS,
-	FIGURE_RATE,
-	FIGURE_AUDIT_BYTES,
-	FIGURE_QUEUED,
+	COUNTER_SANDBOXES,
+	COUNTER_MEMORY,
+	COUNTER_MILLICPUS,
+	COUNTER_JOBS,
+	COUNTER_RATE,
+	COUNTER_AUDIT_BYTES,
+	COUNTER_QUEUED,
 	/* Totals since the server started. */
-	FIGURE_REQUESTS,
-	FIGURE_CREATED,
-	FIGURE_CPU_MS,
-	FIGURE_CONNECTIONS, /* not a total: the tunnels that are open */
-	FIGURE_ENDED,       /* jobs; add an enum job_status */
-	FIGURE_REFUSED = FIGURE_ENDED + JOB_STATUS_COUNT, /* add an enum error_code */
+	COUNTER_REQUESTS,
+	COUNTER_CREATED,
+	COUNTER_CPU_MS,
+	COUNTER_CONNECTIONS, /* not a total: the tunnels that are open */
+	COUNTER_ENDED,       /* jobs; add an enum job_status */
+	COUNTER_REFUSED = COUNTER_ENDED + JOB_STATUS_COUNT, /* add an enum error_code */
 	/* The host's alone. */
-	FIGURE_RESTARTS = FIGURE_REFUSED + ERR_COUNT,
-	FIGURE_RELOAD_FAILED, /* 1 if the last one did */
-	FIGURE_AUDIT_FAILING, /* likewise */
-	FIGURE_SWEEP_FAILING, /* likewise */
-	FIGURE_SWEPT,
-	FIGURE_ENDING,       /* sandboxes that are being removed */
-	FIGURE_POOL_READY,   /* in pools */
-	FIGURE_POOL_FAILING, /* pools that are waiting to try again */
-	FIGURE_POOL_HITS,
-	FIGURE_REUSE_READY, /* reset, and kept for their tenants */
-	FIGURE_REUSES,
-	FIGURE_COUNT
+	COUNTER_RESTARTS = COUNTER_REFUSED + ERR_COUNT,
+	COUNTER_RELOAD_FAILED, /* 1 if the last one did */
+	COUNTER_AUDIT_FAILING, /* likewise */
+	COUNTER_SWEEP_FAILING, /* likewise */
+	COUNTER_SWEPT,
+	COUNTER_ENDING,       /* sandboxes that are being removed */
+	COUNTER_POOL_READY,   /* in pools */
+	COUNTER_POOL_FAILING, /* pools that are waiting to try again */
+	COUNTER_POOL_HITS,
+	COUNTER_REUSE_READY, /* reset, and kept for their tenants */
+	COUNTER_REUSES,
+	COUNTER_COUNT
 };
 
-#define HELD_FIGURES (FIGURE_MILLICPUS + 1)
-#define LIMITED_FIGURES (FIGURE_QUEUED + 1)
+#define HELD_COUNTERS (COUNTER_MILLICPUS + 1)
+#define LIMITED_COUNTERS (COUNTER_QUEUED + 1)
 
 static inline bool file_op_takes_input(uint64_t op)
 {
@@ -298,7 +298,7 @@ struct sandbox_info {
 	uint64_t created_unix_ms, expires_unix_ms;
 	uint64_t used_unix_ms; /* only of a stopped one */
 	struct limits limits;  /* all 0 where the backend has none */
-	uint64_t gaps;         /* a bit for each enum gap */
+	uint64_t unenforced;   /* a bit for each enum limit */
 };
 
 struct offer {
@@ -381,9 +381,9 @@ struct setup {
 struct attestation {
 	uint64_t version, pid, uid, gid, capabilities;
 	bool no_new_privs, seccomp, root_read_only;
-	bool has_overlay;  /* of gVisor's, over a mount that is to be written */
-	bool is_fenced;    /* in a pod: its jobs' sockets cannot leave the loopback */
-	uint64_t sighting; /* in a pod: of the witness */
+	bool has_overlay;       /* of gVisor's, over a mount that is to be written */
+	bool has_socket_filter; /* in a pod: its jobs' sockets cannot leave the loopback */
+	uint64_t probe_result;  /* in a pod: of the witness */
 	struct limits limits;
 	uint64_t swap;
 	uint64_t scratch_bytes, scratch_inodes; /* over every writable tmpfs */
@@ -418,7 +418,7 @@ struct pod_settings {
 	const char *runner_image, *pull_secret, *storage_class;
 	struct strings node_selector; /* LABEL=VALUE */
 	uint64_t reserved_millicpus, schedule_timeout_ms, start_timeout_ms;
-	bool needs_witness;
+	bool needs_canary;
 };
 
 struct launch {
@@ -479,12 +479,12 @@ struct msg {
 		struct {
 			const char *limit_hint; /* why a limit may be missing */
 			const char *image_id;
-			uint64_t gaps; /* of QEMU or gVisor, which the runner cannot see */
+			uint64_t unenforced; /* of QEMU or gVisor, which the runner cannot see */
 		} launched;
 		struct {
 			const char *tenant; /* empty for the host */
 			uint64_t which, value, limit;
-		} figure;
+		} counter;
 		struct {
 			uint64_t stream;
 			struct slice bytes;

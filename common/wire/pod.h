@@ -6,7 +6,7 @@
 
 /* The volume that the first container fills. The sandbox may only read it, at a random place. */
 #define POD_DELIVERY "/.cordon"
-#define POD_WITNESS_FILE "/witness" /* the relay adds this one */
+#define POD_CANARY_FILE "/witness" /* the relay adds this one */
 #define POD_ADDRESS_ORDER "gai.conf"
 
 /*
@@ -20,18 +20,18 @@
 #define POD_FILES "files"
 
 /* How long a runner waits for its stream. */
-#define POD_PATIENCE_MS (20 * SECOND_MS)
+#define POD_TIMEOUT_MS (20 * SECOND_MS)
 
 /* The witness is a listener of our own in the cluster, which no sandbox should be able to reach. */
-#define WITNESS_PORT 7421
-#define WITNESS_QUESTION '?'
-#define WITNESS_ANSWER '!'
+#define CANARY_PORT 7421
+#define CANARY_QUESTION '?'
+#define CANARY_ANSWER '!'
 
 /* What came of calling it. */
-enum sighting {
-	SIGHTING_UNTRIED,
-	SIGHTING_REACHED,
-	SIGHTING_REFUSED, /* by a policy, or by whatever has the address of a dead witness */
-	SIGHTING_SILENT,
-	SIGHTING_COUNT
+enum probe_result {
+	PROBE_UNTRIED,
+	PROBE_REACHED,
+	PROBE_REFUSED, /* by a policy, or by whatever has the address of a dead witness */
+	PROBE_SILENT,
+	PROBE_COUNT
 };

@@ -132,11 +132,11 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_TOKEN] = { "TOKEN", FIELDS(KEY,
 		F("sandbox", info.id, NAME_MAX_LENGTH),
 		F("expires_at", info.expires_unix_ms, ANY)) },
-	[MSG_FIGURE] = { "FIGURE", FIELDS(
-		F("tenant", figure.tenant, TENANT_NAME_MAX),
-		F("which", figure.which, FIGURE_COUNT - 1),
-		F("value", figure.value, ANY),
-		F("limit", figure.limit, ANY)) },
+	[MSG_COUNTER] = { "COUNTER", FIELDS(
+		F("tenant", counter.tenant, TENANT_NAME_MAX),
+		F("which", counter.which, COUNTER_COUNT - 1),
+		F("value", counter.value, ANY),
+		F("limit", counter.limit, ANY)) },
 	[MSG_NOTICE] = { "NOTICE", FIELDS(
 		F("text", text, ERROR_MESSAGE_MAX),
 		F("stopped", has_stopped, 1)) },
@@ -156,7 +156,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("created_at", info.created_unix_ms, ANY),
 		F("expires_at", info.expires_unix_ms, ANY),
 		F("used_at", info.used_unix_ms, ANY),
-		F("gaps", info.gaps, (1 << GAP_COUNT) - 1),
+		F("unenforced", info.unenforced, (1 << LIMIT_COUNT) - 1),
 		ASKED_LIMITS(info)) },
 	[MSG_PORT] = { "PORT", FIELDS(PORT, F("host", port.host, NAME_MAX_LENGTH)) },
 	[MSG_STARTED] = { "STARTED", FIELDS(
@@ -227,8 +227,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("root_read_only", attest.root_read_only, 1),
 		LIMITS(attest),
 		F("overlay", attest.has_overlay, 1),
-		F("fenced", attest.is_fenced, 1),
-		F("sighting", attest.sighting, SIGHTING_COUNT - 1),
+		F("socket_filter", attest.has_socket_filter, 1),
+		F("probe_result", attest.probe_result, PROBE_COUNT - 1),
 		F("swap", attest.swap, ANY),
 		F("scratch_bytes", attest.scratch_bytes, ANY),
 		F("scratch_inodes", attest.scratch_inodes, ANY),
@@ -281,16 +281,16 @@ const struct schema schemas[MSG_COUNT] = {
 		F("reserved_cpus", launch.pod.reserved_millicpus, ANY),
 		F("schedule_timeout", launch.pod.schedule_timeout_ms, ANY),
 		F("start_timeout", launch.pod.start_timeout_ms, ANY),
-		F("needs_witness", launch.pod.needs_witness, 1)) },
+		F("needs_canary", launch.pod.needs_canary, 1)) },
 	[MSG_LAUNCHED] = { "LAUNCHED", FIELDS(
 		F("limit_hint", launched.limit_hint, ERROR_MESSAGE_MAX),
 		F("image_id", launched.image_id, IMAGE_MAX),
-		F("gaps", launched.gaps, ANY)) },
+		F("unenforced", launched.unenforced, ANY)) },
 	[MSG_OUTDATED] = { "OUTDATED", NULL, 0 },
 };
 /* clang-format on */
 
-const char *const gap_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
+const char *const limit_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
 
 const char *const job_status_names[] = {
 	[JOB_EXITED] = "exited",

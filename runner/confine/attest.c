@@ -258,7 +258,7 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 	    setrlimit(RLIMIT_NPROC, &(struct rlimit){ setup->pids, setup->pids }) == 0)
 		found->limits.pids = proven_process_limit();
 	/* The rest is its owner's business. */
-	if (runner_is_guest)
+	if (runner_is_attached)
 		return 0;
 	if (count_capabilities(&found->capabilities, err) < 0 || find_interface(err) < 0)
 		return -1;

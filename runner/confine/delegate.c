@@ -163,7 +163,7 @@ int delegate_start(const struct setup *setup, struct error *err)
 	writable_mounts = setup->writable_mounts;
 	has_own_kernel = setup->is_in_vm || setup->is_in_gvisor;
 	/* A guest's disks and files are its owner's business. */
-	if (runner_is_guest || load_filter(setup->writable_mounts.count > 0) == 0)
+	if (runner_is_attached || load_filter(setup->writable_mounts.count > 0) == 0)
 		return 0;
 	return error_sys(err, "set up the seccomp filter");
 }

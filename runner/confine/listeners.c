@@ -9,7 +9,7 @@
 #include "common/base/io.h"
 #include "runner/poller.h"
 
-#define TRIAL_PATIENCE_MS (10 * SECOND_MS)
+#define TRIAL_TIMEOUT_MS (10 * SECOND_MS)
 #define EVENTS_MAX 16
 
 static const struct delegation *rules;
@@ -39,10 +39,10 @@ static void drop(int *fd)
 	fd_close(fd);
 }
 
-static int serve(int patience_ms)
+static int serve(int timeout_ms)
 {
 	struct epoll_event events[EVENTS_MAX];
-	int count = epoll_wait(listeners, events, EVENTS_MAX, patience_ms);
+	int count = epoll_wait(listeners, events, EVENTS_MAX, timeout_ms);
 
 	for (int i = 0; i < count; i++) {
 		struct seccomp_notif call = { 0 };
@@ -100,7 +100,7 @@ int listeners_resume(struct error *err)
 /* Before Linux 5.9 a listener does not say when its job has gone, and each would stay open. */
 static bool passes_trial(void)
 {
-	uint64_t deadline_ms = now_ms() + TRIAL_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + TRIAL_TIMEOUT_MS;
 	pid_t child = fork();
 	int status = -1;
 

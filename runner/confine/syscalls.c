@@ -46,7 +46,7 @@ static int delegate(const struct sock_fprog *program)
 
 int syscalls_delegate_sockets(void)
 {
-	return delegate(&fence_program);
+	return delegate(&socket_program);
 }
 
 int syscalls_delegate_sync(void)

@@ -72,7 +72,7 @@ static bool answer_at_once(const struct msg *request)
 	struct msg ending = { .type = MSG_RESULT, .id = request->id };
 	struct slice answer;
 
-	if (request->type != MSG_RUN_JOB || runner_is_guest ||
+	if (request->type != MSG_RUN_JOB || runner_is_attached ||
 	    !tools_run_at_once(&request->job, &answer) || answer.size > request->job.max_output)
 		return false;
 	if (answer.size)

@@ -66,7 +66,7 @@ static int build_environment(void)
 
 int child_init(const struct setup *setup, const struct limits *attested, struct error *err)
 {
-	shares_cpu_limit = !runner_is_guest && attested->millicpus != UNLIMITED;
+	shares_cpu_limit = !runner_is_attached && attested->millicpus != UNLIMITED;
 	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -76,7 +76,7 @@ int child_init(const struct setup *setup, const struct limits *attested, struct 
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(setup->is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
-	    (!runner_is_guest && build_environment() < 0) || set_variables(setup->env) < 0)
+	    (!runner_is_attached && build_environment() < 0) || set_variables(setup->env) < 0)
 		return error_sys(err, "prepare for jobs");
 	return child_renew(setup, err);
 }
@@ -87,7 +87,7 @@ int child_renew(const struct setup *setup, struct error *err)
 	fd_close(&null_fd);
 	if ((null_fd = open("/dev/null", O_RDWR | O_CLOEXEC)) < 0)
 		return error_sys(err, "open /dev/null");
-	if (!runner_is_guest && mkdir(SANDBOX_HOME, 0755) < 0 && errno != EEXIST)
+	if (!runner_is_attached && mkdir(SANDBOX_HOME, 0755) < 0 && errno != EEXIST)
 		return error_sys(err, "make " SANDBOX_HOME);
 	if (*setup->cwd && chdir(setup->cwd) < 0)
 		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), setup->cwd);

@@ -5,7 +5,7 @@
 #include "runner/poller.h"
 
 #define QUIET_MS 100
-#define PATIENCE_MS SECOND_MS
+#define TIMEOUT_MS SECOND_MS
 
 /* The time that a slow reader takes over this much does not count. A few pipes hold no more. */
 #define IN_FLIGHT_MAX MIB
@@ -23,7 +23,7 @@ void flush_start(struct flush *flush, const struct streams *streams)
 {
 	uint64_t now = now_ms(), size = streams_written(streams);
 
-	*flush = (struct flush){ .end_ms = now + PATIENCE_MS,
+	*flush = (struct flush){ .end_ms = now + TIMEOUT_MS,
 				 .quiet_ms = now + QUIET_MS,
 				 .asked_ms = now,
 				 .looked_ms = now,
@@ -41,7 +41,7 @@ bool flush_is_over(struct flush *flush, const struct streams *streams)
 	if (now >= flush->asked_ms + QUIET_MS) {
 		flush->asked_ms = now;
 		if (marker_any(streams->child->marker, process_has_input_left)) {
-			flush->end_ms = now + PATIENCE_MS;
+			flush->end_ms = now + TIMEOUT_MS;
 			flush->quiet_ms = flush->has_filter ? flush->quiet_ms : flush->end_ms;
 			flush->has_filter = true;
 		}
@@ -50,7 +50,7 @@ bool flush_is_over(struct flush *flush, const struct streams *streams)
 		flush->end_ms += now - flush->looked_ms;
 	if (flush->was_held_up || size != flush->size ||
 	    (now >= flush->quiet_ms && marker_any(streams->child->marker, is_busy)))
-		flush->quiet_ms = now + (flush->has_filter ? PATIENCE_MS : QUIET_MS);
+		flush->quiet_ms = now + (flush->has_filter ? TIMEOUT_MS : QUIET_MS);
 	flush->was_held_up = streams_wait_for_reader(streams);
 	flush->looked_ms = now;
 	flush->size = size;

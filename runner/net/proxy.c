@@ -9,10 +9,10 @@
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
-#define HEAD_PATIENCE_MS (30 * SECOND_MS)
+#define HEAD_TIMEOUT_MS (30 * SECOND_MS)
 
 /* Closing on unread bytes would destroy a refusal, so the client gets this long to leave. */
-#define REFUSAL_PATIENCE_MS (2 * SECOND_MS)
+#define REFUSAL_TIMEOUT_MS (2 * SECOND_MS)
 
 #define ACCEPT_PAUSE_MS 20
 
@@ -56,7 +56,7 @@ static void on_client(void *context UNUSED)
 	struct end *end = fd < 0 ? NULL : tunnels_add_outward(fd);
 
 	if (end)
-		end->deadline_ms = now_ms() + HEAD_PATIENCE_MS;
+		end->deadline_ms = now_ms() + HEAD_TIMEOUT_MS;
 	else
 		paused_until_ms = now_ms() + ACCEPT_PAUSE_MS;
 }
@@ -87,7 +87,7 @@ static void refuse(struct end *end, enum error_code code, const char *why)
 		statuses[code] ?: 502, reason, strlen("cordon: \n") + strlen(reason), reason);
 	shutdown(end->waiting_fd, SHUT_WR);
 	end->step = REFUSING;
-	end->deadline_ms = now_ms() + REFUSAL_PATIENCE_MS;
+	end->deadline_ms = now_ms() + REFUSAL_TIMEOUT_MS;
 }
 
 static void on_request_bytes(void *context)

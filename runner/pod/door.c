@@ -29,7 +29,7 @@ int door_listen(const char *name)
 	return fd_take(&fd);
 }
 
-int door_visit(const char *name, uint64_t patience_ms)
+int door_visit(const char *name, uint64_t timeout_ms)
 {
 	struct sockaddr_un address = address_of(name);
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -37,7 +37,7 @@ int door_visit(const char *name, uint64_t patience_ms)
 	int interval_ms = VISIT_INTERVAL_MIN_MS;
 
 	while (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
-		if (errno != ECONNREFUSED || now_ms() - began_ms >= patience_ms)
+		if (errno != ECONNREFUSED || now_ms() - began_ms >= timeout_ms)
 			return -1;
 		poll(NULL, 0, interval_ms);
 		interval_ms = MIN(interval_ms + 1, VISIT_INTERVAL_MAX_MS);
@@ -45,9 +45,9 @@ int door_visit(const char *name, uint64_t patience_ms)
 	return fd_take(&fd);
 }
 
-static int set_patience(int fd, uint64_t patience_ms)
+static int set_timeout(int fd, uint64_t timeout_ms)
 {
-	const struct timeval patience = { .tv_sec = (time_t)MAX(patience_ms / SECOND_MS, 1) };
+	const struct timeval patience = { .tv_sec = (time_t)MAX(timeout_ms / SECOND_MS, 1) };
 
 	return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 }
@@ -58,9 +58,9 @@ int door_admit(int *door, uint64_t deadline_ms)
 	AUTO_FD int listener = fd_take(door);
 	AUTO_FD int visitor = -1;
 
-	if (set_patience(listener, deadline_ms - MIN(now, deadline_ms)) < 0 ||
+	if (set_timeout(listener, deadline_ms - MIN(now, deadline_ms)) < 0 ||
 	    (visitor = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0 ||
-	    set_patience(visitor, POD_PATIENCE_MS) < 0)
+	    set_timeout(visitor, POD_TIMEOUT_MS) < 0)
 		return -1;
 	return fd_take(&visitor);
 }

@@ -11,7 +11,7 @@
 
 /* These return a socket, or -1 with errno set. */
 int door_listen(const char *name);
-int door_visit(const char *name, uint64_t patience_ms);
+int door_visit(const char *name, uint64_t timeout_ms);
 
-/* Closes the door. No read from the visitor waits for longer than POD_PATIENCE_MS. */
+/* Closes the door. No read from the visitor waits for longer than POD_TIMEOUT_MS. */
 int door_admit(int *door, uint64_t deadline_ms);

@@ -9,8 +9,8 @@
 
 /* Connections to the sidecar's two processes. Each of those ends when we do. */
 static int leash = -1, relay = -1;
-static uint8_t sighting;
-static bool is_fenced, may_have_network;
+static uint8_t probe_result;
+static bool has_socket_filter, may_have_network;
 
 /* The kubelet adds these, whatever the manifest says of service links. */
 static void forget_api_server(void)
@@ -37,7 +37,7 @@ static int take_stream(void)
 
 int resident_arrive(struct error *err)
 {
-	uint64_t deadline_ms = now_ms() + POD_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + POD_TIMEOUT_MS;
 	AUTO_FD int for_leash = door_listen(DOOR_OF_LEASH);
 	AUTO_FD int for_stream = door_listen(DOOR_OF_STREAM);
 
@@ -64,9 +64,10 @@ static int lower_limit(__rlimit_resource_t resource, uint64_t wanted)
 int resident_confine(const struct setup *setup, struct error *err)
 {
 	may_have_network = setup->may_have_network;
-	is_fenced = fence_raise(!setup->has_any_socket);
-	if (setup->has_any_socket && (write_all(leash, "", 1) < 0 ||
-				      read(leash, &sighting, 1) != 1 || sighting >= SIGHTING_COUNT))
+	has_socket_filter = fence_raise(!setup->has_any_socket);
+	if (setup->has_any_socket &&
+	    (write_all(leash, "", 1) < 0 || read(leash, &probe_result, 1) != 1 ||
+	     probe_result >= PROBE_COUNT))
 		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not call the witness");
 	if (lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
 	    lower_limit(RLIMIT_NPROC, setup->pids) < 0)
@@ -76,8 +77,8 @@ int resident_confine(const struct setup *setup, struct error *err)
 
 void resident_report(struct attestation *found)
 {
-	found->is_fenced = is_fenced;
-	found->sighting = sighting;
+	found->has_socket_filter = has_socket_filter;
+	found->probe_result = probe_result;
 }
 
 /* The sidecar goes on calling the witness, and says no more while there is silence. */
@@ -85,7 +86,7 @@ static void on_leash(void *context UNUSED)
 {
 	struct error cause = { .errnum = EPIPE };
 
-	if (read(leash, &sighting, 1) == 1) {
+	if (read(leash, &probe_result, 1) == 1) {
 		if (may_have_network)
 			return;
 		error_set(&cause, ERR_UNAVAILABLE,

@@ -19,4 +19,4 @@ pod_role relay_run;
 pod_role witness_run, caller_run;
 
 /* Calls the witness at this address, by TCP and by UDP. */
-enum sighting witness_call(const char *text);
+enum probe_result witness_call(const char *text);

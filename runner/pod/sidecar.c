@@ -13,7 +13,7 @@
 #define CALL_INTERVAL_MS (10 * SECOND_MS)
 
 /* A container counts as started a little before its program runs. */
-#define RELAY_PATIENCE_MS (5 * SECOND_MS)
+#define RELAY_TIMEOUT_MS (5 * SECOND_MS)
 
 /* False once the runner has ended. */
 static bool await_runner(int connection)
@@ -25,15 +25,15 @@ static bool await_runner(int connection)
 static void keep_calling(int leash)
 {
 	char witness[INET6_ADDRSTRLEN];
-	uint8_t sighting = SIGHTING_UNTRIED;
+	uint8_t probe_result = PROBE_UNTRIED;
 
-	if (file_read_text(AT_FDCWD, POD_DELIVERY POD_WITNESS_FILE, witness, sizeof(witness)) >= 0)
-		sighting = (uint8_t)witness_call(witness);
-	write_all(leash, &sighting, 1);
-	while (sighting == SIGHTING_SILENT &&
+	if (file_read_text(AT_FDCWD, POD_DELIVERY POD_CANARY_FILE, witness, sizeof(witness)) >= 0)
+		probe_result = (uint8_t)witness_call(witness);
+	write_all(leash, &probe_result, 1);
+	while (probe_result == PROBE_SILENT &&
 	       poll(&(struct pollfd){ .fd = leash, .events = POLLIN }, 1, CALL_INTERVAL_MS) == 0)
-		if ((sighting = (uint8_t)witness_call(witness)) != SIGHTING_SILENT)
-			write_all(leash, &sighting, 1);
+		if ((probe_result = (uint8_t)witness_call(witness)) != PROBE_SILENT)
+			write_all(leash, &probe_result, 1);
 }
 
 int sidecar_run(char **args, struct error *err)
@@ -55,7 +55,7 @@ int sidecar_run(char **args, struct error *err)
 static int note_witness(const char *address)
 {
 	AUTO_FD int fd =
-		open(POD_DELIVERY POD_WITNESS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+		open(POD_DELIVERY POD_CANARY_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 
 	return fd < 0 ? -1 : write_all(fd, address, strlen(address));
 }
@@ -63,12 +63,12 @@ static int note_witness(const char *address)
 /* It hands over its own descriptors, and so has no bytes to copy. */
 int relay_run(char **args, struct error *err)
 {
-	AUTO_FD int runner = door_visit(DOOR_OF_STREAM, RELAY_PATIENCE_MS);
+	AUTO_FD int runner = door_visit(DOOR_OF_STREAM, RELAY_TIMEOUT_MS);
 
 	if (runner < 0)
 		return error_sys(err, "the runner has had its one stream, or has ended");
 	if (note_witness(args[0]) < 0)
-		return error_sys(err, "write " POD_DELIVERY POD_WITNESS_FILE);
+		return error_sys(err, "write " POD_DELIVERY POD_CANARY_FILE);
 	for (int stream = 0; stream < STREAM_COUNT; stream++)
 		if (fd_send(runner, stream) < 0)
 			return error_sys(err, "hand the stream to the runner");

@@ -18,7 +18,7 @@ union address {
 
 static bool parse(const char *text, union address *address)
 {
-	*address = (union address){ .v6 = { AF_INET6, htons(WITNESS_PORT) } };
+	*address = (union address){ .v6 = { AF_INET6, htons(CANARY_PORT) } };
 	if (inet_pton(AF_INET6, text, &address->v6.sin6_addr) == 1)
 		return true;
 	address->v4.sin_family = AF_INET;
@@ -30,45 +30,45 @@ static int open_socket(const union address *address, int type)
 	return socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-static enum sighting what_came(int fd)
+static enum probe_result what_came(int fd)
 {
 	int failure = 0;
 
 	if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){ sizeof(failure) }) < 0)
-		return SIGHTING_UNTRIED;
-	return failure ? SIGHTING_REFUSED : SIGHTING_REACHED;
+		return PROBE_UNTRIED;
+	return failure ? PROBE_REFUSED : PROBE_REACHED;
 }
 
-enum sighting witness_call(const char *text)
+enum probe_result witness_call(const char *text)
 {
 	union address address;
 
 	if (!parse(text, &address))
-		return SIGHTING_UNTRIED;
+		return PROBE_UNTRIED;
 
 	AUTO_FD int tcp = open_socket(&address, SOCK_STREAM);
 	AUTO_FD int udp = open_socket(&address, SOCK_DGRAM);
 	struct pollfd fds[] = { { .fd = tcp, .events = POLLOUT }, { .fd = udp, .events = POLLIN } };
 
 	if (tcp < 0 || udp < 0)
-		return SIGHTING_UNTRIED;
+		return PROBE_UNTRIED;
 	/* Some plugins give a new pod its routes late, so a lack of one proves nothing. */
 	if (connect(udp, &address.any, sizeof(address)) < 0 ||
 	    (connect(tcp, &address.any, sizeof(address)) < 0 && errno != EINPROGRESS))
-		return SIGHTING_REFUSED;
+		return PROBE_REFUSED;
 	for (int asked = 0; asked < QUESTIONS; asked++) {
-		if (send(udp, &(char){ WITNESS_QUESTION }, 1, 0) < 0 && errno != EPERM)
-			return SIGHTING_REFUSED;
+		if (send(udp, &(char){ CANARY_QUESTION }, 1, 0) < 0 && errno != EPERM)
+			return PROBE_REFUSED;
 		if (poll(fds, COUNT(fds), QUESTION_INTERVAL_MS) != 0)
 			return what_came(fds[0].revents ? tcp : udp);
 	}
-	return SIGHTING_SILENT;
+	return PROBE_SILENT;
 }
 
 int caller_run(char **args, struct error *err)
 {
-	if (witness_call(args[0]) == SIGHTING_REACHED &&
-	    write_all(STDOUT_FILENO, &(char){ WITNESS_ANSWER }, 1) < 0)
+	if (witness_call(args[0]) == PROBE_REACHED &&
+	    write_all(STDOUT_FILENO, &(char){ CANARY_ANSWER }, 1) < 0)
 		return error_sys(err, "report the call");
 	return 0;
 }
@@ -87,7 +87,7 @@ static int listen_on(const char *text, int type)
 
 int witness_run(char **args, struct error *err)
 {
-	const char answer = WITNESS_ANSWER;
+	const char answer = CANARY_ANSWER;
 	AUTO_FD int tcp = listen_on(args[0], SOCK_STREAM);
 	AUTO_FD int udp = tcp < 0 ? -1 : listen_on(args[0], SOCK_DGRAM);
 	struct pollfd fds[] = { { .fd = tcp, .events = POLLIN }, { .fd = udp, .events = POLLIN } };
@@ -105,7 +105,7 @@ int witness_run(char **args, struct error *err)
 			send(caller, &answer, 1, MSG_NOSIGNAL);
 		/* An answer is no question, so two witnesses cannot be set on each other. */
 		if (recvfrom(udp, &question, 1, 0, &sender.any, &size) == 1 &&
-		    question == WITNESS_QUESTION)
+		    question == CANARY_QUESTION)
 			sendto(udp, &answer, 1, 0, &sender.any, size);
 	}
 	return error_sys(err, "wait for callers");

@@ -43,11 +43,11 @@ static const struct {
 	{ "protocol", FIELDS_PORT },
 };
 
-static const char *limit_names[] = { "memory", "cpus", "pids", "disk" };
+static const char *limit_fields[] = { "memory", "cpus", "pids", "disk" };
 
 static int unknown_field(const char *key, struct strings names, struct error *err)
 {
-	if (strings_contain((struct strings){ limit_names, COUNT(limit_names) }, key) &&
+	if (strings_contain((struct strings){ limit_fields, COUNT(limit_fields) }, key) &&
 	    strings_contain(names, "limits"))
 		return error_set(err, ERR_INVALID, "%s: it belongs inside \"limits\"", key);
 	error_set(err, ERR_INVALID, "%.64s: unknown field; ", key);
@@ -164,7 +164,7 @@ static int get_limits(json_t *object, struct limits *limits, struct error *err)
 
 	if (object && !json_is_object(object))
 		return expected("limits", "an object", object, err);
-	if (check_keys(object, (struct strings){ limit_names, COUNT(limit_names) }, err) < 0 ||
+	if (check_keys(object, (struct strings){ limit_fields, COUNT(limit_fields) }, err) < 0 ||
 	    get_size(object, "memory", &limits->memory, err) < 0 ||
 	    get_size(object, "disk", &limits->disk, err) < 0 ||
 	    get_count(object, "pids", &limits->pids, err) < 0)

@@ -10,45 +10,45 @@ enum scope {
 /* clang-format off */
 static const struct metric {
 	const char *name, *help;
-	size_t figure;
+	size_t counter;
 	unsigned scopes;
 	bool is_counter, is_limit;
 	double divisor;
-	/* For a run of figures. */
+	/* For a run of counters. */
 	const char *label, *const *label_values;
 	size_t label_count;
 } metrics[] = {
-	{ "sandboxes", "Sandboxes held.", FIGURE_SANDBOXES, TENANTS | HOST },
-	{ "sandboxes_limit", "max_sandboxes.", FIGURE_SANDBOXES, TENANTS | HOST, .is_limit = true },
-	{ "memory_bytes", "The sum of the sandboxes' memory limits.", FIGURE_MEMORY, TENANTS | HOST },
-	{ "memory_limit_bytes", "max_memory.", FIGURE_MEMORY, TENANTS | HOST, .is_limit = true },
-	{ "cpus", "The sum of the sandboxes' CPU limits.", FIGURE_MILLICPUS, TENANTS | HOST, .divisor = 1000 },
-	{ "cpus_limit", "max_cpus.", FIGURE_MILLICPUS, TENANTS | HOST, .is_limit = true, .divisor = 1000 },
-	{ "jobs", "Jobs and transfers running.", FIGURE_JOBS, TENANTS | HOST },
-	{ "jobs_limit", "max_jobs.", FIGURE_JOBS, TENANTS | HOST, .is_limit = true },
-	{ "connections", "Egress and published ports' connections.", FIGURE_CONNECTIONS, TENANTS | HOST },
-	{ "queued", "Sandboxes waiting for room.", FIGURE_QUEUED, TENANTS | HOST },
-	{ "queued_limit", "max_queue.", FIGURE_QUEUED, HOST, .is_limit = true },
-	{ "audit_bytes", "What counts against max_audit.", FIGURE_AUDIT_BYTES, TENANTS },
-	{ "audit_limit_bytes", "max_audit, or less on a full disk.", FIGURE_AUDIT_BYTES, TENANTS, .is_limit = true },
-	{ "requests_total", "Requests from a known caller.", FIGURE_REQUESTS, TENANTS | HOST, true },
-	{ "sandboxes_started_total", "Sandboxes that became ready.", FIGURE_CREATED, TENANTS | HOST, true },
-	{ "job_cpu_seconds_total", "CPU time of ended jobs.", FIGURE_CPU_MS, TENANTS | HOST, true, .divisor = 1000 },
-	{ "jobs_ended_total", "Jobs, by how they ended.", FIGURE_ENDED, TENANTS | HOST, true,
+	{ "sandboxes", "Sandboxes held.", COUNTER_SANDBOXES, TENANTS | HOST },
+	{ "sandboxes_limit", "max_sandboxes.", COUNTER_SANDBOXES, TENANTS | HOST, .is_limit = true },
+	{ "memory_bytes", "The sum of the sandboxes' memory limits.", COUNTER_MEMORY, TENANTS | HOST },
+	{ "memory_limit_bytes", "max_memory.", COUNTER_MEMORY, TENANTS | HOST, .is_limit = true },
+	{ "cpus", "The sum of the sandboxes' CPU limits.", COUNTER_MILLICPUS, TENANTS | HOST, .divisor = 1000 },
+	{ "cpus_limit", "max_cpus.", COUNTER_MILLICPUS, TENANTS | HOST, .is_limit = true, .divisor = 1000 },
+	{ "jobs", "Jobs and transfers running.", COUNTER_JOBS, TENANTS | HOST },
+	{ "jobs_limit", "max_jobs.", COUNTER_JOBS, TENANTS | HOST, .is_limit = true },
+	{ "connections", "Egress and published ports' connections.", COUNTER_CONNECTIONS, TENANTS | HOST },
+	{ "queued", "Sandboxes waiting for room.", COUNTER_QUEUED, TENANTS | HOST },
+	{ "queued_limit", "max_queue.", COUNTER_QUEUED, HOST, .is_limit = true },
+	{ "audit_bytes", "What counts against max_audit.", COUNTER_AUDIT_BYTES, TENANTS },
+	{ "audit_limit_bytes", "max_audit, or less on a full disk.", COUNTER_AUDIT_BYTES, TENANTS, .is_limit = true },
+	{ "requests_total", "Requests from a known caller.", COUNTER_REQUESTS, TENANTS | HOST, true },
+	{ "sandboxes_started_total", "Sandboxes that became ready.", COUNTER_CREATED, TENANTS | HOST, true },
+	{ "job_cpu_seconds_total", "CPU time of ended jobs.", COUNTER_CPU_MS, TENANTS | HOST, true, .divisor = 1000 },
+	{ "jobs_ended_total", "Jobs, by how they ended.", COUNTER_ENDED, TENANTS | HOST, true,
 	  .label = "status", job_status_names, JOB_STATUS_COUNT },
-	{ "refusals_total", "What the broker refused, by code.", FIGURE_REFUSED, TENANTS | HOST, true,
+	{ "refusals_total", "What the broker refused, by code.", COUNTER_REFUSED, TENANTS | HOST, true,
 	  .label = "code", error_code_names, ERR_COUNT },
-	{ "supervisor_restarts_total", "Supervisors that were replaced.", FIGURE_RESTARTS, HOST, true },
-	{ "leftovers_removed_total", "What sweeps removed.", FIGURE_SWEPT, HOST, true },
-	{ "sandboxes_ending", "Sandboxes that are being removed.", FIGURE_ENDING, HOST },
-	{ "pool_ready", "Sandboxes waiting in pools.", FIGURE_POOL_READY, HOST },
-	{ "pool_failing", "Pools whose last sandbox failed.", FIGURE_POOL_FAILING, HOST },
-	{ "pool_hits_total", "Sandboxes that were taken from a pool.", FIGURE_POOL_HITS, HOST, true },
-	{ "reuse_ready", "Sandboxes that have been reset, and are kept for their tenants.", FIGURE_REUSE_READY, HOST },
-	{ "reuses_total", "Sandboxes that were used again.", FIGURE_REUSES, HOST, true },
-	{ "reload_failed", "1 if the last reload was refused.", FIGURE_RELOAD_FAILED, HOST },
-	{ "audit_failing", "1 if the last line could not be written.", FIGURE_AUDIT_FAILING, HOST },
-	{ "sweep_failing", "1 if the last sweep failed, as when an engine is down.", FIGURE_SWEEP_FAILING, HOST },
+	{ "supervisor_restarts_total", "Supervisors that were replaced.", COUNTER_RESTARTS, HOST, true },
+	{ "leftovers_removed_total", "What sweeps removed.", COUNTER_SWEPT, HOST, true },
+	{ "sandboxes_ending", "Sandboxes that are being removed.", COUNTER_ENDING, HOST },
+	{ "pool_ready", "Sandboxes waiting in pools.", COUNTER_POOL_READY, HOST },
+	{ "pool_failing", "Pools whose last sandbox failed.", COUNTER_POOL_FAILING, HOST },
+	{ "pool_hits_total", "Sandboxes that were taken from a pool.", COUNTER_POOL_HITS, HOST, true },
+	{ "reuse_ready", "Sandboxes that have been reset, and are kept for their tenants.", COUNTER_REUSE_READY, HOST },
+	{ "reuses_total", "Sandboxes that were used again.", COUNTER_REUSES, HOST, true },
+	{ "reload_failed", "1 if the last reload was refused.", COUNTER_RELOAD_FAILED, HOST },
+	{ "audit_failing", "1 if the last line could not be written.", COUNTER_AUDIT_FAILING, HOST },
+	{ "sweep_failing", "1 if the last sweep failed, as when an engine is down.", COUNTER_SWEEP_FAILING, HOST },
 };
 /* clang-format on */
 
@@ -58,7 +58,7 @@ static int format_samples(const char *name, const struct metric *metric, const s
 {
 	for (size_t i = 0; i < MAX(metric->label_count, 1); i++) {
 		uint64_t value =
-			(metric->is_limit ? tally->limits : tally->values)[metric->figure + i];
+			(metric->is_limit ? tally->limits : tally->values)[metric->counter + i];
 		char owner[TENANT_NAME_MAX + 16] = "", kind[64] = "";
 		bool has_labels = *tally->tenant || metric->label;
 

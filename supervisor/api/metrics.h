@@ -1,12 +1,12 @@
-/* The broker's figures in Prometheus's text format. */
+/* The broker's counters in Prometheus's text format. */
 #pragma once
 
 #include "common/wire/message.h"
 
-/* One account's figures. */
+/* One account's counters. */
 struct tally {
 	char tenant[TENANT_NAME_MAX + 1]; /* empty for the host */
-	uint64_t values[FIGURE_COUNT], limits[FIGURE_COUNT];
+	uint64_t values[COUNTER_COUNT], limits[COUNTER_COUNT];
 };
 
 /* The host's comes first. */

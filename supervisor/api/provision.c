@@ -37,26 +37,26 @@ json_t *cpus_to_json(uint64_t millicpus)
 }
 
 /* Null for one that nothing holds. Where the kernel does not hold memory, the runner does. */
-static json_t *limits_to_json(const struct limits *limits, uint64_t gaps)
+static json_t *limits_to_json(const struct limits *limits, uint64_t unenforced)
 {
 	if (!limits->memory)
 		return json_null();
 	/* clang-format off */
 	return json_pack("{sI so so so}",
 		"memory", (json_int_t)limits->memory,
-		"cpus", gaps >> GAP_CPUS & 1 ? json_null() : cpus_to_json(limits->millicpus),
-		"pids", number_if(!(gaps >> GAP_PIDS & 1), limits->pids),
-		"disk", number_if(!(gaps >> GAP_DISK & 1), limits->disk));
+		"cpus", unenforced >> LIMIT_CPUS & 1 ? json_null() : cpus_to_json(limits->millicpus),
+		"pids", number_if(!(unenforced >> LIMIT_PIDS & 1), limits->pids),
+		"disk", number_if(!(unenforced >> LIMIT_DISK & 1), limits->disk));
 	/* clang-format on */
 }
 
-static json_t *gaps_to_json(uint64_t gaps)
+static json_t *unenforced_to_json(uint64_t unenforced)
 {
 	json_t *names = json_array();
 
-	for (size_t gap = 0; gap < GAP_COUNT; gap++)
-		if (gaps >> gap & 1)
-			json_array_append_new(names, json_string(gap_names[gap]));
+	for (size_t limit = 0; limit < LIMIT_COUNT; limit++)
+		if (unenforced >> limit & 1)
+			json_array_append_new(names, json_string(limit_names[limit]));
 	return names;
 }
 
@@ -74,8 +74,8 @@ json_t *sandbox_to_json(const struct sandbox_info *info)
 		"kept", info->kept,
 		"created_at", time_to_json(info->created_unix_ms),
 		"expires_at", time_to_json(info->expires_unix_ms),
-		"limits", limits_to_json(&info->limits, info->gaps),
-		"unenforced", gaps_to_json(info->gaps));
+		"limits", limits_to_json(&info->limits, info->unenforced),
+		"unenforced", unenforced_to_json(info->unenforced));
 	/* clang-format on */
 }
 

@@ -6,11 +6,11 @@
 #include "supervisor/api/provision.h"
 #include "supervisor/http/reply.h"
 
-static const char *const quota_names[LIMITED_FIGURES] = {
-	[FIGURE_SANDBOXES] = "sandboxes", [FIGURE_MEMORY] = "memory",
-	[FIGURE_MILLICPUS] = "cpus",      [FIGURE_JOBS] = "jobs",
-	[FIGURE_RATE] = "rate",           [FIGURE_AUDIT_BYTES] = "audit",
-	[FIGURE_QUEUED] = "queued",
+static const char *const quota_names[LIMITED_COUNTERS] = {
+	[COUNTER_SANDBOXES] = "sandboxes", [COUNTER_MEMORY] = "memory",
+	[COUNTER_MILLICPUS] = "cpus",      [COUNTER_JOBS] = "jobs",
+	[COUNTER_RATE] = "rate",           [COUNTER_AUDIT_BYTES] = "audit",
+	[COUNTER_QUEUED] = "queued",
 };
 
 static struct tally *tallies_of(const struct exchange *exchange, size_t *count)
@@ -19,7 +19,7 @@ static struct tally *tallies_of(const struct exchange *exchange, size_t *count)
 	return unconst(buffer_bytes(&exchange->body));
 }
 
-/* Returns whether they have all come. Each account's figures come together, in order. */
+/* Returns whether they have all come. Each account's counters come together, in order. */
 static bool collect(struct exchange *exchange, const struct msg *msg)
 {
 	static const struct tally blank;
@@ -27,9 +27,9 @@ static bool collect(struct exchange *exchange, const struct msg *msg)
 
 	if (msg->type == MSG_ERROR)
 		router_pass_error(exchange, msg);
-	if (msg->type != MSG_FIGURE)
+	if (msg->type != MSG_COUNTER)
 		return msg->type == MSG_DONE;
-	if (msg->figure.which == 0 && buffer_append(&exchange->body, &blank, sizeof(blank)) < 0) {
+	if (msg->counter.which == 0 && buffer_append(&exchange->body, &blank, sizeof(blank)) < 0) {
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 		return false;
 	}
@@ -37,25 +37,26 @@ static bool collect(struct exchange *exchange, const struct msg *msg)
 	struct tally *tally = tallies_of(exchange, &count);
 
 	tally += count - 1;
-	snprintf(tally->tenant, sizeof(tally->tenant), "%s", msg->figure.tenant);
-	tally->values[msg->figure.which] = msg->figure.value;
-	tally->limits[msg->figure.which] = msg->figure.limit;
+	snprintf(tally->tenant, sizeof(tally->tenant), "%s", msg->counter.tenant);
+	tally->values[msg->counter.which] = msg->counter.value;
+	tally->limits[msg->counter.which] = msg->counter.limit;
 	return false;
 }
 
-static json_t *amount_to_json(size_t figure, uint64_t amount)
+static json_t *amount_to_json(size_t counter, uint64_t amount)
 {
 	if (amount >= UNLIMITED)
 		return json_null();
-	return figure == FIGURE_MILLICPUS ? cpus_to_json(amount) : json_integer((json_int_t)amount);
+	return counter == COUNTER_MILLICPUS ? cpus_to_json(amount)
+					    : json_integer((json_int_t)amount);
 }
 
 static json_t *quotas_to_json(const struct tally *tally)
 {
 	json_t *quotas = json_object();
 
-	for (size_t i = 0; i < LIMITED_FIGURES; i++)
-		if (*tally->tenant || (i != FIGURE_RATE && i != FIGURE_AUDIT_BYTES))
+	for (size_t i = 0; i < LIMITED_COUNTERS; i++)
+		if (*tally->tenant || (i != COUNTER_RATE && i != COUNTER_AUDIT_BYTES))
 			json_object_set_new(quotas, quota_names[i],
 					    json_pack("{so so}", "used",
 						      amount_to_json(i, tally->values[i]), "limit",
@@ -69,12 +70,12 @@ static json_t *host_to_json(const struct tally *host)
 	return json_pack("{so s{sI sI} sb sb sb sb}",
 		"quotas", quotas_to_json(host),
 		"spares",
-			"pool", (json_int_t)host->values[FIGURE_POOL_READY],
-			"reuse", (json_int_t)host->values[FIGURE_REUSE_READY],
-		"reload_failed", host->values[FIGURE_RELOAD_FAILED] != 0,
-		"audit_failing", host->values[FIGURE_AUDIT_FAILING] != 0,
-		"sweep_failing", host->values[FIGURE_SWEEP_FAILING] != 0,
-		"pool_failing", host->values[FIGURE_POOL_FAILING] != 0);
+			"pool", (json_int_t)host->values[COUNTER_POOL_READY],
+			"reuse", (json_int_t)host->values[COUNTER_REUSE_READY],
+		"reload_failed", host->values[COUNTER_RELOAD_FAILED] != 0,
+		"audit_failing", host->values[COUNTER_AUDIT_FAILING] != 0,
+		"sweep_failing", host->values[COUNTER_SWEEP_FAILING] != 0,
+		"pool_failing", host->values[COUNTER_POOL_FAILING] != 0);
 	/* clang-format on */
 }
 

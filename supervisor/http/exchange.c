@@ -155,7 +155,7 @@ void exchange_set_patient(struct exchange *exchange, bool is_patient)
 {
 	if (is_patient != exchange->is_patient)
 		MHD_set_connection_option(exchange->connection->http, MHD_CONNECTION_OPTION_TIMEOUT,
-					  is_patient ? 0U : EXCHANGE_PATIENCE_S);
+					  is_patient ? 0U : EXCHANGE_TIMEOUT_S);
 	exchange->is_patient = is_patient;
 }
 

@@ -13,7 +13,7 @@
 #include "supervisor/http/workers.h"
 
 /* How long a client may say or read nothing, outside a stream. */
-#define EXCHANGE_PATIENCE_S 30
+#define EXCHANGE_TIMEOUT_S 30
 
 struct exchange;
 

@@ -14,7 +14,7 @@
 #define CONNECTION_MEMORY (128 * KIB)
 
 #define RETRY_ACCEPT_MS 50
-#define FINISH_PATIENCE_MS (5 * SECOND_MS)
+#define FINISH_TIMEOUT_MS (5 * SECOND_MS)
 
 /* One of libmicrohttpd's serves either TLS or plain HTTP. */
 struct daemon {
@@ -83,7 +83,7 @@ static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 
 void server_finish(void)
 {
-	server.finish_by_ms = now_ms() + FINISH_PATIENCE_MS;
+	server.finish_by_ms = now_ms() + FINISH_TIMEOUT_MS;
 	set_accepting(false);
 	timer_set(server.retry, 0);
 }
@@ -210,7 +210,7 @@ static int start_daemon(struct event_base *loop, struct daemon *daemon, struct e
 		MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
 		MHD_OPTION_CONNECTION_LIMIT, (unsigned)(CONNECTIONS_MAX + LISTENERS_MAX),
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-		MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)EXCHANGE_PATIENCE_S,
+		MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)EXCHANGE_TIMEOUT_S,
 		is_secure ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END, tls_retrieve,
 		MHD_OPTION_HTTPS_PRIORITIES, TLS_PRIORITIES,
 		MHD_OPTION_END);

@@ -91,7 +91,7 @@ def test_a_profile_can_accept_a_named_gap_and_no_other(proxy, through):
 
 def test_the_relay_serves_where_the_door_is_out_of_reach(proxy, through):
     def remove_door(_, host):
-        host["Mounts"] = [each for each in host["Mounts"] if each["Target"] != "/.cordon/door"]
+        host["Mounts"] = [each for each in host["Mounts"] if each["Target"] != "/.cordon/handoff"]
 
     proxy.edit = remove_door
     sandbox = through().create()
@@ -105,14 +105,14 @@ def test_the_door_is_closed_to_strangers_and_to_jobs(proxy, through):
     strangers = []
 
     def knock_first(_, host):
-        [door] = [each["Source"] for each in host["Mounts"] if each["Target"] == "/.cordon/door"]
+        [door] = [each["Source"] for each in host["Mounts"] if each["Target"] == "/.cordon/handoff"]
         strangers.append(socket.socket(socket.AF_UNIX))
         strangers[0].connect(door)
 
     proxy.edit = knock_first
     sandbox = through().create()
     assert socket.recv_fds(strangers[0], 1, 1)[:2] == (b"", [])
-    knock = sandbox.python("import socket; socket.socket(1).connect('/.cordon/door')")
+    knock = sandbox.python("import socket; socket.socket(1).connect('/.cordon/handoff')")
     assert "ConnectionRefusedError" in knock["stderr"]
 
 

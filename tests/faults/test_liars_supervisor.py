@@ -191,7 +191,7 @@ ANSWERS = {
     "WAKE": "DONE",
     "RENEW": "SANDBOX DONE",
     "MINT": "TOKEN",
-    "STATUS": "FIGURE DONE",
+    "STATUS": "COUNTER DONE",
     "SWEEP": "denied",
     "PORTS": "DONE",
 }

@@ -31,7 +31,7 @@ void fuzz(struct slice input, struct arena *arena)
 	AUTO_BUFFER struct buffer errors = { 0 };
 	AUTO_BUFFER struct buffer relayed = { 0 };
 	struct demuxer demuxer = { 0 };
-	struct last_words words = { 0 };
+	struct stderr_tail words = { 0 };
 
 	walk(input, &output, &errors);
 	while (input.size) {
@@ -49,6 +49,6 @@ void fuzz(struct slice input, struct arena *arena)
 	must(demuxer.was_greeted == (buffer_size(&output) > 0));
 	must(same_bytes(buffer_slice(&relayed),
 			slice_from(buffer_slice(&output), demuxer.was_greeted)));
-	last_words_add(&words, buffer_slice(&errors));
+	stderr_tail_add(&words, buffer_slice(&errors));
 	must(streq(demuxer.words.text, words.text));
 }

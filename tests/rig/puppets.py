@@ -259,7 +259,7 @@ class Stage:
     def held(self, tenant):
         figures = self.supervisor.ask("STATUS", key="admin", all=True)[:-1]
         values = {each["which"]: each["value"] for each in figures if each["tenant"] == tenant}
-        return [values.get(WIRE[f"FIGURE_{name}"], 0) for name in HELD]
+        return [values.get(WIRE[f"COUNTER_{name}"], 0) for name in HELD]
 
     def check_works(self, runner, key, first=""):
         """The runner has been sent nothing, and a job goes there and back."""

@@ -4,7 +4,7 @@
 
 static const struct profile profile;
 static const struct plan plan = {
-	.grant = { .profile = &profile, .limits = { 512 * MIB, 1000, 128, 4096, MIB, MIB, MIB } },
+	.config = { .profile = &profile, .limits = { 512 * MIB, 1000, 128, 4096, MIB, MIB, MIB } },
 	.uid = 40001,
 	.gid = 40001,
 };
@@ -18,7 +18,7 @@ static struct attestation sound(void)
 				     .no_new_privs = true,
 				     .seccomp = true,
 				     .root_read_only = true,
-				     .limits = plan.grant.limits,
+				     .limits = plan.config.limits,
 				     .interface = "",
 				     .unusable_path = "",
 				     .writable_stray = "" };
@@ -30,7 +30,7 @@ static struct attestation sound(void)
 		struct error why;                                                                  \
                                                                                                    \
 		weakened.member = (value);                                                         \
-		ck_assert_int_lt(judge_isolation(&plan, &weakened, &why), 0);                      \
+		ck_assert_int_lt(verify_isolation(&plan, &weakened, &why), 0);                     \
 		assert_says(why, words);                                                           \
 	} while (0)
 
@@ -39,7 +39,7 @@ START_TEST(each_shortfall_is_refused)
 	struct attestation found = sound();
 	struct error err;
 
-	ck_assert_int_eq(judge_isolation(&plan, &found, &err), 0);
+	ck_assert_int_eq(verify_isolation(&plan, &found, &err), 0);
 	assert_refused(version, 0, "another release");
 	assert_refused(pid, 2, "PID 1");
 	assert_refused(gid, 0, "wrong user");
@@ -53,11 +53,11 @@ START_TEST(swap_is_a_gap_of_its_own)
 {
 	struct attestation found = sound();
 
-	ck_assert_uint_eq(judge_gaps(&plan, &found), 0);
+	ck_assert_uint_eq(verify_limits(&plan, &found), 0);
 	found.swap = 1;
-	ck_assert_uint_eq(judge_gaps(&plan, &found), 1U << GAP_SWAP);
+	ck_assert_uint_eq(verify_limits(&plan, &found), 1U << LIMIT_SWAP);
 	found.limits.memory = UNLIMITED;
-	ck_assert_uint_eq(judge_gaps(&plan, &found), 1U << GAP_MEMORY);
+	ck_assert_uint_eq(verify_limits(&plan, &found), 1U << LIMIT_MEMORY);
 }
 END_TEST
 
@@ -67,17 +67,17 @@ START_TEST(only_space_on_disk_may_lack_its_limit)
 	struct plan on_disk = plan;
 	struct error err;
 
-	on_disk.grant.limits.on_disk = ON_DISK_WORKSPACE;
-	ck_assert_uint_eq(judge_gaps(&on_disk, &found), 0);
+	on_disk.config.limits.on_disk = ON_DISK_WORKSPACE;
+	ck_assert_uint_eq(verify_limits(&on_disk, &found), 0);
 	found.disk_inodes = 1000000;
-	ck_assert_uint_eq(judge_gaps(&on_disk, &found), 1U << GAP_DISK);
+	ck_assert_uint_eq(verify_limits(&on_disk, &found), 1U << LIMIT_DISK);
 	found = sound();
 	found.limits.disk++;
-	ck_assert_uint_eq(judge_gaps(&on_disk, &found), 1U << GAP_DISK);
-	ck_assert_int_eq(judge_isolation(&on_disk, &found, &err), 0);
-	ck_assert_int_lt(judge_isolation(&plan, &found, &err), 0);
+	ck_assert_uint_eq(verify_limits(&on_disk, &found), 1U << LIMIT_DISK);
+	ck_assert_int_eq(verify_isolation(&on_disk, &found, &err), 0);
+	ck_assert_int_lt(verify_isolation(&plan, &found, &err), 0);
 	found.limits.tmp++;
-	ck_assert_int_lt(judge_isolation(&on_disk, &found, &err), 0);
+	ck_assert_int_lt(verify_isolation(&on_disk, &found, &err), 0);
 }
 END_TEST
 
@@ -88,21 +88,21 @@ START_TEST(a_pod_needs_its_fence_or_a_silent_witness)
 	struct plan pod = plan;
 	struct error err;
 
-	pod.grant.profile = &sockets;
-	pod.grant.backend = BACKEND_KUBERNETES;
+	pod.config.profile = &sockets;
+	pod.config.backend = BACKEND_KUBERNETES;
 	found.interface = "eth0";
-	ck_assert_int_lt(judge_isolation(&plan, &found, &err), 0);
-	ck_assert_int_eq(judge_isolation(&pod, &found, &err), 0);
-	for (found.sighting = 0; found.sighting < SIGHTING_COUNT; found.sighting++) {
-		uint64_t unproved = found.sighting == SIGHTING_SILENT ? 0 : 1U << GAP_NETWORK;
+	ck_assert_int_lt(verify_isolation(&plan, &found, &err), 0);
+	ck_assert_int_eq(verify_isolation(&pod, &found, &err), 0);
+	for (found.probe_result = 0; found.probe_result < PROBE_COUNT; found.probe_result++) {
+		uint64_t unproved = found.probe_result == PROBE_SILENT ? 0 : 1U << LIMIT_NETWORK;
 
-		found.is_fenced = false;
+		found.has_socket_filter = false;
 		sockets.loopback = LOOPBACK_TCP;
-		ck_assert_uint_eq(judge_gaps(&pod, &found), unproved);
-		found.is_fenced = true;
-		ck_assert_uint_eq(judge_gaps(&pod, &found), 0);
+		ck_assert_uint_eq(verify_limits(&pod, &found), unproved);
+		found.has_socket_filter = true;
+		ck_assert_uint_eq(verify_limits(&pod, &found), 0);
 		sockets.loopback = LOOPBACK_ANY;
-		ck_assert_uint_eq(judge_gaps(&pod, &found), unproved);
+		ck_assert_uint_eq(verify_limits(&pod, &found), unproved);
 	}
 }
 END_TEST

@@ -22,24 +22,24 @@ static const char every_default[] =
 	"tenants:\n  alice:\n    keys: [\"sha256:" HASH "\"]\n    uids: []\n    groups: []\n"
 	"    per_user: false\n    profiles: [default]\n    max_sandboxes: 16\n";
 
-static struct grant default_grant(struct policy *policy, const char *yaml)
+static struct sandbox_config default_grant(struct policy *policy, const char *yaml)
 {
 	const struct sandbox_request nothing = {
 		.profile = "", .image = "", .name = "", .language = ""
 	};
-	struct grant grant;
+	struct sandbox_config config;
 	struct error err;
 
 	ck_assert_msg(policy_parse(policy, slice_of(yaml), "p", &err) == 0, "%s", err.message);
-	ck_assert_int_eq(decide_sandbox(policy, policy->tenants, &nothing, &grant, &err), 0);
-	return grant;
+	ck_assert_int_eq(decide_sandbox(policy, policy->tenants, &nothing, &config, &err), 0);
+	return config;
 }
 
 START_TEST(a_key_that_is_left_out_has_its_documented_default)
 {
 	struct policy spelt, flow;
-	struct grant a = default_grant(&spelt, every_default);
-	struct grant b = default_grant(
+	struct sandbox_config a = default_grant(&spelt, every_default);
+	struct sandbox_config b = default_grant(
 		&flow, "{version: 1, profiles: {default: {images: [python:3.12-slim]}}}");
 
 	ck_assert_mem_eq(&a.limits, &b.limits, sizeof(a.limits));

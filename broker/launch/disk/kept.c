@@ -11,7 +11,7 @@
 
 #define IMAGE_DRAFT WORKSPACE_IMAGE DRAFT_SUFFIX
 
-#define LOCK_PATIENCE_MS MINUTE_MS
+#define LOCK_TIMEOUT_MS MINUTE_MS
 #define LOCK_POLL_MS 10
 
 static int lock(int file, struct error *err)
@@ -23,7 +23,7 @@ static int lock(int file, struct error *err)
 		if (errno != EWOULDBLOCK)
 			return error_sys(err, "lock it");
 		if (launcher_is_told_to_stop(LOCK_POLL_MS) ||
-		    now_ms() >= started_ms + LOCK_PATIENCE_MS)
+		    now_ms() >= started_ms + LOCK_TIMEOUT_MS)
 			return error_set(err, ERR_UNAVAILABLE,
 					 "its last sandbox, or an administrator, still has it; try "
 					 "again later");

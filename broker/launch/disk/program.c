@@ -8,7 +8,7 @@
 #include "broker/launch/launcher.h"
 #include "common/base/process.h"
 
-#define PATIENCE_MS (30 * MINUTE_MS)
+#define TIMEOUT_MS (30 * MINUTE_MS)
 
 /* Not PATH: a user's own directory there must not choose what root runs. */
 static int find(const char *name, char path[static PATH_MAX], struct error *err)
@@ -34,9 +34,9 @@ static _Noreturn void become(const char *path, const char *const *argv, int file
 }
 
 /* False if it must be stopped. */
-static bool follow(int output, bool may_be_stopped, struct last_words *words)
+static bool follow(int output, bool may_be_stopped, struct stderr_tail *words)
 {
-	for (uint64_t deadline_ms = now_ms() + PATIENCE_MS; now_ms() < deadline_ms;) {
+	for (uint64_t deadline_ms = now_ms() + TIMEOUT_MS; now_ms() < deadline_ms;) {
 		struct pollfd fds[] = { { .fd = output, .events = POLLIN },
 					{ .fd = may_be_stopped ? LAUNCHER_FD_CONTROL : -1,
 					  .events = POLLIN } };
@@ -53,7 +53,7 @@ static bool follow(int output, bool may_be_stopped, struct last_words *words)
 
 		if (got <= 0)
 			return true;
-		last_words_add(words, (struct slice){ bytes, (size_t)got });
+		stderr_tail_add(words, (struct slice){ bytes, (size_t)got });
 	}
 	return false;
 }
@@ -61,7 +61,7 @@ static bool follow(int output, bool may_be_stopped, struct last_words *words)
 int program_run(const char *const *argv, int file, int worst_status, bool may_be_stopped,
 		struct error *err)
 {
-	struct last_words words = { "" };
+	struct stderr_tail words = { "" };
 	char path[PATH_MAX];
 	int ends[2], status;
 
@@ -89,5 +89,5 @@ int program_run(const char *const *argv, int file, int worst_status, bool may_be
 	if (has_ended && WIFEXITED(status) && WEXITSTATUS(status) <= worst_status)
 		return 0;
 	return error_set(err, ERR_UNAVAILABLE, "%s %s: %s", argv[0],
-			 has_ended ? "failed" : "was stopped", last_words_text(&words));
+			 has_ended ? "failed" : "was stopped", stderr_tail_text(&words));
 }

@@ -19,7 +19,7 @@
 #include "common/wire/identity.h"
 
 #define SHORT_ID_LENGTH 12
-#define INQUEST_PATIENCE_MS (2 * SECOND_MS)
+#define EXIT_CAUSE_TIMEOUT_MS (2 * SECOND_MS)
 
 #define TICK_MAX_MS 10
 
@@ -101,7 +101,7 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 {
 	const struct launch *launch = container->launch;
 	AUTO_JSON json_t *found = NULL;
-	uint64_t gaps = 0;
+	uint64_t unenforced = 0;
 
 	if (!engine_succeeded(engine_call(&container->engine,
 					  request_for(container, "GET", "/json"), &found, err)))
@@ -112,11 +112,11 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 			err, ERR_UNAVAILABLE,
 			"the sandbox failed attestation: the engine did not use the runtime \"%s\"",
 			launch->runtime);
-	if (gvisor_attest(launch, found, &gaps, err) < 0 ||
+	if (gvisor_attest(launch, found, &unenforced, err) < 0 ||
 	    (runtime_is_gvisor(launch->runtime) &&
 	     sources_confirm_unmoved(container->checked_unix_ms, err) < 0))
 		return -1;
-	launcher_launched(container->limit_hint, json_text_or(image, "Id", ""), gaps);
+	launcher_launched(container->limit_hint, json_text_or(image, "Id", ""), unenforced);
 	return 0;
 }
 
@@ -134,7 +134,7 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 
 	struct engine_request start = request_for(container, "POST", "/start");
 
-	start.patience_ms = MINUTE_MS;
+	start.timeout_ms = MINUTE_MS;
 	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
@@ -180,13 +180,14 @@ static int start(struct container *container, struct engine_reply *attached, str
 }
 
 /* AutoRemove takes the container's state with it, but the engine remembers recent events. */
-static void hold_inquest(struct container *container, struct last_words *words, struct error *cause)
+static void hold_inquest(struct container *container, struct stderr_tail *words,
+			 struct error *cause)
 {
 	AUTO_REPLY struct engine_reply events = { .fd = -1 };
 	const struct engine_request request = { .method = "GET",
 						.path = container->path,
 						.interruptible = true,
-						.patience_ms = INQUEST_PATIENCE_MS };
+						.timeout_ms = EXIT_CAUSE_TIMEOUT_MS };
 	bool saw_oom = false;
 	int status = -1;
 
@@ -229,7 +230,7 @@ static int open_cpu_cgroup(void *context)
 	struct error no_loan;
 
 	inspect.interruptible = true;
-	inspect.patience_ms = INQUEST_PATIENCE_MS;
+	inspect.timeout_ms = EXIT_CAUSE_TIMEOUT_MS;
 	if (container->cpu_cgroup < 0 &&
 	    engine_succeeded(engine_call(&container->engine, inspect, &found, &no_loan)))
 		container->cpu_cgroup = inspected_open_cgroup(found, "cpu");

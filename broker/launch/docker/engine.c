@@ -14,8 +14,8 @@
 #include "common/base/units.h"
 #include "common/net/address.h"
 
-#define PATIENCE_MS (30 * SECOND_MS)
-#define PING_PATIENCE_MS (10 * SECOND_MS)
+#define TIMEOUT_MS (30 * SECOND_MS)
+#define PING_TIMEOUT_MS (10 * SECOND_MS)
 #define REPLY_MAX (32 * MIB) /* a list of every sandbox that a server can have */
 #define READ_SIZE (16 * KIB)
 
@@ -29,9 +29,9 @@ void engine_reply_done(struct engine_reply *reply)
 	buffer_done(&reply->body);
 }
 
-static int connect_engine(const struct engine *engine, uint64_t patience_ms, struct error *err)
+static int connect_engine(const struct engine *engine, uint64_t timeout_ms, struct error *err)
 {
-	const struct timeval patience = { .tv_sec = (time_t)(patience_ms / SECOND_MS) };
+	const struct timeval patience = { .tv_sec = (time_t)(timeout_ms / SECOND_MS) };
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct address address;
 
@@ -59,14 +59,14 @@ static int read_more(struct engine_reply *reply, struct error *err)
 {
 	struct pollfd fds[] = { { .fd = reply->fd, .events = POLLIN },
 				{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
-	uint64_t patience_ms = reply->request.patience_ms ?: PATIENCE_MS;
+	uint64_t timeout_ms = reply->request.timeout_ms ?: TIMEOUT_MS;
 	uint8_t *room = buffer_reserve(&reply->body, READ_SIZE);
 
 	if (!room || buffer_size(&reply->body) > REPLY_MAX)
 		return error_set(err, ERR_UNAVAILABLE, "the engine's reply is too large");
-	if (poll(fds, reply->request.interruptible ? 2 : 1, (int)patience_ms) <= 0)
+	if (poll(fds, reply->request.interruptible ? 2 : 1, (int)timeout_ms) <= 0)
 		return error_set(err, ERR_UNAVAILABLE, "the engine did not answer within %s",
-				 QUANTITY(UNIT_MS, patience_ms));
+				 QUANTITY(UNIT_MS, timeout_ms));
 	if (fds[1].revents)
 		return error_set(err, ERR_UNAVAILABLE, "the launch was cancelled");
 
@@ -134,7 +134,7 @@ int engine_open(const struct engine *engine, struct engine_request request,
 	reply->request = request;
 	if (!text)
 		return error_no_memory(err);
-	if ((reply->fd = connect_engine(engine, request.patience_ms ?: PATIENCE_MS, err)) < 0)
+	if ((reply->fd = connect_engine(engine, request.timeout_ms ?: TIMEOUT_MS, err)) < 0)
 		return -1;
 	/* One send each: the socket's timeout bounds it, and a short one counts as a failure. */
 	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text) ||
@@ -218,7 +218,7 @@ static int negotiate(struct engine *engine, struct error *err)
 	const struct engine_request ping = { .method = "GET",
 					     .path = "/_ping",
 					     .interruptible = true,
-					     .patience_ms = PING_PATIENCE_MS };
+					     .timeout_ms = PING_TIMEOUT_MS };
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 
 	if (engine_open(engine, ping, &reply, err) < 0)

@@ -24,7 +24,7 @@ struct engine_request {
 	bool is_podmans_own;  /* in its native API */
 	bool upgrade;         /* take the connection over */
 	bool interruptible;   /* give up if the broker says stop */
-	uint64_t patience_ms; /* for each read; 0 for the usual */
+	uint64_t timeout_ms;  /* for each read; 0 for the usual */
 };
 
 struct engine_reply {

@@ -4,7 +4,7 @@
 #include "broker/policy/policy.h"
 #include "common/base/cgroup_limits.h"
 
-int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *gaps,
+int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *unenforced,
 		  struct error *err)
 {
 	char process[PATH_MAX], path[PATH_MAX], program[32];
@@ -38,7 +38,7 @@ int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t
 	struct limits wanted = launch->limits;
 
 	wanted.pids = gvisor_host_pids(wanted.pids);
-	*gaps = gaps_in_cgroup(
+	*unenforced = unenforced_in_cgroup(
 		&wanted, cgroup_read_limits((struct cgroup_dirs){ memory, cpu, pids, is_v2 }));
 	return 0;
 }

@@ -12,7 +12,7 @@ static inline uint64_t gvisor_host_pids(uint64_t pids)
 
 /*
  * Takes the engine's description of a running container. Fails if its process belies the runtime's
- * name. For gVisor, it sets a bit for each enum gap that its cgroup has.
+ * name. For gVisor, it sets a bit for each enum limit that its cgroup has.
  */
-int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *gaps,
+int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *unenforced,
 		  struct error *err);

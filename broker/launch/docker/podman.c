@@ -9,13 +9,13 @@
 #include "broker/launch/launcher.h"
 #include "common/base/io.h"
 
-#define SERVICE_PATIENCE_MS (30 * SECOND_MS)
+#define SERVICE_TIMEOUT_MS (30 * SECOND_MS)
 
 static int start_service(struct engine *engine, struct error *err)
 {
 	char directory[PATH_MAX], url[PATH_MAX];
-	uint64_t deadline_ms = now_ms() + SERVICE_PATIENCE_MS;
-	struct last_words words = { "" };
+	uint64_t deadline_ms = now_ms() + SERVICE_TIMEOUT_MS;
+	struct stderr_tail words = { "" };
 	int ends[2];
 
 	path_format(directory, PODMAN_SERVICES_DIR "/%s.XXXXXX", claim_name());
@@ -40,9 +40,9 @@ static int start_service(struct engine *engine, struct error *err)
 			poll(NULL, 0, 5);
 			return 0;
 		}
-	last_words_read(&words, ends[0]);
+	stderr_tail_read(&words, ends[0]);
 	return error_set(err, ERR_UNAVAILABLE, "`podman system service` did not start: %s",
-			 last_words_text(&words));
+			 stderr_tail_text(&words));
 }
 
 int podman_provide(struct engine *engine, struct error *err)

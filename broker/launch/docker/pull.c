@@ -6,7 +6,7 @@
 #include "broker/launch/launcher.h"
 #include "common/base/image.h"
 
-#define PULL_PATIENCE_MS (2 * MINUTE_MS)
+#define PULL_TIMEOUT_MS (2 * MINUTE_MS)
 #define PULL_MAX_MS HOUR_MS
 #define AUTH_MAX (8 * KIB)
 
@@ -104,7 +104,7 @@ static int pull(const struct engine *engine, const struct launch *launch, struct
 						.path = path,
 						.header = header,
 						.interruptible = true,
-						.patience_ms = PULL_PATIENCE_MS };
+						.timeout_ms = PULL_TIMEOUT_MS };
 	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
 
 	path_format(path, "pulling %s", image_familiar(launch->image));

@@ -127,7 +127,7 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 	failed |= path_format(host, "%s/" DOOR_NAME, identity_dir);
 	/* gVisor mounts no socket. A runner that finds no door uses the attached stream. */
 	if (!runtime_is_gvisor(launch->runtime))
-		failed |= add_bind(mounts, host, SANDBOX_DOOR, false);
+		failed |= add_bind(mounts, host, SANDBOX_HANDOFF, false);
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {
 		failed |= path_format(host, "%s/%s", identity_dir, identity_files[i]);
 		failed |= path_format(path, "/etc/%s", identity_files[i]);
@@ -364,7 +364,7 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 	}
 
 	AUTO_JSON json_t *tmpfs = make_tmpfs(launch, image, err);
-	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_DOOR);
+	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_HANDOFF);
 	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir, &berth, command);
 
 	if (!tmpfs)

@@ -24,7 +24,7 @@ void image_watch_start(struct image_watch *watch, const struct engine *engine,
 		engine_reply_done(&watch->events);
 }
 
-int image_watch_patience(const struct image_watch *watch)
+int image_watch_timeout(const struct image_watch *watch)
 {
 	uint64_t now = now_ms();
 
@@ -38,7 +38,7 @@ void image_watch_step(struct image_watch *watch, bool has_event)
 	char events[16 * KIB];
 	struct error err;
 
-	if (!has_event && image_watch_patience(watch) != 0)
+	if (!has_event && image_watch_timeout(watch) != 0)
 		return;
 	if (has_event && read(watch->events.fd, events, sizeof(events)) <= 0)
 		engine_reply_done(&watch->events);

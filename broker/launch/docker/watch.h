@@ -16,7 +16,7 @@ void image_watch_start(struct image_watch *watch, const struct engine *engine,
 		       const struct launch *launch);
 
 /* How long to wait for `events.fd`, as poll() takes it. */
-int image_watch_patience(const struct image_watch *watch);
+int image_watch_timeout(const struct image_watch *watch);
 
 /* After that wait. */
 void image_watch_step(struct image_watch *watch, bool has_event);

@@ -135,7 +135,7 @@ static int enter_by_upload(struct host *host, struct visit *visit, struct error 
 	if (host->has_read_only_root)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "there is nowhere to put the runner, since its root is read-only");
-	path_format(path, "/" GUEST_PREFIX "%s", visit->launch->id);
+	path_format(path, "/" ATTACHED_PREFIX "%s", visit->launch->id);
 	if (upload(host, path + 1, visit->runner, err) < 0)
 		return -1;
 

@@ -51,9 +51,9 @@ static void run(const struct launch *launch, struct error *cause)
 		kill(ssh, SIGKILL);
 		waitpid(ssh, NULL, 0);
 	}
-	last_words_read(&visit.demuxer.words, errors[0]);
+	stderr_tail_read(&visit.demuxer.words, errors[0]);
 	if (*visit.demuxer.words.text)
-		error_set(cause, ERR_UNAVAILABLE, "%s", last_words_text(&visit.demuxer.words));
+		error_set(cause, ERR_UNAVAILABLE, "%s", stderr_tail_text(&visit.demuxer.words));
 	error_prefix(cause, "ssh:%s", launch->target);
 }
 

@@ -9,8 +9,8 @@
 
 #include "common/base/io.h"
 
-#define ARRIVAL_PATIENCE_MS MINUTE_MS
-#define LEAVING_PATIENCE_MS (5 * SECOND_MS)
+#define ARRIVAL_TIMEOUT_MS MINUTE_MS
+#define LEAVING_TIMEOUT_MS (5 * SECOND_MS)
 #define READY "cordon-runner may be sent\n"
 
 /*
@@ -18,7 +18,7 @@
  * tried with a script as large as the runner, which shows that it has room and is not noexec.
  */
 #define SCRIPT                                                                                     \
-	"{ want='Linux %s' size=%zu name=" GUEST_PREFIX "%s; have=$(uname -sm 2>/dev/null)\n"      \
+	"{ want='Linux %s' size=%zu name=" ATTACHED_PREFIX "%s; have=$(uname -sm 2>/dev/null)\n"   \
 	"if [ \"${have:-$want}\" != \"$want\" ]; then\n"                                           \
 	"  echo \"its architecture is $have, and this runner is built for $want\" >&2; exit\n"     \
 	"fi\n"                                                                                     \
@@ -71,7 +71,7 @@ static int wait_for(const struct visit *visit, short events, uint64_t deadline_m
 static int send_all(const struct visit *visit, struct slice bytes, struct error *err)
 {
 	while (bytes.size) {
-		if (wait_for(visit, POLLOUT, now_ms() + ARRIVAL_PATIENCE_MS, err) < 0)
+		if (wait_for(visit, POLLOUT, now_ms() + ARRIVAL_TIMEOUT_MS, err) < 0)
 			return -1;
 
 		ssize_t sent =
@@ -89,17 +89,17 @@ static int send_all(const struct visit *visit, struct slice bytes, struct error 
 /* Skips whatever comes first, such as a login script's output. Nothing follows until we speak. */
 static int await(struct visit *visit, const char *line, struct slice early, struct error *err)
 {
-	uint64_t deadline_ms = now_ms() + ARRIVAL_PATIENCE_MS;
-	struct last_words heard = { "" }, wanted = { "" };
+	uint64_t deadline_ms = now_ms() + ARRIVAL_TIMEOUT_MS;
+	struct stderr_tail heard = { "" }, wanted = { "" };
 	uint8_t bytes[32 * KIB];
 	ssize_t got = (ssize_t)MIN(early.size, sizeof(bytes));
 
-	last_words_add(&wanted, (struct slice){ (const uint8_t *)line, strlen(line) });
+	stderr_tail_add(&wanted, (struct slice){ (const uint8_t *)line, strlen(line) });
 	if (got)
 		memcpy(bytes, early.bytes, (size_t)got);
 	do {
-		last_words_add(&heard, (struct slice){ bytes, demuxer_feed(&visit->demuxer, bytes,
-									   (size_t)got) });
+		stderr_tail_add(&heard, (struct slice){ bytes, demuxer_feed(&visit->demuxer, bytes,
+									    (size_t)got) });
 		if (strstr(heard.text, wanted.text))
 			return 0;
 		if (wait_for(visit, POLLIN, deadline_ms, err) < 0)
@@ -108,12 +108,12 @@ static int await(struct visit *visit, const char *line, struct slice early, stru
 	/* An engine reports a failed exec on standard output. */
 	return error_set(
 		err, ERR_UNAVAILABLE, "%s",
-		last_words_text(*visit->demuxer.words.text ? &visit->demuxer.words : &heard));
+		stderr_tail_text(*visit->demuxer.words.text ? &visit->demuxer.words : &heard));
 }
 
 int visit_await_runner(struct visit *visit, struct slice early, struct error *err)
 {
-	return await(visit, GUEST_GREETING, early, err);
+	return await(visit, ATTACHED_GREETING, early, err);
 }
 
 int visit_deliver(struct visit *visit, struct slice early, struct error *err)
@@ -132,7 +132,7 @@ int visit_deliver(struct visit *visit, struct slice early, struct error *err)
 
 void visit_relay(struct visit *visit)
 {
-	visit->demuxer.words = (struct last_words){ "" };
+	visit->demuxer.words = (struct stderr_tail){ "" };
 	launcher_launched("", "", 0);
 	pump_run(visit->fd, (struct slice){ (const uint8_t *)"", 0 }, &(int){ -1 }, 0,
 		 &visit->demuxer, NULL);
@@ -141,7 +141,7 @@ void visit_relay(struct visit *visit)
 
 void visit_hang_up(struct visit *visit)
 {
-	uint64_t deadline_ms = now_ms() + LEAVING_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + LEAVING_TIMEOUT_MS;
 	struct pollfd far = { .fd = visit->fd, .events = POLLIN };
 	uint8_t bytes[32 * KIB];
 

@@ -15,7 +15,7 @@
 #include "common/wire/scratch.h"
 #include "common/wire/state_dir.h"
 
-#define DEVICE_PATIENCE_MS (20 * SECOND_MS)
+#define DEVICE_TIMEOUT_MS (20 * SECOND_MS)
 #define DEVICE_POLL_MS 5
 
 /* The kernel's headers have these only from 5.13, or where they clash with <sys/mount.h>. */
@@ -83,7 +83,7 @@ int boot_open_stream(struct error *err)
 	AUTO_FD int port = -1;
 	glob_t found;
 
-	for (uint64_t deadline_ms = now_ms() + DEVICE_PATIENCE_MS; now_ms() < deadline_ms;
+	for (uint64_t deadline_ms = now_ms() + DEVICE_TIMEOUT_MS; now_ms() < deadline_ms;
 	     poll(NULL, 0, DEVICE_POLL_MS)) {
 		if (port < 0 && glob("/dev/vport*p1", 0, NULL, &found) == 0) {
 			port = open(*found.gl_pathv, O_RDWR | O_CLOEXEC);

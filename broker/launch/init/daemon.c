@@ -24,7 +24,7 @@
 
 #define LOG_PATH "/run/dockerd.log"
 #define POLL_MS 100
-#define STOP_PATIENCE_MS (15 * SECOND_MS)
+#define STOP_TIMEOUT_MS (15 * SECOND_MS)
 
 static pid_t daemon_pid;
 
@@ -88,7 +88,7 @@ static bool answers(void)
 /* The host bounds the wait. */
 static int await(struct error *err)
 {
-	struct last_words words = { "" };
+	struct stderr_tail words = { "" };
 
 	for (; waitpid(daemon_pid, NULL, WNOHANG) == 0; poll(NULL, 0, POLL_MS))
 		if (answers())
@@ -97,8 +97,8 @@ static int await(struct error *err)
 
 	AUTO_FD int log = open(LOG_PATH, O_RDONLY | O_CLOEXEC);
 
-	last_words_read(&words, log);
-	return error_set(err, ERR_UNAVAILABLE, "its Docker failed: %s", last_words_text(&words));
+	stderr_tail_read(&words, log);
+	return error_set(err, ERR_UNAVAILABLE, "its Docker failed: %s", stderr_tail_text(&words));
 }
 
 static int preload(struct error *err)
@@ -124,7 +124,7 @@ int daemon_start(const struct launch *launch, struct error *err)
 
 void daemon_stop(void)
 {
-	uint64_t deadline_ms = now_ms() + STOP_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + STOP_TIMEOUT_MS;
 
 	if (daemon_pid <= 0 || kill(daemon_pid, SIGTERM) < 0)
 		return;

@@ -6,12 +6,12 @@
 #include "common/base/units.h"
 
 /* A pod that began to run under a silent watch must be found while its runner still waits. */
-#define WATCH_MS (POD_PATIENCE_MS / 2)
-#define OUTAGE_PATIENCE_MS (5 * SECOND_MS)
+#define WATCH_MS (POD_TIMEOUT_MS / 2)
+#define OUTAGE_TIMEOUT_MS (5 * SECOND_MS)
 #define LOOK_INTERVAL_MS 400
 
 /* The kubelet looks at its containers once a second. */
-#define INQUEST_PATIENCE_MS (10 * SECOND_MS)
+#define EXIT_CAUSE_TIMEOUT_MS (10 * SECOND_MS)
 
 /* Takes each whole line of a watch, and leaves the latest pod that they told of. */
 static enum pod_stage read_events(struct buffer *lines, json_t **pod, struct error *note)
@@ -54,13 +54,13 @@ static void explain_delay(const struct pod_settings *settings, enum pod_stage st
 			     QUANTITY(UNIT_MS, settings->start_timeout_ms));
 }
 
-static json_t *look_up(const struct launch *launch, uint64_t patience_ms, struct error *err)
+static json_t *look_up(const struct launch *launch, uint64_t timeout_ms, struct error *err)
 {
 	char path[PATH_MAX];
 
 	path_format(path, "pods/%s", manifest_pod_name(launch).text);
 
-	json_t *pod = kubectl_ask(&launch->pod.cluster, path, NULL, patience_ms, err);
+	json_t *pod = kubectl_ask(&launch->pod.cluster, path, NULL, timeout_ms, err);
 
 	if (!pod && err->code == REFUSED_AS_MISSING)
 		error_set(err, REFUSED_AS_MISSING, POD_WAS_DELETED);
@@ -102,10 +102,10 @@ static void watch(struct start *start, struct error *note)
 /* Whatever has cut a watch may cut the next calls too. */
 static json_t *look_up_after_watch(const struct launch *launch, struct error *err)
 {
-	uint64_t deadline_ms = now_ms() + OUTAGE_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + OUTAGE_TIMEOUT_MS;
 
 	while (!launcher_is_told_to_stop(LOOK_INTERVAL_MS)) {
-		json_t *pod = look_up(launch, KUBECTL_PATIENCE_MS, err);
+		json_t *pod = look_up(launch, KUBECTL_TIMEOUT_MS, err);
 
 		if (pod || err->code == REFUSED_AS_MISSING || now_ms() >= deadline_ms)
 			return pod;
@@ -150,7 +150,7 @@ json_t *follow_start(const struct launch *launch, struct error *err)
  * Before the runner's words there may be a warning of kubectl's or of its plugins. The relay's exit
  * status, after them, is that of a race with its container's end, and says nothing.
  */
-static const char *without_noise(struct last_words *words)
+static const char *without_noise(struct stderr_tail *words)
 {
 	char *status = strstr(words->text, "command terminated with exit code");
 
@@ -161,14 +161,15 @@ static const char *without_noise(struct last_words *words)
 
 	if (ours)
 		memmove(words->text, ours, strlen(ours) + 1);
-	return last_words_text(words);
+	return stderr_tail_text(words);
 }
 
-void follow_end(const struct launch *launch, struct last_words *words, struct error *cause)
+void follow_end(const struct launch *launch, struct stderr_tail *words, struct error *cause)
 {
 	const char *text = without_noise(words);
 	/* With a complaint from kubectl, the pod has most likely not ended at all. */
-	uint64_t deadline_ms = now_ms() + INQUEST_PATIENCE_MS / (strcasestr(text, "error") ? 4 : 1);
+	uint64_t deadline_ms =
+		now_ms() + EXIT_CAUSE_TIMEOUT_MS / (strcasestr(text, "error") ? 4 : 1);
 	struct error trouble;
 
 	if (after_prefix(text, "runner: ")) {
@@ -178,7 +179,7 @@ void follow_end(const struct launch *launch, struct last_words *words, struct er
 	error_set(cause, ERR_UNAVAILABLE, "the connection to the sandbox's pod ended%s%s",
 		  *text ? ": " : "", text);
 	do {
-		AUTO_JSON json_t *pod = look_up(launch, INQUEST_PATIENCE_MS, &trouble);
+		AUTO_JSON json_t *pod = look_up(launch, EXIT_CAUSE_TIMEOUT_MS, &trouble);
 
 		if (!pod)
 			error_set(cause, ERR_UNAVAILABLE, "%s%.800s",

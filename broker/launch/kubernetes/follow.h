@@ -7,4 +7,4 @@
 json_t *follow_start(const struct launch *launch, struct error *err);
 
 /* `words` are what came on the stream's standard error. */
-void follow_end(const struct launch *launch, struct last_words *words, struct error *cause);
+void follow_end(const struct launch *launch, struct stderr_tail *words, struct error *cause);

@@ -80,7 +80,7 @@ static void read_errors(struct kubectl *run)
 		size = MIN(size - (size_t)(reason - bytes), sizeof(run->words.text) - 1);
 		*run->words.text = '\0';
 	}
-	last_words_add(&run->words, (struct slice){ reason ?: bytes, size });
+	stderr_tail_add(&run->words, (struct slice){ reason ?: bytes, size });
 }
 
 static int read_output(struct kubectl *run)
@@ -121,7 +121,7 @@ enum kubectl_news kubectl_wait(struct kubectl *run, uint64_t deadline_ms)
 
 int kubectl_explain(struct kubectl *run, enum kubectl_news news, struct error *err)
 {
-	const char *words = last_words_text(&run->words);
+	const char *words = stderr_tail_text(&run->words);
 
 	if (news == KUBECTL_STOPPED)
 		return error_set(err, ERR_UNAVAILABLE, "the sandbox was stopped");
@@ -141,10 +141,10 @@ int kubectl_explain(struct kubectl *run, enum kubectl_news news, struct error *e
 			 "kubectl: %s", *words ? words : "the cluster ended the connection");
 }
 
-static int finish(struct kubectl *run, const json_t *body, uint64_t patience_ms, struct error *err)
+static int finish(struct kubectl *run, const json_t *body, uint64_t timeout_ms, struct error *err)
 {
 	AUTO_FREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
-	uint64_t deadline_ms = now_ms() + patience_ms;
+	uint64_t deadline_ms = now_ms() + timeout_ms;
 	enum kubectl_news news;
 
 	if (body && !text)
@@ -160,10 +160,10 @@ static int finish(struct kubectl *run, const json_t *body, uint64_t patience_ms,
 }
 
 int kubectl_call(struct kubectl *run, const struct cluster *cluster, const char *const *args,
-		 uint64_t patience_ms, struct error *err)
+		 uint64_t timeout_ms, struct error *err)
 {
 	return kubectl_start(run, cluster, args, -1, err) < 0 ? -1
-							      : finish(run, NULL, patience_ms, err);
+							      : finish(run, NULL, timeout_ms, err);
 }
 
 void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX])
@@ -172,7 +172,7 @@ void kubectl_locate(const struct cluster *cluster, const char *path, char whole[
 }
 
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,
-		    uint64_t patience_ms, struct error *err)
+		    uint64_t timeout_ms, struct error *err)
 {
 	AUTO_KUBECTL struct kubectl run = KUBECTL_IDLE;
 	char whole[PATH_MAX];
@@ -181,7 +181,7 @@ json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_
 
 	kubectl_locate(cluster, path, whole);
 	if (kubectl_start(&run, cluster, body ? create : get, -1, err) < 0 ||
-	    finish(&run, body, patience_ms, err) < 0)
+	    finish(&run, body, timeout_ms, err) < 0)
 		return NULL;
 
 	json_t *answer = json_loadb((const char *)buffer_bytes(&run.output),

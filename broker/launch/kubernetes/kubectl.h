@@ -11,7 +11,7 @@ struct kubectl {
 	pid_t pid;
 	int stream, errors; /* its standard input and output, and its standard error */
 	struct buffer output;
-	struct last_words words;
+	struct stderr_tail words;
 	bool heeds_stop; /* the broker's */
 };
 
@@ -48,16 +48,16 @@ int kubectl_explain(struct kubectl *run, enum kubectl_news news, struct error *e
 
 /* These two run it to its end, whatever the broker says. After this one, `run` has the output. */
 int kubectl_call(struct kubectl *run, const struct cluster *cluster, const char *const *args,
-		 uint64_t patience_ms, struct error *err);
+		 uint64_t timeout_ms, struct error *err);
 
 /* `path` lies below the namespace. With a body it makes an object. Returns the answer, or NULL. */
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,
-		    uint64_t patience_ms, struct error *err);
+		    uint64_t timeout_ms, struct error *err);
 
 /* The whole path in the API, for `get --raw`. */
 void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX]);
 
-#define KUBECTL_PATIENCE_MS (45 * SECOND_MS)
+#define KUBECTL_TIMEOUT_MS (45 * SECOND_MS)
 
 /* Descends through members, as in json_at(pod, "status", "phase"). */
 #define json_at(object, ...) json_descend((object), (const char *const[]){ __VA_ARGS__, NULL })

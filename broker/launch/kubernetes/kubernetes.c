@@ -15,7 +15,7 @@
 struct pod {
 	const struct launch *launch;
 	const struct cluster *cluster;
-	char witness[WITNESS_ADDRESS_MAX]; /* empty if there is none, or no need of one */
+	char witness[CANARY_ADDRESS_MAX]; /* empty if there is none, or no need of one */
 	int kept_directory;
 	bool may_exist;
 	bool may_come_late; /* the cluster may still be making it when we ask for its removal */
@@ -25,7 +25,7 @@ struct pod {
 static int try_cluster(const struct cluster *cluster, struct error *err)
 {
 	AUTO_JSON json_t *list =
-		kubectl_ask(cluster, "pods?limit=1", NULL, KUBECTL_PATIENCE_MS, err);
+		kubectl_ask(cluster, "pods?limit=1", NULL, KUBECTL_TIMEOUT_MS, err);
 
 	return list ? 0 : -1;
 }
@@ -54,7 +54,7 @@ static int create(struct pod *pod, struct error *err)
 
 	/* In a burst of starts, each races the others to count itself in the quota. */
 	for (int tries = 0; tries < CREATE_TRIES; tries++) {
-		admitted = kubectl_ask(pod->cluster, "pods", asked, KUBECTL_PATIENCE_MS, err);
+		admitted = kubectl_ask(pod->cluster, "pods", asked, KUBECTL_TIMEOUT_MS, err);
 		if (admitted || !strstr(err->message, "(Conflict)"))
 			break;
 	}
@@ -71,14 +71,14 @@ static void announce(struct pod *pod, const json_t *running)
 	struct error hint = { .message = "" };
 
 	/* Only now, since a witness can go in the time that a pull takes. */
-	if (pod->launch->pod.needs_witness)
+	if (pod->launch->pod.needs_canary)
 		witness_find(pod->cluster, pod->witness, &hint);
 	/* Its cgroups are imitations, and the real ones are on a node that we cannot see. */
 	if (is_gvisor)
 		error_append(&hint, "%sgVisor does not show a pod its limits",
 			     *hint.message ? "; " : "");
 	launcher_launched(hint.message, status_image_id(running),
-			  is_gvisor ? 1 << GAP_MEMORY | 1 << GAP_CPUS : 0);
+			  is_gvisor ? 1 << LIMIT_MEMORY | 1 << LIMIT_CPUS : 0);
 }
 
 static int start(struct pod *pod, struct error *err)
@@ -134,7 +134,7 @@ static int remove_pod(const struct cluster *cluster, const char *name, bool wait
 	return kubectl_call(&run, cluster,
 			    (const char *[]){ "delete", "pod", name, "--ignore-not-found",
 					      waits ? "--wait" : "--wait=false", NULL },
-			    KUBECTL_PATIENCE_MS, err);
+			    KUBECTL_TIMEOUT_MS, err);
 }
 
 static void run(const struct launch *launch, struct error *cause)
@@ -174,7 +174,7 @@ static int sweep(const struct launch *place, struct error *err)
 	path_format(text, "cordon.server=%s", place->server_id);
 	if (kubectl_call(&list, &place->pod.cluster,
 			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL },
-			 KUBECTL_PATIENCE_MS, err) < 0)
+			 KUBECTL_TIMEOUT_MS, err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
 		return error_no_memory(err);

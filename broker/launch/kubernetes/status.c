@@ -94,15 +94,15 @@ static bool has_failed(const json_t *status, struct error *cause)
 {
 	const json_t *end = json_at(status, "state", "terminated");
 	const char *name = text_at(status, "name"), *message = text_at(end, "message");
-	struct last_words words = { "" };
+	struct stderr_tail words = { "" };
 
 	if (!json_integer_value(json_at(end, "exitCode")))
 		return is_stuck(status, cause);
-	last_words_add(&words, (struct slice){ (const uint8_t *)message, strlen(message) });
+	stderr_tail_add(&words, (struct slice){ (const uint8_t *)message, strlen(message) });
 	error_set(cause, ERR_UNAVAILABLE,
 		  "the sandbox's pod failed in its container %.64s%s: %.500s", name,
 		  streq(name, CONTAINER_SANDBOX) ? "" : ", which runs runner_image",
-		  *message ? last_words_text(&words) : text_at(end, "reason"));
+		  *message ? stderr_tail_text(&words) : text_at(end, "reason"));
 	return true;
 }
 
@@ -169,7 +169,7 @@ bool status_of_end(const json_t *pod, const struct launch *launch, struct error 
 			"ran out of memory (memory: %s), but can miss that",
 			QUANTITY(UNIT_BYTES, launch->limits.memory));
 	else if (status)
-		launcher_explain_end(launch, status, false, &(struct last_words){ "" }, cause);
+		launcher_explain_end(launch, status, false, &(struct stderr_tail){ "" }, cause);
 	/* After a clean exit, the kubelet may have yet to say that it asked for one. */
 	return status || streq(text_at(pod, "status", "phase"), "Succeeded") ||
 	       streq(text_at(pod, "status", "phase"), "Failed");

@@ -54,7 +54,7 @@ static int make_claim(const struct launch *launch, int directory, struct error *
 		return -1;
 
 	AUTO_JSON json_t *made =
-		kubectl_ask(&launch->pod.cluster, CLAIMS, claim, KUBECTL_PATIENCE_MS, err);
+		kubectl_ask(&launch->pod.cluster, CLAIMS, claim, KUBECTL_TIMEOUT_MS, err);
 
 	return made || err->code == REFUSED_AS_EXISTING ? 0 : -1;
 }
@@ -72,7 +72,7 @@ static int find_claim(const struct launch *launch, int directory, struct error *
 	path_format(path, CLAIMS "/%s", name.text);
 
 	AUTO_JSON json_t *claim =
-		kubectl_ask(&launch->pod.cluster, path, NULL, KUBECTL_PATIENCE_MS, err);
+		kubectl_ask(&launch->pod.cluster, path, NULL, KUBECTL_TIMEOUT_MS, err);
 
 	if (claim)
 		return write_note(directory, &launch->pod.cluster, err);
@@ -102,7 +102,7 @@ int volume_erase(int directory, const char *workspace_id, struct error *err)
 	struct cluster cluster;
 	AUTO_JSON json_t *note = read_note(directory, &cluster, err);
 
-	if (!note || kubectl_call(&run, &cluster, args, KUBECTL_PATIENCE_MS, err) < 0)
+	if (!note || kubectl_call(&run, &cluster, args, KUBECTL_TIMEOUT_MS, err) < 0)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,

@@ -6,8 +6,8 @@
 #include "broker/launch/kubernetes/status.h"
 
 /* The runner is already waiting for its stream. */
-#define LIST_PATIENCE_MS (POD_PATIENCE_MS / 4)
-#define CALL_PATIENCE_MS (POD_PATIENCE_MS / 2)
+#define LIST_TIMEOUT_MS (POD_TIMEOUT_MS / 4)
+#define CALL_TIMEOUT_MS (POD_TIMEOUT_MS / 2)
 
 static const char *address_of(const json_t *pod)
 {
@@ -43,21 +43,21 @@ static int try_witness(const struct cluster *cluster, const json_t *witness, con
 				     "--call", address_of(witness), NULL };
 	AUTO_KUBECTL struct kubectl call = KUBECTL_IDLE;
 
-	if (kubectl_call(&call, cluster, args, CALL_PATIENCE_MS, err) < 0)
+	if (kubectl_call(&call, cluster, args, CALL_TIMEOUT_MS, err) < 0)
 		return error_prefix(err, "%.253s cannot be asked to call the other witness",
 				    name_of(caller));
-	if (buffer_size(&call.output) != 1 || *buffer_bytes(&call.output) != WITNESS_ANSWER)
+	if (buffer_size(&call.output) != 1 || *buffer_bytes(&call.output) != CANARY_ANSWER)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "%.253s cannot reach %.253s, so that one's silence proves nothing",
 				 name_of(caller), name_of(witness));
 	return 0;
 }
 
-int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDRESS_MAX],
+int witness_find(const struct cluster *cluster, char address[static CANARY_ADDRESS_MAX],
 		 struct error *err)
 {
 	AUTO_JSON json_t *list = kubectl_ask(cluster, "pods?labelSelector=cordon.role%3Dwitness",
-					     NULL, LIST_PATIENCE_MS, err);
+					     NULL, LIST_TIMEOUT_MS, err);
 	const json_t *witness = choose(list, NULL), *caller = choose(list, witness);
 
 	if (!list)
@@ -68,6 +68,6 @@ int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDR
 				 cluster->namespace);
 	if (try_witness(cluster, witness, caller, err) < 0)
 		return -1;
-	snprintf(address, WITNESS_ADDRESS_MAX, "%s", address_of(witness));
+	snprintf(address, CANARY_ADDRESS_MAX, "%s", address_of(witness));
 	return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "broker/launch/launcher.h"
 
-#define WITNESS_ADDRESS_MAX 46
+#define CANARY_ADDRESS_MAX 46
 
-int witness_find(const struct cluster *cluster, char address[static WITNESS_ADDRESS_MAX],
+int witness_find(const struct cluster *cluster, char address[static CANARY_ADDRESS_MAX],
 		 struct error *err);

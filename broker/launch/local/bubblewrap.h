@@ -12,7 +12,7 @@ struct bubblewrap {
 	const struct program *program;
 	pid_t pid;
 	int errors; /* its standard error, which closes when all in it have gone */
-	struct last_words words;
+	struct stderr_tail words;
 };
 
 /* `program` is NULL for the runner. Always call bubblewrap_done(). */

@@ -89,8 +89,9 @@ static int add_controller(struct cgroup *cgroup, const char *inside, const struc
 	return add_directory(cgroup, parent, inside, launch, trouble);
 }
 
-/* Returns the gap's bit if it fails. */
-static uint64_t set(int dir, const char *file, uint64_t value, enum gap gap, struct error *trouble)
+/* Returns the limit's bit if it fails. */
+static uint64_t set(int dir, const char *file, uint64_t value, enum limit limit,
+		    struct error *trouble)
 {
 	struct sysinfo host;
 	char text[32];
@@ -100,7 +101,8 @@ static uint64_t set(int dir, const char *file, uint64_t value, enum gap gap, str
 		return 0;
 	if (dir >= 0 && !*trouble->message)
 		error_sys(trouble, "set the cgroup's %s", file);
-	return gap == GAP_SWAP && sysinfo(&host) == 0 && !host.totalswap ? 0 : UINT64_C(1) << gap;
+	return limit == LIMIT_SWAP && sysinfo(&host) == 0 && !host.totalswap ? 0
+									     : UINT64_C(1) << limit;
 }
 
 void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble)
@@ -109,7 +111,7 @@ void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct er
 	uint64_t quota_us = limits->millicpus * CPU_PERIOD_US / 1000;
 
 	cgroup->count = 0;
-	cgroup->gaps = 0;
+	cgroup->unenforced = 0;
 	cgroup->is_v2 = cgroup_is_v2();
 	*trouble->message = '\0';
 	if (cgroup->is_v2) {
@@ -118,21 +120,21 @@ void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct er
 					  : add_directory(cgroup, launch->cgroup_parent,
 							  CGROUP_ROOT, launch, trouble);
 
-		cgroup->gaps |= set(dir, "memory.max", limits->memory, GAP_MEMORY, trouble);
-		cgroup->gaps |= set(dir, "cpu.max", quota_us, GAP_CPUS, trouble);
-		cgroup->gaps |= set(dir, "pids.max", limits->pids, GAP_PIDS, trouble);
-		cgroup->gaps |= set(dir, "memory.swap.max", 0, GAP_SWAP, trouble);
+		cgroup->unenforced |= set(dir, "memory.max", limits->memory, LIMIT_MEMORY, trouble);
+		cgroup->unenforced |= set(dir, "cpu.max", quota_us, LIMIT_CPUS, trouble);
+		cgroup->unenforced |= set(dir, "pids.max", limits->pids, LIMIT_PIDS, trouble);
+		cgroup->unenforced |= set(dir, "memory.swap.max", 0, LIMIT_SWAP, trouble);
 	} else {
 		AUTO_FD int memory = add_controller(cgroup, CGROUP_ROOT "/memory", launch, trouble);
 		AUTO_FD int cpu = add_controller(cgroup, CGROUP_ROOT "/cpu", launch, trouble);
 		AUTO_FD int pids = add_controller(cgroup, CGROUP_ROOT "/pids", launch, trouble);
 
-		cgroup->gaps |=
-			set(memory, "memory.limit_in_bytes", limits->memory, GAP_MEMORY, trouble);
-		cgroup->gaps |= set(cpu, "cpu.cfs_quota_us", quota_us, GAP_CPUS, trouble);
-		cgroup->gaps |= set(pids, "pids.max", limits->pids, GAP_PIDS, trouble);
-		cgroup->gaps |= set(memory, "memory.memsw.limit_in_bytes", limits->memory, GAP_SWAP,
-				    trouble);
+		cgroup->unenforced |=
+			set(memory, "memory.limit_in_bytes", limits->memory, LIMIT_MEMORY, trouble);
+		cgroup->unenforced |= set(cpu, "cpu.cfs_quota_us", quota_us, LIMIT_CPUS, trouble);
+		cgroup->unenforced |= set(pids, "pids.max", limits->pids, LIMIT_PIDS, trouble);
+		cgroup->unenforced |= set(memory, "memory.memsw.limit_in_bytes", limits->memory,
+					  LIMIT_SWAP, trouble);
 	}
 }
 

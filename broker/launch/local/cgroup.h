@@ -13,7 +13,7 @@ struct cgroup {
 		const char *inside; /* where the runner looks for it */
 	} dirs[CGROUP_DIRS_MAX];
 	size_t count;
-	uint64_t gaps; /* a bit for each enum gap that could not be set */
+	uint64_t unenforced; /* a bit for each enum limit that could not be set */
 	bool is_v2;
 };
 

@@ -13,7 +13,7 @@
 #include "broker/launch/local/cgroup.h"
 #include "common/base/process.h"
 
-#define SCOPE_PATIENCE_MS (5 * SECOND_MS)
+#define SCOPE_TIMEOUT_MS (5 * SECOND_MS)
 
 static int claim(const char *path)
 {
@@ -69,7 +69,7 @@ static int ask_for_scope(const char *unit)
 /* systemd answers when it has queued the move, not when it has made it. */
 static int move_to_scope(char path[static PATH_MAX])
 {
-	uint64_t deadline_ms = now_ms() + SCOPE_PATIENCE_MS;
+	uint64_t deadline_ms = now_ms() + SCOPE_TIMEOUT_MS;
 	char unit[64];
 
 	snprintf(unit, sizeof(unit), "cordon-%d-%u.scope", getpid(), (unsigned)deadline_ms);

@@ -5,7 +5,7 @@
 #include "broker/launch/local/bubblewrap.h"
 
 /* No job has the pipe, so it closes when bubblewrap and the runner have both gone. */
-static bool wait_for_end(int errors, struct last_words *words)
+static bool wait_for_end(int errors, struct stderr_tail *words)
 {
 	for (;;) {
 		struct pollfd fds[] = { { .fd = errors, .events = POLLIN },
@@ -24,7 +24,7 @@ static bool wait_for_end(int errors, struct last_words *words)
 
 		if (got <= 0)
 			return true;
-		last_words_add(words, (struct slice){ bytes, (size_t)got });
+		stderr_tail_add(words, (struct slice){ bytes, (size_t)got });
 	}
 }
 

@@ -12,7 +12,7 @@
 #include "broker/launch/launcher.h"
 #include "common/base/io.h"
 
-#define SAVE_PATIENCE_MS (2 * MINUTE_MS)
+#define SAVE_TIMEOUT_MS (2 * MINUTE_MS)
 
 static int kept_directory = -1;
 
@@ -94,7 +94,7 @@ static int save_images(const struct engine *engine, const struct launch *launch,
 	const struct engine_request request = { .method = "GET",
 						.path = (const char *)buffer_bytes(&path),
 						.interruptible = true,
-						.patience_ms = SAVE_PATIENCE_MS };
+						.timeout_ms = SAVE_TIMEOUT_MS };
 
 	if (engine_open(engine, request, &reply, err) < 0)
 		return -1;

@@ -183,7 +183,7 @@ int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err)
 
 	*qemu = (struct qemu){ .program = { qemu->argv,
 					    has_kvm ? KVM_PATH : NULL,
-					    { QEMU_FD_ALLOWLIST, QEMU_FD_TETHER },
+					    { QEMU_FD_ALLOWLIST, QEMU_FD_FILTER },
 					    launch->writable_mounts ? 0 : launch->limits.disk } };
 	if (!has_kvm && launch->vm.emulation == EMULATION_NEVER)
 		return -1;

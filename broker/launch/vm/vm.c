@@ -15,11 +15,11 @@
 #include "common/base/units.h"
 #include "common/filters/programs.h"
 
-#define BOOT_PATIENCE_MS (2 * MINUTE_MS)
-#define DOCKER_PATIENCE_MS (10 * MINUTE_MS)
+#define BOOT_TIMEOUT_MS (2 * MINUTE_MS)
+#define DOCKER_TIMEOUT_MS (10 * MINUTE_MS)
 
 /* For a guest to write out what it holds, to a kept disk or a mount. */
-#define SHUTDOWN_PATIENCE_MS (30 * SECOND_MS)
+#define SHUTDOWN_TIMEOUT_MS (30 * SECOND_MS)
 
 struct vm {
 	struct bubblewrap box;
@@ -31,14 +31,14 @@ static void take_console(struct vm *vm, struct slice bytes)
 	for (size_t i = 0; i < bytes.size && !vm->has_cause; i++) {
 		if (bytes.bytes[i] == CONSOLE_BOOTED && !vm->has_booted) {
 			vm->has_booted = true;
-			launcher_launched(vm->box.trouble.message, "", vm->box.cgroup.gaps);
+			launcher_launched(vm->box.trouble.message, "", vm->box.cgroup.unenforced);
 		}
 		if (bytes.bytes[i] == CONSOLE_BOOTED || bytes.bytes[i] == CONSOLE_CAUSE)
 			*vm->box.words.text = '\0';
 		else if (bytes.bytes[i] == CONSOLE_ENDED)
 			vm->has_cause = true;
 		else if (bytes.bytes[i] != '\r')
-			last_words_add(&vm->box.words, (struct slice){ bytes.bytes + i, 1 });
+			stderr_tail_add(&vm->box.words, (struct slice){ bytes.bytes + i, 1 });
 	}
 }
 
@@ -61,9 +61,9 @@ static bool listen_once(struct vm *vm, int control, uint64_t deadline_ms)
 }
 
 /* Until the guest has ended, is late or must stop. */
-static void follow(struct vm *vm, uint64_t boot_patience_ms)
+static void follow(struct vm *vm, uint64_t boot_timeout_ms)
 {
-	uint64_t late_ms = now_ms() + boot_patience_ms, report_ms = now_ms() + REPORT_INTERVAL_MS;
+	uint64_t late_ms = now_ms() + boot_timeout_ms, report_ms = now_ms() + REPORT_INTERVAL_MS;
 
 	while (!vm->has_cause && !vm->has_exited && (vm->has_booted || now_ms() < late_ms) &&
 	       listen_once(vm, LAUNCHER_FD_CONTROL, vm->has_booted ? UNLIMITED : report_ms))
@@ -75,18 +75,18 @@ static void follow(struct vm *vm, uint64_t boot_patience_ms)
 
 static void see_through(struct vm *vm, const struct launch *launch, struct error *cause)
 {
-	uint64_t patience_ms = launch->vm.has_docker ? DOCKER_PATIENCE_MS : BOOT_PATIENCE_MS;
+	uint64_t timeout_ms = launch->vm.has_docker ? DOCKER_TIMEOUT_MS : BOOT_TIMEOUT_MS;
 
-	follow(vm, patience_ms);
+	follow(vm, timeout_ms);
 
 	struct error told;
 
 	error_set(&told, ERR_UNAVAILABLE, "%s%s",
-		  vm->has_booted ? "" : "the VM did not start: ", last_words_text(&vm->box.words));
+		  vm->has_booted ? "" : "the VM did not start: ", stderr_tail_text(&vm->box.words));
 	if (vm->has_cause)
 		launcher_ended(&told);
 	if (vm->has_booted && (*launch->workspace_id || launch->writable_mounts))
-		for (uint64_t deadline_ms = now_ms() + SHUTDOWN_PATIENCE_MS;
+		for (uint64_t deadline_ms = now_ms() + SHUTDOWN_TIMEOUT_MS;
 		     !vm->has_exited && now_ms() < deadline_ms;)
 			listen_once(vm, -1, deadline_ms);
 	if (vm->has_booted && !vm->has_exited && *launch->workspace_id)
@@ -99,7 +99,7 @@ static void see_through(struct vm *vm, const struct launch *launch, struct error
 	else if (!vm->has_booted && !vm->has_exited)
 		error_set(cause, ERR_UNAVAILABLE,
 			  "the VM did not start within %s; its console ends: %s",
-			  QUANTITY(UNIT_MS, patience_ms), last_words_text(&vm->box.words));
+			  QUANTITY(UNIT_MS, timeout_ms), stderr_tail_text(&vm->box.words));
 	else if (!vm->has_booted)
 		error_prefix(cause, "the VM did not start");
 }
@@ -119,7 +119,7 @@ static int open_filter(const struct sock_fprog *program, struct error *err)
 static int require_limits(const struct bubblewrap *box, const struct launch *launch,
 			  struct error *err)
 {
-	if (!(box->cgroup.gaps & ~launch->vm.waived))
+	if (!(box->cgroup.unenforced & ~launch->vm.waived))
 		return 0;
 	return error_set(
 		err, ERR_UNAVAILABLE,
@@ -133,7 +133,7 @@ static int require_limits(const struct bubblewrap *box, const struct launch *lau
 static int open_files(const struct launch *launch, int fds[static QEMU_FDS], struct error *err)
 {
 	if ((fds[QEMU_FD_ALLOWLIST] = open_filter(&allowlist_program, err)) < 0 ||
-	    (fds[QEMU_FD_TETHER] = open_filter(&tether_program, err)) < 0 ||
+	    (fds[QEMU_FD_FILTER] = open_filter(&qemu_program, err)) < 0 ||
 	    (fds[QEMU_FD_INITRD] = image_make_initrd(launch, err)) < 0 ||
 	    (launch->vm.preload.count &&
 	     (fds[QEMU_FD_PRELOAD] = disks_open_preload(launch, err)) < 0))
