@@ -93,25 +93,38 @@ target_link_libraries(common PUBLIC
   PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
 
 add_role(broker dynamic broker broker/policy broker/front broker/tenant broker/audit
-  broker/sandbox broker/net broker/workspace broker/launch broker/launch/*)
+  broker/sandbox broker/net broker/workspace)
 target_link_libraries(broker PUBLIC common filters PkgConfig::YAML PkgConfig::JANSSON PkgConfig::SODIUM)
 add_executable(cordon-broker broker/main.c)
 target_link_libraries(cordon-broker broker)
 
-# Only the archives are named, since the roles would bring their shared libraries along.
-add_executable(cordon-launcher broker/launch/main.c)
-if(CORDON_SANITIZE)
-  target_link_libraries(cordon-launcher broker)
-else()
-  # A VM's first process has to be static, so a sanitized build has no vm backend.
+# Each backend's launcher takes from this archive only what its driver calls.
+add_role(launch dynamic broker/launch broker/launch/*)
+target_link_libraries(launch PUBLIC common filters PkgConfig::JANSSON PkgConfig::SODIUM)
+
+function(link_as_launcher name)
+  if(CORDON_SANITIZE)
+    target_link_libraries(${name} launch)
+  else()
+    # Only the archives are named, since the roles would bring their shared libraries along.
+    add_dependencies(${name} launch)
+    target_link_libraries(${name} static $<TARGET_FILE:launch> $<TARGET_FILE:common> filters
+      ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${JANSSON_STATIC_LDFLAGS} ${SODIUM_STATIC_LDFLAGS})
+  endif()
+endfunction()
+
+foreach(backend local docker vm kubernetes container ssh)
+  add_executable(cordon-launch-${backend} broker/launch/main.c)
+  target_compile_definitions(cordon-launch-${backend} PRIVATE DRIVER=${backend}_driver)
+  link_as_launcher(cordon-launch-${backend})
+  list(APPEND LAUNCHERS cordon-launch-${backend})
+endforeach()
+# A VM's first process has to be static, so a sanitized build has no vm backend.
+if(NOT CORDON_SANITIZE)
   add_executable(cordon-init broker/launch/init/main.c)
   target_link_options(cordon-init PRIVATE LINKER:--strip-debug)
-  foreach(name cordon-launcher cordon-init)
-    add_dependencies(${name} broker)
-    target_link_libraries(${name} static $<TARGET_FILE:broker> $<TARGET_FILE:common> filters
-      ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${JANSSON_STATIC_LDFLAGS} ${SODIUM_STATIC_LDFLAGS})
-  endforeach()
-  add_dependencies(cordon-launcher cordon-init)
+  link_as_launcher(cordon-init)
+  add_dependencies(cordon-launch-vm cordon-init)
 endif()
 configure_file(packaging/cordon-vm-image bin/cordon-vm-image COPYONLY)
 
@@ -170,14 +183,16 @@ target_link_libraries(cordon-probe attempts)
 target_link_options(cordon-probe PRIVATE LINKER:--strip-debug)
 
 add_custom_target(product
-  DEPENDS cordon cordon-broker cordon-launcher cordon-supervisor cordon-runner cordon-probe runner-image)
+  DEPENDS cordon cordon-broker ${LAUNCHERS} cordon-supervisor cordon-runner cordon-probe runner-image)
 
 function(write_apparmor_profile file PROFILE_NAME LAUNCHER_PATH)
   configure_file(packaging/cordon.apparmor.in ${file} @ONLY)
 endfunction()
-write_apparmor_profile(bin/cordon.apparmor cordon-launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/cordon-launcher)
+# The first two start bubblewrap, and the others may start a rootless Podman.
+set(with_namespaces "cordon-launch-{local,vm,docker,container}")
+write_apparmor_profile(bin/cordon.apparmor cordon-launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${with_namespaces})
 write_apparmor_profile(share/installed.apparmor cordon-launcher-installed
-  "/usr{,/local}/{bin,libexec/cordon}/cordon-launcher")
+  "/usr{,/local}/{bin,libexec/cordon}/${with_namespaces}")
 
 include(packaging/install.cmake)
 

@@ -4,8 +4,6 @@
 #include "broker/policy/policy.h"
 #include "common/wire/link.h"
 
-#define ID_LENGTH 16
-
 struct broker {
 	struct event_base *loop;
 	struct policy *policy;

@@ -2,18 +2,42 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "broker/audit/file.h"
 #include "broker/broker.h"
 #include "broker/host.h"
-#include "broker/launch/launcher.h"
 #include "broker/sandbox/plan.h"
 #include "broker/tenant/credential.h"
 #include "broker/tenant/quota.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/units.h"
 #include "common/wire/scratch.h"
+
+static json_t *launcher_describe(const struct launch *launch)
+{
+	AUTO_FD int input = memfd_create("launch", MFD_CLOEXEC);
+	AUTO_FD int output = memfd_create("settings", MFD_CLOEXEC);
+	AUTO_BUFFER struct buffer frame = { 0 };
+	char path[PATH_MAX];
+	struct error err;
+
+	if (process_sibling(backends[launch->backend].launcher, path, &err) < 0 ||
+	    msg_encode(&(struct msg){ .type = MSG_LAUNCH, .launch = *launch }, &frame, &err) < 0 ||
+	    pwrite(input, buffer_bytes(&frame), buffer_size(&frame), 0) < 0)
+		return NULL;
+
+	pid_t pid = process_spawn(path, (const char *[]){ "cordon-launcher", "--describe", NULL },
+				  (const char *const *)environ,
+				  (const int[]){ input, output, STDERR_FILENO }, 3, &err);
+
+	if (pid < 0 || waitpid(pid, NULL, 0) < 0 || lseek(output, 0, SEEK_SET) < 0)
+		return NULL;
+	return json_loadfd(output, 0, NULL);
+}
 
 static void print_list(const char *label, struct strings list)
 {

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "broker/broker.h"
-#include "broker/launch/local/delegation.h"
+#include "broker/delegation.h"
 #include "broker/policy/paths.h"
 #include "common/base/log.h"
 #include "common/wire/state_dir.h"

@@ -2,8 +2,7 @@
 
 #include <stdio.h>
 
-#include "broker/broker.h"
-#include "broker/launch/launcher.h"
+#include "common/wire/limits.h"
 
 static char own_name[sizeof("cordon--") + ID_LENGTH + ID_LENGTH];
 

@@ -6,7 +6,6 @@
 #include <sys/signalfd.h>
 
 #include "broker/launch/launcher.h"
-#include "broker/launch/local/cgroup.h"
 
 /*
  * The scheduler may run dozens of jobs for a tick each before it picks the runner, so half of this

@@ -5,10 +5,6 @@
  */
 #pragma once
 
-#include <signal.h>
-
-#define SIGNAL_RUNNER_IS_LATE SIGUSR1
-
 /* For drivers that can reach the cgroup. `open_cgroup` gives its directory, or -1. */
 void cpu_offer(int (*open_cgroup)(void *context), void *context);
 

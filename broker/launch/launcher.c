@@ -5,30 +5,11 @@
 #include <sys/prctl.h>
 
 #include "broker/launch/claim.h"
-#include "broker/launch/cpu.h"
-#include "broker/launch/disk/disk.h"
-#include "broker/launch/disk/erase.h"
-#include "broker/launch/docker/leftovers.h"
-#include "broker/launch/mounts/git.h"
-#include "broker/launch/mounts/placeholder.h"
-#include "broker/launch/mounts/sockets.h"
-#include "broker/launch/mounts/sources.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/units.h"
 #include "common/wire/channel.h"
-
-static const struct backend_driver *const drivers[BACKEND_COUNT] = {
-	[BACKEND_DOCKER] = &docker_driver,
-	[BACKEND_LOCAL] = &local_driver,
-	[BACKEND_PODMAN] = &docker_driver,
-	[BACKEND_VM] = &vm_driver,
-	[BACKEND_KUBERNETES] = &kubernetes_driver,
-	[BACKEND_CONTAINER] = &container_driver,
-	[BACKEND_PODMAN_CONTAINER] = &container_driver,
-	[BACKEND_SSH] = &ssh_driver,
-};
 
 static struct channel control;
 static bool has_left_something;
@@ -74,53 +55,35 @@ void launcher_left_behind(const char *what, const char *why)
 	has_left_something = true;
 }
 
-static int check_mounts(const struct launch *launch, struct error *err)
-{
-	const struct guard guard = { launch, err };
-
-	for (size_t i = 0; i < launch->mount_hosts.count; i++)
-		if (sources_add(SOURCE_MOUNT, launch->mount_hosts.items[i], err) < 0)
-			return -1;
-	if (protect_own_programs(&guard) < 0 || git_cover(&guard) < 0)
-		return -1;
-	return sockets_cover(launch, err);
-}
-
-static void launch(struct launch *order)
+static void launch(const struct backend_driver *driver, struct launch *spec)
 {
 	struct error cause;
 
 	/* A CANCEL may have come in the same read, where no driver would see it. */
 	if (buffer_size(&control.in) == control.last_size) {
-		if (claim_take(order->server_id, order->id, &cause) == 0 &&
-		    check_mounts(order, &cause) == 0 && disk_add_mounts(order, &cause) == 0 &&
-		    disk_provide(order, &cause) == 0)
-			drivers[order->backend]->run(order, &cause);
+		if (claim_take(spec->server_id, spec->id, &cause) == 0)
+			driver->run(spec, &cause);
 		launcher_ended(&cause);
 	}
-	placeholders_release();
-	disk_release(order);
+	if (driver->release)
+		driver->release(spec);
 	if (!has_left_something)
 		tell((struct msg){ .type = MSG_DONE });
 }
 
-static void sweep(const struct launch *place)
+static void sweep(const struct backend_driver *driver, const struct launch *spec)
 {
 	struct error err;
-	bool is_host = place->backend == BACKEND_LOCAL;
-	int erased = is_host ? erase_sweep(place, &err) : 0;
 
-	if (is_host)
-		leftovers_sweep_directories(place);
 	/* A sweeper may start a Podman service, and be killed, like any launcher. */
-	if (claim_take(place->server_id, place->id, &err) < 0 ||
-	    drivers[place->backend]->sweep(place, &err) < 0 || erased < 0)
+	if (claim_take(spec->server_id, spec->id, &err) < 0 ||
+	    (driver->sweep && driver->sweep(spec, &err) < 0))
 		tell(msg_of_error(0, &err));
 	else
 		tell((struct msg){ .type = MSG_DONE });
 }
 
-int launcher_main(bool is_sweeper, struct error *err)
+int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err)
 {
 	struct msg order;
 	int received;
@@ -140,9 +103,9 @@ int launcher_main(bool is_sweeper, struct error *err)
 	if (received < 0 || order.type != MSG_LAUNCH)
 		return error_set(err, ERR_INVALID, "a launcher was given no order");
 	if (is_sweeper)
-		sweep(&order.launch);
+		sweep(driver, &order.launch);
 	else
-		launch(&order.launch);
+		launch(driver, &order.launch);
 	channel_done(&control);
 	return 0;
 }
@@ -173,14 +136,6 @@ void stderr_tail_read(struct stderr_tail *words, int fd)
 	ssize_t got = fd_set_nonblocking(fd) < 0 ? -1 : read(fd, bytes, sizeof(bytes));
 
 	stderr_tail_add(words, (struct slice){ bytes, (size_t)MAX(got, 0) });
-}
-
-json_t *launcher_describe(const struct launch *launch)
-{
-	struct launch whole = *launch;
-	struct error err;
-
-	return disk_add_mounts(&whole, &err) < 0 ? NULL : drivers[whole.backend]->describe(&whole);
 }
 
 void stderr_tail_add(struct stderr_tail *words, struct slice bytes)

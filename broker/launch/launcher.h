@@ -7,20 +7,15 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "common/wire/message.h"
-
-/* After LAUNCH, anything that makes the control channel readable means stop. */
-enum {
-	LAUNCHER_FD_CONTROL = 3,
-	LAUNCHER_FD_STREAM = 4,
-	LAUNCHER_FD_CLAIMS = 5
-};
+#include "common/wire/limits.h"
 
 struct backend_driver {
 	/* Returns when nothing of the sandbox is left, with why it ended or never began. */
-	void (*run)(const struct launch *launch, struct error *cause);
+	void (*run)(struct launch *launch, struct error *cause);
+	/* Lets go of the host's files, after the cause has been reported. May be NULL. */
+	void (*release)(const struct launch *launch);
 	/* The settings that run() would use, for --dry-run. NULL where there are none. */
-	json_t *(*describe)(const struct launch *launch);
+	json_t *(*describe)(struct launch *launch);
 	/*
 	 * Removes what dead launchers made. `place` has only a backend, a socket, an id and what is
 	 * the server's.
@@ -31,8 +26,7 @@ struct backend_driver {
 extern const struct backend_driver docker_driver, local_driver, vm_driver, kubernetes_driver,
 	container_driver, ssh_driver;
 
-int launcher_main(bool is_sweeper, struct error *err);
-json_t *launcher_describe(const struct launch *launch);
+int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err);
 
 /* How often a long step reports progress, which renews the broker's patience. */
 #define REPORT_INTERVAL_MS (30 * SECOND_MS)

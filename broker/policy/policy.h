@@ -3,6 +3,7 @@
 
 #include "broker/policy/egress.h"
 #include "common/base/cgroup_limits.h"
+#include "common/wire/limits.h"
 #include "common/wire/message.h"
 
 #define LISTENERS_MAX 16
@@ -36,17 +37,6 @@ struct user {
 static inline bool user_is_root(const struct user *user)
 {
 	return user->is_set && !user->is_callers && user->uid == 0;
-}
-
-/* A bit for each that the cgroup leaves. With no limit on memory, swap is no further gap. */
-static inline uint64_t unenforced_in_cgroup(const struct limits *wanted, struct cgroup_limits found)
-{
-	bool lacks_memory = found.memory > wanted->memory;
-
-	return (uint64_t)lacks_memory << LIMIT_MEMORY |
-	       (uint64_t)(!lacks_memory && found.swap > 0) << LIMIT_SWAP |
-	       (uint64_t)(found.millicpus > wanted->millicpus) << LIMIT_CPUS |
-	       (uint64_t)(found.pids > wanted->pids) << LIMIT_PIDS;
 }
 
 enum pull {

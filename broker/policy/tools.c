@@ -59,7 +59,8 @@ bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
 {
 	char text[2 * TARGET_MAX];
 
-	snprintf(text, sizeof(text), "%s%s", runtime_prefixes[runtime.backend], runtime.target);
+	snprintf(text, sizeof(text), "%s%s", backends[runtime.backend].runtime_prefix,
+		 runtime.target);
 	for (size_t i = 0; i < tenant->runtimes.count; i++)
 		if (fnmatch(tenant->runtimes.items[i], text, 0) == 0)
 			return true;

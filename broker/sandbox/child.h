@@ -9,4 +9,4 @@ int child_find_launcher(struct error *err);
 int child_connect(struct link **link, const struct link_handler *handler, void *owner);
 
 /* `stream` may be -1. */
-pid_t child_spawn(const char *mode, int control, int stream, struct error *err);
+pid_t child_spawn(uint64_t backend, const char *mode, int control, int stream, struct error *err);

@@ -6,7 +6,6 @@
 #include "broker/audit/audit.h"
 #include "broker/front/requests.h"
 #include "broker/front/startup.h"
-#include "broker/launch/cpu.h"
 #include "broker/net/tunnels.h"
 #include "broker/sandbox/child.h"
 #include "broker/sandbox/departed.h"
@@ -427,7 +426,7 @@ int sandbox_launch(struct sandbox *sandbox, struct error *err)
 	    link_try_send(sandbox->launcher, &order, err) < 0)
 		return -1;
 
-	pid_t pid = child_spawn("--launch", control, stream, err);
+	pid_t pid = child_spawn(order.launch.backend, "--launch", control, stream, err);
 
 	if (pid < 0)
 		return -1;

@@ -97,7 +97,7 @@ static int start_sweeper(const struct profile *profile, struct error *err)
 	if (control < 0)
 		return error_sys(err, "start a sweep");
 	if (link_try_send(sweep.link, &order, err) < 0 ||
-	    (sweep.pid = child_spawn("--sweep", control, -1, err)) < 0)
+	    (sweep.pid = child_spawn(order.launch.backend, "--sweep", control, -1, err)) < 0)
 		return -1;
 	sweep.has_answered = false;
 	timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);

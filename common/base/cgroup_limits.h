@@ -1,7 +1,14 @@
-/* What a cgroup's files say that it limits. */
+/* Where a process's cgroup is, and what its files say that it limits. */
 #pragma once
 
-#include "common/base/util.h"
+#include "common/base/io.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+bool cgroup_is_v2(void);
+
+/* The directory of a process, such as "/proc/self". `controller` is "" for version 2. */
+int cgroup_of(const char *process, const char *controller, char path[static PATH_MAX]);
 
 /* Open directories, or -1. On version 2 they are the same one. */
 struct cgroup_dirs {

@@ -2,6 +2,22 @@
 
 #include "common/base/text.h"
 
+const struct backend_properties backends[BACKEND_COUNT] = {
+	[BACKEND_DOCKER] = { "cordon-launch-docker", "docker:", .has_images = true,
+			     .has_runtimes = true },
+	[BACKEND_LOCAL] = { "cordon-launch-local", .uses_bubblewrap = true },
+	[BACKEND_PODMAN] = { "cordon-launch-docker", "podman:", .has_images = true,
+			     .is_podman = true },
+	[BACKEND_VM] = { "cordon-launch-vm", .uses_bubblewrap = true },
+	[BACKEND_KUBERNETES] = { "cordon-launch-kubernetes", .has_images = true,
+				 .has_runtimes = true },
+	[BACKEND_CONTAINER] = { "cordon-launch-container",
+				"docker-container:", .is_attached = true },
+	[BACKEND_PODMAN_CONTAINER] = { "cordon-launch-container", "podman-container:",
+				       .is_podman = true, .is_attached = true },
+	[BACKEND_SSH] = { "cordon-launch-ssh", "ssh:", .is_attached = true },
+};
+
 const char *const backend_names[] = {
 	[BACKEND_DOCKER] = "docker",
 	[BACKEND_LOCAL] = "local",
@@ -33,23 +49,16 @@ int runtime_check_target(const struct runtime *runtime, struct error *err)
 	return 0;
 }
 
-const char *const runtime_prefixes[BACKEND_COUNT] = {
-	[BACKEND_DOCKER] = "docker:",
-	[BACKEND_PODMAN] = "podman:",
-	[BACKEND_CONTAINER] = "docker-container:",
-	[BACKEND_PODMAN_CONTAINER] = "podman-container:",
-	[BACKEND_SSH] = "ssh:",
-};
-
 int runtime_parse(const char *text, struct runtime *runtime, struct error *err)
 {
-	const char *const *prefixes = runtime_prefixes;
+	for (enum backend backend = 0; backend < BACKEND_COUNT; backend++) {
+		const char *prefix = backends[backend].runtime_prefix;
 
-	for (enum backend backend = 0; backend < BACKEND_COUNT; backend++)
-		if (prefixes[backend] && after_prefix(text, prefixes[backend])) {
-			*runtime = (struct runtime){ backend, text + strlen(prefixes[backend]) };
+		if (prefix && after_prefix(text, prefix)) {
+			*runtime = (struct runtime){ backend, text + strlen(prefix) };
 			return runtime_check_target(runtime, err);
 		}
+	}
 	return error_set(err, ERR_INVALID, "unknown tool runtime: %.300s", text);
 }
 

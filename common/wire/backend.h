@@ -17,35 +17,44 @@ enum backend {
 	BACKEND_COUNT
 };
 
-/* Ends with NULL. */
+struct backend_properties {
+	const char *launcher;       /* its executable, which stands beside the others */
+	const char *runtime_prefix; /* in llama-server's names for places; or NULL */
+	bool has_images;
+	bool has_runtimes;
+	bool is_podman;
+	bool uses_bubblewrap; /* which its launcher starts, in a cgroup of its own making */
+	bool is_attached;     /* to someone else's place, where nothing is isolated or limited */
+};
+
+extern const struct backend_properties backends[BACKEND_COUNT];
+
+/* Apart from the table, since it is also the list of a policy's choices. Ends with NULL. */
 extern const char *const backend_names[BACKEND_COUNT + 1];
 
 static inline bool backend_has_images(uint64_t backend)
 {
-	return backend == BACKEND_DOCKER || backend == BACKEND_PODMAN ||
-	       backend == BACKEND_KUBERNETES;
+	return backends[backend].has_images;
 }
 
 static inline bool backend_has_runtimes(uint64_t backend)
 {
-	return backend == BACKEND_DOCKER || backend == BACKEND_KUBERNETES;
+	return backends[backend].has_runtimes;
 }
 
 static inline bool backend_is_podman(uint64_t backend)
 {
-	return backend == BACKEND_PODMAN || backend == BACKEND_PODMAN_CONTAINER;
+	return backends[backend].is_podman;
 }
 
-/* The launcher starts bubblewrap, in a cgroup of its own making. */
 static inline bool backend_uses_bubblewrap(uint64_t backend)
 {
-	return backend == BACKEND_LOCAL || backend == BACKEND_VM;
+	return backends[backend].uses_bubblewrap;
 }
 
-/* The place is someone else's, and the runner is a guest there. Nothing is isolated or limited. */
 static inline bool backend_is_attached(uint64_t backend)
 {
-	return backend >= BACKEND_CONTAINER;
+	return backend < BACKEND_COUNT && backends[backend].is_attached;
 }
 
 /* llama-server's name for a place, such as docker:IMAGE or ssh:TARGET. */
@@ -53,8 +62,6 @@ struct runtime {
 	enum backend backend;
 	const char *target; /* an image, a container or an account; points into the text */
 };
-
-extern const char *const runtime_prefixes[BACKEND_COUNT];
 
 /* The messages are those of llama-server's contract. An image's name is not checked. */
 int runtime_parse(const char *text, struct runtime *runtime, struct error *err);

@@ -250,7 +250,7 @@ class Life:
 @pytest.fixture
 def bin_copy(bin_copy):
     shutil.copy(BUILD / "tests/broker-starved", bin_copy / "cordon-broker")
-    shutil.copy(BUILD / "tests/launcher-starved", bin_copy / "cordon-launcher")
+    shutil.copy(BUILD / "tests/launcher-starved", bin_copy / "cordon-launch-local")
     return bin_copy
 
 

@@ -7,10 +7,24 @@ import pytest
 
 from rig.host import BIN, IS_SANITIZED
 
+# What each needs beyond the others.
+LAUNCHERS = {
+    "local": [],
+    "docker": ["sodium"],
+    "vm": [],
+    "kubernetes": [],
+    "container": [],
+    "ssh": [],
+}
 LIBRARIES = {
     "cordon-runner": set(),
     "cordon-probe": set(),
-    "cordon-launcher": {"c", "cap", "jansson", "msgpack", "sodium"} if IS_SANITIZED else set(),
+    **{
+        f"cordon-launch-{name}": {"c", "cap", "jansson", "msgpack", *more}
+        if IS_SANITIZED
+        else set()
+        for name, more in LAUNCHERS.items()
+    },
     "cordon-broker": {"c", "cap", "event_core", "jansson", "msgpack", "sodium", "yaml"},
     "cordon-supervisor": {
         "c",

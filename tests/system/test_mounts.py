@@ -130,7 +130,7 @@ def test_nor_through_the_users_settings_or_the_repository_around_it(bin_copy, pr
 def test_cordons_own_programs_are_read_only(bin_copy, project):
     shutil.copytree(bin_copy, project / "bin")
     shutil.chown(project / "bin", OWNER)
-    flags = ["run", "--mount=.:rw", "sh", "-c", "touch file && echo wrote; rm bin/cordon-launcher"]
+    flags = ["run", "--mount=.:rw", "sh", "-c", "touch file && echo wrote; rm bin/cordon-launch-vm"]
     done = cordon(*flags, bin_dir=project / "bin", cwd=project, **AS_OWNER)
     assert done.stdout == "wrote\n" and "Read-only" in done.stderr
 

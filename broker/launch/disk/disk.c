@@ -49,9 +49,7 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	char real[PATH_MAX];
 	size_t count = 0;
 
-	/* This kernel must never read what a guest has written, and a pod's disks are far away. */
-	if (!limits->on_disk || launch->backend == BACKEND_VM ||
-	    launch->backend == BACKEND_KUBERNETES)
+	if (!limits->on_disk)
 		return 0;
 	if (limits->on_disk & ON_DISK_WORKSPACE)
 		places[count++] = (struct place){ SANDBOX_WORKSPACE, limits->disk, 0755,
@@ -158,8 +156,10 @@ static int provide(const struct place *place, const struct launch *launch, struc
 	return place->is_kept ? kept_note_made(kept_directory, kept_root, err) : 0;
 }
 
-int disk_provide(const struct launch *launch, struct error *err)
+int disk_provide(struct launch *launch, struct error *err)
 {
+	if (disk_add_mounts(launch, err) < 0)
+		return -1;
 	if (!place_count)
 		return 0;
 	if ((*launch->workspaces_dir && mkdir(launch->workspaces_dir, 0700) < 0 &&
@@ -196,7 +196,5 @@ void disk_release(const struct launch *launch)
 		ioctl(kept_root, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
 	fd_close(&kept_root);
 	kept_close(&kept_directory);
-	if (*launch->workspace_id &&
-	    erase_if_removed(launch->workspaces_dir, launch->workspace_id, &trouble) < 0)
-		launcher_left_behind("a removed workspace", trouble.message);
+	erase_own_workspace(launch);
 }

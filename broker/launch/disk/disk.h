@@ -9,8 +9,8 @@
 /* Puts those mounts before the profile's. It makes nothing, and its memory is static. */
 int disk_add_mounts(struct launch *launch, struct error *err);
 
-/* Makes their sources. Always call disk_release(). */
-int disk_provide(const struct launch *launch, struct error *err);
+/* Adds them, and makes their sources. Always call disk_release(). */
+int disk_provide(struct launch *launch, struct error *err);
 
 /* For drivers, once the sandbox has its own mounts: nothing is then left to outlast it. */
 void disk_withdraw(void);

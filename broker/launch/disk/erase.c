@@ -6,7 +6,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "broker/broker.h"
 #include "broker/launch/claim.h"
 #include "broker/launch/disk/program.h"
 #include "broker/launch/kubernetes/volume.h"
@@ -46,7 +45,7 @@ int erase_holder(const char *path, struct error *err)
 	return geteuid() == 0 ? erase_entries(path, err) : erase_tree(path, err);
 }
 
-int erase_if_removed(const char *workspaces_dir, const char *id, struct error *err)
+static int erase_if_removed(const char *workspaces_dir, const char *id, struct error *err)
 {
 	char path[PATH_MAX];
 	AUTO_FD int directory =
@@ -60,6 +59,15 @@ int erase_if_removed(const char *workspaces_dir, const char *id, struct error *e
 	if (flock(directory, LOCK_EX | LOCK_NB) < 0)
 		return 0;
 	return volume_erase(directory, id, err) < 0 ? -1 : erase_tree(path, err);
+}
+
+void erase_own_workspace(const struct launch *launch)
+{
+	struct error trouble;
+
+	if (*launch->workspace_id &&
+	    erase_if_removed(launch->workspaces_dir, launch->workspace_id, &trouble) < 0)
+		launcher_left_behind("a removed workspace", trouble.message);
 }
 
 static int sweep_entry(const struct launch *place, const char *name, struct error *err)

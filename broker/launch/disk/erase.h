@@ -16,7 +16,7 @@ static inline const char *holders_dir(const struct launch *launch)
 int erase_holder(const char *path, struct error *err);
 
 /* Only if the broker has marked that workspace as removed, and no launcher has it. */
-int erase_if_removed(const char *workspaces_dir, const char *id, struct error *err);
+void erase_own_workspace(const struct launch *launch);
 
 /* Both of those, for whatever a launcher has not. */
 int erase_sweep(const struct launch *place, struct error *err);

@@ -5,6 +5,7 @@
 
 #include "broker/launch/claim.h"
 #include "broker/launch/cpu.h"
+#include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/docker/door.h"
 #include "broker/launch/docker/gvisor.h"
@@ -13,6 +14,7 @@
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/docker/watch.h"
+#include "broker/launch/mounts/mounts.h"
 #include "broker/launch/mounts/sources.h"
 #include "broker/launch/pump.h"
 #include "common/base/units.h"
@@ -174,7 +176,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 		       attach_and_start(container, attached, err) == 0 &&
 		       (!*launch->runtime || confirm_runtime(container, image, err) == 0);
 
-	leftovers_remove_directory(directory);
+	directory_remove(directory);
 	disk_withdraw();
 	return started ? 0 : -1;
 }
@@ -237,7 +239,7 @@ static int open_cpu_cgroup(void *context)
 	return fcntl(container->cpu_cgroup, F_DUPFD_CLOEXEC, 0);
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	struct container container = {
 		.launch = launch, .door = -1, .watch.events.fd = -1, .cpu_cgroup = -1
@@ -247,6 +249,8 @@ static void run(const struct launch *launch, struct error *cause)
 	struct error trouble;
 	const char *why = NULL;
 
+	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
+		return;
 	if (start(&container, &attached, cause) == 0) {
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
 		cpu_offer(open_cpu_cgroup, &container);
@@ -271,12 +275,14 @@ static void run(const struct launch *launch, struct error *cause)
 	engine_done(&container.engine);
 }
 
-static json_t *describe(const struct launch *launch)
+static json_t *describe(struct launch *launch)
 {
 	AUTO_JSON json_t *image = json_pack("{ss}", "Id", launch->image);
 	char directory[PATH_MAX];
 	struct error err;
 
+	if (disk_add_mounts(launch, &err) < 0)
+		return NULL;
 	path_format(directory, "%s/cordon-%s-%s", launch->temporary_dir, launch->server_id,
 		    launch->id);
 	return json_pack("{ss? so}", "socket", launch->socket, "container",
@@ -284,4 +290,4 @@ static json_t *describe(const struct launch *launch)
 						backend_is_podman(launch->backend), &err));
 }
 
-const struct backend_driver docker_driver = { run, describe, leftovers_sweep };
+const struct backend_driver docker_driver = { run, mounts_release, describe, leftovers_sweep };

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "broker/launch/docker/podman.h"
 #include "broker/launch/launcher.h"
 #include "common/base/io.h"
 #include "common/base/units.h"
@@ -239,14 +238,15 @@ static int negotiate(struct engine *engine, struct error *err)
 
 int engine_init(struct engine *engine, const struct launch *launch, struct error *err)
 {
-	*engine = (struct engine){ .socket = launch->socket,
-				   .is_podman = backend_is_podman(launch->backend) };
-	if (!*engine->socket && podman_provide(engine, err) < 0)
+	*engine =
+		(struct engine){ .socket = *launch->socket ? launch->socket : engine->podman.socket,
+				 .is_podman = backend_is_podman(launch->backend) };
+	if (!*launch->socket && podman_provide(&engine->podman, err) < 0)
 		return -1;
 	return negotiate(engine, err);
 }
 
 void engine_done(struct engine *engine)
 {
-	podman_dismiss(engine);
+	podman_stop(&engine->podman);
 }

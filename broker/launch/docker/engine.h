@@ -2,6 +2,7 @@
  * Every wait is bounded. */
 #pragma once
 
+#include "broker/launch/docker/podman.h"
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
@@ -11,9 +12,7 @@ struct engine {
 	const char *socket;
 	char version[16]; /* "/v1.44", once negotiated */
 	bool is_podman;
-	/* A Podman service of our own, where the host runs none. */
-	pid_t service;
-	char own_socket[PATH_MAX];
+	struct podman podman; /* where the launch names no socket */
 };
 
 struct engine_request {

@@ -1,8 +1,7 @@
 #include "broker/launch/docker/gvisor.h"
 
 #include "broker/launch/docker/inspected.h"
-#include "broker/policy/policy.h"
-#include "common/base/cgroup_limits.h"
+#include "common/wire/limits.h"
 
 int gvisor_attest(const struct launch *launch, const json_t *container, uint64_t *unenforced,
 		  struct error *err)

@@ -1,7 +1,7 @@
 /* A running container as the host sees it, from the engine's description of it. */
 #pragma once
 
-#include "broker/launch/local/cgroup.h"
+#include "common/base/cgroup_limits.h"
 #include "common/base/json.h"
 
 static inline void inspected_process(const json_t *container, char path[static PATH_MAX])

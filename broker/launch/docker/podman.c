@@ -5,13 +5,13 @@
 #include <sys/wait.h>
 
 #include "broker/launch/claim.h"
-#include "broker/launch/docker/leftovers.h"
+#include "broker/launch/directory.h"
 #include "broker/launch/launcher.h"
 #include "common/base/io.h"
 
 #define SERVICE_TIMEOUT_MS (30 * SECOND_MS)
 
-static int start_service(struct engine *engine, struct error *err)
+static int start_service(struct podman *podman, struct error *err)
 {
 	char directory[PATH_MAX], url[PATH_MAX];
 	uint64_t deadline_ms = now_ms() + SERVICE_TIMEOUT_MS;
@@ -26,16 +26,16 @@ static int start_service(struct engine *engine, struct error *err)
 	if (unsetenv("CONTAINER_HOST") < 0 || unsetenv("CONTAINER_CONNECTION") < 0 ||
 	    !mkdtemp(directory) || chdir(directory) < 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return error_sys(err, "start Podman's service");
-	path_format(engine->own_socket, "%s/" PODMAN_SOCKET_NAME, directory);
-	path_format(url, "unix://%s", engine->own_socket);
+	path_format(podman->socket, "%s/" PODMAN_SOCKET_NAME, directory);
+	path_format(url, "unix://%s", podman->socket);
 	/* The reading end stays open, so that a later complaint does not kill it. */
-	engine->service = launcher_spawn(
+	podman->service = launcher_spawn(
 		(const char *[]){ "podman", "system", "service", "--time=0", url, NULL }, -1,
 		ends[1]);
 	close(ends[1]);
-	while (engine->service > 0 && now_ms() < deadline_ms &&
+	while (podman->service > 0 && now_ms() < deadline_ms &&
 	       poll(&(struct pollfd){ .fd = ends[0] }, 1, 5) == 0)
-		if (access(engine->own_socket, F_OK) == 0) {
+		if (access(podman->socket, F_OK) == 0) {
 			/* It binds a moment before it listens. */
 			poll(NULL, 0, 5);
 			return 0;
@@ -45,24 +45,22 @@ static int start_service(struct engine *engine, struct error *err)
 			 stderr_tail_text(&words));
 }
 
-int podman_provide(struct engine *engine, struct error *err)
+int podman_provide(struct podman *podman, struct error *err)
 {
 	const char *runtime_dir = geteuid() == 0 ? "/run" : getenv("XDG_RUNTIME_DIR");
 
-	engine->socket = engine->own_socket;
-	if (runtime_dir &&
-	    path_format(engine->own_socket, "%s/podman/podman.sock", runtime_dir) == 0 &&
-	    access(engine->own_socket, W_OK) == 0)
+	if (runtime_dir && path_format(podman->socket, "%s/podman/podman.sock", runtime_dir) == 0 &&
+	    access(podman->socket, W_OK) == 0)
 		return 0;
-	return start_service(engine, err);
+	return start_service(podman, err);
 }
 
-void podman_dismiss(struct engine *engine)
+void podman_stop(struct podman *podman)
 {
-	if (engine->service <= 0)
+	if (podman->service <= 0)
 		return;
-	kill(engine->service, SIGTERM);
-	waitpid(engine->service, NULL, 0);
-	*strrchr(engine->own_socket, '/') = '\0';
-	leftovers_remove_directory(engine->own_socket);
+	kill(podman->service, SIGTERM);
+	waitpid(podman->service, NULL, 0);
+	*strrchr(podman->socket, '/') = '\0';
+	directory_remove(podman->socket);
 }

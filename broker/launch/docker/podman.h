@@ -1,14 +1,16 @@
 /* Podman has no daemon, so most hosts that have it have no socket for it. */
 #pragma once
 
-#include "broker/launch/docker/engine.h"
+#include "common/base/error.h"
+#include "common/base/io.h"
 
-/* Not state_dir, since a socket's path must be short. */
-#define PODMAN_SERVICES_DIR "/tmp"
-#define PODMAN_SOCKET_NAME "socket"
+struct podman {
+	char socket[PATH_MAX];
+	pid_t service; /* 0 unless it is our own */
+};
 
-/* Sets the engine's socket: this user's usual one, or that of a service for this launch alone. */
-int podman_provide(struct engine *engine, struct error *err);
+/* Finds this user's usual socket, or starts a service for this launch alone. */
+int podman_provide(struct podman *podman, struct error *err);
 
 /* Ends that service, if there is one. */
-void podman_dismiss(struct engine *engine);
+void podman_stop(struct podman *podman);

@@ -168,7 +168,7 @@ static int arrive(struct host *host, struct visit *visit, struct error *err)
 		       : error_append(err, "; and through its shell: %s", by_shell.message);
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	struct host host = { 0 };
 	struct visit visit;
@@ -187,4 +187,4 @@ static void run(const struct launch *launch, struct error *cause)
 	engine_done(&host.engine);
 }
 
-const struct backend_driver container_driver = { run, NULL };
+const struct backend_driver container_driver = { run };

@@ -23,7 +23,7 @@ static pid_t start_ssh(const struct launch *launch, int stream, int errors)
 	return launcher_spawn(argv, stream, errors);
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	struct visit visit;
 	int pair[2], errors[2];
@@ -57,4 +57,4 @@ static void run(const struct launch *launch, struct error *cause)
 	error_prefix(cause, "ssh:%s", launch->target);
 }
 
-const struct backend_driver ssh_driver = { run, NULL };
+const struct backend_driver ssh_driver = { run };

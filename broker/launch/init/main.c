@@ -70,7 +70,7 @@ static _Noreturn void become_launcher(int control, int stream)
 
 	if (process_prepare_child(fds, COUNT(fds)) < 0 || process_init() < 0)
 		_exit(EXIT_REFUSED);
-	_exit(launcher_main(false, &err) < 0 ? EXIT_REFUSED : 0);
+	_exit(launcher_main(&local_driver, false, &err) < 0 ? EXIT_REFUSED : 0);
 }
 
 /* Returns when the sandbox has ended. */

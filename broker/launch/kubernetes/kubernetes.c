@@ -1,5 +1,6 @@
 /* The kubernetes backend: one pod for each sandbox. Runs in a launcher. */
 #include "broker/launch/claim.h"
+#include "broker/launch/disk/erase.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/kubernetes/follow.h"
 #include "broker/launch/kubernetes/kubectl.h"
@@ -7,7 +8,6 @@
 #include "broker/launch/kubernetes/status.h"
 #include "broker/launch/kubernetes/volume.h"
 #include "broker/launch/kubernetes/witness.h"
-#include "broker/policy/policy.h"
 
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
@@ -137,7 +137,7 @@ static int remove_pod(const struct cluster *cluster, const char *name, bool wait
 			    KUBECTL_TIMEOUT_MS, err);
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	struct pod pod = { launch, &launch->pod.cluster, .kept_directory = -1 };
 	const struct pod_name name = manifest_pod_name(launch);
@@ -156,7 +156,7 @@ static void run(const struct launch *launch, struct error *cause)
 	kept_close(&pod.kept_directory);
 }
 
-static json_t *describe(const struct launch *launch)
+static json_t *describe(struct launch *launch)
 {
 	return json_pack("{ss so}", "namespace", launch->pod.cluster.namespace, "pod",
 			 manifest_for_pod(launch, false));
@@ -194,4 +194,4 @@ static int sweep(const struct launch *place, struct error *err)
 	return result;
 }
 
-const struct backend_driver kubernetes_driver = { run, describe, sweep };
+const struct backend_driver kubernetes_driver = { run, erase_own_workspace, describe, sweep };

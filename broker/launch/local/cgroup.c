@@ -2,64 +2,16 @@
 
 #include <fts.h>
 #include <inttypes.h>
-#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <sys/sysinfo.h>
 
 #include "broker/launch/claim.h"
 #include "broker/launch/launcher.h"
-#include "broker/policy/policy.h"
 
 #define CPU_PERIOD_US UINT64_C(100000)
-
-bool cgroup_is_v2(void)
-{
-	struct statfs fs;
-
-	return statfs(CGROUP_ROOT, &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC;
-}
-
-static bool lists(char *controllers, const char *wanted)
-{
-	for (const char *name; (name = strsep(&controllers, ","));)
-		if (streq(name, wanted))
-			return true;
-	return false;
-}
-
-int cgroup_of(const char *process, const char *controller, char path[static PATH_MAX])
-{
-	char table[2 * PATH_MAX];
-
-	if (path_format(path, "%s/cgroup", process) < 0 ||
-	    file_read_text(AT_FDCWD, path, table, sizeof(table)) < 0)
-		return -1;
-	/* Lines are "NUMBER:CONTROLLERS:PATH". */
-	for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
-		strsep(&line, ":");
-
-		char *controllers = strsep(&line, ":");
-
-		if (!line || !lists(controllers, controller))
-			continue;
-		if (path_format(path, CGROUP_ROOT "%s%s%s", *controller ? "/" : "", controller,
-				streq(line, "/") ? "" : line) < 0)
-			return -1;
-		/*
-		 * A container on version 1 sees its own cgroup at the top, under the host's
-		 * name.
-		 */
-		if (*controller && access(path, F_OK) < 0)
-			return path_format(path, CGROUP_ROOT "/%s", controller);
-		return 0;
-	}
-	errno = ENOENT;
-	return -1;
-}
 
 /* Returns an open directory, or -1. */
 static int add_directory(struct cgroup *cgroup, const char *parent, const char *inside,

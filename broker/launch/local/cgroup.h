@@ -1,9 +1,8 @@
 /* A local sandbox's own cgroup, below the server's, in version 1 or 2. */
 #pragma once
 
-#include "common/wire/message.h"
+#include "common/wire/limits.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
 #define CGROUP_DIRS_MAX 3
 
 /* Version 2 has one directory; version 1 has one for each controller that could be had. */
@@ -16,11 +15,6 @@ struct cgroup {
 	uint64_t unenforced; /* a bit for each enum limit that could not be set */
 	bool is_v2;
 };
-
-bool cgroup_is_v2(void);
-
-/* The directory of a process, such as "/proc/self". `controller` is "" for version 2. */
-int cgroup_of(const char *process, const char *controller, char path[static PATH_MAX]);
 
 /* Applies what it can, and leaves the verdict to attestation. `trouble` says what went wrong. */
 void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble);

@@ -2,7 +2,11 @@
 #include <poll.h>
 
 #include "broker/launch/cpu.h"
+#include "broker/launch/directory.h"
+#include "broker/launch/disk/disk.h"
+#include "broker/launch/disk/erase.h"
 #include "broker/launch/local/bubblewrap.h"
+#include "broker/launch/mounts/mounts.h"
 
 /* No job has the pipe, so it closes when bubblewrap and the runner have both gone. */
 static bool wait_for_end(int errors, struct stderr_tail *words)
@@ -38,11 +42,13 @@ static int open_cpu_cgroup(void *context)
 	return -1;
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, BUBBLEWRAP_ERRORS };
 	struct bubblewrap box;
 
+	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
+		return;
 	if (bubblewrap_prepare(&box, launch, NULL, cause) == 0) {
 		cpu_offer(open_cpu_cgroup, &box.cgroup);
 		launcher_launched(box.trouble.message, "", 0);
@@ -52,9 +58,20 @@ static void run(const struct launch *launch, struct error *cause)
 	bubblewrap_done(&box);
 }
 
-static json_t *describe(const struct launch *launch)
+static json_t *describe(struct launch *launch)
 {
-	return bubblewrap_describe(launch, NULL);
+	struct error err;
+
+	return disk_add_mounts(launch, &err) < 0 ? NULL : bubblewrap_describe(launch, NULL);
 }
 
-const struct backend_driver local_driver = { run, describe, cgroup_sweep };
+/* Also whatever the launchers of other backends leave on this host. */
+static int sweep(const struct launch *spec, struct error *err)
+{
+	int erased = erase_sweep(spec, err);
+
+	directories_sweep(spec);
+	return cgroup_sweep(spec, err) | erased;
+}
+
+const struct backend_driver local_driver = { run, mounts_release, describe, sweep };

@@ -8,7 +8,6 @@
 
 #include "broker/launch/vm/contract.h"
 #include "broker/launch/vm/image.h"
-#include "broker/policy/vm.h"
 #include "common/wire/scratch.h"
 
 #define QEMU_PATH "/usr/bin/qemu-system-x86_64"

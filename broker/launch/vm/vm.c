@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "broker/launch/local/bubblewrap.h"
+#include "broker/launch/mounts/mounts.h"
 #include "broker/launch/vm/contract.h"
 #include "broker/launch/vm/disks.h"
 #include "broker/launch/vm/image.h"
@@ -141,14 +142,15 @@ static int open_files(const struct launch *launch, int fds[static QEMU_FDS], str
 	return (fds[QEMU_FD_OWN] = disks_open_own(launch, err)) < 0 ? -1 : 0;
 }
 
-static void run(const struct launch *launch, struct error *cause)
+static void run(struct launch *launch, struct error *cause)
 {
 	int fds[QEMU_FDS] = {
 		-1, BUBBLEWRAP_ERRORS, BUBBLEWRAP_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1, -1, -1
 	};
 	struct vm vm = { .box.errors = -1 };
-	struct qemu qemu;
-	bool has_started = qemu_plan(&qemu, launch, cause) == 0 &&
+	struct qemu qemu = { 0 };
+	bool has_started = mounts_check(launch, cause) == 0 &&
+			   qemu_plan(&qemu, launch, cause) == 0 &&
 			   bubblewrap_prepare(&vm.box, &qemu.place, &qemu.program, cause) == 0 &&
 			   require_limits(&vm.box, launch, cause) == 0 &&
 			   open_files(launch, fds, cause) == 0 &&
@@ -165,7 +167,7 @@ static void run(const struct launch *launch, struct error *cause)
 	arena_done(&qemu.arena);
 }
 
-static json_t *describe(const struct launch *launch)
+static json_t *describe(struct launch *launch)
 {
 	struct qemu qemu;
 	struct error err;
@@ -177,4 +179,4 @@ static json_t *describe(const struct launch *launch)
 	return settings;
 }
 
-const struct backend_driver vm_driver = { run, describe, cgroup_sweep };
+const struct backend_driver vm_driver = { run, mounts_release, describe };

@@ -3,14 +3,14 @@
  * that it is alone in, and moves down into a leaf. A service with Delegate=yes starts that way;
  * from a shell, we ask systemd for a scope.
  */
-#include "broker/launch/local/delegation.h"
+#include "broker/delegation.h"
 
 #include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "broker/launch/local/cgroup.h"
+#include "common/base/cgroup_limits.h"
 #include "common/base/process.h"
 
 #define SCOPE_TIMEOUT_MS (5 * SECOND_MS)
