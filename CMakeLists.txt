@@ -92,11 +92,30 @@ add_role(common dynamic common/base common/net common/wire)
 target_link_libraries(common PUBLIC
   PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
 
-add_role(broker dynamic broker broker/policy broker/front broker/tenant broker/audit
-  broker/sandbox broker/net broker/workspace)
-target_link_libraries(broker PUBLIC common filters PkgConfig::YAML PkgConfig::JANSSON PkgConfig::SODIUM)
-add_executable(cordon-broker broker/main.c)
-target_link_libraries(cordon-broker broker)
+add_role(policy dynamic broker/policy)
+target_link_libraries(policy PUBLIC common PkgConfig::YAML PkgConfig::SODIUM)
+
+# add_program(ROLE EXECUTABLE FOLDER LIBRARY...)
+function(add_program role name folder)
+  add_role(${role} dynamic ${folder} ${folder}/*)
+  target_link_libraries(${role} PUBLIC ${ARGN} Threads::Threads)
+  add_executable(${name} ${folder}/main.c)
+  target_link_libraries(${name} ${role})
+  set_target_properties(${role} PROPERTIES MAIN ${PROJECT_SOURCE_DIR}/${folder}/main.c)
+endfunction()
+
+add_program(setup cordon-setup broker/setup policy PkgConfig::JANSSON)
+add_program(monitor cordon-broker broker/monitor policy)
+add_program(core cordon-core broker/core policy filters PkgConfig::JANSSON)
+add_program(store cordon-store broker/store common filters PkgConfig::JANSSON)
+add_program(proxy cordon-proxy proxy common filters)
+set(SERVICES cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
+# tests/system/test_build.py counts the lines that go into each.
+foreach(name ${SERVICES})
+  if(TARGET ${name})
+    target_link_options(${name} PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/${name}.map)
+  endif()
+endforeach()
 
 # Each backend's launcher takes from this archive only what its driver calls.
 add_role(launch dynamic broker/launch broker/launch/*)
@@ -140,7 +159,7 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
 add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api
   supervisor/jobs supervisor/tools supervisor/mcp)
 target_link_libraries(supervisor PUBLIC
-  common PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM
+  common filters PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM
   PkgConfig::ZLIB Threads::Threads)
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
@@ -151,7 +170,7 @@ target_link_libraries(cli PUBLIC
 add_executable(cordon cli/main.c)
 target_link_libraries(cordon cli)
 
-add_executable(write-filters common/filters/main.c)
+add_executable(write-filters common/filters/main.c common/filters/services.c)
 target_link_libraries(write-filters common)
 set_target_properties(write-filters PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_custom_command(OUTPUT filters.c COMMAND write-filters filters.c DEPENDS write-filters)
@@ -183,7 +202,7 @@ target_link_libraries(cordon-probe attempts)
 target_link_options(cordon-probe PRIVATE LINKER:--strip-debug)
 
 add_custom_target(product
-  DEPENDS cordon cordon-broker ${LAUNCHERS} cordon-supervisor cordon-runner cordon-probe runner-image)
+  DEPENDS cordon ${SERVICES} ${LAUNCHERS} cordon-supervisor cordon-runner cordon-probe runner-image)
 
 function(write_apparmor_profile file PROFILE_NAME LAUNCHER_PATH)
   configure_file(packaging/cordon.apparmor.in ${file} @ONLY)

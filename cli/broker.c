@@ -23,7 +23,7 @@ static int prepare(struct invocation *invocation, const struct options *options,
 {
 	const char **argv = invocation->argv;
 
-	*argv++ = "cordon-broker";
+	*argv++ = "cordon-setup";
 	*argv++ = mode;
 	if (options->policy) {
 		*argv++ = "--policy";
@@ -33,7 +33,7 @@ static int prepare(struct invocation *invocation, const struct options *options,
 		*argv++ = extra[i];
 	*argv = NULL;
 
-	if (process_sibling("cordon-broker", invocation->path, err) < 0)
+	if (process_sibling("cordon-setup", invocation->path, err) < 0)
 		return -1;
 	if (!options->policy)
 		invocation->policy_fd = flags_policy_open(options, command, err);

@@ -1,4 +1,4 @@
-/* Starting cordon-broker, under the policy that --policy names or that the flags make. */
+/* Starting a server by way of cordon-setup, under the policy that --policy names or that the flags make. */
 #pragma once
 
 #include "cli/options.h"
@@ -10,7 +10,7 @@ bool broker_is_activated(void);
 int broker_become(const struct options *options, unsigned command, const char *mode,
 		  const char *const *extra, struct error *err);
 
-/* The three processes, for one `cordon run` or `cordon mcp`. They end with this process, however it
+/* A whole server, for one `cordon run` or `cordon mcp`. It ends with this process, however it
  * ends. */
 struct private_broker {
 	pid_t pid;

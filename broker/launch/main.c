@@ -5,46 +5,40 @@
 #include "broker/launch/launcher.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "common/wire/channel.h"
+#include "common/wire/journal.h"
 
-/* Reads a LAUNCH frame from standard input, and prints the settings that it would lead to. */
-static int describe(struct error *err)
+static int describe(const struct launch *spec, struct error *err)
 {
-	struct channel input;
-	struct msg spec;
-	int received;
+	AUTO_JSON json_t *settings = DRIVER.describe ? DRIVER.describe(spec) : NULL;
 
-	channel_init(&input, STDIN_FILENO, -1, 0);
-	while ((received = channel_receive(&input, &spec, err)) == 0 &&
-	       channel_fill(&input, err) == 0)
-		;
-
-	bool has_spec = received > 0 && spec.type == MSG_LAUNCH;
-	AUTO_JSON json_t *settings =
-		has_spec && DRIVER.describe ? DRIVER.describe(&spec.launch) : NULL;
-
-	channel_done(&input);
 	if (json_dumpfd(settings, STDOUT_FILENO, JSON_COMPACT) < 0)
 		return error_set(err, ERR_INVALID, "cannot describe the launch");
 	return 0;
 }
 
-static int run(const char *mode, struct error *err)
+static int run(int argc, char **argv, struct error *err)
 {
+	AUTO_ARENA struct arena arena = { 0 };
+	struct msg spec;
+
+	if (argc != 3)
+		return error_set(err, ERR_INVALID, "a launcher is started by `cordon serve`");
 	if (process_init() < 0)
 		return error_sys(err, "start");
-	if (streq(mode, "--describe"))
-		return describe(err);
-	if (!streq(mode, "--launch") && !streq(mode, "--sweep"))
-		return error_set(err, ERR_INVALID, "a launcher is started by `cordon serve`");
-	return launcher_main(&DRIVER, streq(mode, "--sweep"), err);
+	if (schema_check(argv[2], MSG_COUNT, argv[0], err) < 0 ||
+	    journal_expect(STDIN_FILENO, &(uint64_t){ 0 }, MSG_LAUNCH, &arena, &spec, err) < 0)
+		return -1;
+	if (streq(argv[1], "--describe"))
+		return describe(&spec.launch, err);
+	launcher_main(&DRIVER, &spec.launch, streq(argv[1], "--sweep"));
+	return 0;
 }
 
 int main(int argc, char **argv)
 {
 	struct error err;
 
-	if (run(argc == 2 ? argv[1] : "", &err) == 0)
+	if (run(argc, argv, &err) == 0)
 		return 0;
 	log_line("%s", err.message);
 	return EXIT_REFUSED;

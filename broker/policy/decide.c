@@ -1,19 +1,16 @@
-/* Runs in the broker. Every field here comes from the supervisor, and is checked afresh. */
+/* Runs in the core, on what the supervisor asks, and again in the monitor, on what the core asks. */
 #include "broker/policy/decide.h"
 
+#include <inttypes.h>
 #include <sodium.h>
+#include <stdio.h>
 
+#include "broker/policy/storage.h"
 #include "broker/policy/tenant.h"
 #include "broker/policy/tools.h"
 #include "broker/policy/vm.h"
-#include "common/base/peer.h"
 #include "common/base/text.h"
-#include "common/base/units.h"
 #include "common/wire/scratch.h"
-
-#define TRANSFER_TIMEOUT_MS HOUR_MS
-#define TOKEN_TTL_MS (10 * MINUTE_MS)
-#define TOKEN_TTL_MAX_MS HOUR_MS
 
 static bool has_key(struct strings keys, const char hash[static KEY_HASH_SIZE])
 {
@@ -27,7 +24,7 @@ const struct tenant *decide_tenant(const struct policy *policy, const struct ide
 {
 	const struct tenant *by_group = NULL;
 
-	if (policy->is_keyless && identity->is_local && peer_is_owner(identity->uid))
+	if (policy->is_keyless && identity->is_local && policy_is_owner(policy, identity->uid))
 		return policy->tenants;
 	for (size_t i = 0; i < policy->tenant_count; i++) {
 		const struct tenant *tenant = &policy->tenants[i];
@@ -58,14 +55,7 @@ uint32_t decide_group(const struct policy *policy, struct ids groups)
 	return groups.items[0];
 }
 
-struct bounds {
-	const char *field;
-	enum unit unit;
-	uint64_t min, max;
-};
-
-/* Leaves *value alone if nothing was asked. */
-static int tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct error *err)
+int decide_tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct error *err)
 {
 	if (asked == 0)
 		return 0;
@@ -92,15 +82,15 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 		return error_set(err, ERR_DENIED, "limits: the %s backend cannot apply any",
 				 backend_names[profile->backend]);
 	if (scratch_fit(&most, err) < 0 ||
-	    tighten(&limits->memory, asked->memory,
+	    decide_tighten(&limits->memory, asked->memory,
 		    (struct bounds){ "memory", UNIT_BYTES, vm_least_memory(profile), most.memory },
 		    err) < 0 ||
-	    tighten(&limits->millicpus, asked->millicpus,
+	    decide_tighten(&limits->millicpus, asked->millicpus,
 		    (struct bounds){ "cpus", UNIT_MILLICPUS, MILLICPUS_MIN, most.millicpus },
 		    err) < 0 ||
-	    tighten(&limits->pids, asked->pids,
+	    decide_tighten(&limits->pids, asked->pids,
 		    (struct bounds){ "pids", UNIT_COUNT, PIDS_MIN, most.pids }, err) < 0 ||
-	    tighten(&limits->disk, asked->disk,
+	    decide_tighten(&limits->disk, asked->disk,
 		    (struct bounds){ "disk", UNIT_BYTES, SCRATCH_MIN, most.disk }, err) < 0)
 		return -1;
 	return scratch_fit(limits, err);
@@ -157,16 +147,40 @@ static struct sandbox_config config_of(const struct profile *profile)
 	return (struct sandbox_config){ .profile = profile,
 					.backend = profile->backend,
 					.lifetime_ms = profile->max_lifetime_ms,
+.max_lifetime_ms = profile->max_lifetime_ms,
+.has_udp = profile->backend != BACKEND_KUBERNETES || profile->loopback == LOOPBACK_ANY,
 					.idle_ms = profile->idle_ms,
 					.waived = profile->allow_unenforced };
+}
+
+void decide_runtime(const struct profile *profile, struct runtime runtime,
+		    struct sandbox_config *config)
+{
+	*config = config_of(profile);
+	config->backend = runtime.backend;
+	config->is_clients_runtime = config->has_udp = true;
+	config->limits = profile->limits;
+	config->waived = 0;
+	snprintf(config->target, sizeof(config->target), "%s", runtime.target);
+}
+
+/* A language's image needs no place in `images`. */
+static int decide_contents(const struct profile *profile, const char *image,
+			   const struct limits *asked, struct sandbox_config *config,
+			   struct error *err)
+{
+	config->asked = *asked;
+	config->waived = limits_waived(profile, asked);
+	snprintf(config->target, sizeof(config->target), "%s", profile->target ?: "");
+	if (!*config->image && decide_image(profile, image, config, err) < 0)
+		return -1;
+	return decide_limits(profile, asked, &config->limits, err);
 }
 
 int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err)
 {
 	*config = config_of(profile);
-	if (decide_image(profile, "", config, err) < 0)
-		return -1;
-	return decide_limits(profile, &config->asked, &config->limits, err);
+	return decide_contents(profile, "", &(struct limits){ 0 }, config, err);
 }
 
 int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
@@ -186,9 +200,9 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 	const struct profile *profile = policy_profile(policy, name);
 
 	*config = config_of(profile);
-	config->asked = request->limits;
+	
 	config->ttl_ms = request->ttl_ms;
-	config->waived = limits_waived(profile, &request->limits);
+	
 	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
 		config->idle_ms = UNLIMITED;
 
@@ -197,89 +211,74 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 
 	if (*request->language && !language)
 		return -1;
-	snprintf(config->target, sizeof(config->target), "%s", profile->target ?: "");
 	if (language && language->image)
 		snprintf(config->image, sizeof(config->image), "%s", language->image);
-	if ((!*config->image && decide_image(profile, request->image, config, err) < 0) ||
-	    decide_limits(profile, &request->limits, &config->limits, err) < 0)
+	if (decide_contents(profile, request->image, &request->limits, config, err) < 0)
 		return -1;
-	return tighten(&config->lifetime_ms, request->ttl_ms,
+	return decide_tighten(&config->lifetime_ms, request->ttl_ms,
 		       (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms }, err);
 }
 
-int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
-		   uint64_t *lifetime_ms, struct error *err)
+int decide_keeping(struct sandbox_config *config, const char *name, struct error *err)
 {
-	uint64_t most_ms = MAX(config->profile->max_lifetime_ms, config->lifetime_ms);
-	uint64_t left_ms = most_ms - MIN(age_ms, most_ms);
+	const char *obstacle = storage_obstacle_to_keeping(config->profile);
 
-	if (most_ms < UNLIMITED && asked_ms > left_ms)
-		return error_set(
-			err, ERR_DENIED,
-			"ttl_ms: %s is over the %s that is left of this profile's max_lifetime",
-			QUANTITY(UNIT_MS, asked_ms),
-			QUANTITY(UNIT_MS,
-				 left_ms - left_ms % (left_ms > MINUTE_MS ? MINUTE_MS : 1)));
-	/* Only a request that names a time can shorten it. */
-	*lifetime_ms =
-		asked_ms ? age_ms + asked_ms : MAX(config->lifetime_ms, age_ms + config->ttl_ms);
-	*lifetime_ms = MIN(*lifetime_ms, most_ms);
+	if (obstacle)
+		return error_set(err, ERR_CONFLICT,
+				 "\"%s\" has a kept workspace, which profile %s cannot use: %s",
+				 name, config->profile->name, obstacle);
+	config->keeps_workspace = true;
+	config->limits.on_disk |= ON_DISK_WORKSPACE;
 	return 0;
 }
 
-int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
-		 struct error *err)
+int decide_start(const struct policy *policy, const struct start *start,
+		 struct sandbox_config *config, struct error *err)
 {
-	if (policy->is_keyless)
-		return error_set(
-			err, ERR_DENIED,
-			"this server needs no key, so a token would hold nobody back; give it "
-			"CORDON_KEY, or `tenants` in a policy");
-	if (asked_ms > TOKEN_TTL_MAX_MS)
-		return error_set(err, ERR_DENIED, "ttl_ms: %s is over a token's limit of %s",
-				 QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, TOKEN_TTL_MAX_MS));
-	*ttl_ms = asked_ms ?: TOKEN_TTL_MS;
+	const struct profile *profile = policy_profile(policy, start->profile);
+	const struct tenant *tenant = policy_tenant(policy, start->tenant);
+	struct target target;
+
+	if (!profile || (tenant ? !strings_contain(tenant->profiles, profile->name)
+				: *start->tenant || *start->runtime || !profile->pool))
+		return error_set(err, ERR_DENIED, "the policy does not allow the sandbox's profile");
+	if (*start->runtime) {
+		if (tools_decide_target(policy, tenant, "", start->runtime, &target, err) < 0)
+			return -1;
+		decide_runtime(target.profile, target.runtime, config);
+		return 0;
+	}
+	*config = config_of(profile);
+	for (size_t i = 0; i < profile->languages.count; i++)
+		if (streq(profile->languages.items[i].image ?: "", start->image))
+			snprintf(config->image, sizeof(config->image), "%s", start->image);
+	if (decide_contents(profile, start->image, &start->asked, config, err) < 0)
+		return -1;
+	return *start->workspace_id ? decide_keeping(config, start->workspace_id, err) : 0;
+}
+
+int decide_person(const struct profile *profile, const struct person *person, struct error *err)
+{
+	if (profile->names_user && !*person->name)
+		return error_set(err, ERR_DENIED,
+				 "profile %s has " USER_MARK ", and uid %" PRIu64
+				 " has no name that is " NAME_RULE,
+				 profile->name, person->uid);
+	if (profile->user.is_callers && (person->uid == 0 || person->gid == 0))
+		return error_set(err, ERR_DENIED,
+				 "profile %s runs jobs as their caller, but never as root or in "
+				 "its group; call as an ordinary user",
+				 profile->name);
 	return 0;
 }
 
-int decide_job(const struct profile *profile, struct job_request *job, struct error *err)
+uint64_t config_need(uint64_t backend, const struct limits *limits, size_t counter)
 {
-	/* A tail waits in the runner's memory, so it has the smaller limit even when streamed. */
-	bool passes_through =
-		(job->streamed || tool_is_built_in(job->tool)) && job->keep == KEEP_HEAD;
-	uint64_t max_output = passes_through ? profile->max_stream : profile->max_output;
-	/* Each of these lasts as long as its caller likes, within the sandbox's lifetime. */
-	bool is_open_ended = job->is_background || job->terminal.rows || job->port;
-	uint64_t timeout_ms = is_open_ended ? UNLIMITED : profile->timeout_ms;
-
-	if (!job->argv.count || !*job->argv.items[0])
-		return error_set(err, ERR_INVALID, "argv: the program's name is missing");
-	if (is_open_ended &&
-	    (!job->streamed || (job->tool != TOOL_NONE && job->tool != TOOL_START_PROCESS)))
-		return error_set(err, ERR_INVALID, "only a streamed job can go without a timeout");
-	if (tools_decide_job(profile, job, err) < 0)
-		return -1;
-	for (size_t i = 0; i < job->env.count; i++)
-		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
-			return error_set(err, ERR_INVALID, "env: a variable has no name");
-	if (tighten(&timeout_ms, job->timeout_ms,
-		    (struct bounds){ "timeout_ms", UNIT_MS, 1, profile->max_timeout_ms },
-		    err) < 0 ||
-	    tighten(&max_output, job->max_output,
-		    (struct bounds){ "max_output_bytes", UNIT_BYTES, 1, max_output }, err) < 0)
-		return -1;
-	job->timeout_ms = timeout_ms;
-	job->max_output = max_output;
-	return 0;
-}
-
-int decide_file(const struct profile *profile, struct file_request *file, struct error *err)
-{
-	if (!*file->path)
-		return error_set(err, ERR_INVALID, "path: it is missing");
-	if (tools_decide_file(profile, file, err) < 0)
-		return -1;
-	file->max_bytes = profile->max_stream;
-	file->timeout_ms = TRANSFER_TIMEOUT_MS;
-	return 0;
+	if (counter == COUNTER_SANDBOXES)
+		return 1;
+	if (backend_is_attached(backend))
+		return 0;
+	if (counter != COUNTER_MEMORY)
+		return limits->millicpus;
+	return backend == BACKEND_VM ? vm_host_memory(limits) : limits->memory;
 }

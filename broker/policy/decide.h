@@ -3,6 +3,7 @@
 
 #include "broker/policy/policy.h"
 #include "common/base/image.h"
+#include "common/base/units.h"
 
 /* A sandbox that policy allows. */
 struct sandbox_config {
@@ -11,21 +12,13 @@ struct sandbox_config {
 	uint64_t backend;
 	char target[TARGET_MAX];
 	bool is_clients_runtime;
-	bool keeps_workspace, is_image_asked; /* see workspace/keeping.h */
+	bool keeps_workspace, is_image_asked; 
 	char image[IMAGE_NAME_MAX];           /* normalized; empty where the backend has none */
 	struct limits limits, asked;
-	uint64_t lifetime_ms, idle_ms;
+	uint64_t lifetime_ms, max_lifetime_ms, idle_ms;
+	bool has_udp; /* its jobs may use it */
 	uint64_t ttl_ms; /* as it was asked for; or 0 */
 	uint64_t waived; /* a bit for each enum limit that may go unenforced */
-};
-
-#define KEY_HASH_SIZE (64 + 1)
-
-/* What a caller has proved: a key, or being a local user. */
-struct identity {
-	bool is_local;
-	char key_hash[KEY_HASH_SIZE];
-	uint32_t uid, gid, group;
 };
 
 static inline bool identity_is_blank(const struct identity *identity)
@@ -33,7 +26,7 @@ static inline bool identity_is_blank(const struct identity *identity)
 	return !identity->is_local && !*identity->key_hash;
 }
 
-/* NULL for a stranger. A uid counts for more than a group. */
+/* NULL for someone unknown. A uid counts for more than a group. */
 const struct tenant *decide_tenant(const struct policy *policy, const struct identity *identity);
 
 /* Whether what they started as this tenant, which may be NULL, outlasts the policy's coming. */
@@ -50,13 +43,34 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 /* What a request that names nothing but the profile would be granted. */
 int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err);
 
-/* For a sandbox of this age. Gives its new lifetime, which counts from its start like the old. */
-int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
-		   uint64_t *lifetime_ms, struct error *err);
+/* A runtime that the client named gets the profile's rules for jobs. */
+void decide_runtime(const struct profile *profile, struct runtime runtime,
+		    struct sandbox_config *config);
 
-int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
-		 struct error *err);
+/* Gives it a kept workspace, if its profile can have one. */
+int decide_keeping(struct sandbox_config *config, const char *name, struct error *err);
 
-/* These fill in what the request left to the profile. */
-int decide_job(const struct profile *profile, struct job_request *job, struct error *err);
-int decide_file(const struct profile *profile, struct file_request *file, struct error *err);
+/* Its lifetimes are the profile's, since they are not the monitor's to keep. */
+int decide_start(const struct policy *policy, const struct start *start,
+		 struct sandbox_config *config, struct error *err);
+
+/* Whether {user} can stand for them. */
+int decide_person(const struct profile *profile, const struct person *person, struct error *err);
+
+struct bounds {
+	const char *field;
+	enum unit unit;
+	uint64_t min, max;
+};
+
+/* Leaves *value alone if nothing was asked. */
+int decide_tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct error *err);
+
+/* What one sandbox holds of a held counter. */
+uint64_t config_need(uint64_t backend, const struct limits *limits, size_t counter);
+
+/* The engine's runtime, which binds an image that a client names too. Empty for the default. */
+static inline const char *config_runtime(const struct sandbox_config *config)
+{
+	return backend_has_runtimes(config->backend) ? config->profile->runtime ?: "" : "";
+}

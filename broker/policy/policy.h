@@ -1,12 +1,10 @@
 /* A checked policy. docs/policy.md describes each key. */
 #pragma once
 
-#include "broker/policy/egress.h"
-#include "common/base/cgroup_limits.h"
+#include "common/base/units.h"
+#include "common/net/egress.h"
 #include "common/wire/limits.h"
-#include "common/wire/message.h"
 
-#define LISTENERS_MAX 16
 #define PROFILES_MAX 1024
 #define SANDBOXES_MAX 4096
 
@@ -73,8 +71,6 @@ struct languages {
 	size_t count;
 };
 
-#define NO_ID UINT32_MAX
-
 /* Users or groups of this machine. */
 struct ids {
 	uint32_t *items;
@@ -114,6 +110,7 @@ struct profile {
 
 struct tenant {
 	const char *name;
+	uint64_t id; /* the same after a reload, unless the name has passed to someone else */
 	struct strings keys;         /* SHA-256, in lower-case hex */
 	struct strings retired_keys; /* refused, though what they started goes on */
 	struct strings adopted;      /* workspaces that an earlier holder of its name left */
@@ -128,7 +125,7 @@ struct tenant {
 
 struct tls {
 	const char *certificate_path, *key_path; /* NULL without TLS */
-	const char *certificate, *key;           /* what they hold, once a server has read them */
+	
 };
 
 struct uid_range {
@@ -138,6 +135,9 @@ struct uid_range {
 struct policy {
 	struct arena arena;
 	size_t holders; /* of one from policy_load() */
+	struct slice text;
+	struct saved_policy saved;
+	struct person owner; /* whom {user} stands for where there are no tenants */
 	uint64_t version;
 	char digest[64 + 1]; /* of its text, for the audit log */
 	struct strings listen, origins;
@@ -158,12 +158,8 @@ struct policy {
 	bool is_keyless;           /* one tenant, who may use every profile */
 };
 
-/* Errors start with "source:line: ", unless `source` is NULL. Always call policy_done(). */
-int policy_parse(struct policy *policy, struct slice yaml, const char *source, struct error *err);
-void policy_done(struct policy *policy);
-
 /* A sandbox holds the policy that it was made under, which a reload may have replaced. */
-struct policy *policy_load(int fd, const char *source, struct error *err);
+
 struct policy *policy_hold(struct policy *policy);
 void policy_release(struct policy *policy);
 
@@ -177,3 +173,14 @@ int policy_check_listen(const struct policy *policy, const char *text, struct er
 bool policy_reserves_port(const struct policy *policy, uint64_t port);
 
 const struct profile *policy_profile(const struct policy *policy, const char *name);
+const struct tenant *policy_tenant(const struct policy *policy, const char *name);
+
+/* Root, the server's account or the one that started it. None gains by reaching its sockets. */
+bool policy_is_owner(const struct policy *policy, uint32_t uid);
+
+/* Every caller is checked. A socket that only its owner may use is closed to the rest as well. */
+mode_t policy_socket_mode(const struct policy *policy);
+
+/* For the held counters. */
+extern const char *const quota_keys[HELD_COUNTERS];
+extern const enum unit quota_units[HELD_COUNTERS];

@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
+#include "broker/policy/egress.h"
 #include "broker/policy/pod.h"
 #include "broker/policy/storage.h"
 #include "broker/policy/tenant.h"
@@ -276,7 +277,7 @@ static const struct key profile_keys[] = {
 	AMOUNT("max_timeout",  max_timeout_ms,    UNIT_MS,        1,           UNLIMITED),
 	AMOUNT("max_lifetime", max_lifetime_ms,   UNIT_MS,        SECOND_MS,   UNLIMITED),
 	AMOUNT("idle",         idle_ms,           UNIT_MS,        SECOND_MS,   UNLIMITED),
-	AMOUNT("max_output",   max_output,        UNIT_BYTES,     1,           16 * MIB),
+	AMOUNT("max_output",   max_output,        UNIT_BYTES,     1,           KEPT_OUTPUT_MAX),
 	AMOUNT("max_stream",   max_stream,        UNIT_BYTES,     1,           BYTES_MAX),
 	AMOUNT("pool",         pool,              UNIT_COUNT,     0,           POOL_MAX),
 	AMOUNT("max_uses",     max_uses,          UNIT_COUNT,     1,           1000000),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/policy/document.h"
+#include "common/base/buffer.h"
 #include "common/base/units.h"
 
 struct reader {
@@ -9,6 +10,8 @@ struct reader {
 	size_t line; /* of the failure */
 	struct error *err;
 	struct error *missing_name; /* see read_ids() */
+	struct buffer *found_ids; /* added to if it looks names up, and otherwise taken from */
+	bool looks_up;
 };
 
 struct key;

@@ -76,21 +76,38 @@ static int check_runtime_pattern(const char **text, struct arena *arena UNUSED, 
 			 *text);
 }
 
-static int find_id(const char *text, bool is_group, uint32_t *id, struct error *err)
+/* NO_ID if there is none by that name. */
+static int look_up(struct reader *reader, const char *name, bool is_group, uint32_t *id)
+{
+	if (!reader->looks_up && buffer_size(reader->found_ids) >= sizeof(*id)) {
+		memcpy(id, buffer_bytes(reader->found_ids), sizeof(*id));
+		buffer_consume(reader->found_ids, sizeof(*id));
+		return 0;
+	}
+
+	const struct passwd *user = reader->looks_up && !is_group ? getpwnam(name) : NULL;
+	const struct group *group = reader->looks_up && is_group ? getgrnam(name) : NULL;
+
+	*id = user ? user->pw_uid : group ? group->gr_gid : NO_ID;
+	return buffer_append(reader->found_ids, id, sizeof(*id)) < 0 ? error_no_memory(reader->err)
+								     : 0;
+}
+
+static int find_id(struct reader *reader, const char *text, bool is_group, uint32_t *id)
 {
 	bool is_number = text_is_made_of(text, CHARS_DIGIT);
-	const struct passwd *user = is_number || is_group ? NULL : getpwnam(text);
-	const struct group *group = !is_number && is_group ? getgrnam(text) : NULL;
-	uint64_t number = user ? user->pw_uid : group ? group->gr_gid : 0;
+	uint64_t number;
 
-	if (!user && !group &&
-	    (!is_number || quantity_parse(UNIT_COUNT, text, &number, err) < 0 ||
-	     number >= UINT32_MAX))
-		return error_set(err, is_number ? ERR_INVALID : ERR_NOT_FOUND,
-				 "there is no %s \"%.64s\" on this machine",
-				 is_group ? "group" : "user", text);
-	*id = (uint32_t)number;
-	return 0;
+	*id = NO_ID;
+	if (is_number && quantity_parse(UNIT_COUNT, text, &number, reader->err) == 0)
+		*id = (uint32_t)MIN(number, NO_ID);
+	if (!is_number && look_up(reader, text, is_group, id) < 0)
+		return -1;
+	if (*id != NO_ID)
+		return 0;
+	return error_set(reader->err, is_number ? ERR_INVALID : ERR_NOT_FOUND,
+			 "there is no %s \"%.64s\" on this machine", is_group ? "group" : "user",
+			 text);
 }
 
 int read_ids(struct reader *reader, const struct node *node, const struct key *key, void *target)
@@ -103,8 +120,7 @@ int read_ids(struct reader *reader, const struct node *node, const struct key *k
 	if (!(ids->items = arena_alloc(reader->arena, texts.count, sizeof(*ids->items))))
 		return error_no_memory(reader->err);
 	for (size_t i = 0; i < texts.count; i++) {
-		if (find_id(texts.items[i], streq(key->name, "groups"), &ids->items[ids->count],
-			    reader->err) == 0)
+		if (find_id(reader, texts.items[i], streq(key->name, "groups"), &ids->items[ids->count]) == 0)
 			ids->count++;
 		else if (reader->err->code != ERR_NOT_FOUND)
 			return reader_blame(reader, node);

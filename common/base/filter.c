@@ -28,23 +28,13 @@ void filter_add_list(struct filter *filter, uint32_t action, const char *const *
 	}
 }
 
-static int finish(struct filter *filter, struct error *err)
-{
-	seccomp_release(filter->context);
-	errno = -filter->failure;
-	return filter->failure ? error_sys(err, "set up the seccomp filter") : 0;
-}
 
-int filter_load(struct filter *filter, struct error *err)
-{
-	if (!filter->failure)
-		filter->failure = seccomp_load(filter->context);
-	return finish(filter, err);
-}
 
 int filter_export(struct filter *filter, int fd, struct error *err)
 {
 	if (!filter->failure)
 		filter->failure = seccomp_export_bpf(filter->context, fd);
-	return finish(filter, err);
+	seccomp_release(filter->context);
+	errno = -filter->failure;
+	return filter->failure ? error_sys(err, "set up the seccomp filter") : 0;
 }

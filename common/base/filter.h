@@ -1,11 +1,11 @@
-/* Builds and loads seccomp filters from the lists in policy/seccomp/. */
+/* Builds seccomp filters from the lists in policy/seccomp/. */
 #pragma once
 
 #include <seccomp.h>
 
 #include "common/base/error.h"
 
-/* A failure is remembered and reported by filter_load(), so rules need no checks of their own. */
+/* A failure is remembered and reported by filter_export(), so rules need no checks of their own. */
 struct filter {
 	scmp_filter_ctx context;
 	int failure;
@@ -28,8 +28,7 @@ void filter_add(struct filter *filter, uint32_t action, int call, const struct s
 /* `names` ends with NULL. Calls that this architecture or libseccomp lacks keep the default. */
 void filter_add_list(struct filter *filter, uint32_t action, const char *const *names);
 
-/* Sets no_new_privs too. Both of these free the filter. */
-int filter_load(struct filter *filter, struct error *err);
 
-/* Writes the BPF program to a descriptor, to be loaded later without libseccomp. */
+
+/* Writes the BPF program to a descriptor, to be loaded later without libseccomp, and frees it. */
 int filter_export(struct filter *filter, int fd, struct error *err);

@@ -90,19 +90,30 @@ int fd_set_nonblocking(int fd)
 	return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 }
 
-int fd_send(int socket, int fd)
+uint64_t fd_inherit(int fd)
 {
-	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct msghdr message = { .msg_iov = &(struct iovec){ (char[]){ 0 }, 1 },
+	fcntl(fd, F_SETFD, 0);
+	return (uint64_t)fd;
+}
+
+int fds_send(int socket, const void *fds, size_t count, struct slice bytes)
+{
+	alignas(struct cmsghdr) char control[CMSG_SPACE(64 * sizeof(int))] = { 0 };
+	struct msghdr message = { .msg_iov = &(struct iovec){ unconst(bytes.bytes), bytes.size },
 				  .msg_iovlen = 1,
 				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
+				  .msg_controllen = CMSG_SPACE(count * sizeof(int)) };
 
-	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(fd)),
+	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
 						     .cmsg_level = SOL_SOCKET,
 						     .cmsg_type = SCM_RIGHTS };
-	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof(fd));
-	return sendmsg(socket, &message, MSG_NOSIGNAL) == 1 ? 0 : -1;
+	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), fds, count * sizeof(int));
+	return sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)bytes.size ? 0 : -1;
+}
+
+int fd_send(int socket, int fd)
+{
+	return fds_send(socket, &fd, 1, (struct slice){ (const uint8_t *)"", 1 });
 }
 
 int fd_receive(int socket)

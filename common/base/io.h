@@ -21,9 +21,15 @@ int file_write_text(int dir_fd, const char *name, const char *text);
 
 int fd_set_nonblocking(int fd);
 
+/* Lets it pass through exec, and returns it. */
+uint64_t fd_inherit(int fd);
+
 /* Over a Unix socket, with one byte. */
 int fd_send(int socket, int fd);
 int fd_receive(int socket);
+
+/* Up to 64 descriptors, with all of the bytes. */
+int fds_send(int socket, const void *fds, size_t count, struct slice bytes);
 
 /* snprintf() into PATH_MAX bytes. ENAMETOOLONG rather than a cut path. */
 int path_format(char out[static PATH_MAX], const char *format, ...) PRINTF(2, 3);

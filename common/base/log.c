@@ -1,27 +1,45 @@
 #include "common/base/log.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "common/base/io.h"
 #include "common/base/text.h"
 
+#define PREFIX "cordon: "
+
 void (*log_censor)(char *text, size_t capacity);
+bool log_never_waits;
+
+/* One write, so that lines from several processes do not mix. */
+static void write_line(int fd, const char *text, bool may_wait)
+{
+	char line[PIPE_BUF] = PREFIX;
+
+	text_escape(line + strlen(PREFIX), sizeof(line) - strlen(PREFIX), text);
+
+	size_t size = strlen(line) + 1;
+
+	line[size - 1] = '\n';
+	if (write(fd, line, size) < 0 && may_wait)
+		write_all(fd, line, size);
+}
 
 void log_line(const char *format, ...)
 {
-	char raw[2048], line[4096] = "cordon: ";
-	size_t used = strlen(line);
+	char text[2048];
 	va_list args;
 
 	va_start(args, format);
-	vsnprintf(raw, sizeof(raw), format, args);
+	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	if (log_censor)
-		log_censor(raw, sizeof(raw));
-	text_escape(line + used, sizeof(line) - used, raw);
-	used = strlen(line);
-	line[used] = '\n';
-	/* One write, so that lines from several processes do not mix. */
-	write_all(STDERR_FILENO, line, used + 1);
+		log_censor(text, sizeof(text));
+	write_line(STDERR_FILENO, text, !log_never_waits);
+}
+
+void log_line_to(int fd, const char *text)
+{
+	write_line(fd, after_prefix(text, PREFIX) ?: text, true);
 }

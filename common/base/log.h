@@ -10,3 +10,9 @@ void log_line(const char *format, ...) PRINTF(1, 2);
 
 /* If it is set, it may rewrite each message first. */
 extern void (*log_censor)(char *text, size_t capacity);
+
+/* If it is set, a line that a non-blocking standard error has no room for is dropped. */
+extern bool log_never_waits;
+
+/* For a line that another of Cordon's processes wrote with log_line(), or ought to have. */
+void log_line_to(int fd, const char *text);

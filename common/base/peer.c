@@ -8,6 +8,16 @@
 
 #define LOOPBACK_INDEX 1
 
+static int kernel = -1;
+
+int peer_init(void)
+{
+	if (kernel < 0)
+		kernel = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK,
+				NETLINK_SOCK_DIAG);
+	return kernel < 0 ? -1 : 0;
+}
+
 static void split(const struct sockaddr *address, __be32 ip[static 4], __be16 *port)
 {
 	const struct sockaddr_in *v4 = (const void *)address;
@@ -44,10 +54,9 @@ static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, u
 	} answer = { 0 };
 	struct inet_diag_sockid *id = &question.about.id;
 	bool is_tcp = protocol == IPPROTO_TCP;
-	AUTO_FD int kernel =
-		socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
+	
 
-	if (kernel < 0 ||
+	if (peer_init() < 0 ||
 	    getsockname(fd, (struct sockaddr *)&ours, &(socklen_t){ sizeof(ours) }) < 0)
 		return -1;
 	/* The socket that we seek is the source in TCP's question, and the destination in UDP's. */

@@ -5,6 +5,9 @@
 
 #include "common/base/util.h"
 
+/* For a process that will be unable to make a socket later. Only one thread may ask. */
+int peer_init(void);
+
 /* Both set errno: ENOENT if the peer is on another host, or has closed its socket already. */
 int peer_of_connection(int fd, uint32_t *uid);
 int peer_of_datagram(int fd, const struct sockaddr *sender, uint32_t *uid);

@@ -2,8 +2,11 @@
 
 #include <grp.h>
 #include <signal.h>
+#include <linux/securebits.h>
 #include <sys/capability.h>
+#include <sys/fsuid.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 int process_init(void)
 {
@@ -82,6 +85,16 @@ int process_prepare_plain_child(const int *fds, size_t count)
 	return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+int process_socket_pair(int type, int *other, struct error *err)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair) < 0)
+		return error_sys(err, "make a pair of sockets");
+	*other = pair[1];
+	return pair[0];
+}
+
 pid_t process_spawn(const char *path, const char *const *argv, const char *const *envp,
 		    const int *fds, size_t count, struct error *err)
 {
@@ -102,11 +115,22 @@ pid_t process_spawn(const char *path, const char *const *argv, const char *const
 
 int process_become(uid_t uid, gid_t gid, struct error *err)
 {
+	return process_become_with_files(uid, gid, false, err);
+}
+
+int process_become_with_files(uid_t uid, gid_t gid, bool keeps_root_files, struct error *err)
+{
 	for (cap_value_t cap = 0; cap < (cap_value_t)cap_max_bits(); cap++)
 		if (cap_drop_bound(cap) < 0)
 			return error_sys(err, "drop the bounding set");
-	if (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
+	/* The capabilities stay until they are cleared below, since setfsuid() needs them. */
+	if ((keeps_root_files && cap_set_secbits(SECBIT_NO_SETUID_FIXUP) < 0) ||
+	    setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0)
 		return error_sys(err, "become user %u:%u", uid, gid);
+	if (keeps_root_files) {
+		setfsuid(0);
+		setfsgid(0);
+	}
 	if (process_drop_capabilities(err) < 0)
 		return -1;
 	if (setresuid(0, 0, 0) == 0 || (gid != 0 && setresgid(0, 0, 0) == 0))

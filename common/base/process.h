@@ -18,9 +18,14 @@ int process_sibling(const char *name, char path[static PATH_MAX], struct error *
  */
 int process_prepare_child(const int *fds, size_t count);
 
+
+
 /* The same in fewer calls, for a parent that has called this and then only process_init(). */
 void process_default_signals(void);
 int process_prepare_plain_child(const int *fds, size_t count);
+
+/* Returns the first, and leaves the second in `other`; or -1. Both close on exec. */
+int process_socket_pair(int type, int *other, struct error *err);
 
 /* The child gets a session of its own, so that the terminal's signals do not reach it. */
 pid_t process_spawn(const char *path, const char *const *argv, const char *const *envp,
@@ -28,5 +33,8 @@ pid_t process_spawn(const char *path, const char *const *argv, const char *const
 
 /* Leaves root for good: no groups, and no capability in any set. */
 int process_become(uid_t uid, gid_t gid, struct error *err);
+
+/* The same, but it may stay the owner of root's files, which only a chroot makes safe. */
+int process_become_with_files(uid_t uid, gid_t gid, bool keeps_root_files, struct error *err);
 
 int process_drop_capabilities(struct error *err);

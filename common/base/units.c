@@ -107,3 +107,17 @@ struct quantity_text quantity_format(enum unit unit, uint64_t value)
 		 scale->printed);
 	return out;
 }
+
+struct quantity_text time_format_now(void)
+{
+	uint64_t unix_ms = clock_ms(CLOCK_REALTIME);
+	struct quantity_text out;
+	struct tm parts = { 0 };
+
+	gmtime_r(&(time_t){ (time_t)(unix_ms / SECOND_MS) }, &parts);
+
+	size_t size = strftime(out.text, sizeof(out.text), "%Y-%m-%dT%H:%M:%S", &parts);
+
+	snprintf(out.text + size, sizeof(out.text) - size, ".%03" PRIu64 "Z", unix_ms % SECOND_MS);
+	return out;
+}

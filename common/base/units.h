@@ -21,3 +21,6 @@ struct quantity_text quantity_format(enum unit unit, uint64_t value);
 
 /* For use as an argument: the text lives to the end of the full expression. */
 #define QUANTITY(unit, value) (quantity_format((unit), (value)).text)
+
+/* The present, in UTC to the millisecond, as the audit log has it. */
+struct quantity_text time_format_now(void);

@@ -1,8 +1,8 @@
 /*
- * Run by the build, to write the sandbox's seccomp filters as C. Compiling them takes libseccomp
+ * Run by the build, to write the seccomp filters as C. Compiling them takes libseccomp
  * longer than all else in a runner's start, and would leave its heap to be copied by every fork.
  *
- * Three filters stack, and the strictest answer wins: the allowlist of calls, the guard that
+ * In a sandbox three filters stack, and the strictest answer wins: the allowlist of calls, the guard that
  * refuses some of their arguments, and one for each job that freezes its marker. The last cannot be
  * part of the others, since the runner has to set the marker. A sandbox's disks and writable mounts
  * decide which further ones the runner loads.
@@ -22,6 +22,7 @@
 #include "common/base/log.h"
 #include "common/base/util.h"
 #include "common/filters/programs.h"
+#include "common/filters/services.h"
 
 /* The kernel that builds need not be the one that runs. This level has NOTIFY. */
 #define API_LEVEL 5
@@ -254,31 +255,44 @@ static int print_program(FILE *out, const char *name, void (*build)(struct filte
 	return 0;
 }
 
+static const struct {
+	const char *name;
+	void (*build)(struct filter *filter);
+} programs[] = {
+	{ "guard", build_guard },
+	{ "allowlist", build_allowlist },
+	{ "debug_allowlist", build_debug_allowlist },
+	{ "marker", build_marker },
+	{ "gvisor_marker", build_gvisor_marker },
+	{ "no_sync", build_no_sync },
+	{ "delegate_sync", build_delegate_sync },
+	{ "delegate_modes", build_delegate_modes },
+	{ "refuse_modes", build_refuse_modes },
+	{ "socket", build_socket },
+	{ "childless", build_childless },
+	{ "qemu", build_qemu },
+	{ "supervisor", build_supervisor },
+	{ "core", build_core },
+	{ "store", build_store },
+	{ "proxy", build_proxy },
+};
+
 static int write_programs(const char *path, struct error *err)
 {
 	FILE *out = fopen(path, "we");
+	int result = 0;
 
 	if (!out)
 		return error_sys(err, "open %s", path);
 	seccomp_api_set(API_LEVEL);
 	fputs("#include \"common/filters/programs.h\"\n", out);
 
-	bool is_whole = print_program(out, "guard", build_guard, err) == 0 &&
-			print_program(out, "allowlist", build_allowlist, err) == 0 &&
-			print_program(out, "debug_allowlist", build_debug_allowlist, err) == 0 &&
-			print_program(out, "marker", build_marker, err) == 0 &&
-			print_program(out, "gvisor_marker", build_gvisor_marker, err) == 0 &&
-			print_program(out, "no_sync", build_no_sync, err) == 0 &&
-			print_program(out, "delegate_sync", build_delegate_sync, err) == 0 &&
-			print_program(out, "delegate_modes", build_delegate_modes, err) == 0 &&
-			print_program(out, "refuse_modes", build_refuse_modes, err) == 0 &&
-			print_program(out, "socket", build_socket, err) == 0 &&
-			print_program(out, "childless", build_childless, err) == 0 &&
-			print_program(out, "qemu", build_qemu, err) == 0;
-
+	for (size_t i = 0; i < COUNT(programs); i++)
+		if (print_program(out, programs[i].name, programs[i].build, err) < 0)
+			result = -1;
 	if (fclose(out) != 0)
 		return error_sys(err, "write %s", path);
-	return is_whole ? 0 : -1;
+	return result;
 }
 
 int main(int argc, char **argv)

@@ -1,4 +1,4 @@
-/* The sandbox's seccomp filters, which main.c writes when the runner is built. */
+/* The seccomp filters, which main.c writes during the build. */
 #pragma once
 
 #include <linux/filter.h>
@@ -10,3 +10,5 @@ extern const struct sock_fprog guard_program, allowlist_program, debug_allowlist
 	marker_program, gvisor_marker_program, no_sync_program, delegate_sync_program,
 	delegate_modes_program, refuse_modes_program, socket_program, childless_program,
 	qemu_program;
+
+extern const struct sock_fprog supervisor_program, core_program, store_program, proxy_program;

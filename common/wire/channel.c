@@ -2,8 +2,6 @@
 
 #include <endian.h>
 
-#define READ_SIZE (2 * DATA_MAX)
-
 void channel_init(struct channel *channel, int in_fd, int out_fd, size_t queue_max)
 {
 	*channel = (struct channel){ .in_fd = in_fd, .out_fd = out_fd, .queue_max = queue_max };
@@ -23,17 +21,14 @@ static void forget_last_message(struct channel *channel)
 	arena_done(&channel->arena);
 }
 
-int channel_fill(struct channel *channel, struct error *err)
+uint8_t *channel_reserve(struct channel *channel)
 {
 	forget_last_message(channel);
+	return buffer_reserve(&channel->in, CHANNEL_READ_SIZE);
+}
 
-	uint8_t *room = buffer_reserve(&channel->in, READ_SIZE);
-
-	if (!room)
-		return error_no_memory(err);
-
-	ssize_t got = read(channel->in_fd, room, READ_SIZE);
-
+int channel_commit(struct channel *channel, ssize_t got, struct error *err)
+{
 	if (got > 0) {
 		buffer_commit(&channel->in, (size_t)got);
 		return 0;
@@ -41,6 +36,14 @@ int channel_fill(struct channel *channel, struct error *err)
 	if (got == 0 || errno == ECONNRESET)
 		errno = EPIPE;
 	return errno == EAGAIN || errno == EINTR ? 0 : error_sys(err, "read the channel");
+}
+
+int channel_fill(struct channel *channel, struct error *err)
+{
+	uint8_t *room = channel_reserve(channel);
+
+	return room ? channel_commit(channel, read(channel->in_fd, room, CHANNEL_READ_SIZE), err)
+		    : error_no_memory(err);
 }
 
 int channel_receive(struct channel *channel, struct msg *msg, struct error *err)
@@ -59,8 +62,38 @@ int channel_receive(struct channel *channel, struct msg *msg, struct error *err)
 
 	struct slice frame = { buffer_bytes(&channel->in) + sizeof(size), size };
 
+	if (msg_decode(frame, &channel->arena, msg, err) < 0)
+		return -1;
 	channel->last_size = sizeof(size) + size;
-	return msg_decode(frame, &channel->arena, msg, err) < 0 ? -1 : 1;
+	return 1;
+}
+
+/* Worked out, so that the executables, which a job may be sent, do not hold it. */
+struct sync_mark sync_mark_of(const char nonce[static SYNC_NONCE_SIZE])
+{
+	struct sync_mark mark;
+
+	for (volatile size_t i = 0; i < sizeof(mark.fixed); i++)
+		mark.fixed[i] = (uint8_t)(0xff - i * i % 61);
+	memcpy(mark.nonce, nonce, sizeof(mark.nonce));
+	return mark;
+}
+
+bool channel_answer_mark(struct channel *channel)
+{
+	struct slice in = buffer_slice(&channel->in);
+
+	if (in.size < sizeof(struct sync_mark))
+		return false;
+
+	const struct sync_mark mark =
+		sync_mark_of((const char *)in.bytes + in.size - SYNC_NONCE_SIZE);
+
+	if (memcmp(in.bytes + in.size - sizeof(mark), &mark, sizeof(mark)) != 0 ||
+	    buffer_append(&channel->out, &mark, sizeof(mark)) < 0)
+		return false;
+	buffer_consume(&channel->in, in.size);
+	return true;
 }
 
 void channel_keep_texts(struct channel *channel, struct arena *arena)

@@ -1,14 +1,16 @@
 /*
- * A frame is a big-endian 32-bit length and one msgpack array: [type, id, fields...].
+ * A frame is a big-endian 32-bit length and one msgpack array: [type, id, fields..., nil]. The nil
+ * keeps a frame that was cut short from passing for a whole one; see channel.h.
  * Decoding runs in every process and distrusts all of it.
  */
+#include "common/wire/codec.h"
+
 #include <endian.h>
 #include <inttypes.h>
 #include <msgpack.h>
 
-#include "common/wire/schema.h"
 
-#define HEADER_ITEMS 2
+#define FIXED_ITEMS 3
 
 struct writer {
 	struct buffer *out;
@@ -81,7 +83,7 @@ static int pack_message(const struct msg *msg, struct writer *writer, struct err
 	msgpack_packer packer;
 
 	msgpack_packer_init(&packer, writer, writer_append);
-	msgpack_pack_array(&packer, HEADER_ITEMS + schema->field_count);
+	msgpack_pack_array(&packer, FIXED_ITEMS + schema->field_count);
 	msgpack_pack_uint64(&packer, msg->type);
 	msgpack_pack_uint64(&packer, msg->id);
 	for (size_t i = 0; i < schema->field_count; i++) {
@@ -92,6 +94,7 @@ static int pack_message(const struct msg *msg, struct writer *writer, struct err
 		if (measure > field->max)
 			return over_bound(field, measure, err);
 	}
+	msgpack_pack_nil(&packer);
 	return writer->failed ? error_no_memory(err) : 0;
 }
 
@@ -118,169 +121,142 @@ int msg_encode(const struct msg *msg, struct buffer *out, struct error *err)
 	return -1;
 }
 
-static bool skip(struct slice *left, uint64_t size)
+/*
+ * msgpack-c's reader allocates for whatever count an array declares, so five bytes can ask it for
+ * 96 GiB. This one takes each item in the form that the schema expects, within its bound.
+ */
+struct form {
+	uint8_t first_short, short_count; /* the tags that hold the number themselves */
+	uint8_t first_long, last_long;    /* those that it follows, each with twice the bytes */
+	uint8_t least_width;
+};
+
+static const struct form number_form = { 0x00, 128, 0xcc, 0xcf, 1 };
+static const struct form bool_form = { 0xc2, 2, 1, 0 };
+static const struct form text_form = { 0xa0, 32, 0xd9, 0xdb, 1 };
+static const struct form bytes_form = { 0x00, 0, 0xc4, 0xc6, 1 };
+static const struct form array_form = { 0x90, 16, 0xdc, 0xdc, 2 };
+static const struct form nil_form = { 0xc0, 1, 1, 0 };
+
+static const uint8_t *take(struct slice *left, uint64_t size)
 {
 	if (size > left->size)
-		return false;
+		return NULL;
 	left->bytes += size;
 	left->size -= size;
-	return true;
+	return left->bytes - size;
 }
 
-static bool take_number(struct slice *left, size_t width, uint64_t *number)
+/* An item's value, length or count. */
+static bool take_head(struct slice *left, const struct form *form, uint64_t max, uint64_t *number)
 {
-	const uint8_t *bytes = left->bytes;
+	const uint8_t *tag = take(left, 1), *digits;
 
-	if (!skip(left, width))
+	if (!tag)
 		return false;
-	for (*number = 0; width; width--)
-		*number = *number << 8 | *bytes++;
-	return true;
-}
-
-/*
- * msgpack-c allocates for whatever count an array declares, so five bytes can ask it for 96 GiB.
- * This walk allocates nothing, and passes only the forms that messages use, wholly present.
- */
-static bool is_bounded(struct slice frame)
-{
-	uint64_t pending = 1, declared = 0;
-
-	for (; pending; pending--) {
-		uint64_t tag, size, items = 0;
-		bool ok;
-
-		if (!take_number(&frame, 1, &tag))
-			return false;
-		if (tag < 0x80 || tag == 0xc2 || tag == 0xc3) /* small number, boolean */
-			ok = true;
-		else if (tag >= 0xcc && tag <= 0xcf) /* number */
-			ok = skip(&frame, 1U << (tag - 0xcc));
-		else if (tag >= 0xa0 && tag <= 0xbf) /* short text */
-			ok = skip(&frame, tag - 0xa0);
-		else if (tag >= 0xd9 && tag <= 0xdb) /* text */
-			ok = take_number(&frame, 1U << (tag - 0xd9), &size) && skip(&frame, size);
-		else if (tag >= 0xc4 && tag <= 0xc6) /* bytes */
-			ok = take_number(&frame, 1U << (tag - 0xc4), &size) && skip(&frame, size);
-		else if (tag == 0xdc) /* array */
-			ok = take_number(&frame, 2, &items);
-		else { /* short array, or nothing that we use */
-			ok = tag >= 0x90 && tag <= 0x9f;
-			items = tag & 0x0f;
-		}
-		declared += items;
-		pending += items;
-		if (!ok || declared > 2 * (uint64_t)STRINGS_MAX)
-			return false;
-	}
-	return frame.size == 0;
-}
-
-static bool take_text(const msgpack_object *object, uint64_t max, struct arena *arena,
-		      const char **text)
-{
-	const msgpack_object_str *str = &object->via.str;
-
-	if (object->type != MSGPACK_OBJECT_STR || str->size > max)
+	*number = (uint8_t)(*tag - form->first_short);
+	if (*number < form->short_count)
+		return *number <= max;
+	if (*tag < form->first_long || *tag > form->last_long ||
+	    !(digits = take(left, (size_t)form->least_width << (*tag - form->first_long))))
 		return false;
-	if (str->size == 0)
-		*text = "";
-	else
-		*text = memchr(str->ptr, '\0', str->size) ? NULL
-							  : arena_text(arena, str->ptr, str->size);
+	for (*number = 0; digits < left->bytes; digits++)
+		*number = *number << 8 | *digits;
+	return *number <= max;
+}
+
+static bool take_slice(struct slice *left, const struct form *form, uint64_t max,
+		       struct slice *slice)
+{
+	return take_head(left, form, max, &slice->size) && (slice->bytes = take(left, slice->size));
+}
+
+static bool take_text(struct slice *left, uint64_t max, struct arena *arena, const char **text)
+{
+	struct slice found;
+
+	if (!take_slice(left, &text_form, max, &found) || memchr(found.bytes, '\0', found.size))
+		return false;
+	*text = found.size ? arena_text(arena, (const char *)found.bytes, found.size) : "";
 	return *text;
 }
 
-static bool take_strings(const msgpack_object *object, uint64_t max, struct arena *arena,
+static bool take_strings(struct slice *left, uint64_t max, struct arena *arena,
 			 struct strings *list)
 {
-	if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size > max)
+	if (!take_head(left, &array_form, max, &list->count))
 		return false;
-	list->count = object->via.array.size;
 	/* One more, left NULL, so that exec can take the list as it is. */
 	list->items = arena_alloc(arena, list->count + 1, sizeof(*list->items));
 	for (size_t i = 0; list->items && i < list->count; i++)
-		if (!take_text(&object->via.array.ptr[i], FRAME_MAX, arena, &list->items[i]))
+		if (!take_text(left, FRAME_MAX, arena, &list->items[i]))
 			return false;
 	return list->items;
 }
 
-static bool is_number(const msgpack_object *object, uint64_t max)
-{
-	return object->type == MSGPACK_OBJECT_POSITIVE_INTEGER && object->via.u64 <= max;
-}
-
-static bool take_field(const msgpack_object *object, const struct field *field, struct arena *arena,
+static bool take_field(struct slice *left, const struct field *field, struct arena *arena,
 		       void *member)
 {
+	uint64_t truth;
+
 	switch (field->kind) {
 	case FIELD_NUMBER:
-		if (!is_number(object, field->max))
-			return false;
-		*(uint64_t *)member = object->via.u64;
-		return true;
+		return take_head(left, &number_form, field->max, member);
 	case FIELD_BOOL:
-		if (object->type != MSGPACK_OBJECT_BOOLEAN)
+		if (!take_head(left, &bool_form, 1, &truth))
 			return false;
-		*(bool *)member = object->via.boolean;
+		*(bool *)member = truth;
 		return true;
 	case FIELD_TEXT:
-		return take_text(object, field->max, arena, member);
+		return take_text(left, field->max, arena, member);
 	case FIELD_BYTES:
-		if (object->type != MSGPACK_OBJECT_BIN || object->via.bin.size > field->max)
-			return false;
-		*(struct slice *)member = (struct slice){ (const uint8_t *)object->via.bin.ptr,
-							  object->via.bin.size };
-		return true;
+		return take_slice(left, &bytes_form, field->max, member);
 	case FIELD_STRINGS:
-		return take_strings(object, field->max, arena, member);
+		return take_strings(left, field->max, arena, member);
 	}
 	return false;
 }
 
-static int take_message(const msgpack_object *object, struct arena *arena, struct msg *msg,
-			struct error *err)
+int msg_decode(struct slice frame, struct arena *arena, struct msg *msg, struct error *err)
 {
-	const msgpack_object *items = object->via.array.ptr;
-
-	if (object->type != MSGPACK_OBJECT_ARRAY || object->via.array.size < HEADER_ITEMS ||
-	    !is_number(&items[0], MSG_COUNT - 1) || !is_number(&items[1], BROKER_CALLS_MAX - 1))
-		return error_set(err, ERR_INVALID, "a message has a bad type or id");
+	uint64_t count, type;
 
 	memset(msg, 0, sizeof(*msg));
-	msg->type = (enum msg_type)items[0].via.u64;
-	msg->id = items[1].via.u64;
+	if (!take_head(&frame, &array_form, UINT16_MAX, &count))
+		return error_set(err, ERR_INVALID, "a frame is malformed");
+	if (!take_head(&frame, &number_form, MSG_COUNT - 1, &type) ||
+	    !take_head(&frame, &number_form, BROKER_CALLS_MAX - 1, &msg->id))
+		return error_set(err, ERR_INVALID, "a message has a bad type or id");
 
-	const struct schema *schema = &schemas[msg->type];
+	const struct schema *schema = &schemas[msg->type = (enum msg_type)type];
 
-	if (object->via.array.size != HEADER_ITEMS + schema->field_count)
+	if (count != FIXED_ITEMS + schema->field_count)
 		return error_set(err, ERR_INVALID, "%s has the wrong number of fields",
 				 schema->name);
-	for (size_t i = 0; i < schema->field_count; i++) {
-		const struct field *field = &schema->fields[i];
-
-		if (!take_field(&items[HEADER_ITEMS + i], field, arena,
-				(char *)msg + field->offset))
-			return error_set(err, ERR_INVALID, "%s has a bad %s", schema->name,
-					 field->name);
-	}
+	errno = 0;
+	for (const struct field *field = schema->fields; count > FIXED_ITEMS; count--, field++)
+		if (!take_field(&frame, field, arena, (char *)msg + field->offset))
+			return errno == ENOMEM ? error_no_memory(err)
+					       : error_set(err, ERR_INVALID, "%s has a bad %s",
+							   schema->name, field->name);
+	if (!take_head(&frame, &nil_form, 0, &count) || frame.size)
+		return error_set(err, ERR_INVALID, "a frame is malformed");
 	return 0;
 }
 
-int msg_decode(struct slice frame, struct arena *arena, struct msg *msg, struct error *err)
+int msg_copy(const struct msg *msg, struct arena *arena, struct msg *copy, struct error *err)
 {
-	msgpack_unpacked unpacked;
-	int result;
+	AUTO_BUFFER struct buffer frame = { 0 };
 
-	errno = 0;
-	msgpack_unpacked_init(&unpacked);
-	if (is_bounded(frame) && msgpack_unpack_next(&unpacked, (const char *)frame.bytes,
-						     frame.size, NULL) == MSGPACK_UNPACK_SUCCESS)
-		result = take_message(&unpacked.data, arena, msg, err);
-	else
-		result = error_set(err, ERR_INVALID, "a frame is malformed");
-	if (result < 0 && errno == ENOMEM)
-		error_no_memory(err);
-	msgpack_unpacked_destroy(&unpacked);
-	return result;
+	if (msg_encode(msg, &frame, err) < 0)
+		return -1;
+	buffer_consume(&frame, sizeof(uint32_t));
+
+	const char *kept =
+		arena_text(arena, (const char *)buffer_bytes(&frame), buffer_size(&frame));
+
+	if (!kept)
+		return error_no_memory(err);
+	return msg_decode((struct slice){ (const uint8_t *)kept, buffer_size(&frame) }, arena, copy,
+			  err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <signal.h>
+#include <sodium.h>
 
 #include "common/base/cgroup_limits.h"
 #include "common/wire/message.h"
@@ -9,11 +10,35 @@
 /* Of a sandbox's id and a server's, in hexadecimal digits. */
 #define ID_LENGTH 16
 
-/* What a launcher is started with. */
+static inline bool text_is_id(const char *text)
+{
+	return strlen(text) == ID_LENGTH && text_is_made_of(text, CHARS_HEX);
+}
+
+static inline void random_id(char id[static ID_LENGTH + 1])
+{
+	uint8_t bytes[ID_LENGTH / 2];
+
+	randombytes_buf(bytes, sizeof(bytes));
+	sodium_bin2hex(id, ID_LENGTH + 1, bytes, sizeof(bytes));
+}
+
+/* What a launcher is started with, beside a journal with its LAUNCH as standard input. */
 enum {
-	LAUNCHER_FD_CONTROL = 3, /* after LAUNCH, anything that makes it readable means stop */
+	LAUNCHER_FD_CONTROL = 3, /* its first byte means start, and whatever follows means stop */
 	LAUNCHER_FD_STREAM = 4,  /* for the runner */
 	LAUNCHER_FD_CLAIMS = 5   /* the file in which it locks its sandbox's id */
+};
+
+#define LAUNCHER_GO ((struct slice){ (const uint8_t *)"", 1 })
+
+/* What the other processes are started with. The store and a proxy have only the first. */
+enum {
+	FD_CHANNEL = 3, /* to the core; the core's own leads to the monitor */
+	FD_JOURNAL,
+	CORE_FD_STORE,
+	SUPERVISOR_FD_PEERS = CORE_FD_STORE,
+	SUPERVISOR_FD_FIRST_LISTENER
 };
 
 /* Asks a launcher to raise its sandbox's CPU limit for a moment. */

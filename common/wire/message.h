@@ -18,9 +18,9 @@
 #include "common/base/text.h"
 #include "common/wire/backend.h"
 #include "common/wire/pod.h"
+#include "common/wire/server.h"
 #include "common/wire/tools.h"
 
-#define PROTOCOL_VERSION 1
 
 #define FRAME_MAX (MIB + 64 * KIB)
 #define DATA_MAX (64 * KIB)
@@ -33,6 +33,10 @@
 #define ACCOUNTS_MAX 16384 /* tenants, with each user of a per_user one counted apart */
 #define TENANT_NAME_MAX (2 * NAME_MAX_LENGTH + 1) /* TENANT/USER */
 #define ORIGINS_MAX 1024
+#define EGRESS_RULES_MAX 1024
+#define LISTENERS_MAX 16
+#define POLICY_BYTES_MAX MIB
+#define JOB_SUMMARY_MAX 256
 #define PEM_MAX (64 * KIB)
 #define LANGUAGES_MAX 64
 #define PORT_BITMAP_SIZE ((UINT16_MAX + 1) / 8)
@@ -50,13 +54,15 @@
 #define FIRST_OUTWARD_ID 1024
 #define FIRST_INWARD_ID (FIRST_OUTWARD_ID + TUNNELS_MAX)
 #define HOST_NAME_LENGTH_MAX 253
+#define ADDRESSES_MAX 16 /* that a lookup gives */
+
 
 /* Jobs and a full queue together leave connections free, so that anyone can be told no. */
 #define CONNECTIONS_MAX 2048
 #define HOST_JOBS_MAX 1280
 #define QUEUED_MAX 512
 
-/* The broker pings each runner. Either gives up on the other after a long silence. */
+/* The core pings each runner. Either gives up on the other after a long silence. */
 #define PING_INTERVAL_MS (5 * SECOND_MS)
 #define SILENCE_MAX_MS (30 * SECOND_MS)
 
@@ -79,24 +85,8 @@
 #define ATTACHED_GREETING "cordon-runner is here\n"
 
 enum msg_type {
-	/* Requests from the supervisor. Each carries the caller's key. */
-	MSG_AUTH,   /* answered by TENANT */
-	MSG_CREATE, /* PROGRESS..., SANDBOX, DONE */
-	MSG_LIST,   /* SANDBOX..., DONE */
-	MSG_REMOVE, /* or only stop; DONE */
-	MSG_EXEC,   /* perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
-	MSG_FILE,   /* STARTED, DATA..., RESULT */
-	MSG_TOOLS,  /* which tools may be called, and where; answered by OFFER */
-	MSG_OPEN,   /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
-	MSG_WAKE,   /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
-	MSG_RENEW,  /* SANDBOX, DONE */
-	MSG_MINT,   /* answered by TOKEN */
-	MSG_STATUS, /* COUNTER..., DONE */
-	MSG_SWEEP,  /* PROGRESS for each thing removed, DONE */
-	MSG_PORTS,  /* PORT..., DONE */
-
-	/* EXEC and FILE, as the broker passes them to a runner: checked, complete and keyless. */
-	MSG_RUN_JOB,
+	/* EXEC and FILE, as the core passes them to a runner: checked, complete and keyless. */
+	MSG_RUN_JOB, /* ADOPTED first, if it is in the background */
 	MSG_RUN_FILE,
 
 	/* Within a job or a file transfer. */
@@ -108,29 +98,17 @@ enum msg_type {
 	MSG_CANCEL,
 	MSG_DRAINING, /* the job is over, and its result waits behind output that lacks credit */
 
-	/* Between the broker and a runner, with DATA, CREDIT and END_INPUT; see tunnel.h. */
+	/* For a background job, whose runner holds each message until the supervisor has saved it. */
+	MSG_ADOPT,   /* a new reader; ADOPTED, then the output from an offset, with fresh windows */
+	MSG_ADOPTED, /* or else the runner has no such call */
+	MSG_RELEASE, /* its result is saved; with no job, all that were not adopted are given up */
+
+	/* Between the core and a runner, with DATA, CREDIT and END_INPUT; see tunnel.h. */
 	MSG_CONNECT,
 	MSG_CONNECTED,
 	MSG_CLOSE,
 
-	/* Answers. */
-	MSG_TENANT,
-	MSG_OFFER,
-	MSG_TOKEN,
-	MSG_COUNTER,
-	MSG_NOTICE, /* this sandbox stands in for one that ended */
-	MSG_PROGRESS,
-	MSG_SANDBOX,
-	MSG_PORT,
-	MSG_STARTED,
-	MSG_DONE,
-	MSG_RESULT,
-	MSG_ERROR,
-
-	/* To the supervisor, outside any call: first of all, and whenever a setting changes. */
-	MSG_CONFIGURE,
-
-	/* Between the broker and a runner, outside any call. */
+	/* Between the core and a runner, outside any call. */
 	MSG_SETUP,
 	MSG_RESET, /* answered by ATTEST, as SETUP is; or by ERROR, if it may not be clean */
 	MSG_ATTEST,
@@ -138,13 +116,90 @@ enum msg_type {
 	MSG_PING,
 	MSG_PONG,
 
-	/*
-	 * Between the broker and a launcher, which is the broker's own code. Its last word is DONE,
-	 * if it left nothing behind.
-	 */
-	MSG_LAUNCH,
+	/* Answers. A launcher's last message is DONE, if it left nothing behind. */
+	MSG_PROGRESS,
+	MSG_DONE,
+	MSG_RESULT,
+	MSG_ERROR,
 	MSG_LAUNCHED,
-	MSG_OUTDATED, /* its image's name now stands for another ID */
+	MSG_OUTDATED, /* from a launcher: its image's name now stands for another ID */
+
+	/* What the monitor starts with. It passes them on to each new core. */
+	MSG_SERVER,
+	MSG_LISTENER,
+	MSG_LAUNCHER,
+	MSG_PUBLISHED,
+	MSG_POLICY,
+	MSG_POLICY_TEXT,
+
+	/* What a core or a supervisor leaves for the next; see journal.h. */
+	MSG_SAVED_SANDBOX,
+	MSG_SAVED_CALL,
+	MSG_SAVED_STARTER,
+	MSG_SAVED_JOB,
+
+	/* Those above pass from one build to the next in `cordon restart`. The rest never do. */
+	MSG_LASTING_COUNT,
+
+	/* Requests from the supervisor. Each carries the caller's key. */
+	MSG_AUTH = MSG_LASTING_COUNT, /* answered by TENANT */
+	MSG_CREATE,                   /* PROGRESS..., SANDBOX, DONE */
+	MSG_LIST,                     /* SANDBOX..., DONE */
+	MSG_REMOVE,                   /* or only stop; DONE */
+	MSG_EXEC,                     /* perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
+	MSG_FILE,                     /* STARTED, DATA..., RESULT */
+	MSG_TOOLS,   /* which tools may be called, and where; answered by OFFER */
+	MSG_OPEN,    /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
+	MSG_WAKE,    /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
+	MSG_RENEW,   /* SANDBOX, DONE */
+	MSG_MINT,    /* answered by TOKEN */
+	MSG_STATUS,  /* COUNTER..., DONE */
+	MSG_SWEEP,   /* PROGRESS for each thing removed, DONE */
+	MSG_PORTS,   /* PORT..., DONE */
+	MSG_RESTART, /* DONE, and the channel then closes; the core asks the monitor the same */
+
+	/* The core's answers, and its settings: first of all, and whenever one changes. */
+	MSG_TENANT,
+	MSG_OFFER,
+	MSG_TOKEN,
+	MSG_COUNTER,
+	MSG_NOTICE, /* this sandbox stands in for one that ended */
+	MSG_SANDBOX,
+	MSG_PORT,
+	MSG_STARTED,
+	MSG_CONFIGURE,
+
+	/* From the core to the monitor, whose requests.c says what each does. */
+	MSG_START,
+	MSG_START_SWEEPER,
+	MSG_STOP,
+	MSG_LEND_CPU,
+	MSG_PUBLISH,
+	MSG_WITHDRAW,
+	MSG_LOOK_UP_USER,
+	MSG_START_PROXY,
+	MSG_KILL_SUPERVISOR,
+	MSG_READY,
+
+	/* From the monitor: to the core, to a launcher and to a proxy. */
+	MSG_PERSON,
+	MSG_SUPERVISOR, /* a new one's channel */
+	MSG_RELOAD,     /* with a new policy, or with why there is none */
+	MSG_SHUT_DOWN,
+	MSG_LAUNCH,
+	MSG_RULES,
+
+	/* From the core to the store, which answers each with STORED. */
+	MSG_AUDIT,
+	MSG_WORKSPACE, /* the store also starts with one for each that it has */
+	MSG_OWNERS,    /* likewise, in pieces */
+	MSG_NAME,
+	MSG_STORED,
+
+	/* From the core to a proxy. */
+	MSG_RESOLVE, /* answered by RESOLVED */
+	MSG_RESOLVED,
+	MSG_DIAL, /* to what was resolved under this id; RESOLVED, with the socket and its address */
 
 	MSG_COUNT
 };
@@ -202,6 +257,7 @@ enum cancel_cause {
 	CANCEL_REVOCATION,
 	CANCEL_MAX_STREAM,
 	CANCEL_SUPERVISOR_EXIT,
+	CANCEL_RESTART,
 	CANCEL_CAUSE_COUNT
 };
 
@@ -231,7 +287,7 @@ extern const char *const limit_names[LIMIT_COUNT + 1];
 extern const char *const job_status_names[JOB_STATUS_COUNT];
 extern const char *const error_code_names[ERR_COUNT];
 
-/* What the broker counts, for each tenant and for the host. */
+/* What the core counts, for each tenant and for the host. */
 enum counter {
 	/* These have a limit. A sandbox holds some of the first three. */
 	COUNTER_SANDBOXES,
@@ -250,6 +306,7 @@ enum counter {
 	COUNTER_REFUSED = COUNTER_ENDED + JOB_STATUS_COUNT, /* add an enum error_code */
 	/* The host's alone. */
 	COUNTER_RESTARTS = COUNTER_REFUSED + ERR_COUNT,
+	COUNTER_CORE_RESTARTS,
 	COUNTER_RELOAD_FAILED, /* 1 if the last one did */
 	COUNTER_AUDIT_FAILING, /* likewise */
 	COUNTER_SWEEP_FAILING, /* likewise */
@@ -317,7 +374,7 @@ struct terminal_size {
 };
 
 struct job_request {
-	uint64_t tool; /* with TOOL_RUN_CODE, argv is a language until the broker puts in its
+	uint64_t tool; /* with TOOL_RUN_CODE, argv is a language until the core puts in its
 			  command */
 	struct strings argv, env;
 	const char *cwd;
@@ -326,14 +383,14 @@ struct job_request {
 	bool streamed, has_input;
 	bool is_background;
 	struct terminal_size terminal; /* no rows, no terminal */
-	uint64_t starter;              /* set by the broker: a number for whoever asked */
+	uint64_t starter;              /* set by the core: a number for whoever asked */
 	uint64_t port; /* if set, the job is a connection to this port of the sandbox's own */
 };
 
 struct file_request {
 	uint64_t op;
 	const char *path;
-	uint64_t max_bytes, timeout_ms; /* set by the broker */
+	uint64_t max_bytes, timeout_ms; /* set by the core */
 };
 
 struct job_result {
@@ -361,7 +418,7 @@ enum seccomp {
 };
 
 struct setup {
-	uint64_t version;
+	const char *fingerprint;
 	struct strings env;
 	const char *cwd; /* empty to stay where it was started */
 	uint64_t seccomp;
@@ -379,7 +436,8 @@ struct setup {
 
 /* What a runner found around itself. UNLIMITED stands for a limit that it could not see. */
 struct attestation {
-	uint64_t version, pid, uid, gid, capabilities;
+	const char *fingerprint;
+	uint64_t pid, uid, gid, capabilities;
 	bool no_new_privs, seccomp, root_read_only;
 	bool has_overlay;       /* of gVisor's, over a mount that is to be written */
 	bool has_socket_filter; /* in a pod: its jobs' sockets cannot leave the loopback */
@@ -442,13 +500,63 @@ struct launch {
 	struct pod_settings pod;
 };
 
+/* What the core may ask the monitor to start. The monitor decides it again, by its own policy. */
+struct start {
+	const char *id, *workspace_id; /* the second is empty unless it is kept */
+	const char *tenant;            /* empty for a pool's */
+	const char *profile, *image;
+	const char *runtime; /* someone else's container or account, if the client named one */
+	struct limits asked;
+	bool may_be_spare;
+	uint64_t uid, gid;   /* 0 but for a pod whose kept files have an owner */
+	uint64_t generation; /* of the policy that the core went by */
+};
+
+/* What is stored about a kept workspace: whose it is, and what its sandbox was asked to be. */
+struct record {
+	uint64_t version;
+	/* These three are the same in every version, so that a later one's name stays taken. */
+	const char *tenant, *name;
+	const char *user; /* empty but for a per_user tenant */
+	const char *profile;
+	const char *image; /* like a limit of 0, empty for the profile's */
+	struct limits asked;
+	uint64_t uid, gid; /* 0 but in a cluster, where nothing maps its files to another owner */
+	uint64_t created_unix_ms;
+};
+
+struct saved_sandbox {
+	const char *launcher_id, *name, *account, *profile, *image, *target, *notice;
+	uint64_t tenant_id, backend;
+	struct limits limits, asked;
+	uint64_t lifetime_ms, max_lifetime_ms, idle_ms, ttl_ms, waived, unenforced;
+	uint64_t created_ms, created_unix_ms, call_count, starter_count;
+	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp;
+};
+
+struct saved_call {
+	const char *job_id;
+	uint64_t number, starter, started_ms, due_ms, max_input, max_output;
+	bool is_job, is_background, has_ended;
+};
+
+struct saved_job {
+	const char *id, *sandbox_name, *command, *notice;
+	uint64_t started_unix_ms, ended_ms; /* the second is 0 while it runs */
+	uint64_t max_kept, read_to, inputs;
+	bool has_terminal, uses_shell, input_stays_open, owes_input, is_cancelled;
+	struct job_result result;
+};
+
 struct msg {
 	enum msg_type type;
 	uint64_t id;
 	const char *key;     /* in the supervisor's requests, SIGNAL and CANCEL; and in TOKEN */
 	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
 	const char *runtime; /* in TOOLS and OPEN: where the client wants its tools to run */
-	uint64_t tenant;     /* in TENANT; and in SANDBOX, unless it is stopped */
+	uint64_t tenant;     /* an account's id: in TENANT; and in SANDBOX, unless it is stopped */
+	struct slice identity; /* a struct identity: who made, started or published it */
+	struct person person;  /* whom {user} stands for */
 	bool has_stopped;    /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
 	union {
 		struct offer offer;
@@ -462,6 +570,39 @@ struct msg {
 		struct launch launch;
 		struct configuration configuration;
 		struct terminal_size size;
+		struct start start;
+		struct server server;
+		struct saved_policy policy;
+		struct launcher_state launcher;
+		struct saved_sandbox saved_sandbox;
+		struct saved_call saved_call;
+		struct saved_job saved_job;
+		struct egress_rules rules;
+		struct audit_entry audit;
+		struct {
+			uint64_t op, used_unix_ms;
+			struct record record;
+		} workspace;
+		struct {
+			const char *failure; /* empty if there is none */
+			uint64_t room;       /* on the log's disk */
+			bool is_log_failing, was_named;
+		} stored;
+		struct {
+			const char *job_id;
+			uint64_t offset;
+			uint64_t inputs; /* how many DATA, END_INPUT and SIGNAL have reached the job */
+			bool is_found;
+		} adoption;
+		struct {
+			struct slice addresses; /* those that the rules allow, or one that they do not */
+			uint64_t ours;          /* bit i: this host has address i */
+			bool is_allowed;
+		} resolved;
+		struct {
+			uint64_t fd;
+			bool has_our_file;
+		} listener;
 		struct {
 			const char *sandbox_id, *sandbox_name, *job_id;
 			uint64_t max_kept; /* of its output, by whoever keeps that */
@@ -472,7 +613,7 @@ struct msg {
 			bool is_udp;
 		} connect;
 		struct {
-			uint64_t op, port, host_port;
+			uint64_t op, port, host_port, fd;
 			bool is_udp;
 			const char *host; /* the address that it is bound to */
 		} port;
@@ -496,6 +637,12 @@ struct msg {
 		} error;
 		uint64_t credit, signal, ttl_ms, cancel_cause;
 		struct {
+			uint64_t number, restarts;
+			const char *fault; /* how it broke the protocol, if it did */
+		} supervisor;
+		struct slice bytes; /* POLICY_TEXT, OWNERS and NAME */
+		bool drains;        /* SHUT_DOWN */
+		struct {
 			bool is_free; /* it concerns a running job, so max_rate does not count it */
 			bool wants_offer; /* TENANT is to have what TOOLS would get, unless that
 					     fails */
@@ -512,11 +659,6 @@ struct msg {
 
 const char *msg_name(enum msg_type type);
 
-/* Appends a frame. A field beyond its bound is refused by name, and nothing is appended. */
-int msg_encode(const struct msg *msg, struct buffer *out, struct error *err);
-
-/* Takes a frame without its length. The message points into both `frame` and `arena`. */
-int msg_decode(struct slice frame, struct arena *arena, struct msg *msg, struct error *err);
-
 /* Borrows the error's message. */
 struct msg msg_of_error(uint64_t id, const struct error *err);
+struct error error_of_msg(const struct msg *msg);

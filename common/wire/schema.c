@@ -1,5 +1,7 @@
 #include "common/wire/schema.h"
 
+#include <inttypes.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -25,12 +27,28 @@
 #define HEADER_MAX (16 * KIB)
 
 #define KEY F("key", key, KEY_MAX)
-#define TARGET KEY, F("sandbox", sandbox, NAME_MAX_LENGTH)
-#define ASKED_LIMITS(in) \
-	F("memory", in.limits.memory, ANY), \
-	F("cpus", in.limits.millicpus, ANY), \
-	F("pids", in.limits.pids, ANY), \
-	F("disk", in.limits.disk, ANY)
+#define SANDBOX F("sandbox", sandbox, NAME_MAX_LENGTH)
+#define TARGET KEY, SANDBOX
+
+/* For messages that no client's request becomes, a field goes by its member's name. */
+#define NUMBER(member) F(#member, member, ANY)
+#define FLAG(member) F(#member, member, 1)
+#define NAME(member) F(#member, member, NAME_MAX_LENGTH)
+#define PATH(member) F(#member, member, PATH_MAX - 1)
+#define TEXT(member) F(#member, member, 2 * ERROR_MESSAGE_MAX)
+#define ID(member) F(#member, member, ID_MAX)
+#define UP_TO(member, max) F(#member, member, max)
+
+#define IDENTITY UP_TO(identity, sizeof(struct identity))
+#define PERSON \
+	ID(person.uid), ID(person.gid), UP_TO(person.group, NO_ID), NAME(person.name), \
+	NAME(person.name_hash), NAME(person.proof), FLAG(person.is_known)
+#define FOUR_LIMITS(limits) \
+	F("memory", limits.memory, ANY), \
+	F("cpus", limits.millicpus, ANY), \
+	F("pids", limits.pids, ANY), \
+	F("disk", limits.disk, ANY)
+#define ASKED_LIMITS(in) FOUR_LIMITS(in.limits)
 #define LIMITS(in) ASKED_LIMITS(in), \
 	F("open_files", in.limits.open_files, ANY), \
 	F("tmp", in.limits.tmp, ANY), \
@@ -66,6 +84,21 @@
 	F("max_output", offer.max_output, ANY), \
 	F("attached", offer.is_attached, 1), \
 	F("network", offer.has_network, 1)
+#define RESULT(in) \
+	F("status", in.status, JOB_STATUS_COUNT - 1), \
+	F("exit_code", in.exit_code, 255), \
+	F("signal", in.signal, NSIG - 1), \
+	F("stdout_bytes", in.written[0], ANY), \
+	F("stderr_bytes", in.written[1], ANY), \
+	F("stdout_gap_at", in.head_size[0], ANY), \
+	F("stderr_gap_at", in.head_size[1], ANY), \
+	F("truncated", in.truncated, 1), \
+	F("left_open", in.output_left_open, 1), \
+	F("limits_met", in.limits_met, (1 << MET_COUNT) - 1), \
+	F("wall_ms", in.wall_ms, ANY), \
+	F("cpu_ms", in.cpu_ms, ANY), \
+	F("max_rss_bytes", in.max_rss_bytes, ANY), \
+	F("message", in.message, ERROR_MESSAGE_MAX)
 #define FILE_AT \
 	F("op", file.op, FILE_OP_COUNT - 1), \
 	F("path", file.path, PATH_MAX - 1)
@@ -124,7 +157,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("message", error.message, ERROR_MESSAGE_MAX)) },
 
 	[MSG_TENANT] = { "TENANT", FIELDS(
-		F("tenant", tenant, ACCOUNTS_MAX - 1),
+		F("tenant", tenant, ANY),
 		F("token_for", sandbox, NAME_MAX_LENGTH),
 		F("stopped", has_stopped, 1),
 		OFFER) },
@@ -145,7 +178,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("id", info.id, NAME_MAX_LENGTH),
 		F("name", info.name, NAME_MAX_LENGTH),
 		F("tenant", info.tenant, TENANT_NAME_MAX),
-		F("account", tenant, ACCOUNTS_MAX - 1),
+		F("account", tenant, ANY),
 		F("profile", info.profile, NAME_MAX_LENGTH),
 		F("image", info.image, IMAGE_MAX),
 		F("queued", info.queued, 1),
@@ -165,21 +198,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("job", started.job_id, NAME_MAX_LENGTH),
 		F("max_kept", started.max_kept, ANY)) },
 	[MSG_DONE] = { "DONE", NULL, 0 },
-	[MSG_RESULT] = { "RESULT", FIELDS(
-		F("status", result.status, JOB_STATUS_COUNT - 1),
-		F("exit_code", result.exit_code, 255),
-		F("signal", result.signal, NSIG - 1),
-		F("stdout_bytes", result.written[0], ANY),
-		F("stderr_bytes", result.written[1], ANY),
-		F("stdout_gap_at", result.head_size[0], ANY),
-		F("stderr_gap_at", result.head_size[1], ANY),
-		F("truncated", result.truncated, 1),
-		F("left_open", result.output_left_open, 1),
-		F("limits_met", result.limits_met, (1 << MET_COUNT) - 1),
-		F("wall_ms", result.wall_ms, ANY),
-		F("cpu_ms", result.cpu_ms, ANY),
-		F("max_rss_bytes", result.max_rss_bytes, ANY),
-		F("message", result.message, ERROR_MESSAGE_MAX)) },
+	[MSG_RESULT] = { "RESULT", FIELDS(RESULT(result)) },
 	[MSG_ERROR] = { "ERROR", FIELDS(
 		F("code", error.code, ERR_COUNT - 1),
 		F("message", error.message, ERROR_MESSAGE_MAX),
@@ -195,7 +214,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("key", configuration.private_key, PEM_MAX)) },
 
 	[MSG_SETUP] = { "SETUP", FIELDS(
-		F("version", setup.version, ANY),
+		F("fingerprint", setup.fingerprint, NAME_MAX_LENGTH),
 		F("env", setup.env, ENV_MAX),
 		F("cwd", setup.cwd, PATH_MAX - 1),
 		F("seccomp", setup.seccomp, SECCOMP_NONE),
@@ -217,7 +236,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("open_files", setup.open_files, ANY)) },
 	[MSG_RESET] = { "RESET", NULL, 0 },
 	[MSG_ATTEST] = { "ATTEST", FIELDS(
-		F("version", attest.version, ANY),
+		F("fingerprint", attest.fingerprint, NAME_MAX_LENGTH),
 		F("pid", attest.pid, ID_MAX),
 		F("uid", attest.uid, ID_MAX),
 		F("gid", attest.gid, ID_MAX),
@@ -287,6 +306,114 @@ const struct schema schemas[MSG_COUNT] = {
 		F("image_id", launched.image_id, IMAGE_MAX),
 		F("unenforced", launched.unenforced, ANY)) },
 	[MSG_OUTDATED] = { "OUTDATED", NULL, 0 },
+	[MSG_RESTART] = { "RESTART", FIELDS(KEY) },
+	[MSG_ADOPT] = { "ADOPT", FIELDS(SANDBOX, NAME(adoption.job_id), NUMBER(adoption.offset)) },
+	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found), NUMBER(adoption.inputs)) },
+	[MSG_RELEASE] = { "RELEASE", FIELDS(SANDBOX, NAME(adoption.job_id)) },
+
+	[MSG_SERVER] = { "SERVER", FIELDS(
+		UP_TO(server.mode, MODE_COUNT - 1), FLAG(server.keeps_state),
+		FLAG(server.tries_first), UP_TO(server.failure_status, 255), NAME(server.id),
+		PATH(server.runner_path), PATH(server.temporary_dir), PATH(server.workspaces_dir),
+		PATH(server.store_dir), PATH(server.address), PATH(server.cgroup_parent),
+		TEXT(server.cgroup_problem), NAME(server.boot_id),
+		UP_TO(server.announcement, STRINGS_MAX),
+		UP_TO(server.token_secret, SECRET_SIZE), UP_TO(server.proof_secret, SECRET_SIZE),
+		ID(server.policy_fd), ID(server.claims_fd), ID(server.uids_fd),
+		ID(server.lifeline_fd), ID(server.sandboxes_fd), ID(server.jobs_fd),
+		FLAG(server.has_served), FLAG(server.has_crashed), FLAG(server.reload_failed),
+		NUMBER(server.supervisor_restarts), NUMBER(server.core_restarts)) },
+	[MSG_LISTENER] = { "LISTENER", FIELDS(ID(listener.fd), FLAG(listener.has_our_file)) },
+	[MSG_LAUNCHER] = { "LAUNCHER", FIELDS(SANDBOX,
+		NAME(launcher.profile), ID(launcher.pid), ID(launcher.uid), ID(launcher.gid),
+		ID(launcher.control_fd), ID(launcher.far_control_fd), ID(launcher.stream_fd),
+		NUMBER(launcher.memory), NUMBER(launcher.millicpus), FLAG(launcher.is_stopping)) },
+	[MSG_PUBLISHED] = { "PUBLISHED", FIELDS(SANDBOX, PORT, ID(port.fd), IDENTITY) },
+	[MSG_POLICY] = { "POLICY", FIELDS(PERSON,
+		PATH(policy.source), UP_TO(policy.found_ids, MIB / 2),
+		UP_TO(policy.tenant_ids, TENANTS_MAX * sizeof(uint64_t)),
+		NUMBER(policy.generation), NUMBER(policy.last_tenant_id), ID(policy.server_uid),
+		ID(policy.starter_uid), FLAG(policy.is_private), UP_TO(policy.certificate, PEM_MAX),
+		UP_TO(policy.private_key, PEM_MAX)) },
+	[MSG_POLICY_TEXT] = { "POLICY_TEXT", FIELDS(UP_TO(bytes, POLICY_BYTES_MAX)) },
+
+	[MSG_SAVED_SANDBOX] = { "SAVED_SANDBOX", FIELDS(SANDBOX, IDENTITY, PERSON,
+		NAME(saved_sandbox.launcher_id), NAME(saved_sandbox.name),
+		UP_TO(saved_sandbox.account, TENANT_NAME_MAX), NAME(saved_sandbox.profile),
+		UP_TO(saved_sandbox.image, IMAGE_MAX), UP_TO(saved_sandbox.target, TARGET_MAX),
+		TEXT(saved_sandbox.notice), NUMBER(saved_sandbox.tenant_id),
+		UP_TO(saved_sandbox.backend, BACKEND_COUNT - 1),
+		ASKED_LIMITS(saved_sandbox), FOUR_LIMITS(saved_sandbox.asked),
+		NUMBER(saved_sandbox.lifetime_ms), NUMBER(saved_sandbox.max_lifetime_ms),
+		NUMBER(saved_sandbox.idle_ms), NUMBER(saved_sandbox.ttl_ms),
+		NUMBER(saved_sandbox.waived), NUMBER(saved_sandbox.unenforced),
+		NUMBER(saved_sandbox.created_ms), NUMBER(saved_sandbox.created_unix_ms),
+		NUMBER(saved_sandbox.call_count), UP_TO(saved_sandbox.starter_count, STARTERS_MAX),
+		FLAG(saved_sandbox.is_one_shot), FLAG(saved_sandbox.is_clients_runtime),
+		FLAG(saved_sandbox.keeps_workspace), FLAG(saved_sandbox.is_resumed),
+		FLAG(saved_sandbox.has_udp)) },
+	[MSG_SAVED_CALL] = { "SAVED_CALL", FIELDS(
+		NAME(saved_call.job_id), NUMBER(saved_call.number),
+		UP_TO(saved_call.starter, STARTERS_MAX - 1), NUMBER(saved_call.started_ms),
+		NUMBER(saved_call.due_ms), NUMBER(saved_call.max_input),
+		NUMBER(saved_call.max_output), FLAG(saved_call.is_job),
+		FLAG(saved_call.is_background), FLAG(saved_call.has_ended)) },
+	[MSG_SAVED_STARTER] = { "SAVED_STARTER", FIELDS(IDENTITY) },
+	[MSG_SAVED_JOB] = { "SAVED_JOB", FIELDS(SANDBOX, NUMBER(tenant), RESULT(saved_job.result),
+		NAME(saved_job.id), NAME(saved_job.sandbox_name),
+		UP_TO(saved_job.command, JOB_SUMMARY_MAX), TEXT(saved_job.notice),
+		NUMBER(saved_job.started_unix_ms), NUMBER(saved_job.ended_ms),
+		UP_TO(saved_job.max_kept, KEPT_OUTPUT_MAX), NUMBER(saved_job.read_to),
+		NUMBER(saved_job.inputs), FLAG(saved_job.has_terminal), FLAG(saved_job.uses_shell),
+		FLAG(saved_job.input_stays_open), FLAG(saved_job.owes_input),
+		FLAG(saved_job.is_cancelled)) },
+
+	[MSG_START] = { "START", FIELDS(PERSON,
+		NAME(start.id), NAME(start.workspace_id), NAME(start.tenant), NAME(start.profile),
+		UP_TO(start.image, IMAGE_MAX), UP_TO(start.runtime, 2 * TARGET_MAX),
+		FOUR_LIMITS(start.asked), FLAG(start.may_be_spare), ID(start.uid), ID(start.gid),
+		NUMBER(start.generation)) },
+	[MSG_START_SWEEPER] = { "START_SWEEPER", FIELDS(NAME(start.id), NAME(start.profile)) },
+	[MSG_STOP] = { "STOP", FIELDS(SANDBOX) },
+	[MSG_LEND_CPU] = { "LEND_CPU", FIELDS(SANDBOX) },
+	[MSG_PUBLISH] = { "PUBLISH", FIELDS(SANDBOX, PORT, IDENTITY) },
+	[MSG_WITHDRAW] = { "WITHDRAW", FIELDS(SANDBOX, PORT) },
+	[MSG_LOOK_UP_USER] = { "LOOK_UP_USER", FIELDS(PERSON) },
+	[MSG_START_PROXY] = { "START_PROXY", FIELDS(NAME(start.tenant), NAME(start.profile)) },
+	[MSG_KILL_SUPERVISOR] = { "KILL_SUPERVISOR", FIELDS(NUMBER(supervisor.number), TEXT(supervisor.fault)) },
+	[MSG_READY] = { "READY", NULL, 0 },
+	[MSG_PERSON] = { "PERSON", FIELDS(PERSON) },
+	[MSG_SUPERVISOR] = { "SUPERVISOR", FIELDS(NUMBER(supervisor.number), NUMBER(supervisor.restarts)) },
+	[MSG_RELOAD] = { "RELOAD", FIELDS(TEXT(text)) },
+	[MSG_SHUT_DOWN] = { "SHUT_DOWN", FIELDS(FLAG(drains)) },
+	[MSG_RULES] = { "RULES", FIELDS(
+		UP_TO(rules.texts, EGRESS_RULES_MAX), UP_TO(rules.closed_ports, PORT_BITMAP_SIZE),
+		UP_TO(rules.upstream.host, HOST_NAME_LENGTH_MAX),
+		UP_TO(rules.upstream.port, UINT16_MAX),
+		UP_TO(rules.upstream.login, ERROR_MESSAGE_MAX), FLAG(rules.upstream.resolves)) },
+
+	[MSG_AUDIT] = { "AUDIT", FIELDS(SANDBOX,
+		UP_TO(audit.lines, MIB), UP_TO(audit.op, AUDIT_OP_COUNT - 1),
+		UP_TO(audit.tenant, TENANT_NAME_MAX), FLAG(audit.is_ahead), FLAG(audit.has_more),
+		NUMBER(audit.dropped)) },
+	[MSG_WORKSPACE] = { "WORKSPACE", FIELDS(SANDBOX,
+		UP_TO(workspace.op, WORKSPACE_OP_COUNT - 1), NUMBER(workspace.used_unix_ms),
+		NUMBER(workspace.record.version), UP_TO(workspace.record.tenant, TENANT_NAME_MAX),
+		NAME(workspace.record.name), NAME(workspace.record.user),
+		NAME(workspace.record.profile), UP_TO(workspace.record.image, IMAGE_MAX - 1),
+		FOUR_LIMITS(workspace.record.asked), UP_TO(workspace.record.uid, INT32_MAX),
+		UP_TO(workspace.record.gid, INT32_MAX), NUMBER(workspace.record.created_unix_ms)) },
+	[MSG_OWNERS] = { "OWNERS", FIELDS(UP_TO(bytes, MIB)) },
+	[MSG_NAME] = { "NAME", FIELDS(UP_TO(bytes, NAME_HASH_SIZE)) },
+	[MSG_STORED] = { "STORED", FIELDS(TEXT(stored.failure), NUMBER(stored.room),
+		FLAG(stored.is_log_failing), FLAG(stored.was_named)) },
+
+	[MSG_RESOLVE] = { "RESOLVE", FIELDS(UP_TO(connect.host, HOST_NAME_LENGTH_MAX),
+		UP_TO(connect.port, UINT16_MAX)) },
+	[MSG_RESOLVED] = { "RESOLVED", FIELDS(
+		UP_TO(resolved.addresses, ADDRESSES_MAX * sizeof(struct in6_addr)),
+		NUMBER(resolved.ours), FLAG(resolved.is_allowed)) },
+	[MSG_DIAL] = { "DIAL", NULL, 0 },
 };
 /* clang-format on */
 
@@ -321,6 +448,15 @@ struct msg msg_of_error(uint64_t id, const struct error *err)
 			     .error = { err->code, err->message, err->retry_after_s } };
 }
 
+struct error error_of_msg(const struct msg *msg)
+{
+	struct error err;
+
+	error_set(&err, (enum error_code)msg->error.code, "%s", msg->error.message);
+	err.retry_after_s = msg->error.retry_after_s;
+	return err;
+}
+
 /* FNV-1a: it guards against a mistake, and not against an attack. */
 static uint64_t stir(uint64_t hash, const char *name, uint64_t number)
 {
@@ -331,16 +467,26 @@ static uint64_t stir(uint64_t hash, const char *name, uint64_t number)
 	return (hash ^ number) * prime;
 }
 
-const char *schema_fingerprint(void)
+struct fingerprint schema_fingerprint(size_t type_count)
 {
-	static char text[64];
-	uint64_t hash = PROTOCOL_VERSION;
+	struct fingerprint fingerprint;
+	uint64_t hash = 0;
 
-	for (const struct schema *schema = schemas; schema < schemas + MSG_COUNT; schema++) {
+	for (const struct schema *schema = schemas; schema < schemas + type_count; schema++) {
 		hash = stir(hash, schema->name, schema->field_count);
 		for (size_t i = 0; i < schema->field_count; i++)
-			hash = stir(hash, schema->fields[i].name, schema->fields[i].max);
+			hash = stir(hash, schema->fields[i].name,
+				    schema->fields[i].max << 3 ^ schema->fields[i].kind);
 	}
-	snprintf(text, sizeof(text), CORDON_VERSION "-%08x", (uint32_t)(hash ^ hash >> 32));
-	return text;
+	snprintf(fingerprint.text, sizeof(fingerprint.text), "%016" PRIx64, hash);
+	return fingerprint;
+}
+
+int schema_check(const char *theirs, size_t type_count, const char *who, struct error *err)
+{
+	if (streq(theirs, schema_fingerprint(type_count).text))
+		return 0;
+	return error_set(err, ERR_UNAVAILABLE,
+			 "%s is of another build; install all of one, then stop and start the server",
+			 who);
 }

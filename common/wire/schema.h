@@ -28,5 +28,14 @@ struct schema {
 
 extern const struct schema schemas[MSG_COUNT];
 
-/* Differs between two builds that would misread each other. The text is static. */
-const char *schema_fingerprint(void);
+struct fingerprint {
+	char text[16 + 1];
+};
+
+/* Of the first so many types. It differs between two builds that would misread each other. */
+struct fingerprint schema_fingerprint(size_t type_count);
+int schema_check(const char *theirs, size_t type_count, const char *who, struct error *err);
+
+/* What the executables of one server must share; and what its runners must, across restarts. */
+#define BUILD_FINGERPRINT (schema_fingerprint(MSG_COUNT).text)
+#define LASTING_FINGERPRINT (schema_fingerprint(MSG_LASTING_COUNT).text)

@@ -1,6 +1,10 @@
 /* The names under state_dir, which docs/workspaces.md promises to every later release. */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #define WORKSPACES_DIR "workspaces"
 
 /* In a workspace's directory, which is named by its id. It has the image or else the files. */
@@ -22,3 +26,15 @@
 
 /* The uid and gid of the files in a kept image, whoever wrote them. */
 #define WORKSPACE_OWNER 65532
+
+#define AUDIT_FILE_NAME "audit.jsonl"
+#define AUDIT_VERSION 1
+#define OWNERS_FILE "owners.json"
+#define RECORD_VERSION 1
+
+/* This user's, and one that nobody else can write. */
+static inline bool is_our_directory(const struct stat *status)
+{
+	return S_ISDIR(status->st_mode) && status->st_uid == geteuid() &&
+	       !(status->st_mode & (S_IWGRP | S_IWOTH));
+}

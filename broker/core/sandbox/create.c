@@ -1,0 +1,128 @@
+#include "broker/core/sandbox/create.h"
+
+#include <stdio.h>
+
+#include "broker/core/accounts/quota.h"
+#include "broker/core/sandbox/keeping.h"
+#include "broker/core/sandbox/lifecycle.h"
+#include "broker/core/sandbox/queue.h"
+#include "broker/core/sandbox/spare.h"
+#include "broker/core/sandbox/tombstone.h"
+
+static void explain_absence(const struct caller *caller, const char *wanted, struct error *err)
+{
+	const struct tombstone *last = *wanted ? tombstone_find(caller->account, wanted) : NULL;
+
+	error_set(err, ERR_NOT_FOUND, "there is no sandbox \"%s\"", wanted);
+	if (workspace_find(caller, wanted))
+		error_set(err, ERR_CONFLICT,
+			  "the sandbox \"%s\" has just stopped, and nothing was done; ask again",
+			  wanted);
+	else if (last && (!caller_has_token(caller) || streq(last->id, caller->credential.sandbox)))
+		error_append(err, " any more: %s", last->cause);
+	else if (caller_is_admin(caller) && !core.policy->is_keyless)
+		error_append(err, " of yours; an admin can only see, stop and remove another "
+				  "tenant's, by its id");
+	else
+		error_append(err, "; it may have expired");
+}
+
+struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, struct error *err)
+{
+	struct sandbox *sandbox = sandbox_look_up(caller, wanted);
+
+	if (sandbox)
+		sandbox->used_ms = now_ms();
+	else
+		explain_absence(caller, wanted, err);
+	return sandbox;
+}
+
+static struct sandbox *add_sandbox(const struct caller *caller,
+				   const struct sandbox_request *request,
+				   const struct sandbox_config *config, struct error *err)
+{
+	uint64_t need[HELD_COUNTERS];
+	struct sandbox *sandbox;
+
+	for (size_t i = 0; i < HELD_COUNTERS; i++)
+		need[i] = config_need(config->backend, &config->limits, i);
+	if (sandbox_look_up(caller, request->name)) {
+		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
+			  request->name);
+		return NULL;
+	}
+	if (quota_check_sandbox(caller->account, need, err) < 0 ||
+	    decide_person(config->profile, account_person(caller->account), err) < 0)
+		return NULL;
+
+	/* Whoever is waiting for room comes first. */
+	struct sandbox *spare = host_account.counters[COUNTER_QUEUED]
+					? NULL
+					: spare_find(caller->account, config, request->one_shot);
+
+	if (!(sandbox = spare ?: lifecycle_begin(caller->account, config, err)))
+		return NULL;
+	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
+	sandbox->is_one_shot = request->one_shot;
+	sandbox->maker = caller->credential;
+	sandbox->may_be_spare |= spare_is_wanted_after(sandbox);
+	if (spare)
+		return queue_take_spare(spare, caller, config, err) < 0 ? NULL : spare;
+	if (queue_check(sandbox, err) == 0 && keeping_begin(sandbox, caller, err) == 0 &&
+	    queue_join(sandbox, err) == 0)
+		return sandbox;
+	keeping_end(sandbox);
+	sandbox_free(sandbox);
+	return NULL;
+}
+
+struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
+			       struct error *err)
+{
+	struct sandbox_config config;
+
+	if (keeping_decide(caller, request, &config, err) < 0)
+		return NULL;
+	return add_sandbox(caller, request, &config, err);
+}
+
+struct sandbox *sandbox_wake(const struct caller *caller, const struct workspace *workspace,
+			     struct error *err)
+{
+	const struct sandbox_request request = {
+		.profile = "", .image = "", .language = "", .name = workspace->record.name
+	};
+
+	return sandbox_create(caller, &request, err);
+}
+
+struct sandbox *sandbox_create_for_tools(const struct caller *caller, const struct target *target,
+					 struct error *err)
+{
+	static const struct tombstone none;
+	const struct workspace *stopped = workspace_find(caller, target->name);
+	const struct tombstone *last = tombstone_find(caller->account, target->name) ?: &none;
+	const struct sandbox_request request = { .profile = last->profile,
+						 .image = last->image,
+						 .limits = last->limits,
+						 .language = "",
+						 .name = target->name };
+	struct sandbox_config config;
+	struct sandbox *sandbox;
+
+	if (stopped)
+		return sandbox_wake(caller, stopped, err);
+	if (target->runtime.target)
+		decide_runtime(target->profile, target->runtime, &config);
+	else if (keeping_decide(caller, &request, &config, err) < 0)
+		return NULL;
+	if (config.profile->is_pinned && streq(target->name, DEFAULT_SANDBOX))
+		config.lifetime_ms = config.idle_ms = UNLIMITED;
+	if (!(sandbox = add_sandbox(caller, &request, &config, err)))
+		return NULL;
+	sandbox->is_for_tools = true;
+	if (last != &none)
+		sandbox->notice = strdup(last->cause);
+	return sandbox;
+}

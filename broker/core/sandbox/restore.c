@@ -1,0 +1,149 @@
+/* The launcher's id in each slot of the journal. */
+#include "broker/core/sandbox/restore.h"
+
+#include <stdio.h>
+
+#include "broker/core/base/monitor.h"
+#include "broker/core/net/ports.h"
+#include "broker/core/sandbox/lifecycle.h"
+#include "broker/core/sandbox/relay.h"
+#include "broker/core/sandbox/saved.h"
+#include "broker/core/workspace/workspace.h"
+
+static char (*launcher_ids)[ID_LENGTH + 1];
+
+static int read_launcher_ids(struct error *err)
+{
+	if (!(launcher_ids = calloc(1 + JOURNAL_SLOTS, sizeof(*launcher_ids))))
+		return error_no_memory(err);
+	for (uint64_t slot = saved_slot_limit(); --slot;) {
+		AUTO_ARENA struct arena arena = { 0 };
+		struct msg msg;
+
+		if (saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg))
+			snprintf(launcher_ids[slot], sizeof(*launcher_ids), "%s", msg.saved_sandbox.launcher_id);
+	}
+	return 0;
+}
+
+static struct sandbox *rebuild(const struct msg *msg, const struct profile *profile, struct error *err)
+{
+	const struct saved_sandbox *saved = &msg->saved_sandbox;
+	struct sandbox_config config = { .profile = profile,
+					 .backend = saved->backend,
+					 .is_clients_runtime = saved->is_clients_runtime,
+					 .keeps_workspace = saved->keeps_workspace,
+					 .has_udp = saved->has_udp,
+					 .limits = saved->limits,
+					 .asked = saved->asked,
+					 .lifetime_ms = saved->lifetime_ms,
+					 .max_lifetime_ms = saved->max_lifetime_ms,
+					 .idle_ms = saved->idle_ms,
+					 .ttl_ms = saved->ttl_ms,
+					 .waived = saved->waived };
+	struct account *account = account_open(saved->tenant_id, saved->account,
+					       *msg->person.proof ? &msg->person : NULL, err);
+	struct sandbox *sandbox;
+
+	config.limits.millicpus = MAX(config.limits.millicpus, MILLICPUS_MIN);
+	snprintf(config.image, sizeof(config.image), "%s", saved->image);
+	snprintf(config.target, sizeof(config.target), "%s", saved->target);
+	if (!account || !(sandbox = lifecycle_begin(account, &config, err)))
+		return NULL;
+	snprintf(sandbox->id, sizeof(sandbox->id), "%s", msg->sandbox);
+	snprintf(sandbox->name, sizeof(sandbox->name), "%s", saved->name);
+	snprintf(sandbox->launcher_id, sizeof(sandbox->launcher_id), "%s", saved->launcher_id);
+	sandbox->maker.identity = identity_from_bytes(msg->identity);
+	sandbox->notice = *saved->notice ? strdup(saved->notice) : NULL;
+	sandbox->unenforced = saved->unenforced;
+	sandbox->created_ms = saved->created_ms;
+	sandbox->created_unix_ms = saved->created_unix_ms;
+	sandbox->call_count = saved->call_count;
+	sandbox->starter_count = saved->starter_count;
+	sandbox->is_one_shot = saved->is_one_shot;
+	sandbox->is_resumed = saved->is_resumed;
+	if ((sandbox->starters = calloc(saved->starter_count + 1, sizeof(*sandbox->starters))))
+		return sandbox;
+	error_no_memory(err);
+	return NULL;
+}
+
+static int restore_work(struct sandbox *sandbox, struct arena *arena, struct error *err)
+{
+	uint64_t slot = sandbox->journal_slot;
+	struct msg msg;
+
+	for (size_t i = 0; i < sandbox->starter_count; i++)
+		if (saved_read(slot, MSG_SAVED_STARTER, i, arena, &msg))
+			sandbox->starters[i] = identity_from_bytes(msg.identity);
+	for (size_t i = 0; i < RUNNER_CALLS_MAX; i++)
+		if (saved_read(slot, MSG_SAVED_CALL, i, arena, &msg) &&
+		    relay_restore(sandbox, i, &msg.saved_call, err) < 0)
+			return -1;
+	return 0;
+}
+
+static int take_launcher(const struct msg *launcher, struct error *err)
+{
+	AUTO_FD int control = monitor_take_fd();
+	AUTO_FD int stream = monitor_take_fd();
+	AUTO_ARENA struct arena arena = { 0 };
+	const struct profile *profile = policy_profile(core.policy, launcher->launcher.profile);
+	struct sandbox *sandbox;
+	uint64_t slot = saved_slot_limit();
+	struct msg msg;
+
+	while (--slot && !streq(launcher_ids[slot], launcher->sandbox))
+		;
+	if (!slot || !profile || !saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg)) {
+		monitor_tell((struct msg){ .type = MSG_STOP, .sandbox = launcher->sandbox });
+		return 0;
+	}
+	if (!(sandbox = rebuild(&msg, profile, err)) ||
+	    lifecycle_resume(sandbox, fd_take(&control), fd_take(&stream), err) < 0)
+		return -1;
+	sandbox->uid = launcher->launcher.uid;
+	sandbox->gid = launcher->launcher.gid;
+	saved_resume(slot, sandbox);
+	return restore_work(sandbox, &arena, err);
+}
+
+/* It follows its launcher. */
+static void take_port(const struct msg *published)
+{
+	struct sandbox *sandbox = TAILQ_LAST(&sandboxes, sandboxes);
+	int fd = monitor_take_fd();
+
+	if (sandbox && streq(sandbox->launcher_id, published->sandbox))
+		ports_restore(sandbox, published, fd);
+	else
+		close(fd);
+}
+
+int restore_take(const struct msg *msg, struct error *err)
+{
+	if (!launcher_ids && read_launcher_ids(err) < 0)
+		return -1;
+	if (msg->type == MSG_LAUNCHER)
+		return take_launcher(msg, err);
+	if (msg->type == MSG_PUBLISHED) {
+		take_port(msg);
+		return 0;
+	}
+	saved_empty_unused();
+	free(launcher_ids);
+	return 0;
+}
+
+void restore_join_workspaces(void)
+{
+	struct sandbox *sandbox;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox->config.keeps_workspace && sandbox->state != SANDBOX_ENDING) {
+			if ((sandbox->workspace = workspace_with_id(sandbox->id)))
+				sandbox->workspace->sandbox = sandbox;
+			else
+				sandbox_end(sandbox, &(struct error){ ERR_CONFLICT, .message = "the sandbox was removed" });
+		}
+}

@@ -1,0 +1,149 @@
+#include "broker/core/sandbox/verify.h"
+
+#include <inttypes.h>
+
+#include "common/wire/schema.h"
+#include "common/wire/scratch.h"
+
+static int refuse_unusable(const struct sandbox *sandbox, const char *path, struct error *err)
+{
+	const struct mounts *mounts = &sandbox->config.profile->mounts;
+
+	for (size_t i = 0; i < mounts->count; i++) {
+		const struct mount *mount = &mounts->items[i];
+		const char *mark = strstr(mount->path, USER_MARK);
+
+		if (strncmp(mount->path, path, mark ? (size_t)(mark - mount->path) : PATH_MAX) == 0)
+			return error_set(err, ERR_UNAVAILABLE,
+					 "mount %s: jobs run as user %" PRIu64
+					 ", who cannot %s it; "
+					 "run them as its owner with --user UID (%s), or "
+					 "`user` in a policy",
+					 path, sandbox->uid, mount->writable ? "write" : "read",
+					 sandbox->config.backend == BACKEND_VM ||
+							 runtime_is_gvisor(config_runtime(&sandbox->config))
+						 ? "here, not root"
+						 : "0 for root");
+	}
+	return error_set(err, ERR_UNAVAILABLE,
+			 "the sandbox's %.200s is not writable and executable", path);
+}
+
+static int verify_attached(const struct sandbox *sandbox, const struct attestation *found,
+			   struct error *err)
+{
+	if (streq(found->fingerprint, LASTING_FINGERPRINT) &&
+	    (found->seccomp || sandbox->config.profile->seccomp == SECCOMP_NONE))
+		return 0;
+	return error_set(err, ERR_UNAVAILABLE,
+			 "the runner is of another build, or has no seccomp filter");
+}
+
+static uint64_t oversized(const struct limits *wanted, const struct attestation *found)
+{
+	return (found->limits.disk > wanted->disk ? ON_DISK_WORKSPACE : 0) |
+	       (found->limits.tmp > wanted->tmp ? ON_DISK_TMP : 0);
+}
+
+static bool lacks_disk_limit(const struct limits *wanted, const struct attestation *found)
+{
+	uint64_t bytes =
+		(wanted->on_disk & ON_DISK_WORKSPACE ? wanted->disk + DISK_GROUP_BYTES : 0) +
+		(wanted->on_disk & ON_DISK_TMP ? wanted->tmp + DISK_GROUP_BYTES : 0);
+
+	return (oversized(wanted, found) & wanted->on_disk) ||
+	       found->disk_inodes > scratch_inodes(bytes);
+}
+
+static bool is_pod(const struct sandbox *sandbox)
+{
+	return sandbox->config.backend == BACKEND_KUBERNETES;
+}
+
+/* The socket filter holds only TCP over IPv4. */
+static bool may_reach_network(const struct sandbox *sandbox, const struct attestation *found)
+{
+	return is_pod(sandbox) && found->probe_result != PROBE_SILENT &&
+	       (!found->has_socket_filter || sandbox->config.profile->loopback == LOOPBACK_ANY);
+}
+
+int verify_isolation(const struct sandbox *sandbox, const struct attestation *found, struct error *err)
+{
+	if (backend_is_attached(sandbox->config.backend))
+		return verify_attached(sandbox, found, err);
+
+	const struct limits *wanted = &sandbox->config.limits;
+	uint64_t scratch = scratch_total_bytes(wanted);
+	const struct {
+		bool holds;
+		const char *shortfall, *detail;
+	} checks[] = {
+		{ streq(found->fingerprint, LASTING_FINGERPRINT), "its runner is of another build", "" },
+		{ found->pid == 1, "its runner is not PID 1", "" },
+		{ found->uid == sandbox->uid && found->gid == sandbox->gid, "it has the wrong user", "" },
+		{ found->capabilities == 0, "it has capabilities", "" },
+		{ found->no_new_privs, "it can gain privileges", "" },
+		{ found->seccomp, "it has no seccomp filter", "" },
+		{ found->root_read_only, "its root is writable", "" },
+		/* A VM's own network leads nowhere. A pod's is verified with its limits. */
+		{ !*found->interface || is_pod(sandbox) ||
+			  (sandbox->config.backend == BACKEND_VM &&
+			   sandbox->config.profile->vm.has_docker),
+		  "it has the network interface ", found->interface },
+		{ !found->has_overlay,
+		  "its writes would not reach the host; see runsc's --overlay2", "" },
+		{ !*found->writable_stray, "it can write ", found->writable_stray },
+		{ found->limits.open_files <= wanted->open_files, "it may open too many files",
+		  "" },
+		{ !(oversized(wanted, found) & ~wanted->on_disk) &&
+			  found->limits.shm <= wanted->shm && found->scratch_bytes <= scratch,
+		  "its scratch space is over the limit", "" },
+		/* A pod and gVisor have no such limit. Files count as memory, which has one. */
+		{ found->scratch_inodes <= scratch_inodes(scratch) || is_pod(sandbox) ||
+			  runtime_is_gvisor(config_runtime(&sandbox->config)),
+		  "its scratch space may hold too many files", "" },
+	};
+
+	for (size_t i = 0; i < COUNT(checks); i++)
+		if (!checks[i].holds)
+			return error_set(err, ERR_UNAVAILABLE,
+					 "the sandbox failed attestation: %s%.200s",
+					 checks[i].shortfall, checks[i].detail);
+	return *found->unusable_path ? refuse_unusable(sandbox, found->unusable_path, err) : 0;
+}
+
+uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *found)
+{
+	const struct limits *wanted = &sandbox->config.limits;
+	const struct cgroup_limits limits = { found->limits.memory, found->swap,
+					      found->limits.millicpus, found->limits.pids };
+	uint64_t unenforced = unenforced_in_cgroup(wanted, limits);
+
+	if (backend_is_attached(sandbox->config.backend))
+		return 0;
+	/* Its launcher has looked for the rest. */
+	if (runtime_is_gvisor(config_runtime(&sandbox->config)))
+		unenforced &= 1 << LIMIT_PIDS;
+	return unenforced | (uint64_t)lacks_disk_limit(wanted, found) << LIMIT_DISK |
+	       (uint64_t)may_reach_network(sandbox, found) << LIMIT_NETWORK;
+}
+
+void verify_explain_network(const struct sandbox *sandbox, const struct attestation *found,
+			    struct error *err)
+{
+	static const char *const outcomes[PROBE_COUNT] = {
+		[PROBE_UNTRIED] = "it had no canary pod to call",
+		[PROBE_REACHED] = "it reached the canary pod, so the namespace needs a deny-all "
+				  "NetworkPolicy and a network plugin that enforces it",
+		[PROBE_REFUSED] = "its call to the canary pod was refused, which a dead canary pod "
+				  "could also cause; only a dropped call is proof",
+		[PROBE_SILENT] = "",
+	};
+
+	if (sandbox->config.profile->loopback == LOOPBACK_ANY)
+		error_append(err, " (for `loopback: any`, the pod must be proved cut off, but %s)",
+			     outcomes[found->probe_result]);
+	else
+		error_append(err, " (its node cannot tie sockets to the loopback; `loopback: any` "
+				  "in a policy relies on the cluster instead, and proves it)");
+}

@@ -1,0 +1,14 @@
+/* Compares what a runner found with what was allowed. Engines drop limits and report success. */
+#pragma once
+
+#include "broker/core/sandbox/sandbox.h"
+
+/* For all but the limits that a profile can waive. */
+int verify_isolation(const struct sandbox *sandbox, const struct attestation *found, struct error *err);
+
+/* A bit for each enum limit that the sandbox has. */
+uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *found);
+
+/* Appends why LIMIT_NETWORK is among them. */
+void verify_explain_network(const struct sandbox *sandbox, const struct attestation *found,
+			    struct error *err);

@@ -1,0 +1,203 @@
+#include "broker/core/workspace/owners.h"
+
+#include <inttypes.h>
+
+#include "broker/core/workspace/workspace.h"
+#include "common/base/json.h"
+#include "common/base/log.h"
+#include "common/wire/state_dir.h"
+
+#define OWNERS_VERSION 1
+
+static struct buffer loaded;
+static bool has_file;
+
+/* As the store has it, or will. */
+static json_t *present;
+
+static int add_keys(json_t *set, struct strings keys)
+{
+	int failed = 0;
+
+	for (size_t i = 0; i < keys.count; i++)
+		failed |= json_array_append_new(set, json_sprintf("sha256:%s", keys.items[i]));
+	return failed;
+}
+
+static int add_ids(json_t *set, const char *kind, struct ids ids)
+{
+	int failed = 0;
+
+	for (size_t i = 0; i < ids.count; i++)
+		failed |=
+			json_array_append_new(set, json_sprintf("%s:%" PRIu32, kind, ids.items[i]));
+	return failed;
+}
+
+/* For each tenant, all that stands for it. NULL if memory ran out. */
+static json_t *list_tenants(const struct policy *policy)
+{
+	AUTO_JSON json_t *all = json_object();
+
+	for (size_t i = 0; i < policy->tenant_count; i++) {
+		const struct tenant *tenant = &policy->tenants[i];
+		json_t *set = policy->is_keyless ? json_pack("[s]", "keyless") : json_array();
+
+		if (json_object_set_new(all, tenant->name, set) < 0 ||
+		    add_keys(set, tenant->keys) < 0 || add_keys(set, tenant->retired_keys) < 0 ||
+		    add_ids(set, "uid", tenant->uids) < 0 ||
+		    add_ids(set, "gid", tenant->groups) < 0)
+			return NULL;
+	}
+	return json_incref(all);
+}
+
+static bool overlap(const json_t *a, const json_t *b)
+{
+	for (size_t i = 0; i < json_array_size(a); i++)
+		for (size_t j = 0; j < json_array_size(b); j++)
+			if (json_equal(json_array_get(a, i), json_array_get(b, j)))
+				return true;
+	return false;
+}
+
+static const struct tenant *tenant_of(const struct policy *policy,
+				      const struct workspace *workspace)
+{
+	for (size_t i = 0; i < policy->tenant_count; i++)
+		if (streq(policy->tenants[i].name, workspace->record.tenant))
+			return &policy->tenants[i];
+	return NULL;
+}
+
+/* Whose it was, if that is not who has the name now. A per_user tenant's record names its user. */
+static json_t *other_owner(const struct policy *policy, const struct workspace *workspace,
+			   const json_t *stored, const json_t *tenants)
+{
+	const char *name = workspace->record.tenant;
+	const struct tenant *tenant = tenant_of(policy, workspace);
+	json_t *owner = json_object_get(json_object_get(stored, "withheld"), workspace->id)
+				?: json_object_get(json_object_get(stored, "tenants"), name);
+
+	if (*workspace->record.user || overlap(owner, json_object_get(tenants, name)) ||
+	    (tenant && strings_contain(tenant->adopted, workspace->id)))
+		return NULL;
+	return owner;
+}
+
+/* A name must stand for one workspace, so one that comes back waits until its name is free. */
+static bool is_name_taken(const struct workspace *returning, const json_t *was_withheld,
+			  const json_t *withheld)
+{
+	const struct workspace *other;
+	bool is_earlier = true;
+
+	TAILQ_FOREACH(other, &workspaces, entry) {
+		is_earlier &= other != returning;
+		if (other != returning && streq(other->record.name, returning->record.name) &&
+		    streq(other->record.tenant, returning->record.tenant) &&
+		    !json_object_get(withheld, other->id) &&
+		    (is_earlier || !json_object_get(was_withheld, other->id)))
+			return true;
+	}
+	return false;
+}
+
+static json_t *revise(const struct policy *policy, const json_t *stored)
+{
+	const json_t *was_withheld = json_object_get(stored, "withheld");
+	AUTO_JSON json_t *tenants = list_tenants(policy);
+	AUTO_JSON json_t *withheld = json_object();
+	const struct workspace *workspace;
+	int failed = 0;
+
+	TAILQ_FOREACH(workspace, &workspaces, entry) {
+		json_t *owner = other_owner(policy, workspace, stored, tenants);
+
+		failed |= owner && json_object_set(withheld, workspace->id, owner) < 0;
+	}
+	TAILQ_FOREACH(workspace, &workspaces, entry) {
+		json_t *owner = json_object_get(was_withheld, workspace->id);
+
+		if (owner && !json_object_get(withheld, workspace->id) &&
+		    is_name_taken(workspace, was_withheld, withheld))
+			failed |= json_object_set(withheld, workspace->id, owner) < 0;
+	}
+	return failed ? NULL
+		      : json_pack("{si sO sO}", "version", OWNERS_VERSION, "tenants", tenants,
+				  "withheld", withheld);
+}
+
+int owners_load(struct slice piece, struct error *err)
+{
+	has_file = true;
+	return buffer_append(&loaded, piece.bytes, piece.size) < 0 ? error_no_memory(err) : 0;
+}
+
+/* With no file, as after an upgrade, a name is all that there is to go by. */
+static json_t *parse(struct error *err)
+{
+	AUTO_JSON json_t *stored =
+		json_loadb((const char *)buffer_bytes(&loaded), buffer_size(&loaded), 0, NULL);
+	json_t *tenants, *withheld;
+	int version = 0;
+
+	buffer_done(&loaded);
+	if (!has_file)
+		return json_null();
+	if (json_unpack(stored, "{si so so}", "version", &version, "tenants", &tenants, "withheld",
+			&withheld) == 0 &&
+	    version == OWNERS_VERSION)
+		return json_incref(stored);
+	error_set(err, ERR_INVALID,
+		  "%s/" OWNERS_FILE " is damaged, or a later release's; without it, each workspace "
+		  "would go to whoever has its tenant's name",
+		  core.server.store_dir);
+	return NULL;
+}
+
+/* With an older file, the next start withholds more than it need, and never less. */
+static void on_saved(void *owner UNUSED, struct store_outcome outcome)
+{
+	if (outcome.failure)
+		log_line("warning: %s", outcome.failure->message);
+}
+
+static int save(const json_t *owners)
+{
+	static struct store_wait wait;
+	AUTO_FREE char *text = json_dumps(owners, JSON_COMPACT);
+	struct msg piece = { MSG_OWNERS, .bytes = { (const uint8_t *)text } };
+
+	if (!text)
+		return -1;
+	store_cancel(&wait);
+	do {
+		piece.bytes.bytes += piece.bytes.size;
+		piece.bytes.size = strnlen((const char *)piece.bytes.bytes, MIB);
+	} while (store_send(&piece, &wait) && piece.bytes.size);
+	store_await(&wait, on_saved, NULL);
+	return 0;
+}
+
+int owners_follow_policy(struct error *err)
+{
+	const struct policy *policy = core.policy;
+	AUTO_JSON json_t *stored = present ?: parse(err);
+	json_t *owners = present = stored ? revise(policy, stored) : NULL;
+	struct workspace *workspace;
+
+	if (!owners || (!json_equal(stored, owners) && save(owners) < 0))
+		return stored ? error_no_memory(err) : -1;
+	TAILQ_FOREACH(workspace, &workspaces, entry) {
+		workspace->is_withheld =
+			json_object_get(json_object_get(owners, "withheld"), workspace->id);
+		if (workspace->is_withheld && tenant_of(policy, workspace))
+			log_line(
+				"warning: workspace %s (\"%s\") is withheld from tenant %s, since "
+				"it was made under other keys; to hand it over, list its id in the "
+				"tenant's `adopt`, while no other has its name",
+				workspace->id, workspace->record.name, workspace->record.tenant);
+	}
+	return 0;
+}

@@ -1,4 +1,0 @@
-/* SIGHUP: the policy is replaced whole, or not at all. */
-#pragma once
-
-void reload_policy(const char *path);

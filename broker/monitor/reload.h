@@ -1,0 +1,7 @@
+/* SIGHUP: the policy is replaced whole, or not at all. */
+#pragma once
+
+#include <stdbool.h>
+
+void reload_start(void);
+bool reload_is_running(void);

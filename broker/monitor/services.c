@@ -1,0 +1,265 @@
+#include "broker/monitor/services.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "broker/monitor/children.h"
+#include "broker/monitor/monitor.h"
+#include "broker/monitor/persons.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/wire/journal.h"
+
+#define PROXIES_MAX 1024
+
+/* A little longer than the supervisor gives its clients to read their last answers. */
+#define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
+#define RESTART_PAUSE_MS 100
+
+struct service {
+	struct child child; /* first, so that the one can stand for the other */
+	LIST_ENTRY(service) entry;
+};
+
+static LIST_HEAD(, service) services;
+static size_t service_count;
+
+static struct {
+	struct service *present; /* earlier ones may still be answering their last clients */
+	uint64_t number, started_ms;
+	char fault[ERROR_MESSAGE_MAX];
+	struct event *peers, *timer;
+	void (*on_failure)(void);
+} supervisor;
+
+static struct child store;
+static int next_store_channel = -1;
+
+uint64_t restart_delay_ms(uint64_t started_ms, int status)
+{
+	if (WIFEXITED(status) && WEXITSTATUS(status) != 0)
+		return SECOND_MS;
+	return now_ms() < started_ms + SECOND_MS ? RESTART_PAUSE_MS : 0;
+}
+
+static void close_peers(void)
+{
+	if (!supervisor.peers)
+		return;
+
+	AUTO_FD int fd = event_get_fd(supervisor.peers);
+
+	loop_interrupt_closes();
+	event_free(supervisor.peers);
+	supervisor.peers = NULL;
+}
+
+static void on_peer(evutil_socket_t fd, short what UNUSED, void *context UNUSED)
+{
+	if (persons_answer_peer(fd) < 0)
+		close_peers();
+}
+
+static void on_supervisor_exit(int status)
+{
+	supervisor.present = NULL;
+	close_peers();
+	/* If one has worked before, the trouble may pass, and the sandboxes are worth keeping. */
+	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED && !server.supervisor_restarts &&
+	    !server.core_restarts) {
+		log_line("the supervisor could not start");
+		supervisor.on_failure();
+		return;
+	}
+	/* Otherwise it has only seen the core leave before we did. */
+	if (status || *supervisor.fault) {
+		server.supervisor_restarts++;
+		log_line("restarting the supervisor: %s", *supervisor.fault     ? supervisor.fault
+							  : WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
+										: "it exited");
+	}
+	timer_set(supervisor.timer, restart_delay_ms(supervisor.started_ms, status));
+}
+
+static void on_service_exit(struct child *child, int status)
+{
+	struct service *service = (struct service *)child;
+
+	if (service == supervisor.present)
+		on_supervisor_exit(status);
+	LIST_REMOVE(service, entry);
+	service_count--;
+	free(service);
+}
+
+/* Attaches its channel to the next message for the core. */
+static struct service *start(enum program program, const char *const *args, int *fds, size_t count,
+			     struct error *err)
+{
+	AUTO_FREE struct service *service = calloc(1, sizeof(*service));
+	AUTO_FD int theirs = -1;
+	AUTO_FD int ours = service ? process_socket_pair(SOCK_STREAM, &theirs, err)
+				   : error_no_memory(err);
+
+	fds[FD_CHANNEL] = theirs;
+	if (ours < 0 || child_start(&service->child, program, args, fds, count, err) < 0)
+		return NULL;
+	service->child.on_exit = on_service_exit;
+	LIST_INSERT_HEAD(&services, service, entry);
+	service_count++;
+	link_attach_fd(core, ours);
+	service = NULL;
+	return LIST_FIRST(&services);
+}
+
+/* supervisor/main.c names its arguments. */
+static int start_supervisor(struct error *err)
+{
+	const struct fingerprint fingerprint = schema_fingerprint(MSG_COUNT);
+	char uid[32], count[32];
+	const char *args[] = { fingerprint.text,
+ uid,
+			       count,
+			       policy->is_keyless ? "keyless" : "keyed",
+			       policy->tls.key_path ? "tls" : "plain",
+			       NULL };
+	AUTO_FD int their_peers = -1;
+	AUTO_FD int peers = process_socket_pair(SOCK_SEQPACKET, &their_peers, err);
+	int fds[SUPERVISOR_FD_FIRST_LISTENER + LISTENERS_MAX] = {
+		-1, -1, CHILD_LOG, [FD_JOURNAL] = (int)server.jobs_fd,
+		[SUPERVISOR_FD_PEERS] = their_peers
+	};
+
+	snprintf(uid, sizeof(uid), "%" PRIu64, policy->uid_range.first);
+	snprintf(count, sizeof(count), "%zu", listeners.count);
+	memcpy(&fds[SUPERVISOR_FD_FIRST_LISTENER], listeners.fds, listeners.count * sizeof(*fds));
+	close_peers();
+	if (peers < 0)
+		return -1;
+	if (fd_set_nonblocking(peers) < 0 || !(supervisor.peers = event_watch(peers, on_peer, NULL)))
+		return error_no_memory(err);
+	fd_take(&peers);
+	if (!(supervisor.present = start(PROGRAM_SUPERVISOR, args, fds,
+					 SUPERVISOR_FD_FIRST_LISTENER + listeners.count, err)))
+		return -1;
+	supervisor.started_ms = now_ms();
+	*supervisor.fault = '\0';
+	monitor_answer(0, (struct msg){ .type = MSG_SUPERVISOR,
+					.supervisor = { ++supervisor.number,
+							server.supervisor_restarts } });
+	return 0;
+}
+
+static void on_supervisor_due(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
+{
+	struct error err;
+
+	if (!core || supervisor.present || start_supervisor(&err) == 0)
+		return;
+	log_line("%s", err.message);
+	timer_set(supervisor.timer, SECOND_MS);
+}
+
+void supervisor_keep(void (*on_failure)(void))
+{
+	supervisor.on_failure = on_failure;
+	if (supervisor.timer || (supervisor.timer = evtimer_new(loop, on_supervisor_due, NULL)))
+		on_supervisor_due(-1, 0, NULL);
+	else
+		event_base_loopbreak(loop);
+}
+
+int supervisor_kill(const struct msg *request, struct error *err UNUSED)
+{
+	if (supervisor.present && request->supervisor.number == supervisor.number) {
+		snprintf(supervisor.fault, sizeof(supervisor.fault), "%s",
+			 request->supervisor.fault);
+		child_limit(&supervisor.present->child, 0);
+	}
+	return 0;
+}
+
+/* If it cannot start, its channel closes, and the core is replaced with it. */
+static void start_next_store(struct child *child UNUSED, int status)
+{
+	AUTO_FD int channel = fd_take(&next_store_channel);
+	struct error err;
+
+	if (WIFSIGNALED(status))
+		log_line("the store has ended: %s", strsignal(WTERMSIG(status)));
+	store.on_exit = start_next_store;
+	if (channel >= 0 &&
+	    child_start(&store, PROGRAM_STORE,
+			(const char *[]){ BUILD_FINGERPRINT, server.store_dir,
+					  server.keeps_state ? "state" : "names", NULL },
+			(int[]){ -1, -1, STDERR_FILENO, channel }, 4, &err) < 0)
+		log_line("%s", err.message);
+}
+
+int store_provide(struct error *err)
+{
+	int channel = process_socket_pair(SOCK_STREAM, &next_store_channel, err);
+
+	if (!store.pid)
+		start_next_store(NULL, 0);
+	return channel;
+}
+
+bool store_is_running(void)
+{
+	return store.pid;
+}
+
+/* Its connection would be the server's own, which a server with no key takes for its owner's. */
+static struct slice closed_ports(void)
+{
+	static uint8_t bits[PORT_BITMAP_SIZE];
+
+	for (size_t i = 0; policy->is_keyless && i < listeners.count; i++) {
+		/* The port is at the same place in both kinds of address. */
+		uint16_t port = ntohs(listeners.addresses[i].v6.sin6_port);
+
+		if (listeners.addresses[i].any.sa_family != AF_UNIX)
+			bits[port / 8] |= (uint8_t)(1 << port % 8);
+	}
+	return (struct slice){ bits, sizeof(bits) };
+}
+
+int proxy_start(const struct msg *request, struct error *err)
+{
+	const struct tenant *tenant = policy_tenant(policy, request->start.tenant);
+	const char *texts[EGRESS_RULES_MAX];
+	struct msg rules = { MSG_RULES, .rules = { { texts }, closed_ports(), policy->egress_proxy } };
+
+	if (!tenant || !strings_contain(tenant->profiles, request->start.profile))
+		return error_set(err, ERR_DENIED, "the policy does not allow the sandbox's profile");
+	if (service_count >= PROXIES_MAX)
+		return error_set(err, ERR_OVER_QUOTA, "the server has its limit of %d proxies",
+				 PROXIES_MAX);
+
+	const struct egress *egress = &policy_profile(policy, request->start.profile)->egress;
+
+	for (; rules.rules.texts.count < egress->count; rules.rules.texts.count++)
+		texts[rules.rules.texts.count] = egress->rules[rules.rules.texts.count].text;
+
+	AUTO_FD int journal = journal_new(&rules, 1, err);
+
+	if (journal < 0 || !start(PROGRAM_PROXY, (const char *[]){ BUILD_FINGERPRINT, NULL },
+				  (int[]){ journal, -1, CHILD_LOG, -1 }, 4, err))
+		return -1;
+	monitor_answer(request->id, (struct msg){ .type = MSG_DONE });
+	return 0;
+}
+
+void services_dismiss(void)
+{
+	struct service *service;
+
+	supervisor.present = NULL;
+	close_peers();
+	fd_close(&next_store_channel);
+	child_limit(&store, LEAVING_TIMEOUT_MS);
+	LIST_FOREACH(service, &services, entry)
+		child_limit(&service->child, LEAVING_TIMEOUT_MS);
+}

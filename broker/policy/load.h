@@ -1,0 +1,17 @@
+/* Makes a policy from its text, and passes it from one process to another. */
+#pragma once
+
+#include "broker/policy/policy.h"
+
+/* Looks up the users and groups in it. Errors start with "source:line: ", unless that is NULL. */
+struct policy *policy_parse(struct slice yaml, const char *source, struct error *err);
+
+/* Whoever runs their own server has chosen its policy, so keys would guard nothing. */
+int policy_make_private(struct policy *policy, struct error *err);
+
+/* Gives it its generation and its tenants their ids. The first policy follows one that is zero. */
+void policy_follow(struct policy *policy, const struct policy *last);
+
+/* Returns a journal, from which the same policy comes back with no call that could block. */
+int policy_save(const struct policy *policy, struct error *err);
+struct policy *policy_restore(int journal, struct error *err);

@@ -1,0 +1,122 @@
+#include "broker/policy/work.h"
+
+#include "broker/policy/tools.h"
+
+#define TRANSFER_TIMEOUT_MS HOUR_MS
+#define TOKEN_TTL_MS (10 * MINUTE_MS)
+#define TOKEN_TTL_MAX_MS HOUR_MS
+
+static int require(const struct profile *profile, uint64_t tool, struct error *err)
+{
+	if (tools_include(profile->tools, tool))
+		return 0;
+	return error_set(err, ERR_DENIED, "tools: this needs %s, which profile %s does not list",
+			 tool_names[tool], profile->name);
+}
+
+/* For run_code, also puts the language's command in place of its name. */
+static int decide_tool(const struct profile *profile, struct job_request *job, struct error *err)
+{
+	if (require(profile, job->tool ?: TOOL_EXEC_SHELL_COMMAND, err) < 0)
+		return -1;
+	if (job->tool != TOOL_NONE && (job->port || job->terminal.rows))
+		return error_set(err, ERR_DENIED, "a tool has no terminal and no port");
+	/* With variables such as LD_PRELOAD, a search's git would run whatever the caller liked. */
+	if (job->tool != TOOL_NONE && job->env.count)
+		return error_set(err, ERR_DENIED, "env: a tool takes none");
+	if (job->tool != TOOL_RUN_CODE)
+		return 0;
+
+	const struct language *language = tools_language(profile, job->argv.items[0], err);
+
+	if (!language)
+		return -1;
+	job->argv = language->command;
+	return 0;
+}
+
+static int decide_file_tool(const struct profile *profile, const struct file_request *file,
+		      struct error *err)
+{
+	if (file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0)
+		return -1;
+	return require(profile, file_op_takes_input(file->op) ? TOOL_WRITE_FILE : TOOL_READ_FILE,
+		       err);
+}
+
+int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
+		   uint64_t *lifetime_ms, struct error *err)
+{
+	uint64_t most_ms = MAX(config->max_lifetime_ms, config->lifetime_ms);
+	uint64_t left_ms = most_ms - MIN(age_ms, most_ms);
+
+	if (most_ms < UNLIMITED && asked_ms > left_ms)
+		return error_set(
+			err, ERR_DENIED,
+			"ttl_ms: %s is over the %s that is left of this profile's max_lifetime",
+			QUANTITY(UNIT_MS, asked_ms),
+			QUANTITY(UNIT_MS,
+				 left_ms - left_ms % (left_ms > MINUTE_MS ? MINUTE_MS : 1)));
+	/* Only a request that names a time can shorten it. */
+	*lifetime_ms =
+		asked_ms ? age_ms + asked_ms : MAX(config->lifetime_ms, age_ms + config->ttl_ms);
+	*lifetime_ms = MIN(*lifetime_ms, most_ms);
+	return 0;
+}
+
+int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
+		 struct error *err)
+{
+	if (policy->is_keyless)
+		return error_set(
+			err, ERR_DENIED,
+			"this server needs no key, so a token would hold nobody back; give it "
+			"CORDON_KEY, or `tenants` in a policy");
+	if (asked_ms > TOKEN_TTL_MAX_MS)
+		return error_set(err, ERR_DENIED, "ttl_ms: %s is over a token's limit of %s",
+				 QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, TOKEN_TTL_MAX_MS));
+	*ttl_ms = asked_ms ?: TOKEN_TTL_MS;
+	return 0;
+}
+
+int decide_job(const struct profile *profile, struct job_request *job, struct error *err)
+{
+	/* A tail waits in the runner's memory, so it has the smaller limit even when streamed. */
+	bool passes_through =
+		(job->streamed || tool_is_built_in(job->tool)) && job->keep == KEEP_HEAD;
+	uint64_t max_output = passes_through ? profile->max_stream : profile->max_output;
+	/* Each of these lasts as long as its caller likes, within the sandbox's lifetime. */
+	bool is_open_ended = job->is_background || job->terminal.rows || job->port;
+	uint64_t timeout_ms = is_open_ended ? UNLIMITED : profile->timeout_ms;
+
+	if (!job->argv.count || !*job->argv.items[0])
+		return error_set(err, ERR_INVALID, "argv: the program's name is missing");
+	if (is_open_ended &&
+	    (!job->streamed || (job->tool != TOOL_NONE && job->tool != TOOL_START_PROCESS)))
+		return error_set(err, ERR_INVALID, "only a streamed job can go without a timeout");
+	if (decide_tool(profile, job, err) < 0)
+		return -1;
+	for (size_t i = 0; i < job->env.count; i++)
+		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
+			return error_set(err, ERR_INVALID, "env: a variable has no name");
+	if (decide_tighten(&timeout_ms, job->timeout_ms,
+		    (struct bounds){ "timeout_ms", UNIT_MS, 1, profile->max_timeout_ms },
+		    err) < 0 ||
+	    decide_tighten(&max_output, job->max_output,
+		    (struct bounds){ "max_output_bytes", UNIT_BYTES, 1, max_output }, err) < 0)
+		return -1;
+	job->timeout_ms = timeout_ms;
+	job->max_output = max_output;
+	return 0;
+}
+
+int decide_file(const struct profile *profile, struct file_request *file, struct error *err)
+{
+	if (!*file->path)
+		return error_set(err, ERR_INVALID, "path: it is missing");
+	if (decide_file_tool(profile, file, err) < 0)
+		return -1;
+	file->max_bytes = profile->max_stream;
+	file->timeout_ms = TRANSFER_TIMEOUT_MS;
+	return 0;
+}

@@ -1,0 +1,94 @@
+/*
+ * A v2 cgroup can hold processes or share out controllers, but not both. So the server needs one
+ * that it is alone in, and moves down into a leaf. A service with Delegate=yes starts that way;
+ * from a shell, we ask systemd for a scope.
+ */
+#include "broker/setup/delegation.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "common/base/cgroup_limits.h"
+#include "common/base/process.h"
+
+#define SCOPE_TIMEOUT_MS (5 * SECOND_MS)
+
+static int claim(const char *path)
+{
+	AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	char members[64], only_us[32];
+
+	if (dir < 0 || faccessat(dir, "cgroup.subtree_control", W_OK, 0) < 0)
+		return -1;
+	/* The machine's top cgroup has no type, and is exempt from the rule. */
+	if (faccessat(dir, "cgroup.type", F_OK, 0) == 0) {
+		snprintf(only_us, sizeof(only_us), "%d\n", getpid());
+		if (file_read_text(dir, "cgroup.procs", members, sizeof(members)) < 0 ||
+		    !streq(members, only_us) ||
+		    (mkdirat(dir, "server", 0755) < 0 && errno != EEXIST) ||
+		    file_write_text(dir, "server/cgroup.procs", "0") < 0)
+			return -1;
+	}
+	/* One at a time, so that one that was not delegated does not cost the others. */
+	file_write_text(dir, "cgroup.subtree_control", "+memory");
+	file_write_text(dir, "cgroup.subtree_control", "+cpu");
+	file_write_text(dir, "cgroup.subtree_control", "+pids");
+	return 0;
+}
+
+static int ask_for_scope(const char *unit)
+{
+	const int no_fds[] = { -1, -1, -1 };
+	struct error ignored;
+	char pid[32];
+	int status;
+
+	snprintf(pid, sizeof(pid), "%d", getpid());
+
+	/* clang-format off */
+	const char *argv[] = {
+		"busctl", geteuid() == 0 ? "--system" : "--user", "--timeout=5", "call",
+		"org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+		"org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))",
+		unit, "fail", "4",
+		"PIDs", "au", "1", pid,
+		"Delegate", "b", "true",
+		"CollectMode", "s", "inactive-or-failed",
+		"Description", "s", "Cordon sandboxes",
+		"0", NULL,
+	};
+	/* clang-format on */
+	pid_t child = process_spawn("/usr/bin/busctl", argv, (const char *const *)environ, no_fds,
+				    COUNT(no_fds), &ignored);
+
+	return child > 0 && waitpid(child, &status, 0) == child && status == 0 ? 0 : -1;
+}
+
+/* systemd answers when it has queued the move, not when it has made it. */
+static int move_to_scope(char path[static PATH_MAX])
+{
+	uint64_t deadline_ms = now_ms() + SCOPE_TIMEOUT_MS;
+	char unit[64];
+
+	snprintf(unit, sizeof(unit), "cordon-%d-%u.scope", getpid(), (unsigned)deadline_ms);
+	if (ask_for_scope(unit) < 0)
+		return -1;
+	for (; now_ms() < deadline_ms; poll(NULL, 0, 1))
+		if (cgroup_of("/proc/self", "", path) == 0 && strstr(path, unit))
+			return 0;
+	return -1;
+}
+
+void delegation_claim(char parent[static PATH_MAX], struct error *problem)
+{
+	if (!cgroup_is_v2() || (cgroup_of("/proc/self", "", parent) == 0 && claim(parent) == 0) ||
+	    (move_to_scope(parent) == 0 && claim(parent) == 0))
+		return;
+	*parent = '\0';
+	error_set(problem, ERR_UNAVAILABLE,
+		  "systemd gave no cgroup; log in with dbus-user-session installed, or run as a "
+		  "service "
+		  "with Delegate=yes");
+}

@@ -1,0 +1,109 @@
+/*
+ * cordon-proxy: makes one tenant's connections under one profile's `egress`, and hands their sockets
+ * to the core. It reads DNS and an upstream proxy's replies. Its rules are from the monitor, so a
+ * core that is taken over reaches no host beyond them.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/filters/programs.h"
+#include "common/wire/channel.h"
+#include "common/wire/journal.h"
+#include "common/wire/limits.h"
+#include "common/wire/service.h"
+#include "proxy/dial.h"
+
+#define STACK_SIZE (512 * KIB)
+
+/* By id. The core bounds how many are in use, on the whole host. */
+static struct slot {
+	struct dial dial;
+	enum msg_type step;
+	atomic_bool is_busy;
+} slots[BROKER_CALLS_MAX];
+
+static void answer(struct slot *slot, int fd, const struct error *failure)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	const struct dial *dial = &slot->dial;
+	const struct slice addresses = { dial->addresses->bytes, dial->count * sizeof(struct ip) };
+	struct msg msg = { MSG_RESOLVED, .resolved = { addresses, dial->ours, dial->is_allowed } };
+	AUTO_BUFFER struct buffer frame = { 0 };
+	struct error err;
+
+	if (failure)
+		msg = msg_of_error(0, failure);
+	msg.id = (uint64_t)(slot - slots);
+	if (msg_encode(&msg, &frame, &err) < 0)
+		service_exit(-1, &err);
+	slot->is_busy = false;
+	pthread_mutex_lock(&lock);
+	if ((fd < 0 ? write_all(FD_CHANNEL, buffer_bytes(&frame), buffer_size(&frame))
+		    : fds_send(FD_CHANNEL, &fd, 1, buffer_slice(&frame))) < 0)
+		service_exit(0, NULL);
+	pthread_mutex_unlock(&lock);
+}
+
+static void *take_step(void *context)
+{
+	struct slot *slot = context;
+	struct error err;
+	AUTO_FD int fd = slot->step == MSG_DIAL ? dial_connect(&slot->dial, &err) : -1;
+	int result = slot->step == MSG_DIAL ? fd : dial_resolve(&slot->dial, &err);
+
+	answer(slot, fd, result < 0 ? &err : NULL);
+	return NULL;
+}
+
+static int take(const struct msg *msg, const pthread_attr_t *threads, struct error *err)
+{
+	struct slot *slot = &slots[msg->id];
+	pthread_t thread;
+
+	if (atomic_exchange(&slot->is_busy, true) ||
+	    (msg->type != MSG_RESOLVE && (msg->type != MSG_DIAL || !slot->dial.is_allowed)))
+		return error_set(err, ERR_INVALID, "the core sent %s out of turn", msg_name(msg->type));
+	if ((slot->step = msg->type) == MSG_RESOLVE) {
+		slot->dial = (struct dial){ 0 };
+		if (destination_parse(msg->connect.host, msg->connect.port, &slot->dial.destination,
+				      err) < 0)
+			return -1;
+	}
+	if (slot->step == MSG_RESOLVE && !dial_needs_lookup(&slot->dial)) {
+		take_step(slot);
+	} else if ((errno = pthread_create(&thread, threads, take_step, slot))) {
+		error_sys(err, "start a thread");
+		answer(slot, -1, err);
+	}
+	return 0;
+}
+
+static int run(int argc, char **argv, struct error *err)
+{
+	static struct arena texts;
+	pthread_attr_t threads;
+	struct channel core;
+	struct msg msg;
+	int result = 0;
+
+	if (service_init(argc, argv, err) < 0 ||
+	    journal_expect(STDIN_FILENO, &(uint64_t){ 0 }, MSG_RULES, &texts, &msg, err) < 0 ||
+	    dial_init(&msg.rules, &texts, err) < 0 ||
+	    service_confine(&(struct confinement){ PROXY_UID, .filter = &proxy_program }, err) < 0)
+		return -1;
+	pthread_attr_init(&threads);
+	pthread_attr_setdetachstate(&threads, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setstacksize(&threads, STACK_SIZE);
+	channel_init(&core, FD_CHANNEL, FD_CHANNEL, 0);
+	while (result == 0 && (result = channel_fill(&core, err)) == 0)
+		while (result == 0 && (result = channel_receive(&core, &msg, err)) > 0)
+			result = take(&msg, &threads, err);
+	return err->errnum == EPIPE ? 0 : -1;
+}
+
+int main(int argc, char **argv)
+{
+	struct error err;
+
+	service_exit(run(argc, argv, &err), &err);
+}
