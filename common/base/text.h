@@ -21,6 +21,12 @@ size_t utf8_char_length(const uint8_t *bytes, size_t size);
 /* How many bytes at the end begin a character that they do not finish: 0 to 3. */
 size_t utf8_unfinished(const uint8_t *bytes, size_t size);
 
+/* How much of the text fits into `max` bytes, with no character cut. */
+static inline size_t utf8_fitting(struct slice text, size_t max)
+{
+	return text.size <= max ? text.size : max - utf8_unfinished(text.bytes, max);
+}
+
 /*
  * Copies as much of a text as fits, for a log or a terminal. Control characters and invalid bytes
  * become \xNN, and characters that are invisible or change the direction \uNNNN or \UNNNNNNNN.

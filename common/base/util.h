@@ -94,6 +94,17 @@ struct slice {
 	size_t size;
 };
 
+static inline struct slice slice_of(const char *text)
+{
+	return (struct slice){ (const uint8_t *)text, strlen(text) };
+}
+
+/* `skipped` is at most its size. */
+static inline struct slice slice_after(struct slice slice, size_t skipped)
+{
+	return (struct slice){ slice.bytes + skipped, slice.size - skipped };
+}
+
 /* Borrowed strings. */
 struct strings {
 	const char **items;

@@ -39,10 +39,4 @@ static inline size_t line_start(struct slice text, size_t offset)
 	return end ? (size_t)(end - text.bytes) + 1 : 0;
 }
 
-/* How much of the text fits into `max` bytes, with no character cut. */
-static inline size_t utf8_fitting(struct slice text, size_t max)
-{
-	return text.size <= max ? text.size : max - utf8_unfinished(text.bytes, max);
-}
-
 size_t count_lines(const uint8_t *from, const uint8_t *to);

@@ -3,7 +3,6 @@
 
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"
-#include "supervisor/http/reply.h"
 
 static json_t *job_to_json(const struct past_job *job)
 {

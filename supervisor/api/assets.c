@@ -1,7 +1,5 @@
-/* Files that are built into the supervisor, since it can open none. CMakeLists.txt lists them too.
- */
+/* Files built into the supervisor, since it can open none. CMakeLists.txt lists them too. */
 #include "supervisor/api/handlers.h"
-#include "supervisor/http/reply.h"
 
 /* A page can load nothing from elsewhere, be framed by nobody, and turn no text into markup. */
 #define CONTENT_POLICY                                                                             \

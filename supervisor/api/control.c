@@ -67,10 +67,10 @@ static void on_resize_body(struct exchange *exchange)
 void control_resize(struct exchange *exchange)
 {
 	static const struct exchange_handler handler = { body_collect, on_resize_body, NULL,
-							 router_is_still_vouched_for };
+							 request_is_still_authorized };
 
 	exchange->handler = &handler;
-	body_expect_small_json(exchange);
+	body_expect(exchange, SMALL_JSON_MAX);
 }
 
 static void on_signal_body(struct exchange *exchange)
@@ -89,10 +89,10 @@ static void on_signal_body(struct exchange *exchange)
 void control_signal(struct exchange *exchange)
 {
 	static const struct exchange_handler handler = { body_collect, on_signal_body, NULL,
-							 router_is_still_vouched_for };
+							 request_is_still_authorized };
 
 	exchange->handler = &handler;
-	body_expect_small_json(exchange);
+	body_expect(exchange, SMALL_JSON_MAX);
 }
 
 static size_t on_input(struct exchange *exchange, struct slice bytes)
@@ -118,7 +118,7 @@ static void on_input_end(struct exchange *exchange)
 	struct handle *job = exchange->state;
 	struct call *call = job->call;
 
-	if (streq(router_parameter(exchange, "eof") ?: "", "true")) {
+	if (streq(request_parameter(exchange, "eof") ?: "", "true")) {
 		job->input_stays_open = false;
 		call_feed(call, call->input, true);
 	}
@@ -129,11 +129,11 @@ static void on_input_end(struct exchange *exchange)
 void control_input(struct exchange *exchange)
 {
 	static const struct exchange_handler handler = { on_input, on_input_end, release_job,
-							 router_is_still_vouched_for };
+							 request_is_still_authorized };
 	struct handle *job = find_running(exchange);
 	bool ends;
 
-	if (!job || router_switch(exchange, "eof", &ends) < 0)
+	if (!job || request_switch(exchange, "eof", &ends) < 0)
 		return;
 	/* One that has been refused may go on sending, but has no claim. */
 	if (job->feeder && job->feeder->status)
@@ -147,7 +147,7 @@ void control_input(struct exchange *exchange)
 		exchange->state = job;
 		exchange->handler = &handler;
 		exchange->body_may_never_end = exchange_declared_size(exchange) == UNLIMITED;
-		exchange_set_patient(exchange, true);
+		exchange_allow_silence(exchange, true);
 		exchange_accept(exchange);
 	}
 }

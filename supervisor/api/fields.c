@@ -1,7 +1,4 @@
-/*
- * Runs in the supervisor, on a client's JSON. Null means absent. Limits are the broker's to
- * check.
- */
+/* Runs in the supervisor, on a client's JSON. Null means absent. The broker checks limits. */
 #include "supervisor/api/fields.h"
 
 #include <signal.h>
@@ -90,21 +87,12 @@ static json_t *get(const json_t *object, const char *name)
 
 static int expected(const char *name, const char *what, const json_t *value, struct error *err)
 {
-	bool is_large = json_weigh(value) > 64 * KIB;
-	AUTO_FREE char *found = is_large ? NULL
-					 : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT |
-								     JSON_REAL_PRECISION(15));
+	const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15);
+	AUTO_FREE char *found = json_weigh(value) > 64 * KIB ? strdup("a very large value")
+							     : json_dumps(value, flags);
 
 	return error_set(err, ERR_INVALID, "%.64s: expected %s, found %.80s", name, what,
-			 found
-				 ?: is_large ? "a very large value"
-					     : "?");
-}
-
-static bool is_plain_text(const json_t *value)
-{
-	return json_is_string(value) &&
-	       strlen(json_string_value(value)) == json_string_length(value);
+			 found ?: "?");
 }
 
 static int get_text(const json_t *body, const char *name, const char **text, struct error *err)
@@ -112,7 +100,8 @@ static int get_text(const json_t *body, const char *name, const char **text, str
 	const json_t *value = get(body, name);
 
 	*text = json_string_value(value);
-	return !value || is_plain_text(value) ? 0 : expected(name, "text with no NUL", value, err);
+	return !value || json_is_plain_text(value) ? 0
+						   : expected(name, "text with no NUL", value, err);
 }
 
 static int get_bool(const json_t *body, const char *name, bool *flag, struct error *err)
@@ -140,7 +129,7 @@ static int get_size(const json_t *body, const char *name, uint64_t *bytes, struc
 {
 	const json_t *value = get(body, name);
 
-	if (!is_plain_text(value))
+	if (!json_is_plain_text(value))
 		return get_count(body, name, bytes, err);
 	if (quantity_parse(UNIT_BYTES, json_string_value(value), bytes, err) < 0)
 		return error_prefix(err, "%s", name);
@@ -153,7 +142,8 @@ static int get_choice(const json_t *body, const char *name, struct strings choic
 	const json_t *value = get(body, name);
 
 	for (*index = 0; value && *index < choices.count; ++*index)
-		if (is_plain_text(value) && streq(json_string_value(value), choices.items[*index]))
+		if (json_is_plain_text(value) &&
+		    streq(json_string_value(value), choices.items[*index]))
 			return 0;
 	return value ? expected(name, listed, value, err) : 0;
 }
@@ -221,7 +211,7 @@ static int get_program(const json_t *body, struct arena *arena, struct job_field
 	for (size_t i = 0; argv && i < list->count; i++) {
 		const json_t *item = json_array_get(argv, i);
 
-		if (!is_plain_text(item))
+		if (!json_is_plain_text(item))
 			return expected("argv", "texts with no NUL", item, err);
 		list->items[i] = json_string_value(item);
 	}
@@ -241,7 +231,7 @@ static int get_env(json_t *env, struct arena *arena, struct strings *list, struc
 		if (!*name || strchr(name, '='))
 			return error_set(err, ERR_INVALID,
 					 "env: \"%.64s\" is not a variable's name", name);
-		if (!is_plain_text(value))
+		if (!json_is_plain_text(value))
 			return error_set(err, ERR_INVALID, "env: %.64s must be text with no NUL",
 					 name);
 		if (!(list->items[list->count++] =
@@ -263,14 +253,13 @@ static int get_input(const json_t *body, struct arena *arena, struct slice *inpu
 		return error_set(err, ERR_INVALID, "give stdin or stdin_base64, not both");
 	if (text && !json_is_string(text))
 		return expected("stdin", "text", text, err);
-	*input = (struct slice){ (const uint8_t *)json_string_value(text),
-				 json_string_length(text) };
+	*input = json_bytes(text);
 	if (!encoded)
 		return 0;
 
 	AUTO_BUFFER struct buffer bytes = { 0 };
 
-	if (base64_decode((struct slice){ (const uint8_t *)encoded, strlen(encoded) }, &bytes) < 0)
+	if (base64_decode(slice_of(encoded), &bytes) < 0)
 		return error_set(err, ERR_INVALID,
 				 "stdin_base64: it is not padded, standard base64");
 	input->size = buffer_size(&bytes);

@@ -1,34 +1,16 @@
 /* /v1/sandboxes/{id}/files and /archive: bytes in and out, streamed and never looked at. */
 #include "supervisor/api/handlers.h"
-#include "supervisor/http/reply.h"
-
-bool files_succeeded(struct exchange *exchange, const struct msg *ending)
-{
-	const struct job_result *result = &ending->result;
-
-	if (ending->type == MSG_ERROR)
-		router_pass_error(exchange, ending);
-	else if (result->status != JOB_EXITED || result->exit_code != 0)
-		reply_failure(exchange, ERR_UNAVAILABLE, "the transfer was cut short: %s",
-			      result->message);
-	else if (result->truncated)
-		reply_failure(exchange, ERR_TOO_LARGE,
-			      "the file is over this profile's max_stream");
-	else
-		return true;
-	return false;
-}
 
 static void start_transfer(struct exchange *exchange, enum file_op op, call_listener *listener)
 {
 	struct msg request = { .type = MSG_FILE,
-			       .file = { op, router_parameter(exchange, "path") } };
+			       .file = { op, request_parameter(exchange, "path") } };
 	struct error err;
 
 	if (exchange_charge_stream(exchange, &err) < 0)
 		reply_error(exchange, &err);
 	else
-		router_ask(exchange, request, listener);
+		request_try(exchange, request, listener);
 }
 
 /* The status waits for the first byte, by when the file is known to be readable. */
@@ -39,7 +21,7 @@ static void on_download_message(void *owner, const struct msg *msg)
 	if (msg->type == MSG_DATA) {
 		exchange_stream_open(exchange, "application/octet-stream");
 		exchange_stream_write(exchange, msg->data.bytes.bytes, msg->data.bytes.size);
-	} else if (msg_ends_call(msg->type) && files_succeeded(exchange, msg)) {
+	} else if (msg_ends_call(msg->type) && request_transfer_succeeded(exchange, msg)) {
 		exchange_stream_open(exchange, "application/octet-stream");
 		exchange_stream_end(exchange, true);
 	}
@@ -63,7 +45,7 @@ static void on_upload_message(void *owner, const struct msg *msg)
 		exchange_accept(exchange);
 	else if (msg->type == MSG_CREDIT)
 		exchange_wake(exchange);
-	else if (msg_ends_call(msg->type) && files_succeeded(exchange, msg))
+	else if (msg_ends_call(msg->type) && request_transfer_succeeded(exchange, msg))
 		reply_empty(exchange);
 }
 
@@ -90,8 +72,7 @@ void files_unpack(struct exchange *exchange)
 {
 	bool keeps_types;
 
-	if (router_switch(exchange, "keep_types", &keeps_types) < 0)
-		return;
 	exchange->handler = &upload_handler;
-	start_transfer(exchange, keeps_types ? FILE_COPY : FILE_UNPACK, on_upload_message);
+	if (request_switch(exchange, "keep_types", &keeps_types) == 0)
+		start_transfer(exchange, keeps_types ? FILE_COPY : FILE_UNPACK, on_upload_message);
 }

@@ -2,17 +2,13 @@
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/job.h"
 #include "supervisor/api/provision.h"
-#include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/jobs/background.h"
 #include "supervisor/jobs/notice.h"
 
 struct job {
 	struct provision provision; /* used by /v1/run */
 	struct exchange *exchange;
-	json_t *body;
-	struct arena arena;
 	struct job_fields fields;
 	bool is_valid;
 	struct error fault; /* if its request is not */
@@ -165,7 +161,7 @@ static void on_job_message(void *owner, const struct msg *msg)
 	struct job *job = exchange->state;
 
 	if (msg->type == MSG_NOTICE) {
-		job->notice = notice_text(msg, &job->arena);
+		job->notice = notice_text(msg, &exchange->arena);
 	} else if (msg->type == MSG_STARTED && job->fields.request.is_background) {
 		leave_running(job, msg);
 	} else if (msg->type == MSG_STARTED) {
@@ -182,7 +178,7 @@ static void on_job_message(void *owner, const struct msg *msg)
 	} else if (msg->type == MSG_RESULT) {
 		on_result(job, &msg->result);
 	} else if (msg->type == MSG_ERROR) {
-		router_pass_error(exchange, msg);
+		request_pass_error(exchange, msg);
 	}
 	if (!exchange->call.slot) {
 		handle_unregister(&job->handle);
@@ -195,8 +191,8 @@ static void start_job(struct exchange *exchange)
 	struct job *job = exchange->state;
 	const struct job_fields *fields = &job->fields;
 
-	if (router_ask(exchange, (struct msg){ .type = MSG_EXEC, .job = fields->request },
-		       on_job_message) < 0)
+	if (request_try(exchange, (struct msg){ .type = MSG_EXEC, .job = fields->request },
+			on_job_message) < 0)
 		provision_done(exchange);
 	else if (fields->request.has_input)
 		call_feed(&exchange->call, fields->input, !fields->input_stays_open);
@@ -205,16 +201,11 @@ static void start_job(struct exchange *exchange)
 static void read_request(struct exchange *exchange)
 {
 	struct job *job = exchange->state;
-	struct error *err = &job->fault;
-	bool makes_sandbox = !*exchange->sandbox;
+	json_t *body = exchange->parsed;
 
-	job->is_valid =
-		(job->body = body_take_json(exchange, err)) &&
-		fields_check_known(job->body, FIELDS_JOB | (makes_sandbox ? FIELDS_SANDBOX : 0),
-				   err) == 0 &&
-		fields_read_job(job->body, &job->arena, &job->fields, err) == 0 &&
-		(!makes_sandbox ||
-		 fields_read_sandbox(job->body, &job->provision.fields, err) == 0);
+	job->is_valid = fields_read_job(body, &exchange->arena, &job->fields, &job->fault) == 0 &&
+			(*exchange->sandbox ||
+			 fields_read_sandbox(body, &job->provision.fields, &job->fault) == 0);
 }
 
 static void on_request_read(struct exchange *exchange)
@@ -232,41 +223,35 @@ static void on_request_read(struct exchange *exchange)
 		start_job(exchange);
 }
 
+static void on_close(struct exchange *exchange)
+{
+	struct job *job = exchange->state;
+
+	handle_unregister(&job->handle);
+	provision_done(exchange);
+	for (size_t i = 0; i < COUNT(job->outputs); i++)
+		buffer_done(&job->outputs[i]);
+}
+
 /* If it returns NULL, it has answered. */
 static struct job *new_job(struct exchange *exchange)
 {
-	struct job *job = exchange->state = calloc(1, sizeof(*job));
+	static const struct exchange_handler handler = { .on_close = on_close };
+	struct job *job = request_new_state(exchange, sizeof(*job), &handler);
 
 	if (job)
 		job->exchange = exchange;
-	else
-		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	return job;
 }
 
-static void on_body_end(struct exchange *exchange)
+void jobs_start(struct exchange *exchange)
 {
 	if (new_job(exchange))
 		exchange_offload(exchange, exchange->body_size, read_request, on_request_read);
 }
 
-static void on_close(struct exchange *exchange)
-{
-	struct job *job = exchange->state;
-
-	if (!job)
-		return;
-	handle_unregister(&job->handle);
-	provision_done(exchange);
-	for (size_t i = 0; i < COUNT(job->outputs); i++)
-		buffer_done(&job->outputs[i]);
-	arena_done(&job->arena);
-	json_decref(job->body);
-	free(job);
-}
-
 /* The job is the runner's own code, so this needs nothing of the image. */
-static void on_connect_body(struct exchange *exchange)
+void jobs_connect(struct exchange *exchange)
 {
 	struct job *job = new_job(exchange);
 	struct error err;
@@ -274,34 +259,13 @@ static void on_connect_body(struct exchange *exchange)
 	if (!job)
 		return;
 	exchange->has_raw_events = true;
-	if (!(job->body = body_take_json(exchange, &err)) ||
-	    fields_check_known(job->body, FIELDS_CONNECT, &err) < 0 ||
-	    fields_read_connect(job->body, &job->fields, &err) < 0 ||
+	if (fields_read_connect(exchange->parsed, &job->fields, &err) < 0 ||
 	    exchange_charge_stream(exchange, &err) < 0) {
 		reply_error(exchange, &err);
 		return;
 	}
-	/*
-	 * A token's holder could shut out everyone's pages. Where there are tokens, pages need
-	 * keys.
-	 */
+	/* Not for a token, which could block anyone's page. With tokens, pages need keys anyway. */
 	if (job->fields.host_port && !*exchange->connection->only_sandbox)
 		guard_distrust_port(job->fields.host_port);
 	start_job(exchange);
-}
-
-void jobs_connect(struct exchange *exchange)
-{
-	static const struct exchange_handler handler = { body_collect, on_connect_body, on_close };
-
-	exchange->handler = &handler;
-	body_expect_small_json(exchange);
-}
-
-void jobs_start(struct exchange *exchange)
-{
-	static const struct exchange_handler handler = { body_collect, on_body_end, on_close };
-
-	exchange->handler = &handler;
-	body_expect_json(exchange);
 }

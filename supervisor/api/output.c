@@ -5,7 +5,7 @@
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/job.h"
 #include "supervisor/api/provision.h"
-#include "supervisor/api/router.h"
+#include "supervisor/api/request.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/background.h"
@@ -40,7 +40,7 @@ static void on_sandbox_found(void *owner, const struct msg *msg)
 	struct handle *handle;
 
 	if (msg->type == MSG_ERROR)
-		router_pass_error(exchange, msg);
+		request_pass_error(exchange, msg);
 	if (msg->type != MSG_SANDBOX)
 		return;
 
@@ -54,7 +54,7 @@ static void on_sandbox_found(void *owner, const struct msg *msg)
 
 void output_list_jobs(struct exchange *exchange)
 {
-	router_ask(exchange, (struct msg){ .type = MSG_LIST }, on_sandbox_found);
+	request_try(exchange, (struct msg){ .type = MSG_LIST }, on_sandbox_found);
 }
 
 static void on_whose_sandbox(void *owner, const struct msg *msg)
@@ -75,7 +75,7 @@ static void on_whose_sandbox(void *owner, const struct msg *msg)
 void output_refuse_missing(struct exchange *exchange)
 {
 	if (handle_is_anothers(exchange))
-		router_ask(exchange, (struct msg){ .type = MSG_LIST }, on_whose_sandbox);
+		request_try(exchange, (struct msg){ .type = MSG_LIST }, on_whose_sandbox);
 	else
 		on_whose_sandbox(exchange, &(struct msg){ .type = MSG_DONE });
 }
@@ -173,7 +173,7 @@ static void on_room(struct exchange *exchange)
 		reply_failure(exchange, ERR_NOT_FOUND, "the job's output is no longer kept");
 		return;
 	}
-	if (!router_is_still_vouched_for(exchange))
+	if (!request_is_still_authorized(exchange))
 		return;
 
 	uint64_t start = share_start_work(job->handle.tenant);
@@ -219,12 +219,12 @@ static void start_stream(struct exchange *exchange, const struct reading *asked,
 static int read_parameters(struct exchange *exchange, struct reading *reading,
 			   const struct background *job)
 {
-	const char *encoding = router_parameter(exchange, "encoding") ?: "utf8";
-	const char *offset = router_parameter(exchange, "offset") ?: "0";
+	const char *encoding = request_parameter(exchange, "encoding") ?: "utf8";
+	const char *offset = request_parameter(exchange, "offset") ?: "0";
 	struct error err;
 
-	if (router_switch(exchange, "stream", &reading->is_streamed) < 0 ||
-	    router_switch(exchange, "follow", &reading->follows) < 0)
+	if (request_switch(exchange, "stream", &reading->is_streamed) < 0 ||
+	    request_switch(exchange, "follow", &reading->follows) < 0)
 		return -1;
 	reading->is_streamed |= reading->follows;
 	reading->encoding = streq(encoding, "base64")                        ? ENCODING_BASE64

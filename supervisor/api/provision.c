@@ -2,9 +2,6 @@
 
 #include <stdio.h>
 
-#include "supervisor/api/handlers.h"
-#include "supervisor/http/reply.h"
-
 /* Another request may take the sandbox that this one waited for. */
 #define WAITS_MAX 8
 
@@ -102,7 +99,7 @@ static void on_file_message(void *owner, const struct msg *msg)
 
 	if (!msg_ends_call(msg->type))
 		return;
-	if (files_succeeded(exchange, msg))
+	if (request_transfer_succeeded(exchange, msg))
 		write_next_file(exchange);
 	else
 		provision_done(exchange);
@@ -123,13 +120,10 @@ static void write_next_file(struct exchange *exchange)
 			       .file = { FILE_WRITE, json_object_iter_key(file) } };
 
 	provision->next_file = json_object_iter_next(provision->fields.files, file);
-	if (router_ask(exchange, request, on_file_message) < 0)
+	if (request_try(exchange, request, on_file_message) < 0)
 		provision_done(exchange);
 	else
-		call_feed(&exchange->call,
-			  (struct slice){ (const uint8_t *)json_string_value(content),
-					  json_string_length(content) },
-			  true);
+		call_feed(&exchange->call, json_bytes(content), true);
 }
 
 static void ask_for_sandbox(struct exchange *exchange);
@@ -151,8 +145,6 @@ static void on_create_message(void *owner, const struct msg *msg)
 		ask_for_sandbox(exchange);
 	} else if (msg->type == MSG_DONE) {
 		write_next_file(exchange);
-	} else if (msg->type == MSG_ERROR) {
-		router_pass_error(exchange, msg);
 	}
 }
 
@@ -162,10 +154,10 @@ static void ask_for_sandbox(struct exchange *exchange)
 	struct msg request = { .type = MSG_CREATE, .create = provision->fields.request };
 
 	request.create.may_wait = provision->waits++ < WAITS_MAX;
-	router_ask(exchange, request, on_create_message);
+	request_ask(exchange, request, on_create_message);
 }
 
-void provision_start(struct exchange *exchange, void (*on_ready)(struct exchange *exchange))
+void provision_start(struct exchange *exchange, exchange_action *on_ready)
 {
 	struct provision *provision = exchange->state;
 

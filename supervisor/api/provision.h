@@ -2,12 +2,12 @@
 #pragma once
 
 #include "supervisor/api/fields.h"
-#include "supervisor/api/router.h"
+#include "supervisor/api/request.h"
 
 /* It must be the first member of the exchange's state. */
 struct provision {
 	struct sandbox_fields fields;
-	void (*on_ready)(struct exchange *exchange);
+	exchange_action *on_ready;
 	json_t *sandbox; /* as the API shows it, once made */
 	void *next_file;
 	unsigned waits;
@@ -16,7 +16,7 @@ struct provision {
 };
 
 /* When it is ready, the exchange's `sandbox` is the new one's id. A failure is answered. */
-void provision_start(struct exchange *exchange, void (*on_ready)(struct exchange *exchange));
+void provision_start(struct exchange *exchange, exchange_action *on_ready);
 
 /* Removes the sandbox, if it still owns one. Safe to repeat, and on a zeroed one. */
 void provision_done(struct exchange *exchange);

@@ -3,13 +3,11 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "common/base/io.h"
+#include "supervisor/api/fields.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/client/pass.h"
-#include "supervisor/http/coding.h"
-#include "supervisor/http/crowd.h"
+#include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
 #include "supervisor/mcp/mcp.h"
@@ -17,10 +15,7 @@
 #include "supervisor/tools/invocation.h"
 #include "supervisor/tools/llama.h"
 
-/* How long past its expiry a token can go on with a request that is under way. */
-#define VOUCHING_MS SECOND_MS
-
-/* A sandbox may have to be seen off, then started, and may stop again before it is used. */
+/* A sandbox may have to finish stopping, then be started, and may stop again before it is used. */
 #define WAKES_MAX 4
 
 static void serve_health(struct exchange *exchange)
@@ -46,9 +41,10 @@ enum access {
 /* clang-format off */
 static const struct route {
 	const char *method, *pattern;
-	route_handler *handler;
+	exchange_action *handler;
 	const char *parameters; /* those that its query may have, with a space between */
 	enum access access;
+	unsigned fields; /* the sets that its JSON body may have; 0 if its handler sees to the body */
 } routes[] = {
 	{ "GET",    "/health",                       serve_health,     NULL,   PUBLIC },
 	{ "GET",    "/v1/health",                    serve_health,     NULL,   PUBLIC },
@@ -63,23 +59,23 @@ static const struct route {
 	{ "GET",    "/metrics",                      status_metrics,   NULL,   KEYED },
 	{ "GET",    "/v1/status",                    status_report,    "all",  KEYED },
 	{ "POST",   "/v1/gc",                        sandboxes_sweep,  NULL,   KEYED },
-	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED },
-	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED },
+	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED,    FIELDS_SANDBOX | FIELDS_JOB },
+	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED,    FIELDS_SANDBOX },
 	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all",  KEYED },
 	{ "GET",    "/v1/sandboxes/*",               sandboxes_list,   NULL,   KEYED },
 	{ "DELETE", "/v1/sandboxes/*",               sandboxes_remove, NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/stop",          sandboxes_stop,   NULL,   KEYED },
-	{ "POST",   "/v1/sandboxes/*/renew",         leases_renew,     NULL,   ENTERING },
-	{ "POST",   "/v1/sandboxes/*/tokens",        leases_mint,      NULL,   ENTERING },
-	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING },
+	{ "POST",   "/v1/sandboxes/*/renew",         sandboxes_renew,  NULL,   ENTERING, FIELDS_LEASE },
+	{ "POST",   "/v1/sandboxes/*/tokens",        sandboxes_mint,   NULL,   ENTERING, FIELDS_LEASE },
+	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING, FIELDS_JOB },
 	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
 	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path keep_types", ENTERING },
-	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish_one, NULL,  ENTERING },
+	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish,    NULL,   ENTERING, FIELDS_PORT },
 	{ "GET",    "/v1/sandboxes/*/ports",         ports_list,       NULL,   KEYED },
-	{ "DELETE", "/v1/sandboxes/*/ports/*",       ports_withdraw_one, "protocol", KEYED },
-	{ "POST",   "/v1/sandboxes/*/connect",       jobs_connect,     NULL,   ENTERING },
+	{ "DELETE", "/v1/sandboxes/*/ports/*",       ports_withdraw,   "protocol", KEYED },
+	{ "POST",   "/v1/sandboxes/*/connect",       jobs_connect,     NULL,   ENTERING, FIELDS_CONNECT },
 	{ "GET",    "/v1/sandboxes/*/jobs",          output_list_jobs, NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*",        output_inspect,   NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*/output", output_read,      "offset encoding stream follow", KEYED },
@@ -153,146 +149,76 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind UN
 		reply_failure(exchange, ERR_INVALID, "%.64s: unknown query parameter", name);
 	else if (!value || strlen(value) != value_size)
 		reply_failure(exchange, ERR_INVALID, "%s: it needs a value, with no NUL", name);
-	else if (value != router_parameter(exchange, name))
+	else if (value != request_parameter(exchange, name))
 		reply_failure(exchange, ERR_INVALID, "%s: it is given twice", name);
 	return exchange->status ? MHD_NO : MHD_YES;
 }
 
-const char *router_parameter(const struct exchange *exchange, const char *name)
+static void on_json_body(struct exchange *exchange)
 {
-	return MHD_lookup_connection_value(exchange->connection->http, MHD_GET_ARGUMENT_KIND, name);
-}
+	struct error *err = &exchange->parse_error;
 
-int router_switch(struct exchange *exchange, const char *name, bool *is_on)
-{
-	const char *value = router_parameter(exchange, name) ?: "false";
-
-	*is_on = streq(value, "true");
-	if (*is_on || streq(value, "false"))
-		return 0;
-	reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"", name,
-		      value);
-	return -1;
+	if (!exchange->parsed ||
+	    fields_check_known(exchange->parsed, exchange->route->fields, err) < 0)
+		reply_error(exchange, err);
+	else
+		exchange->route->handler(exchange);
 }
 
 static void enter_route(struct exchange *exchange)
 {
-	/* The other protocols are not ours to tighten. */
+	static const struct exchange_handler json_reader = { body_collect, on_json_body };
+	const struct route *route = exchange->route;
+
+	/* llama-server's protocol and MCP both allow unknown query parameters. */
 	if (!exchange->refuse)
 		MHD_get_connection_values_n(exchange->connection->http, MHD_GET_ARGUMENT_KIND,
 					    check_parameter, exchange);
-	if (!exchange->status && coding_admit(exchange))
-		exchange->route->handler(exchange);
-}
-
-/* Turning output into JSON is the tenant's work, as parsing its bodies is. */
-static void on_answer(void *owner, const struct msg *msg)
-{
-	struct exchange *exchange = owner;
-	uint64_t start = share_start_work(exchange->connection->tenant);
-
-	if (exchange->handle && msg_ends_call(msg->type))
-		handle_unregister(exchange->handle);
-	exchange->listener(exchange, msg);
-	if (exchange->connection->knows_key)
-		share_end_work(exchange->connection->tenant, start);
-}
-
-int router_ask(struct exchange *exchange, struct msg request, call_listener *listener)
-{
-	struct error err;
-
-	request.key = exchange->connection->key;
-	request.sandbox = exchange->sandbox;
-	exchange->listener = listener;
-	if (call_open(&exchange->call, request, on_answer, exchange, &err) < 0) {
-		reply_error(exchange, &err);
-		return -1;
-	}
-	if (request.type == MSG_EXEC && !request.job.port)
-		call_mark(&exchange->call, activity_note_job(exchange->connection->tenant,
-							     exchange->sandbox, &request.job));
-	if (request.type == MSG_EXEC && !request.job.is_background &&
-	    (!request.job.streamed || request.job.tool != TOOL_NONE))
-		handle_register_unplaced(exchange, &request.job);
-	return 0;
-}
-
-void router_pass_error(struct exchange *exchange, const struct msg *msg)
-{
-	struct error err;
-
-	error_set(&err, (enum error_code)msg->error.code, "%s", msg->error.message);
-	err.retry_after_s = msg->error.retry_after_s;
-	reply_error(exchange, &err);
-}
-
-static void note_vouching(struct exchange *exchange)
-{
-	exchange->vouched_ms = now_ms();
-	exchange->vouched_generation = settings.generation;
-}
-
-static void on_vouched_again(void *exchange, const struct msg *msg)
-{
-	if (msg->type != MSG_TENANT ||
-	    msg->tenant != ((struct exchange *)exchange)->connection->tenant) {
-		reply_failure(exchange, ERR_UNAUTHENTICATED,
-			      "your access has been revoked, or has expired");
+	if (exchange->status || !body_check_headers(exchange))
 		return;
+	if (route->fields) {
+		exchange->handler = &json_reader;
+		body_expect(exchange, route->fields & (FIELDS_SANDBOX | FIELDS_JOB)
+					      ? JSON_BYTES_MAX
+					      : SMALL_JSON_MAX);
+	} else {
+		route->handler(exchange);
 	}
-	note_vouching(exchange);
-	exchange_wake(exchange);
-}
-
-bool router_is_still_vouched_for(struct exchange *exchange)
-{
-	if (exchange->vouched_generation == settings.generation &&
-	    now_ms() < exchange->vouched_ms + VOUCHING_MS)
-		return true;
-	if (!exchange->call.slot)
-		router_ask(exchange, (struct msg){ .type = MSG_AUTH, .auth.is_free = true },
-			   on_vouched_again);
-	return false;
 }
 
 static call_listener on_authenticated;
 
-static void on_woken(void *owner, const struct msg *msg)
+static void on_woken(void *owner, const struct msg *msg UNUSED)
 {
 	struct exchange *exchange = owner;
 	const struct msg again = { .type = MSG_AUTH,
 				   .auth = { .is_free = true,
 					     .enters = ++exchange->wakes < WAKES_MAX } };
 
-	if (msg->type == MSG_DONE)
-		router_ask(exchange, again, on_authenticated);
-	else
-		router_pass_error(exchange, msg);
+	request_try(exchange, again, on_authenticated);
 }
 
 static void on_authenticated(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
-
 	struct connection *connection = exchange->connection;
 
 	connection->knows_key = msg->type == MSG_TENANT;
 	if (connection->knows_key) {
-		note_vouching(exchange);
+		request_note_authorized(exchange);
 		invocation_keep_offer(exchange, &msg->offer);
 		share_note_request(msg->tenant);
 		connection->tenant = msg->tenant;
 		snprintf(connection->only_sandbox, sizeof(connection->only_sandbox), "%s",
 			 msg->sandbox);
 	}
-	crowd_regroup(connection);
+	connections_regroup(connection);
 	if (connection->knows_key && msg->has_stopped)
-		router_ask(exchange, (struct msg){ .type = MSG_WAKE }, on_woken);
+		request_ask(exchange, (struct msg){ .type = MSG_WAKE }, on_woken);
 	else if (connection->knows_key)
 		enter_route(exchange);
 	else
-		router_pass_error(exchange, msg);
+		request_pass_error(exchange, msg);
 }
 
 /* This counts the request, and comes before the body. The broker checks each call too. */
@@ -305,7 +231,8 @@ static void authenticate(struct exchange *exchange)
 
 	key += strspn(key, " ");
 	connection->knows_key = false;
-	/* With no keys to tell apart, the connection's first pass stands for all its requests. */
+	/* With no keys to tell apart, the connection's first peer token stands for all its
+	 * requests. */
 	if (!settings.is_keyless &&
 	    (size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
 		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
@@ -318,7 +245,7 @@ static void authenticate(struct exchange *exchange)
 	request.auth.enters = exchange->route->access == ENTERING;
 	request.auth.wants_offer =
 		exchange->route->access == FOR_TOOLS && invocation_expect(exchange);
-	router_ask(exchange, request, on_authenticated);
+	request_try(exchange, request, on_authenticated);
 }
 
 void router_route(struct exchange *exchange)

@@ -1,10 +1,14 @@
-/* /v1/status and /metrics: use against quota. The exchange's `body` collects the tallies. */
+/* /v1/status and /metrics: use against quota. The exchange's `body` collects the counters. */
 #include <stdio.h>
 
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/metrics.h"
 #include "supervisor/api/provision.h"
-#include "supervisor/http/reply.h"
+
+/* One account's counters. */
+struct account_counters {
+	char tenant[TENANT_NAME_MAX + 1]; /* empty for the host */
+	uint64_t values[COUNTER_COUNT], limits[COUNTER_COUNT];
+};
 
 static const char *const quota_names[LIMITED_COUNTERS] = {
 	[COUNTER_SANDBOXES] = "sandboxes", [COUNTER_MEMORY] = "memory",
@@ -13,20 +17,18 @@ static const char *const quota_names[LIMITED_COUNTERS] = {
 	[COUNTER_QUEUED] = "queued",
 };
 
-static struct tally *tallies_of(const struct exchange *exchange, size_t *count)
+static struct account_counters *accounts_of(const struct exchange *exchange, size_t *count)
 {
-	*count = buffer_size(&exchange->body) / sizeof(struct tally);
+	*count = buffer_size(&exchange->body) / sizeof(struct account_counters);
 	return unconst(buffer_bytes(&exchange->body));
 }
 
 /* Returns whether they have all come. Each account's counters come together, in order. */
 static bool collect(struct exchange *exchange, const struct msg *msg)
 {
-	static const struct tally blank;
+	static const struct account_counters blank;
 	size_t count;
 
-	if (msg->type == MSG_ERROR)
-		router_pass_error(exchange, msg);
 	if (msg->type != MSG_COUNTER)
 		return msg->type == MSG_DONE;
 	if (msg->counter.which == 0 && buffer_append(&exchange->body, &blank, sizeof(blank)) < 0) {
@@ -34,12 +36,12 @@ static bool collect(struct exchange *exchange, const struct msg *msg)
 		return false;
 	}
 
-	struct tally *tally = tallies_of(exchange, &count);
+	struct account_counters *account = accounts_of(exchange, &count);
 
-	tally += count - 1;
-	snprintf(tally->tenant, sizeof(tally->tenant), "%s", msg->counter.tenant);
-	tally->values[msg->counter.which] = msg->counter.value;
-	tally->limits[msg->counter.which] = msg->counter.limit;
+	account += count - 1;
+	snprintf(account->tenant, sizeof(account->tenant), "%s", msg->counter.tenant);
+	account->values[msg->counter.which] = msg->counter.value;
+	account->limits[msg->counter.which] = msg->counter.limit;
 	return false;
 }
 
@@ -51,20 +53,20 @@ static json_t *amount_to_json(size_t counter, uint64_t amount)
 					    : json_integer((json_int_t)amount);
 }
 
-static json_t *quotas_to_json(const struct tally *tally)
+static json_t *quotas_to_json(const struct account_counters *account)
 {
 	json_t *quotas = json_object();
 
 	for (size_t i = 0; i < LIMITED_COUNTERS; i++)
-		if (*tally->tenant || (i != COUNTER_RATE && i != COUNTER_AUDIT_BYTES))
-			json_object_set_new(quotas, quota_names[i],
-					    json_pack("{so so}", "used",
-						      amount_to_json(i, tally->values[i]), "limit",
-						      amount_to_json(i, tally->limits[i])));
+		if (*account->tenant || (i != COUNTER_RATE && i != COUNTER_AUDIT_BYTES))
+			json_object_set_new(
+				quotas, quota_names[i],
+				json_pack("{so so}", "used", amount_to_json(i, account->values[i]),
+					  "limit", amount_to_json(i, account->limits[i])));
 	return quotas;
 }
 
-static json_t *host_to_json(const struct tally *host)
+static json_t *host_to_json(const struct account_counters *host)
 {
 	/* clang-format off */
 	return json_pack("{so s{sI sI} sb sb sb sb}",
@@ -85,15 +87,17 @@ static void on_status_message(void *exchange, const struct msg *msg)
 		return;
 
 	size_t count;
-	const struct tally *tallies = tallies_of(exchange, &count);
+	const struct account_counters *accounts = accounts_of(exchange, &count);
 	json_t *tenants = json_array(), *host = NULL;
 
-	for (const struct tally *tally = tallies; tally < tallies + count; tally++) {
-		if (*tally->tenant)
-			json_array_append_new(tenants, json_pack("{ss so}", "name", tally->tenant,
-								 "quotas", quotas_to_json(tally)));
+	for (const struct account_counters *account = accounts; account < accounts + count;
+	     account++) {
+		if (*account->tenant)
+			json_array_append_new(tenants,
+					      json_pack("{ss so}", "name", account->tenant,
+							"quotas", quotas_to_json(account)));
 		else
-			host = host_to_json(tally);
+			host = host_to_json(account);
 	}
 	reply_json(exchange, MHD_HTTP_OK, json_pack("{so so*}", "tenants", tenants, "host", host));
 }
@@ -102,8 +106,110 @@ void status_report(struct exchange *exchange)
 {
 	struct msg request = { .type = MSG_STATUS };
 
-	if (router_switch(exchange, "all", &request.wants_all) == 0)
-		router_ask(exchange, request, on_status_message);
+	if (request_switch(exchange, "all", &request.wants_all) == 0)
+		request_ask(exchange, request, on_status_message);
+}
+
+enum scope {
+	TENANTS = 1, /* cordon_tenant_NAME */
+	HOST = 2     /* cordon_NAME */
+};
+
+/* clang-format off */
+static const struct metric {
+	const char *name, *help;
+	size_t counter;
+	unsigned scopes;
+	bool is_counter, is_limit;
+	double divisor;
+	/* For a run of counters. */
+	const char *label, *const *label_values;
+	size_t label_count;
+} metrics[] = {
+	{ "sandboxes", "Sandboxes held.", COUNTER_SANDBOXES, TENANTS | HOST },
+	{ "sandboxes_limit", "max_sandboxes.", COUNTER_SANDBOXES, TENANTS | HOST, .is_limit = true },
+	{ "memory_bytes", "The sum of the sandboxes' memory limits.", COUNTER_MEMORY, TENANTS | HOST },
+	{ "memory_limit_bytes", "max_memory.", COUNTER_MEMORY, TENANTS | HOST, .is_limit = true },
+	{ "cpus", "The sum of the sandboxes' CPU limits.", COUNTER_MILLICPUS, TENANTS | HOST, .divisor = 1000 },
+	{ "cpus_limit", "max_cpus.", COUNTER_MILLICPUS, TENANTS | HOST, .is_limit = true, .divisor = 1000 },
+	{ "jobs", "Jobs and transfers running.", COUNTER_JOBS, TENANTS | HOST },
+	{ "jobs_limit", "max_jobs.", COUNTER_JOBS, TENANTS | HOST, .is_limit = true },
+	{ "connections", "Egress and published ports' connections.", COUNTER_CONNECTIONS, TENANTS | HOST },
+	{ "queued", "Sandboxes waiting for room.", COUNTER_QUEUED, TENANTS | HOST },
+	{ "queued_limit", "max_queue.", COUNTER_QUEUED, HOST, .is_limit = true },
+	{ "audit_bytes", "What counts against max_audit.", COUNTER_AUDIT_BYTES, TENANTS },
+	{ "audit_limit_bytes", "max_audit, or less on a full disk.", COUNTER_AUDIT_BYTES, TENANTS, .is_limit = true },
+	{ "requests_total", "Requests from a known caller.", COUNTER_REQUESTS, TENANTS | HOST, true },
+	{ "sandboxes_started_total", "Sandboxes that became ready.", COUNTER_CREATED, TENANTS | HOST, true },
+	{ "job_cpu_seconds_total", "CPU time of ended jobs.", COUNTER_CPU_MS, TENANTS | HOST, true, .divisor = 1000 },
+	{ "jobs_ended_total", "Jobs, by how they ended.", COUNTER_ENDED, TENANTS | HOST, true,
+	  .label = "status", job_status_names, JOB_STATUS_COUNT },
+	{ "refusals_total", "What the broker refused, by code.", COUNTER_REFUSED, TENANTS | HOST, true,
+	  .label = "code", error_code_names, ERR_COUNT },
+	{ "supervisor_restarts_total", "Supervisors that were replaced.", COUNTER_RESTARTS, HOST, true },
+	{ "leftovers_removed_total", "What sweeps removed.", COUNTER_SWEPT, HOST, true },
+	{ "sandboxes_ending", "Sandboxes that are being removed.", COUNTER_ENDING, HOST },
+	{ "pool_ready", "Sandboxes waiting in pools.", COUNTER_POOL_READY, HOST },
+	{ "pool_failing", "Pools whose last sandbox failed.", COUNTER_POOL_FAILING, HOST },
+	{ "pool_hits_total", "Sandboxes that were taken from a pool.", COUNTER_POOL_HITS, HOST, true },
+	{ "reuse_ready", "Sandboxes that have been reset, and are kept for their tenants.", COUNTER_REUSE_READY, HOST },
+	{ "reuses_total", "Sandboxes that were used again.", COUNTER_REUSES, HOST, true },
+	{ "reload_failed", "1 if the last reload was refused.", COUNTER_RELOAD_FAILED, HOST },
+	{ "audit_failing", "1 if the last line could not be written.", COUNTER_AUDIT_FAILING, HOST },
+	{ "sweep_failing", "1 if the last sweep failed, as when an engine is down.", COUNTER_SWEEP_FAILING, HOST },
+};
+/* clang-format on */
+
+/* A tenant's name has no character that a label would need escaped. */
+static int format_samples(const char *name, const struct metric *metric,
+			  const struct account_counters *account, struct buffer *out)
+{
+	for (size_t i = 0; i < MAX(metric->label_count, 1); i++) {
+		uint64_t value =
+			(metric->is_limit ? account->limits : account->values)[metric->counter + i];
+		char owner[TENANT_NAME_MAX + 16] = "", kind[64] = "";
+		bool has_labels = *account->tenant || metric->label;
+
+		if (value >= UNLIMITED)
+			continue;
+		if (*account->tenant)
+			snprintf(owner, sizeof(owner), "tenant=\"%s\"%s", account->tenant,
+				 metric->label ? "," : "");
+		if (metric->label)
+			snprintf(kind, sizeof(kind), "%s=\"%s\"", metric->label,
+				 metric->label_values[i]);
+		if (buffer_printf(out, has_labels ? "%s{%s%s} %.15g\n" : "%s%s%s %.15g\n", name,
+				  owner, kind, (double)value / MAX(metric->divisor, 1)) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int format_family(const char *prefix, const struct metric *metric,
+			 const struct account_counters *accounts, size_t count, struct buffer *out)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "%s%s", prefix, metric->name);
+	if (buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name,
+			  metric->is_counter ? "counter" : "gauge") < 0)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		if (format_samples(name, metric, &accounts[i], out) < 0)
+			return -1;
+	return 0;
+}
+
+/* In Prometheus's text format. The host's counters come first. */
+static int metrics_format(const struct account_counters *accounts, size_t count, struct buffer *out)
+{
+	for (const struct metric *metric = metrics; metric < metrics + COUNT(metrics); metric++)
+		if (((metric->scopes & HOST) &&
+		     format_family("cordon_", metric, accounts, 1, out) < 0) ||
+		    ((metric->scopes & TENANTS) &&
+		     format_family("cordon_tenant_", metric, accounts + 1, count - 1, out) < 0))
+			return -1;
+	return 0;
 }
 
 static void on_metrics_message(void *exchange, const struct msg *msg)
@@ -112,10 +218,10 @@ static void on_metrics_message(void *exchange, const struct msg *msg)
 		return;
 
 	size_t count;
-	const struct tally *tallies = tallies_of(exchange, &count);
+	const struct account_counters *accounts = accounts_of(exchange, &count);
 	struct buffer text = { 0 };
 
-	if (metrics_format(tallies, count, &text) == 0) {
+	if (metrics_format(accounts, count, &text) == 0) {
 		exchange_reply(exchange, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
 			       (char *)text.memory, buffer_size(&text));
 	} else {
@@ -126,6 +232,6 @@ static void on_metrics_message(void *exchange, const struct msg *msg)
 
 void status_metrics(struct exchange *exchange)
 {
-	router_ask(exchange, (struct msg){ .type = MSG_STATUS, .wants_all = true },
-		   on_metrics_message);
+	request_ask(exchange, (struct msg){ .type = MSG_STATUS, .wants_all = true },
+		    on_metrics_message);
 }

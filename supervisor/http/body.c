@@ -1,5 +1,8 @@
 #include "supervisor/http/body.h"
 
+#include <strings.h>
+
+#include "supervisor/http/decoder.h"
 #include "supervisor/http/reply.h"
 
 #define DEPTH_MAX 32
@@ -13,26 +16,16 @@ static void refuse_size(struct exchange *exchange)
 			      : "4 KiB");
 }
 
-static void expect(struct exchange *exchange, uint64_t body_max)
+void body_expect(struct exchange *exchange, uint64_t body_max)
 {
 	uint64_t size = exchange_declared_size(exchange);
 
 	exchange->body_max = body_max;
-	exchange->digest = body_parse;
+	exchange->parse_body = body_parse;
 	if (size > body_max && size != UNLIMITED)
 		refuse_size(exchange);
 	else
 		exchange_accept(exchange);
-}
-
-void body_expect_json(struct exchange *exchange)
-{
-	expect(exchange, JSON_BYTES_MAX);
-}
-
-void body_expect_small_json(struct exchange *exchange)
-{
-	expect(exchange, 4 * KIB);
 }
 
 size_t body_collect(struct exchange *exchange, struct slice bytes)
@@ -121,4 +114,99 @@ json_t *body_take_json(struct exchange *exchange, struct error *err)
 	if (!value)
 		*err = exchange->parse_error;
 	return value;
+}
+
+/* zlib's window and state, and a piece. */
+#define DECODER_SIZE (112 * KIB)
+
+/* Each asks for a partial or a conditional write, which no route does. */
+static const char *const unsupported_headers[] = { "Content-Range", "If-Match", "If-None-Match",
+						   "If-Unmodified-Since" };
+
+/* A header may come more than once, and libmicrohttpd returns only the first. */
+struct header_scan {
+	struct exchange *exchange;
+	unsigned compressions, framings;
+	struct error refusal;
+};
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+	return length == strlen(word) && strncasecmp(text, word, length) == 0;
+}
+
+static int unsupported(const char *name, const char *value, const char *remedy, struct error *err)
+{
+	error_set(err, ERR_INVALID, "%s: \"%.100s\" is not supported; %s", name, value, remedy);
+	err->errnum = EMEDIUMTYPE;
+	return -1;
+}
+
+static int count_compressions(struct header_scan *scan, const char *list)
+{
+	const char *word = list;
+
+	for (size_t length; *(word += strspn(word, ", \t")); word += length) {
+		length = strcspn(word, ", \t");
+		if (is_word(word, length, "identity"))
+			continue;
+		if (scan->compressions++ ||
+		    !(is_word(word, length, "gzip") || is_word(word, length, "x-gzip") ||
+		      is_word(word, length, "deflate")))
+			return unsupported("Content-Encoding", list,
+					   "use gzip or deflate, once, or none", &scan->refusal);
+	}
+	return 0;
+}
+
+static int check_header(struct header_scan *scan, const char *name, const char *value)
+{
+	struct error *err = &scan->refusal;
+
+	if (strcasecmp(name, "Content-Encoding") == 0)
+		return count_compressions(scan, value);
+	if (strcasecmp(name, "Transfer-Encoding") == 0 &&
+	    (scan->framings++ || strcasecmp(value, "chunked") != 0))
+		return unsupported(name, value,
+				   "use chunked alone, and Content-Encoding to compress", err);
+	if (strcasecmp(name, "Content-Type") == 0 && strncasecmp(value, "multipart/", 10) == 0)
+		return unsupported(name, value, "send the bytes alone, as curl's -T does", err);
+	if (strcasecmp(name, "Content-Length") == 0 &&
+	    !streq(value, exchange_header(scan->exchange, name)))
+		return error_set(err, ERR_INVALID, "%s: it is given twice", name);
+	for (size_t i = 0; i < COUNT(unsupported_headers); i++)
+		if (strcasecmp(name, unsupported_headers[i]) == 0)
+			return error_set(err, ERR_INVALID,
+					 "%s: it is not supported; a body is always taken whole",
+					 name);
+	return 0;
+}
+
+static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind UNUSED, const char *name,
+				 const char *value)
+{
+	struct header_scan *scan = context;
+
+	if (check_header(scan, name, value ?: "") == 0)
+		return MHD_YES;
+	reply_error(scan->exchange, &scan->refusal);
+	return MHD_NO;
+}
+
+bool body_check_headers(struct exchange *exchange)
+{
+	struct header_scan scan = { .exchange = exchange };
+
+	if (streq(exchange->method, "PUT") || streq(exchange->method, "POST"))
+		MHD_get_connection_values(exchange->connection->http, MHD_HEADER_KIND, on_header,
+					  &scan);
+	if (!scan.compressions)
+		return !exchange->status;
+	if (exchange->status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE)
+		exchange_add_header(exchange, "Accept-Encoding", "gzip, deflate");
+	if (!exchange->status && exchange_charge(exchange, DECODER_SIZE, &scan.refusal) < 0)
+		reply_error(exchange, &scan.refusal);
+	if (!exchange->status && !(exchange->decoder = decoder_new()))
+		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+	return !exchange->status;
 }

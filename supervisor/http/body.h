@@ -5,15 +5,18 @@
 #include "supervisor/http/exchange.h"
 
 #define JSON_BYTES_MAX (48 * MIB)
+#define SMALL_JSON_MAX (4 * KIB)
 
-/* Accepts the body, unless it declares too much. */
-void body_expect_json(struct exchange *exchange);
-void body_expect_small_json(struct exchange *exchange);
+/* Refuses a coding that cannot be undone, or sets up its decoder. If false, it has answered. */
+bool body_check_headers(struct exchange *exchange);
+
+/* Accepts a JSON body, unless it declares more than `body_max`, which is one of the two above. */
+void body_expect(struct exchange *exchange, uint64_t body_max);
 
 /* An on_body for such an exchange. */
 size_t body_collect(struct exchange *exchange, struct slice bytes);
 
-/* Its digest. */
+/* Sets the exchange's `parsed`, before on_body_end. It may run on a worker. */
 void body_parse(struct exchange *exchange);
 
 /* From on_body_end. An empty body is an empty object. */

@@ -1,15 +1,7 @@
 #include "supervisor/http/exchange.h"
 
-#include <gnutls/gnutls.h>
-
-#include "supervisor/http/crowd.h"
 #include "supervisor/http/decoder.h"
-#include "supervisor/http/reply.h"
-#include "supervisor/http/server.h"
 #include "supervisor/http/share.h"
-
-/* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
-#define POLITE_DISCARD_MAX (64 * MIB)
 
 /* Work on less than this takes a millisecond or two, and is done in the loop. */
 #define OFFLOAD_MIN (64 * KIB)
@@ -25,7 +17,7 @@ struct exchange *exchange_new(struct connection *connection, const char *method,
 					       .path = path,
 					       .handler = &no_handler };
 	connection->exchange = exchange;
-	crowd_touch(connection);
+	connections_touch(connection);
 	return exchange;
 }
 
@@ -36,7 +28,7 @@ void exchange_free(struct exchange *exchange)
 		exchange->handler->on_close(exchange);
 	if (exchange->on_free)
 		exchange->on_free(exchange);
-	exchange_set_patient(exchange, false);
+	exchange_allow_silence(exchange, false);
 	if (exchange->response)
 		MHD_destroy_response(exchange->response);
 	share_release_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
@@ -128,7 +120,7 @@ void exchange_offload(struct exchange *exchange, uint64_t size, exchange_action 
 	hand_over(exchange);
 }
 
-static enum MHD_Result suspend(struct exchange *exchange)
+enum MHD_Result exchange_suspend(struct exchange *exchange)
 {
 	exchange->is_suspended = true;
 	MHD_suspend_connection(exchange->connection->http);
@@ -142,7 +134,7 @@ void exchange_wake(struct exchange *exchange)
 		return;
 	exchange->is_suspended = false;
 	MHD_resume_connection(exchange->connection->http);
-	server_wake();
+	event_active(exchange->connection->daemon, EV_READ, 0);
 }
 
 void exchange_accept(struct exchange *exchange)
@@ -151,12 +143,12 @@ void exchange_accept(struct exchange *exchange)
 	exchange_wake(exchange);
 }
 
-void exchange_set_patient(struct exchange *exchange, bool is_patient)
+void exchange_allow_silence(struct exchange *exchange, bool may_be_silent)
 {
-	if (is_patient != exchange->is_patient)
+	if (may_be_silent != exchange->may_be_silent)
 		MHD_set_connection_option(exchange->connection->http, MHD_CONNECTION_OPTION_TIMEOUT,
-					  is_patient ? 0U : EXCHANGE_TIMEOUT_S);
-	exchange->is_patient = is_patient;
+					  may_be_silent ? 0U : EXCHANGE_TIMEOUT_S);
+	exchange->may_be_silent = may_be_silent;
 }
 
 static void charge(struct exchange *exchange, uint64_t size)
@@ -186,71 +178,6 @@ int exchange_charge_stream(struct exchange *exchange, struct error *err)
 	return 0;
 }
 
-/* A reply before the body closes the connection. It spares us reading a stranger's body. */
-static bool replies_before_body(const struct exchange *exchange)
-{
-	/* Only a known key can be over max_rate. */
-	bool is_stranger = !exchange->connection->knows_key && exchange->status != 429;
-	uint64_t size = exchange_declared_size(exchange);
-
-	return size && (is_stranger || exchange->status == 413 || size > POLITE_DISCARD_MAX ||
-			exchange_header(exchange, "Expect"));
-}
-
-static enum MHD_Result queue_reply(struct exchange *exchange)
-{
-	if (!exchange->response)
-		return MHD_NO;
-	return MHD_queue_response(exchange->connection->http, exchange->status, exchange->response);
-}
-
-static bool write_past_library(const struct connection *connection, const void *bytes, size_t size)
-{
-	if (!connection->is_tls)
-		return write(connection->fd, bytes, size) > 0;
-	return gnutls_record_send(
-		       MHD_get_connection_info(connection->http, MHD_CONNECTION_INFO_GNUTLS_SESSION)
-			       ->tls_session,
-		       bytes, size) > 0;
-}
-
-/* libmicrohttpd can answer before a body or after it, and this one may have no end. */
-static void interrupt_upload(const struct exchange *exchange)
-{
-	const struct slice *body = &exchange->reply_body;
-	char head[160];
-
-	snprintf(head, sizeof(head),
-		 "HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
-		 "Content-Length: %zu\r\n\r\n",
-		 exchange->status, body->size);
-	if (write_past_library(exchange->connection, head, strlen(head)) &&
-	    write_past_library(exchange->connection, body->bytes, body->size))
-		shutdown(exchange->connection->fd, SHUT_WR);
-}
-
-/* Reads on after the reply for as long again, since closing on unread bytes would destroy it. */
-static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
-{
-	bool was_polite = exchange->discarded <= POLITE_DISCARD_MAX;
-
-	exchange->discarded += *size;
-	*size = 0;
-	if (was_polite && exchange->discarded > POLITE_DISCARD_MAX && exchange->reply_body.size)
-		interrupt_upload(exchange);
-	return exchange->discarded > 2 * POLITE_DISCARD_MAX ? MHD_NO : MHD_YES;
-}
-
-static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
-{
-	if (!exchange->status && exchange->handler->on_body)
-		*size -= exchange->handler->on_body(exchange,
-						    (struct slice){ (const uint8_t *)body, *size });
-	if (exchange->status || !exchange->handler->on_body)
-		return discard_body(exchange, size);
-	return *size ? suspend(exchange) : MHD_YES;
-}
-
 static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct exchange *exchange = context;
@@ -261,111 +188,29 @@ static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *co
 		exchange_wake(exchange);
 }
 
-static bool pause_for(struct exchange *exchange, uint64_t delay_ms)
+bool exchange_pause(struct exchange *exchange, uint64_t delay_ms)
 {
 	if (!exchange->pause)
-		exchange->pause = evtimer_new(server_loop(), on_pause_over, exchange);
+		exchange->pause = evtimer_new(event_get_base(exchange->connection->daemon),
+					      on_pause_over, exchange);
 	if (exchange->pause)
 		timer_set(exchange->pause, delay_ms);
 	return exchange->pause;
 }
 
-static bool pause_if_over_share(struct exchange *exchange)
+bool exchange_pause_if_over_share(struct exchange *exchange)
 {
 	uint64_t delay_ms = share_delay_ms(exchange->connection->tenant);
 
-	return delay_ms && pause_for(exchange, delay_ms);
-}
-
-/* Likewise, but a piece for each turn of the loop, since a few bytes can stand for very many. */
-static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body, size_t *size)
-{
-	uint64_t tenant = exchange->connection->tenant, start = share_start_work(tenant);
-	struct slice piece;
-	struct error err;
-
-	if (decoder_peek(exchange->decoder, (struct slice){ (const uint8_t *)body, *size }, &piece,
-			 &err) < 0)
-		reply_error(exchange, &err);
-
-	size_t taken = piece.size ? exchange->handler->on_body(exchange, piece) : 0;
-
-	share_end_work(tenant, start);
-	if (exchange->status)
-		return discard_body(exchange, size);
-	*size -= decoder_take(exchange->decoder, taken);
-	if (*size && taken == piece.size && !pause_for(exchange, share_delay_ms(tenant)))
-		return MHD_NO;
-	return *size ? suspend(exchange) : MHD_YES;
+	return delay_ms && exchange_pause(exchange, delay_ms);
 }
 
 void exchange_return_credit(struct exchange *exchange)
 {
-	exchange->owes_credit = pause_if_over_share(exchange);
+	exchange->owes_credit = exchange_pause_if_over_share(exchange);
 	if (!exchange->owes_credit)
 		share_expect_output(exchange->connection->tenant,
 				    call_return_credit(&exchange->call));
-}
-
-/* If so, something will wake it. */
-static bool must_wait(struct exchange *exchange, bool is_at_end)
-{
-	if (exchange->status)
-		return false;
-	if (exchange->handler->may_proceed && !exchange->handler->may_proceed(exchange))
-		return !exchange->status;
-
-	return is_at_end && buffer_size(&exchange->body) && pause_if_over_share(exchange);
-}
-
-static void tell_body_end(struct exchange *exchange)
-{
-	if (!exchange->status)
-		exchange->handler->on_body_end(exchange);
-}
-
-static void end_body(struct exchange *exchange)
-{
-	struct error err;
-
-	exchange->phase = PHASE_REPLY;
-	if (exchange->status || !exchange->handler->on_body_end)
-		return;
-
-	uint64_t start = share_start_work(exchange->connection->tenant);
-
-	if (exchange->decoder && decoder_finish(exchange->decoder, &err) < 0)
-		reply_error(exchange, &err);
-	else if (exchange->digest)
-		exchange_offload(exchange, exchange->body_size, exchange->digest, tell_body_end);
-	else
-		tell_body_end(exchange);
-	share_end_work(exchange->connection->tenant, start);
-}
-
-enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_t *body_size)
-{
-	if (exchange->connection->has_hung_up && !exchange->status)
-		return MHD_NO;
-	if (exchange->then)
-		return suspend(exchange);
-	if (exchange->phase == PHASE_HEADERS) {
-		if (exchange->status && replies_before_body(exchange))
-			return queue_reply(exchange);
-		if (!exchange->status && !exchange->is_accepted)
-			return suspend(exchange);
-		exchange->phase = PHASE_BODY;
-		return MHD_YES;
-	}
-	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
-		return suspend(exchange);
-	if (*body_size && exchange->decoder && exchange->handler->on_body && !exchange->status)
-		return offer_decoded(exchange, body, body_size);
-	if (*body_size)
-		return offer_body(exchange, body, body_size);
-	if (exchange->phase == PHASE_BODY)
-		end_body(exchange);
-	return exchange->status && !exchange->then ? queue_reply(exchange) : suspend(exchange);
 }
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
@@ -379,7 +224,7 @@ static void set_response(struct exchange *exchange, unsigned status, const char 
 {
 	exchange->status = status;
 	exchange->response = response;
-	crowd_touch(exchange->connection);
+	connections_touch(exchange->connection);
 	exchange_add_header(exchange, "Content-Type", type);
 	/* A sandbox's bytes must never be taken for a page, or be kept by a proxy. */
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
@@ -419,7 +264,7 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 		charge(exchange, size);
 	if (response)
 		exchange->reply_body = (struct slice){ (const uint8_t *)body, size };
-	exchange_set_patient(exchange, false);
+	exchange_allow_silence(exchange, false);
 	set_response(exchange, status, type, response);
 }
 
@@ -451,7 +296,7 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 	struct exchange *exchange = context;
 
 	if (exchange->handler->on_room && exchange->stream == STREAM_OPEN &&
-	    buffer_size(&exchange->unsent) < DATA_MAX && !pause_if_over_share(exchange))
+	    buffer_size(&exchange->unsent) < DATA_MAX && !exchange_pause_if_over_share(exchange))
 		exchange->handler->on_room(exchange);
 
 	size_t size = MIN(capacity, buffer_size(&exchange->unsent));
@@ -465,7 +310,7 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 	if (size)
 		return (ssize_t)size;
 	if (exchange->stream == STREAM_OPEN)
-		suspend(exchange);
+		exchange_suspend(exchange);
 	return exchange->stream == STREAM_OPEN    ? 0
 	       : exchange->stream == STREAM_ENDED ? MHD_CONTENT_READER_END_OF_STREAM
 						  : MHD_CONTENT_READER_END_WITH_ERROR;
@@ -476,7 +321,7 @@ void exchange_stream_open(struct exchange *exchange, const char *type)
 	if (exchange->status)
 		return;
 	exchange->stream = STREAM_OPEN;
-	exchange_set_patient(exchange, true);
+	exchange_allow_silence(exchange, true);
 	set_response(exchange, MHD_HTTP_OK, type,
 		     MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, DATA_MAX, on_stream_read,
 						       exchange, NULL));
@@ -492,7 +337,7 @@ void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t 
 
 void exchange_stream_end(struct exchange *exchange, bool is_whole)
 {
-	crowd_touch(exchange->connection);
+	connections_touch(exchange->connection);
 	if (exchange->stream == STREAM_OPEN)
 		exchange->stream = is_whole ? STREAM_ENDED : STREAM_BROKEN;
 	exchange_wake(exchange);

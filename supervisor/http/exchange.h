@@ -5,11 +5,10 @@
 #pragma once
 
 #include <microhttpd.h>
-#include <sys/queue.h>
 
 #include "common/base/json.h"
-#include "common/base/text.h"
 #include "supervisor/client/call.h"
+#include "supervisor/http/connections.h"
 #include "supervisor/http/workers.h"
 
 /* How long a client may say or read nothing, outside a stream. */
@@ -22,26 +21,6 @@ typedef void exchange_refuser(struct exchange *exchange, const struct error *err
 
 typedef void exchange_action(struct exchange *exchange);
 
-struct connection {
-	struct MHD_Connection *http;
-	int fd;
-	bool is_unix, is_tls;
-	struct exchange *exchange; /* or NULL between requests */
-	bool has_hung_up;
-
-	/* What the broker made of the latest request's key. */
-	bool knows_key;
-	char key[KEY_MAX + 1];
-	uint64_t tenant;
-	char only_sandbox[NAME_MAX_LENGTH + 1]; /* empty unless it is a token */
-
-	/* For crowd.c. */
-	TAILQ_ENTRY(connection) entry;
-	size_t source, party, faction;
-	uint64_t accepted_ms;
-	bool is_evicted;
-};
-
 /* Any of these may be NULL. */
 struct exchange_handler {
 	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
@@ -49,10 +28,7 @@ struct exchange_handler {
 	void (*on_body_end)(struct exchange *exchange);
 	/* However the exchange ends. Its call has been abandoned by then. */
 	void (*on_close)(struct exchange *exchange);
-	/*
-	 * Asked before each of the first two. After false, it must answer or call
-	 * exchange_wake().
-	 */
+	/* Asked before each of the first two. After false, it must answer or wake it. */
 	bool (*may_proceed)(struct exchange *exchange);
 	/* For a stream with no call behind it: the client has read nearly all that was written. */
 	void (*on_room)(struct exchange *exchange);
@@ -75,17 +51,18 @@ struct exchange {
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
 	struct call call;
 	call_listener *listener;
+	bool listener_takes_errors;
 	struct buffer body;
 	uint64_t body_max, body_size;
-	struct decoder *decoder; /* if the body is compressed */
-	exchange_action *digest; /* offloaded when the body has ended, before on_body_end */
-	json_t *parsed;          /* by that; or else why it was not */
+	struct decoder *decoder;     /* if the body is compressed */
+	exchange_action *parse_body; /* offloaded when the body has ended, before on_body_end */
+	json_t *parsed;              /* the body as JSON; if NULL, `parse_error` says why */
 	struct error parse_error;
-	/* When the broker last vouched for the key, and under which of the settings. */
-	uint64_t vouched_ms, vouched_generation;
+	/* When the broker last accepted the key, and under which of the settings. */
+	uint64_t authorized_ms, authorized_generation;
 	unsigned wakes;     /* how often it has waited for a stopped sandbox */
 	struct offer offer; /* if that came with one, it names a sandbox */
-	struct arena arena;
+	struct arena arena; /* outlasts on_close, so the state may be in it */
 	const struct exchange_handler *handler;
 	void *state;
 
@@ -97,7 +74,7 @@ struct exchange {
 	bool owes_credit;
 	bool body_may_never_end; /* as a job's input from a terminal */
 	struct event *pause;     /* while its tenant is over its share of time */
-	bool is_accepted, is_suspended, is_patient, sends_events, has_raw_events;
+	bool is_accepted, is_suspended, may_be_silent, sends_events, has_raw_events;
 	uint64_t charged, charged_for_stream, discarded;
 	unsigned status; /* 0 until there is a reply */
 	struct MHD_Response *response;
@@ -133,8 +110,11 @@ struct exchange {
 
 /* For server.c. */
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path);
-enum MHD_Result exchange_step(struct exchange *exchange, const char *body, size_t *body_size);
 void exchange_free(struct exchange *exchange);
+enum MHD_Result exchange_suspend(struct exchange *exchange);
+/* Each returns whether it has set a timer that will wake the exchange. */
+bool exchange_pause(struct exchange *exchange, uint64_t delay_ms);
+bool exchange_pause_if_over_share(struct exchange *exchange);
 
 /* NULL if absent. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
@@ -160,7 +140,7 @@ void exchange_offload(struct exchange *exchange, uint64_t size, exchange_action 
 void exchange_return_credit(struct exchange *exchange);
 
 /* Lets the client be silent for as long as it likes, as one feeding or following a job may. */
-void exchange_set_patient(struct exchange *exchange, bool is_patient);
+void exchange_allow_silence(struct exchange *exchange, bool may_be_silent);
 
 /* Counts buffered bytes against the tenant until the exchange ends. */
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err);

@@ -87,10 +87,7 @@ bool guard_admit_caller(struct exchange *exchange)
 	return !exchange->status;
 }
 
-/*
- * The origin has passed, so it may send any header. To a browser, * does not cover
- * Authorization.
- */
+/* The origin has passed, so it may send any header. A browser's * leaves out Authorization. */
 static void answer_preflight(struct exchange *exchange)
 {
 	bool is_ours = after_prefix(exchange->path, "/v1/");

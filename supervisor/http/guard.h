@@ -1,4 +1,4 @@
-/* Turns away requests that a web page made without the user's leave, and oversized headers. */
+/* Refuses requests from web pages that the user has not allowed, and oversized headers. */
 #pragma once
 
 #include "supervisor/http/exchange.h"

@@ -192,12 +192,10 @@ void reply_text_event(struct exchange *exchange, const char *name, const char *f
 	write_text(exchange, field);
 	write_text(exchange, "\":\"");
 	while (bytes.size) {
-		struct slice piece = { bytes.bytes, MIN(bytes.size, sizeof(escaped) / 6) };
+		struct slice piece = { bytes.bytes, utf8_fitting(bytes, sizeof(escaped) / 6) };
 
-		if (piece.size < bytes.size)
-			piece.size -= utf8_unfinished(piece.bytes, piece.size);
 		exchange_stream_write(exchange, escaped, escape_lossy(piece, escaped));
-		bytes = (struct slice){ bytes.bytes + piece.size, bytes.size - piece.size };
+		bytes = slice_after(bytes, piece.size);
 	}
 	write_text(exchange, "\"}\n\n");
 }
@@ -221,12 +219,12 @@ void reply_error(struct exchange *exchange, const struct error *err)
 	call_send(&exchange->call,
 		  (struct msg){ .type = MSG_CANCEL, .cancel_cause = CANCEL_ERROR });
 	call_abandon(&exchange->call);
-	if (exchange->vouched_ms && exchange->connection->knows_key &&
-	    (!has_begun || exchange->sends_events))
-		activity_note_refusal(exchange->connection->tenant, exchange->method,
-				      exchange->path, err);
-	if (!has_begun || exchange->sends_events)
+	if (!has_begun || exchange->sends_events) {
+		if (exchange->authorized_ms && exchange->connection->knows_key)
+			activity_note_refusal(exchange->connection->tenant, exchange->method,
+					      exchange->path, err);
 		(exchange->refuse ?: refuse_plainly)(exchange, err);
+	}
 	exchange_stream_end(exchange, exchange->sends_events);
 	if (!has_begun && exchange->status == MHD_HTTP_UNAUTHORIZED)
 		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
@@ -275,7 +273,7 @@ json_t *json_lossy(struct slice bytes)
 
 json_t *json_lossy_text(const char *text)
 {
-	return json_lossy((struct slice){ (const uint8_t *)text, strlen(text) });
+	return json_lossy(slice_of(text));
 }
 
 json_t *json_base64(struct slice bytes)
@@ -285,4 +283,16 @@ json_t *json_base64(struct slice bytes)
 	if (base64_encode(bytes, &text) < 0)
 		return NULL;
 	return json_stringn_nocheck((const char *)buffer_bytes(&text), buffer_size(&text));
+}
+
+struct slice json_bytes(const json_t *string)
+{
+	return (struct slice){ (const uint8_t *)json_string_value(string),
+			       json_string_length(string) };
+}
+
+bool json_is_plain_text(const json_t *value)
+{
+	return json_is_string(value) &&
+	       strlen(json_string_value(value)) == json_string_length(value);
 }

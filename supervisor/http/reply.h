@@ -46,3 +46,8 @@ json_t *json_base64(struct slice bytes);
 
 /* About how many bytes it holds. */
 uint64_t json_weigh(const json_t *value);
+
+/* Empty unless it is a string. */
+struct slice json_bytes(const json_t *string);
+/* A string with no NUL in it. */
+bool json_is_plain_text(const json_t *value);

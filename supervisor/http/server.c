@@ -4,7 +4,9 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "supervisor/http/crowd.h"
+#include "supervisor/http/decoder.h"
+#include "supervisor/http/reply.h"
+#include "supervisor/http/share.h"
 #include "supervisor/http/tls.h"
 
 #define LISTENERS_MAX 16
@@ -13,10 +15,13 @@
 /* Holds a request's headers, then serves as its buffer for each direction. */
 #define CONNECTION_MEMORY (128 * KIB)
 
+/* Reading a refused body of up to this size lets a client that is still sending see the refusal. */
+#define DISCARD_MAX (64 * MIB)
+
 #define RETRY_ACCEPT_MS 50
 #define FINISH_TIMEOUT_MS (5 * SECOND_MS)
 
-/* One of libmicrohttpd's serves either TLS or plain HTTP. */
+/* A libmicrohttpd daemon serves either TLS or plain HTTP. */
 struct daemon {
 	struct MHD_Daemon *http;
 	struct event *activity, *timer;
@@ -24,20 +29,13 @@ struct daemon {
 
 static struct {
 	struct daemon plain, secure;
-	server_router *router;
+	exchange_action *router;
 	struct event *accepts[LISTENERS_MAX], *retry;
 	size_t listener_count;
 	bool is_accepting;
 	uint64_t finish_by_ms; /* 0 until it is finishing */
 	int hangups;
 } server;
-
-void server_wake(void)
-{
-	event_active(server.plain.activity, EV_READ, 0);
-	if (server.secure.http)
-		event_active(server.secure.activity, EV_READ, 0);
-}
 
 struct event_base *server_loop(void)
 {
@@ -71,11 +69,20 @@ void server_open(void)
 	set_accepting(true);
 }
 
+/* A reply waits for the end of the body. */
+static bool is_being_answered(const struct connection *connection)
+{
+	const struct exchange *exchange = connection->exchange;
+
+	return exchange && exchange->status &&
+	       !(exchange->phase == PHASE_BODY && exchange->body_may_never_end);
+}
+
 static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
 {
 	if (!server.finish_by_ms)
 		set_accepting(true);
-	else if (crowd_is_being_answered() && now_ms() < server.finish_by_ms)
+	else if (connections_any(is_being_answered) && now_ms() < server.finish_by_ms)
 		timer_set(server.retry, 1);
 	else
 		event_base_loopbreak(server_loop());
@@ -88,10 +95,16 @@ void server_finish(void)
 	timer_set(server.retry, 0);
 }
 
+/* Such a connection is not evicted, since the broker's quotas limit how many there are. */
+static bool waits_for_broker(const struct connection *connection)
+{
+	return connection->exchange && connection->exchange->call.slot;
+}
+
 /* Until a connection has closed, new clients wait in the kernel's queue. */
 static void make_room(void)
 {
-	crowd_evict();
+	connections_evict(waits_for_broker);
 	set_accepting(false);
 	timer_set(server.retry, RETRY_ACCEPT_MS);
 }
@@ -101,7 +114,7 @@ static void on_accept(evutil_socket_t listener, short what UNUSED, void *context
 	struct sockaddr_storage peer = { 0 };
 	socklen_t size = sizeof(peer);
 
-	if (crowd_is_full()) {
+	if (connections_are_full()) {
 		make_room();
 		return;
 	}
@@ -114,12 +127,12 @@ static void on_accept(evutil_socket_t listener, short what UNUSED, void *context
 		return;
 	}
 
-	bool is_secure = server.secure.http && peer.ss_family != AF_UNIX;
+	const struct daemon *daemon =
+		server.secure.http && peer.ss_family != AF_UNIX ? &server.secure : &server.plain;
 
 	/* It closes the socket if it fails. */
-	if (MHD_add_connection(is_secure ? server.secure.http : server.plain.http, fd,
-			       (struct sockaddr *)&peer, size) == MHD_YES)
-		server_wake();
+	if (MHD_add_connection(daemon->http, fd, (struct sockaddr *)&peer, size) == MHD_YES)
+		event_active(daemon->activity, EV_READ, 0);
 }
 
 /*
@@ -148,7 +161,7 @@ static void on_connection(void *daemon, struct MHD_Connection *http, void **slot
 	if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
 		epoll_ctl(server.hangups, EPOLL_CTL_DEL, fd, NULL);
 		if (*slot)
-			crowd_remove(*slot);
+			connections_remove(*slot);
 		free(*slot);
 		set_accepting(true);
 		return;
@@ -162,12 +175,164 @@ static void on_connection(void *daemon, struct MHD_Connection *http, void **slot
 	if (!connection)
 		return;
 	*connection = (struct connection){ .http = http,
+					   .daemon = ((struct daemon *)daemon)->activity,
 					   .fd = fd,
 					   .is_unix = peer->sa_family == AF_UNIX,
 					   .is_tls = daemon == &server.secure,
 					   .has_hung_up = epoll_ctl(server.hangups, EPOLL_CTL_ADD,
 								    fd, &watch) < 0 };
-	crowd_add(connection, peer);
+	connections_add(connection, peer);
+}
+
+/* A reply before the body closes the connection, so that the body need not be read. */
+static bool replies_before_body(const struct exchange *exchange)
+{
+	/* Only a known key can be over max_rate. */
+	bool is_unauthenticated = !exchange->connection->knows_key && exchange->status != 429;
+	uint64_t size = exchange_declared_size(exchange);
+
+	return size && (is_unauthenticated || exchange->status == 413 || size > DISCARD_MAX ||
+			exchange_header(exchange, "Expect"));
+}
+
+static enum MHD_Result queue_reply(struct exchange *exchange)
+{
+	if (!exchange->response)
+		return MHD_NO;
+	return MHD_queue_response(exchange->connection->http, exchange->status, exchange->response);
+}
+
+static bool write_past_library(const struct connection *connection, const void *bytes, size_t size)
+{
+	if (!connection->is_tls)
+		return write(connection->fd, bytes, size) > 0;
+	return gnutls_record_send(
+		       MHD_get_connection_info(connection->http, MHD_CONNECTION_INFO_GNUTLS_SESSION)
+			       ->tls_session,
+		       bytes, size) > 0;
+}
+
+/* libmicrohttpd can answer before a body or after it, and this one may have no end. */
+static void interrupt_upload(const struct exchange *exchange)
+{
+	const struct slice *body = &exchange->reply_body;
+	char head[160];
+
+	snprintf(head, sizeof(head),
+		 "HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
+		 "Content-Length: %zu\r\n\r\n",
+		 exchange->status, body->size);
+	if (write_past_library(exchange->connection, head, strlen(head)) &&
+	    write_past_library(exchange->connection, body->bytes, body->size))
+		shutdown(exchange->connection->fd, SHUT_WR);
+}
+
+/* Reads on after the reply for as long again, since closing on unread bytes would destroy it. */
+static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
+{
+	bool was_within_limit = exchange->discarded <= DISCARD_MAX;
+
+	exchange->discarded += *size;
+	*size = 0;
+	if (was_within_limit && exchange->discarded > DISCARD_MAX && exchange->reply_body.size)
+		interrupt_upload(exchange);
+	return exchange->discarded > 2 * DISCARD_MAX ? MHD_NO : MHD_YES;
+}
+
+static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
+{
+	if (!exchange->status && exchange->handler->on_body)
+		*size -= exchange->handler->on_body(exchange,
+						    (struct slice){ (const uint8_t *)body, *size });
+	if (exchange->status || !exchange->handler->on_body)
+		return discard_body(exchange, size);
+	return *size ? exchange_suspend(exchange) : MHD_YES;
+}
+
+/* Likewise, but a piece for each turn of the loop, since a few bytes can stand for very many. */
+static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body, size_t *size)
+{
+	uint64_t tenant = exchange->connection->tenant, start = share_start_work(tenant);
+	struct slice piece;
+	struct error err;
+
+	if (decoder_peek(exchange->decoder, (struct slice){ (const uint8_t *)body, *size }, &piece,
+			 &err) < 0)
+		reply_error(exchange, &err);
+
+	size_t taken = piece.size ? exchange->handler->on_body(exchange, piece) : 0;
+
+	share_end_work(tenant, start);
+	if (exchange->status)
+		return discard_body(exchange, size);
+	*size -= decoder_take(exchange->decoder, taken);
+	if (*size && taken == piece.size && !exchange_pause(exchange, share_delay_ms(tenant)))
+		return MHD_NO;
+	return *size ? exchange_suspend(exchange) : MHD_YES;
+}
+
+/* If so, something will wake it. */
+static bool must_wait(struct exchange *exchange, bool is_at_end)
+{
+	if (exchange->status)
+		return false;
+	if (exchange->handler->may_proceed && !exchange->handler->may_proceed(exchange))
+		return !exchange->status;
+
+	return is_at_end && buffer_size(&exchange->body) && exchange_pause_if_over_share(exchange);
+}
+
+static void tell_body_end(struct exchange *exchange)
+{
+	if (!exchange->status)
+		exchange->handler->on_body_end(exchange);
+}
+
+static void end_body(struct exchange *exchange)
+{
+	struct error err;
+
+	exchange->phase = PHASE_REPLY;
+	if (exchange->status || !exchange->handler->on_body_end)
+		return;
+
+	uint64_t start = share_start_work(exchange->connection->tenant);
+
+	if (exchange->decoder && decoder_finish(exchange->decoder, &err) < 0)
+		reply_error(exchange, &err);
+	else if (exchange->parse_body)
+		exchange_offload(exchange, exchange->body_size, exchange->parse_body,
+				 tell_body_end);
+	else
+		tell_body_end(exchange);
+	share_end_work(exchange->connection->tenant, start);
+}
+
+/* libmicrohttpd calls again and again, until the request has its reply. */
+static enum MHD_Result step(struct exchange *exchange, const char *body, size_t *body_size)
+{
+	if (exchange->connection->has_hung_up && !exchange->status)
+		return MHD_NO;
+	if (exchange->then)
+		return exchange_suspend(exchange);
+	if (exchange->phase == PHASE_HEADERS) {
+		if (exchange->status && replies_before_body(exchange))
+			return queue_reply(exchange);
+		if (!exchange->status && !exchange->is_accepted)
+			return exchange_suspend(exchange);
+		exchange->phase = PHASE_BODY;
+		return MHD_YES;
+	}
+	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
+		return exchange_suspend(exchange);
+	if (*body_size && exchange->decoder && exchange->handler->on_body && !exchange->status)
+		return offer_decoded(exchange, body, body_size);
+	if (*body_size)
+		return offer_body(exchange, body, body_size);
+	if (exchange->phase == PHASE_BODY)
+		end_body(exchange);
+	return exchange->status && !exchange->then ? queue_reply(exchange)
+						   : exchange_suspend(exchange);
 }
 
 static enum MHD_Result on_request(void *context UNUSED, struct MHD_Connection *http,
@@ -186,7 +351,7 @@ static enum MHD_Result on_request(void *context UNUSED, struct MHD_Connection *h
 		*slot = exchange;
 		server.router(exchange);
 	}
-	return exchange_step(exchange, body, body_size);
+	return step(exchange, body, body_size);
 }
 
 static void on_completed(void *context UNUSED, struct MHD_Connection *http UNUSED, void **slot,
@@ -227,7 +392,7 @@ static int start_daemon(struct event_base *loop, struct daemon *daemon, struct e
 }
 
 int server_start(struct event_base *loop, int first_listener, size_t listener_count, bool has_tls,
-		 server_router *router, struct error *err)
+		 exchange_action *router, struct error *err)
 {
 	struct rlimit files;
 
@@ -236,7 +401,7 @@ int server_start(struct event_base *loop, int first_listener, size_t listener_co
 	if (server.hangups < 0 || getrlimit(RLIMIT_NOFILE, &files) < 0 ||
 	    listener_count > LISTENERS_MAX)
 		return error_sys(err, "start the HTTP server");
-	crowd_init(
+	connections_init(
 		MIN(CONNECTIONS_MAX, files.rlim_cur - MIN(OTHER_DESCRIPTORS, files.rlim_cur / 2)));
 	if (start_daemon(loop, &server.plain, err) < 0 ||
 	    (has_tls && start_daemon(loop, &server.secure, err) < 0))

@@ -24,9 +24,7 @@ static struct worker {
 
 static TAILQ_HEAD(, task) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 
-/*
- * A worker that is done posts the one, which orders its writes, and puts its number in the other.
- */
+/* A worker that is done posts `reported`, as a memory barrier, then writes its number here. */
 static sem_t reported;
 static int reports[2];
 

@@ -23,6 +23,5 @@ json_t *rpc_error(enum rpc_code code, const char *format, ...) PRINTF(2, 3);
 
 /* All that are served, newest first. */
 json_t *envelope_versions(void);
-/* The answer to `initialize`: the version asked for if it has that handshake, or the last that
- * does. */
+/* For `initialize`: the version asked for if it has that handshake, else the newest that has. */
 const char *envelope_agree(const char *asked);

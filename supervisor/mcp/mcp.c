@@ -3,13 +3,11 @@
 #include <sodium.h>
 #include <sys/queue.h>
 
-#include "common/wire/link.h"
 #include "supervisor/http/body.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/http/server.h"
 #include "supervisor/mcp/envelope.h"
 #include "supervisor/tools/answer.h"
-#include "supervisor/tools/invocation.h"
+#include "supervisor/tools/run.h"
 
 /* A call that takes longer becomes a stream with comments in it, or a proxy would give up. */
 #define KEEP_ALIVE_MS (15 * SECOND_MS)
@@ -112,9 +110,7 @@ void mcp_refuse(struct exchange *exchange, const struct error *err)
 static json_t *describe(const struct offer *offer, enum tool tool)
 {
 	const struct tool_entry *entry = &catalog[tool];
-	/*
-	 * Each Docker tool that writes can pull an image, or start or reach a container's program.
-	 */
+	/* Each Docker tool that writes can pull an image, or start or reach a container. */
 	bool runs_programs = tool_is_for_docker(tool) ? entry->writes : !tool_is_built_in(tool);
 	/* Each read of a process goes on from the last. */
 	bool is_idempotent = entry->writes ? tool == TOOL_WRITE_FILE : tool != TOOL_READ_PROCESS;
@@ -147,11 +143,11 @@ static void list_tools(struct exchange *exchange, const struct offer *offer)
 static void on_offer(struct exchange *exchange)
 {
 	struct request *request = exchange->state;
-	const struct offer *offer = &request->invocation.offer;
+	const struct offer *offer = &exchange->offer;
 	const char *name = json_text_or(request->envelope.params, "name", "");
 	enum tool tool = catalog_find(offer, name);
 
-	request->invocation.order.takes_images = true;
+	request->invocation.spec.takes_images = true;
 	if (streq(request->envelope.method, "tools/list"))
 		list_tools(exchange, offer);
 	else if (tool == TOOL_NONE)
@@ -159,8 +155,7 @@ static void on_offer(struct exchange *exchange)
 			request->envelope.is_stateless ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_OK,
 			"error", rpc_error(RPC_INVALID_PARAMS, "unknown tool \"%.200s\"", name));
 	else
-		invocation_run(exchange, tool,
-			       json_object_get(request->envelope.params, "arguments"));
+		tool_run(exchange, tool, json_object_get(request->envelope.params, "arguments"));
 }
 
 static void on_keep_alive(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
@@ -261,43 +256,43 @@ static void dispatch(struct request *request)
 	}
 }
 
+static void on_close(struct exchange *exchange)
+{
+	struct request *request = exchange->state;
+
+	if (request->is_listed)
+		LIST_REMOVE(request, entry);
+	event_release(request->keep_alive);
+	tool_close(exchange);
+}
+
 static void on_body_end(struct exchange *exchange)
 {
-	static const struct invocation_handler handler = { .on_offer = on_offer,
-							   .on_answer = on_answer };
-	struct request *request = invocation_new(exchange, sizeof(*request), &handler);
-	struct error err;
+	static const struct exchange_handler closer = { .on_close = on_close };
+	static const struct invocation_handler handler = { on_offer, .on_answer = on_answer };
+	struct request *request = request_new_state(exchange, sizeof(*request), &closer);
+	const struct error *err = &exchange->parse_error;
 	json_t *fault;
 
 	if (!request)
 		return;
+	request->invocation.handler = &handler;
 	request->exchange = exchange;
-	if (!(request->invocation.body = body_take_json(exchange, &err)))
-		respond(exchange, error_status(&err), "error",
-			rpc_error(strstr(err.message, "not valid JSON") ? RPC_PARSE_ERROR
-									: RPC_INVALID_REQUEST,
-				  "%s", err.message));
-	else if ((fault = envelope_read(&request->envelope, exchange, request->invocation.body)))
+	if (!exchange->parsed)
+		respond(exchange, error_status(err), "error",
+			rpc_error(strstr(err->message, "not valid JSON") ? RPC_PARSE_ERROR
+									 : RPC_INVALID_REQUEST,
+				  "%s", err->message));
+	else if ((fault = envelope_read(&request->envelope, exchange, exchange->parsed)))
 		respond(exchange, MHD_HTTP_BAD_REQUEST, "error", fault);
 	else
 		dispatch(request);
 }
 
-static void on_close(struct exchange *exchange)
-{
-	struct request *request = exchange->state;
-
-	if (request && request->is_listed)
-		LIST_REMOVE(request, entry);
-	if (request)
-		event_release(request->keep_alive);
-	invocation_free(exchange);
-}
-
 void mcp_post(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { body_collect, on_body_end, on_close };
+	static const struct exchange_handler handler = { body_collect, on_body_end };
 
 	exchange->handler = &handler;
-	body_expect_json(exchange);
+	body_expect(exchange, JSON_BYTES_MAX);
 }

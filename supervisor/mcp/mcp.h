@@ -3,5 +3,5 @@
 
 #include "supervisor/api/handlers.h"
 
-route_handler mcp_post;
+exchange_action mcp_post;
 exchange_refuser mcp_refuse;

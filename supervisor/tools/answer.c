@@ -31,13 +31,13 @@ json_t *answer_datetime(void)
 }
 
 /* Both ends of the output, with a marker where the middle was. */
-static int append_output(const struct order *order, const struct job_result *result,
+static int append_output(const struct tool_spec *spec, const struct job_result *result,
 			 struct slice kept, struct buffer *text)
 {
-	uint64_t gap_at = result->head_size[0] - MIN(result->head_size[0], order->streamed);
+	uint64_t gap_at = result->head_size[0] - MIN(result->head_size[0], spec->streamed);
 	size_t head = result->truncated ? MIN(gap_at, kept.size) : kept.size;
 	uint64_t left_out =
-		result->written[0] - MIN(result->written[0], order->streamed + kept.size);
+		result->written[0] - MIN(result->written[0], spec->streamed + kept.size);
 	int failed = buffer_append(text, kept.bytes, head);
 
 	if (result->truncated || left_out)
@@ -47,23 +47,23 @@ static int append_output(const struct order *order, const struct job_result *res
 	return failed | buffer_append(text, kept.bytes + head, kept.size - head);
 }
 
-static int append_timeout(const struct order *order, struct buffer *text)
+static int append_timeout(const struct tool_spec *spec, struct buffer *text)
 {
 	int failed = buffer_printf(text, "\n[killed after %.10g s; ",
-				   (double)order->job.timeout_ms / SECOND_MS);
+				   (double)spec->job.timeout_ms / SECOND_MS);
 
-	if (order->job.timeout_ms == order->max_timeout_ms)
+	if (spec->job.timeout_ms == spec->max_timeout_ms)
 		return failed | buffer_printf(text, "the parameter \"timeout\" can be no more, by "
 						    "this profile's max_timeout]");
 	failed |= buffer_printf(text, "for longer, set the parameter \"timeout\"");
-	if (order->max_timeout_ms < UNLIMITED)
+	if (spec->max_timeout_ms < UNLIMITED)
 		failed |= buffer_printf(text, ", up to %.10g",
-					(double)order->max_timeout_ms / SECOND_MS);
+					(double)spec->max_timeout_ms / SECOND_MS);
 	return failed | buffer_printf(text, "]");
 }
 
 /* llama-server's web UI looks for the exit code and the timeout's marker at the very end. */
-static json_t *answer_command(const struct order *order, const struct job_result *result,
+static json_t *answer_command(const struct tool_spec *spec, const struct job_result *result,
 			      struct slice output)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
@@ -78,10 +78,10 @@ static json_t *answer_command(const struct order *order, const struct job_result
 			       ? NULL
 			       : answer_plain(buffer_slice(&text));
 
-	int failed = append_output(order, result, output, &text);
+	int failed = append_output(spec, result, output, &text);
 
 	if (timed_out)
-		failed |= append_timeout(order, &text);
+		failed |= append_timeout(spec, &text);
 	if (*note)
 		failed |= buffer_printf(&text, "\n[%s]", note);
 	failed |= buffer_printf(&text, "\n[exit code: %d]%s",
@@ -97,7 +97,7 @@ const char *answer_take_field(struct slice *left)
 
 	if (size > left->size)
 		return "";
-	*left = (struct slice){ left->bytes + size, left->size - size };
+	*left = slice_after(*left, size);
 	return field;
 }
 
@@ -132,10 +132,10 @@ static json_t *answer_info(struct slice fields)
 			 json_lossy_text(answer_take_field(&fields)));
 }
 
-json_t *answer_of(const struct order *order, const json_t *parameters,
+json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
 		  const struct job_result *result, const struct buffer *output)
 {
-	uint64_t tool = order->job.tool;
+	uint64_t tool = spec->job.tool;
 	json_t *path = json_object_get(parameters, "path");
 	struct error err;
 
@@ -146,19 +146,19 @@ json_t *answer_of(const struct order *order, const json_t *parameters,
 	}
 	if (!tool_is_built_in(tool) &&
 	    !(tool == TOOL_RUN_CODE && result->status == JOB_START_FAILED))
-		return answer_command(order, result, buffer_slice(output));
+		return answer_command(spec, result, buffer_slice(output));
 	if (result->status != JOB_EXITED || result->exit_code != 0)
 		return answer_error(*result->message ? result->message : "the tool failed");
 	if (result->truncated)
 		return answer_error("the answer is over this profile's max_stream");
-	if (tool == TOOL_READ_FILE && order->is_raw)
+	if (tool == TOOL_READ_FILE && spec->is_raw)
 		return json_pack("{so sI}", "base64", json_base64(buffer_slice(output)),
 				 "size_bytes", (json_int_t)buffer_size(output));
-	if (tool == TOOL_READ_FILE && order->takes_images)
+	if (tool == TOOL_READ_FILE && spec->takes_images)
 		return answer_text_or_image(buffer_slice(output));
 	if (tool == TOOL_WRITE_FILE)
 		return json_pack("{ss sO sI}", "result", "file written successfully", "path", path,
-				 "bytes", (json_int_t)order->input.size);
+				 "bytes", (json_int_t)spec->input.size);
 	if (tool == TOOL_EDIT_FILE)
 		return json_pack("{ss sO sI}", "result", "file edited successfully", "path", path,
 				 "edits_applied",

@@ -1,16 +1,16 @@
 /* Turns what a tool's job gave into llama-server's result objects. The output is untrusted. */
 #pragma once
 
-#include "supervisor/tools/order.h"
+#include "supervisor/tools/spec.h"
 
 json_t *answer_error(const char *message);
 json_t *answer_datetime(void);
 
 /*
- * For a command, `output` is what has not been streamed already. An order that takes images may get
+ * For a command, `output` is what has not been streamed already. A caller who takes images may get
  * {"image": BASE64, "type": MEDIA_TYPE}.
  */
-json_t *answer_of(const struct order *order, const json_t *parameters,
+json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
 		  const struct job_result *result, const struct buffer *output);
 
 /* Says, where a model will see it, what became of an earlier sandbox. */

@@ -2,12 +2,10 @@
 
 #include <inttypes.h>
 
-#include "supervisor/api/router.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/tools/answer.h"
 #include "supervisor/tools/invocation.h"
 
-/* The guest chooses how many to ask for. */
+/* The VM chooses how many to ask for. */
 #define PORT_CHANGES_MAX 128
 
 static void answer_with(struct exchange *exchange, const char *text)
@@ -15,12 +13,12 @@ static void answer_with(struct exchange *exchange, const char *text)
 	invocation_answer(exchange, json_pack("{ss}", "plain_text_response", text));
 }
 
-static int add_fact(struct exchange *exchange, const char *name, const char *value)
+static int add_argument(struct exchange *exchange, const char *name, const char *value)
 {
 	struct invocation *invocation = exchange->state;
 	struct error err;
 
-	if (order_add_fact(&invocation->order, name, value, &invocation->arena, &err) == 0)
+	if (spec_add(&invocation->spec, name, value, &err) == 0)
 		return 0;
 	reply_error(exchange, &err);
 	return -1;
@@ -31,27 +29,27 @@ static void on_port_listed(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
 	struct invocation *invocation = exchange->state;
-	const struct offer *offer = &invocation->offer;
-	uint64_t tool = invocation->order.job.tool;
+	const struct offer *offer = &exchange->offer;
+	uint64_t tool = invocation->spec.job.tool;
 
 	if (exchange->status && exchange->stream != STREAM_OPEN)
 		return;
 	if (msg->type == MSG_PORT)
-		add_fact(exchange, "published",
-			 arena_printf(&invocation->arena, "%s:%" PRIu64 " %" PRIu64 "/%s",
-				      msg->port.host, msg->port.host_port, msg->port.port,
-				      msg->port.is_udp ? "udp" : "tcp"));
+		add_argument(exchange, "published",
+			     arena_printf(&exchange->arena, "%s:%" PRIu64 " %" PRIu64 "/%s",
+					  msg->port.host, msg->port.host_port, msg->port.port,
+					  msg->port.is_udp ? "udp" : "tcp"));
 	else if ((tool != TOOL_DOCKER_STATUS && tool != TOOL_DOCKER_VERIFY) ||
-		 (add_fact(exchange, "teardown", offer->teardown) == 0 &&
-		  add_fact(exchange, "forwarded", offer->forwarded) == 0 &&
-		  add_fact(exchange, "host_boot_id", offer->host_boot_id) == 0))
+		 (add_argument(exchange, "teardown", offer->teardown) == 0 &&
+		  add_argument(exchange, "forwarded", offer->forwarded) == 0 &&
+		  add_argument(exchange, "host_boot_id", offer->host_boot_id) == 0))
 		invocation_start_job(exchange);
 }
 
 static void list_ports(struct exchange *exchange)
 {
-	router_ask(exchange, (struct msg){ .type = MSG_PORTS, .port.op = PORTS_LIST },
-		   on_port_listed);
+	request_try(exchange, (struct msg){ .type = MSG_PORTS, .port.op = PORTS_LIST },
+		    on_port_listed);
 }
 
 static void on_status(void *owner, const struct msg *msg)
@@ -64,7 +62,7 @@ static void on_status(void *owner, const struct msg *msg)
 	else if (msg->type == MSG_ERROR && msg->error.code == ERR_NOT_FOUND)
 		answer_with(exchange, "There is no VM. The next call that needs one makes it.");
 	else if (msg->type == MSG_ERROR)
-		router_pass_error(exchange, msg);
+		request_pass_error(exchange, msg);
 	else if (deployment->is_stopped)
 		answer_with(exchange, "The VM is stopped, and its disk is kept. The next call that "
 				      "needs it starts it.");
@@ -79,7 +77,7 @@ static void on_removed(void *owner, const struct msg *msg)
 	else if (msg->error.code == ERR_NOT_FOUND)
 		answer_with(owner, "There is no VM to remove.");
 	else
-		router_pass_error(owner, msg);
+		request_pass_error(owner, msg);
 }
 
 /* Only the default sandbox was not named by its caller. One that runs is in use. */
@@ -92,31 +90,16 @@ static void on_gc_listed(void *owner, const struct msg *msg)
 
 	if (msg->type == MSG_SANDBOX)
 		invocation->deployment.is_garbage =
-			msg->info.stopped && streq(msg->info.profile, invocation->offer.profile) &&
+			msg->info.stopped && streq(msg->info.profile, exchange->offer.profile) &&
 			(double)msg->info.used_unix_ms + age_ms <= (double)clock_ms(CLOCK_REALTIME);
 	else if (msg->type == MSG_ERROR && msg->error.code != ERR_NOT_FOUND)
-		router_pass_error(exchange, msg);
+		request_pass_error(exchange, msg);
 	else if (invocation->deployment.is_garbage)
-		router_ask(exchange,
-			   (struct msg){ .type = MSG_REMOVE, .removal.only_if_stopped = true },
-			   on_removed);
+		request_try(exchange,
+			    (struct msg){ .type = MSG_REMOVE, .removal.only_if_stopped = true },
+			    on_removed);
 	else
 		answer_with(exchange, "No unnamed VM of yours has been stopped for that long.");
-}
-
-void deploy_begin(struct exchange *exchange)
-{
-	uint64_t tool = ((struct invocation *)exchange->state)->order.job.tool;
-
-	if (tool == TOOL_DOCKER_GC)
-		snprintf(exchange->sandbox, sizeof(exchange->sandbox), DEFAULT_SANDBOX);
-	if (tool == TOOL_DOCKER_GC || tool == TOOL_DOCKER_STATUS)
-		router_ask(exchange, (struct msg){ .type = MSG_LIST },
-			   tool == TOOL_DOCKER_GC ? on_gc_listed : on_status);
-	else if (tool == TOOL_DOCKER_SANDBOX_RM)
-		router_ask(exchange, (struct msg){ .type = MSG_REMOVE }, on_removed);
-	else
-		list_ports(exchange);
 }
 
 static void take_next_field(struct exchange *exchange);
@@ -150,13 +133,13 @@ static void take_next_field(struct exchange *exchange)
 	if ((*field == DEPLOY_PUBLISH || *field == DEPLOY_WITHDRAW) && port && port <= UINT16_MAX &&
 	    deployment->port_changes_left) {
 		deployment->port_changes_left--;
-		router_ask(exchange,
-			   (struct msg){ .type = MSG_PORTS,
-					 .port = { .op = *field == DEPLOY_PUBLISH ? PORTS_PUBLISH
-										  : PORTS_WITHDRAW,
-						   .port = port,
-						   .is_udp = after_prefix(rest, "/udp") } },
-			   on_port_changed);
+		request_try(exchange,
+			    (struct msg){ .type = MSG_PORTS,
+					  .port = { .op = *field == DEPLOY_PUBLISH ? PORTS_PUBLISH
+										   : PORTS_WITHDRAW,
+						    .port = port,
+						    .is_udp = after_prefix(rest, "/udp") } },
+			    on_port_changed);
 		return;
 	}
 	while (*field && *field != DEPLOY_TEXT && *field != DEPLOY_FAILURE)
@@ -173,14 +156,32 @@ static void take_next_field(struct exchange *exchange)
 					    json_lossy(buffer_slice(&text))));
 }
 
-void deploy_finish(struct exchange *exchange)
+/* The job has succeeded, and its output names the ports to change. */
+static void on_success(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
-	uint64_t tool = invocation->order.job.tool;
+	uint64_t tool = invocation->spec.job.tool;
 
 	if (tool == TOOL_DOCKER_RUN || tool == TOOL_DOCKER_COMPOSE || tool == TOOL_DOCKER_START ||
 	    tool == TOOL_DOCKER_STOP || tool == TOOL_DOCKER_RM)
 		invocation->deployment.port_changes_left = PORT_CHANGES_MAX;
 	invocation->deployment.fields = buffer_slice(&invocation->output);
 	take_next_field(exchange);
+}
+
+void deploy_begin(struct exchange *exchange)
+{
+	struct invocation *invocation = exchange->state;
+	uint64_t tool = invocation->spec.job.tool;
+
+	invocation->on_success = on_success;
+	if (tool == TOOL_DOCKER_GC)
+		snprintf(exchange->sandbox, sizeof(exchange->sandbox), DEFAULT_SANDBOX);
+	if (tool == TOOL_DOCKER_GC || tool == TOOL_DOCKER_STATUS)
+		request_try(exchange, (struct msg){ .type = MSG_LIST },
+			    tool == TOOL_DOCKER_GC ? on_gc_listed : on_status);
+	else if (tool == TOOL_DOCKER_SANDBOX_RM)
+		request_try(exchange, (struct msg){ .type = MSG_REMOVE }, on_removed);
+	else
+		list_ports(exchange);
 }

@@ -6,13 +6,12 @@
 #pragma once
 
 #include "supervisor/api/provision.h"
-#include "supervisor/tools/deploy.h"
-#include "supervisor/tools/order.h"
-#include "supervisor/tools/process.h"
+#include "supervisor/jobs/background.h"
+#include "supervisor/tools/spec.h"
 
 struct invocation_handler {
-	void (*on_offer)(struct exchange *exchange);
-	/* Only if the order's job is streamed: whole characters, and first none when it starts. */
+	exchange_action *on_offer;
+	/* Only if the job is streamed: whole characters, and first none when it starts. */
 	void (*on_output)(struct exchange *exchange, struct slice text);
 	/* Takes the answer, which is one of answer.h's. */
 	void (*on_answer)(struct exchange *exchange, json_t *answer);
@@ -20,10 +19,25 @@ struct invocation_handler {
 
 enum invocation_stage {
 	STAGE_NEW,
-	STAGE_ASKING, /* the broker is judging where the client wants its tools */
+	STAGE_ASKING, /* the broker is checking where the client wants its tools */
 	STAGE_OFFERED,
 	STAGE_READING, /* the tool is known */
 	STAGE_RUNNING  /* and its parameters are sound */
+};
+
+/* For process.c. */
+struct process_wait {
+	struct watcher watcher;
+	struct event *timer;
+};
+
+/* For deploy.c. */
+struct deployment {
+	struct slice fields; /* of the job's answer, still to be acted on */
+	const char *field;
+	size_t port_changes_left;
+	struct buffer ports; /* a line about each */
+	bool is_stopped, is_garbage;
 };
 
 /* It must be the first member of the exchange's state. */
@@ -31,15 +45,14 @@ struct invocation {
 	struct provision provision; /* for run_code */
 	const struct invocation_handler *handler;
 	enum invocation_stage stage;
-	struct arena arena;
-	json_t *body; /* the request, which this owns */
 	const char *runtime;
-	struct offer offer;
 	const json_t *parameters;
-	struct order order;
+	struct tool_spec spec;
 	unsigned attempts;
 	const char *notice;
 	struct buffer output;
+	void (*on_background)(struct exchange *exchange, const struct msg *started);
+	exchange_action *on_success; /* if set, it makes the answer of a job that exits with 0 */
 	struct process_wait wait;
 	struct deployment deployment;
 };
@@ -48,15 +61,9 @@ struct invocation {
 bool invocation_expect(struct exchange *exchange);
 void invocation_keep_offer(struct exchange *exchange, const struct offer *offer);
 
-/* Makes the exchange's state, of this size. If it returns NULL, it has answered. */
-void *invocation_new(struct exchange *exchange, size_t size,
-		     const struct invocation_handler *handler);
+/* Sets the exchange's `offer`, and calls on_offer. */
 void invocation_ask_offer(struct exchange *exchange);
-/* From on_offer. `parameters` must be part of `body`. */
-void invocation_run(struct exchange *exchange, enum tool tool, const json_t *parameters);
-/* For deploy.c. It has the sandbox made if need be. */
+/* It has the sandbox made if need be. */
 void invocation_start_job(struct exchange *exchange);
 /* Takes the answer. NULL is for a lack of memory. */
 void invocation_answer(struct exchange *exchange, json_t *answer);
-/* An on_close. */
-void invocation_free(struct exchange *exchange);

@@ -1,18 +1,16 @@
 #include "supervisor/tools/llama.h"
 
-#include "common/base/text.h"
 #include "supervisor/http/body.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/settings.h"
 #include "supervisor/tools/answer.h"
-#include "supervisor/tools/invocation.h"
+#include "supervisor/tools/run.h"
 
 #define JSON_TYPE "application/json; charset=utf-8"
 #define CHUNK_MAX 4096
 
-static bool wants_stream(const struct invocation *invocation)
+static bool wants_stream(const struct exchange *exchange)
 {
-	return json_is_true(json_object_get(invocation->body, "stream"));
+	return json_is_true(json_object_get(exchange->parsed, "stream"));
 }
 
 static void end_stream(struct exchange *exchange, json_t *error)
@@ -56,15 +54,14 @@ static struct error as_json_fault(struct error err)
 
 void llama_refuse(struct exchange *exchange, const struct error *err)
 {
-	static const struct invocation not_begun;
-	const struct invocation *invocation = exchange->state ?: &not_begun;
-	enum invocation_stage stage = invocation->stage;
+	const struct invocation *invocation = exchange->state;
+	enum invocation_stage stage = invocation ? invocation->stage : STAGE_NEW;
 	bool is_bad_runtime = stage == STAGE_ASKING && err->code == ERR_INVALID;
 	bool is_bad_parameter = stage == STAGE_READING && err->code == ERR_INVALID;
 	struct error shown = is_bad_parameter ? as_json_fault(*err) : *err;
 
 	if (exchange->sends_events ||
-	    (wants_stream(invocation) && (is_bad_runtime || stage >= STAGE_READING)))
+	    (wants_stream(exchange) && (is_bad_runtime || stage >= STAGE_READING)))
 		end_stream(exchange, json_lossy_text(shown.message));
 	else if (err->code == ERR_UNAUTHENTICATED)
 		refuse_wrapped(exchange, 401, "authentication_error", "Invalid API Key");
@@ -72,7 +69,8 @@ void llama_refuse(struct exchange *exchange, const struct error *err)
 		refuse_wrapped(exchange, 404, "not_found_error", err->message);
 	else if (err->retry_after_s) /* such as a full host; llama-server has no such case */
 		refuse_flat(exchange, error_status(err), err->message);
-	else if (err->code == ERR_UNAVAILABLE && invocation->offer.is_attached)
+	else if (err->code == ERR_UNAVAILABLE && stage >= STAGE_OFFERED &&
+		 exchange->offer.is_attached)
 		reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, answer_error(err->message));
 	else
 		refuse_flat(exchange,
@@ -117,7 +115,7 @@ static json_t *describe(const struct offer *offer, enum tool tool)
 
 static void on_offer_to_list(struct exchange *exchange)
 {
-	const struct offer *offer = &((struct invocation *)exchange->state)->offer;
+	const struct offer *offer = &exchange->offer;
 
 	if (refuse_if_disabled(exchange, offer))
 		return;
@@ -130,71 +128,74 @@ static void on_offer_to_list(struct exchange *exchange)
 	reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, tools);
 }
 
+static void begin(struct exchange *exchange, const struct invocation_handler *handler)
+{
+	static const struct exchange_handler closer = { .on_close = tool_close };
+	struct invocation *invocation = request_new_state(exchange, sizeof(*invocation), &closer);
+
+	if (!invocation)
+		return;
+	invocation->handler = handler;
+	invocation_ask_offer(exchange);
+}
+
 void llama_list(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { .on_close = invocation_free };
 	static const struct invocation_handler lister = { .on_offer = on_offer_to_list };
 
-	exchange->handler = &handler;
-	if (invocation_new(exchange, sizeof(struct invocation), &lister))
-		invocation_ask_offer(exchange);
+	begin(exchange, &lister);
 }
 
 static void on_offer_to_call(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
-	const char *name = json_text_or(invocation->body, "tool", "");
-	enum tool tool = catalog_find(&invocation->offer, name);
+	const char *name = json_text_or(exchange->parsed, "tool", "");
+	enum tool tool = catalog_find(&exchange->offer, name);
 
-	invocation->order.job.streamed = wants_stream(invocation);
-	invocation->order.is_raw = streq(exchange_header(exchange, "X-Resp-Type") ?: "", "base64");
-	if (refuse_if_disabled(exchange, &invocation->offer))
+	invocation->spec.job.streamed = wants_stream(exchange);
+	invocation->spec.is_raw = streq(exchange_header(exchange, "X-Resp-Type") ?: "", "base64");
+	if (refuse_if_disabled(exchange, &exchange->offer))
 		return;
-	if (!is_listed(&invocation->offer, tool))
+	if (!is_listed(&exchange->offer, tool))
 		reply_failure(exchange, ERR_NOT_FOUND, "unknown tool \"%.200s\"", name);
-	else if (wants_stream(invocation) &&
-		 (tool_is_built_in(tool) || tool_is_for_processes(tool)))
+	else if (wants_stream(exchange) && (tool_is_built_in(tool) || tool_is_for_processes(tool)))
 		reply_failure(exchange, ERR_NOT_FOUND, "tool \"%s\" does not support stream = true",
 			      name);
 	else
-		invocation_run(exchange, tool, json_object_get(invocation->body, "params"));
+		tool_run(exchange, tool, json_object_get(exchange->parsed, "params"));
 }
 
 static void on_output(struct exchange *exchange, struct slice text)
 {
 	reply_open_events(exchange);
 	while (text.size) {
-		struct slice chunk = { text.bytes, MIN(text.size, CHUNK_MAX) };
+		struct slice chunk = { text.bytes, utf8_fitting(text, CHUNK_MAX) };
 
-		if (chunk.size < text.size)
-			chunk.size -= utf8_unfinished(chunk.bytes, chunk.size);
 		reply_text_event(exchange, NULL, "chunk", chunk);
-		text = (struct slice){ text.bytes + chunk.size, text.size - chunk.size };
+		text = slice_after(text, chunk.size);
 	}
 }
 
 /* The exit code is on the last line, and must come whole in the last chunk. */
-static void stream_ending(struct exchange *exchange, const json_t *ending)
+static void stream_ending(struct exchange *exchange, struct slice text)
 {
-	const uint8_t *text = (const uint8_t *)json_string_value(ending);
-	size_t size = json_string_length(ending);
-	const uint8_t *last = size > CHUNK_MAX ? memrchr(text, '\n', size) : NULL;
-	size_t before = last ? (size_t)(last - text) : 0;
+	const uint8_t *last = text.size > CHUNK_MAX ? memrchr(text.bytes, '\n', text.size) : NULL;
+	size_t before = last ? (size_t)(last - text.bytes) : 0;
 
-	on_output(exchange, (struct slice){ text, before });
-	on_output(exchange, (struct slice){ text + before, size - before });
+	on_output(exchange, (struct slice){ text.bytes, before });
+	on_output(exchange, slice_after(text, before));
 }
 
 static void on_answer(struct exchange *exchange, json_t *answer)
 {
 	json_t *error = json_object_get(answer, "error");
 
-	if (!wants_stream(exchange->state)) {
+	if (!wants_stream(exchange)) {
 		reply_json_as(exchange, MHD_HTTP_OK, JSON_TYPE, answer);
 		return;
 	}
 	if (!error)
-		stream_ending(exchange, answer_text(answer));
+		stream_ending(exchange, json_bytes(answer_text(answer)));
 	end_stream(exchange, json_incref(error));
 	json_decref(answer);
 }
@@ -206,7 +207,7 @@ static int check_body(const json_t *body, struct error *err)
 
 	if (!tool)
 		return error_set(err, ERR_INVALID, "key 'tool' not found");
-	if (!json_is_string(tool) || strlen(json_string_value(tool)) != json_string_length(tool))
+	if (!json_is_plain_text(tool))
 		return error_set(err, ERR_INVALID, "type of 'tool' must be string");
 	if (stream && !json_is_boolean(stream))
 		return error_set(err, ERR_INVALID, "type of 'stream' must be boolean");
@@ -216,27 +217,22 @@ static int check_body(const json_t *body, struct error *err)
 static void on_body_end(struct exchange *exchange)
 {
 	static const struct invocation_handler caller = { on_offer_to_call, on_output, on_answer };
-	struct invocation *invocation = invocation_new(exchange, sizeof(*invocation), &caller);
-	struct error err;
+	struct error *err = &exchange->parse_error;
 
-	if (!invocation)
-		return;
-	if ((invocation->body = body_take_json(exchange, &err)) &&
-	    check_body(invocation->body, &err) == 0) {
-		invocation_ask_offer(exchange);
+	if (exchange->parsed && check_body(exchange->parsed, err) == 0) {
+		begin(exchange, &caller);
 		return;
 	}
-	if (err.code == ERR_INVALID)
-		err = as_json_fault(err);
-	reply_error(exchange, &err);
+	if (err->code == ERR_INVALID)
+		*err = as_json_fault(*err);
+	reply_error(exchange, err);
 }
 
 void llama_call(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { body_collect, on_body_end,
-							 invocation_free };
+	static const struct exchange_handler handler = { body_collect, on_body_end };
 
 	exchange->handler = &handler;
 	if (!refuse_if_disabled(exchange, NULL))
-		body_expect_json(exchange);
+		body_expect(exchange, JSON_BYTES_MAX);
 }

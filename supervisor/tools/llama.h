@@ -3,5 +3,5 @@
 
 #include "supervisor/api/handlers.h"
 
-route_handler llama_list, llama_call;
+exchange_action llama_list, llama_call;
 exchange_refuser llama_refuse;

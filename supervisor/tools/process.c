@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "common/wire/link.h"
-#include "supervisor/api/router.h"
+#include "supervisor/api/request.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/http/server.h"
 #include "supervisor/tools/answer.h"
@@ -16,7 +16,7 @@
 void process_started(struct exchange *exchange, const struct msg *started)
 {
 	const struct invocation *invocation = exchange->state;
-	const struct background *job = background_adopt(exchange, &invocation->order.job, started);
+	const struct background *job = background_adopt(exchange, &invocation->spec.job, started);
 
 	if (job)
 		invocation_answer(exchange,
@@ -39,13 +39,13 @@ static int describe_state(const struct background *job, struct buffer *text)
 }
 
 /* A read goes on from the last. What matters of a process that is stopped is how it ended. */
-static uint64_t first_offset(const struct order *order, const struct background *job)
+static uint64_t first_offset(const struct tool_spec *spec, const struct background *job)
 {
 	uint64_t end = backlog_end(&job->backlog);
 
-	if (order->job.tool == TOOL_STOP_PROCESS)
+	if (spec->job.tool == TOOL_STOP_PROCESS)
 		return MAX(job->read_to, end - MIN(end, TOOL_TEXT_MAX));
-	return order->process.offset < 0 ? job->read_to : MIN((uint64_t)order->process.offset, end);
+	return spec->process.offset < 0 ? job->read_to : MIN((uint64_t)spec->process.offset, end);
 }
 
 /* Moves `offset` past what it appends. */
@@ -78,12 +78,12 @@ static int append_latest(const struct background *job, struct buffer *text)
 	       append_output(job, &offset, LATEST_MAX, text);
 }
 
-static json_t *answer_reading(const struct order *order, struct background *job)
+static json_t *answer_reading(const struct tool_spec *spec, struct background *job)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
-	uint64_t asked = first_offset(order, job), first = MAX(asked, job->backlog.start),
+	uint64_t asked = first_offset(spec, job), first = MAX(asked, job->backlog.start),
 		 offset = first;
-	uint64_t missed = first - (order->process.offset < 0 ? job->read_to : asked);
+	uint64_t missed = first - (spec->process.offset < 0 ? job->read_to : asked);
 	int failed = 0;
 
 	if (missed)
@@ -95,7 +95,7 @@ static json_t *answer_reading(const struct order *order, struct background *job)
 		failed |= buffer_printf(
 			&text, "\n[%" PRIu64 " more bytes follow, from offset %" PRIu64 "]",
 			backlog_end(&job->backlog) - offset, offset);
-		if (order->process.offset < 0)
+		if (spec->process.offset < 0)
 			failed |= append_latest(job, &text);
 	}
 	if (failed || describe_state(job, &text) < 0)
@@ -122,12 +122,12 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 
 	if (exchange->status && exchange->stream != STREAM_OPEN)
 		return;
-	if (!router_is_still_vouched_for(exchange)) {
+	if (!request_is_still_authorized(exchange)) {
 		timer_set(invocation->wait.timer, 1);
 		return;
 	}
 	process_wait_done(&invocation->wait);
-	invocation_answer(exchange, job ? answer_reading(&invocation->order, job)
+	invocation_answer(exchange, job ? answer_reading(&invocation->spec, job)
 					: answer_error("the process's output is no longer kept"));
 }
 
@@ -143,9 +143,9 @@ static void on_change(struct exchange *exchange)
 void process_read_or_stop(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
-	const struct order *order = &invocation->order;
-	struct background *job = background_of(handle_find(exchange, order->process.id));
-	int64_t wait_s = MAX(MIN(order->process.wait_s, WAIT_MAX_S), 0);
+	const struct tool_spec *spec = &invocation->spec;
+	struct background *job = background_of(handle_find(exchange, spec->process.id));
+	int64_t wait_s = MAX(MIN(spec->process.wait_s, WAIT_MAX_S), 0);
 
 	if (!job) {
 		invocation_answer(
@@ -158,7 +158,7 @@ void process_read_or_stop(struct exchange *exchange)
 		invocation_answer(exchange, NULL);
 		return;
 	}
-	if (order->job.tool == TOOL_STOP_PROCESS) {
+	if (spec->job.tool == TOOL_STOP_PROCESS) {
 		call_send(&job->call, (struct msg){ .type = MSG_CANCEL,
 						    .key = exchange->connection->key,
 						    .cancel_cause = CANCEL_KILL });

@@ -1,13 +1,7 @@
 /* start_process, read_process and stop_process: background jobs, for a model. */
 #pragma once
 
-#include "supervisor/jobs/background.h"
-#include "supervisor/tools/order.h"
-
-struct process_wait {
-	struct watcher watcher;
-	struct event *timer;
-};
+#include "supervisor/tools/invocation.h"
 
 /* These answer through the exchange's invocation. */
 void process_started(struct exchange *exchange, const struct msg *started);

@@ -1,6 +1,6 @@
 /*
  * TOOL|PARAMETERS|FLAGS|MESSAGE|OUTPUT: a model's call, and what a sandbox says came of it. The
- * flags are one digit each, in the order in which fuzz() takes them.
+ * flags are one digit each, in the spec in which fuzz() takes them.
  */
 #include "supervisor/tools/answer.h"
 #include "tests/fuzz/fuzz.h"
@@ -10,14 +10,14 @@ static const struct offer offer = { .tools = TOOLS_ALL | TOOLS_FOR_DOCKER,
 				    .max_timeout_ms = HOUR_MS,
 				    .max_output = 4 * KIB };
 
-static void check_order(const struct order *order)
+static void check_spec(const struct tool_spec *spec)
 {
-	const struct job_request *job = &order->job;
+	const struct job_request *job = &spec->job;
 
 	/* A zero would mean "as the profile says", which the model did not ask for. */
 	must(job->timeout_ms > 0 && job->timeout_ms <= offer.max_timeout_ms);
 	must(job->max_output <= offer.max_output);
-	must(job->has_input || order->input.size == 0);
+	must(job->has_input || spec->input.size == 0);
 	must(job->argv.count > 0);
 	if (!tool_is_built_in(job->tool)) {
 		must(job->max_output > 0);
@@ -41,34 +41,34 @@ static void check_answer(const json_t *answer)
 
 void fuzz(struct slice input, struct arena *arena)
 {
-	struct order order = { .job.tool = catalog_find(&offer, take_text(&input, arena)) };
+	struct tool_spec spec = { .job.tool = catalog_find(&offer, take_text(&input, arena)) };
 	AUTO_JSON json_t *parameters = json_loads(take_text(&input, arena), JSON_ALLOW_NUL, NULL);
 	struct slice flags = take_part(&input, arena);
 	struct job_result result = { .message = take_text(&input, arena) };
 	AUTO_BUFFER struct buffer output = { 0 };
 	struct error err;
 
-	if (order.job.tool == TOOL_NONE)
+	if (spec.job.tool == TOOL_NONE)
 		return;
 	result.status = (take_byte(&flags) & 0xfU) % JOB_STATUS_COUNT;
 	result.exit_code = take_byte(&flags) & 0xf;
 	result.signal = take_byte(&flags) & 0xf;
 	result.truncated = take_byte(&flags) & 1;
-	order.is_raw = take_byte(&flags) & 1;
-	order.takes_images = take_byte(&flags) & 1;
+	spec.is_raw = take_byte(&flags) & 1;
+	spec.takes_images = take_byte(&flags) & 1;
 	result.head_size[0] = take_byte(&flags);
 	result.written[0] = input.size;
 	must(buffer_append(&output, input.bytes, input.size) == 0);
 
-	if (order_read(&order, &offer, parameters, arena, &err) == 0) {
-		AUTO_JSON json_t *answer = answer_of(&order, parameters, &result, &output);
+	if (spec_read(&spec, &offer, parameters, arena, &err) == 0) {
+		AUTO_JSON json_t *answer = answer_of(&spec, parameters, &result, &output);
 
-		check_order(&order);
+		check_spec(&spec);
 		check_answer(answer);
 		answer_add_notice(answer, result.message);
 		check_answer(answer);
 	} else {
 		must(err.code == ERR_INVALID || err.code == ERR_CONFLICT);
 	}
-	buffer_done(&order.edits);
+	buffer_done(&spec.edits);
 }

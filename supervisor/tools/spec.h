@@ -1,14 +1,13 @@
-/*
- * Turns a model's parameters into a job. Only those in the catalog are read; the rest are
- * dropped.
- */
+/* Turns a model's parameters into a job. Those that are not in the catalog are ignored. */
 #pragma once
 
 #include "supervisor/tools/catalog.h"
 
 /* It borrows from the parameters and the arena. */
-struct order {
+struct tool_spec {
 	struct job_request job;
+	struct arena *arena;
+	size_t argv_max;
 	struct slice input;
 	bool is_raw;        /* read_file, for bytes */
 	bool takes_images;  /* read_file, for a client that can show one */
@@ -23,13 +22,12 @@ struct order {
 };
 
 /*
- * `order` starts with the job's tool and cwd, `is_raw` and `takes_images`. ERR_INVALID is a
+ * `spec` starts with the job's tool and cwd, `is_raw` and `takes_images`. ERR_INVALID is a
  * parameter that is missing or of the wrong type. ERR_CONFLICT is the tool's own failure, found
  * early.
  */
-int order_read(struct order *order, const struct offer *offer, const json_t *parameters,
-	       struct arena *arena, struct error *err);
+int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *parameters,
+	      struct arena *arena, struct error *err);
 
-/* For a Docker tool: one more NAME=VALUE. A NULL value is for a lack of memory. */
-int order_add_fact(struct order *order, const char *name, const char *value, struct arena *arena,
-		   struct error *err);
+/* Adds NAME=VALUE to a built-in tool's argv. A NULL value is for a lack of memory. */
+int spec_add(struct tool_spec *spec, const char *name, const char *value, struct error *err);
