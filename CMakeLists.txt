@@ -147,7 +147,7 @@ add_library(filters STATIC ${PROJECT_BINARY_DIR}/filters.c)
 # The runner is static, so that it runs in any image.
 add_role(runner static runner runner/confine runner/jobs runner/files runner/tools runner/reset
   runner/net runner/deploy runner/pod
-  common/base common/wire)
+  common/base common/net common/wire)
 # Of libarchive it takes only the reader of tar, so not all that pkg-config lists is needed.
 set(TAR_LIBRARIES ${ARCHIVE_LDFLAGS} -lz -lbz2 -llzma -lzstd)
 target_link_libraries(runner PUBLIC filters

@@ -10,18 +10,18 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
+#include "runner/attached.h"
 #include "runner/confine/attest.h"
 #include "runner/confine/listeners.h"
 #include "runner/confine/mounts.h"
 #include "runner/confine/syscalls.h"
 #include "runner/confine/usage.h"
-#include "runner/guest.h"
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
+#include "runner/jobs/ending.h"
 #include "runner/jobs/linger.h"
 #include "runner/jobs/marker.h"
-#include "runner/jobs/verdict.h"
-#include "runner/net/proxy.h"
+#include "runner/net/tunnels.h"
 #include "runner/pod/resident.h"
 #include "runner/pod/roles.h"
 #include "runner/poller.h"
@@ -64,7 +64,7 @@ static int set_up(const struct setup *setup, struct error *err)
 		held.memory = setup->memory;
 		usage_start(&first_setup);
 	}
-	verdict_init(&held);
+	ending_init(&held);
 	if (setup->may_be_reset)
 		reset_prepare(setup);
 
@@ -215,8 +215,8 @@ static void play_role_if_named(int argc, char **argv)
 	} roles[] = { { "--deliver", 2, deliver_run },
 		      { "--sidecar", 1, sidecar_run },
 		      { "--relay", 1, relay_run },
-		      { "--witness", 1, witness_run },
-		      { "--call", 1, caller_run } };
+		      { "--witness", 1, canary_run },
+		      { "--call", 1, canary_probe_run } };
 	struct error err;
 
 	for (size_t i = 0; i < COUNT(roles); i++) {
@@ -238,14 +238,14 @@ int main(int argc, char **argv)
 	mount_marks = argv + MIN(argc, 2);
 	play_role_if_named(argc, argv);
 	if (streq(mode, "--remove"))
-		return guest_remove_file(argv[0]) < 0;
+		return attached_remove_file(argv[0]) < 0;
 	if (getpid() != 1 && !is_guest) {
 		log_line(
 			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
 		return EXIT_REFUSED;
 	}
-	if ((!is_guest || guest_arrive(argv[0], &err) == 0) && shield(&err) == 0 &&
-	    (!is_in_pod || resident_arrive(&err) == 0) &&
+	if ((!is_guest || attached_start(argv[0], &err) == 0) && shield(&err) == 0 &&
+	    (!is_in_pod || resident_start(&err) == 0) &&
 	    uplink_open(*mode == '/' ? mode : NULL, &err) == 0)
 		for (heard_ms = now_ms(); turn(&err) == 0;)
 			;

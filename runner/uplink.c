@@ -5,7 +5,7 @@
 #include <sys/un.h>
 
 #include "common/base/log.h"
-#include "runner/guest.h"
+#include "runner/attached.h"
 
 struct channel uplink;
 
@@ -53,6 +53,6 @@ void uplink_abandon(const struct error *err)
 	if (err->errnum != EPIPE)
 		log_line("runner: %s", err->message);
 	if (runner_is_attached)
-		guest_leave();
+		attached_end_jobs();
 	_exit(err->errnum == EPIPE ? 0 : EXIT_REFUSED);
 }

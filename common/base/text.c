@@ -52,7 +52,7 @@ size_t utf8_unfinished(const uint8_t *bytes, size_t size)
 	return 0;
 }
 
-static uint32_t code_point(const uint8_t *bytes, size_t length)
+uint32_t utf8_code_point(const uint8_t *bytes, size_t length)
 {
 	uint32_t point = length == 1 ? *bytes : *bytes & 0x7fU >> length;
 
@@ -94,7 +94,8 @@ void text_escape(char *out, size_t capacity, const char *text)
 
 	for (size_t left = strlen(text), length; left; at += length, left -= length) {
 		char shown[sizeof("\\U00000000")] = "";
-		uint32_t point = (length = utf8_char_length(at, left)) ? code_point(at, length) : 0;
+		uint32_t point =
+			(length = utf8_char_length(at, left)) ? utf8_code_point(at, length) : 0;
 
 		if (point < ' ' || (point >= 0x7f && point < 0xa0)) {
 			snprintf(shown, sizeof(shown), "\\x%02x", *at);

@@ -17,6 +17,7 @@ static inline bool utf8_is_continuation(uint8_t byte)
 
 /* The length of the valid character that starts here, or 0. */
 size_t utf8_char_length(const uint8_t *bytes, size_t size);
+uint32_t utf8_code_point(const uint8_t *bytes, size_t length);
 
 /* How many bytes at the end begin a character that they do not finish: 0 to 3. */
 size_t utf8_unfinished(const uint8_t *bytes, size_t size);

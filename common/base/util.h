@@ -94,7 +94,7 @@ struct slice {
 	size_t size;
 };
 
-static inline struct slice slice_of(const char *text)
+static inline struct slice slice_of_text(const char *text)
 {
 	return (struct slice){ (const uint8_t *)text, strlen(text) };
 }

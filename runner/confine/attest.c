@@ -19,8 +19,8 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
+#include "runner/attached.h"
 #include "runner/confine/cgroup.h"
-#include "runner/guest.h"
 
 static char interface[IF_NAMESIZE], unusable_path[PATH_MAX], writable_stray[PATH_MAX];
 
@@ -102,7 +102,7 @@ static void observe_disk(const char *path, const struct setup *setup, uint64_t *
 		*bytes = size_in_bytes(&fs);
 		return;
 	}
-	/* gVisor passes on the host's figures, but not what kind of disk they are of. */
+	/* gVisor passes on the host's sizes, but not the kind of disk. */
 	if (!setup->is_in_gvisor && (fs.f_type != EXT4_SUPER_MAGIC ||
 				     (major(status.st_dev) != LOOP_MAJOR && !setup->is_in_vm)))
 		return;
@@ -186,10 +186,7 @@ static int observe_mounts(const struct setup *setup, struct attestation *found, 
 		observe_mount(mount, setup, found);
 	endmntent(table);
 
-	/*
-	 * The proc mount as a whole has to be writable, and either of these would give the host
-	 * away.
-	 */
+	/* /proc has to be writable, but either of these would give control of the host. */
 	for (size_t i = 0; i < COUNT(kernel_controls); i++)
 		if (access(kernel_controls[i], W_OK) == 0)
 			note_first(writable_stray, sizeof(writable_stray), kernel_controls[i]);
@@ -257,7 +254,7 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 	if (setup->has_user_namespace && found->limits.pids > setup->pids &&
 	    setrlimit(RLIMIT_NPROC, &(struct rlimit){ setup->pids, setup->pids }) == 0)
 		found->limits.pids = proven_process_limit();
-	/* The rest is its owner's business. */
+	/* The rest is up to the owner of the container or account. */
 	if (runner_is_attached)
 		return 0;
 	if (count_capabilities(&found->capabilities, err) < 0 || find_interface(err) < 0)

@@ -1,4 +1,4 @@
-/* Finds out what the sandbox really has. The runner only reports; the broker judges. */
+/* Finds out what the sandbox really has. The runner only reports; the broker verifies. */
 #pragma once
 
 #include "common/wire/message.h"

@@ -4,7 +4,6 @@
 #include <sys/statfs.h>
 
 #include "common/base/cgroup_limits.h"
-#include "runner/confine/usage.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 

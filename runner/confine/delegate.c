@@ -5,19 +5,12 @@
 #include <sys/syscall.h>
 
 #include "common/base/process.h"
+#include "runner/attached.h"
 #include "runner/confine/listeners.h"
-#include "runner/confine/syscalls.h"
-#include "runner/guest.h"
 
 static uint64_t on_disk;
 static struct strings writable_mounts;
 static bool has_own_kernel;
-
-static void reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags)
-{
-	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
-	      &(struct seccomp_notif_resp){ .id = call->id, .error = -errnum, .flags = flags });
-}
 
 static void flush_disk(const char *path)
 {
@@ -26,11 +19,12 @@ static void flush_disk(const char *path)
 	syncfs(root);
 }
 
-/* In a child, since a disk can take long. With no room for one, late is better than lost. */
+/* In a child, since a disk can take long. If the fork fails, the runner does it itself. */
 static void answer_sync(int listener, const struct seccomp_notif *call)
 {
 	if (has_own_kernel || (!on_disk && !writable_mounts.count)) {
-		reply(listener, call, 0, has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
+		listeners_reply(listener, call, 0,
+				has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
 		return;
 	}
 
@@ -45,7 +39,7 @@ static void answer_sync(int listener, const struct seccomp_notif *call)
 	flush_disk(SANDBOX_TMP);
 	for (size_t i = 0; i < writable_mounts.count; i++)
 		flush_disk(writable_mounts.items[i]);
-	reply(listener, call, 0, 0);
+	listeners_reply(listener, call, 0, 0);
 	if (child == 0)
 		_exit(0);
 }
@@ -74,7 +68,7 @@ static int open_descriptor(uint32_t pid, int fd)
 	return open(path, O_PATH | O_CLOEXEC);
 }
 
-/* As the caller would find it. We share its root, its user and its want of capabilities. */
+/* As the caller would find it. We share its root, its user and its lack of capabilities. */
 static int open_named(uint32_t pid, int directory, uint64_t address, uint64_t flags)
 {
 	char path[PATH_MAX], theirs[PATH_MAX];
@@ -135,26 +129,29 @@ void delegate_answer(int listener, const struct seccomp_notif *call)
 	if (call->data.nr == SYS_sync)
 		answer_sync(listener, call);
 	else
-		reply(listener, call, change_mode(listener, call) < 0 ? errno : 0, 0);
+		listeners_reply(listener, call, change_mode(listener, call) < 0 ? errno : 0, 0);
 }
 
 static int load_filter(bool has_mounts)
 {
-	static const struct delegation sync = { syscalls_delegate_sync, delegate_answer };
-	static const struct delegation modes = { syscalls_delegate_modes, delegate_answer };
+	static const struct delegation sync = { &delegate_sync_program, delegate_answer };
+	static const struct delegation modes = { &delegate_modes_program, delegate_answer };
 
 	if (!has_mounts && has_own_kernel)
 		return 0;
 	if (!has_mounts && !on_disk)
-		return syscalls_skip_sync();
-	/* A pod has no mounts, and its fence passes sync on to us. */
+		return syscalls_add(&no_sync_program);
+	/* A pod has no mounts, and its socket filter passes sync on to us. */
 	if (has_mounts ? listeners_start(&modes)
 		       : listeners_are_started() || listeners_start(&sync))
 		return 0;
-	/* gVisor has no listeners, and whatever we run in may have taken the only one. */
-	if (has_mounts && syscalls_refuse_modes() < 0)
+	/*
+	 * gVisor has no listeners, and whatever we run in may have taken the only one. Then every
+	 * call that would give a file a set-id bit fails.
+	 */
+	if (has_mounts && syscalls_add(&refuse_modes_program) < 0)
 		return -1;
-	return on_disk || has_own_kernel ? 0 : syscalls_skip_sync();
+	return on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
 }
 
 int delegate_start(const struct setup *setup, struct error *err)
@@ -162,7 +159,7 @@ int delegate_start(const struct setup *setup, struct error *err)
 	on_disk = setup->on_disk;
 	writable_mounts = setup->writable_mounts;
 	has_own_kernel = setup->is_in_vm || setup->is_in_gvisor;
-	/* A guest's disks and files are its owner's business. */
+	/* An attached runner leaves the disks and files to their owner. */
 	if (runner_is_attached || load_filter(setup->writable_mounts.count > 0) == 0)
 		return 0;
 	return error_sys(err, "set up the seccomp filter");

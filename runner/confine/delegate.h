@@ -13,7 +13,7 @@
 
 #include "common/wire/message.h"
 
-/* After syscalls_confine(), and after the fence if there is to be one. `setup` must last. */
+/* After syscalls_confine(), and after the socket filter, if any. `setup` must last. */
 int delegate_start(const struct setup *setup, struct error *err);
 
 /* For a call that has come to another listener. */

@@ -6,7 +6,7 @@
 
 #include "common/base/landlock.h"
 
-/* The header that builds need not be of the kernel that runs. */
+/* The build's kernel headers may be too old to have these. */
 #define ACCESS_WRITE LANDLOCK_ACCESS_FS_WRITE_FILE
 #define ACCESS_MOVE (UINT64_C(1) << 13)
 #define ACCESS_CONNECT (UINT64_C(1) << 16)
@@ -60,9 +60,7 @@ static bool holds_any(const char *directory, struct strings paths)
 	return false;
 }
 
-/*
- * Sockets that jobs make need no rule. A mount that is itself a socket or a FIFO is there for use.
- */
+/* Sockets that jobs make need no rule. A mount that is itself a socket or a FIFO may be used. */
 static void allow_mounts(struct ruleset rules, const struct setup *setup)
 {
 	for (size_t i = 0; i < setup->writable_mounts.count; i++)

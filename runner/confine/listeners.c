@@ -13,8 +13,8 @@
 #define EVENTS_MAX 16
 
 static const struct delegation *rules;
-/* Children send their listeners through the hatch, and `listeners` is an epoll of them all. */
-static int hatch[2] = { -1, -1 }, listeners = -1;
+/* Children send their listeners through the notify socket. `listeners` is an epoll of them all. */
+static int notify[2] = { -1, -1 }, listeners = -1;
 static bool has_seen_one_end;
 
 static int follow(int fd)
@@ -26,7 +26,7 @@ static int follow(int fd)
 /* If a job's listener is lost, the calls that it would have had fail. */
 static void adopt(void)
 {
-	AUTO_FD int listener = fd_receive(hatch[0]);
+	AUTO_FD int listener = fd_receive(notify[0]);
 
 	if (listener >= 0 && follow(listener) == 0)
 		fd_take(&listener);
@@ -48,7 +48,7 @@ static int serve(int timeout_ms)
 		struct seccomp_notif call = { 0 };
 		int fd = events[i].data.fd;
 
-		if (fd == hatch[0]) {
+		if (fd == notify[0]) {
 			adopt();
 		} else if (events[i].events & EPOLLIN) {
 			if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
@@ -66,6 +66,12 @@ static void on_call(void *context UNUSED)
 	serve(0);
 }
 
+void listeners_reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags)
+{
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
+	      &(struct seccomp_notif_resp){ .id = call->id, .error = -errnum, .flags = flags });
+}
+
 void listeners_watch(void)
 {
 	if (rules)
@@ -77,22 +83,22 @@ int listeners_enter(void)
 	if (!rules)
 		return 0;
 
-	AUTO_FD int listener = rules->load();
+	AUTO_FD int listener = syscalls_delegate(rules->program);
 
-	return listener < 0 ? -1 : fd_send(hatch[1], listener);
+	return listener < 0 ? -1 : fd_send(notify[1], listener);
 }
 
 void listeners_pause(void)
 {
-	if (hatch[0] >= 0)
-		drop(&hatch[0]);
-	fd_close(&hatch[1]);
+	if (notify[0] >= 0)
+		drop(&notify[0]);
+	fd_close(&notify[1]);
 }
 
 int listeners_resume(struct error *err)
 {
-	if (rules && (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, hatch) < 0 ||
-		      fd_set_nonblocking(hatch[0]) < 0 || follow(hatch[0]) < 0))
+	if (rules && (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notify) < 0 ||
+		      fd_set_nonblocking(notify[0]) < 0 || follow(notify[0]) < 0))
 		return error_sys(err, "listen for its jobs' calls");
 	return 0;
 }
@@ -105,8 +111,8 @@ static bool passes_trial(void)
 	int status = -1;
 
 	if (child == 0)
-		_exit(listeners_enter() < 0 || (rules->holds && !rules->holds()));
-	while (child > 0 && waitpid(child, &status, rules->holds ? WNOHANG : 0) == 0) {
+		_exit(listeners_enter() < 0 || (rules->is_in_force && !rules->is_in_force()));
+	while (child > 0 && waitpid(child, &status, rules->is_in_force ? WNOHANG : 0) == 0) {
 		if (now_ms() >= deadline_ms)
 			kill(child, SIGKILL);
 		serve(1);

@@ -7,20 +7,23 @@
 
 #include <linux/seccomp.h>
 
-#include "common/base/error.h"
+#include "runner/confine/syscalls.h"
 
 struct delegation {
-	int (*load)(void); /* returns the listener */
+	const struct sock_fprog *program;
 	void (*answer)(int listener, const struct seccomp_notif *call);
-	bool (*holds)(void); /* tried in a child that has loaded it; may be NULL */
+	bool (*is_in_force)(void); /* tested in a child that has loaded it; may be NULL */
 };
 
-/* There can be only one. False if a child was not seen to be held, and then nothing has changed. */
+/* There can be only one. False, with nothing changed, if it did not work in a test child. */
 bool listeners_start(const struct delegation *delegation);
 bool listeners_are_started(void);
 
 /* In a new child, before a job can reach into it. Does nothing unless started. Sets errno. */
 int listeners_enter(void);
+
+/* Ends a job's call with this errno, or with success for 0. */
+void listeners_reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags);
 
 void listeners_watch(void);
 

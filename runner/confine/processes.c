@@ -2,35 +2,31 @@
 
 #include <dirent.h>
 #include <poll.h>
-#include <stdalign.h>
 #include <stdio.h>
 
 #include "common/base/io.h"
 
-static int proc_dir = -1;
+static DIR *proc;
 
-void processes_init(int proc)
+int processes_init(void)
 {
-	proc_dir = proc;
+	return (proc = opendir("/proc")) ? dirfd(proc) : -1;
 }
 
-int processes_visit(void (*visit)(pid_t pid, void *context), void *context)
+pid_t processes_first(void)
 {
-	static alignas(struct dirent64) char entries[16 * KIB];
-	ssize_t size;
+	rewinddir(proc);
+	return processes_next();
+}
 
-	lseek(proc_dir, 0, SEEK_SET);
-	while ((size = getdents64(proc_dir, entries, sizeof(entries))) > 0) {
-		for (ssize_t at = 0; at < size;) {
-			const struct dirent64 *entry = (const void *)(entries + at);
-			pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+pid_t processes_next(void)
+{
+	const struct dirent *entry;
 
-			if (pid > 0)
-				visit(pid, context);
-			at += entry->d_reclen;
-		}
-	}
-	return size < 0 ? -1 : 0;
+	for (errno = 0; (entry = readdir(proc));)
+		if (*entry->d_name >= '1' && *entry->d_name <= '9')
+			return (pid_t)strtol(entry->d_name, NULL, 10);
+	return errno ? -1 : 0;
 }
 
 void process_read(pid_t pid, const char *name, struct process_file *file)
@@ -38,7 +34,7 @@ void process_read(pid_t pid, const char *name, struct process_file *file)
 	char path[64];
 
 	snprintf(path, sizeof(path), "%d/%s", pid, name);
-	if (file_read_text(proc_dir, path, file->text, sizeof(file->text)) < 0)
+	if (file_read_text(dirfd(proc), path, file->text, sizeof(file->text)) < 0)
 		*file->text = '\0';
 }
 
@@ -48,7 +44,7 @@ bool process_has_input_left(pid_t pid)
 
 	snprintf(path, sizeof(path), "%d/fd/0", pid);
 
-	AUTO_FD int fd = openat(proc_dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	AUTO_FD int fd = openat(dirfd(proc), path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	struct pollfd input = { .fd = fd, .events = POLLIN };
 
 	return poll(&input, 1, 0) == 1 && input.revents == (POLLIN | POLLHUP);

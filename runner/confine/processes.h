@@ -3,11 +3,12 @@
 
 #include "common/base/util.h"
 
-/* Borrows an open /proc. */
-void processes_init(int proc);
+/* Opens /proc, and lends its descriptor. Sets errno. */
+int processes_init(void);
 
-/* Fails if some may have been missed. Not to be nested. */
-int processes_visit(void (*visit)(pid_t pid, void *context), void *context);
+/* One scan at a time. These give 0 at its end, and -1 if some processes may have been missed. */
+pid_t processes_first(void);
+pid_t processes_next(void);
 
 /* One of a process's files, such as "status". The text is empty if it cannot be read. */
 struct process_file {

@@ -4,8 +4,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "common/filters/programs.h"
-
 static bool is_confined;
 
 static int load(const struct sock_fprog *program)
@@ -25,9 +23,9 @@ int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err)
 	return 0;
 }
 
-int syscalls_freeze_marker(bool is_in_gvisor)
+int syscalls_add(const struct sock_fprog *program)
 {
-	return is_confined ? load(is_in_gvisor ? &gvisor_marker_program : &marker_program) : 0;
+	return is_confined ? load(program) : 0;
 }
 
 static int load_with_listener(const struct sock_fprog *program, unsigned long flags)
@@ -37,36 +35,11 @@ static int load_with_listener(const struct sock_fprog *program, unsigned long fl
 }
 
 /* The flag, from Linux 5.19, shortens the time in which a signal can interrupt the call. */
-static int delegate(const struct sock_fprog *program)
+int syscalls_delegate(const struct sock_fprog *program)
 {
 	int listener = load_with_listener(program, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
 
 	return listener < 0 && errno == EINVAL ? load_with_listener(program, 0) : listener;
-}
-
-int syscalls_delegate_sockets(void)
-{
-	return delegate(&socket_program);
-}
-
-int syscalls_delegate_sync(void)
-{
-	return delegate(&delegate_sync_program);
-}
-
-int syscalls_delegate_modes(void)
-{
-	return delegate(&delegate_modes_program);
-}
-
-int syscalls_refuse_modes(void)
-{
-	return load(&refuse_modes_program);
-}
-
-int syscalls_skip_sync(void)
-{
-	return is_confined ? load(&no_sync_program) : 0;
 }
 
 int syscalls_forbid_forks(void)

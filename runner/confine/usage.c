@@ -12,7 +12,7 @@
 #define INTERVAL_MIN_MS 5
 #define INTERVAL_MAX_MS 250
 
-struct survey {
+struct usage {
 	bool divides_shared; /* exact, but it walks each process's page tables */
 	uint64_t private, shared, threads, largest_size;
 	pid_t largest;
@@ -44,31 +44,30 @@ static uint64_t number_in(const struct process_file *file, const char *label)
 	return strtoull(process_field(file, label), NULL, 10);
 }
 
-static void measure(pid_t pid, void *context)
+static void measure(pid_t pid, struct usage *usage)
 {
-	struct survey *survey = context;
 	struct process_file file;
 
 	process_read(pid, "status", &file);
-	survey->threads += number_in(&file, "Threads");
+	usage->threads += number_in(&file, "Threads");
 	if (pid == getpid())
 		return;
 
 	uint64_t private = number_in(&file, "RssAnon") + number_in(&file, "VmSwap");
 	uint64_t shared = number_in(&file, "RssShmem");
 
-	if (survey->divides_shared)
+	if (usage->divides_shared)
 		process_read(pid, "smaps_rollup", &file);
 	/* A process can keep us from that file, and then counts in full. */
 	if (*process_field(&file, "Pss_Anon")) {
 		private = number_in(&file, "Pss_Anon") + number_in(&file, "SwapPss");
 		shared = number_in(&file, "Pss_Shmem");
 	}
-	survey->private += private * KIB;
-	survey->shared += shared * KIB;
-	if (private + shared > survey->largest_size) {
-		survey->largest_size = private + shared;
-		survey->largest = pid;
+	usage->private += private * KIB;
+	usage->shared += shared * KIB;
+	if (private + shared > usage->largest_size) {
+		usage->largest_size = private + shared;
+		usage->largest = pid;
 	}
 }
 
@@ -87,41 +86,42 @@ static uint64_t scratch_in_memory(void)
 }
 
 /* Shared memory may be a scratch file's, and must not count twice. */
-static uint64_t take_survey(struct survey *survey)
+static uint64_t measure_all(struct usage *usage)
 {
 	uint64_t scratch = scratch_in_memory();
 
-	processes_visit(measure, survey);
-	return survey->private + MAX(survey->shared, scratch);
+	for (pid_t pid = processes_first(); pid > 0; pid = processes_next())
+		measure(pid, usage);
+	return usage->private + MAX(usage->shared, scratch);
 }
 
-static void look(void)
+static void enforce_limit(void)
 {
-	struct survey survey = { 0 };
-	uint64_t start_ms = now_ms(), used = take_survey(&survey);
+	struct usage usage = { 0 };
+	uint64_t start_ms = now_ms(), used = measure_all(&usage);
 
 	if (used > limits->memory) {
-		survey = (struct survey){ .divides_shared = true };
-		used = take_survey(&survey);
+		usage = (struct usage){ .divides_shared = true };
+		used = measure_all(&usage);
 	}
-	if (used > limits->memory && survey.largest && survey.largest != last_killed &&
-	    kill(survey.largest, SIGKILL) == 0) {
-		last_killed = survey.largest;
+	if (used > limits->memory && usage.largest && usage.largest != last_killed &&
+	    kill(usage.largest, SIGKILL) == 0) {
+		last_killed = usage.largest;
 		hits.oom_kills++;
 	}
 	/* Nothing counts the forks that RLIMIT_NPROC refuses, so reaching it is taken for one. */
-	hits.refused_forks += survey.threads >= limits->pids;
+	hits.refused_forks += usage.threads >= limits->pids;
 
 	uint64_t wait_ms = (limits->memory - MIN(used, limits->memory)) / BYTES_PER_MS;
 
-	/* Looking takes at most a fifth of our time. */
+	/* Measuring takes at most a fifth of our time. */
 	wait_ms = MAX(MIN(wait_ms, INTERVAL_MAX_MS), INTERVAL_MIN_MS + 4 * (now_ms() - start_ms));
-	next_ms = survey.threads > 1 ? now_ms() + wait_ms : UNLIMITED;
+	next_ms = usage.threads > 1 ? now_ms() + wait_ms : UNLIMITED;
 }
 
 void usage_watch(void)
 {
 	if (next_ms != UNLIMITED && now_ms() >= next_ms)
-		look();
+		enforce_limit();
 	poller_wake_by(next_ms);
 }

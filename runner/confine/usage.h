@@ -5,7 +5,12 @@
  */
 #pragma once
 
-#include "runner/confine/cgroup.h"
+#include "common/wire/message.h"
+
+/* How often each limit has been hit since the sandbox began. */
+struct limit_hits {
+	uint64_t oom_kills, refused_forks;
+};
 
 void usage_start(const struct setup *setup);
 

@@ -1,9 +1,6 @@
 #include "runner/deploy/bindings.h"
 
-#include "runner/deploy/deploy.h"
-
-/* A line for each: "\n8080/tcp /web:3000". One that the daemon chose has no number until it runs.
- */
+/* A line for each: "\n8080/tcp /web:3000". If Docker chooses the port, it is empty until run. */
 #define EACH_OF(map)                                                                               \
 	"{{range $inside, $all := " map "}}{{range $all}}{{$part := split (print $inside) \"/\"}}" \
 	"\n{{.HostPort}}/{{index $part 1}} {{$.Name}}:{{index $part 0}}{{end}}{{end}}"
@@ -12,15 +9,14 @@ static const char *inspect_all(const struct tool_call *call, const char *listing
 			       const char *format)
 {
 	const struct command *found = command_do(call, listing, NULL);
-	struct command *inspect = command_new("docker container inspect");
+	struct command *inspect = command_new(call, "docker container inspect", format);
 	char *ids = text_make("%s", found->output);
 
 	if (found->status != 0 || !*ids)
 		return found->status == 0 ? "" : NULL;
-	command_add(inspect, format);
 	for (const char *id; (id = strsep(&ids, "\n"));)
 		command_add(inspect, id);
-	return command_run(inspect, call) ? inspect->output : NULL;
+	return command_run(inspect)->status == 0 ? inspect->output : NULL;
 }
 
 const char *bindings_read(const struct tool_call *call)

@@ -3,11 +3,14 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "common/base/process.h"
 
 #define OUTPUT_MAX TOOL_TEXT_MAX
+
+FILE *deploy_answer;
 
 char *text_make(const char *format, ...)
 {
@@ -21,15 +24,18 @@ char *text_make(const char *format, ...)
 	return text;
 }
 
-struct command *command_new(const char *words)
+struct command *command_new(const struct tool_call *call, const char *words, const char *next)
 {
 	struct command *command = calloc(1, sizeof(*command));
 	char *rest = text_make("/usr/bin/%s", words);
 
 	if (!command)
 		_exit(EXIT_FAILURE);
+	command->call = call;
 	for (const char *word; (word = strsep(&rest, " "));)
 		command_add(command, word);
+	if (next)
+		command_add(command, next);
 	return command;
 }
 
@@ -40,21 +46,20 @@ void command_add(struct command *command, const char *word)
 	command->count++;
 }
 
-void command_add_each(struct command *command, const char *prefix, const struct tool_call *call,
-		      const char *name)
+void command_add_each(struct command *command, const char *prefix, const char *name)
 {
 	size_t at = 0;
 
-	for (const char *value; (value = call_next(call, name, &at));)
+	for (const char *value; (value = call_next(command->call, name, &at));)
 		if (*value)
 			command_add(command, text_make("%s%s", prefix, value));
 }
 
-void command_add_words(struct command *command, const struct tool_call *call, const char *name)
+void command_add_words(struct command *command, const char *name)
 {
 	size_t at = 0;
 
-	for (const char *value; (value = call_next(call, name, &at));)
+	for (const char *value; (value = call_next(command->call, name, &at));)
 		command_add(command, value);
 }
 
@@ -94,7 +99,7 @@ static bool collect(struct command *command, int pipe, uint64_t deadline_ms)
 	return has_ended;
 }
 
-bool command_run(struct command *command, const struct tool_call *call)
+struct command *command_run(struct command *command)
 {
 	struct error err = { .message = "there are too many arguments" };
 	int ends[2] = { -1, -1 }, status = 0;
@@ -110,26 +115,62 @@ bool command_run(struct command *command, const struct tool_call *call)
 	command->status = -1;
 	if (pid < 0) {
 		command->output = text_make("%s", err.message);
-		return false;
+		return command;
 	}
 
-	bool has_ended = collect(command, output, call->give_up_ms);
+	bool has_ended = collect(command, output, command->call->give_up_ms);
 
 	if (!has_ended)
 		kill(-pid, SIGKILL);
 	if (waitpid(pid, &status, 0) == pid && has_ended)
 		command->status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+	return command;
+}
+
+struct command *command_do(const struct tool_call *call, const char *words, const char *next)
+{
+	return command_run(command_new(call, words, next));
+}
+
+void say(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vfprintf(deploy_answer, format, args);
+	va_end(args);
+	fputc('\n', deploy_answer);
+}
+
+bool say_output(const struct command *command)
+{
+	if (*command->output)
+		say("%s", command->output);
 	return command->status == 0;
 }
 
-struct command *command_do(const struct tool_call *call, const char *words, const char *operand)
+const char *deploy_path(const struct tool_call *call, const char *given)
 {
-	struct command *command = command_new(words);
+	char path[PATH_MAX];
 
-	if (operand) {
-		command_add(command, "--");
-		command_add(command, operand);
-	}
-	command_run(command, call);
-	return command;
+	return text_make("%s", path_resolve(given, call->cwd, path) < 0 ? "/too/long" : path);
+}
+
+struct usage deploy_disk(void)
+{
+	struct statvfs disk = { 0 };
+
+	statvfs(SANDBOX_DOCKER_DISK, &disk);
+	return (struct usage){ (disk.f_blocks - disk.f_bavail) * disk.f_frsize,
+			       disk.f_blocks * disk.f_frsize };
+}
+
+uint64_t deploy_kernel_counter(const char *path, const char *label)
+{
+	static char table[16 * KIB];
+	const char *line = file_read_text(AT_FDCWD, path, table, sizeof(table)) < 0
+				   ? NULL
+				   : strstr(table, label);
+
+	return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }

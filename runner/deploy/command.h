@@ -1,12 +1,16 @@
-/* Runs one of the guest's programs for a Docker tool, always from a vector of arguments. */
+/* What the Docker tools share: running the VM's programs, never by a shell, and the answer. */
 #pragma once
 
 #include "runner/tools/call.h"
 
 #define COMMAND_WORDS_MAX 600
 
+/* Most containers that cannot work have ended by then. */
+#define SETTLING_MS 1500
+
 /* Its memory is never freed, since a tool's process ends with the call. */
 struct command {
+	const struct tool_call *call;
 	const char *argv[COMMAND_WORDS_MAX + 1];
 	size_t count;
 	bool keeps_head; /* of a long output, and not its end */
@@ -18,19 +22,49 @@ struct command {
 /* Leaves the process if there is no memory, as the others here do. */
 char *text_make(const char *format, ...) PRINTF(1, 2);
 
-/* `words` are ours, with spaces between. A caller's text goes in only by the next two. */
-struct command *command_new(const char *words);
+/*
+ * `words` are ours, with spaces between. `next` is one more word, taken whole; or NULL. If that is
+ * a caller's text, `words` must end with `--`.
+ */
+struct command *command_new(const struct tool_call *call, const char *words, const char *next);
 void command_add(struct command *command, const char *word);
 
 /* Adds PREFIX and the value as one word, for each value of the parameter that is not empty. */
-void command_add_each(struct command *command, const char *prefix, const struct tool_call *call,
-		      const char *name);
+void command_add_each(struct command *command, const char *prefix, const char *name);
 
 /* The parameter's values as they are, empty ones too. */
-void command_add_words(struct command *command, const struct tool_call *call, const char *name);
+void command_add_words(struct command *command, const char *name);
 
-/* Returns whether it succeeded. */
-bool command_run(struct command *command, const struct tool_call *call);
+/* Both return the command, with its output and status. The second makes it too. */
+struct command *command_run(struct command *command);
+struct command *command_do(const struct tool_call *call, const char *words, const char *next);
 
-/* Runs `words`, then `--` and `operand` unless that is NULL. */
-struct command *command_do(const struct tool_call *call, const char *words, const char *operand);
+/* Returns whether it succeeded, having said all that it has to. */
+typedef bool deploy_function(const struct tool_call *call);
+
+/* containers.c, compose.c, scaffold.c, inspect.c and verify.c */
+deploy_function deploy_start_container, deploy_change_container, deploy_compose, deploy_init,
+	deploy_status, deploy_resources, deploy_curl, deploy_verify;
+
+/* The answer's text, to which say() adds a line. */
+extern FILE *deploy_answer;
+void say(const char *format, ...) PRINTF(1, 2);
+
+/* For a tool to return. */
+#define say_failure(...) (say(__VA_ARGS__), false)
+
+/* Says a command's output, and returns whether it had succeeded. */
+bool say_output(const struct command *command);
+
+/* A path that a model gave, made absolute, so that Docker cannot take it for a flag or a URL. */
+const char *deploy_path(const struct tool_call *call, const char *given);
+
+/* The number after the label in one of the kernel's tables; or 0. */
+uint64_t deploy_kernel_counter(const char *path, const char *label);
+
+/* How full the VM's disk is. */
+struct usage {
+	uint64_t used, size;
+};
+
+struct usage deploy_disk(void);

@@ -3,7 +3,6 @@
 
 #include "common/base/text.h"
 #include "runner/deploy/bindings.h"
-#include "runner/deploy/deploy.h"
 
 static const char *find_file(const struct tool_call *call)
 {
@@ -21,16 +20,16 @@ static const char *find_file(const struct tool_call *call)
 /* Left to find the file, Compose also takes the override that lies beside it. */
 static struct command *compose(const struct tool_call *call, const char *words)
 {
-	struct command *command = command_new("docker compose --ansi=never");
+	struct command *command = command_new(
+		call, "docker compose --ansi=never",
+		*call_text(call, "file") ? text_make("--file=%s", find_file(call)) : NULL);
 
-	if (*call_text(call, "file"))
-		command_add(command, text_make("--file=%s", find_file(call)));
 	for (char *rest = text_make("%s", words), *word; (word = strsep(&rest, " "));)
 		command_add(command, word);
 	return command;
 }
 
-/* Or one service's request to another would go to the proxy, which knows no such host. */
+/* Otherwise one service's request to another would go to the proxy, which knows no such host. */
 static void keep_services_from_proxy(const struct tool_call *call)
 {
 	static const char path[] = SANDBOX_DOCKER_CONFIG "/config.json",
@@ -40,7 +39,7 @@ static void keep_services_from_proxy(const struct tool_call *call)
 	struct command *services = compose(call, "--profile=* config --services");
 	const char *list, *added = "";
 
-	if (!command_run(services, call) ||
+	if (command_run(services)->status != 0 ||
 	    file_read_text(AT_FDCWD, path, config, sizeof(config)) < 0 ||
 	    strlen(config) == sizeof(config) - 1 || !(list = strstr(config, key)))
 		return;
@@ -69,8 +68,7 @@ static bool check_services(const struct tool_call *call)
 
 	poll(NULL, 0, SETTLING_MS);
 	command_add(ps, "--format={{.Service}}: {{.Status}}");
-	command_run(ps, call);
-	say_output(ps);
+	say_output(command_run(ps));
 	for (char *rest = text_make("%s", ps->output), *line; (line = strsep(&rest, "\n"));)
 		if ((strstr(line, ": Exited") && !strstr(line, ": Exited (0)")) ||
 		    strstr(line, ": Restarting"))
@@ -78,8 +76,7 @@ static bool check_services(const struct tool_call *call)
 	if (logs->count == unfailed)
 		return true;
 	say("The end of the log of what has failed:");
-	command_run(logs, call);
-	say_output(logs);
+	say_output(command_run(logs));
 	return false;
 }
 
@@ -106,18 +103,16 @@ bool deploy_compose(const struct tool_call *call)
 	     takes_command = streq(action, "exec") || streq(action, "run");
 	bool changes = !strings_contain((struct strings){ only_look, COUNT(only_look) }, action);
 
-	if (!text_is_made_of(action, CHARS_LOWER)) {
-		say("action: \"%.64s\" is not one of Compose's, such as up, down, ps or logs. "
-		    "Flags go in extraArgs.",
-		    action);
-		return false;
-	}
-	if (!find_file(call)) {
-		say("There is no compose.yaml or docker-compose.yaml in %s. Give `file`, or write "
-		    "one with docker_init.",
-		    deploy_path(call, ""));
-		return false;
-	}
+	if (!text_is_made_of(action, CHARS_LOWER))
+		return say_failure(
+			"action: \"%.64s\" is not one of Compose's, such as up, down, ps or logs. "
+			"Flags go in extraArgs.",
+			action);
+	if (!find_file(call))
+		return say_failure("There is no compose.yaml or docker-compose.yaml in %s. Give "
+				   "`file`, or write "
+				   "one with docker_init.",
+				   deploy_path(call, ""));
 
 	struct command *command = compose(call, words_for(action));
 	const char *before = changes ? bindings_read(call) : "";
@@ -125,14 +120,14 @@ bool deploy_compose(const struct tool_call *call)
 	if (is_up || streq(action, "run") || streq(action, "create"))
 		keep_services_from_proxy(call);
 	if (!takes_command)
-		command_add_words(command, call, "extraArgs");
+		command_add_words(command, "extraArgs");
 	command_add(command, "--");
-	command_add_each(command, "", call, "service");
+	command_add_each(command, "", "service");
 	if (takes_command)
-		command_add_words(command, call, "extraArgs");
+		command_add_words(command, "extraArgs");
 
-	bool succeeded =
-		command_run(command, call) && is_up ? check_services(call) : say_output(command);
+	bool succeeded = command_run(command)->status == 0 && is_up ? check_services(call)
+								    : say_output(command);
 
 	if (changes)
 		bindings_report(call, before);

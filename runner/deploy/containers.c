@@ -4,7 +4,6 @@
 
 #include "common/base/log.h"
 #include "runner/deploy/bindings.h"
-#include "runner/deploy/deploy.h"
 
 static bool is_taken(unsigned long port, bool is_udp)
 {
@@ -41,7 +40,7 @@ static bool stays_up(const struct tool_call *call, const char *id)
 	const struct command *state =
 		command_do(call,
 			   "docker container inspect "
-			   "--format={{.State.Status}},{{.RestartCount}},{{.State.ExitCode}}",
+			   "--format={{.State.Status}},{{.RestartCount}},{{.State.ExitCode}} --",
 			   id);
 
 	if (streq(state->output, "running,0,0"))
@@ -55,7 +54,7 @@ static bool stays_up(const struct tool_call *call, const char *id)
 		say("It has exited, and is being restarted until it is stopped. The end of its "
 		    "log:");
 	if (state->status == 0)
-		say_output(command_do(call, "docker logs --tail=40", id));
+		say_output(command_do(call, "docker logs --tail=40 --", id));
 	return streq(state->output, "exited,0,0");
 }
 
@@ -68,24 +67,24 @@ static const char *last_line(const char *text)
 bool deploy_start_container(const struct tool_call *call)
 {
 	bool detaches = call_number(call, "detach"), removes = call_number(call, "rm");
-	struct command *run = command_new("docker run --quiet --label=cordon.deploy=true");
+	struct command *run = command_new(call, "docker run --quiet --label=cordon.deploy=true",
+					  detaches ? "--detach=true" : "--detach=false");
 
-	command_add(run, detaches ? "--detach=true" : "--detach=false");
 	command_add(run, removes ? "--rm=true" : "--rm=false");
 	if (detaches && !removes && !*call_text(call, "restart"))
 		command_add(run, "--restart=unless-stopped");
-	command_add_each(run, "--restart=", call, "restart");
-	command_add_each(run, "--name=", call, "name");
-	command_add_each(run, "--env=", call, "env");
-	command_add_each(run, "--memory=", call, "memory");
-	command_add_each(run, "--volume=", call, "volumes");
-	command_add_each(run, "--network=", call, "network");
-	command_add_each(run, "--workdir=", call, "workdir");
+	command_add_each(run, "--restart=", "restart");
+	command_add_each(run, "--name=", "name");
+	command_add_each(run, "--env=", "env");
+	command_add_each(run, "--memory=", "memory");
+	command_add_each(run, "--volume=", "volumes");
+	command_add_each(run, "--network=", "network");
+	command_add_each(run, "--workdir=", "workdir");
 	add_ports(run, call);
 	command_add(run, "--");
 	command_add(run, call_text(call, "image"));
-	command_add_words(run, call, "command");
-	command_run(run, call);
+	command_add_words(run, "command");
+	command_run(run);
 	if (run->status < 0 || run->status == EXIT_REFUSED || (detaches && run->status))
 		return say_output(run);
 	if (!detaches) {
@@ -104,9 +103,9 @@ bool deploy_start_container(const struct tool_call *call)
 bool deploy_change_container(const struct tool_call *call)
 {
 	static const char *const verbs[TOOL_COUNT][2] = {
-		[TOOL_DOCKER_STOP] = { "docker stop --time=10", "Stopped" },
-		[TOOL_DOCKER_START] = { "docker start", "Started" },
-		[TOOL_DOCKER_RM] = { "docker rm --force --volumes", "Removed" },
+		[TOOL_DOCKER_STOP] = { "docker stop --time=10 --", "Stopped" },
+		[TOOL_DOCKER_START] = { "docker start --", "Started" },
+		[TOOL_DOCKER_RM] = { "docker rm --force --volumes --", "Removed" },
 	};
 	const char *id = call_text(call, "id"), *before = bindings_read(call);
 	const struct command *change = command_do(call, verbs[call->tool][0], id);

@@ -1,84 +1,30 @@
 #include "runner/deploy/deploy.h"
 
-#include <stdarg.h>
-#include <sys/statvfs.h>
-
 #include "runner/deploy/bindings.h"
-#include "runner/tools/tools.h"
 
 /* Left for reporting on a command that ran out of time. */
 #define SPARE_MS (10 * SECOND_MS)
 
-static FILE *answer;
-
-void say(const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	vfprintf(answer, format, args);
-	va_end(args);
-	fputc('\n', answer);
-}
-
-bool say_output(const struct command *command)
-{
-	if (*command->output)
-		say("%s", command->output);
-	return command->status == 0;
-}
-
-const char *deploy_path(const struct tool_call *call, const char *given)
-{
-	char path[PATH_MAX];
-
-	return text_make("%s", path_resolve(given, call->cwd, path) < 0 ? "/too/long" : path);
-}
-
-struct fullness deploy_disk(void)
-{
-	struct statvfs disk = { 0 };
-
-	statvfs(SANDBOX_DOCKER_DISK, &disk);
-	return (struct fullness){ (disk.f_blocks - disk.f_bavail) * disk.f_frsize,
-				  disk.f_blocks * disk.f_frsize };
-}
-
-uint64_t deploy_kernel_figure(const char *path, const char *label)
-{
-	static char figures[16 * KIB];
-	const char *line = file_read_text(AT_FDCWD, path, figures, sizeof(figures)) < 0
-				   ? NULL
-				   : strstr(figures, label);
-
-	return line ? strtoull(line + strlen(label), NULL, 10) : 0;
-}
-
 static bool list_images(const struct tool_call *call)
 {
-	struct command *images = command_new("docker images");
-
-	command_add(images,
-		    "--format=table {{.Repository}}:{{.Tag}}\t{{.ID}}\t{{.Size}}\t{{.CreatedAt}}");
-	command_run(images, call);
-	return say_output(images);
+	return say_output(command_do(
+		call, "docker images",
+		"--format=table {{.Repository}}:{{.Tag}}\t{{.ID}}\t{{.Size}}\t{{.CreatedAt}}"));
 }
 
 static bool list_containers(const struct tool_call *call)
 {
-	struct command *ps =
-		command_new(call_number(call, "all") ? "docker ps --all" : "docker ps");
+	bool succeeded = say_output(command_do(
+		call, call_number(call, "all") ? "docker ps --all" : "docker ps",
+		"--format=table {{.ID}}\t{{.Image}}\t{{.Status}}\t{{.Ports}}\t{{.Names}}"));
 
-	command_add(ps, "--format=table {{.ID}}\t{{.Image}}\t{{.Status}}\t{{.Ports}}\t{{.Names}}");
-	command_run(ps, call);
-	say_output(ps);
 	bindings_say_published(call);
-	return ps->status == 0;
+	return succeeded;
 }
 
 static bool pull(const struct tool_call *call)
 {
-	const struct command *pulled = command_do(call, "docker pull", call_text(call, "image"));
+	const struct command *pulled = command_do(call, "docker pull --", call_text(call, "image"));
 
 	say("%s", strstr(pulled->output, "Digest: ") ?: pulled->output);
 	return pulled->status == 0;
@@ -86,25 +32,23 @@ static bool pull(const struct tool_call *call)
 
 static bool show_logs(const struct tool_call *call)
 {
-	struct command *logs = command_new(
-		call_number(call, "timestamps") ? "docker logs --timestamps" : "docker logs");
+	struct command *logs = command_new(call, "docker logs",
+					   call_number(call, "timestamps") ? "--timestamps" : NULL);
 
-	command_add_each(logs, "--tail=", call, "tail");
+	command_add_each(logs, "--tail=", "tail");
 	command_add(logs, "--");
 	command_add(logs, call_text(call, "id"));
-	command_run(logs, call);
+	command_run(logs);
 	say("%s", *logs->output ? logs->output : "[the log is empty]");
 	return logs->status == 0;
 }
 
 static bool exec_in(const struct tool_call *call)
 {
-	struct command *exec = command_new("docker exec --");
+	struct command *exec = command_new(call, "docker exec --", call_text(call, "id"));
 
-	command_add(exec, call_text(call, "id"));
-	command_add_words(exec, call, "command");
-	command_run(exec, call);
-	say_output(exec);
+	command_add_words(exec, "command");
+	say_output(command_run(exec));
 	if (exec->status < 0 || after_prefix(exec->output, "Error response from daemon"))
 		return false;
 	say("[exit code: %d]", exec->status);
@@ -113,7 +57,7 @@ static bool exec_in(const struct tool_call *call)
 
 static bool build(const struct tool_call *call)
 {
-	struct command *builder = command_new("docker build --progress=plain");
+	struct command *builder = command_new(call, "docker build --progress=plain", NULL);
 	const char *context = deploy_path(call, call_text(call, "context"));
 	const char *file = call_text(call, "dockerfile"), *tag = call_text(call, "tag");
 	const char *in_context = text_make("%s/%s", context, file);
@@ -124,14 +68,14 @@ static bool build(const struct tool_call *call)
 			    text_make("--file=%s", *file != '/' && access(in_context, F_OK) == 0
 							   ? in_context
 							   : deploy_path(call, file)));
-	command_add_each(builder, "--build-arg=", call, "buildargs");
+	command_add_each(builder, "--build-arg=", "buildargs");
 	command_add(builder, context);
-	if (!command_run(builder, call)) {
+	if (command_run(builder)->status != 0) {
 		say("The build failed. The end of its log:");
 		return say_output(builder);
 	}
 	say("Built %s, as %.19s.", tag,
-	    command_do(call, "docker image inspect --format={{.Id}}", tag)->output);
+	    command_do(call, "docker image inspect --format={{.Id}} --", tag)->output);
 	return true;
 }
 
@@ -142,15 +86,15 @@ static bool prune(const struct tool_call *call)
 		say_output(command_do(call, "docker volume prune --force --all", NULL)));
 }
 
-/* The guest's kernel counts those of containers, builds and jobs alike. */
+/* The VM's kernel counts those of containers, builds and jobs alike. */
 static uint64_t count_oom_kills(void)
 {
-	return deploy_kernel_figure("/proc/vmstat", "\noom_kill ");
+	return deploy_kernel_counter("/proc/vmstat", "\noom_kill ");
 }
 
 static void name_shortages(const char *said, uint64_t earlier_kills)
 {
-	struct fullness disk = deploy_disk();
+	struct usage disk = deploy_disk();
 
 	if (count_oom_kills() > earlier_kills)
 		say("[a process in the VM ran out of memory and was killed; docker_resources shows "
@@ -193,16 +137,14 @@ int deploy_run(const struct job_request *job, struct error *err)
 	if (!functions[job->tool])
 		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
 				 tool_names[job->tool]);
-	if (*call.cwd && tools_enter(call.cwd) < 0)
-		return error_sys(err, "enter %s", call.cwd);
-	if (!(answer = open_memstream(&text, &size)))
+	if (!(deploy_answer = open_memstream(&text, &size)))
 		return error_no_memory(err);
 
 	bool succeeded = functions[job->tool](&call);
 
-	fflush(answer);
+	fflush(deploy_answer);
 	name_shortages(text, kills);
-	if (fclose(answer) != 0)
+	if (fclose(deploy_answer) != 0)
 		return error_no_memory(err);
 	printf("%c%.*s%c", succeeded ? DEPLOY_TEXT : DEPLOY_FAILURE, (int)(size - (size > 0)), text,
 	       '\0');

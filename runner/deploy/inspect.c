@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "runner/deploy/bindings.h"
-#include "runner/deploy/deploy.h"
 
 #define WARNING_PERCENT 85
 #define PAGE_CHARACTERS 4000
@@ -24,23 +23,23 @@ static const char *workspace_mode(void)
 	return mode;
 }
 
-static uint64_t memory_figure(const char *name)
+static uint64_t memory_counter(const char *name)
 {
-	return deploy_kernel_figure("/proc/meminfo", name) * KIB;
+	return deploy_kernel_counter("/proc/meminfo", name) * KIB;
 }
 
 bool deploy_status(const struct tool_call *call)
 {
-	struct command *info = command_new("docker info");
+	const struct command *info =
+		command_do(call, "docker info",
+			   "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\nContainers: "
+			   "{{.Containers}}, "
+			   "of which {{.ContainersRunning}} running\nImages: {{.Images}}");
 	const char *forwarded = call_text(call, "forwarded");
 
-	command_add(info, "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\nContainers: "
-			  "{{.Containers}}, "
-			  "of which {{.ContainersRunning}} running\nImages: {{.Images}}");
-	command_run(info, call);
 	say("The VM is running.");
 	say_output(info);
-	say("Memory: %" PRIu64 " MiB", memory_figure("MemTotal:") / MIB);
+	say("Memory: %" PRIu64 " MiB", memory_counter("MemTotal:") / MIB);
 	say("Workspace: " SANDBOX_WORKSPACE " is %s", workspace_mode());
 	say("Forwarded variables: %s", *forwarded ? forwarded : "none");
 	say("Teardown: %s", call_text(call, "teardown"));
@@ -48,33 +47,32 @@ bool deploy_status(const struct tool_call *call)
 	return info->status == 0;
 }
 
-static void say_fullness(const char *what, struct fullness fullness, const char *remedy)
+static void say_usage(const char *what, struct usage usage, const char *remedy)
 {
-	uint64_t percent = fullness.used * 100 / MAX(fullness.size, 1);
+	uint64_t percent = usage.used * 100 / MAX(usage.size, 1);
 
-	say("%s: %" PRIu64 " of %" PRIu64 " MiB (%" PRIu64 "%%)", what, fullness.used / MIB,
-	    fullness.size / MIB, percent);
+	say("%s: %" PRIu64 " of %" PRIu64 " MiB (%" PRIu64 "%%)", what, usage.used / MIB,
+	    usage.size / MIB, percent);
 	if (percent > WARNING_PERCENT)
 		say("WARNING: that is nearly all. %s", remedy);
 }
 
 bool deploy_resources(const struct tool_call *call)
 {
-	uint64_t total = memory_figure("MemTotal:");
-	struct command *stats = command_new("docker stats --no-stream");
+	uint64_t total = memory_counter("MemTotal:");
 	double load = 0;
 
 	getloadavg(&load, 1);
-	say_fullness("Memory", (struct fullness){ total - memory_figure("MemAvailable:"), total },
-		     "Stop a container, or raise the profile's `memory`.");
-	say_fullness("Disk", deploy_disk(), "Run docker_prune, or raise the profile's `disk`.");
+	say_usage("Memory", (struct usage){ total - memory_counter("MemAvailable:"), total },
+		  "Stop a container, or raise the profile's `memory`.");
+	say_usage("Disk", deploy_disk(), "Run docker_prune, or raise the profile's `disk`.");
 	say("CPUs: %ld, with a load of %.2f\n", sysconf(_SC_NPROCESSORS_ONLN), load);
-	command_add(stats, "--format=table {{.Name}}\t{{.CPUPerc}}\t{{.MemUsage}}\t{{.PIDs}}");
 	if (!say_output(command_do(call, "docker system df", NULL)))
 		return false;
 	say("%s", "");
-	command_run(stats, call);
-	return say_output(stats);
+	return say_output(
+		command_do(call, "docker stats --no-stream",
+			   "--format=table {{.Name}}\t{{.CPUPerc}}\t{{.MemUsage}}\t{{.PIDs}}"));
 }
 
 /* The same URL, with the VM's own port; or NULL. Nothing is ever asked of the host. */
@@ -107,10 +105,8 @@ static bool say_reply(const char *reply)
 {
 	const char *end = strstr(reply, "\r\n\r");
 
-	if (!after_prefix(reply, "HTTP/") || !end) {
-		say("%s", reply);
-		return false;
-	}
+	if (!after_prefix(reply, "HTTP/") || !end)
+		return say_failure("%s", reply);
 
 	const char *head = text_make("%.*s", (int)(end - reply), reply);
 	const char *status = head + strcspn(head, " "),
@@ -130,7 +126,9 @@ bool deploy_curl(const struct tool_call *call)
 	const char *url = inside_url(call, call_text(call, "url")),
 		   *method = call_text(call, "method");
 	struct command *curl = command_new(
-		"curl --disable --silent --show-error --globoff --noproxy * --insecure --include");
+		call,
+		"curl --disable --silent --show-error --globoff --noproxy * --insecure --include",
+		NULL);
 
 	if (!url) {
 		say("url: only a TCP port that this sandbox has published can be fetched, as "
@@ -139,10 +137,8 @@ bool deploy_curl(const struct tool_call *call)
 		bindings_say_published(call);
 		return false;
 	}
-	if (*method && !text_is_made_of(method, CHARS_ALNUM)) {
-		say("method: expected a word such as GET or POST.");
-		return false;
-	}
+	if (*method && !text_is_made_of(method, CHARS_ALNUM))
+		return say_failure("method: expected a word such as GET or POST.");
 
 	const char *const options[][2] = {
 		{ "--max-time", text_make("%" PRId64, MAX(call_number(call, "timeoutSec"), 1)) },
@@ -161,6 +157,5 @@ bool deploy_curl(const struct tool_call *call)
 	if (streq(method, "HEAD"))
 		command_add(curl, "--head");
 	curl->keeps_head = true;
-	command_run(curl, call);
-	return say_reply(curl->output);
+	return say_reply(command_run(curl)->output);
 }

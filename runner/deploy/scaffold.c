@@ -1,7 +1,7 @@
 /* docker_init. */
 #include <sys/stat.h>
 
-#include "runner/deploy/deploy.h"
+#include "runner/deploy/command.h"
 
 /* clang-format off */
 #define FROM(image) "ARG BASE_IMAGE=" image "\nFROM ${BASE_IMAGE}\nWORKDIR /app\n"
@@ -97,18 +97,15 @@ bool deploy_init(const struct tool_call *call)
 	const char *context = deploy_path(call, call_text(call, "context"));
 	AUTO_FD int directory = open(context, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	if (directory < 0) {
-		say("context: %s: %s", context, strerror(errno));
-		return false;
-	}
+	if (directory < 0)
+		return say_failure("context: %s: %s", context, strerror(errno));
 
 	const struct kind *kind = choose(directory, call_text(call, "lang"));
 
-	if (!kind) {
-		say("lang: \"%.64s\" is not one of pnpm, node, go, python, rust and generic.",
-		    call_text(call, "lang"));
-		return false;
-	}
+	if (!kind)
+		return say_failure(
+			"lang: \"%.64s\" is not one of pnpm, node, go, python, rust and generic.",
+			call_text(call, "lang"));
 	say("%s is a %s project. The image expects it to listen on 0.0.0.0:%s; check the CMD.",
 	    context, kind->name, kind->port);
 	return write_file(directory, "Dockerfile", kind->dockerfile, call_number(call, "force")) &&

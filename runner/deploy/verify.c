@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
-#include "runner/deploy/deploy.h"
+#include "runner/deploy/command.h"
 
-static bool verdict(bool holds, const char *claim, const char *evidence)
+static bool say_check(bool holds, const char *claim, const char *evidence)
 {
 	say("%s  %s: %s", holds ? "PASS" : "FAIL", claim, evidence);
 	return holds;
@@ -18,20 +18,20 @@ static bool check_variables(const struct tool_call *call)
 {
 	bool has_dockers = getenv(PLANTED_DOCKER_VARIABLE),
 	     has_other = getenv(PLANTED_OTHER_VARIABLE);
-	bool holds = verdict(!has_dockers, "the host's DOCKER_ variables stay out",
-			     has_dockers ? PLANTED_DOCKER_VARIABLE " has arrived"
-					 : "the server has " PLANTED_DOCKER_VARIABLE
-					   ", and the VM does not");
+	bool holds = say_check(!has_dockers, "the host's DOCKER_ variables stay out",
+			       has_dockers ? PLANTED_DOCKER_VARIABLE " has arrived"
+					   : "the server has " PLANTED_DOCKER_VARIABLE
+					     ", and the VM does not");
 
 	if (has_other && strchr(call_text(call, "forwarded"), '*')) {
 		say("WARN  passthrough is on: the host's other variables, with any secrets in "
 		    "them, are in the VM");
 		return holds;
 	}
-	return verdict(!has_other, "unlisted variables stay out",
-		       has_other ? PLANTED_OTHER_VARIABLE " has arrived"
-				 : "the server has " PLANTED_OTHER_VARIABLE
-				   ", and the VM does not") &&
+	return say_check(!has_other, "unlisted variables stay out",
+			 has_other ? PLANTED_OTHER_VARIABLE " has arrived"
+				   : "the server has " PLANTED_OTHER_VARIABLE
+				     ", and the VM does not") &&
 	       holds;
 }
 
@@ -45,12 +45,13 @@ static bool check_daemon(const struct tool_call *call)
 
 	uname(&ours);
 	file_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id));
-	return verdict(*hosts && *boot_id && !streq(hosts, boot_id) &&
-			       streq(found, text_make("%s,%s", ours.nodename, ours.release)),
-		       "the daemon is not the host's",
-		       text_make("its machine and kernel are %s; this is %s, whose boot is %s and "
-				 "the host's %s",
-				 found, ours.nodename, boot_id, hosts));
+	return say_check(
+		*hosts && *boot_id && !streq(hosts, boot_id) &&
+			streq(found, text_make("%s,%s", ours.nodename, ours.release)),
+		"the daemon is not the host's",
+		text_make("its machine and kernel are %s; this is %s, whose boot is %s and "
+			  "the host's %s",
+			  found, ours.nodename, boot_id, hosts));
 }
 
 /* The first path in or at a mount that should not be there, or NULL. */
@@ -86,7 +87,7 @@ static bool check_mounts(void)
 		}
 	if (table)
 		endmntent(table);
-	return verdict(
+	return say_check(
 		!exposed, "no socket, home, or SSH or Docker settings of the host's are visible",
 		exposed ? text_make("%s is there", exposed)
 			: text_make("the host shares only%s", *shared ? shared : " nothing"));
@@ -98,8 +99,8 @@ static bool check_contexts(const struct tool_call *call)
 		command_do(call, "docker context ls --format={{.Name}}={{.DockerEndpoint}}", NULL)
 			->output;
 
-	return verdict(streq(found, "default=unix://" SANDBOX_DOCKER_SOCKET),
-		       "there is only the default context", found);
+	return say_check(streq(found, "default=unix://" SANDBOX_DOCKER_SOCKET),
+			 "there is only the default context", found);
 }
 
 static bool check_ports(const struct tool_call *call)
@@ -112,8 +113,8 @@ static bool check_ports(const struct tool_call *call)
 		all = text_make("%s %.*s", all, (int)strcspn(each, " "), each);
 		holds &= after_prefix(each, "127.0.0.1:") != NULL;
 	}
-	return verdict(holds, "ports are on the host's loopback only",
-		       text_make("it listens on%s", *all ? all : " none"));
+	return say_check(holds, "ports are on the host's loopback only",
+			 text_make("it listens on%s", *all ? all : " none"));
 }
 
 bool deploy_verify(const struct tool_call *call)

@@ -27,6 +27,11 @@ bool file_names_directory(const char *path)
 	return !*name || streq(name, ".") || streq(name, "..");
 }
 
+int file_is_not_dots(const struct dirent *entry)
+{
+	return !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
+}
+
 int file_expand_home(const char *path, char out[static PATH_MAX])
 {
 	const char *home = getenv("HOME");
@@ -222,10 +227,7 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	}
 	if ((exists && access(target, W_OK) < 0) || draft_open(&draft, target) < 0)
 		return -1;
-	/*
-	 * Root can keep the owner, and a member the group. For anyone else the file becomes
-	 * theirs.
-	 */
+	/* Root can keep the owner, and a member the group. Otherwise the file becomes ours. */
 	if (exists && fchown(draft.fd, old.st_uid, old.st_gid) < 0 &&
 	    fchown(draft.fd, (uid_t)-1, old.st_gid) < 0)
 		errno = 0;

@@ -1,6 +1,8 @@
 /* What every transfer needs: copying, replacing a file all at once, and errors fit for a client. */
 #pragma once
 
+#include <dirent.h>
+
 #include "common/base/error.h"
 #include "common/base/io.h"
 
@@ -24,6 +26,9 @@ void draft_done(struct draft *draft);
 
 /* By its spelling alone, as "out/" and "out/." do. */
 bool file_names_directory(const char *path);
+
+/* A filter for scandirat(). */
+int file_is_not_dots(const struct dirent *entry);
 
 int file_sync(int fd);
 

@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -133,11 +132,6 @@ static int pack_symlink(struct packer *packer, int dir, const char *name, const 
 
 static int pack_entry(struct packer *packer, int dir, const char *name, int stat_flags);
 
-static int is_listed(const struct dirent *entry)
-{
-	return !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
-}
-
 /* The length of a name bounds the depth. */
 static int pack_directory(struct packer *packer, int parent, const char *name,
 			  const struct stat *status)
@@ -145,7 +139,7 @@ static int pack_directory(struct packer *packer, int parent, const char *name,
 	AUTO_FD int dir = openat(parent, name, O_RDONLY | O_DIRECTORY);
 	size_t length = strlen(packer->name), room = sizeof(packer->name) - length;
 	struct dirent **entries;
-	int count = dir < 0 ? -1 : scandirat(dir, ".", &entries, is_listed, alphasort);
+	int count = dir < 0 ? -1 : scandirat(dir, ".", &entries, file_is_not_dots, alphasort);
 
 	if (count < 0)
 		return file_error(packer->err, packer->name);

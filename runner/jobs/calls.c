@@ -6,13 +6,13 @@
 #include <sys/wait.h>
 
 #include "common/base/log.h"
+#include "runner/attached.h"
 #include "runner/confine/usage.h"
-#include "runner/guest.h"
+#include "runner/jobs/ending.h"
 #include "runner/jobs/flush.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/streams.h"
 #include "runner/jobs/terminal.h"
-#include "runner/jobs/verdict.h"
 #include "runner/poller.h"
 #include "runner/tools/tools.h"
 #include "runner/uplink.h"
@@ -88,7 +88,7 @@ static void note_survivors(void)
 {
 	for (struct call *call = calls; call < calls + COUNT(calls); call++)
 		if (call->state == CALL_RUNNING && call->child.pid)
-			verdict_note_survival(&call->ending, call->child.pid);
+			ending_note_survival(&call->ending, call->child.pid);
 }
 
 static void start(struct call *call, const struct msg *request)
@@ -107,7 +107,7 @@ static void start(struct call *call, const struct msg *request)
 		.ending.hits_at_start = cgroup_hits(),
 	};
 	if (child_start(&call->child, request, &err) < 0) {
-		verdict_name_limits(call->ending.hits_at_start, false, &err);
+		ending_name_limits(call->ending.hits_at_start, false, &err);
 		send_failure(call, &err);
 		return;
 	}
@@ -261,7 +261,7 @@ static void finish(struct call *call)
 	struct error note, failure;
 
 	note_survivors();
-	verdict_decide(&call->ending, &call->result, &note);
+	ending_decide(&call->ending, &call->result, &note);
 	streams_done(&call->streams, &call->result);
 	call->result.message = note.message;
 	call->state = CALL_FREE;

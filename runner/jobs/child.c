@@ -7,11 +7,11 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
+#include "runner/attached.h"
 #include "runner/confine/listeners.h"
 #include "runner/confine/processes.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
-#include "runner/guest.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/terminal.h"
 #include "runner/net/forward.h"
@@ -48,16 +48,15 @@ static int set_variables(struct strings assignments)
 	return 0;
 }
 
-/* The image's variables are our own environment. A guest changes none of what it was given. */
+/* The image's variables are our own environment. An attached runner changes none of them. */
 static int build_environment(void)
 {
 	static const char *identity[] = { "HOME=" SANDBOX_HOME, "USER=" SANDBOX_USER,
 					  "LOGNAME=" SANDBOX_USER };
-	const char *inherited = getenv("PATH");
+	const char *inherited = getenv("PATH") ?: DEFAULT_PATH;
 	char path[PATH_MAX];
 
-	if (path_format(path, SANDBOX_HOME "/.local/bin:%s", inherited ? inherited : DEFAULT_PATH) <
-		    0 ||
+	if (path_format(path, SANDBOX_HOME "/.local/bin:%s", inherited) < 0 ||
 	    setenv("PATH", path, 1) < 0 || unsetenv("PWD") < 0)
 		return -1;
 	umask(022);
@@ -69,10 +68,8 @@ int child_init(const struct setup *setup, const struct limits *attested, struct 
 	shares_cpu_limit = !runner_is_attached && attested->millicpus != UNLIMITED;
 	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
 		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	proc_dir = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (proc_dir < 0)
+	if ((proc_dir = processes_init()) < 0)
 		return error_sys(err, "open /proc");
-	processes_init(proc_dir);
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(setup->is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
@@ -94,9 +91,7 @@ int child_renew(const struct setup *setup, struct error *err)
 	return 0;
 }
 
-/*
- * On a FUSE storage driver each container has its own cache, and filling it is most of a first job.
- */
+/* On a FUSE storage driver each container has its own cache, and filling it slows a first job. */
 void child_preload_shell(void)
 {
 	AUTO_FD int shell = open("/bin/sh", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -112,11 +107,8 @@ void child_preload_shell(void)
 		munmap(pages, size);
 }
 
-/*
- * Only a dumpable process may write its own /proc files, and exec is about to make us one
- * anyway.
- */
-static int volunteer_for_oom_killer(void)
+/* Only a dumpable process may write its own /proc files. exec would make us one anyway. */
+static int raise_oom_score(void)
 {
 	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
 	    file_write_text(FD_PROC, "self/oom_score_adj", "1000") < 0)
@@ -163,8 +155,7 @@ static int exec_program(const struct job_request *job, struct error *err)
 /* Returns 0 after a built-in tool that succeeded. */
 static int run_job(const struct job_request *job, const struct report *report, struct error *err)
 {
-	if (volunteer_for_oom_killer() < 0 || yield_to_runner() < 0 ||
-	    set_variables(job->env) < 0) {
+	if (raise_oom_score() < 0 || yield_to_runner() < 0 || set_variables(job->env) < 0) {
 		error_sys(err, "prepare the job");
 		return EXIT_REFUSED;
 	}
@@ -182,13 +173,14 @@ static int run_job(const struct job_request *job, const struct report *report, s
 	return exec_program(job, err);
 }
 
-static _Noreturn void be_child(const struct child *child, const struct msg *request, const int *fds)
+static _Noreturn void run_child(const struct child *child, const struct msg *request,
+				const int *fds)
 {
 	struct error err;
 	int status = EXIT_REFUSED;
 
 	/* In a session of its own, a job cannot join the runner's process group. */
-	if (marker_wear(child->marker) < 0 || listeners_enter() < 0 || setsid() < 0 ||
+	if (marker_set(child->marker) < 0 || listeners_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
 	    (child->has_terminal && terminal_take_control() < 0))
 		error_sys(&err, "confine the job");
@@ -249,7 +241,7 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	pid_t pid = opened < 0 ? -1 : fork();
 
 	if (pid == 0)
-		be_child(child, request, theirs);
+		run_child(child, request, theirs);
 	for (int stream = 0; stream < STREAM_COUNT; stream++) {
 		if (theirs[stream] != null_fd)
 			fd_close(&theirs[stream]);

@@ -1,7 +1,4 @@
-/*
- * Starts the process behind a call: a job's program, or a copy of the runner for files and
- * tools.
- */
+/* Starts a call's process: a job's program, or a copy of the runner for files and tools. */
 #pragma once
 
 #include "common/wire/message.h"

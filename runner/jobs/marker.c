@@ -22,7 +22,7 @@ int marker_init(bool is_in_gvisor)
 {
 	uint64_t random;
 
-	/* Guests can share a pid namespace, and one must never take another's jobs for its own. */
+	/* Attached runners can share a pid namespace, and must never kill each other's jobs. */
 	if (getrandom(&random, sizeof(random), 0) < 0)
 		return -1;
 	last_marker = UINT64_C(1) << 32 | random >> 2;
@@ -37,11 +37,11 @@ uint64_t marker_next(uint64_t starter)
 	return last_marker;
 }
 
-int marker_wear(uint64_t marker)
+int marker_set(uint64_t marker)
 {
 	if (setrlimit(resource, &(struct rlimit){ marker, marker }) < 0)
 		return -1;
-	return syscalls_freeze_marker(resource == RLIMIT_RSS);
+	return syscalls_add(resource == RLIMIT_RSS ? &gvisor_marker_program : &marker_program);
 }
 
 uint64_t marker_of(pid_t pid)
@@ -51,53 +51,30 @@ uint64_t marker_of(pid_t pid)
 	return prlimit(pid, resource, NULL, &limit) == 0 ? limit.rlim_max : 0;
 }
 
-struct scan {
-	uint64_t first, last;
-	bool only_revoked;
-	size_t found;
-};
-
-static void kill_if_marked(pid_t pid, void *context)
-{
-	struct scan *scan = context;
-	uint64_t marker = marker_of(pid);
-
-	if (marker >= scan->first && marker <= scan->last &&
-	    (!scan->only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
-		kill(pid, SIGKILL);
-		scan->found++;
-	}
-}
-
 static size_t scan_and_kill(uint64_t first, uint64_t last, bool only_revoked)
 {
-	struct scan scan = { first, last, only_revoked, 0 };
+	size_t found = 0;
+	pid_t pid;
+
+	for (pid = processes_first(); pid > 0; pid = processes_next()) {
+		uint64_t marker = marker_of(pid);
+
+		if (marker >= first && marker <= last &&
+		    (!only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
+			kill(pid, SIGKILL);
+			found++;
+		}
+	}
 	/* A scan that failed has proved nothing. */
-	bool has_failed = processes_visit(kill_if_marked, &scan) < 0;
-
-	return scan.found + has_failed;
-}
-
-struct question {
-	uint64_t marker;
-	bool (*holds)(pid_t pid);
-	bool answer;
-};
-
-static void ask_if_marked(pid_t pid, void *context)
-{
-	struct question *question = context;
-
-	question->answer =
-		question->answer || (marker_of(pid) == question->marker && question->holds(pid));
+	return found + (pid < 0);
 }
 
 bool marker_any(uint64_t marker, bool (*holds)(pid_t pid))
 {
-	struct question question = { marker, holds, false };
-
-	processes_visit(ask_if_marked, &question);
-	return question.answer;
+	for (pid_t pid = processes_first(); pid > 0; pid = processes_next())
+		if (marker_of(pid) == marker && holds(pid))
+			return true;
+	return false;
 }
 
 /*

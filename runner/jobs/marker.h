@@ -2,7 +2,7 @@
  * Tells which job a process belongs to. Ancestry cannot: a job can leave its session, and orphans
  * all become the runner's children. So each job gets its own value of RLIMIT_LOCKS, which Linux
  * inherits across fork and exec and otherwise ignores, and a filter stops the job from changing it.
- * gVisor refuses to set that limit, so there it is RLIMIT_RSS, which is as idle.
+ * gVisor refuses to set that limit, so there it is RLIMIT_RSS, which Linux ignores too.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ int marker_init(bool is_in_gvisor);
 uint64_t marker_next(uint64_t starter);
 
 /* Marks the calling process for good. Sets errno. */
-int marker_wear(uint64_t marker);
+int marker_set(uint64_t marker);
 
 /* 0 if the process is gone. */
 uint64_t marker_of(pid_t pid);

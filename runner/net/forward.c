@@ -67,8 +67,7 @@ int forward_run(uint64_t port, struct error *err)
 
 		if (moved < 0)
 			return error_sys(err, "forward the port");
-		/* An output's end is not passed on while a job runs, so the other output tells of
-		 * it. */
+		/* A running job cannot report the end of stdout, so a byte on stderr says so. */
 		if (moved == 0)
 			write_all(STDERR_FILENO, "\n", 1);
 	}

@@ -1,5 +1,4 @@
-/* The heads that the proxy reads: a job's CONNECT or request with a whole URL, and a host's reply.
- */
+/* The HTTP heads that the proxy reads: a job's CONNECT or plain request, and a host's reply. */
 #pragma once
 
 #include "common/wire/message.h"

@@ -1,28 +1,10 @@
-/* The runner's ends of its tunnels: a job's way out, and the host's way to a job's port. */
+/*
+ * The runner's ends of its tunnels. An inward one leads from the host to a job's port. An outward
+ * one starts at the HTTP proxy on the sandbox's loopback, which asks the broker for each host.
+ */
 #pragma once
 
 #include "common/wire/tunnel.h"
-
-struct end {
-	struct tunnel tunnel; /* first, so that the one can stand for the other */
-	/* Until the two sides are joined: the socket, which the tunnel does not have yet. */
-	int waiting_fd;
-
-	/* For proxy.c. */
-	enum {
-		READING_HEAD,
-		ASKING,
-		REFUSING,
-		JOINED
-	} step;
-	struct buffer head;
-	bool is_plain; /* HTTP, whose reply's head is still to come; once joined, `head` has that */
-	uint64_t deadline_ms;
-
-	/* For one that leads in. */
-	uint64_t port;
-	int family;
-};
 
 /* Takes any message with a tunnel's id. -1 if it breaks the protocol. */
 int tunnels_receive(const struct msg *msg, struct error *err);
@@ -30,7 +12,12 @@ int tunnels_receive(const struct msg *msg, struct error *err);
 /* Once a turn. */
 void tunnels_advance(void);
 
-/* For proxy.c. Takes the socket. NULL, with the socket closed, if there is no room. */
-struct end *tunnels_add_outward(int fd);
-bool tunnels_have_room_outward(void);
-void end_join(struct end *end);
+/* The proxy listens, and sets the variables that jobs inherit. */
+int proxy_start(bool serves_containers, struct error *err);
+
+/* Around a reset, which must find no socket. These do nothing if it was never started. */
+void proxy_pause(void);
+int proxy_resume(struct error *err);
+
+/* Once a turn. */
+void proxy_watch(void);

@@ -32,8 +32,8 @@ static int seal_last_message(void)
 }
 
 /*
- * glibc ranks a name's addresses by trying each with a datagram socket. The fence refuses those, so
- * it would put IPv6 first, and a server that binds only the first address would fail.
+ * glibc ranks a name's addresses by trying each with a datagram socket. The socket filter refuses
+ * those, so it would put IPv6 first, and a server that binds only the first address would fail.
  */
 static int put_ipv4_first(void)
 {

@@ -2,13 +2,13 @@
 
 #include <sys/resource.h>
 
-#include "runner/confine/fence.h"
-#include "runner/pod/door.h"
+#include "runner/confine/socket_filter.h"
+#include "runner/pod/handoff.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
 /* Connections to the sidecar's two processes. Each of those ends when we do. */
-static int leash = -1, relay = -1;
+static int sidecar = -1, relay = -1;
 static uint8_t probe_result;
 static bool has_socket_filter, may_have_network;
 
@@ -35,18 +35,18 @@ static int take_stream(void)
 	return 0;
 }
 
-int resident_arrive(struct error *err)
+int resident_start(struct error *err)
 {
 	uint64_t deadline_ms = now_ms() + POD_TIMEOUT_MS;
-	AUTO_FD int for_leash = door_listen(DOOR_OF_LEASH);
-	AUTO_FD int for_stream = door_listen(DOOR_OF_STREAM);
+	AUTO_FD int for_sidecar = handoff_listen(HANDOFF_SIDECAR);
+	AUTO_FD int for_stream = handoff_listen(HANDOFF_STREAM);
 
 	forget_api_server();
-	if (for_leash < 0 || for_stream < 0)
+	if (for_sidecar < 0 || for_stream < 0)
 		return error_sys(err, "listen for its stream");
-	if ((leash = door_admit(&for_leash, deadline_ms)) < 0)
+	if ((sidecar = handoff_accept(&for_sidecar, deadline_ms)) < 0)
 		return error_set(err, ERR_UNAVAILABLE, "its sidecar never came");
-	if ((relay = door_admit(&for_stream, deadline_ms)) < 0 || take_stream() < 0)
+	if ((relay = handoff_accept(&for_stream, deadline_ms)) < 0 || take_stream() < 0)
 		return error_set(err, ERR_UNAVAILABLE, "its stream never came");
 	return 0;
 }
@@ -64,11 +64,11 @@ static int lower_limit(__rlimit_resource_t resource, uint64_t wanted)
 int resident_confine(const struct setup *setup, struct error *err)
 {
 	may_have_network = setup->may_have_network;
-	has_socket_filter = fence_raise(!setup->has_any_socket);
+	has_socket_filter = socket_filter_start(!setup->has_any_socket);
 	if (setup->has_any_socket &&
-	    (write_all(leash, "", 1) < 0 || read(leash, &probe_result, 1) != 1 ||
+	    (write_all(sidecar, "", 1) < 0 || read(sidecar, &probe_result, 1) != 1 ||
 	     probe_result >= PROBE_COUNT))
-		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not call the witness");
+		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not probe the canary pod");
 	if (lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
 	    lower_limit(RLIMIT_NPROC, setup->pids) < 0)
 		return error_sys(err, "set its limits");
@@ -81,12 +81,12 @@ void resident_report(struct attestation *found)
 	found->probe_result = probe_result;
 }
 
-/* The sidecar goes on calling the witness, and says no more while there is silence. */
-static void on_leash(void *context UNUSED)
+/* The sidecar keeps probing the canary pod, and writes again only if it gets an answer. */
+static void on_sidecar(void *context UNUSED)
 {
 	struct error cause = { .errnum = EPIPE };
 
-	if (read(leash, &probe_result, 1) == 1) {
+	if (read(sidecar, &probe_result, 1) == 1) {
 		if (may_have_network)
 			return;
 		error_set(&cause, ERR_UNAVAILABLE,
@@ -97,6 +97,6 @@ static void on_leash(void *context UNUSED)
 
 void resident_watch(void)
 {
-	if (leash >= 0)
-		poller_watch(leash, POLLIN, on_leash, NULL);
+	if (sidecar >= 0)
+		poller_watch(sidecar, POLLIN, on_sidecar, NULL);
 }

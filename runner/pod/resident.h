@@ -4,9 +4,9 @@
 #include "common/wire/message.h"
 
 /* Waits for the one stream, and makes it our standard input, output and error. */
-int resident_arrive(struct error *err);
+int resident_start(struct error *err);
 
-/* Raises the fence and sets the limits that no manifest can. The report then gets the outcome. */
+/* Starts the socket filter, and sets the limits that no manifest can. The report then says how. */
 int resident_confine(const struct setup *setup, struct error *err);
 void resident_report(struct attestation *found);
 

@@ -12,11 +12,11 @@ pod_role deliver_run;
 /* The sidecar's first process. Takes how many milliseconds the runner may take to start. */
 pod_role sidecar_run;
 
-/* The sidecar's exec. Takes the witness's address, or "". */
+/* The sidecar's exec. Takes the canary's address, or "". */
 pod_role relay_run;
 
-/* A witness, which takes the address to listen on; and its exec, which calls another's. */
-pod_role witness_run, caller_run;
+/* A canary pod, which takes the address to listen on; and its exec, which probes another's. */
+pod_role canary_run, canary_probe_run;
 
-/* Calls the witness at this address, by TCP and by UDP. */
-enum probe_result witness_call(const char *text);
+/* Probes the canary pod at this address, by TCP and by UDP. */
+enum probe_result canary_probe(const char *text);

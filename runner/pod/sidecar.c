@@ -7,10 +7,10 @@
 #include <signal.h>
 
 #include "common/wire/message.h"
-#include "runner/pod/door.h"
+#include "runner/pod/handoff.h"
 #include "runner/pod/roles.h"
 
-#define CALL_INTERVAL_MS (10 * SECOND_MS)
+#define PROBE_INTERVAL_MS (10 * SECOND_MS)
 
 /* A container counts as started a little before its program runs. */
 #define RELAY_TIMEOUT_MS (5 * SECOND_MS)
@@ -21,38 +21,38 @@ static bool await_runner(int connection)
 	return read(connection, (char[]){ 0 }, 1) == 1;
 }
 
-/* Tells of the first call, and of the first after it that is not met with silence. */
-static void keep_calling(int leash)
+/* Reports the result of the first probe, and then the first result that is not silence. */
+static void keep_probing(int runner)
 {
-	char witness[INET6_ADDRSTRLEN];
+	char canary[INET6_ADDRSTRLEN];
 	uint8_t probe_result = PROBE_UNTRIED;
 
-	if (file_read_text(AT_FDCWD, POD_DELIVERY POD_CANARY_FILE, witness, sizeof(witness)) >= 0)
-		probe_result = (uint8_t)witness_call(witness);
-	write_all(leash, &probe_result, 1);
+	if (file_read_text(AT_FDCWD, POD_DELIVERY POD_CANARY_FILE, canary, sizeof(canary)) >= 0)
+		probe_result = (uint8_t)canary_probe(canary);
+	write_all(runner, &probe_result, 1);
 	while (probe_result == PROBE_SILENT &&
-	       poll(&(struct pollfd){ .fd = leash, .events = POLLIN }, 1, CALL_INTERVAL_MS) == 0)
-		if ((probe_result = (uint8_t)witness_call(witness)) != PROBE_SILENT)
-			write_all(leash, &probe_result, 1);
+	       poll(&(struct pollfd){ .fd = runner, .events = POLLIN }, 1, PROBE_INTERVAL_MS) == 0)
+		if ((probe_result = (uint8_t)canary_probe(canary)) != PROBE_SILENT)
+			write_all(runner, &probe_result, 1);
 }
 
 int sidecar_run(char **args, struct error *err)
 {
-	/* The runner heeds no signal, so a deleted pod ends from this side. */
+	/* The runner ignores every signal, so a deleted pod ends from this side. */
 	signal(SIGTERM, _exit);
 
 	/* The kubelet starts us even if it has put off the sandbox, as to try a pull again. */
-	AUTO_FD int leash = door_visit(DOOR_OF_LEASH, strtoull(args[0], NULL, 10));
+	AUTO_FD int runner = handoff_connect(HANDOFF_SIDECAR, strtoull(args[0], NULL, 10));
 
-	if (leash < 0)
+	if (runner < 0)
 		return error_sys(err, "find the runner");
-	/* It writes only to ask for the proof. */
-	while (await_runner(leash))
-		keep_calling(leash);
+	/* The runner writes only to ask for a probe. */
+	while (await_runner(runner))
+		keep_probing(runner);
 	return 0;
 }
 
-static int note_witness(const char *address)
+static int note_canary(const char *address)
 {
 	AUTO_FD int fd =
 		open(POD_DELIVERY POD_CANARY_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
@@ -63,11 +63,11 @@ static int note_witness(const char *address)
 /* It hands over its own descriptors, and so has no bytes to copy. */
 int relay_run(char **args, struct error *err)
 {
-	AUTO_FD int runner = door_visit(DOOR_OF_STREAM, RELAY_TIMEOUT_MS);
+	AUTO_FD int runner = handoff_connect(HANDOFF_STREAM, RELAY_TIMEOUT_MS);
 
 	if (runner < 0)
 		return error_sys(err, "the runner has had its one stream, or has ended");
-	if (note_witness(args[0]) < 0)
+	if (note_canary(args[0]) < 0)
 		return error_sys(err, "write " POD_DELIVERY POD_CANARY_FILE);
 	for (int stream = 0; stream < STREAM_COUNT; stream++)
 		if (fd_send(runner, stream) < 0)

@@ -1,6 +1,6 @@
 /*
  * Makes a sandbox as it was before its first job, for `reuse: tenant`. Each part first clears what
- * it can and then looks afresh, and only the looking decides. Nothing here is for a guest.
+ * it can and then checks, and only the check decides. An attached runner is never reset.
  */
 #pragma once
 

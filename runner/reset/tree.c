@@ -65,8 +65,8 @@ static bool join(char path[static NAME_MAX + 1], const char *parent, const char 
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it. */
-static int survey(const struct tree *tree, int parent, const char *name, const char *above,
-		  struct buffer *entries)
+static int list_entries(const struct tree *tree, int parent, const char *name, const char *above,
+			struct buffer *entries)
 {
 	AUTO_LISTING DIR *listing = NULL;
 	struct entry entry = { 0 };
@@ -93,7 +93,7 @@ static int survey(const struct tree *tree, int parent, const char *name, const c
 	if (buffer_append(entries, &entry, sizeof(entry)) < 0)
 		return -1;
 	while (listing && (name = next_name(listing)))
-		if (survey(tree, dirfd(listing), name, entry.path, entries) < 0)
+		if (list_entries(tree, dirfd(listing), name, entry.path, entries) < 0)
 			return -1;
 	return listing && errno ? -1 : 0;
 }
@@ -106,7 +106,7 @@ int tree_note(struct tree *tree, const char *path)
 	if (tree->root < 0 || fstat(tree->root, &status) < 0 || !(tree->path = strdup(path)))
 		return -1;
 	tree->device = status.st_dev;
-	return survey(tree, tree->root, ".", "", &tree->entries);
+	return list_entries(tree, tree->root, ".", "", &tree->entries);
 }
 
 bool tree_has_files(const struct tree *tree)
@@ -123,7 +123,7 @@ bool tree_is_as_noted(const struct tree *tree)
 {
 	AUTO_BUFFER struct buffer now = { 0 };
 
-	return survey(tree, tree->root, ".", "", &now) == 0 &&
+	return list_entries(tree, tree->root, ".", "", &now) == 0 &&
 	       buffer_size(&now) == buffer_size(&tree->entries) &&
 	       memcmp(buffer_bytes(&now), buffer_bytes(&tree->entries), buffer_size(&now)) == 0;
 }

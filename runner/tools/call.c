@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "runner/files/file.h"
+
 const char *call_next(const struct tool_call *call, const char *name, size_t *at)
 {
 	while (++*at < call->arguments.count) {
@@ -73,17 +75,12 @@ static void tidy(char *path)
 
 int path_resolve(const char *path, const char *cwd, char out[static PATH_MAX])
 {
-	const char *home = getenv("HOME");
-	char base[PATH_MAX] = "";
+	char expanded[PATH_MAX], base[PATH_MAX] = "";
 
-	if (path_is_within(path, "~") && home && *home == '/') {
-		path_format(base, "%s", home);
-		path++;
-	} else if (*path != '/' &&
-		   (*cwd ? path_resolve(cwd, "", base) < 0 : !getcwd(base, sizeof(base)))) {
-		return -1;
-	}
-	if (path_format(out, "%s/%s", base, path) < 0)
+	if (file_expand_home(path, expanded) < 0 ||
+	    (*expanded != '/' &&
+	     (*cwd ? path_resolve(cwd, "", base) < 0 : !getcwd(base, sizeof(base)))) ||
+	    path_format(out, "%s/%s", base, expanded) < 0)
 		return -1;
 	tidy(out);
 	return 0;

@@ -26,10 +26,7 @@ int64_t call_number(const struct tool_call *call, const char *name);
 /* "WHAT: PATH", and errno's text unless that is 0 or `implied`. */
 int call_fail(const struct tool_call *call, const char *what, int implied, struct error *err);
 
-/*
- * Waits for other calls that are changing the file. Returns the lock to close; -1 if there
- * is none.
- */
+/* Waits for other calls that are changing the file. Returns the lock to close, or -1. */
 int call_lock(const struct tool_call *call);
 
 /* Expands a leading ~, joins to `cwd` or the current directory, and removes . and .. as text. */
@@ -40,6 +37,5 @@ typedef int tool_function(const struct tool_call *call, struct error *err);
 /* read.c, edit.c, find.c and grep.c */
 tool_function tool_read_file, tool_edit_file, tool_file_glob_search, tool_grep_search;
 
-/* For a small file in memory, which is most of them. False leaves all else, failures too, to the
- * other. */
+/* For a small file in memory, as most are. If false, tool_read_file() must make the call. */
 bool tool_read_file_at_once(const struct tool_call *call, FILE *out);

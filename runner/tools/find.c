@@ -8,33 +8,33 @@
 #include "runner/tools/call.h"
 #include "runner/tools/listing.h"
 
-struct tally {
+struct matches {
 	int64_t total, limit;
 	struct buffer text;
 	bool lacks_memory;
 };
 
-static bool visit(void *context, const struct listed *entry)
+static bool on_entry(void *context, const struct listed *entry)
 {
-	struct tally *tally = context;
+	struct matches *matches = context;
 
-	if (++tally->total > tally->limit)
+	if (++matches->total > matches->limit)
 		return true;
 	printf("%c%s%c", entry->is_directory ? 'd' : 'f', entry->path, '\0');
-	tally->lacks_memory |= buffer_printf(&tally->text, "%s%s\n", name_shown(entry->path),
-					     entry->is_directory ? "/" : "") < 0;
+	matches->lacks_memory |= buffer_printf(&matches->text, "%s%s\n", name_shown(entry->path),
+					       entry->is_directory ? "/" : "") < 0;
 	return true;
 }
 
-static void print_text(const struct tally *tally, const struct listing *listing)
+static void print_text(const struct matches *matches, const struct listing *listing)
 {
-	printf("%c%.*s\n---\nTotal matches: %" PRId64 "\n", '\0', (int)buffer_size(&tally->text),
-	       buffer_bytes(&tally->text), tally->total);
-	if (tally->total > tally->limit)
+	printf("%c%.*s\n---\nTotal matches: %" PRId64 "\n", '\0', (int)buffer_size(&matches->text),
+	       buffer_bytes(&matches->text), matches->total);
+	if (matches->total > matches->limit)
 		printf("[%" PRId64 " results limit reached (%" PRId64
 		       " total matches). Refine the glob pattern to narrow the search.]\n",
-		       tally->limit, tally->total);
-	listing_print_omissions(listing, tally->total > tally->limit);
+		       matches->limit, matches->total);
+	listing_print_omissions(listing, matches->total > matches->limit);
 }
 
 /* The process ends after this, which frees what the search holds. */
@@ -42,7 +42,7 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 {
 	const char *type = call_text(call, "type");
 	int64_t limit = call_number(call, "limit"), max_depth = call_number(call, "max_depth");
-	struct tally tally = { .limit = MIN(limit, TOOL_MATCHES_MAX) };
+	struct matches matches = { .limit = MIN(limit, TOOL_MATCHES_MAX) };
 	struct listing listing = {
 		.include = call_text(call, "include"),
 		.exclude = call_text(call, "exclude"),
@@ -50,8 +50,8 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 		.wants_directories = streq(type, "dir") || streq(type, "all"),
 		.max_depth = (size_t)MAX(max_depth, 0),
 		.give_up_ms = call->give_up_ms,
-		.visit = visit,
-		.context = &tally,
+		.on_entry = on_entry,
+		.context = &matches,
 	};
 
 	if (limit < 1)
@@ -65,8 +65,8 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 	if (listing_run(&listing, call->path) < 0)
 		return call_fail(call, "path does not exist or is not a directory",
 				 errno == ENOTDIR ? ENOTDIR : ENOENT, err);
-	if (tally.lacks_memory)
+	if (matches.lacks_memory)
 		return error_no_memory(err);
-	print_text(&tally, &listing);
+	print_text(&matches, &listing);
 	return 0;
 }

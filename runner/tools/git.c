@@ -108,7 +108,7 @@ static void unignore(struct command *command, const char *glob)
 	const char *close = glob ? strchr(glob, '}') : NULL;
 	const char *open = close ? memrchr(glob, '{', (size_t)(close - glob)) : NULL;
 
-	/* One that takes every file only says that the caller has no wish. */
+	/* A glob that matches every file does not ask for ignored ones. */
 	if (!glob || command->tries++ >= WANTED_MAX || !glob[strspn(glob, "*/.")])
 		return;
 	if (!open) {

@@ -1,6 +1,4 @@
-/*
- * Git's choice of the files below a directory: the tracked ones, and those that it does not ignore.
- */
+/* The files that git lists below a directory: tracked ones, and those that it does not ignore. */
 #pragma once
 
 #include "common/base/buffer.h"

@@ -121,9 +121,7 @@ static bool opens_choices(const char *at)
 
 static void match_part(struct progress *progress, const char *at, const char *end, size_t depth);
 
-/*
- * Each choice starts from the same places, so the time does not multiply as an expansion's would.
- */
+/* Each choice starts from the same offsets, so time does not multiply as in an expansion. */
 static const char *match_choices(struct progress *progress, const char *at, size_t depth)
 {
 	bool before[PATH_MAX], after[PATH_MAX] = { false };

@@ -61,7 +61,7 @@ static void print_line(struct search *search, const char *name, size_t number, c
 				 : 0;
 
 	skipped -= utf8_unfinished(line.bytes, skipped);
-	line = (struct slice){ line.bytes + skipped, line.size - skipped };
+	line = slice_after(line, skipped);
 
 	size_t shown = utf8_fitting(line, LINE_SHOWN_MAX);
 
@@ -116,8 +116,7 @@ static size_t skip_ahead(const struct search *search, size_t at)
 
 	if (!search->pattern.is_literal)
 		return at;
-	if (pattern_find(&search->pattern, (struct slice){ text.bytes + at, text.size - at },
-			 &offset) == FOUND_NOTHING)
+	if (pattern_find(&search->pattern, slice_after(text, at), &offset) == FOUND_NOTHING)
 		return text.size;
 	return line_start(text, at + offset);
 }
@@ -168,12 +167,11 @@ static int load(struct content *file, int dir, const char *path)
 		return -1;
 	/* A byte order mark is no part of the first line. */
 	if (file->all.size >= sizeof(mark) && memcmp(file->all.bytes, mark, sizeof(mark)) == 0)
-		file->all = (struct slice){ file->all.bytes + sizeof(mark),
-					    file->all.size - sizeof(mark) };
+		file->all = slice_after(file->all, sizeof(mark));
 	return 0;
 }
 
-static bool visit(void *context, const struct listed *entry)
+static bool on_entry(void *context, const struct listed *entry)
 {
 	struct search *search = context;
 
@@ -212,7 +210,7 @@ int tool_grep_search(const struct tool_call *call, struct error *err)
 				   .exclude = call_text(call, "exclude"),
 				   .wants_files = true,
 				   .give_up_ms = call->give_up_ms,
-				   .visit = visit };
+				   .on_entry = on_entry };
 	struct search search = { .listing = &listing,
 				 .shows_numbers = context_lines > 0 ||
 						  call_number(call, "return_line_numbers"),

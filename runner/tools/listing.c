@@ -1,14 +1,66 @@
 #include "runner/tools/listing.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "common/base/text.h"
+#include "runner/files/file.h"
 #include "runner/tools/git.h"
 #include "runner/tools/glob.h"
 
-#define GLANCE_ENTRIES_MAX 1000
+#define SCAN_ENTRIES_MAX 1000
+#define NAMED_MAX 20
+#define ESCAPED_MAX (sizeof("\\xff") * PATH_MAX)
+
+/* A colon ends the name in a match, a marker is words in brackets, and "---" ends the results. */
+static bool could_mislead(const char *name)
+{
+	size_t length = strlen(name);
+
+	return strchr(name, ':') || *name == '"' || (*name == '[' && strchr(name, ' ')) ||
+	       (length >= 3 && streq(name + length - 3, "---"));
+}
+
+const char *name_shown(const char *name)
+{
+	static char quoted[2 * PATH_MAX + 1], shown[ESCAPED_MAX];
+	char *end = quoted;
+
+	text_escape(shown, sizeof(shown), name);
+	if (streq(shown, name) && !could_mislead(name))
+		return name;
+	*end++ = '"';
+	for (const char *at = name; *at; at++) {
+		if (*at == '"' || *at == '\\')
+			*end++ = '\\';
+		*end++ = *at;
+	}
+	memcpy(end, "\"", 2);
+	text_escape(shown, sizeof(shown), quoted);
+	return shown;
+}
+
+void omissions_add(struct omissions *omissions, const char *name, const char *reason)
+{
+	if (omissions->count++ >= NAMED_MAX)
+		return;
+	buffer_printf(&omissions->names, "%s%s", omissions->count > 1 ? ", " : "",
+		      name_shown(name));
+	if (reason)
+		buffer_printf(&omissions->names, " (%s)", reason);
+}
+
+/* One line in brackets, if there are any. */
+static void omissions_print(const struct omissions *omissions, const char *heading)
+{
+	if (!omissions->count)
+		return;
+	printf("[%s: %.*s", heading, (int)buffer_size(&omissions->names),
+	       buffer_bytes(&omissions->names));
+	if (omissions->count > NAMED_MAX)
+		printf(", and %zu more", omissions->count - NAMED_MAX);
+	puts("]");
+}
 
 /* A walk lists these, but does not enter them. It says so of those that hold a project's files. */
 static const char *histories[] = { ".git", ".svn", ".hg" };
@@ -61,11 +113,11 @@ static bool is_included(const struct listing *listing, bool is_directory)
 static bool must_stop(struct listing *listing)
 {
 	listing->ran_out_of_time = now_ms() >= listing->give_up_ms;
-	return listing->ran_out_of_time || (listing->glance_left && --listing->glance_left == 0);
+	return listing->ran_out_of_time || (listing->scan_left && --listing->scan_left == 0);
 }
 
 /* Returns false to end the listing, as do the others. A link counts as what it points to. */
-static bool offer(struct listing *listing, int dir, const char *name, unsigned char type)
+static bool report_entry(struct listing *listing, int dir, const char *name, unsigned char type)
 {
 	if (!is_included(listing, type == DT_DIR))
 		return true;
@@ -73,8 +125,8 @@ static bool offer(struct listing *listing, int dir, const char *name, unsigned c
 		type = type_of(listing, dir, name, 0);
 	if (type == DT_DIR ? !listing->wants_directories : type != DT_REG || !listing->wants_files)
 		return true;
-	return listing->visit(listing->context,
-			      &(struct listed){ listing->path, dir, name, type == DT_DIR });
+	return listing->on_entry(listing->context,
+				 &(struct listed){ listing->path, dir, name, type == DT_DIR });
 }
 
 static bool list(struct listing *listing, int dir, size_t depth, bool asks_git);
@@ -94,21 +146,22 @@ static bool stop_at_first(void *context UNUSED, const struct listed *entry UNUSE
 	return false;
 }
 
-/* Names a directory that is not entered, unless a glance shows that no name in it would count. */
-static void pass_over(struct listing *listing, int dir, const char *name, size_t depth)
+/* Names a directory that is not entered, unless a short scan shows that no name in it would count.
+ */
+static void skip_directory(struct listing *listing, int dir, const char *name, size_t depth)
 {
-	AUTO_FREE struct listing *glance = malloc(sizeof(*glance));
+	AUTO_FREE struct listing *scan = malloc(sizeof(*scan));
 
-	if (glance) {
-		*glance = *listing;
-		glance->visit = stop_at_first;
-		glance->glance_left = GLANCE_ENTRIES_MAX;
-		glance->unreadable = glance->not_entered = (struct omissions){ 0 };
+	if (scan) {
+		*scan = *listing;
+		scan->on_entry = stop_at_first;
+		scan->scan_left = SCAN_ENTRIES_MAX;
+		scan->unreadable = scan->not_entered = (struct omissions){ 0 };
 	}
-	if (!glance || !enter(glance, dir, name, depth) || glance->unreadable.count)
+	if (!scan || !enter(scan, dir, name, depth) || scan->unreadable.count)
 		omissions_add(&listing->not_entered, listing->path, NULL);
-	if (glance)
-		buffer_done(&glance->unreadable.names);
+	if (scan)
+		buffer_done(&scan->unreadable.names);
 }
 
 static bool walk_entry(struct listing *listing, int dir, const struct dirent *entry, size_t depth)
@@ -120,28 +173,23 @@ static bool walk_entry(struct listing *listing, int dir, const struct dirent *en
 		return false;
 	if (type == DT_UNKNOWN || is_excluded(listing, type == DT_DIR))
 		return true;
-	if (!offer(listing, dir, name, type))
+	if (!report_entry(listing, dir, name, type))
 		return false;
 	if (type != DT_DIR || depth == listing->max_depth ||
 	    strings_contain((struct strings){ histories, COUNT(histories) }, name))
 		return true;
-	if (listing->glance_left ||
+	if (listing->scan_left ||
 	    !strings_contain((struct strings){ generated, COUNT(generated) }, name))
 		return enter(listing, dir, name, depth);
-	pass_over(listing, dir, name, depth);
+	skip_directory(listing, dir, name, depth);
 	return true;
-}
-
-static int is_not_dots(const struct dirent *entry)
-{
-	return !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
 }
 
 static bool walk(struct listing *listing, int dir, size_t depth)
 {
 	size_t length = strlen(listing->path);
 	struct dirent **entries = NULL;
-	int count = scandirat(dir, ".", &entries, is_not_dots, alphasort);
+	int count = scandirat(dir, ".", &entries, file_is_not_dots, alphasort);
 	bool goes_on = true;
 
 	if (count < 0)
@@ -185,7 +233,7 @@ static bool follow_git(struct listing *listing, int dir, size_t top_depth, struc
 		    is_excluded(listing, kind != GIT_FILE))
 			continue;
 		if (kind == GIT_FILE
-			    ? !offer(listing, dir, name, DT_UNKNOWN)
+			    ? !report_entry(listing, dir, name, DT_UNKNOWN)
 			    : depth != listing->max_depth && !enter(listing, dir, name, depth))
 			return false;
 	}
@@ -217,7 +265,7 @@ int listing_run(struct listing *listing, const char *top)
 
 void listing_print_omissions(const struct listing *listing, bool is_full)
 {
-	/* With too many results already, more places to look in are no help. */
+	/* With too many results already, more directories to look in are no help. */
 	if (!is_full)
 		omissions_print(&listing->not_entered, "not searched unless given as the path");
 	omissions_print(&listing->unreadable, "results incomplete: could not read");

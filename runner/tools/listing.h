@@ -3,7 +3,22 @@
 
 #include <limits.h>
 
-#include "runner/tools/names.h"
+#include "common/base/buffer.h"
+
+/*
+ * The name itself, or in quotes and with escapes if it could pass for another part of an answer.
+ * `name` is shorter than PATH_MAX, and the result lasts until the next call.
+ */
+const char *name_shown(const char *name);
+
+/* What a search left out for one kind of reason. It names the first few. Zero is an empty one. */
+struct omissions {
+	size_t count;
+	struct buffer names;
+};
+
+/* `reason` may be NULL. */
+void omissions_add(struct omissions *omissions, const char *name, const char *reason);
 
 struct listed {
 	const char *path; /* from the top */
@@ -13,20 +28,18 @@ struct listed {
 };
 
 struct listing {
-	/*
-	 * Globs; an empty one rules nothing out. An `include` that starts with ! is an `exclude`.
-	 */
+	/* Globs. An empty one excludes nothing. An `include` that starts with ! is an `exclude`. */
 	const char *include, *exclude;
 	bool wants_files, wants_directories;
 	size_t max_depth; /* 0 for any */
 	uint64_t give_up_ms;
 	/* Returns false to end the listing. */
-	bool (*visit)(void *context, const struct listed *entry);
+	bool (*on_entry)(void *context, const struct listed *entry);
 	void *context;
 
 	bool ran_out_of_time;
 	struct omissions unreadable, not_entered;
-	size_t glance_left; /* entries, in a listing that only asks whether anything matches */
+	size_t scan_left; /* entries, in a listing that only asks whether anything matches */
 	char path[PATH_MAX];
 };
 

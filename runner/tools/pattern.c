@@ -35,13 +35,12 @@ static size_t respell_escape(const char *at, bool is_in_class, struct buffer *ou
 {
 	size_t digits = at[1] == 'u' ? 4 : at[1] == 'U' ? 8 : 0, size = at[1] ? 2 : 1;
 
-	for (size_t i = 0; i < COUNT(escapes); i++)
+	for (size_t i = 0; i < COUNT(escapes); i++) {
+		const char *spelling = is_in_class ? escapes[i].in_class : escapes[i].alone;
+
 		if (at[1] == escapes[i].letter)
-			return buffer_printf(out, "%s",
-					     is_in_class ? escapes[i].in_class : escapes[i].alone) <
-					       0
-				       ? 0
-				       : size;
+			return buffer_printf(out, "%s", spelling) < 0 ? 0 : size;
+	}
 	/* PCRE2_ALT_BSUX has these, but then takes \x{e9} for plain text. */
 	if (digits && at[2] == '{')
 		return buffer_printf(out, "\\x") < 0 ? 0 : size;
@@ -121,7 +120,7 @@ int pattern_compile(struct pattern *pattern, const char *text, bool is_literal, 
 		    struct error *err)
 {
 	AUTO_BUFFER struct buffer respelled = { 0 };
-	struct slice source = { (const uint8_t *)text, strlen(text) };
+	struct slice source = slice_of_text(text);
 	/* \C could stop inside a character. An unset group matches nothing, as in JavaScript. */
 	const uint32_t as_regex = PCRE2_NEVER_BACKSLASH_C | PCRE2_MATCH_UNSET_BACKREF;
 	PCRE2_UCHAR reason[256];

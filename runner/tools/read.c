@@ -13,12 +13,51 @@
 
 #include "runner/tools/call.h"
 #include "runner/tools/content.h"
-#include "runner/tools/media.h"
 
-/*
- * The most that models' providers take. In base64 it also fits llama-server's 8 MiB for a message.
- */
+/* The most that model providers take. In base64 it also fits llama-server's 8 MiB message. */
 #define IMAGE_MAX (5 * MIB)
+
+#define STRAY_BYTES_MAX 8
+
+static bool has_at(struct slice file, size_t offset, const char *mark)
+{
+	return file.size >= offset + strlen(mark) &&
+	       memcmp(file.bytes + offset, mark, strlen(mark)) == 0;
+}
+
+/* The media type of a PNG, JPEG, GIF or WebP image, which are what models take. Or NULL. */
+static const char *image_type(struct slice file)
+{
+	const char *type = NULL;
+
+	if (has_at(file, 0, "\x89PNG\r\n\x1a\n"))
+		return "image/png";
+	if (has_at(file, 0, "\xff\xd8\xff"))
+		return "image/jpeg";
+	if (has_at(file, 0, "GIF87a") || has_at(file, 0, "GIF89a"))
+		type = "image/gif";
+	if (has_at(file, 0, "RIFF") && has_at(file, 8, "WEBP"))
+		type = "image/webp";
+	/* A text could start with either of those. */
+	return type && memchr(file.bytes, '\0', file.size) ? type : NULL;
+}
+
+/* Text in another encoding is not, nor is text with a stray byte or with NUL between its fields. */
+static bool is_binary(struct slice bytes)
+{
+	size_t controls = 0, invalid = 0;
+
+	bytes.size = MIN(bytes.size, TOOL_TEXT_MAX);
+	for (size_t at = 0, length; at < bytes.size; at += length ?: 1) {
+		uint8_t byte = bytes.bytes[at];
+
+		length = byte < 0x80 ? 1 : utf8_char_length(bytes.bytes + at, bytes.size - at);
+		invalid += length == 0;
+		/* A terminal's log has those from bell to return, and escape. */
+		controls += byte < '\a' || (byte > '\r' && byte < ' ' && byte != '\033');
+	}
+	return controls && controls + invalid > MAX(STRAY_BYTES_MAX, bytes.size / 10);
+}
 
 /* The lines that were asked for, or as many as it takes to pass what an answer holds. */
 static struct slice select_lines(const struct tool_call *call, struct slice text)
@@ -34,11 +73,6 @@ static struct slice select_lines(const struct tool_call *call, struct slice text
 		start = number < first ? end : start;
 	}
 	return (struct slice){ text.bytes + start, end - start };
-}
-
-static bool is_garbage(struct slice lines)
-{
-	return media_is_binary((struct slice){ lines.bytes, MIN(lines.size, TOOL_TEXT_MAX) });
 }
 
 static void print_lines(const struct tool_call *call, struct slice lines, FILE *out)
@@ -113,7 +147,7 @@ static int read_text(const struct tool_call *call, struct content *file, struct 
 
 	struct slice lines = select_lines(call, file->all);
 
-	if (is_garbage(lines))
+	if (is_binary(lines))
 		return refuse_binary(call, NULL, size, err);
 	/* A range is no remedy for one long line. */
 	if (file->all.size > TOOL_TEXT_MAX && call_number(call, "end_line") == -1 &&
@@ -135,7 +169,7 @@ int tool_read_file(const struct tool_call *call, struct error *err)
 				 is_absent ? errno : 0, err);
 	}
 	if (!call_number(call, "raw")) {
-		const char *type = media_image_type(file.all);
+		const char *type = image_type(file.all);
 
 		return type ? read_image(call, type, file.all, err) : read_text(call, &file, err);
 	}
@@ -180,7 +214,7 @@ bool tool_read_file_at_once(const struct tool_call *call, FILE *out)
 
 	struct slice file = { bytes, (size_t)size }, lines = select_lines(call, file);
 
-	if (content_is_utf16(file) || media_image_type(file) || is_garbage(lines))
+	if (content_is_utf16(file) || image_type(file) || is_binary(lines))
 		return false;
 	print_lines(call, lines, out);
 	return true;

@@ -1,4 +1,4 @@
-/* Finds the places that a list of edits is about, and writes the text that results. */
+/* Finds where each of a list of edits applies, and writes the text that results. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -10,9 +10,9 @@ struct edit {
 	size_t index, start, end;
 };
 
-/* Sorts the edits by place. `name` is the file's, for messages. */
+/* Sorts the edits by position. `name` is the file's, for messages. */
 int splice_locate(struct slice text, struct edit *edits, size_t count, const char *name,
 		  struct error *err);
 
-/* No byte outside the edits' own places changes. */
+/* No byte outside the edits' own ranges changes. */
 int splice_apply(struct slice text, const struct edit *edits, size_t count, struct buffer *out);

@@ -46,6 +46,8 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 				  .input_is_whole = input_is_whole,
 				  .give_up_ms = now_ms() + job->timeout_ms / 4 * 3 };
 
+	if (tool_is_for_docker(job->tool) && *call.cwd && tools_enter(call.cwd) < 0)
+		return error_sys(err, "enter %s", call.cwd);
 	if (tool_is_for_docker(job->tool))
 		return deploy_run(job, err);
 	if (!functions[job->tool])

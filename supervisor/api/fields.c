@@ -259,7 +259,7 @@ static int get_input(const json_t *body, struct arena *arena, struct slice *inpu
 
 	AUTO_BUFFER struct buffer bytes = { 0 };
 
-	if (base64_decode(slice_of(encoded), &bytes) < 0)
+	if (base64_decode(slice_of_text(encoded), &bytes) < 0)
 		return error_set(err, ERR_INVALID,
 				 "stdin_base64: it is not padded, standard base64");
 	input->size = buffer_size(&bytes);

@@ -273,7 +273,7 @@ json_t *json_lossy(struct slice bytes)
 
 json_t *json_lossy_text(const char *text)
 {
-	return json_lossy(slice_of(text));
+	return json_lossy(slice_of_text(text));
 }
 
 json_t *json_base64(struct slice bytes)

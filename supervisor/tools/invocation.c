@@ -115,7 +115,7 @@ static void on_started(struct exchange *exchange)
 				   : NULL;
 
 	invocation->notice = NULL;
-	invocation->handler->on_output(exchange, slice_of(text ?: ""));
+	invocation->handler->on_output(exchange, slice_of_text(text ?: ""));
 }
 
 /* Only the result says where the middle was left out, so what may lie near or past that waits. */

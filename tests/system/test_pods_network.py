@@ -240,9 +240,9 @@ def test_verify_passes(kubernetes, serve, namespace, loopback):
 
 def test_what_is_neither_enforced_nor_proved_is_refused_by_name(kubernetes, cluster, serve):
     def fill(tar):
-        tar.add(BUILD / "tests/weakened/runner-unfenced", "cordon-runner")
+        tar.add(BUILD / "tests/weakened/runner-no-socket-filter", "cordon-runner")
 
-    weak = {"runner_image": cluster.add_image("cordon-test/unfenced", fill)}
+    weak = {"runner_image": cluster.add_image("cordon-test/no-socket-filter", fill)}
 
     def run(*waived, **settings):
         policy = kubernetes.policy(**weak, allow_unenforced=waived, **settings)

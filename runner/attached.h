@@ -9,8 +9,8 @@
 extern bool runner_is_attached;
 
 /* Removes the file that this process was started from, if it is a delivered copy. */
-int guest_remove_file(const char *path);
+int attached_remove_file(const char *path);
 
-int guest_arrive(const char *path, struct error *err);
+int attached_start(const char *path, struct error *err);
 /* Ends every process that a job started. */
-void guest_leave(void);
+void attached_end_jobs(void);

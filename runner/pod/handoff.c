@@ -1,4 +1,4 @@
-#include "runner/pod/door.h"
+#include "runner/pod/handoff.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -7,8 +7,8 @@
 
 #include "common/wire/pod.h"
 
-#define VISIT_INTERVAL_MIN_MS 10
-#define VISIT_INTERVAL_MAX_MS 200
+#define RETRY_MIN_MS 10
+#define RETRY_MAX_MS 200
 
 static struct sockaddr_un address_of(const char *name)
 {
@@ -18,7 +18,7 @@ static struct sockaddr_un address_of(const char *name)
 	return address;
 }
 
-int door_listen(const char *name)
+int handoff_listen(const char *name)
 {
 	struct sockaddr_un address = address_of(name);
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -29,38 +29,38 @@ int door_listen(const char *name)
 	return fd_take(&fd);
 }
 
-int door_visit(const char *name, uint64_t timeout_ms)
+int handoff_connect(const char *name, uint64_t timeout_ms)
 {
 	struct sockaddr_un address = address_of(name);
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	uint64_t began_ms = now_ms();
-	int interval_ms = VISIT_INTERVAL_MIN_MS;
+	int interval_ms = RETRY_MIN_MS;
 
 	while (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
 		if (errno != ECONNREFUSED || now_ms() - began_ms >= timeout_ms)
 			return -1;
 		poll(NULL, 0, interval_ms);
-		interval_ms = MIN(interval_ms + 1, VISIT_INTERVAL_MAX_MS);
+		interval_ms = MIN(interval_ms + 1, RETRY_MAX_MS);
 	}
 	return fd_take(&fd);
 }
 
 static int set_timeout(int fd, uint64_t timeout_ms)
 {
-	const struct timeval patience = { .tv_sec = (time_t)MAX(timeout_ms / SECOND_MS, 1) };
+	const struct timeval timeout = { .tv_sec = (time_t)MAX(timeout_ms / SECOND_MS, 1) };
 
-	return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 }
 
-int door_admit(int *door, uint64_t deadline_ms)
+int handoff_accept(int *listening, uint64_t deadline_ms)
 {
 	uint64_t now = now_ms();
-	AUTO_FD int listener = fd_take(door);
-	AUTO_FD int visitor = -1;
+	AUTO_FD int listener = fd_take(listening);
+	AUTO_FD int connection = -1;
 
 	if (set_timeout(listener, deadline_ms - MIN(now, deadline_ms)) < 0 ||
-	    (visitor = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0 ||
-	    set_timeout(visitor, POD_TIMEOUT_MS) < 0)
+	    (connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0 ||
+	    set_timeout(connection, POD_TIMEOUT_MS) < 0)
 		return -1;
-	return fd_take(&visitor);
+	return fd_take(&connection);
 }

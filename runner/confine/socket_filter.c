@@ -1,4 +1,4 @@
-#include "runner/confine/fence.h"
+#include "runner/confine/socket_filter.h"
 
 #include <net/if.h>
 #include <netinet/in.h>
@@ -7,7 +7,6 @@
 
 #include "runner/confine/delegate.h"
 #include "runner/confine/listeners.h"
-#include "runner/confine/syscalls.h"
 
 #define LOOPBACK "lo"
 
@@ -35,7 +34,7 @@ static int make_socket(int family, int type, int protocol)
 	return fd_take(&fd);
 }
 
-/* The call itself is never let through, so a job gains nothing by changing its mind meanwhile. */
+/* The call itself is never let through, so a job gains nothing by changing its arguments. */
 static void answer(int listener, const struct seccomp_notif *call)
 {
 	if (call->data.nr != SYS_socket) {
@@ -45,20 +44,17 @@ static void answer(int listener, const struct seccomp_notif *call)
 
 	int type = (int)call->data.args[1];
 	AUTO_FD int fd = make_socket((int)call->data.args[0], type, (int)call->data.args[2]);
-	struct seccomp_notif_addfd gift = { .id = call->id,
-					    .flags = SECCOMP_ADDFD_FLAG_SEND,
-					    .srcfd = (uint32_t)fd,
-					    .newfd_flags = type & SOCK_CLOEXEC ? O_CLOEXEC : 0 };
+	struct seccomp_notif_addfd addition = { .id = call->id,
+						.flags = SECCOMP_ADDFD_FLAG_SEND,
+						.srcfd = (uint32_t)fd,
+						.newfd_flags =
+							type & SOCK_CLOEXEC ? O_CLOEXEC : 0 };
 
-	if (fd >= 0 && ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift) >= 0)
-		return;
-
-	struct seccomp_notif_resp refusal = { .id = call->id, .error = -errno };
-
-	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &refusal);
+	if (fd < 0 || ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &addition) < 0)
+		listeners_reply(listener, call, errno, 0);
 }
 
-static bool is_held(void)
+static bool is_bound_to_loopback(void)
 {
 	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	char device[IF_NAMESIZE] = "";
@@ -69,10 +65,10 @@ static bool is_held(void)
 	       streq(device, LOOPBACK);
 }
 
-bool fence_raise(bool allows_only_tcp)
+bool socket_filter_start(bool allows_only_tcp)
 {
-	static const struct delegation fence = { syscalls_delegate_sockets, answer, is_held };
+	static const struct delegation sockets = { &socket_program, answer, is_bound_to_loopback };
 
 	is_tcp_only = allows_only_tcp;
-	return listeners_start(&fence);
+	return listeners_start(&sockets);
 }

@@ -1,4 +1,4 @@
-#include "runner/jobs/verdict.h"
+#include "runner/jobs/ending.h"
 
 #include <signal.h>
 #include <sys/statfs.h>
@@ -11,10 +11,10 @@
 #define PASSING_ON_MS SECOND_MS
 
 static struct limits limits;
-/* The kernel counts kills for the whole sandbox. Up to this count, they have found their jobs. */
+/* The kernel counts kills for the whole sandbox. So many are attributed to jobs already. */
 static uint64_t oom_kills_explained;
 
-void verdict_init(const struct limits *attested)
+void ending_init(const struct limits *attested)
 {
 	limits = *attested;
 }
@@ -65,7 +65,7 @@ static uint64_t name_limits(struct limit_hits before, struct limit_hits now, boo
 	return met;
 }
 
-void verdict_note_survival(struct ending *ending, pid_t pid)
+void ending_note_survival(struct ending *ending, pid_t pid)
 {
 	uint64_t kills = cgroup_hits().oom_kills;
 	struct process_file status;
@@ -81,12 +81,12 @@ void verdict_note_survival(struct ending *ending, pid_t pid)
 	}
 }
 
-void verdict_name_limits(struct limit_hits before, bool failed, struct error *note)
+void ending_name_limits(struct limit_hits before, bool failed, struct error *note)
 {
 	name_limits(before, cgroup_hits(), failed, note);
 }
 
-void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note)
+void ending_decide(const struct ending *ending, struct job_result *result, struct error *note)
 {
 	struct limit_hits before = ending->hits_at_start, now = cgroup_hits();
 	bool signaled = WIFSIGNALED(ending->wait_status);

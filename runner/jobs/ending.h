@@ -8,20 +8,19 @@ struct ending {
 	bool timed_out, cancelled;
 	uint64_t timeout_ms;
 	struct limit_hits hits_at_start;
-	/*
-	 * The sandbox's count of kills for memory that its main process is known to have outlived.
+	/* The sandbox's count of OOM kills that the job's main process is known to have survived.
 	 */
 	uint64_t kills_survived, survived_ms;
 };
 
 /* The limits that messages quote. */
-void verdict_init(const struct limits *attested);
+void ending_init(const struct limits *attested);
 
 /* For a job whose main process has not been reaped. */
-void verdict_note_survival(struct ending *ending, pid_t pid);
+void ending_note_survival(struct ending *ending, pid_t pid);
 
 /* Sets the status, exit code and signal, and writes the message, if any, to `note`. */
-void verdict_decide(const struct ending *ending, struct job_result *result, struct error *note);
+void ending_decide(const struct ending *ending, struct job_result *result, struct error *note);
 
 /* Adds to the message each limit that was met since `before`, or is full after a failure. */
-void verdict_name_limits(struct limit_hits before, bool failed, struct error *note);
+void ending_name_limits(struct limit_hits before, bool failed, struct error *note);

@@ -1,13 +1,13 @@
-/* A runner in a pod whose kernel has no fence for it, and ignores a limit on processes. */
+/* A runner in a pod whose kernel cannot filter sockets, and ignores a limit on processes. */
 #include <sys/resource.h>
 
 #include "common/base/util.h"
-#include "runner/confine/fence.h"
+#include "runner/confine/socket_filter.h"
 
-__typeof__(fence_raise) __wrap_fence_raise;
+__typeof__(socket_filter_start) __wrap_socket_filter_start;
 __typeof__(setrlimit) __wrap_setrlimit, __real_setrlimit;
 
-bool __wrap_fence_raise(bool allows_only_tcp UNUSED)
+bool __wrap_socket_filter_start(bool allows_only_tcp UNUSED)
 {
 	return false;
 }

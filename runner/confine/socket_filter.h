@@ -9,5 +9,5 @@
 
 #include <stdbool.h>
 
-/* Returns whether a child was seen to be held. Linux before 5.14 and gVisor cannot do it. */
-bool fence_raise(bool allows_only_tcp);
+/* Returns whether it worked in a test child. Linux before 5.14 and gVisor cannot do it. */
+bool socket_filter_start(bool allows_only_tcp);

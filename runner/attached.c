@@ -1,4 +1,4 @@
-#include "runner/guest.h"
+#include "runner/attached.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -8,29 +8,29 @@
 #include "common/wire/message.h"
 #include "runner/jobs/marker.h"
 
-#define LEAVING_MAX_MS (3 * SECOND_MS)
+#define END_JOBS_TIMEOUT_MS (3 * SECOND_MS)
 
 bool runner_is_attached;
 
-int guest_remove_file(const char *path)
+int attached_remove_file(const char *path)
 {
 	return after_prefix(basename(path), ATTACHED_PREFIX) ? unlink(path) : -1;
 }
 
-int guest_arrive(const char *path, struct error *err)
+int attached_start(const char *path, struct error *err)
 {
 	runner_is_attached = true;
-	/* At once, so that no way of dying leaves it. If we may not, the launcher sees to it. */
-	guest_remove_file(path);
+	/* At once, so that no crash can leave it behind. If this fails, the launcher removes it. */
+	attached_remove_file(path);
 	if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || prctl(PR_SET_NAME, "cordon-runner") < 0 ||
 	    write_all(STDOUT_FILENO, ATTACHED_GREETING, strlen(ATTACHED_GREETING)) < 0)
 		return error_sys(err, "start");
 	return 0;
 }
 
-void guest_leave(void)
+void attached_end_jobs(void)
 {
-	uint64_t deadline_ms = now_ms() + LEAVING_MAX_MS;
+	uint64_t deadline_ms = now_ms() + END_JOBS_TIMEOUT_MS;
 
 	while (marker_kill_all() && now_ms() < deadline_ms) {
 		poll(NULL, 0, 1);
