@@ -83,6 +83,13 @@ int file_write_text(int dir_fd, const char *name, const char *text)
 	return fd < 0 ? -1 : write_all(fd, text, strlen(text));
 }
 
+int file_create_text(int dir_fd, const char *name, int flags, mode_t mode, const char *text)
+{
+	AUTO_FD int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode);
+
+	return fd < 0 ? -1 : write_all(fd, text, strlen(text));
+}
+
 int fd_set_nonblocking(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);

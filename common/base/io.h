@@ -19,6 +19,9 @@ int read_all(int fd, struct buffer *into, size_t limit);
 int file_read_text(int dir_fd, const char *name, char *text, size_t capacity);
 int file_write_text(int dir_fd, const char *name, const char *text);
 
+/* Makes the file if need be. `flags` is O_EXCL or O_TRUNC. */
+int file_create_text(int dir_fd, const char *name, int flags, mode_t mode, const char *text);
+
 int fd_set_nonblocking(int fd);
 
 /* Over a Unix socket, with one byte. */

@@ -7,7 +7,7 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-/* The pod's own first process, the sidecar and the relay are the same user's, in other cgroups. */
+/* The pod's pause process, the sidecar and the relay count against the same user's limit. */
 #define PIDS_BESIDE 3
 
 /* Held open, since on some storage drivers each walk from / is slow. */

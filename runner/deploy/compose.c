@@ -53,9 +53,8 @@ static void keep_services_from_proxy(const struct tool_call *call)
 			added = text_make("%s%s,", added, name);
 
 	const char *whole = text_make("%.*s%s%s", (int)(list - config), config, added, list);
-	AUTO_FD int file = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
-	if (file >= 0 && write_all(file, whole, strlen(whole)) == 0)
+	if (file_create_text(AT_FDCWD, draft, O_TRUNC, 0600, whole) == 0)
 		rename(draft, path);
 }
 

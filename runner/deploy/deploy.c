@@ -1,9 +1,8 @@
-#include "runner/deploy/deploy.h"
-
+/*
+ * The Docker tools. Each is a job in a VM that runs the `docker` command there, so none can do what
+ * a job's shell could not. common/wire/tools.h has the form of their answers.
+ */
 #include "runner/deploy/bindings.h"
-
-/* Left for reporting on a command that ran out of time. */
-#define SPARE_MS (10 * SECOND_MS)
 
 static bool list_images(const struct tool_call *call)
 {
@@ -104,7 +103,7 @@ static void name_shortages(const char *said, uint64_t earlier_kills)
 		    "profile's `disk`]");
 }
 
-int deploy_run(const struct job_request *job, struct error *err)
+int tool_docker(const struct tool_call *call, struct error *err)
 {
 	static deploy_function *const functions[TOOL_COUNT] = {
 		[TOOL_DOCKER_STATUS] = deploy_status,
@@ -125,22 +124,19 @@ int deploy_run(const struct job_request *job, struct error *err)
 		[TOOL_DOCKER_RESOURCES] = deploy_resources,
 		[TOOL_DOCKER_PRUNE] = prune,
 	};
-	const struct tool_call call = { .tool = job->tool,
-					.arguments = job->argv,
-					.cwd = job->cwd,
-					.give_up_ms = now_ms() + job->timeout_ms -
-						      MIN(SPARE_MS, job->timeout_ms / 4) };
 	uint64_t kills = count_oom_kills();
 	char *text;
 	size_t size;
 
-	if (!functions[job->tool])
+	if (!functions[call->tool])
 		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
-				 tool_names[job->tool]);
+				 tool_names[call->tool]);
+	if (*call->cwd && path_enter(call->cwd) < 0)
+		return error_sys(err, "enter %s", call->cwd);
 	if (!(deploy_answer = open_memstream(&text, &size)))
 		return error_no_memory(err);
 
-	bool succeeded = functions[job->tool](&call);
+	bool succeeded = functions[call->tool](call);
 
 	fflush(deploy_answer);
 	name_shortages(text, kills);
@@ -148,5 +144,5 @@ int deploy_run(const struct job_request *job, struct error *err)
 		return error_no_memory(err);
 	printf("%c%.*s%c", succeeded ? DEPLOY_TEXT : DEPLOY_FAILURE, (int)(size - (size > 0)), text,
 	       '\0');
-	return fflush(stdout) == 0 ? 0 : error_sys(err, "write the answer");
+	return 0;
 }

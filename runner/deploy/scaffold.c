@@ -79,10 +79,7 @@ static bool write_file(int directory, const char *name, const char *text, bool m
 		    streq(name, "Dockerfile") ? "; `force` replaces it" : "");
 		return true;
 	}
-
-	AUTO_FD int file = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-
-	if (file >= 0 && write_all(file, text, strlen(text)) == 0 &&
+	if (file_create_text(directory, draft, O_EXCL, 0644, text) == 0 &&
 	    renameat(directory, draft, directory, name) == 0) {
 		say("Wrote %s.", name);
 		return true;

@@ -9,20 +9,17 @@
 
 #define LINKS_MAX 40
 
-static const char *split_path(const char *path, char parent[static PATH_MAX])
+/* What follows the last slash. libgen.h's basename() would skip a final one. */
+static const char *last_name(const char *path)
 {
 	const char *slash = strrchr(path, '/');
 
-	if (slash)
-		path_format(parent, "%.*s", (int)(slash + 1 - path), path);
-	else
-		path_format(parent, ".");
 	return slash ? slash + 1 : path;
 }
 
 bool file_names_directory(const char *path)
 {
-	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+	const char *name = last_name(path);
 
 	return !*name || streq(name, ".") || streq(name, "..");
 }
@@ -53,10 +50,12 @@ static size_t count_missing(const char *directory)
 
 int draft_begin(struct draft *draft, const char *path)
 {
-	char parent[PATH_MAX];
+	char parent[PATH_MAX] = ".";
 	uint64_t unique;
 
-	*draft = (struct draft){ .fd = -1, .name = split_path(path, parent) };
+	*draft = (struct draft){ .fd = -1, .name = last_name(path) };
+	if (draft->name > path)
+		path_format(parent, "%.*s", (int)(draft->name - path), path);
 	if (file_names_directory(path)) {
 		errno = EISDIR;
 		return -1;
@@ -103,7 +102,7 @@ int file_sync(int fd)
 	return fsync(fd) < 0 && errno != EINVAL ? -1 : 0;
 }
 
-/* A name lasts once its directory is synced, and so for each new directory on the way to it. */
+/* A name is durable once its directory is synced, and each new directory above that too. */
 static int sync_name(const struct draft *draft)
 {
 	AUTO_FD int dir = openat(draft->dir, ".", O_RDONLY | O_DIRECTORY);
@@ -167,8 +166,7 @@ static int follow_links(const char *path, char out[static PATH_MAX])
 			return 0;
 		target[length] = '\0';
 
-		const char *slash = strrchr(out, '/');
-		int kept = slash && *target != '/' ? (int)(slash + 1 - out) : 0;
+		int kept = *target == '/' ? 0 : (int)(last_name(out) - out);
 
 		if (path_format(joined, "%.*s%s", kept, out, target) < 0)
 			return -1;
@@ -188,7 +186,7 @@ int file_fill_from_input(int fd, const void *context)
 	return **input_is_whole ? 0 : -1;
 }
 
-/* Without its list, a file's group would get the rights that the mode shows for all on the list. */
+/* With an ACL the mode's group bits are its mask, which the group would get without it. */
 static int copy_access_list(const char *path, int fd)
 {
 	static const char name[] = "system.posix_acl_access";
@@ -241,38 +239,24 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	return failed ? -1 : 0;
 }
 
-static enum error_code code_for(int errnum)
-{
-	switch (errnum) {
-	case ENOENT:
-	case ENOTDIR:
-		return ERR_NOT_FOUND;
-	case EACCES:
-	case EPERM:
-	case EROFS:
-		return ERR_DENIED;
-	case ENOSPC:
-	case EDQUOT:
-	case EFBIG:
-		return ERR_TOO_LARGE;
-	case EISDIR:
-	case EEXIST:
-	case ENOTEMPTY:
-	case EBUSY:
-	case ENXIO:
-	case ELOOP:
-		return ERR_CONFLICT;
-	case ENAMETOOLONG:
-		return ERR_INVALID;
-	default:
-		return ERR_UNAVAILABLE;
-	}
-}
-
 int file_error(struct error *err, const char *path)
 {
+	static const struct {
+		enum error_code code;
+		int errnums[8]; /* ends with 0 */
+	} kinds[] = {
+		{ ERR_NOT_FOUND, { ENOENT, ENOTDIR } },
+		{ ERR_DENIED, { EACCES, EPERM, EROFS } },
+		{ ERR_TOO_LARGE, { ENOSPC, EDQUOT, EFBIG } },
+		{ ERR_CONFLICT, { EISDIR, EEXIST, ENOTEMPTY, EBUSY, ENXIO, ELOOP } },
+		{ ERR_INVALID, { ENAMETOOLONG } },
+	};
+
 	error_sys(err, "path: %.700s", path);
-	err->code = code_for(err->errnum);
+	for (size_t i = 0; i < COUNT(kinds); i++)
+		for (const int *errnum = kinds[i].errnums; *errnum; errnum++)
+			if (*errnum == err->errnum)
+				err->code = kinds[i].code;
 	return -1;
 }
 

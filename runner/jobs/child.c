@@ -15,6 +15,7 @@
 #include "runner/jobs/marker.h"
 #include "runner/jobs/terminal.h"
 #include "runner/net/forward.h"
+#include "runner/tools/call.h"
 #include "runner/tools/tools.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -134,7 +135,7 @@ static int exec_program(const struct job_request *job, struct error *err)
 {
 	const char *program = job->argv.items[0];
 
-	if (*job->cwd && (job->tool == TOOL_NONE ? enter : tools_enter)(job->cwd) < 0) {
+	if (*job->cwd && (job->tool == TOOL_NONE ? enter : path_enter)(job->cwd) < 0) {
 		error_sys(err, "cwd: %s", job->cwd);
 		return EXIT_REFUSED;
 	}

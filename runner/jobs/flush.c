@@ -7,7 +7,7 @@
 #define QUIET_MS 100
 #define TIMEOUT_MS SECOND_MS
 
-/* The time that a slow reader takes over this much does not count. A few pipes hold no more. */
+/* Waiting for a slow reader does not count, up to this much output: what a few pipes can hold. */
 #define IN_FLIGHT_MAX MIB
 
 /* Running, or waiting for the CPU or a disk. */

@@ -87,7 +87,7 @@ int request_parse(struct buffer *bytes, struct proxy_request *request, struct er
 		      *end = memmem(start, buffer_size(bytes), "\r\n\r\n", 4);
 	AUTO_BUFFER struct buffer out = { 0 };
 
-	/* Such as TLS, from a client that was told https://, which would otherwise wait. */
+	/* Not HTTP. A client that was given an https:// proxy sends TLS, and would wait. */
 	if (buffer_size(bytes) && (*start < 'A' || *start > 'Z'))
 		return refuse(err);
 	if (!end)

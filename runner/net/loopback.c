@@ -1,41 +1,33 @@
 #include "runner/net/loopback.h"
 
-#include <netinet/in.h>
+#include "common/net/ip.h"
 
-#include "common/base/util.h"
-
-static struct sockaddr_in v4_at(uint64_t port)
+static struct address address_at(const char *text, uint64_t port)
 {
-	return (struct sockaddr_in){ AF_INET, htons((uint16_t)port), { htonl(INADDR_LOOPBACK) } };
+	struct ip ip;
+
+	ip_parse(text, &ip);
+	return ip_to_address(&ip, port);
 }
 
 int loopback_connect(int family, int type, uint64_t port)
 {
-	const struct sockaddr_in v4 = v4_at(port);
-	const struct sockaddr_in6 v6 = { AF_INET6, v4.sin_port,
-					 .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	const struct address address = address_at(family == AF_INET ? "127.0.0.1" : "::1", port);
 	AUTO_FD int fd = socket(family, type | SOCK_CLOEXEC, 0);
 
-	if (fd < 0)
+	if (fd < 0 || (connect(fd, &address.any, address.size) < 0 && errno != EINPROGRESS))
 		return -1;
-
-	int result = family == AF_INET ? connect(fd, (const struct sockaddr *)&v4, sizeof(v4))
-				       : connect(fd, (const struct sockaddr *)&v6, sizeof(v6));
-
-	return result == 0 || errno == EINPROGRESS ? fd_take(&fd) : -1;
+	return fd_take(&fd);
 }
 
 int loopback_listen(uint64_t *port, bool on_bridges_too)
 {
-	struct sockaddr_in address = v4_at(*port);
+	struct address address = address_at(on_bridges_too ? "0.0.0.0" : "127.0.0.1", *port);
 	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-	if (on_bridges_too)
-		address.sin_addr.s_addr = htonl(INADDR_ANY);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
+	if (fd < 0 || bind(fd, &address.any, address.size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, &address.any, &address.size) < 0)
 		return -1;
-	*port = ntohs(address.sin_port);
+	*port = ntohs(address.v4.sin_port);
 	return fd_take(&fd);
 }

@@ -6,15 +6,12 @@
 #include "common/wire/schema.h"
 #include "runner/pod/roles.h"
 
-static int make_file(const char *path, mode_t mode)
-{
-	return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
-}
-
 static int copy_self(void)
 {
 	AUTO_FD int from = open(POD_PROGRAM, O_RDONLY | O_CLOEXEC);
-	AUTO_FD int to = from < 0 ? -1 : make_file(SANDBOX_RUNNER, 0755);
+	AUTO_FD int to =
+		from < 0 ? -1
+			 : open(SANDBOX_RUNNER, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0755);
 	ssize_t copied = -1;
 
 	while (to >= 0 && (copied = sendfile(to, from, NULL, MIB)) > 0)
@@ -25,10 +22,11 @@ static int copy_self(void)
 static int seal_last_message(void)
 {
 	const char *sealed = POD_DELIVERY POD_SEALED;
-	AUTO_FD int message =
-		mkdir(sealed, 0700) < 0 ? -1 : make_file(POD_DELIVERY POD_LAST_MESSAGE, 0);
 
-	return message < 0 ? -1 : chmod(sealed, 0);
+	if (mkdir(sealed, 0700) < 0 ||
+	    file_create_text(AT_FDCWD, POD_DELIVERY POD_LAST_MESSAGE, O_TRUNC, 0, "") < 0)
+		return -1;
+	return chmod(sealed, 0);
 }
 
 /*
@@ -37,10 +35,8 @@ static int seal_last_message(void)
  */
 static int put_ipv4_first(void)
 {
-	static const char rule[] = "precedence ::ffff:0:0/96 100\n";
-	AUTO_FD int fd = make_file(POD_DELIVERY "/" POD_ADDRESS_ORDER, 0644);
-
-	return fd < 0 ? -1 : write_all(fd, rule, strlen(rule));
+	return file_create_text(AT_FDCWD, POD_DELIVERY "/" POD_ADDRESS_ORDER, O_TRUNC, 0644,
+				"precedence ::ffff:0:0/96 100\n");
 }
 
 /* A job can change the directory's mode, which must not lock its tenant out. */

@@ -52,14 +52,6 @@ int sidecar_run(char **args, struct error *err)
 	return 0;
 }
 
-static int note_canary(const char *address)
-{
-	AUTO_FD int fd =
-		open(POD_DELIVERY POD_CANARY_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-
-	return fd < 0 ? -1 : write_all(fd, address, strlen(address));
-}
-
 /* It hands over its own descriptors, and so has no bytes to copy. */
 int relay_run(char **args, struct error *err)
 {
@@ -67,7 +59,7 @@ int relay_run(char **args, struct error *err)
 
 	if (runner < 0)
 		return error_sys(err, "the runner has had its one stream, or has ended");
-	if (note_canary(args[0]) < 0)
+	if (file_create_text(AT_FDCWD, POD_DELIVERY POD_CANARY_FILE, O_EXCL, 0644, args[0]) < 0)
 		return error_sys(err, "write " POD_DELIVERY POD_CANARY_FILE);
 	for (int stream = 0; stream < STREAM_COUNT; stream++)
 		if (fd_send(runner, stream) < 0)

@@ -19,7 +19,7 @@ int kernel_prepare(struct error *err)
 	net_dir = open("/proc/self/net", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (net_dir < 0 || fstatat(net_dir, "protocols", &status, 0) < 0)
 		return error_sys(err, "look at /proc/self/net");
-	/* As the root of a user namespace does, who can set limits and modes there that last. */
+	/* The root of a user namespace could set limits and modes there that outlast a reset. */
 	if (status.st_uid == geteuid() || access("/proc/sys/kernel/shmmax", W_OK) == 0)
 		return error_set(err, ERR_UNAVAILABLE, "jobs own some of the kernel's settings");
 	return 0;

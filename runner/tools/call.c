@@ -85,3 +85,10 @@ int path_resolve(const char *path, const char *cwd, char out[static PATH_MAX])
 	tidy(out);
 	return 0;
 }
+
+int path_enter(const char *cwd)
+{
+	char path[PATH_MAX];
+
+	return path_resolve(cwd, "", path) < 0 ? -1 : chdir(path);
+}

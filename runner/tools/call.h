@@ -13,7 +13,7 @@ struct tool_call {
 	const char *given;   /* the `path` parameter, likewise; every message has this spelling */
 	char path[PATH_MAX]; /* the same, absolute and tidied */
 	const volatile uint8_t *input_is_whole;
-	uint64_t give_up_ms; /* when a search should stop and say what it has */
+	uint64_t give_up_ms; /* when a search or a command should stop and say what it has */
 };
 
 /* The supervisor has filled in the defaults. What is absent is "", or 0. */
@@ -32,10 +32,13 @@ int call_lock(const struct tool_call *call);
 /* Expands a leading ~, joins to `cwd` or the current directory, and removes . and .. as text. */
 int path_resolve(const char *path, const char *cwd, char out[static PATH_MAX]);
 
+/* chdir(), to a directory as a tool's caller spells it. */
+int path_enter(const char *cwd);
+
 typedef int tool_function(const struct tool_call *call, struct error *err);
 
-/* read.c, edit.c, find.c and grep.c */
-tool_function tool_read_file, tool_edit_file, tool_file_glob_search, tool_grep_search;
+/* read.c, edit.c, find.c, grep.c and runner/deploy/deploy.c */
+tool_function tool_read_file, tool_edit_file, tool_file_glob_search, tool_grep_search, tool_docker;
 
 /* For a small file in memory, as most are. If false, tool_read_file() must make the call. */
 bool tool_read_file_at_once(const struct tool_call *call, FILE *out);

@@ -40,7 +40,7 @@ struct revision {
 	struct buffer content;
 };
 
-/* A command takes no lock, so look once more for what this would write over. */
+/* A command takes no lock, so check once more that the file has not changed. */
 static int fill(int fd, const void *context)
 {
 	const struct revision *revision = context;

@@ -203,7 +203,7 @@ static bool walk(struct listing *listing, int dir, size_t depth)
 	return goes_on;
 }
 
-/* Git gives whole paths. Whether a walk would have come to this one from `from`, and how deep. */
+/* For a whole path from git: whether a walk from `from` would have reached it, and how deep. */
 static bool is_reached(struct listing *listing, char *from, size_t *depth)
 {
 	for (char *slash = from; (slash = strchr(slash, '/')); slash++) {

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
-#include "runner/deploy/deploy.h"
 #include "runner/files/file.h"
 #include "runner/tools/call.h"
 
@@ -40,17 +39,17 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 		[TOOL_GET_INFO] = tool_get_info,
 	};
 	static char output[DATA_MAX];
+	bool is_for_docker = tool_is_for_docker(job->tool);
+	tool_function *function = is_for_docker ? tool_docker : functions[job->tool];
+	/* Left for reporting on a search or a command that ran out of time. */
+	uint64_t spare_ms = MIN(job->timeout_ms / 4, is_for_docker ? 10 * SECOND_MS : UNLIMITED);
 	struct tool_call call = { .tool = job->tool,
 				  .arguments = job->argv,
 				  .cwd = job->cwd,
 				  .input_is_whole = input_is_whole,
-				  .give_up_ms = now_ms() + job->timeout_ms / 4 * 3 };
+				  .give_up_ms = now_ms() + job->timeout_ms - spare_ms };
 
-	if (tool_is_for_docker(job->tool) && *call.cwd && tools_enter(call.cwd) < 0)
-		return error_sys(err, "enter %s", call.cwd);
-	if (tool_is_for_docker(job->tool))
-		return deploy_run(job, err);
-	if (!functions[job->tool])
+	if (!function)
 		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
 				 tool_names[job->tool]);
 	call.given = call_text(&call, "path");
@@ -59,10 +58,10 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 		errno = EISDIR;
 		return call_fail(&call, "failed to write file", 0, err);
 	}
-	if (path_resolve(call.given, call.cwd, call.path) < 0)
+	if (!is_for_docker && path_resolve(call.given, call.cwd, call.path) < 0)
 		return call_fail(&call, "cannot use the path", 0, err);
 	setvbuf(stdout, output, _IOFBF, sizeof(output));
-	if (functions[job->tool](&call, err) < 0)
+	if (function(&call, err) < 0)
 		return -1;
 	return fflush(stdout) == 0 ? 0 : error_sys(err, "write the answer");
 }
@@ -81,11 +80,4 @@ bool tools_run_at_once(const struct job_request *job, struct slice *answer)
 
 	*answer = (struct slice){ (const uint8_t *)text, (size_t)size };
 	return out && fclose(out) == 0 && size >= 0;
-}
-
-int tools_enter(const char *cwd)
-{
-	char path[PATH_MAX];
-
-	return path_resolve(cwd, "", path) < 0 ? -1 : chdir(path);
 }

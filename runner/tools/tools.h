@@ -11,9 +11,6 @@
 int tools_run(const struct job_request *job, const volatile uint8_t *input_is_whole,
 	      struct error *err);
 
-/* chdir(), to a directory as a tool's caller spells it. */
-int tools_enter(const char *cwd);
-
 /*
  * In the runner itself: does a call that cannot wait on anything, for a third of a child's cost.
  * Returns whether it has, with an answer that lasts until the next call.

@@ -45,7 +45,7 @@ struct exchange {
 	const char *method, *path;
 	const char *allowed_origin; /* or NULL */
 
-	/* For whoever answers it. */
+	/* For the route's handler. */
 	const struct route *route;
 	exchange_refuser *refuse; /* NULL for the API's own shape */
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
@@ -153,7 +153,7 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 		    size_t size);
 /* Claims the reply with the draft's status. `write`, which is offloaded, makes the draft's text. */
 void exchange_reply_drafted(struct exchange *exchange, uint64_t size, exchange_action *write);
-/* A 200, of bytes that last for good. */
+/* A 200, of static bytes. */
 void exchange_reply_constant(struct exchange *exchange, const char *type, struct slice body);
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 
@@ -161,5 +161,5 @@ void exchange_add_header(struct exchange *exchange, const char *name, const char
 void exchange_stream_open(struct exchange *exchange, const char *type);
 void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size);
 
-/* Unless it `is_whole`, the connection is cut so that no client takes a part for all. */
+/* Unless it `is_whole`, the connection is cut, so that the client sees that it is incomplete. */
 void exchange_stream_end(struct exchange *exchange, bool is_whole);

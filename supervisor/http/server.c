@@ -227,7 +227,7 @@ static void interrupt_upload(const struct exchange *exchange)
 		shutdown(exchange->connection->fd, SHUT_WR);
 }
 
-/* Reads on after the reply for as long again, since closing on unread bytes would destroy it. */
+/* Reads up to DISCARD_MAX more after the reply, since closing on unread bytes would lose it. */
 static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
 {
 	bool was_within_limit = exchange->discarded <= DISCARD_MAX;
@@ -249,7 +249,7 @@ static enum MHD_Result offer_body(struct exchange *exchange, const char *body, s
 	return *size ? exchange_suspend(exchange) : MHD_YES;
 }
 
-/* Likewise, but a piece for each turn of the loop, since a few bytes can stand for very many. */
+/* One piece for each turn of the loop, since a few compressed bytes can expand to very many. */
 static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body, size_t *size)
 {
 	uint64_t tenant = exchange->connection->tenant, start = share_start_work(tenant);
@@ -271,7 +271,7 @@ static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body
 	return *size ? exchange_suspend(exchange) : MHD_YES;
 }
 
-/* If so, something will wake it. */
+/* If it returns true, something will wake the exchange later. */
 static bool must_wait(struct exchange *exchange, bool is_at_end)
 {
 	if (exchange->status)

@@ -80,7 +80,7 @@ static void on_removed(void *owner, const struct msg *msg)
 		request_pass_error(owner, msg);
 }
 
-/* Only the default sandbox was not named by its caller. One that runs is in use. */
+/* The only unnamed VM is the default sandbox. It is removed only if it is stopped. */
 static void on_gc_listed(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
