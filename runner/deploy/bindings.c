@@ -1,6 +1,6 @@
 #include "runner/deploy/bindings.h"
 
-/* A line for each: "\n8080/tcp /web:3000". If Docker chooses the port, it is empty until run. */
+/* A line for each: "\n8080/tcp /web:3000". A port of Docker's choice is blank until it runs. */
 #define EACH_OF(map)                                                                               \
 	"{{range $inside, $all := " map "}}{{range $all}}{{$part := split (print $inside) \"/\"}}" \
 	"\n{{.HostPort}}/{{index $part 1}} {{$.Name}}:{{index $part 0}}{{end}}{{end}}"

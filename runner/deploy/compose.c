@@ -109,8 +109,7 @@ bool deploy_compose(const struct tool_call *call)
 			action);
 	if (!find_file(call))
 		return say_failure("There is no compose.yaml or docker-compose.yaml in %s. Give "
-				   "`file`, or write "
-				   "one with docker_init.",
+				   "`file`, or write one with docker_init.",
 				   deploy_path(call, ""));
 
 	struct command *command = compose(call, words_for(action));

@@ -32,9 +32,9 @@ bool deploy_status(const struct tool_call *call)
 {
 	const struct command *info =
 		command_do(call, "docker info",
-			   "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\nContainers: "
-			   "{{.Containers}}, "
-			   "of which {{.ContainersRunning}} running\nImages: {{.Images}}");
+			   "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\n"
+			   "Containers: {{.Containers}}, of which {{.ContainersRunning}} running\n"
+			   "Images: {{.Images}}");
 	const char *forwarded = call_text(call, "forwarded");
 
 	say("The VM is running.");

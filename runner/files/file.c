@@ -96,7 +96,7 @@ int draft_commit(struct draft *draft)
 	return renameat(draft->dir, draft->temporary, draft->dir, draft->name);
 }
 
-int file_sync(int fd)
+static int file_sync(int fd)
 {
 	/* That is the answer of a file system with nothing to flush. */
 	return fsync(fd) < 0 && errno != EINVAL ? -1 : 0;

@@ -30,8 +30,6 @@ bool file_names_directory(const char *path);
 /* A filter for scandirat(). */
 int file_is_not_dots(const struct dirent *entry);
 
-int file_sync(int fd);
-
 /* As a shell would, for "~" and a path that starts with "~/". Sets errno. */
 int file_expand_home(const char *path, char out[static PATH_MAX]);
 
