@@ -146,8 +146,7 @@ static bool stop_at_first(void *context UNUSED, const struct listed *entry UNUSE
 	return false;
 }
 
-/* Names a directory that is not entered, unless a short scan shows that no name in it would count.
- */
+/* Names a directory that is not entered, unless a short scan finds no match in it. */
 static void skip_directory(struct listing *listing, int dir, const char *name, size_t depth)
 {
 	AUTO_FREE struct listing *scan = malloc(sizeof(*scan));

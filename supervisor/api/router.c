@@ -231,8 +231,7 @@ static void authenticate(struct exchange *exchange)
 
 	key += strspn(key, " ");
 	connection->knows_key = false;
-	/* With no keys to tell apart, the connection's first peer token stands for all its
-	 * requests. */
+	/* With no keys, the first peer token serves for all of the connection's requests. */
 	if (!settings.is_keyless &&
 	    (size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
 		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);

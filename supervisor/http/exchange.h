@@ -49,9 +49,9 @@ struct exchange {
 	const struct route *route;
 	exchange_refuser *refuse; /* NULL for the API's own shape */
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
+	bool listener_takes_errors;
 	struct call call;
 	call_listener *listener;
-	bool listener_takes_errors;
 	struct buffer body;
 	uint64_t body_max, body_size;
 	struct decoder *decoder;     /* if the body is compressed */
