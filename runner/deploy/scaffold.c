@@ -1,7 +1,7 @@
 /* docker_init. */
 #include <sys/stat.h>
 
-#include "runner/deploy/deploy.h"
+#include "runner/deploy/command.h"
 
 /* clang-format off */
 #define FROM(image) "ARG BASE_IMAGE=" image "\nFROM ${BASE_IMAGE}\nWORKDIR /app\n"
@@ -79,10 +79,7 @@ static bool write_file(int directory, const char *name, const char *text, bool m
 		    streq(name, "Dockerfile") ? "; `force` replaces it" : "");
 		return true;
 	}
-
-	AUTO_FD int file = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-
-	if (file >= 0 && write_all(file, text, strlen(text)) == 0 &&
+	if (file_create_text(directory, draft, O_EXCL, 0644, text) == 0 &&
 	    renameat(directory, draft, directory, name) == 0) {
 		say("Wrote %s.", name);
 		return true;
@@ -97,18 +94,15 @@ bool deploy_init(const struct tool_call *call)
 	const char *context = deploy_path(call, call_text(call, "context"));
 	AUTO_FD int directory = open(context, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	if (directory < 0) {
-		say("context: %s: %s", context, strerror(errno));
-		return false;
-	}
+	if (directory < 0)
+		return say_failure("context: %s: %s", context, strerror(errno));
 
 	const struct kind *kind = choose(directory, call_text(call, "lang"));
 
-	if (!kind) {
-		say("lang: \"%.64s\" is not one of pnpm, node, go, python, rust and generic.",
-		    call_text(call, "lang"));
-		return false;
-	}
+	if (!kind)
+		return say_failure(
+			"lang: \"%.64s\" is not one of pnpm, node, go, python, rust and generic.",
+			call_text(call, "lang"));
 	say("%s is a %s project. The image expects it to listen on 0.0.0.0:%s; check the CMD.",
 	    context, kind->name, kind->port);
 	return write_file(directory, "Dockerfile", kind->dockerfile, call_number(call, "force")) &&
