@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "cli/flags_policy.h"
-#include "cli/verify/probing.h"
+#include "cli/verify/checks.h"
 #include "common/base/io.h"
 
 #define HOMES_MAX 4096
@@ -81,13 +81,6 @@ void check_host_home(struct verification *run)
 {
 	const struct passwd *user = getpwuid(geteuid());
 	glob_t others = { 0 };
-
-	if (!run->broker) {
-		report_add(&run->report, UNTRIED,
-			   "a client cannot know the server's home directories");
-		return;
-	}
-
 	json_t *args = json_pack("[s]", "host-home");
 
 	add_once(args, identify(getenv("HOME")));

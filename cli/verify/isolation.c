@@ -1,27 +1,7 @@
-/* The checks of a job's rights, and of what it can reach. cli/probe/ makes the attempts. */
+/* The checks of what a job can reach. cli/probe/ makes the attempts. */
 #include <arpa/inet.h>
 
-#include "cli/verify/probing.h"
-
-void check_user(struct verification *run)
-{
-	probing_try(run, AS_IT_IS, json_pack("[s]", "user"));
-}
-
-void check_capabilities(struct verification *run)
-{
-	probing_try(run, AS_IT_IS, json_pack("[s]", "capabilities"));
-}
-
-void check_seccomp(struct verification *run)
-{
-	probing_try(run, AS_IT_IS, json_pack("[s]", "seccomp"));
-}
-
-void check_root(struct verification *run)
-{
-	probing_try(run, AS_IT_IS, json_pack("[s]", "root"));
-}
+#include "cli/verify/checks.h"
 
 /* It is called once from here, since one that nobody can reach would prove nothing. */
 static int open_listener(uint16_t *port)
@@ -41,17 +21,9 @@ static int open_listener(uint16_t *port)
 	return fd_take(&listener);
 }
 
-void check_network(struct verification *run)
+void check_listener(struct verification *run)
 {
 	uint16_t port = 0;
-
-	probing_try(run, AS_IT_IS, json_pack("[s]", "interfaces"));
-	if (!run->broker) {
-		report_add(&run->report, UNTRIED,
-			   "a client cannot listen on the server's loopback");
-		return;
-	}
-
 	AUTO_FD int listener = open_listener(&port);
 
 	if (listener < 0)
@@ -63,10 +35,6 @@ void check_network(struct verification *run)
 
 void check_environment(struct verification *run)
 {
-	if (run->broker)
-		probing_try(run, AS_IT_IS,
-			    json_pack("[sss]", "environment", PLANTED_NAME, getenv(PLANTED_NAME)));
-	else
-		report_add(&run->report, UNTRIED,
-			   "a client cannot plant a variable in the server's environment");
+	probing_try(run, AS_IT_IS,
+		    json_pack("[sss]", "environment", PLANTED_NAME, getenv(PLANTED_NAME)));
 }

@@ -4,7 +4,7 @@
  */
 #include <inttypes.h>
 
-#include "cli/verify/probing.h"
+#include "cli/verify/checks.h"
 #include "common/base/units.h"
 
 #define MEMORY_LOWEST (64 * MIB)

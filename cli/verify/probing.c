@@ -1,63 +1,21 @@
 #include "cli/verify/probing.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-#include <sys/mman.h>
-
 #include "cli/client.h"
 #include "cli/sandbox.h"
+#include "cli/tree.h"
 #include "common/base/process.h"
 
 #define PROBE_NAME "cordon-probe"
-#define PROBE_SIZE_MAX (16 * MIB)
-
-/* An archive, since that is the one upload that can make a file executable. */
-static int pack_probe(int out, struct error *err)
-{
-	AUTO_BUFFER struct buffer program = { 0 };
-	char path[PATH_MAX];
-
-	if (process_sibling(PROBE_NAME, path, err) < 0)
-		return -1;
-
-	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (file < 0 || read_all(file, &program, PROBE_SIZE_MAX) < 0)
-		return error_sys(err, "read %s", path);
-
-	struct archive *tar = archive_write_new();
-	struct archive_entry *entry = archive_entry_new();
-	bool packed = tar && entry;
-
-	if (packed) {
-		archive_entry_set_pathname(entry, PROBE_NAME);
-		archive_entry_set_mode(entry, AE_IFREG | 0700);
-		archive_entry_set_size(entry, (la_int64_t)buffer_size(&program));
-		packed = archive_write_set_format_ustar(tar) == ARCHIVE_OK &&
-			 archive_write_open_fd(tar, out) == ARCHIVE_OK &&
-			 archive_write_header(tar, entry) == ARCHIVE_OK &&
-			 archive_write_data(tar, buffer_bytes(&program), buffer_size(&program)) >=
-				 0 &&
-			 archive_write_close(tar) == ARCHIVE_OK && lseek(out, 0, SEEK_SET) == 0;
-	}
-	archive_entry_free(entry);
-	archive_write_free(tar);
-	return packed ? 0 : error_sys(err, "pack %s", path);
-}
 
 /* Into /tmp, which unlike the workspace is never a directory of the host's. */
 static int upload_probe(const json_t *sandbox, struct error *err)
 {
-	AUTO_FD int archive = memfd_create("probe", MFD_CLOEXEC);
-	const struct request request = { .method = "PUT",
-					 .sandbox = json_text_or(sandbox, "id", ""),
-					 .path = "/archive",
-					 .file = SANDBOX_TMP,
-					 .upload_fd = &archive };
+	char path[PATH_MAX];
 
-	if (archive < 0)
-		return error_sys(err, "pack the probe");
-	return pack_probe(archive, err) < 0 ? -1 : client_send(&request, err);
+	if (process_sibling(PROBE_NAME, path, err) < 0)
+		return -1;
+	return tree_upload(&(struct packing){ path, PROBE_NAME }, json_text_or(sandbox, "id", ""),
+			   SANDBOX_TMP, err);
 }
 
 int probing_enter(struct verification *run, struct limits lowered, struct error *err)

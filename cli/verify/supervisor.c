@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 #include "cli/examine/capture.h"
-#include "cli/verify/verify.h"
+#include "cli/verify/checks.h"
 #include "common/base/process.h"
 #include "common/wire/trial.h"
 

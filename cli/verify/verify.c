@@ -1,32 +1,36 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
-#include "cli/verify/verify.h"
 
 #include "cli/client.h"
 #include "cli/examine/capture.h"
 #include "cli/key.h"
 #include "cli/run.h"
 #include "cli/sandbox.h"
-#include "cli/verify/probing.h"
+#include "cli/verify/checks.h"
 #include "common/base/log.h"
 
 /* Those that need a sandbox of their own come late, so that the others can share the first. */
-static const struct {
+static const struct check {
 	const char *name;
-	check_function *run;
+	const char *attempt;   /* for the probe to make first; or NULL */
+	check_function *run;   /* or NULL */
+	const char *if_remote; /* why `run` is skipped on a server that we did not start */
 } checks[] = {
-	{ "user", check_user },
-	{ "capabilities", check_capabilities },
-	{ "seccomp", check_seccomp },
-	{ "read_only_root", check_root },
-	{ "network", check_network },
-	{ "engine_socket", check_engine_socket },
-	{ "host_home", check_host_home },
-	{ "environment", check_environment },
-	{ "timeout", check_timeout },
-	{ "memory", check_memory },
-	{ "pids", check_pids },
-	{ "disk", check_disk },
-	{ "supervisor", check_supervisor },
+	{ "user", "user" },
+	{ "capabilities", "capabilities" },
+	{ "seccomp", "seccomp" },
+	{ "read_only_root", "root" },
+	{ "network", "interfaces", check_listener,
+	  "a client cannot listen on the server's loopback" },
+	{ "engine_socket", NULL, check_engine_socket },
+	{ "host_home", NULL, check_host_home,
+	  "a client cannot know the server's home directories" },
+	{ "environment", NULL, check_environment,
+	  "a client cannot plant a variable in the server's environment" },
+	{ "timeout", NULL, check_timeout },
+	{ "memory", NULL, check_memory },
+	{ "pids", NULL, check_pids },
+	{ "disk", NULL, check_disk },
+	{ "supervisor", NULL, check_supervisor },
 };
 
 static uint64_t limit_of(const json_t *sandbox, const char *name)
@@ -62,9 +66,14 @@ static int run_checks(struct verification *run, struct error *err)
 
 	AUTO_JSON json_t *subject = json_incref(run->sandbox);
 
-	for (size_t i = 0; i < COUNT(checks); i++) {
-		checks[i].run(run);
-		report_conclude(&run->report, checks[i].name, !run->options->json);
+	for (const struct check *check = checks; check < checks + COUNT(checks); check++) {
+		if (check->attempt)
+			probing_try(run, AS_IT_IS, json_pack("[s]", check->attempt));
+		if (check->if_remote && !run->broker)
+			report_add(&run->report, UNTRIED, "%s", check->if_remote);
+		else if (check->run)
+			check->run(run);
+		report_conclude(&run->report, check->name, !run->options->json);
 	}
 	sandbox_close(&run->sandbox);
 	report_print_end(&run->report, subject, run->options->json);
