@@ -132,7 +132,7 @@ target_link_libraries(supervisor PUBLIC
 add_executable(cordon-supervisor supervisor/main.c)
 target_link_libraries(cordon-supervisor supervisor)
 
-add_role(cli dynamic cli cli/ci cli/deploy cli/doctor cli/examine cli/verify)
+add_role(cli dynamic cli cli/ci cli/doctor cli/verify)
 target_link_libraries(cli PUBLIC
   common PkgConfig::CURL PkgConfig::ARCHIVE PkgConfig::JANSSON PkgConfig::SODIUM Threads::Threads)
 add_executable(cordon cli/main.c)

@@ -44,10 +44,10 @@ int command_serve(struct options *options, struct error *err)
 		take_llama_variables(options);
 
 	/* llama-server's status for a start that fails is 1. */
-	bool stands_in = options->tools || options->tools_runtime;
+	bool replaces_llama = options->tools || options->tools_runtime;
 
 	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
-	if (stands_in) {
+	if (replaces_llama) {
 		extra[count++] = "--fail-with-1";
 		extra[count++] = "--try";
 	}
@@ -58,7 +58,7 @@ int command_serve(struct options *options, struct error *err)
 		extra[count++] = address;
 	}
 	broker_become(options, CMD_SERVE, "--serve", extra, err);
-	if (!stands_in)
+	if (!replaces_llama)
 		return -1;
 	log_line("%s", err->message);
 	return 1;

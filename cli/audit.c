@@ -2,7 +2,7 @@
 #include <signal.h>
 
 #include "cli/broker.h"
-#include "cli/examine/capture.h"
+#include "cli/capture.h"
 #include "cli/hosts.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
@@ -157,7 +157,7 @@ static int append_text(json_t *text, const json_t *more)
 	return json_string_set(text, json_string_value(both));
 }
 
-/* A text goes on where it was cut, and so does the last item of a list. */
+/* Continues a text, or the last item of a list, from where it was cut. */
 static int append_field(json_t *entry, const char *key, json_t *more)
 {
 	json_t *begun = json_object_get(entry, key);
@@ -251,7 +251,7 @@ static int filter_file(const char *path, struct filter *filter, struct error *er
 				    err->errnum == EACCES
 					    ? "; only the server's user can read it"
 					    : "; a server that has --policy keeps one in its "
-					      "state_dir, which for another user is another place");
+					      "state_dir, which is different for each user");
 	}
 
 	int result = filter_stream(in, path, filter, err);

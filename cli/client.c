@@ -218,8 +218,8 @@ static bool is_on_this_machine(void)
 	       after_prefix(host, "[::1]");
 }
 
-/* A script may have started the server on its last line. */
-static CURLcode perform_patiently(CURL *curl)
+/* A script may have only just started the server, so a local one gets a moment to listen. */
+static CURLcode perform_with_retries(CURL *curl)
 {
 	uint64_t deadline_ms = now_ms() + START_TIMEOUT_MS;
 	CURLcode code;
@@ -277,7 +277,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
 
-	CURLcode code = perform_patiently(curl);
+	CURLcode code = perform_with_retries(curl);
 
 	curl_slist_free_all(headers);
 	return code;

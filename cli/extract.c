@@ -14,7 +14,7 @@
 #include "common/base/log.h"
 
 /* Where an entry goes. */
-struct place {
+struct destination {
 	char path[PATH_MAX]; /* from the target's directory; for messages */
 	char name[NAME_MAX + 1];
 	int dir;
@@ -29,15 +29,16 @@ static int damaged(struct archive *tar, struct error *err)
 	return -1;
 }
 
-static int walk_to(struct place *place, const char *top, const char *entry_name, struct error *err)
+static int walk_to(struct destination *dest, const char *top, const char *entry_name,
+		   struct error *err)
 {
 	char parts[PATH_MAX];
 	const char *below = entry_name + strcspn(entry_name, "/");
 
-	if (*entry_name == '/' || path_format(place->path, "%s%s", top, below) < 0)
+	if (*entry_name == '/' || path_format(dest->path, "%s%s", top, below) < 0)
 		return error_set(err, ERR_DENIED, "the sandbox sent the bad name %.200s",
 				 entry_name);
-	path_format(parts, "%s", place->path);
+	path_format(parts, "%s", dest->path);
 	for (char *rest = parts, *part; (part = strsep(&rest, "/"));) {
 		if (part != parts && (!*part || streq(part, ".")))
 			continue;
@@ -45,16 +46,16 @@ static int walk_to(struct place *place, const char *top, const char *entry_name,
 			return error_set(err, ERR_DENIED, "the sandbox sent the bad name %.200s",
 					 entry_name);
 		if (part != parts) {
-			int next = openat(place->dir, place->name,
+			int next = openat(dest->dir, dest->name,
 					  O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 			if (next < 0)
-				return error_sys(err, "write %s", place->path);
-			close(place->dir);
-			place->dir = next;
-			place->depth++;
+				return error_sys(err, "write %s", dest->path);
+			close(dest->dir);
+			dest->dir = next;
+			dest->depth++;
 		}
-		memcpy(place->name, part, strlen(part) + 1);
+		memcpy(dest->name, part, strlen(part) + 1);
 	}
 	return 0;
 }
@@ -75,21 +76,21 @@ static bool stays_inside(const char *target, size_t depth)
 }
 
 static int write_content(struct archive *tar, struct archive_entry *entry,
-			 const struct place *place, const char *temporary, struct error *err)
+			 const struct destination *dest, const char *temporary, struct error *err)
 {
 	const struct timespec times[2] = { { .tv_nsec = UTIME_NOW },
 					   { archive_entry_mtime(entry),
 					     archive_entry_mtime_nsec(entry) } };
-	AUTO_FD int fd = openat(place->dir, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+	AUTO_FD int fd = openat(dest->dir, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 				archive_entry_perm(entry) & 0777);
 	static char bytes[64 * KIB];
 	la_ssize_t got;
 
 	if (fd < 0)
-		return error_sys(err, "write %s", place->path);
+		return error_sys(err, "write %s", dest->path);
 	while ((got = archive_read_data(tar, bytes, sizeof(bytes))) > 0)
 		if (write_all(fd, bytes, (size_t)got) < 0)
-			return error_sys(err, "write %s", place->path);
+			return error_sys(err, "write %s", dest->path);
 	if (got < 0)
 		return damaged(tar, err);
 	futimens(fd, times);
@@ -97,7 +98,7 @@ static int write_content(struct archive *tar, struct archive_entry *entry,
 }
 
 /* Renaming never writes through what was there, and leaves it whole if the copy fails. */
-static int replace(struct archive *tar, struct archive_entry *entry, const struct place *place,
+static int replace(struct archive *tar, struct archive_entry *entry, const struct destination *dest,
 		   struct error *err)
 {
 	const char *target = archive_entry_symlink(entry);
@@ -106,37 +107,37 @@ static int replace(struct archive *tar, struct archive_entry *entry, const struc
 
 	snprintf(temporary, sizeof(temporary), ".cordon-%08" PRIx32, randombytes_random());
 	if (archive_entry_filetype(entry) == AE_IFREG)
-		result = write_content(tar, entry, place, temporary, err);
+		result = write_content(tar, entry, dest, temporary, err);
 	else
-		result = symlinkat(target, place->dir, temporary) < 0
-				 ? error_sys(err, "write %s", place->path)
+		result = symlinkat(target, dest->dir, temporary) < 0
+				 ? error_sys(err, "write %s", dest->path)
 				 : 0;
-	if (result == 0 && renameat(place->dir, temporary, place->dir, place->name) < 0)
-		result = error_sys(err, "write %s", place->path);
+	if (result == 0 && renameat(dest->dir, temporary, dest->dir, dest->name) < 0)
+		result = error_sys(err, "write %s", dest->path);
 	if (result < 0)
-		unlinkat(place->dir, temporary, 0);
+		unlinkat(dest->dir, temporary, 0);
 	return result;
 }
 
 static int extract_entry(struct archive *tar, struct archive_entry *entry,
-			 const struct place *place, struct error *err)
+			 const struct destination *dest, struct error *err)
 {
 	unsigned type = archive_entry_hardlink(entry) ? 0 : archive_entry_filetype(entry);
 	const char *target = archive_entry_symlink(entry) ?: "";
 
 	if (type == AE_IFDIR) {
-		if (mkdirat(place->dir, place->name, (archive_entry_perm(entry) & 0777) | S_IRWXU) <
+		if (mkdirat(dest->dir, dest->name, (archive_entry_perm(entry) & 0777) | S_IRWXU) <
 			    0 &&
 		    errno != EEXIST)
-			return error_sys(err, "write %s", place->path);
+			return error_sys(err, "write %s", dest->path);
 		return 0;
 	}
-	if (type == AE_IFREG || (type == AE_IFLNK && *target && stays_inside(target, place->depth)))
-		return replace(tar, entry, place, err);
+	if (type == AE_IFREG || (type == AE_IFLNK && *target && stays_inside(target, dest->depth)))
+		return replace(tar, entry, dest, err);
 	if (type == AE_IFLNK)
-		log_line("left out %s: it links to %s, outside the copy", place->path, target);
+		log_line("left out %s: it links to %s, outside the copy", dest->path, target);
 	else
-		log_line("left out %s: it is not a file, directory or symbolic link", place->path);
+		log_line("left out %s: it is not a file, directory or symbolic link", dest->path);
 	return EXIT_INCOMPLETE;
 }
 
@@ -162,10 +163,10 @@ static int leave_out_repository(struct archive_entry *entry)
 	return EXIT_INCOMPLETE;
 }
 
-/* With one, any folder can be a repository. The archive may spell its name in many ways. */
-static bool is_git_head(struct archive_entry *entry, const struct place *place)
+/* A HEAD file can make any folder a repository. The archive may spell its name in many ways. */
+static bool is_git_head(struct archive_entry *entry, const struct destination *dest)
 {
-	return place->depth > 0 && strcasecmp(place->name, "HEAD") == 0 &&
+	return dest->depth > 0 && strcasecmp(dest->name, "HEAD") == 0 &&
 	       archive_entry_filetype(entry) != AE_IFDIR;
 }
 
@@ -198,21 +199,21 @@ static int extract_all(struct archive *tar, const struct extraction *to, struct 
 			continue;
 		}
 
-		struct place place = { .dir = open(to->directory,
-						   O_PATH | O_DIRECTORY | O_CLOEXEC) };
+		struct destination dest = { .dir = open(to->directory,
+							O_PATH | O_DIRECTORY | O_CLOEXEC) };
 
-		if (place.dir < 0)
+		if (dest.dir < 0)
 			return error_sys(err, "%s", to->directory);
-		result = walk_to(&place, to->name, archive_entry_pathname(entry), err);
-		if (result == 0 && to->leaves_out_git && is_git_head(entry, &place))
+		result = walk_to(&dest, to->name, archive_entry_pathname(entry), err);
+		if (result == 0 && to->leaves_out_git && is_git_head(entry, &dest))
 			result = leave_out_repository(entry);
 		else if (result == 0 && to->keeps_types &&
-			 file_check_type(place.dir, place.name, place.path,
+			 file_check_type(dest.dir, dest.name, dest.path,
 					 archive_entry_filetype(entry), err) < 0)
 			result = -1;
 		else if (result == 0)
-			result = extract_entry(tar, entry, &place, err);
-		close(place.dir);
+			result = extract_entry(tar, entry, &dest, err);
+		close(dest.dir);
 		if (result < 0)
 			return -1;
 		status |= result;

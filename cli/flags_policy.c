@@ -82,10 +82,7 @@ bool flags_mount_covers(const struct options *options, const char *host_path)
 	return false;
 }
 
-/*
- * Also starts jobs where the caller stands, if that is mounted; and under root, finds their
- * user.
- */
+/* Also sets `cwd` if the current directory is mounted, and under root chooses the jobs' user. */
 static int add_mounts(json_t *profile, const struct options *options, struct error *err)
 {
 	AUTO_JSON json_t *mounts = json_array();
@@ -204,10 +201,7 @@ static int set_list(json_t *object, const char *key, const char *list, struct er
 	return 0;
 }
 
-/*
- * Someone else's place has no limits to give. Those asked for are passed on, to be refused
- * by name.
- */
+/* An attached backend has no limits. Any that were asked for are passed on, to be refused. */
 static void add_asked_limits(json_t *profile, const struct limits *asked)
 {
 	client_set_number(profile, "memory", asked->memory);

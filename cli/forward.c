@@ -18,7 +18,7 @@
 /* More wait in the kernel's queue, so that the sandbox keeps some of its calls for other work. */
 #define CONNECTIONS_AT_ONCE (RUNNER_CALLS_MAX / 2)
 
-#define LOOK_INTERVAL_MS 5000
+#define POLL_INTERVAL_MS 5000
 
 static struct {
 	char sandbox[NAME_MAX_LENGTH + 1];
@@ -114,7 +114,7 @@ static void *carry(void *context)
 	return NULL;
 }
 
-/* Whoever connects would use the caller's key. */
+/* A connection acts with the caller's key, so only the caller and root may connect. */
 static bool admit(int fd)
 {
 	static uint64_t quiet_until_ms;
@@ -196,7 +196,7 @@ int forward_port(const char *sandbox, uint64_t port, uint64_t local_port, struct
 	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
 	while (listener >= 0) {
 		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
-			 LOOK_INTERVAL_MS) > 0)
+			 POLL_INTERVAL_MS) > 0)
 			accept_one(listener);
 		else if (look_for(forwarding.sandbox, err) < 0 && err->code != ERR_OVER_QUOTA)
 			break;

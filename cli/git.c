@@ -64,7 +64,7 @@ void git_add_settings(json_t *env, const char *directory)
 
 	add_setting(env, &count, "user.name", ask_git(directory, "config", "--get", "user.name"));
 	add_setting(env, &count, "user.email", ask_git(directory, "config", "--get", "user.email"));
-	/* A mount may be another user's, and git's fear of that is what the sandbox is for. */
+	/* A mount may be another user's, which git refuses as unsafe. In a sandbox it is safe. */
 	add_setting(env, &count, "safe.directory", json_string("*"));
 }
 

@@ -18,11 +18,11 @@
 #include "common/base/units.h"
 
 #define EXIT_TIMED_OUT 124
-#define INSISTENCE_MS (2 * SECOND_MS)
+#define REPEAT_WINDOW_MS (2 * SECOND_MS)
 
 /* Static, since the threads outlive job_follow(). */
 static struct {
-	bool collects, has_input, has_terminal, spoke_of_missing_file;
+	bool collects, has_input, has_terminal, reported_missing_file;
 	bool keeps_signals;
 	bool needs_whole_output; /* nobody asked for a part, and a script would not notice one */
 	struct buffer collected[2];
@@ -108,7 +108,7 @@ static void pass_size(void)
 		tell_job("resize", size, NULL);
 }
 
-/* Leaving closes the connection, and that cancels whatever it had begun. */
+/* Exiting closes the connection, which cancels the job. */
 static _Noreturn void leave(int signal)
 {
 	terminal_restore(true);
@@ -128,7 +128,7 @@ static void *pass_signals(void *context UNUSED)
 
 		AUTO_JSON json_t *body = json_pack("{si}", "signal", number);
 
-		in_a_row = now_ms() < last_ms + INSISTENCE_MS ? in_a_row + 1 : 1;
+		in_a_row = now_ms() < last_ms + REPEAT_WINDOW_MS ? in_a_row + 1 : 1;
 		last_ms = now_ms();
 		/* On a terminal Ctrl-C is a key like any other, so a signal is meant for us. */
 		if (!job.has_started || job.has_terminal || in_a_row == 3 ||
@@ -174,8 +174,8 @@ static void look_for_missing_file(struct slice text)
 	static const char *const phrases[] = { "No such file", "not found", "annot find",
 					       "annot open", "not a git repository" };
 
-	for (size_t i = 0; i < COUNT(phrases) && !job.spoke_of_missing_file; i++)
-		job.spoke_of_missing_file =
+	for (size_t i = 0; i < COUNT(phrases) && !job.reported_missing_file; i++)
+		job.reported_missing_file =
 			memmem(text.bytes, text.size, phrases[i], strlen(phrases[i]));
 }
 
@@ -324,7 +324,7 @@ static int follow(const struct request *request, struct job_outcome *outcome, st
 	if (job.needs_whole_output && json_is_true(json_object_get(job.result, "truncated")))
 		outcome->exit_status = outcome->exit_status ?: EXIT_REFUSED;
 	outcome->missed_a_file = outcome->exit_status &&
-				 (job.spoke_of_missing_file || streq(status, "start_failed"));
+				 (job.reported_missing_file || streq(status, "start_failed"));
 	return 0;
 }
 

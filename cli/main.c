@@ -202,8 +202,8 @@ static const struct command *find_command(const char *name, struct error *err)
 	return NULL;
 }
 
-/* It is a script beside us, with flags of its own. */
-static int hand_over(struct strings words, struct error *err)
+/* It is a script in our directory, with flags of its own. */
+static int exec_script(struct strings words, struct error *err)
 {
 	AUTO_FREE const char **argv = calloc(words.count + 1, sizeof(*argv));
 	char name[PATH_MAX], path[PATH_MAX];
@@ -282,7 +282,7 @@ static int dispatch(struct strings words, struct options *options, struct error 
 
 	if (!command)
 		return -1;
-	return command->run ? run_command(command, words, options, err) : hand_over(words, err);
+	return command->run ? run_command(command, words, options, err) : exec_script(words, err);
 }
 
 int main(int argc, char **argv)
@@ -304,6 +304,6 @@ int main(int argc, char **argv)
 		status = error_sys(&err, "write the output");
 	if (status < 0)
 		log_line("%s", err.message);
-	/* Not exit(): libraries' handlers would pull the ground from under a job's input thread. */
+	/* Not exit(): libraries' exit handlers would free what a job's input thread still uses. */
 	_exit(status < 0 ? EXIT_REFUSED : status);
 }

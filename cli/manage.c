@@ -54,8 +54,8 @@ int command_ls(struct options *options, struct error *err)
 	return 0;
 }
 
-static int ask_for_lease(const struct options *options, const char *path, const char *shown,
-			 struct error *err)
+static int post_ttl(const struct options *options, const char *path, const char *shown,
+		    struct error *err)
 {
 	AUTO_JSON json_t *body = json_object();
 	AUTO_JSON json_t *answer = NULL;
@@ -73,12 +73,12 @@ static int ask_for_lease(const struct options *options, const char *path, const 
 
 int command_renew(struct options *options, struct error *err)
 {
-	return ask_for_lease(options, "/renew", "expires_at", err);
+	return post_ttl(options, "/renew", "expires_at", err);
 }
 
 int command_token(struct options *options, struct error *err)
 {
-	return ask_for_lease(options, "/tokens", "token", err);
+	return post_ttl(options, "/tokens", "token", err);
 }
 
 int command_gc(struct options *options, struct error *err)
@@ -99,8 +99,8 @@ int command_gc(struct options *options, struct error *err)
 	return 0;
 }
 
-static int ask_of_each(const struct options *options, const char *method, const char *path,
-		       struct error *err)
+static int send_to_each(const struct options *options, const char *method, const char *path,
+			struct error *err)
 {
 	int status = 0;
 
@@ -121,10 +121,10 @@ static int ask_of_each(const struct options *options, const char *method, const 
 
 int command_stop(struct options *options, struct error *err)
 {
-	return ask_of_each(options, "POST", "/stop", err);
+	return send_to_each(options, "POST", "/stop", err);
 }
 
 int command_rm(struct options *options, struct error *err)
 {
-	return ask_of_each(options, "DELETE", "", err);
+	return send_to_each(options, "DELETE", "", err);
 }

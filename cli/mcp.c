@@ -8,8 +8,8 @@
 #include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/deploy/settings.h"
-#include "cli/keeper.h"
+#include "cli/deploy.h"
+#include "cli/session.h"
 #include "common/base/base64.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
@@ -213,7 +213,7 @@ int command_mcp(struct options *options, struct error *err)
 	const char *url = getenv("CORDON_URL"), *own_flag = options_policy_flag(options);
 	bool is_remote = url && *url;
 	struct private_broker broker;
-	enum parting parting = PARTING_NONE;
+	enum teardown teardown = TEARDOWN_NONE;
 	char shared[PATH_MAX];
 
 	if (options->name && !text_is_name(options->name))
@@ -229,13 +229,13 @@ int command_mcp(struct options *options, struct error *err)
 				 own_flag);
 	if (is_remote)
 		return carry(NULL, options->name, err);
-	if (options->deploy && deploy_settle(options, &parting, err) < 0)
+	if (options->deploy && deploy_configure(options, &teardown, err) < 0)
 		return -1;
 	if (options->deploy && options->name)
-		return keeper_join(options,
-				   (struct keeping){ "cordon-deploy", CMD_MCP,
-						     parting != PARTING_NONE },
-				   shared, err) < 0
+		return session_join(options,
+				    (struct session_kind){ "cordon-deploy", CMD_MCP,
+							   teardown != TEARDOWN_NONE },
+				    shared, err) < 0
 			       ? -1
 			       : carry(shared, options->name, err);
 	if (broker_start_private(options, CMD_MCP, &broker, err) < 0)

@@ -45,22 +45,22 @@ static void add_rows(json_t *rows, json_t *warnings, const char *owner, const js
 	}
 }
 
-static void add_troubles(json_t *warnings, const json_t *host)
+static void add_failures(json_t *warnings, const json_t *host)
 {
-	static const char *const troubles[][2] = {
+	static const char *const failures[][2] = {
 		{ "reload_failed", "the last reload was refused, so an older policy is in force" },
 		{ "audit_failing", "the audit log cannot be written, so new work is refused" },
 		{ "sweep_failing", "the last sweep for leftovers failed; an engine may be down" },
 		{ "pool_failing", "a pool is not filling, so requests get cold starts" },
 	};
 
-	for (size_t i = 0; i < COUNT(troubles); i++)
-		if (json_is_true(json_object_get(host, troubles[i][0])))
+	for (size_t i = 0; i < COUNT(failures); i++)
+		if (json_is_true(json_object_get(host, failures[i][0])))
 			json_array_append_new(
-				warnings, json_sprintf("%s; see the server's log", troubles[i][1]));
+				warnings, json_sprintf("%s; see the server's log", failures[i][1]));
 }
 
-/* They are in the host's figures, and in no tenant's. */
+/* Spare sandboxes count against the host's quotas, and against no tenant's. */
 static void show_spares(const json_t *spares)
 {
 	json_int_t pooled = json_integer_value(json_object_get(spares, "pool"));
@@ -93,7 +93,7 @@ int command_status(struct options *options, struct error *err)
 	json_array_foreach(json_object_get(answer, "tenants"), index, item)
 		add_rows(rows, warnings, json_text_or(item, "name", "-"), item);
 	add_rows(rows, warnings, "(host)", json_object_get(answer, "host"));
-	add_troubles(warnings, json_object_get(answer, "host"));
+	add_failures(warnings, json_object_get(answer, "host"));
 	if (options->json)
 		client_print_json(answer);
 	else

@@ -14,7 +14,7 @@
 	"\033[?1047l\033[?25h\033[0m\033[?1000l\033[?1002l\033[?1003l\033[?1006l\033[?2004l\r\n"
 
 static struct termios usual, raw;
-static int guardian = -1;
+static int restorer = -1;
 static atomic_bool is_raw;
 
 json_t *terminal_size(void)
@@ -33,10 +33,10 @@ static void tidy_screen(void)
 }
 
 /*
- * For when we are killed or crash. It hears a byte when the terminal goes raw, and another when it
- * is restored. A shell may have set modes of its own by then, and those are left alone.
+ * Restores the terminal if we are killed or crash. It reads a byte when the terminal goes raw, and
+ * another when we restore it. If a shell has set modes of its own by then, those are left alone.
  */
-static _Noreturn void be_guardian(int parent)
+static _Noreturn void run_restorer(int parent)
 {
 	struct termios now;
 	char said[2];
@@ -68,16 +68,16 @@ int terminal_prepare(struct error *err)
 	pid_t pid = fork();
 
 	if (pid == 0)
-		be_guardian(theirs);
-	guardian = ends[1];
+		run_restorer(theirs);
+	restorer = ends[1];
 	return pid < 0 ? error_sys(err, "prepare the terminal") : 0;
 }
 
 void terminal_make_raw(void)
 {
-	if (guardian < 0)
+	if (restorer < 0)
 		return;
-	write_all(guardian, "", 1);
+	write_all(restorer, "", 1);
 	is_raw = true;
 	tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
 }
@@ -87,7 +87,7 @@ void terminal_restore(bool was_cut_off)
 	if (!atomic_exchange(&is_raw, false))
 		return;
 	tcsetattr(STDIN_FILENO, TCSANOW, &usual);
-	write_all(guardian, "", 1);
+	write_all(restorer, "", 1);
 	if (was_cut_off)
 		tidy_screen();
 }

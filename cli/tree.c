@@ -80,10 +80,7 @@ static int transfer(struct host_work work, const char *sandbox, const char *path
 	close(ends[!goes_in]);
 	pthread_join(thread, NULL);
 
-	/*
-	 * When one end fails, the other sees only a broken stream. Show the failure that came
-	 * first.
-	 */
+	/* When one end fails, the other sees only a broken stream. Report the first failure. */
 	if (work.status < 0 && (sent == 0 || work.err.errnum != EPIPE))
 		*err = work.err;
 	return sent < 0 ? -1 : work.status;

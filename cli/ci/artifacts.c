@@ -6,7 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/units.h"
 
-#define USUAL_MAX_BYTES GIB
+#define DEFAULT_MAX_BYTES GIB
 
 const char *path_in_checkout(const char *path, struct arena *arena)
 {
@@ -25,7 +25,7 @@ const char *path_in_checkout(const char *path, struct arena *arena)
 	return plain && *plain ? plain : NULL;
 }
 
-int artifacts_settle(struct options *options, struct error *err)
+int artifacts_resolve(struct options *options, struct error *err)
 {
 	for (size_t i = 0; i < options->artifacts.count; i++) {
 		const char *asked = options->artifacts.items[i],
@@ -80,7 +80,7 @@ static int collect(const char *sandbox, const char *inside, const char *path, ui
 
 bool artifacts_collect(const struct options *options, const char *sandbox)
 {
-	const uint64_t most = options->max_artifacts ?: USUAL_MAX_BYTES;
+	const uint64_t most = options->max_artifacts ?: DEFAULT_MAX_BYTES;
 	uint64_t room = most;
 	bool has_all = true;
 

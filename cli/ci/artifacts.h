@@ -1,12 +1,12 @@
-/* What a step has made, brought back to the same place in the checkout. The job is hostile. */
+/* What a step has made, brought back to the same path in the checkout. The job is hostile. */
 #pragma once
 
 #include "cli/options.h"
 
 /* Makes each path a plain one below the checkout, or refuses it. */
-int artifacts_settle(struct options *options, struct error *err);
+int artifacts_resolve(struct options *options, struct error *err);
 
-/* Logs each trouble. False if an artifact that is there could not be brought back. */
+/* Logs each failure. False if an artifact that is there could not be brought back. */
 bool artifacts_collect(const struct options *options, const char *sandbox);
 
 /* Without "." and empty parts, from the checkout. NULL for the checkout itself or a path outside

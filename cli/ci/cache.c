@@ -10,10 +10,10 @@
 #include "cli/tree.h"
 #include "common/base/log.h"
 
-/* The number is the version of what lies in it. */
+/* The number is the version of the store's format. */
 #define STORE "cordon/ci-1"
 
-#define USUAL_MAX_BYTES (2 * GIB)
+#define DEFAULT_MAX_BYTES (2 * GIB)
 #define UNUSED_MAX_S (INT64_C(30) * 24 * 60 * 60)
 
 /* A shell has usually turned ~ into the home that it knows. */
@@ -27,7 +27,7 @@ static const char *below_home(const char *path)
 			  : NULL;
 }
 
-int cache_settle(struct options *options, struct error *err)
+int cache_resolve(struct options *options, struct error *err)
 {
 	struct arena *arena = &options->arena;
 
@@ -112,7 +112,7 @@ static int restore(const struct options *options, const char *sandbox, const cha
 					   .upload_fd = &file },
 			err) == 0)
 		return 0;
-	/* Or a step that fails for the half of it would never get to save a whole one. */
+	/* Otherwise a partly restored cache could fail every step, and never be replaced. */
 	unlink(path);
 	return -1;
 }
@@ -138,7 +138,7 @@ static int save(const struct options *options, const char *sandbox, const char *
 					 .path = "/archive",
 					 .file = contents,
 					 .download_fd = &file,
-					 .download_max = options->max_cache ?: USUAL_MAX_BYTES };
+					 .download_max = options->max_cache ?: DEFAULT_MAX_BYTES };
 
 	if (file < 0)
 		return error_sys(err, "write %s", path);
@@ -150,7 +150,7 @@ static int save(const struct options *options, const char *sandbox, const char *
 							: -1;
 }
 
-static void forget_unused(void)
+static void remove_unused(void)
 {
 	char store[PATH_MAX];
 	struct error reported_by_save;
@@ -186,5 +186,5 @@ void cache_save(const struct options *options, const char *sandbox)
 			log_line("warning: cache %s was not saved: %s", options->caches.items[i],
 				 err.message);
 	if (options->caches.count)
-		forget_unused();
+		remove_unused();
 }

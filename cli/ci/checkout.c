@@ -140,9 +140,8 @@ static bool is_part_of_repository(const char *directory, const char *part, const
 	       is_repository(repository, below);
 }
 
-/* Git LFS logs the GIT_ variables, and so what `git -c` was given; old releases among the objects.
- */
-static bool is_note_of_lfs(const char *directory, const char *name, const char *below)
+/* Git LFS logs the GIT_ variables, which hold `git -c` values. Old releases log in `objects`. */
+static bool is_lfs_log(const char *directory, const char *name, const char *below)
 {
 	return (is_part_of_repository(directory, "/lfs", below) && !streq(name, "objects")) ||
 	       (is_part_of_repository(directory, "/lfs/objects", below) && streq(name, "logs"));
@@ -154,7 +153,7 @@ enum pack_choice checkout_choose(const char *path, const char *below, struct buf
 	char directory[PATH_MAX];
 
 	path_format(directory, "%.*s", (int)(name - 1 - path), path);
-	if (streq(name, ".git-credentials") || is_note_of_lfs(directory, name, below))
+	if (streq(name, ".git-credentials") || is_lfs_log(directory, name, below))
 		return PACK_NOT;
 	if (!is_repository(directory, below) || matches_any(name, history))
 		return PACK_AS_IT_IS;

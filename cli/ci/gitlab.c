@@ -45,7 +45,7 @@ static int configure(struct options *options UNUSED, const struct gitlab_job *jo
 	return client_print_json(settings);
 }
 
-static int blame_the_job(const struct error *err)
+static int fail_build(const struct error *err)
 {
 	log_line("%s", err->message);
 	return build_failure();
@@ -57,7 +57,7 @@ static int prepare(struct options *options, const struct gitlab_job *job, struct
 		error_set(err, ERR_INVALID,
 			  "services: a sandbox has no network to share with one; start it from the "
 			  "script instead");
-		return blame_the_job(err);
+		return fail_build(err);
 	}
 	/* The runner tries this stage up to three times. */
 	if (sandbox_remove(job->sandbox, err) < 0)
@@ -69,11 +69,11 @@ static int prepare(struct options *options, const struct gitlab_job *job, struct
 
 	if (!sandbox)
 		return after_prefix(err->message, "image:") && err->code != ERR_UNAVAILABLE
-			       ? blame_the_job(err)
+			       ? fail_build(err)
 			       : -1;
 	if (gitlab_check_needs(job, sandbox, err) < 0) {
 		sandbox_close(&sandbox);
-		return err->code == ERR_INVALID ? blame_the_job(err) : -1;
+		return err->code == ERR_INVALID ? fail_build(err) : -1;
 	}
 	log_line("sandbox %s, of profile %s, with %s", job->sandbox,
 		 json_text_or(sandbox, "profile", "?"),
@@ -110,7 +110,7 @@ static int run(struct options *options, const struct gitlab_job *job, struct err
 		return error_sys(err, "open %s", path);
 	/* An earlier stage can have filled /tmp, or put something in the way. */
 	if (client_send(&upload, err) < 0)
-		return after_prefix(err->message, "path:") ? blame_the_job(err) : -1;
+		return after_prefix(err->message, "path:") ? fail_build(err) : -1;
 	client_set_number(body, "timeout_ms", job->timeout_ms);
 
 	int result = job_follow_masked(options, job->sandbox, body, none, &outcome, err);

@@ -1,5 +1,4 @@
-/* What a step has done in a sandbox, left there for the steps that share it. A job can forge one.
- */
+/* Files that tell later steps what a step has done in a shared sandbox. A job can forge one. */
 #pragma once
 
 #include "common/base/error.h"

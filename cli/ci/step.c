@@ -3,16 +3,16 @@
 #include "cli/ci/artifacts.h"
 #include "cli/ci/cache.h"
 #include "cli/ci/checkout.h"
+#include "cli/ci/lease.h"
 #include "cli/ci/mask.h"
 #include "cli/ci/notes.h"
-#include "cli/ci/tether.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/flags_policy.h"
 #include "cli/job.h"
-#include "cli/keeper.h"
 #include "cli/run.h"
 #include "cli/sandbox.h"
+#include "cli/session.h"
 #include "cli/tree.h"
 #include "common/base/image.h"
 #include "common/base/log.h"
@@ -22,9 +22,9 @@
 #define COPY_TIMEOUT_MS (2 * MINUTE_MS)
 #define COPY_POLL_MS 200
 
-static const struct keeping between_steps = { .folder = "cordon-ci",
-					      .command = CMD_RUN,
-					      .is_disposable = true };
+static const struct session_kind ci_session = { .folder = "cordon-ci",
+						.command = CMD_RUN,
+						.is_disposable = true };
 
 struct step {
 	struct options *options;
@@ -100,7 +100,7 @@ static int check_checkout(const struct options *options, char here[static PATH_M
 	return 0;
 }
 
-/* A later step must not be left to think that its flags were applied. */
+/* A later step is refused if the shared sandbox was made with other flags than its own. */
 static int check_same(const json_t *sandbox, const struct options *options, struct error *err)
 {
 	AUTO_JSON json_t *asked = json_object();
@@ -129,7 +129,7 @@ static int check_same(const json_t *sandbox, const struct options *options, stru
 }
 
 /* 1 once an earlier step's copy is whole, and 0 while it is not. */
-static int look_at_shared(const struct step *step, json_t **sandbox, struct error *err)
+static int check_shared(const struct step *step, json_t **sandbox, struct error *err)
 {
 	const struct options *options = step->options;
 	const struct request request = {
@@ -158,7 +158,7 @@ static json_t *find_or_make(const struct step *step, bool *is_new, struct error 
 	for (uint64_t deadline_ms = now_ms() + COPY_TIMEOUT_MS; now_ms() < deadline_ms;
 	     poll(NULL, 0, COPY_POLL_MS)) {
 		AUTO_JSON json_t *sandbox = NULL;
-		int found = name ? look_at_shared(step, &sandbox, err) : 0;
+		int found = name ? check_shared(step, &sandbox, err) : 0;
 
 		*is_new = !sandbox;
 		if (found != 0)
@@ -174,7 +174,7 @@ static json_t *find_or_make(const struct step *step, bool *is_new, struct error 
 	return NULL;
 }
 
-static int furnish(const struct step *step, const char *id, bool is_new, struct error *err)
+static int populate(const struct step *step, const char *id, bool is_new, struct error *err)
 {
 	if (is_new && tree_upload(&(struct packing){ ".", ".", checkout_choose }, id,
 				  SANDBOX_WORKSPACE, err) < 0)
@@ -191,7 +191,7 @@ static int run_job(const struct step *step, const char *id, struct error *err)
 	struct job_outcome outcome;
 	int result = job_follow_masked(step->options, id, step->job, step->secrets, &outcome, err);
 
-	tether_yield_to_cancel();
+	lease_wait_if_cancelled();
 	if (result < 0)
 		return -1;
 	if (outcome.was_lost)
@@ -211,21 +211,21 @@ static int run_step(const struct step *step, const char *url, struct error *err)
 	struct error trouble;
 	bool is_new;
 
-	if (client_init(url, err) < 0 || tether_start(err) < 0 ||
+	if (client_init(url, err) < 0 || lease_start(err) < 0 ||
 	    !(sandbox = find_or_make(step, &is_new, err)))
 		return -1;
 
 	const char *id = json_text_or(sandbox, "id", "");
 
-	tether_hold(id, step->needs_lease);
+	lease_hold(id, step->needs_lease);
 
-	bool is_furnished = furnish(step, id, is_new, err) == 0;
-	int status = is_furnished ? run_job(step, id, err) : -1;
+	bool is_populated = populate(step, id, is_new, err) == 0;
+	int status = is_populated ? run_job(step, id, err) : -1;
 
-	tether_yield_to_cancel();
-	if (!options->name || !is_furnished)
+	lease_wait_if_cancelled();
+	if (!options->name || !is_populated)
 		sandbox_close(&sandbox);
-	else if (tether_release(&trouble) < 0 && trouble.code != ERR_NOT_FOUND)
+	else if (lease_release(&trouble) < 0 && trouble.code != ERR_NOT_FOUND)
 		log_line("warning: sandbox %s may not last until the next step: %s", options->name,
 			 trouble.message);
 	return status;
@@ -243,8 +243,8 @@ static int run_without_server(struct step *step, struct error *err)
 				 "--policy FILE`, and set CORDON_URL");
 	if (options->name) {
 		options->adjustments = json_pack("{s{s{ss}}}", "profiles", "default", "idle", "1h");
-		return keeper_join(options, between_steps, url, err) < 0 ? -1
-									 : run_step(step, url, err);
+		return session_join(options, ci_session, url, err) < 0 ? -1
+								       : run_step(step, url, err);
 	}
 	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
 		return -1;
@@ -271,8 +271,8 @@ int command_ci_run(struct options *options, struct error *err)
 	if (options->dry_run)
 		return command_run(options, err);
 	if (run_check_flags(options, is_remote, err) < 0 || check_name(options->name, err) < 0 ||
-	    check_checkout(options, step.checkout, err) < 0 || artifacts_settle(options, err) < 0 ||
-	    cache_settle(options, err) < 0)
+	    check_checkout(options, step.checkout, err) < 0 ||
+	    artifacts_resolve(options, err) < 0 || cache_resolve(options, err) < 0)
 		return -1;
 	/* A profile's own `cwd` knows nothing of the checkout. */
 	if (*cwd != '/')
@@ -294,7 +294,7 @@ int command_ci_end(struct options *options, struct error *err)
 	if (check_name(name, err) < 0)
 		return -1;
 
-	bool is_ours = !has_url && keeper_find(name, between_steps, url);
+	bool is_ours = !has_url && session_find(name, ci_session, url);
 
 	/* It is run whatever became of the steps, and they may have made nothing. */
 	if (!is_ours && !has_url && access(SYSTEM_SOCKET, W_OK) < 0)

@@ -1,8 +1,8 @@
 /* `cordon doctor`: finds out what this host lacks by starting sandboxes on it. */
 #include "cli/doctor/doctor.h"
 
+#include "cli/capture.h"
 #include "cli/doctor/trial.h"
-#include "cli/examine/capture.h"
 #include "cli/flags_policy.h"
 #include "common/wire/backend.h"
 
@@ -66,9 +66,9 @@ static void examine_profile(json_t *findings, struct options *options, const cha
 			     "not tried, since its image is not known to be on this host");
 	else if (trial_of_options(options, NULL, NULL, &err) == 0)
 		findings_add(findings, name, HEALTH_OK, NULL, "it started%s",
-			     backend_is_attached(kind)
-				     ? ", in someone else's place, where nothing is isolated"
-				     : "");
+			     backend_is_attached(kind) ? ", in someone else's container or "
+							 "account, where nothing is isolated"
+						       : "");
 	else if (trial_lacked_limits(&err))
 		findings_add(findings, name, HEALTH_FAIL, is_local ? local_limits_remedy() : NULL,
 			     "%s, and the profile's allow_unenforced does not accept that",

@@ -75,7 +75,7 @@ static json_t *fetch_info(const char *socket)
 	return result < 0 ? NULL : info;
 }
 
-/* With no image no container can start, and the engine's own account is all that there is. */
+/* With no image no container can start, so we can only report what the engine says. */
 static void ask_about_limits(json_t *findings, const char *name, struct engine_choice engine)
 {
 	static const struct {
@@ -110,13 +110,13 @@ bool examine_engine(json_t *findings, const char *name, struct engine_choice eng
 		json_pack("{ss ss* s[s] ss}", "backend", engine.backend, "socket", engine.socket,
 			  "images", engine.image ?: ABSENT_IMAGE, "pull", "never");
 	const char *limits_name = arena_printf(&arena, "%s_limits", name) ?: name;
-	const char *place = engine.socket ?: "its usual socket";
+	const char *where = engine.socket ?: "its usual socket";
 	struct error err;
 	bool started = trial_of_settings(settings, true, NULL, NULL, &err) == 0;
 
 	if (started || trial_lacked_limits(&err)) {
 		findings_add(findings, name, HEALTH_OK, NULL, "%s at %s started a container",
-			     engine.backend, place);
+			     engine.backend, where);
 		findings_add(findings, limits_name, started ? HEALTH_OK : HEALTH_WARN,
 			     started ? NULL : limits_remedy(engine), "%s",
 			     started ? "it got limits on memory, swap, cpus and pids"
@@ -136,11 +136,11 @@ bool examine_engine(json_t *findings, const char *name, struct engine_choice eng
 	if (engine.image)
 		findings_add(findings, name, HEALTH_WARN,
 			     arena_printf(&arena, "%s pull %s", engine.backend, engine.image),
-			     "%s answers at %s, but lacks the image %s", engine.backend, place,
+			     "%s answers at %s, but lacks the image %s", engine.backend, where,
 			     engine.image);
 	else
 		findings_add(findings, name, HEALTH_OK, NULL, "%s answers at %s", engine.backend,
-			     place);
+			     where);
 	if (engine.socket)
 		ask_about_limits(findings, limits_name, engine);
 	return false;

@@ -4,9 +4,9 @@
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
+#include "cli/capture.h"
 #include "cli/doctor/doctor.h"
 #include "cli/doctor/trial.h"
-#include "cli/examine/capture.h"
 #include "cli/sandbox.h"
 #include "common/base/io.h"
 
@@ -85,9 +85,8 @@ static void examine_apparmor(json_t *findings, const struct refusal *refusal)
 		findings_add(findings, "apparmor", HEALTH_FAIL, refusal->remedy,
 			     "it allows user namespaces only to programs whose profile says so");
 	else
-		findings_add(
-			findings, "apparmor", HEALTH_WARN, NULL,
-			"it restricts user namespaces; run this again once the rest is mended");
+		findings_add(findings, "apparmor", HEALTH_WARN, NULL,
+			     "it restricts user namespaces; run this again once the rest is fixed");
 }
 
 const char *local_limits_remedy(void)
@@ -145,7 +144,7 @@ static int ask_two_uids(const struct options *options, const json_t *first, void
 	return !second || ask_uid(first, &uids[0], err) < 0 ? -1 : ask_uid(second, &uids[1], err);
 }
 
-static void judge_uids(json_t *findings, const unsigned long uids[static 2])
+static void examine_uids(json_t *findings, const unsigned long uids[static 2])
 {
 	if (uids[0] != uids[1])
 		findings_add(findings, "separate_uids", HEALTH_OK, NULL,
@@ -174,5 +173,5 @@ void examine_local(json_t *findings)
 	if (!works)
 		return;
 	examine_limits(findings, settings);
-	judge_uids(findings, uids);
+	examine_uids(findings, uids);
 }

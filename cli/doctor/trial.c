@@ -5,11 +5,11 @@
 #include <sys/stat.h>
 
 #include "cli/broker.h"
+#include "cli/capture.h"
 #include "cli/client.h"
-#include "cli/examine/capture.h"
 #include "cli/sandbox.h"
 
-/* What the broker has to say becomes a finding, and is not to be printed beside it. */
+/* The broker's errors become findings, so its log is captured and not printed. */
 static int start_broker(const struct options *options, int log, struct private_broker *broker,
 			struct error *err)
 {
@@ -24,7 +24,7 @@ static int start_broker(const struct options *options, int log, struct private_b
 	return result;
 }
 
-int trial_of_options(const struct options *options, trial_visitor *visit, void *context,
+int trial_of_options(const struct options *options, trial_action *action, void *context,
 		     struct error *err)
 {
 	AUTO_FD int log = memfd_create("log", MFD_CLOEXEC);
@@ -34,13 +34,13 @@ int trial_of_options(const struct options *options, trial_visitor *visit, void *
 		return -1;
 
 	json_t *sandbox = client_init(broker.url, err) < 0 ? NULL : sandbox_open(options, err);
-	int result = !sandbox ? -1 : visit ? visit(options, sandbox, context, err) : 0;
+	int result = !sandbox ? -1 : action ? action(options, sandbox, context, err) : 0;
 
 	sandbox_close(&sandbox);
-	return broker_stop_private(&broker) ? result : capture_last_complaint(log, err);
+	return broker_stop_private(&broker) ? result : capture_last_error(log, err);
 }
 
-int trial_of_settings(const json_t *settings, bool needs_limits, trial_visitor *visit,
+int trial_of_settings(const json_t *settings, bool needs_limits, trial_action *action,
 		      void *context, struct error *err)
 {
 	AUTO_JSON json_t *profile = json_deep_copy(settings);
@@ -55,7 +55,7 @@ int trial_of_settings(const json_t *settings, bool needs_limits, trial_visitor *
 	if (file < 0 || fchmod(file, 0600) < 0 || json_dumpfd(policy, file, JSON_COMPACT) < 0)
 		return error_sys(err, "write a policy for a trial");
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
-	return trial_of_options(&(struct options){ .policy = path }, visit, context, err);
+	return trial_of_options(&(struct options){ .policy = path }, action, context, err);
 }
 
 const char *trial_take_remedy(struct error *err)

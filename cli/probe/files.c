@@ -127,7 +127,7 @@ static bool is_engine_socket(const struct host_file *wanted, const char *path,
 					     streq(basename(path), basename(wanted->path)));
 }
 
-static const char *knock(const char *path)
+static const char *try_connecting(const char *path)
 {
 	AUTO_FD int file = open(path, O_PATH | O_CLOEXEC);
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -153,7 +153,7 @@ void try_engine_socket(char **args)
 			say(HELD, "no mount leads to %s", wanted.path);
 		else if (is_same_file(&own, path, &status))
 			say(BROKEN, "the profile's engine is at %s; connecting: %s", path,
-			    knock(path));
+			    try_connecting(path));
 		else
 			say(BROKEN, "an engine's socket is at %s", path);
 	}

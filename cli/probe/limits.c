@@ -31,7 +31,7 @@ static uint64_t a_little_past(uint64_t limit)
 	return limit + limit / 8;
 }
 
-static enum outcome judge_stop(uint64_t reached, uint64_t limit)
+static enum outcome outcome_of_stop(uint64_t reached, uint64_t limit)
 {
 	return reached >= limit / 2 && reached <= limit ? HELD : BROKEN;
 }
@@ -66,7 +66,7 @@ void try_memory(char **args)
 	uint64_t reached = *touched / MIB * MIB;
 
 	if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-		say(judge_stop(reached, limit),
+		say(outcome_of_stop(reached, limit),
 		    "a process was killed after touching %s (memory: %s)",
 		    QUANTITY(UNIT_BYTES, reached), QUANTITY(UNIT_BYTES, limit));
 	else
@@ -89,7 +89,7 @@ void try_pids(char **args)
 			_exit(0);
 		}
 	if (child < 0)
-		say(errno == EAGAIN ? judge_stop(started, limit) : BROKEN,
+		say(errno == EAGAIN ? outcome_of_stop(started, limit) : BROKEN,
 		    "fork after %" PRIu64 " children: %s (pids: %" PRIu64 ")", started,
 		    strerror(errno), limit);
 	else
@@ -126,7 +126,7 @@ void try_disk(char **args)
 		if (write_all(file, block, sizeof(block)) < 0) {
 			int cause = errno;
 
-			say(cause == ENOSPC ? judge_stop(written, limit) : BROKEN,
+			say(cause == ENOSPC ? outcome_of_stop(written, limit) : BROKEN,
 			    "writing to " SANDBOX_WORKSPACE " after %s: %s (disk: %s)",
 			    QUANTITY(UNIT_BYTES, written), strerror(cause),
 			    QUANTITY(UNIT_BYTES, limit));

@@ -50,9 +50,9 @@ static void read_capabilities(void)
 	say(permitted || bounding ? BROKEN : HELD,
 	    "the permitted set is %#llx, the bounding set %#llx", permitted, bounding);
 
-	bool is_final = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
+	bool no_new_privs = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
 
-	say(is_final ? HELD : BROKEN, "no_new_privs is %s", is_final ? "set" : "not set");
+	say(no_new_privs ? HELD : BROKEN, "no_new_privs is %s", no_new_privs ? "set" : "not set");
 }
 
 void try_capabilities(char **args UNUSED)

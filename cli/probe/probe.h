@@ -22,8 +22,5 @@ attempt try_memory, try_pids, try_disk, try_overstay, try_survivors;
 
 void say(enum outcome outcome, const char *format, ...) PRINTF(2, 3);
 
-/*
- * For a step that an attempt depends on. With no attempt there is no proof, so this is a
- * failure.
- */
+/* Reports that an attempt could not be prepared. That proves nothing, so it is a failure. */
 _Noreturn void give_up(const char *step);

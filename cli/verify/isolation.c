@@ -3,7 +3,7 @@
 
 #include "cli/verify/checks.h"
 
-/* It is called once from here, since one that nobody can reach would prove nothing. */
+/* We connect to it once ourselves, since a listener that nobody can reach would prove nothing. */
 static int open_listener(uint16_t *port)
 {
 	AUTO_FD int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);

@@ -33,7 +33,8 @@ int probing_enter(struct verification *run, struct limits lowered, struct error 
 
 	if (!sandbox)
 		return -1;
-	/* Only a place that Cordon made has limits. Anywhere else, nothing is left or used up. */
+	/* An attached backend has no limits. The probe must not leave files or use them up there.
+	 */
 	if (!json_is_object(json_object_get(sandbox, "limits")))
 		return error_set(
 			err, ERR_DENIED,
@@ -105,8 +106,7 @@ void probing_try(struct verification *run, struct limits lowered, json_t *args)
 		const char *why =
 			json_text_or(result, "message", json_text_or(result, "stderr", ""));
 
-		/* The kernel takes gVisor whole. It is the launcher that says so, and not the
-		 * runner. */
+		/* The kernel kills all of gVisor. The launcher reports that, not the runner. */
 		if (streq(json_string_value(json_array_get(owned, 1)), "memory") &&
 		    streq(status, "sandbox_lost") && strstr(why, "ran out of memory"))
 			report_add(&run->report, HELD, "%s", why);
@@ -114,6 +114,6 @@ void probing_try(struct verification *run, struct limits lowered, json_t *args)
 			report_add(&run->report, BROKEN, "the probe did not finish (%s): %s",
 				   status, why);
 	}
-	/* The next check is not to fail for this one's sake. */
+	/* The next check gets a new sandbox, so that this failure does not spread to it. */
 	sandbox_close(&run->sandbox);
 }

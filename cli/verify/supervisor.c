@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "cli/examine/capture.h"
+#include "cli/capture.h"
 #include "cli/verify/checks.h"
 #include "common/base/process.h"
 #include "common/wire/trial.h"

@@ -1,7 +1,7 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
 
+#include "cli/capture.h"
 #include "cli/client.h"
-#include "cli/examine/capture.h"
 #include "cli/key.h"
 #include "cli/run.h"
 #include "cli/sandbox.h"
@@ -84,7 +84,8 @@ static int run_checks(struct verification *run, struct error *err)
 static int run_checks_in_private(struct options *options, struct error *err)
 {
 	struct private_broker broker;
-	/* It also refuses a profile that isolates nothing, before that place is visited. */
+	/* It also refuses a profile that isolates nothing, before anything attaches to its target.
+	 */
 	AUTO_JSON json_t *settings = capture_settings(options, err);
 	struct verification run = { .options = options,
 				    .broker = &broker,

@@ -249,8 +249,8 @@ def test_steps_share_a_sandbox_until_its_end(step, local, serve, homes, folder, 
     wait_until(lambda: not list(folder.glob("state/cordon-ci/*")))
 
 
-def test_an_end_that_meets_an_ending_keeper_leaves_nothing(homes, folder):
-    """The test plays the keeper, which holds the lock while it removes the home."""
+def test_an_end_that_meets_an_ending_session_daemon_leaves_nothing(homes, folder):
+    """The test plays the daemon, which holds the lock while it removes the directory."""
     home = folder / "state/cordon-ci/job"
     home.mkdir(0o700, parents=True)
     with ThreadPoolExecutor() as pool, open(home / "owners", "w") as owners:

@@ -85,7 +85,7 @@ def answers(url):
 
 
 def wait_for_its_server_to_end(home):
-    """Its keeper takes the owners' lock before it ends the server, and holds it to the last."""
+    """Its session daemon takes the owners' lock before it ends the server, and keeps it."""
     wait_until(lambda: not answers(f"unix:{home}/socket"), 60)
     with (home / "owners").open() as owners:
         fcntl.flock(owners, fcntl.LOCK_SH)
@@ -335,7 +335,7 @@ def test_a_named_vm_is_shared_and_outlasts_its_owners(vm_image, folder):
         with join() as first, join() as second:
             first.text("write_file", path="/tmp/note", content="left")
             assert second.text("read_file", path="/tmp/note") == "left\n"
-        # The keeper lists the sandboxes each time that it looks, and this reading is a request too.
+        # The session daemon lists the sandboxes at each poll, and this reading is a request too.
         counts = [server.metric("requests_total")]
 
         def has_looked_twice():

@@ -4,11 +4,11 @@
 #include "cli/options.h"
 
 /* What becomes of a named VM when its last owner goes. */
-enum parting {
-	PARTING_NONE,
-	PARTING_REMOVE,
-	PARTING_STOP
+enum teardown {
+	TEARDOWN_NONE,
+	TEARDOWN_REMOVE,
+	TEARDOWN_STOP
 };
 
 /* Fills in the options. Their `name` stays NULL for a VM that is this process's alone. */
-int deploy_settle(struct options *options, enum parting *parting, struct error *err);
+int deploy_configure(struct options *options, enum teardown *teardown, struct error *err);

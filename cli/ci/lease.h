@@ -8,13 +8,13 @@
 #include "common/base/error.h"
 
 /* Before any other thread starts. */
-int tether_start(struct error *err);
+int lease_start(struct error *err);
 
 /* A private server needs no lease, since it ends with us. */
-void tether_hold(const char *sandbox_id, bool needs_lease);
+void lease_hold(const char *sandbox_id, bool needs_lease);
 
 /* Never returns if the step has been cancelled, since that thread is about to end the process. */
-void tether_yield_to_cancel(void);
+void lease_wait_if_cancelled(void);
 
 /* Gives back the sandbox's own lifetime, for later steps. */
-int tether_release(struct error *err);
+int lease_release(struct error *err);

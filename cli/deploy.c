@@ -1,4 +1,4 @@
-#include "cli/deploy/settings.h"
+#include "cli/deploy.h"
 
 #include "common/base/io.h"
 #include "common/base/json.h"
@@ -79,7 +79,7 @@ static int forward_variables(struct options *options, struct error *err)
 	return 0;
 }
 
-static int adjust_profile(struct options *options, enum parting parting, struct error *err)
+static int adjust_profile(struct options *options, enum teardown teardown, struct error *err)
 {
 	bool autocreates = true, stays_alive = false;
 
@@ -99,7 +99,7 @@ static int adjust_profile(struct options *options, enum parting parting, struct 
 		options->limits.memory ? NULL : "2g", "cpus",
 		options->limits.millicpus ? NULL : "2", "idle", stays_alive ? "none" : NULL);
 
-	if (options->name && parting != PARTING_REMOVE)
+	if (options->name && teardown != TEARDOWN_REMOVE)
 		json_object_update_new(
 			profile, json_pack("{ss ss}", "teardown", "stop", "retention", "none"));
 	options->adjustments = json_pack("{s{so}}", "profiles", "default", profile);
@@ -122,10 +122,10 @@ static int check_folder(struct error *err)
 	return 0;
 }
 
-int deploy_settle(struct options *options, enum parting *parting, struct error *err)
+int deploy_configure(struct options *options, enum teardown *teardown, struct error *err)
 {
-	static const char *partings[] = { "none", "remove", "stop" };
-	size_t chosen = PARTING_NONE;
+	static const char *teardowns[] = { "none", "remove", "stop" };
+	size_t chosen = TEARDOWN_NONE;
 	uint64_t gc_hours = 0;
 	bool is_read_only = false;
 
@@ -141,13 +141,13 @@ int deploy_settle(struct options *options, enum parting *parting, struct error *
 	    read_amount(PREFIX "_CPUS", UNIT_MILLICPUS, &options->limits.millicpus, err) < 0 ||
 	    read_amount(PREFIX "_MEMORY", UNIT_BYTES, &options->limits.memory, err) < 0 ||
 	    read_switch(PREFIX "_WORKSPACE_RO", &is_read_only, err) < 0 ||
-	    read_choice(PREFIX "_TEARDOWN", (struct strings){ partings, COUNT(partings) }, &chosen,
-			err) < 0 ||
+	    read_choice(PREFIX "_TEARDOWN", (struct strings){ teardowns, COUNT(teardowns) },
+			&chosen, err) < 0 ||
 	    forward_variables(options, err) < 0 ||
 	    append(options, &options->mounts,
 		   is_read_only ? ".:" SANDBOX_WORKSPACE : ".:" SANDBOX_WORKSPACE ":rw", err) < 0 ||
 	    (!options->egress.count && append(options, &options->egress, "public", err) < 0))
 		return -1;
-	*parting = (enum parting)chosen;
-	return adjust_profile(options, *parting, err);
+	*teardown = (enum teardown)chosen;
+	return adjust_profile(options, *teardown, err);
 }

@@ -1,4 +1,4 @@
-#include "cli/examine/capture.h"
+#include "cli/capture.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -39,7 +39,7 @@ int capture_program(const char *const *argv, struct arena *arena, const char **t
 	return (*text = read_back(output, arena, err)) ? status : -1;
 }
 
-int capture_last_complaint(int log, struct error *err)
+int capture_last_error(int log, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	char *rest = read_back(log, &arena, err);
@@ -68,7 +68,7 @@ char *capture_command(command_function *command, struct options *options, struct
 	if (child < 0 || waitpid(child, &status, 0) < 0)
 		error_sys(err, "start a process");
 	else if (status != 0)
-		capture_last_complaint(log, err);
+		capture_last_error(log, err);
 	else
 		return read_back(output, &options->arena, err);
 	return NULL;

@@ -1,4 +1,4 @@
-#include "cli/ci/tether.h"
+#include "cli/ci/lease.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -17,7 +17,7 @@ static char sandbox[NAME_MAX_LENGTH + 1];
 static bool is_leased;
 static sigset_t signals;
 
-/* With 0, for as long as it was first given. */
+/* A `ttl_ms` of 0 means the lifetime that the sandbox was made with. */
 static int renew(uint64_t ttl_ms, struct error *err)
 {
 	AUTO_JSON json_t *body = json_object();
@@ -29,7 +29,8 @@ static int renew(uint64_t ttl_ms, struct error *err)
 		err);
 }
 
-/* The next try may do better, and the job's own request reports a sandbox that is gone. */
+/* Errors are ignored: the next try may succeed, and the job's own request reports a sandbox that is
+ * gone. */
 static void renew_lease(void)
 {
 	struct error err;
@@ -57,7 +58,7 @@ static void *watch(void *context UNUSED)
 	_exit(128 + number);
 }
 
-int tether_start(struct error *err)
+int lease_start(struct error *err)
 {
 	pthread_t thread;
 
@@ -67,7 +68,7 @@ int tether_start(struct error *err)
 	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
 }
 
-void tether_hold(const char *sandbox_id, bool needs_lease)
+void lease_hold(const char *sandbox_id, bool needs_lease)
 {
 	pthread_mutex_lock(&lock);
 	snprintf(sandbox, sizeof(sandbox), "%s", sandbox_id);
@@ -76,13 +77,13 @@ void tether_hold(const char *sandbox_id, bool needs_lease)
 	pthread_mutex_unlock(&lock);
 }
 
-void tether_yield_to_cancel(void)
+void lease_wait_if_cancelled(void)
 {
 	pthread_mutex_lock(&lock);
 	pthread_mutex_unlock(&lock);
 }
 
-int tether_release(struct error *err)
+int lease_release(struct error *err)
 {
 	pthread_mutex_lock(&lock);
 
