@@ -4,6 +4,7 @@
 #include "cli/broker.h"
 #include "cli/commands.h"
 #include "cli/key.h"
+#include "cli/misc.h"
 #include "common/base/log.h"
 
 /* llama-server's, so that its environment serves for us too. A flag wins. */
@@ -20,12 +21,8 @@ static void take_llama_variables(struct options *options)
 		{ "LLAMA_API_KEY", &options->api_key },
 	};
 
-	for (size_t i = 0; i < COUNT(variables); i++) {
-		const char *value = getenv(variables[i].name);
-
-		if (!*variables[i].option && value && *value)
-			*variables[i].option = value;
-	}
+	for (size_t i = 0; i < COUNT(variables); i++)
+		*variables[i].option = *variables[i].option ?: env_text(variables[i].name);
 }
 
 int command_serve(struct options *options, struct error *err)
@@ -35,11 +32,11 @@ int command_serve(struct options *options, struct error *err)
 	char address[PATH_MAX];
 	size_t count = 0;
 
-	if (options->policy && options_policy_flag(options))
+	if (options->policy && options->policy_flag)
 		return error_set(
 			err, ERR_INVALID,
 			"--%s: only --host and --port may join --policy; put the rest in the file",
-			options_policy_flag(options));
+			options->policy_flag);
 	if (!options->policy)
 		take_llama_variables(options);
 

@@ -4,6 +4,7 @@
 #include "cli/broker.h"
 #include "cli/capture.h"
 #include "cli/hosts.h"
+#include "cli/json.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -71,11 +72,11 @@ static bool passes(const json_t *line, const struct filter *filter)
 	const struct options *options = filter->options;
 	const char *sandbox = json_text_or(line, "sandbox", "");
 
-	if (options->name && streq(json_text_or(line, "name", ""), options->name))
+	if (options->name && json_text_is(line, "name", options->name))
 		json_object_set_new(filter->named_ids, sandbox, json_true());
 	return strcmp(json_text_or(line, "time", ""), filter->since) >= 0 &&
-	       (!options->profile || streq(json_text_or(line, "profile", ""), options->profile)) &&
-	       (!options->event || streq(json_text_or(line, "event", ""), options->event)) &&
+	       (!options->profile || json_text_is(line, "profile", options->profile)) &&
+	       (!options->event || json_text_is(line, "event", options->event)) &&
 	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
 		is_tenant(line, "owner", options->tenant)) &&
 	       (!options->name || streq(sandbox, options->name) ||
@@ -141,11 +142,6 @@ static int show(json_t *line, struct filter *filter, struct error *err)
 	return putchar('\n') == EOF ? error_sys(err, "write the output") : 0;
 }
 
-static json_int_t number_in(const json_t *line, const char *field)
-{
-	return json_integer_value(json_object_get(line, field));
-}
-
 static int append_text(json_t *text, const json_t *more)
 {
 	if (!json_is_string(text) || !json_is_string(more))
@@ -182,15 +178,15 @@ static bool join(json_t *entry, json_t *line, json_int_t part)
 	const char *key;
 	json_t *value;
 
-	if (!streq(json_text_or(line, "event", ""), "continued") ||
-	    number_in(line, "part") != part || part > number_in(entry, "parts") ||
+	if (!json_text_is(line, "event", "continued") || json_int(line, "part") != part ||
+	    part > json_int(entry, "parts") ||
 	    !json_equal(json_object_get(entry, "time"), json_object_get(line, "time")))
 		return false;
 	json_object_foreach(line, key, value)
 		if (!strings_contain((struct strings){ repeated, COUNT(repeated) }, key) &&
 		    append_field(entry, key, value) < 0)
 			return false;
-	if (part == number_in(entry, "parts")) {
+	if (part == json_int(entry, "parts")) {
 		json_object_del(entry, "cut");
 		json_object_del(entry, "parts");
 	}
@@ -206,7 +202,7 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 
 	while (fgets(text, sizeof(text), in)) {
 		AUTO_JSON json_t *line = json_loads(text, 0, NULL);
-		json_int_t version = number_in(line, "v");
+		json_int_t version = json_int(line, "v");
 
 		if (!damaged && after_prefix(text, "\x1f\x8b"))
 			return error_set(err, ERR_INVALID,
@@ -226,7 +222,7 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 			entry = json_incref(line);
 			parts_read = 1;
 		}
-		if (number_in(entry, "parts"))
+		if (json_int(entry, "parts"))
 			continue;
 		if (show(entry, filter, err) < 0)
 			return -1;

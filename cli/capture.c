@@ -53,6 +53,7 @@ int capture_last_error(int log, struct error *err)
 
 char *capture_command(command_function *command, struct options *options, struct error *err)
 {
+	static struct arena outputs;
 	AUTO_FD int output = memfd_create("output", MFD_CLOEXEC);
 	AUTO_FD int log = memfd_create("log", MFD_CLOEXEC);
 	pid_t child = output < 0 || log < 0 || fflush(stdout) != 0 ? -1 : fork();
@@ -70,7 +71,7 @@ char *capture_command(command_function *command, struct options *options, struct
 	else if (status != 0)
 		capture_last_error(log, err);
 	else
-		return read_back(output, &options->arena, err);
+		return read_back(output, &outputs, err);
 	return NULL;
 }
 

@@ -3,16 +3,18 @@
 #include <curl/curl.h>
 #include <poll.h>
 
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/wire/message.h"
 
 #define DEFAULT_URL "http://127.0.0.1:7420"
 #define HELD_MAX (256 * MIB)
 #define START_TIMEOUT_MS SECOND_MS
 
 static struct {
-	const char *url, *socket, *key, *authorities;
+	const char *url, *key, *authorities;
 } server;
 
 struct transfer {
@@ -26,28 +28,38 @@ struct transfer {
 	struct error *err;
 };
 
-int client_init(const char *url, struct error *err)
+void client_use(const char *url)
 {
-	const char *chosen = getenv("CORDON_URL");
-
-	if (!url && chosen && *chosen)
-		url = chosen;
-	else if (!url)
-		url = access(SYSTEM_SOCKET, F_OK) == 0 ? "unix:" SYSTEM_SOCKET : DEFAULT_URL;
 	server.url = url;
-	server.socket = after_prefix(url, "unix:");
-	server.key = getenv("CORDON_KEY");
-	server.authorities = getenv("CORDON_CA");
-	if (server.authorities && !*server.authorities)
-		server.authorities = NULL;
-	if (!server.socket && !after_prefix(url, "http://") && !after_prefix(url, "https://"))
+}
+
+static void init(void)
+{
+	server.url = server.url ?: env_text("CORDON_URL");
+	if (!server.url)
+		server.url = access(SYSTEM_SOCKET, F_OK) == 0 ? "unix:" SYSTEM_SOCKET : DEFAULT_URL;
+	server.key = env_text("CORDON_KEY");
+	server.authorities = env_text("CORDON_CA");
+	/* If this fails, so does curl_easy_init(). */
+	curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+static int check_request(const struct request *request, struct error *err)
+{
+	if (!after_prefix(server.url, "unix:") && !after_prefix(server.url, "http://") &&
+	    !after_prefix(server.url, "https://"))
 		return error_set(
 			err, ERR_INVALID,
 			"CORDON_URL: \"%.200s\" does not start with http://, https:// or unix:",
-			url);
+			server.url);
 	if (server.key && strpbrk(server.key, "\r\n"))
 		return error_set(err, ERR_INVALID, "CORDON_KEY: it holds a line break");
-	return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? 0 : error_no_memory(err);
+	if (request->sandbox && !text_is_name(request->sandbox))
+		return error_set(err, ERR_INVALID, "\"%.100s\" is not a sandbox's id or name",
+				 request->sandbox);
+	if (request->job && !text_is_name(request->job))
+		return error_set(err, ERR_INVALID, "\"%.100s\" is not a job's id", request->job);
+	return 0;
 }
 
 static int take_error(const json_t *body, struct error *err)
@@ -62,12 +74,10 @@ static int take_error(const json_t *body, struct error *err)
 			err->code = known;
 	if (!streq(code, "unauthenticated"))
 		return -1;
-	if (server.key && *server.key)
-		return strstr(err->message, "token") || strstr(err->message, "revoked")
-			       ? -1
-			       : error_append(
-					 err,
-					 "; CORDON_KEY takes a key whose hash is in the policy");
+	if (server.key && (strstr(err->message, "token") || strstr(err->message, "revoked")))
+		return -1;
+	if (server.key)
+		return error_append(err, "; CORDON_KEY takes a key whose hash is in the policy");
 	if (strstr(err->message, "groups"))
 		return error_append(err, "; ask the administrator, log in again if your group is "
 					 "new, or set CORDON_KEY");
@@ -189,24 +199,19 @@ static int on_progress(void *context, curl_off_t a UNUSED, curl_off_t b UNUSED, 
 	return *((struct transfer *)context)->request->is_cancelled;
 }
 
-static const char *escape(const char *text, struct arena *arena)
+static char *make_url(const struct request *request)
 {
-	char *escaped = curl_easy_escape(NULL, text, 0);
-	const char *copy = escaped ? arena_printf(arena, "%s", escaped) : NULL;
-
-	curl_free(escaped);
-	return copy ?: "";
-}
-
-static const char *make_url(const struct request *request, struct arena *arena)
-{
-	const char *base = server.socket ? "http://localhost" : server.url;
+	const char *base = after_prefix(server.url, "unix:") ? "http://localhost" : server.url;
+	const char *path = request->path ?: "", *query = strchr(path, '?') ? "&path=" : "?path=";
 	int length = (int)strlen(base) - (base[strlen(base) - 1] == '/');
+	char *file = request->file ? curl_easy_escape(NULL, request->file, 0) : NULL;
+	char *url = xasprintf("%.*s%s%s%s%s%s%s%s", length, base,
+			      request->sandbox ? "/v1/sandboxes/" : "", request->sandbox ?: "",
+			      request->job ? "/jobs/" : "", request->job ?: "", path,
+			      request->file ? query : "", file ?: "");
 
-	return arena_printf(
-		arena, "%.*s%s%s%s%s%s%s", length, base, request->sandbox ? "/v1/sandboxes/" : "",
-		request->sandbox ?: "", request->path, request->file ? "?path=" : "",
-		request->file ? escape(request->file, arena) : "", request->more_query ?: "");
+	curl_free(file);
+	return url;
 }
 
 static bool is_on_this_machine(void)
@@ -233,15 +238,15 @@ static CURLcode perform_with_retries(CURL *curl)
 static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR_SIZE])
 {
 	const struct request *request = transfer->request;
-	AUTO_ARENA struct arena arena = { 0 };
+	AUTO_FREE char *url = make_url(request);
+	AUTO_FREE char *bearer =
+		server.key ? xasprintf("Authorization: Bearer %s", server.key) : NULL;
 	AUTO_FREE char *body = request->json ? json_dumps(request->json, JSON_COMPACT) : NULL;
 	struct curl_slist *headers = NULL;
 	CURL *curl = transfer->curl;
 
-	if (server.key && *server.key)
-		headers = curl_slist_append(
-			headers,
-			arena_printf(&arena, "Authorization: Bearer %s", server.key) ?: "");
+	if (bearer)
+		headers = curl_slist_append(headers, bearer);
 	for (const char *const *header = request->headers; header && *header; header++)
 		headers = curl_slist_append(headers, *header);
 	if (body || request->json_text.size) {
@@ -264,8 +269,8 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 		curl_easy_setopt(curl, CURLOPT_CAINFO, server.authorities);
 		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
 	}
-	curl_easy_setopt(curl, CURLOPT_URL, make_url(request, &arena));
-	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, server.socket);
+	curl_easy_setopt(curl, CURLOPT_URL, url);
+	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, after_prefix(server.url, "unix:"));
 	curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_upload);
@@ -274,6 +279,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(128 * KIB));
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 30L);
+	curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->timeout_s);
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
 
@@ -285,6 +291,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 
 static int conclude(struct transfer *transfer, CURLcode code, const char *reason)
 {
+	const char *socket = after_prefix(server.url, "unix:");
 	const struct buffer *held = &transfer->held;
 	struct error *err = transfer->err;
 	long status = 0;
@@ -292,12 +299,11 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 	curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
 	if (transfer->failed)
 		return -1;
-	if (code == CURLE_COULDNT_CONNECT && server.socket && access(server.socket, W_OK) < 0 &&
-	    errno == EACCES)
+	if (code == CURLE_COULDNT_CONNECT && socket && access(socket, W_OK) < 0 && errno == EACCES)
 		return error_set(err, ERR_DENIED,
 				 "this user may not open %s; a server with no keys lets in its own "
 				 "user only",
-				 server.socket);
+				 socket);
 	if (code == CURLE_COULDNT_CONNECT)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "no server answers at %s; %s, or set CORDON_URL", server.url,
@@ -338,9 +344,11 @@ static int conclude(struct transfer *transfer, CURLcode code, const char *reason
 
 int client_send(const struct request *request, struct error *err)
 {
-	if (request->sandbox && !text_is_name(request->sandbox))
-		return error_set(err, ERR_INVALID, "\"%.100s\" is not a sandbox's id or name",
-				 request->sandbox);
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, init);
+	if (check_request(request, err) < 0)
+		return -1;
 
 	struct transfer transfer = { .request = request, .curl = curl_easy_init(), .err = err };
 	char reason[CURL_ERROR_SIZE] = "";
@@ -352,50 +360,19 @@ int client_send(const struct request *request, struct error *err)
 	return result;
 }
 
-int client_set_text(json_t *object, const char *key, const char *text, struct error *err)
+int client_tell(const char *method, const char *sandbox, const char *path, const json_t *body,
+		struct error *err)
 {
-	if (text && json_object_set_new(object, key, json_string(text)) < 0)
-		return error_set(err, ERR_INVALID, "%s: \"%.100s\" is not UTF-8", key, text);
-	return 0;
+	return client_send(&(struct request){ method, sandbox, .path = path, .json = body }, err);
 }
 
-void client_set_number(json_t *object, const char *key, uint64_t value)
+json_t *client_ask(const char *method, const char *sandbox, const char *path, const json_t *body,
+		   struct error *err)
 {
-	if (value)
-		json_object_set_new(object, key,
-				    json_integer((json_int_t)MIN(value, JSON_INTEGER_MAX)));
-}
+	json_t *answer = NULL;
 
-int client_add_sandbox_fields(json_t *body, const struct options *options, struct error *err)
-{
-	json_t *limits = json_object();
-
-	client_set_number(limits, "memory", options->limits.memory);
-	client_set_number(limits, "pids", options->limits.pids);
-	client_set_number(limits, "disk", options->limits.disk);
-	if (options->limits.millicpus)
-		json_object_set_new(limits, "cpus",
-				    json_real((double)options->limits.millicpus / 1000));
-	json_object_set_new(body, "limits", limits);
-	client_set_number(body, "ttl_ms", options->ttl_ms);
-	if (client_set_text(body, "profile", options->profile, err) < 0 ||
-	    client_set_text(body, "image", options->image, err) < 0)
-		return -1;
-	return client_set_text(body, "name", options->name, err);
-}
-
-void client_report_notice(const json_t *job)
-{
-	const char *notice = json_text_or(job, "notice", NULL);
-
-	if (notice)
-		log_line("%s", notice);
-}
-
-int client_print_json(const json_t *value)
-{
-	/* Only ASCII, so that what a job printed cannot steer the terminal. */
-	json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
-	printf("\n");
-	return 0;
+	client_send(
+		&(struct request){ method, sandbox, .path = path, .json = body, .answer = &answer },
+		err);
+	return answer;
 }

@@ -4,6 +4,7 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/tree.h"
+#include "common/base/io.h"
 #include "common/base/text.h"
 
 struct side {
@@ -100,8 +101,6 @@ int command_cp(struct options *options, struct error *err)
 			err, ERR_INVALID,
 			"cp: one side must be SANDBOX:PATH, and the other a path on this machine "
 			"(start it with ./ if it has a colon)");
-	if (client_init(NULL, err) < 0)
-		return -1;
 
 	bool goes_in = *target.sandbox;
 	const struct side *inside = goes_in ? &target : &source,

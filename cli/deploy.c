@@ -1,24 +1,22 @@
 #include "cli/deploy.h"
 
+#include "cli/misc.h"
 #include "common/base/io.h"
 #include "common/base/json.h"
-#include "common/base/text.h"
 #include "common/base/units.h"
 
 #define PREFIX "DOCKER_SANDBOX"
 
-/* NULL if it is empty too. */
-static const char *variable(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value && *value ? value : NULL;
-}
+enum teardown {
+	TEARDOWN_NONE,
+	TEARDOWN_REMOVE,
+	TEARDOWN_STOP
+};
 
 /* Leaves *index alone if the variable is not set. */
 static int read_choice(const char *name, struct strings choices, size_t *index, struct error *err)
 {
-	const char *value = variable(name);
+	const char *value = env_text(name);
 
 	if (!value)
 		return 0;
@@ -43,39 +41,8 @@ static int read_switch(const char *name, bool *is_on, struct error *err)
 
 static int read_amount(const char *name, enum unit unit, uint64_t *amount, struct error *err)
 {
-	if (!*amount && variable(name) && quantity_parse(unit, variable(name), amount, err) < 0)
+	if (!*amount && env_text(name) && quantity_parse(unit, env_text(name), amount, err) < 0)
 		return error_prefix(err, "%s", name);
-	return 0;
-}
-
-/* A list from the flags has no room to spare. */
-static int append(struct options *options, struct strings *list, const char *item,
-		  struct error *err)
-{
-	const char **items = arena_alloc(&options->arena, list->count + 1, sizeof(*items));
-
-	if (!items || !item)
-		return error_no_memory(err);
-	for (size_t i = 0; i < list->count; i++)
-		items[i] = list->items[i];
-	items[list->count] = item;
-	*list = (struct strings){ items, list->count + 1 };
-	return 0;
-}
-
-static int forward_variables(struct options *options, struct error *err)
-{
-	const char *list = variable(PREFIX "_ENV_ALLOWLIST") ?: "";
-	bool passes_all = false;
-
-	if (read_switch(PREFIX "_ENV_PASSTHROUGH", &passes_all, err) < 0)
-		return -1;
-	if (passes_all)
-		return append(options, &options->env, "*", err);
-	for (size_t size; *(list += strspn(list, ", ")); list += size)
-		if (append(options, &options->env,
-			   arena_text(&options->arena, list, size = strcspn(list, ", ")), err) < 0)
-			return -1;
 	return 0;
 }
 
@@ -92,8 +59,7 @@ static int adjust_profile(struct options *options, enum teardown teardown, struc
 			PREFIX
 			"_AUTOCREATE: nothing else could make a VM that has no name; set " PREFIX);
 
-	/* Given here and not as flags, the defaults are still waived where the host lacks cgroups.
-	 */
+	/* As flags, these defaults could not be waived on a host that lacks cgroups. */
 	json_t *profile = json_pack(
 		"{sb ss ss* ss* ss*}", "autocreate", autocreates, "max_lifetime", "none", "memory",
 		options->limits.memory ? NULL : "2g", "cpus",
@@ -109,12 +75,11 @@ static int adjust_profile(struct options *options, enum teardown teardown, struc
 /* MCP clients often start their servers in one of these. */
 static int check_folder(struct error *err)
 {
-	char here[PATH_MAX], home[PATH_MAX];
+	char here[PATH_MAX];
 
 	if (!getcwd(here, sizeof(here)))
 		return error_sys(err, "find the current folder");
-	if (streq(here, "/") ||
-	    (realpath(getenv("HOME") ?: "", home) && path_is_within(home, here)))
+	if (streq(here, "/") || contains_home(here))
 		return error_set(err, ERR_DENIED,
 				 "--deploy would give the VM %s, with your keys and settings; "
 				 "start it in a project's folder",
@@ -122,32 +87,31 @@ static int check_folder(struct error *err)
 	return 0;
 }
 
-int deploy_configure(struct options *options, enum teardown *teardown, struct error *err)
+int deploy_configure(struct options *options, bool *ends_with_owners, struct error *err)
 {
 	static const char *teardowns[] = { "none", "remove", "stop" };
 	size_t chosen = TEARDOWN_NONE;
 	uint64_t gc_hours = 0;
-	bool is_read_only = false;
+	bool is_read_only = false, passes_all = false;
 
 	options->docker = true;
-	options->name = options->name ?: variable(PREFIX);
+	options->name = options->name ?: env_text(PREFIX);
 	options->ports = "1024-65535";
-	if (options->name && !text_is_name(options->name))
-		return error_set(err, ERR_INVALID, PREFIX ": \"%.100s\" is not " NAME_RULE,
-				 options->name);
 	/* A VM with no name never outlasts its owner here, so the hours are only checked. */
-	if (check_folder(err) < 0 ||
+	if (check_name(PREFIX, options->name, err) < 0 || check_folder(err) < 0 ||
 	    read_amount(PREFIX "_GC_HOURS", UNIT_COUNT, &gc_hours, err) < 0 ||
 	    read_amount(PREFIX "_CPUS", UNIT_MILLICPUS, &options->limits.millicpus, err) < 0 ||
 	    read_amount(PREFIX "_MEMORY", UNIT_BYTES, &options->limits.memory, err) < 0 ||
 	    read_switch(PREFIX "_WORKSPACE_RO", &is_read_only, err) < 0 ||
 	    read_choice(PREFIX "_TEARDOWN", (struct strings){ teardowns, COUNT(teardowns) },
 			&chosen, err) < 0 ||
-	    forward_variables(options, err) < 0 ||
-	    append(options, &options->mounts,
-		   is_read_only ? ".:" SANDBOX_WORKSPACE : ".:" SANDBOX_WORKSPACE ":rw", err) < 0 ||
-	    (!options->egress.count && append(options, &options->egress, "public", err) < 0))
+	    read_switch(PREFIX "_ENV_PASSTHROUGH", &passes_all, err) < 0)
 		return -1;
-	*teardown = (enum teardown)chosen;
-	return adjust_profile(options, *teardown, err);
+	strings_add_list(&options->env, passes_all ? "*" : getenv(PREFIX "_ENV_ALLOWLIST") ?: "");
+	strings_add(&options->mounts,
+		    is_read_only ? ".:" SANDBOX_WORKSPACE : ".:" SANDBOX_WORKSPACE ":rw");
+	if (!options->egress.count)
+		strings_add(&options->egress, "public");
+	*ends_with_owners = chosen != TEARDOWN_NONE;
+	return adjust_profile(options, (enum teardown)chosen, err);
 }

@@ -3,12 +3,8 @@
 
 #include "cli/options.h"
 
-/* What becomes of a named VM when its last owner goes. */
-enum teardown {
-	TEARDOWN_NONE,
-	TEARDOWN_REMOVE,
-	TEARDOWN_STOP
-};
-
-/* Fills in the options. Their `name` stays NULL for a VM that is this process's alone. */
-int deploy_configure(struct options *options, enum teardown *teardown, struct error *err);
+/*
+ * Fills in the options. Their `name` stays NULL for a VM that is this process's alone. A named one
+ * is stopped or removed when its last owner goes if `ends_with_owners` is set.
+ */
+int deploy_configure(struct options *options, bool *ends_with_owners, struct error *err);

@@ -3,9 +3,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "cli/client.h"
 #include "cli/git.h"
 #include "cli/key.h"
+#include "cli/misc.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 #include "common/wire/backend.h"
@@ -147,21 +148,24 @@ int flags_runtime(const struct options *options, struct runtime *runtime, struct
 			    options->backend ? "local, vm, kubernetes, " : "");
 }
 
-static int add_backend(json_t *profile, const struct runtime *runtime, struct error *err)
+static void add_backend(json_t *profile, const struct runtime *runtime)
 {
-	const char *config_dir = getenv("DOCKER_CONFIG"), *home = getenv("HOME");
-	char path[PATH_MAX], real[PATH_MAX];
+	const char *config_dir = getenv("DOCKER_CONFIG");
+	AUTO_FREE char *logins =
+		config_dir ? xasprintf("%s/config.json", config_dir)
+			   : xasprintf("%s/.docker/config.json", getenv("HOME") ?: "");
+	char real[PATH_MAX];
 
-	json_object_set_new(profile, "backend", json_string(backend_names[runtime->backend]));
-	if (!backend_has_images(runtime->backend))
-		return client_set_text(profile, "target", runtime->target, err);
-	if (json_object_set_new(profile, "images", json_pack("[s]", runtime->target)) < 0)
-		return error_set(err, ERR_INVALID, "the image's name is not UTF-8");
-	if (runtime->backend == BACKEND_KUBERNETES)
-		return 0;
-	if (path_format(path, "%s%s/config.json", config_dir ?: home ?: "", config_dir ? "" : "/.docker") == 0 && realpath(path, real) && access(real, R_OK) == 0)
-		return client_set_text(profile, "registry_auth", real, err);
-	return 0;
+	json_set_text(profile, "backend", backend_names[runtime->backend]);
+	if (!backend_has_images(runtime->backend)) {
+		json_set_text(profile, "target", runtime->target);
+		return;
+	}
+	json_object_set_new(profile, "images",
+			    json_pack("[o]", json_string_nocheck(runtime->target)));
+	if (runtime->backend != BACKEND_KUBERNETES && realpath(logins, real) &&
+	    access(real, R_OK) == 0)
+		json_set_text(profile, "registry_auth", real);
 }
 
 /* An engine's variable matters, and can be wrong, only if something may use that engine. */
@@ -171,43 +175,37 @@ static int add_engines(json_t *policy, const struct options *options, enum backe
 	bool may_use_any = options->allowed_runtimes.count;
 	char path[PATH_MAX];
 
-	if ((may_use_any || backend == BACKEND_DOCKER || backend == BACKEND_CONTAINER) &&
-	    (flags_engine_socket(path, err) < 0 ||
-	     client_set_text(policy, "docker_socket", path, err) < 0))
-		return -1;
-	if (!may_use_any && !backend_is_podman(backend))
-		return 0;
-	return socket_from("CONTAINER_HOST", path, err) < 0
-		       ? -1
-		       : client_set_text(policy, "podman_socket", *path ? path : NULL, err);
-}
-
-/* `list` has commas between its items. NULL if one is not UTF-8. */
-static json_t *split_list(const char *list)
-{
-	AUTO_JSON json_t *items = json_array();
-
-	for (size_t length; *(list += strspn(list, ", ")); list += length)
-		if (json_array_append_new(items, json_stringn(list, length = strcspn(list, ", "))) <
-		    0)
-			return NULL;
-	return json_incref(items);
-}
-
-static int set_list(json_t *object, const char *key, const char *list, struct error *err)
-{
-	if (list && json_object_set_new(object, key, split_list(list)) < 0)
-		return error_set(err, ERR_INVALID, "%s: it is not UTF-8", key);
+	if (may_use_any || backend == BACKEND_DOCKER || backend == BACKEND_CONTAINER) {
+		if (flags_engine_socket(path, err) < 0)
+			return -1;
+		json_set_text(policy, "docker_socket", path);
+	}
+	if (may_use_any || backend_is_podman(backend)) {
+		if (socket_from("CONTAINER_HOST", path, err) < 0)
+			return -1;
+		json_set_text(policy, "podman_socket", *path ? path : NULL);
+	}
 	return 0;
+}
+
+/* `text` has commas between its items. NULL sets nothing. */
+static void set_list(json_t *object, const char *key, const char *text)
+{
+	struct strings items = { 0 };
+
+	if (!text)
+		return;
+	strings_add_list(&items, text);
+	json_object_set_new(object, key, json_list(items));
 }
 
 /* An attached backend has no limits. Any that were asked for are passed on, to be refused. */
 static void add_asked_limits(json_t *profile, const struct limits *asked)
 {
-	client_set_number(profile, "memory", asked->memory);
-	client_set_number(profile, "cpus", asked->millicpus ? 1 : 0);
-	client_set_number(profile, "pids", asked->pids);
-	client_set_number(profile, "disk", asked->disk);
+	json_set_number(profile, "memory", asked->memory);
+	json_set_number(profile, "cpus", asked->millicpus ? 1 : 0);
+	json_set_number(profile, "pids", asked->pids);
+	json_set_number(profile, "disk", asked->disk);
 }
 
 /*
@@ -217,25 +215,21 @@ static void add_asked_limits(json_t *profile, const struct limits *asked)
 static void add_limits(json_t *profile, const struct options *options, enum backend backend)
 {
 	const struct limits *asked = &options->limits;
-	json_t *waived = json_array();
+	struct strings waived = { 0 };
 
-	json_object_set_new(profile, "memory",
-			    json_string(QUANTITY(UNIT_BYTES, asked->memory ?: 4 * GIB)));
-	json_object_set_new(profile, "cpus",
-			    json_string(QUANTITY(UNIT_MILLICPUS, asked->millicpus ?: 8000)));
-	client_set_number(profile, "pids", asked->pids ?: 1024);
-	client_set_number(profile, "disk", asked->disk);
-	client_set_number(profile, "open_files", 8192);
+	json_set_text(profile, "memory", QUANTITY(UNIT_BYTES, asked->memory ?: 4 * GIB));
+	json_set_text(profile, "cpus", QUANTITY(UNIT_MILLICPUS, asked->millicpus ?: 8000));
+	json_set_number(profile, "pids", asked->pids ?: 1024);
+	json_set_number(profile, "disk", asked->disk);
+	json_set_number(profile, "open_files", 8192);
 
-	if (!asked->memory || (backend == BACKEND_LOCAL && geteuid() != 0)) {
-		json_array_append_new(waived, json_string("memory"));
-		json_array_append_new(waived, json_string("swap"));
-	}
+	if (!asked->memory || (backend == BACKEND_LOCAL && geteuid() != 0))
+		strings_add_list(&waived, "memory, swap");
 	if (!asked->millicpus)
-		json_array_append_new(waived, json_string("cpus"));
+		strings_add(&waived, "cpus");
 	if (!asked->pids)
-		json_array_append_new(waived, json_string("pids"));
-	json_object_set_new(profile, "allow_unenforced", waived);
+		strings_add(&waived, "pids");
+	json_object_set_new(profile, "allow_unenforced", json_list(waived));
 }
 
 const char *flags_split_env(const char *flag, char name[static PATH_MAX])
@@ -262,7 +256,7 @@ static void prepare_git(const json_t *profile, json_t *env, const struct options
 }
 
 /* What `run` puts in its one request, a server has to put in its profile. */
-static int add_job_defaults(json_t *profile, const struct options *options, struct error *err)
+static void add_job_defaults(json_t *profile, const struct options *options)
 {
 	AUTO_JSON json_t *env = json_object();
 	AUTO_JSON json_t *passed = json_array();
@@ -274,52 +268,45 @@ static int add_job_defaults(json_t *profile, const struct options *options, stru
 		const char *value = flags_split_env(options->env.items[i], name);
 
 		if (!strchr(options->env.items[i], '='))
-			json_array_append_new(passed, json_string(name));
-		else if (client_set_text(env, name, value, err) < 0)
-			return -1;
+			json_array_append_new(passed, json_string_nocheck(name));
+		else
+			json_set_text(env, name, value);
 	}
 	json_object_set(profile, "env", env);
 	json_object_set(profile, "env_allow", passed);
-	json_object_set_new(profile, "timeout",
-			    json_string(QUANTITY(UNIT_MS, options->timeout_ms ?: HOUR_MS)));
-	json_object_set_new(profile, "max_timeout",
-			    json_string(QUANTITY(UNIT_MS, options->timeout_ms ?: 24 * HOUR_MS)));
-	json_object_set_new(profile, "idle",
-			    json_string(QUANTITY(UNIT_MS, options->idle_ms ?: HOUR_MS)));
-	client_set_number(profile, "max_output", options->max_output);
+	json_set_text(profile, "timeout", QUANTITY(UNIT_MS, options->timeout_ms ?: HOUR_MS));
+	json_set_text(profile, "max_timeout",
+		      QUANTITY(UNIT_MS, options->timeout_ms ?: 24 * HOUR_MS));
+	json_set_text(profile, "idle", QUANTITY(UNIT_MS, options->idle_ms ?: HOUR_MS));
+	json_set_number(profile, "max_output", options->max_output);
 	if (options->tools_runtime)
 		json_object_set_new(profile, "pinned", json_true());
-	return set_list(profile, "tools", options->tools, err) < 0
-		       ? -1
-		       : client_set_text(profile, "cwd", options->cwd, err);
+	set_list(profile, "tools", options->tools);
+	json_set_text(profile, "cwd", options->cwd);
 }
 
-static int add_network(json_t *profile, const struct options *options, struct error *err)
+/* A key that the backend lacks is passed on too, for the broker to refuse by name. */
+static int add_settings(json_t *profile, const struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *rules = json_array();
-
-	for (size_t i = 0; i < options->egress.count; i++) {
-		AUTO_JSON json_t *more = split_list(options->egress.items[i]);
-
-		if (json_array_extend(rules, more) < 0)
-			return error_set(err, ERR_INVALID, "--egress: it is not UTF-8");
-	}
-	json_object_set(profile, "egress", rules);
-	return client_set_text(profile, "ports", options->ports, err);
-}
-
-/* On another backend these are passed on too, to be refused by name. */
-static int add_vm(json_t *profile, const struct options *options, struct error *err)
-{
+	struct strings egress = { 0 };
 	char image[PATH_MAX];
 
+	for (size_t i = 0; i < options->egress.count; i++)
+		strings_add_list(&egress, options->egress.items[i]);
+	json_object_set_new(profile, "egress", json_list(egress));
+	json_set_text(profile, "ports", options->ports);
 	if (options->docker)
 		json_object_set_new(profile, "docker", json_true());
 	if (options->vm_image && !realpath(options->vm_image, image))
 		return error_sys(err, "--vm-image: %s", options->vm_image);
-	if (client_set_text(profile, "vm_image", options->vm_image ? image : NULL, err) < 0)
-		return -1;
-	return client_set_text(profile, "emulation", options->emulation, err);
+	json_set_text(profile, "vm_image", options->vm_image ? image : NULL);
+	json_set_text(profile, "emulation", options->emulation);
+	json_set_text(profile, "user", options->user);
+	json_set_text(profile, "seccomp", options->seccomp);
+	json_set_text(profile, "runtime", options->runtime);
+	json_set_text(profile, "namespace", options->namespace);
+	json_set_text(profile, "runner_image", options->runner_image);
+	return 0;
 }
 
 static json_t *make_profile(const struct options *options, const struct runtime *runtime,
@@ -330,7 +317,7 @@ static json_t *make_profile(const struct options *options, const struct runtime 
 					       "none", "max_lifetime", "none", "max_output", "16m")
 				   : json_object();
 
-	client_set_number(profile, "max_stream", 1024 * GIB);
+	json_set_number(profile, "max_stream", 1024 * GIB);
 	if (backend_is_attached(runtime->backend)) {
 		add_asked_limits(profile, &options->limits);
 	} else {
@@ -339,50 +326,44 @@ static json_t *make_profile(const struct options *options, const struct runtime 
 			json_object_set_new(profile, "user",
 					    json_sprintf("%u:%u", geteuid(), getegid()));
 	}
-	if (add_backend(profile, runtime, err) < 0 || add_mounts(profile, options, err) < 0 ||
-	    add_network(profile, options, err) < 0 || add_vm(profile, options, err) < 0 ||
-	    client_set_text(profile, "user", options->user, err) < 0 ||
-	    client_set_text(profile, "seccomp", options->seccomp, err) < 0 ||
-	    client_set_text(profile, "runtime", options->runtime, err) < 0 ||
-	    client_set_text(profile, "namespace", options->namespace, err) < 0 ||
-	    client_set_text(profile, "runner_image", options->runner_image, err) < 0 ||
-	    (command != CMD_RUN && add_job_defaults(profile, options, err) < 0))
+	add_backend(profile, runtime);
+	if (add_mounts(profile, options, err) < 0 || add_settings(profile, options, err) < 0)
 		return NULL;
+	if (command != CMD_RUN)
+		add_job_defaults(profile, options);
 	return json_incref(profile);
 }
 
 /* Each key is a tenant, so that those who hold different ones do not share a sandbox. */
 static int add_tenants(json_t *policy, const struct options *options, struct error *err)
 {
-	const char *own_key = getenv("CORDON_KEY");
-	AUTO_JSON json_t *keys = options->api_key
-					 ? split_list(options->api_key)
-					 : json_pack("[s*]", own_key && *own_key ? own_key : NULL);
-	AUTO_JSON json_t *rights = json_pack("{s[]}", "runtimes");
+	/* No flag could raise max_rate. */
+	AUTO_JSON json_t *rights = json_pack(
+		"{so ss}", "runtimes", json_list(options->allowed_runtimes), "max_rate", "none");
 	AUTO_JSON json_t *tenants = json_object();
+	struct strings keys = { 0 };
 	char name[32];
-	json_t *key;
-	size_t index;
 
-	if (!keys || (options->api_key && !json_array_size(keys)))
-		return error_set(err, ERR_INVALID,
-				 "--api-key: it needs keys in UTF-8, with commas between");
-	for (size_t i = 0; i < options->allowed_runtimes.count; i++)
-		if (json_array_append_new(json_object_get(rights, "runtimes"),
-					  json_string(options->allowed_runtimes.items[i])) < 0)
-			return error_set(err, ERR_INVALID, "--allow-runtime: it is not UTF-8");
-	client_set_number(rights, "max_sandboxes", options->max_sandboxes);
-	/* No flag could raise it. */
-	json_object_set_new(rights, "max_rate", json_string("none"));
-	json_array_foreach(keys, index, key) {
-		json_t *tenant = json_pack("{s[s]}", "keys", key_hash(json_string_value(key)).text);
+	if (options->api_key)
+		strings_add_list(&keys, options->api_key);
+	else if (env_text("CORDON_KEY"))
+		strings_add(&keys, env_text("CORDON_KEY"));
+	if (options->api_key && !keys.count)
+		return error_set(err, ERR_INVALID, "--api-key: it needs keys, with commas between");
+	json_set_number(rights, "max_sandboxes", options->max_sandboxes);
+	for (size_t i = 0; i < keys.count; i++) {
+		AUTO_JSON json_t *as_utf8 = json_string(keys.items[i]);
+		AUTO_JSON json_t *tenant =
+			json_pack("{s[s]}", "keys", key_hash(keys.items[i]).text);
 
+		if (!as_utf8)
+			return error_set(err, ERR_INVALID, "--api-key: a key is not UTF-8");
 		json_object_update(tenant, rights);
-		snprintf(name, sizeof(name), index ? "key-%zu" : "default", index + 1);
-		json_object_set_new(tenants, name, tenant);
+		snprintf(name, sizeof(name), i ? "key-%zu" : "default", i + 1);
+		json_object_set(tenants, name, tenant);
 	}
-	return json_array_size(keys) ? json_object_set(policy, "tenants", tenants)
-				     : json_object_set(policy, "keyless", rights);
+	return keys.count ? json_object_set(policy, "tenants", tenants)
+			  : json_object_set(policy, "keyless", rights);
 }
 
 static int add_server(json_t *policy, const struct options *options, struct error *err)
@@ -390,34 +371,49 @@ static int add_server(json_t *policy, const struct options *options, struct erro
 	const char *origins = options->cors_origins ?: options->tools ? "localhost" : NULL;
 
 	json_object_set_new(policy, "tools_route", json_boolean(options->tools));
-	if (set_list(policy, "origins", origins, err) < 0 ||
-	    client_set_text(policy, "api_prefix", options->api_prefix, err) < 0)
-		return -1;
+	set_list(policy, "origins", origins);
+	json_set_text(policy, "api_prefix", options->api_prefix);
 	return add_tenants(policy, options, err);
 }
 
-/* JSON is YAML, so the broker reads this as it would any policy. */
-int flags_policy_open(const struct options *options, unsigned command, struct error *err)
+json_t *flags_policy(const struct options *options, unsigned command, struct error *err)
 {
 	struct runtime runtime;
-	json_t *profile = flags_runtime(options, &runtime, err) < 0
-				  ? NULL
-				  : make_profile(options, &runtime, command, err);
+	json_t *profile;
 
-	if (!profile)
-		return -1;
+	if (flags_runtime(options, &runtime, err) < 0 ||
+	    !(profile = make_profile(options, &runtime, command, err)))
+		return NULL;
 
 	AUTO_JSON json_t *policy =
 		json_pack("{si s{so}}", "version", 1, "profiles", "default", profile);
+
+	json_set_text(policy, "egress_proxy", options->egress_proxy);
+	if (add_engines(policy, options, runtime.backend, err) < 0 ||
+	    (command == CMD_SERVE && add_server(policy, options, err) < 0))
+		return NULL;
+	if (options->adjustments &&
+	    json_object_update_recursive(policy, options->adjustments) < 0) {
+		error_no_memory(err);
+		return NULL;
+	}
+	return json_check_utf8("the flags", policy, err) < 0 ? NULL : json_incref(policy);
+}
+
+/* JSON is YAML, so the broker reads this as it would any policy. */
+int flags_policy_write(const json_t *policy, struct error *err)
+{
 	AUTO_FD int fd = memfd_create("policy", MFD_CLOEXEC);
 
-	if (add_engines(policy, options, runtime.backend, err) < 0 ||
-	    client_set_text(policy, "egress_proxy", options->egress_proxy, err) < 0 ||
-	    (command == CMD_SERVE && add_server(policy, options, err) < 0))
-		return -1;
-	if (options->adjustments && json_object_update_recursive(policy, options->adjustments) < 0)
-		return error_no_memory(err);
-	if (fd < 0 || json_dumpfd(policy, fd, JSON_COMPACT) < 0 || lseek(fd, 0, SEEK_SET) < 0)
-		return error_sys(err, "write a policy for the flags");
+	if (fd < 0 || fchmod(fd, 0600) < 0 || json_dumpfd(policy, fd, JSON_COMPACT) < 0 ||
+	    lseek(fd, 0, SEEK_SET) < 0)
+		return error_sys(err, "write a policy");
 	return fd_take(&fd);
+}
+
+int flags_policy_open(const struct options *options, unsigned command, struct error *err)
+{
+	AUTO_JSON json_t *policy = flags_policy(options, command, err);
+
+	return policy ? flags_policy_write(policy, err) : -1;
 }

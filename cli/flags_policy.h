@@ -1,9 +1,13 @@
 /* With no policy file, the flags are the caller's own policy. This writes it out for the broker. */
 #pragma once
 
+#include "cli/json.h"
 #include "cli/options.h"
 
-/* Returns a descriptor to read the policy from. */
+json_t *flags_policy(const struct options *options, unsigned command, struct error *err);
+
+/* Both return a descriptor to read the policy from. */
+int flags_policy_write(const json_t *policy, struct error *err);
 int flags_policy_open(const struct options *options, unsigned command, struct error *err);
 
 /* Where the flags say that jobs run. */

@@ -1,11 +1,9 @@
 /* Each connection is a job, with a thread and a blocking request for each of its directions. */
 #include "cli/forward.h"
 
-#include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
 
@@ -21,8 +19,8 @@
 #define POLL_INTERVAL_MS 5000
 
 static struct {
-	char sandbox[NAME_MAX_LENGTH + 1];
-	uint64_t port, host_port;
+	const char *sandbox; /* its id */
+	uint16_t port, host_port;
 	sem_t room;
 } forwarding;
 
@@ -33,26 +31,16 @@ struct carried {
 	bool has_sender, is_whole;
 };
 
-static int tell_job(const struct carried *carried, const char *method, const char *rest,
-		    const int *upload_fd)
-{
-	char path[PATH_MAX];
-	struct error reported_by_the_other;
-
-	path_format(path, "/jobs/%s%s", carried->job, rest);
-	return client_send(&(struct request){ .method = method,
-					      .sandbox = forwarding.sandbox,
-					      .path = path,
-					      .upload_fd = upload_fd },
-			   &reported_by_the_other);
-}
-
 static void *send_input(void *context)
 {
 	const struct carried *carried = context;
+	const struct request upload = { "POST", forwarding.sandbox, carried->job, "/stdin?eof=true",
+					.upload_fd = &carried->fd };
+	struct error reported_by_carry;
 
-	if (tell_job(carried, "POST", "/stdin?eof=true", &carried->fd) < 0)
-		tell_job(carried, "DELETE", "", NULL);
+	if (client_send(&upload, &reported_by_carry) < 0)
+		client_send(&(struct request){ "DELETE", forwarding.sandbox, carried->job },
+			    &reported_by_carry);
 	return NULL;
 }
 
@@ -75,24 +63,22 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 	if (streq(name, "result")) {
 		const char *status = json_text_or(data, "status", "");
 
-		carried->is_whole = streq(status, "exited") &&
-				    !json_is_true(json_object_get(data, "truncated"));
+		carried->is_whole = streq(status, "exited") && !json_flag(data, "truncated");
 		if (streq(status, "start_failed"))
 			log_line("%s", json_text_or(data, "message", ""));
 	}
 	if (!streq(name, "start") || carried->has_sender)
 		return client_common_event(name, data, err);
 	snprintf(carried->job, sizeof(carried->job), "%s", json_text_or(data, "id", ""));
-	errno = pthread_create(&carried->sender, NULL, send_input, carried);
-	carried->has_sender = !errno;
-	return errno ? error_sys(err, "start a thread") : 0;
+	carried->has_sender = thread_start(&carried->sender, send_input, carried, err) == 0;
+	return carried->has_sender ? 0 : -1;
 }
 
 static void *carry(void *context)
 {
 	AUTO_FREE struct carried *carried = context;
-	AUTO_JSON json_t *body = json_pack("{sI sI}", "port", (json_int_t)forwarding.port,
-					   "host_port", (json_int_t)forwarding.host_port);
+	AUTO_JSON json_t *body =
+		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
 	const struct request request = { .method = "POST",
 					 .sandbox = forwarding.sandbox,
 					 .path = "/connect",
@@ -133,15 +119,13 @@ static bool admit(int fd)
 static void accept_one(int listener)
 {
 	struct carried *carried = calloc(1, sizeof(*carried));
-	pthread_t thread;
+	struct error ignored;
 
 	sem_wait(&forwarding.room);
 	if (carried && (carried->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
 		setsockopt(carried->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-		if (admit(carried->fd) && pthread_create(&thread, NULL, carry, carried) == 0) {
-			pthread_detach(thread);
+		if (admit(carried->fd) && thread_start(NULL, carry, carried, &ignored) == 0)
 			return;
-		}
 		socket_reset_on_close(carried->fd);
 		close(carried->fd);
 	}
@@ -150,55 +134,34 @@ static void accept_one(int listener)
 }
 
 /* On the wanted port, or else on any. */
-static int listen_here(uint64_t wanted, struct error *err)
+static int listen_here(uint16_t wanted, struct error *err)
 {
-	struct sockaddr_in address = { AF_INET,
-				       htons((uint16_t)wanted),
-				       { htonl(INADDR_LOOPBACK) } };
-	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int listener = listen_on_loopback(&wanted);
 
-	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
-		address.sin_port = 0;
-		if (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-			return error_sys(err, "listen on 127.0.0.1");
-	}
-	if (listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
-		return error_sys(err, "listen on 127.0.0.1");
-	forwarding.host_port = ntohs(address.sin_port);
-	printf("127.0.0.1:%u\n", ntohs(address.sin_port));
+	if (listener < 0)
+		return wanted ? listen_here(0, err) : error_sys(err, "listen on 127.0.0.1");
+	forwarding.host_port = wanted;
+	printf("127.0.0.1:%u\n", wanted);
 	fflush(stdout);
-	return fd_take(&fd);
+	return listener;
 }
 
-/* Asking also keeps the sandbox from being idle while its port is forwarded. */
-static int look_for(const char *sandbox, struct error *err)
+int forward_port(const char *sandbox, uint16_t port, uint16_t local_port, struct error *err)
 {
-	AUTO_JSON json_t *answer = NULL;
+	AUTO_JSON json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
+	AUTO_FD int listener = found ? listen_here(local_port, err) : -1;
 
-	if (client_send(
-		    &(struct request){
-			    .method = "GET", .sandbox = sandbox, .path = "", .answer = &answer },
-		    err) < 0)
-		return -1;
-	if (!*forwarding.sandbox)
-		snprintf(forwarding.sandbox, sizeof(forwarding.sandbox), "%s",
-			 json_text_or(answer, "id", sandbox));
-	return 0;
-}
-
-int forward_port(const char *sandbox, uint64_t port, uint64_t local_port, struct error *err)
-{
-	AUTO_FD int listener = look_for(sandbox, err) < 0 ? -1 : listen_here(local_port, err);
-
+	/* A copy, since the threads outlive this function. */
+	forwarding.sandbox = xasprintf("%s", json_text_or(found, "id", sandbox));
 	forwarding.port = port;
 	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
 	while (listener >= 0) {
 		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
 			 POLL_INTERVAL_MS) > 0)
 			accept_one(listener);
-		else if (look_for(forwarding.sandbox, err) < 0 && err->code != ERR_OVER_QUOTA)
+		/* Asking also keeps the sandbox from being idle while its port is forwarded. */
+		else if (client_tell("GET", forwarding.sandbox, NULL, NULL, err) < 0 &&
+			 err->code != ERR_OVER_QUOTA)
 			break;
 	}
 	return -1;

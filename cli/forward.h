@@ -6,4 +6,4 @@
 #include "common/base/error.h"
 
 /* Returns only on failure, as when the sandbox has gone. */
-int forward_port(const char *sandbox, uint64_t port, uint64_t local_port, struct error *err);
+int forward_port(const char *sandbox, uint16_t port, uint16_t local_port, struct error *err);

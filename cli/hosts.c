@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "cli/json.h"
 #include "common/base/text.h"
-#include "common/base/util.h"
 
 static json_t *child_of(json_t *object, const char *key)
 {
@@ -12,19 +12,13 @@ static json_t *child_of(json_t *object, const char *key)
 	return json_object_get(object, key);
 }
 
-static json_int_t count_in(const json_t *tally, const char *field)
-{
-	return json_integer_value(json_object_get(tally, field));
-}
-
 void hosts_note(json_t *hosts, const json_t *line)
 {
 	const char *profile = json_text_or(line, "profile", ""),
 		   *host = json_text_or(line, "host", "");
 	const char *address =
 		json_string_value(json_array_get(json_object_get(line, "addresses"), 0));
-	const char *verdict =
-		json_is_true(json_object_get(line, "allowed")) ? "allowed" : "refused";
+	const char *verdict = json_flag(line, "allowed") ? "allowed" : "refused";
 	char rule[300];
 
 	/* A job chose the host, and as a rule this name would allow every other. */
@@ -34,11 +28,11 @@ void hosts_note(json_t *hosts, const json_t *line)
 	if (json_is_false(json_object_get(line, "resolved")))
 		return;
 	snprintf(rule, sizeof(rule), strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host,
-		 count_in(line, "port"));
+		 json_int(line, "port"));
 
 	json_t *tally = child_of(child_of(hosts, profile), rule);
 
-	json_object_set_new(tally, verdict, json_integer(count_in(tally, verdict) + 1));
+	json_object_set_new(tally, verdict, json_integer(json_int(tally, verdict) + 1));
 	if (streq(verdict, "refused") && address && text_is_made_of(address, CHARS_HEX ".:"))
 		json_object_set_new(tally, "special", json_string(address));
 }
@@ -53,11 +47,11 @@ static void print_rule(const char *rule, const json_t *tally)
 	const char *special = json_text_or(tally, "special", NULL);
 
 	printf("      - \"%s\"  #", rule);
-	if (count_in(tally, "allowed"))
-		printf(" allowed %lld%s", count_in(tally, "allowed"),
-		       count_in(tally, "refused") ? "," : "");
-	if (count_in(tally, "refused"))
-		printf(" REFUSED %lld", count_in(tally, "refused"));
+	if (json_int(tally, "allowed"))
+		printf(" allowed %lld%s", json_int(tally, "allowed"),
+		       json_int(tally, "refused") ? "," : "");
+	if (json_int(tally, "refused"))
+		printf(" REFUSED %lld", json_int(tally, "refused"));
 	if (special)
 		printf("; %s is a special address, and would need a rule of its own", special);
 	printf("\n");

@@ -4,7 +4,6 @@
  */
 #include "cli/job.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
@@ -44,49 +43,32 @@ static bool input_is_null(void)
 
 json_t *job_describe(const struct options *options, struct strings argv, struct error *err)
 {
-	AUTO_JSON json_t *body =
-		json_pack("{s[] s{} sb sb ss}", "argv", "env", "stream", true, "stdin_open",
-			  !input_is_null(), "encoding", options->json ? "utf8" : "raw");
+	AUTO_JSON json_t *body = json_pack("{so s{} sb sb ss}", "argv", json_list(argv), "env",
+					   "stream", true, "stdin_open", !input_is_null(),
+					   "encoding", options->json ? "utf8" : "raw");
+	json_t *env = json_object_get(body, "env");
 	char name[PATH_MAX];
 
 	if (options->tty) {
 		json_object_set_new(body, "terminal", terminal_size());
-		if (client_set_text(json_object_get(body, "env"), "TERM", getenv("TERM"), err) < 0)
-			return NULL;
+		json_set_text(env, "TERM", getenv("TERM"));
 	}
-	for (size_t i = 0; i < argv.count; i++)
-		if (json_array_append_new(json_object_get(body, "argv"),
-					  json_string(argv.items[i])) < 0) {
-			error_set(err, ERR_INVALID, "the argument \"%.100s\" is not UTF-8",
-				  argv.items[i]);
-			return NULL;
-		}
-	for (size_t i = 0; i < options->env.count; i++) {
-		const char *value = flags_split_env(options->env.items[i], name);
-
-		if (client_set_text(json_object_get(body, "env"), name, value, err) < 0)
-			return NULL;
-	}
-	client_set_number(body, "timeout_ms", options->timeout_ms);
-	client_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
-	if (client_set_text(body, "cwd", options->cwd, err) < 0 ||
-	    client_set_text(body, "keep", options->keep, err) < 0)
-		return NULL;
-	return json_incref(body);
+	for (size_t i = 0; i < options->env.count; i++)
+		json_set_text(env, name, flags_split_env(options->env.items[i], name));
+	json_set_number(body, "timeout_ms", options->timeout_ms);
+	json_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
+	json_set_text(body, "cwd", options->cwd);
+	json_set_text(body, "keep", options->keep);
+	return json_check_utf8("the job", body, err) < 0 ? NULL : json_incref(body);
 }
 
 /* A failure here means that the job is over, which the output's request reports. */
-static int tell_job(const char *action, const json_t *body, const int *upload_fd)
+static int tell_job(const char *path, const json_t *body, const int *upload_fd)
 {
-	char path[PATH_MAX];
+	const struct request request = { "POST", job.sandbox,  job.id,
+					 path,   .json = body, .upload_fd = upload_fd };
 	struct error ignored;
-	const struct request request = { .method = "POST",
-					 .sandbox = job.sandbox,
-					 .path = path,
-					 .json = body,
-					 .upload_fd = upload_fd };
 
-	path_format(path, "/jobs/%s/%s", job.id, action);
 	return client_send(&request, &ignored);
 }
 
@@ -95,8 +77,8 @@ static void *pass_input(void *context UNUSED)
 	AUTO_FD int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
 	/* Input that cannot be read, such as nohup's, still has to end. */
-	if (tell_job("stdin?eof=true", NULL, &(int){ STDIN_FILENO }) < 0)
-		tell_job("stdin?eof=true", NULL, &nothing);
+	if (tell_job("/stdin?eof=true", NULL, &(int){ STDIN_FILENO }) < 0)
+		tell_job("/stdin?eof=true", NULL, &nothing);
 	return NULL;
 }
 
@@ -105,7 +87,7 @@ static void pass_size(void)
 	AUTO_JSON json_t *size = terminal_size();
 
 	if (job.has_started)
-		tell_job("resize", size, NULL);
+		tell_job("/resize", size, NULL);
 }
 
 /* Exiting closes the connection, which cancels the job. */
@@ -132,18 +114,10 @@ static void *pass_signals(void *context UNUSED)
 		last_ms = now_ms();
 		/* On a terminal Ctrl-C is a key like any other, so a signal is meant for us. */
 		if (!job.has_started || job.has_terminal || in_a_row == 3 ||
-		    tell_job("signal", body, NULL) < 0)
+		    tell_job("/signal", body, NULL) < 0)
 			leave(number);
 	}
 	return NULL;
-}
-
-static int start_thread(void *(*function)(void *), struct error *err)
-{
-	pthread_t thread;
-
-	errno = pthread_create(&thread, NULL, function, NULL);
-	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
 }
 
 void job_ending_signals(sigset_t *signals)
@@ -166,7 +140,7 @@ static int watch_signals(struct error *err)
 	if (job.has_terminal)
 		sigaddset(&job.signals, SIGWINCH);
 	pthread_sigmask(SIG_BLOCK, &job.signals, NULL);
-	return start_thread(pass_signals, err);
+	return thread_start(NULL, pass_signals, NULL, err);
 }
 
 static void look_for_missing_file(struct slice text)
@@ -218,14 +192,9 @@ static int end_masks(bool was_cut, struct error *err)
 		if (show(i, buffer_slice(&rest), err) < 0)
 			return -1;
 	}
-	if (!message)
-		return 0;
-	if (mask_feed(job.masks, (struct slice){ (const uint8_t *)message, strlen(message) },
-		      &text) < 0 ||
-	    mask_end(job.masks, false, &text) < 0 ||
-	    json_object_set_new(
-		    job.result, "message",
-		    json_stringn((const char *)buffer_bytes(&text), buffer_size(&text))) < 0)
+	if (message && (mask_text(job.masks->secrets, message, &text) < 0 ||
+			json_object_set_new(job.result, "message",
+					    json_string((const char *)buffer_bytes(&text))) < 0))
 		return error_no_memory(err);
 	return 0;
 }
@@ -241,8 +210,7 @@ static int on_event(void *context UNUSED, const char *name, json_t *data, struct
 				err);
 	if (streq(name, "dropped"))
 		log_line("%s of the output is no longer kept",
-			 QUANTITY(UNIT_BYTES,
-				  (uint64_t)json_integer_value(json_object_get(data, "bytes"))));
+			 QUANTITY(UNIT_BYTES, (uint64_t)json_int(data, "bytes")));
 	if ((streq(name, "result") || streq(name, "running")) && !job.result)
 		job.result = json_incref(data);
 	if (!streq(name, "start") || job.has_started)
@@ -256,12 +224,12 @@ static int on_event(void *context UNUSED, const char *name, json_t *data, struct
 		/* The size may have changed while the sandbox started. */
 		kill(getpid(), SIGWINCH);
 	}
-	return job.has_input ? start_thread(pass_input, err) : 0;
+	return job.has_input ? thread_start(NULL, pass_input, NULL, err) : 0;
 }
 
 static uint64_t result_number(const char *field)
 {
-	return (uint64_t)json_integer_value(json_object_get(job.result, field));
+	return (uint64_t)json_int(job.result, field);
 }
 
 static int exit_status(const char *status)
@@ -275,6 +243,14 @@ static int exit_status(const char *status)
 	return EXIT_REFUSED;
 }
 
+void job_report_notice(const json_t *description)
+{
+	const char *notice = json_text_or(description, "notice", NULL);
+
+	if (notice)
+		log_line("%s", notice);
+}
+
 static void report(const char *status)
 {
 	const char *message = json_text_or(job.result, "message", NULL);
@@ -286,11 +262,11 @@ static void report(const char *status)
 				job.result, i ? "stderr" : "stdout",
 				json_stringn((const char *)buffer_bytes(&job.collected[i]),
 					     buffer_size(&job.collected[i])));
-		client_print_json(job.result);
+		json_print(job.result);
 		return;
 	}
-	client_report_notice(job.result);
-	if (json_is_true(json_object_get(job.result, "truncated")))
+	job_report_notice(job.result);
+	if (json_flag(job.result, "truncated"))
 		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
 			 job.limit_name, QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
 			 QUANTITY(UNIT_BYTES, result_number("stderr_bytes")));
@@ -299,44 +275,35 @@ static void report(const char *status)
 		log_line("%s", message);
 }
 
-static int follow(const struct request *request, struct job_outcome *outcome, struct error *err)
+static int follow(struct request request, struct job_outcome *outcome, struct error *err)
 {
-	int result = client_send(request, err);
+	request.on_event = on_event;
+	request.on_bytes = on_bytes;
 
-	terminal_restore(!streq(json_text_or(job.result, "status", ""), "exited"));
-	if (result < 0) {
-		*outcome = (struct job_outcome){ .exit_status = 128 + SIGPIPE };
-		return err->errnum == EPIPE ? 0 : -1;
-	}
+	int result = client_send(&request, err);
+	const char *status = json_text_or(job.result, "status", "");
+	bool is_truncated = json_flag(job.result, "truncated");
+
+	terminal_restore(!streq(status, "exited"));
+	if (result < 0)
+		return err->errnum == EPIPE ? 128 + SIGPIPE : -1;
 	if (!job.result)
 		return error_set(err, ERR_UNAVAILABLE, "the server's reply has no result");
-
-	const char *status = json_text_or(job.result, "status", "");
-
 	if (job.masks->secrets.count &&
-	    end_masks(!streq(status, "exited") ||
-			      json_is_true(json_object_get(job.result, "truncated")),
-		      err) < 0)
+	    end_masks(!streq(status, "exited") || is_truncated, err) < 0)
 		return -1;
 	report(status);
+	result = exit_status(status) ?: job.needs_whole_output && is_truncated ? EXIT_REFUSED : 0;
 	outcome->was_lost = streq(status, "sandbox_lost");
-	outcome->exit_status = exit_status(status);
-	if (job.needs_whole_output && json_is_true(json_object_get(job.result, "truncated")))
-		outcome->exit_status = outcome->exit_status ?: EXIT_REFUSED;
-	outcome->missed_a_file = outcome->exit_status &&
-				 (job.reported_missing_file || streq(status, "start_failed"));
-	return 0;
+	outcome->missed_a_file =
+		result && (job.reported_missing_file || streq(status, "start_failed"));
+	return result;
 }
 
 int job_follow(const struct options *options, const char *sandbox, const json_t *body,
 	       struct job_outcome *outcome, struct error *err)
 {
-	const struct request request = { .method = "POST",
-					 .sandbox = sandbox,
-					 .path = sandbox ? "/exec" : "/v1/run",
-					 .json = body,
-					 .on_event = on_event,
-					 .on_bytes = on_bytes };
+	const char *path = sandbox ? "/exec" : "/v1/run";
 
 	job.collects = options->json;
 	job.needs_whole_output = !options->json && !options->max_output && !options->keep;
@@ -344,14 +311,15 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 			 : options->keep && !streq(options->keep, "head")
 				 ? "the profile's max_output"
 				 : "the profile's max_stream";
-	job.has_input = json_is_true(json_object_get(body, "stdin_open"));
+	job.has_input = json_flag(body, "stdin_open");
 	job.has_terminal = options->tty;
 	/* In the background, reading the terminal then fails instead of stopping us. */
 	signal(SIGTTIN, SIG_IGN);
 	if ((job.has_terminal && terminal_prepare(err) < 0) ||
 	    (!job.keeps_signals && watch_signals(err) < 0))
 		return -1;
-	return follow(&request, outcome, err);
+	return follow((struct request){ "POST", sandbox, .path = path, .json = body }, outcome,
+		      err);
 }
 
 int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
@@ -362,15 +330,15 @@ int job_follow_masked(const struct options *options, const char *sandbox, const 
 	return job_follow(options, sandbox, body, outcome, err);
 }
 
-int job_follow_output(const char *sandbox, const char *path, struct job_outcome *outcome,
-		      struct error *err)
+int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err)
 {
-	const struct request request = { .method = "GET",
-					 .sandbox = sandbox,
-					 .path = path,
-					 .on_event = on_event,
-					 .on_bytes = on_bytes };
+	const char *path =
+		until_end ? "/output?encoding=raw&follow=true" : "/output?encoding=raw&stream=true";
+	struct job_outcome outcome;
 
 	job.limit_name = "the profile's max_stream";
-	return follow(&request, outcome, err);
+
+	int status = follow((struct request){ "GET", sandbox, id, path }, &outcome, err);
+
+	return until_end || status < 0 ? status : 0;
 }

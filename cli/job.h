@@ -12,13 +12,15 @@ json_t *job_describe(const struct options *options, struct strings argv, struct 
 /* Those by which a user ends a command. */
 void job_ending_signals(sigset_t *signals);
 
+/* Says on standard error if the job's sandbox had to be started again. */
+void job_report_notice(const json_t *description);
+
 struct job_outcome {
-	int exit_status;
 	bool was_lost;      /* with its sandbox */
 	bool missed_a_file; /* it failed, and said so in the words that programs use for that */
 };
 
-/* With a NULL `sandbox`, the body has the sandbox fields too. */
+/* Returns an exit status. With a NULL `sandbox`, the body has the sandbox fields too. */
 int job_follow(const struct options *options, const char *sandbox, const json_t *body,
 	       struct job_outcome *outcome, struct error *err);
 
@@ -26,6 +28,5 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
 		      struct strings secrets, struct job_outcome *outcome, struct error *err);
 
-/* The same for a background job's output route, with no input and no signals. */
-int job_follow_output(const char *sandbox, const char *path, struct job_outcome *outcome,
-		      struct error *err);
+/* A background job's output, with no input and no signals. Its status only if `until_end`. */
+int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err);

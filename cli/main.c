@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/misc.h"
+#include "cli/server.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -202,20 +204,15 @@ static const struct command *find_command(const char *name, struct error *err)
 	return NULL;
 }
 
-/* It is a script in our directory, with flags of its own. */
+/* It is a script in our directory, with flags of its own. `words` ends with NULL. */
 static int exec_script(struct strings words, struct error *err)
 {
-	AUTO_FREE const char **argv = calloc(words.count + 1, sizeof(*argv));
-	char name[PATH_MAX], path[PATH_MAX];
+	char path[PATH_MAX];
 
-	if (!argv)
-		return error_no_memory(err);
-	path_format(name, "cordon-%s", words.items[0]);
-	if (process_sibling(name, path, err) < 0)
+	if (process_sibling(xasprintf("cordon-%s", words.items[0]), path, err) < 0)
 		return -1;
-	memcpy(argv, words.items, words.count * sizeof(*argv));
 	process_default_signals();
-	execv(path, unconst(argv));
+	execv(path, unconst(words.items));
 	return error_sys(err, "run %s", path);
 }
 
@@ -252,7 +249,7 @@ static int dispatch(struct strings words, struct options *options, struct error 
 	char two_words[NAME_MAX_LENGTH];
 
 	if (streq(name, "help") && (words.count == 2 || words.count == 3)) {
-		const char *asked[] = { words.items[1], words.items[words.count - 1], "" };
+		const char *asked[] = { words.items[1], words.items[words.count - 1], NULL, NULL };
 
 		asked[words.count - 1] = "--help";
 		return dispatch((struct strings){ asked, words.count }, options, err);
@@ -300,6 +297,8 @@ int main(int argc, char **argv)
 			     : dispatch((struct strings){ unconst(argv + 1), (size_t)argc - 1 },
 					&options, &err);
 
+	if (!server_stop_private())
+		status = EXIT_REFUSED;
 	if (status >= 0 && fflush(stdout) != 0)
 		status = error_sys(&err, "write the output");
 	if (status < 0)

@@ -3,12 +3,11 @@
  * is the supervisor's. This reads only what HTTP needs: the headers, and which call to hang up on.
  */
 #include <poll.h>
-#include <pthread.h>
 
-#include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/deploy.h"
+#include "cli/server.h"
 #include "cli/session.h"
 #include "common/base/base64.h"
 #include "common/base/io.h"
@@ -188,10 +187,9 @@ static bool read_line(struct buffer *line)
 	return byte != EOF || buffer_size(line);
 }
 
-static int carry(const char *url, const char *sandbox, struct error *err)
+static int carry(const char *sandbox, struct error *err)
 {
-	if (client_init(url, err) < 0 ||
-	    client_send(&(struct request){ .method = "GET", .path = "/health" }, err) < 0)
+	if (client_tell("GET", NULL, "/health", NULL, err) < 0)
 		return -1;
 	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 }) {
 		struct message *message = buffer_size(&line) ? calloc(1, sizeof(*message)) : NULL;
@@ -210,15 +208,12 @@ static int carry(const char *url, const char *sandbox, struct error *err)
 
 int command_mcp(struct options *options, struct error *err)
 {
-	const char *url = getenv("CORDON_URL"), *own_flag = options_policy_flag(options);
-	bool is_remote = url && *url;
-	struct private_broker broker;
-	enum teardown teardown = TEARDOWN_NONE;
-	char shared[PATH_MAX];
+	const char *own_flag = options->policy_flag;
+	bool is_remote = env_text("CORDON_URL");
+	struct session_kind session = { "cordon-deploy", CMD_MCP };
 
-	if (options->name && !text_is_name(options->name))
-		return error_set(err, ERR_INVALID, "--sandbox: \"%.100s\" is not " NAME_RULE,
-				 options->name);
+	if (check_name("--sandbox", options->name, err) < 0)
+		return -1;
 	if (is_remote && (own_flag || options->policy))
 		return error_set(err, ERR_DENIED,
 				 "--%s: the tools would run on a server, whose own policy decides "
@@ -227,21 +222,13 @@ int command_mcp(struct options *options, struct error *err)
 	if (options->policy && own_flag)
 		return error_set(err, ERR_DENIED, "--%s: with --policy, only the file decides that",
 				 own_flag);
-	if (is_remote)
-		return carry(NULL, options->name, err);
-	if (options->deploy && deploy_configure(options, &teardown, err) < 0)
+	if (options->deploy && deploy_configure(options, &session.ends_with_owners, err) < 0)
 		return -1;
-	if (options->deploy && options->name)
-		return session_join(options,
-				    (struct session_kind){ "cordon-deploy", CMD_MCP,
-							   teardown != TEARDOWN_NONE },
-				    shared, err) < 0
-			       ? -1
-			       : carry(shared, options->name, err);
-	if (broker_start_private(options, CMD_MCP, &broker, err) < 0)
+	if (options->deploy && options->name) {
+		if (session_join(options, session, err) < 0)
+			return -1;
+	} else if (!is_remote && !server_start_private(options, CMD_MCP, err)) {
 		return -1;
-
-	int result = carry(broker.url, options->name, err);
-
-	return broker_stop_private(&broker) ? result : EXIT_REFUSED;
+	}
+	return carry(options->name, err);
 }

@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
+#include "cli/misc.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -140,20 +141,17 @@ static const struct flag *find_flag(const char *word, unsigned command, struct e
 	return NULL;
 }
 
-static int append(struct options *options, struct strings *list, size_t capacity, const char *item,
-		  struct error *err)
-{
-	if (!list->items && !(list->items = arena_alloc(&options->arena, capacity, sizeof(char *))))
-		return error_no_memory(err);
-	list->items[list->count++] = item;
-	return 0;
-}
-
 static int set_flag(struct options *options, const struct flag *flag, const char *value,
-		    size_t capacity, struct error *err)
+		    struct error *err)
 {
+	static const char *outside_policies[] = { "policy", "host", "port", "sandbox", "name" };
 	void *member = (char *)options + flag->offset;
 
+	if (!strings_contain((struct strings){ outside_policies, COUNT(outside_policies) },
+			     flag->name))
+		options->policy_flag = options->policy_flag ?: flag->name;
+	if (flag->commands == OWN_POLICY)
+		options->granting_flag = options->granting_flag ?: flag->name;
 	if ((flag->kind == SWITCH) != !value || (value && !*value))
 		return flag->argument
 			       ? error_set(err, ERR_INVALID, "it needs a value, %s", flag->argument)
@@ -166,7 +164,8 @@ static int set_flag(struct options *options, const struct flag *flag, const char
 		*(const char **)member = value;
 		break;
 	case LIST:
-		return append(options, member, capacity, value, err);
+		strings_add(member, value);
+		break;
 	case QUANTITY:
 		if (quantity_parse(flag->unit, value, member, err) < 0)
 			return -1;
@@ -186,7 +185,7 @@ static bool set_letters(struct options *options, unsigned command, const char *w
 	while (*++word)
 		if (!(flag = find_flag((char[]){ '-', *word, '\0' }, command,
 				       &named_whole_later)) ||
-		    set_flag(options, flag, NULL, 0, &named_whole_later) < 0)
+		    set_flag(options, flag, NULL, &named_whole_later) < 0)
 			return false;
 	return true;
 }
@@ -202,8 +201,7 @@ int options_parse(struct options *options, unsigned command, int leading, struct
 		if (takes_flags && streq(word, "--")) {
 			takes_flags = false;
 		} else if (!takes_flags || word[0] != '-' || !word[1]) {
-			if (append(options, &options->operands, words.count, word, err) < 0)
-				return -1;
+			strings_add(&options->operands, word);
 			takes_flags &= leading < 0 || options->operands.count <= (size_t)leading;
 		} else if (!set_letters(options, command, word)) {
 			const struct flag *flag = find_flag(word, command, err);
@@ -214,32 +212,11 @@ int options_parse(struct options *options, unsigned command, int leading, struct
 			if (flag->argument && !value && i + 1 < words.count &&
 			    !streq(words.items[i + 1], "--"))
 				value = words.items[++i];
-			if (set_flag(options, flag, value, words.count, err) < 0)
+			if (set_flag(options, flag, value, err) < 0)
 				return error_prefix(err, "--%s", flag->name);
 		}
 	}
 	return 0;
-}
-
-const char *options_policy_flag(const struct options *options)
-{
-	static const char *outside_policies[] = { "policy", "host", "port", "sandbox", "name" };
-
-	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
-		const void *member = (const char *)options + flag->offset;
-		bool is_given = flag->kind == TEXT       ? *(const char *const *)member != NULL
-				: flag->kind == LIST     ? ((const struct strings *)member)->count
-				: flag->kind == QUANTITY ? *(const uint64_t *)member != 0
-							 : (member == &options->docker ||
-							    member == &options->deploy) &&
-								   *(const bool *)member;
-
-		if (is_given &&
-		    !strings_contain((struct strings){ outside_policies, COUNT(outside_policies) },
-				     flag->name))
-			return flag->name;
-	}
-	return NULL;
 }
 
 void options_print_help(unsigned command)

@@ -41,7 +41,10 @@ struct options {
 	bool tty, background, follow, forward, remove, lists_egress, is_ignored;
 	struct json_t *adjustments; /* to the policy that the flags make */
 	struct strings operands;
-	struct arena arena;
+	/* The first flag given that a policy file would decide for `serve` and `mcp`. */
+	const char *policy_flag;
+	/* The first that grants a right, which only the caller's own policy can do. */
+	const char *granting_flag;
 };
 
 /*
@@ -51,9 +54,4 @@ struct options {
 int options_parse(struct options *options, unsigned command, int leading, struct strings words,
 		  struct error *err);
 
-/*
- * The first flag given that describes a profile or a server, and so cannot join a policy;
- * or NULL.
- */
-const char *options_policy_flag(const struct options *options);
 void options_print_help(unsigned command);

@@ -6,7 +6,6 @@
 #include "cli/commands.h"
 #include "cli/forward.h"
 #include "cli/table.h"
-#include "common/base/io.h"
 #include "common/base/units.h"
 
 struct wanted {
@@ -36,33 +35,25 @@ static int parse_wanted(const char *word, struct wanted *wanted, struct error *e
 			 "\"%.100s\" is not a port such as 8000, 9000:8000 or 53/udp", word);
 }
 
-static json_int_t number_in(const json_t *port, const char *field)
-{
-	return json_integer_value(json_object_get(port, field));
-}
-
 static int list(const struct options *options, struct error *err)
 {
 	static const struct column columns[] = { { "inside", "PORT" },
 						 { "outside", "PUBLISHED AT" } };
-	AUTO_JSON json_t *answer = NULL;
-	const struct request request = { .method = "GET",
-					 .sandbox = options->operands.items[0],
-					 .path = "/ports",
-					 .answer = &answer };
+	AUTO_JSON json_t *answer =
+		client_ask("GET", options->operands.items[0], "/ports", NULL, err);
 	json_t *port;
 	size_t index;
 
-	if (client_send(&request, err) < 0)
+	if (!answer)
 		return -1;
 	if (options->json)
-		return client_print_json(answer);
+		return json_print(answer);
 	json_array_foreach(json_object_get(answer, "ports"), index, port) {
 		json_object_set_new(port, "inside",
-				    json_sprintf("%lld/%s", number_in(port, "port"),
+				    json_sprintf("%lld/%s", json_int(port, "port"),
 						 json_text_or(port, "protocol", "")));
 		json_object_set_new(port, "outside",
-				    json_sprintf("127.0.0.1:%lld", number_in(port, "host_port")));
+				    json_sprintf("127.0.0.1:%lld", json_int(port, "host_port")));
 	}
 	table_print(json_object_get(answer, "ports"), columns, COUNT(columns));
 	return 0;
@@ -72,29 +63,23 @@ static int publish(const struct options *options, const struct wanted *wanted, s
 {
 	AUTO_JSON json_t *body = json_pack("{ss}", "protocol", wanted->protocol);
 	AUTO_JSON json_t *answer = NULL;
-	const struct request request = { .method = "POST",
-					 .sandbox = options->operands.items[0],
-					 .path = "/ports",
-					 .json = body,
-					 .answer = &answer };
 
-	client_set_number(body, "port", wanted->port);
-	client_set_number(body, "host_port", wanted->host_port);
-	if (client_send(&request, err) < 0)
+	json_set_number(body, "port", wanted->port);
+	json_set_number(body, "host_port", wanted->host_port);
+	if (!(answer = client_ask("POST", options->operands.items[0], "/ports", body, err)))
 		return -1;
 	if (options->json)
-		return client_print_json(answer);
-	printf("127.0.0.1:%lld\n", number_in(answer, "host_port"));
+		return json_print(answer);
+	printf("127.0.0.1:%lld\n", json_int(answer, "host_port"));
 	return 0;
 }
 
 static int withdraw(const char *sandbox, const struct wanted *wanted, struct error *err)
 {
-	char path[PATH_MAX];
+	AUTO_FREE char *path =
+		xasprintf("/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
 
-	path_format(path, "/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
-	return client_send(
-		&(struct request){ .method = "DELETE", .sandbox = sandbox, .path = path }, err);
+	return client_tell("DELETE", sandbox, path, NULL, err);
 }
 
 int command_port(struct options *options, struct error *err)
@@ -102,8 +87,6 @@ int command_port(struct options *options, struct error *err)
 	const char *sandbox = options->operands.items[0];
 	struct wanted wanted;
 
-	if (client_init(NULL, err) < 0)
-		return -1;
 	if (options->forward && options->remove)
 		return error_set(err, ERR_INVALID, "give only one of --forward and --remove");
 	if (options->operands.count == 1)
@@ -119,5 +102,6 @@ int command_port(struct options *options, struct error *err)
 	if (streq(wanted.protocol, "udp"))
 		return error_set(err, ERR_INVALID,
 				 "--forward carries only TCP; a UDP port can be published");
-	return forward_port(sandbox, wanted.port, wanted.host_port ?: wanted.port, err);
+	return forward_port(sandbox, (uint16_t)wanted.port,
+			    (uint16_t)(wanted.host_port ?: wanted.port), err);
 }

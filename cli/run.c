@@ -1,88 +1,41 @@
 /* run, exec and shell. */
-#include "cli/run.h"
 
 #include <inttypes.h>
 
-#include "cli/background.h"
-#include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/flags_policy.h"
 #include "cli/job.h"
+#include "cli/sandbox.h"
+#include "cli/server.h"
+#include "cli/table.h"
 #include "common/base/log.h"
+
+static int start_in_background(const struct options *options, json_t *body, struct error *err)
+{
+	json_object_del(body, "stream");
+	json_object_del(body, "stdin_open");
+	json_object_del(body, "encoding");
+	json_object_set_new(body, "background", json_true());
+
+	AUTO_JSON json_t *job = client_ask("POST", options->operands.items[0], "/exec", body, err);
+
+	if (!options->json)
+		job_report_notice(job);
+	return print_answer(job, "id", options->json);
+}
 
 int command_exec(struct options *options, struct error *err)
 {
 	struct strings argv = { options->operands.items + 1, options->operands.count - 1 };
 	AUTO_JSON json_t *body = job_describe(options, argv, err);
-	struct job_outcome outcome;
 
-	if (!body || client_init(NULL, err) < 0)
+	if (!body)
 		return -1;
 	if (options->background)
-		return background_start(options, body, err);
-	return job_follow(options, options->operands.items[0], body, &outcome, err) < 0
-		       ? -1
-		       : outcome.exit_status;
-}
-
-/* The first flag that only the caller's own policy can grant, or NULL. */
-static const char *own_policy_flag(const struct options *options)
-{
-	return options->mounts.count   ? "--mount"
-	       : options->user         ? "--user"
-	       : options->seccomp      ? "--seccomp"
-	       : options->backend      ? "--backend"
-	       : options->runtime      ? "--runtime"
-	       : options->docker       ? "--docker"
-	       : options->emulation    ? "--emulation"
-	       : options->vm_image     ? "--vm-image"
-	       : options->namespace    ? "--namespace"
-	       : options->runner_image ? "--runner-image"
-	       : options->egress.count ? "--egress"
-	       : options->egress_proxy ? "--egress-proxy"
-				       : NULL;
-}
-
-static bool has_server_url(void)
-{
-	const char *url = getenv("CORDON_URL");
-
-	return url && *url;
-}
-
-bool run_uses_server(const struct options *options)
-{
-	char engine[PATH_MAX];
-	struct error reported_later;
-
-	if (has_server_url())
-		return true;
-	if (options->policy || access(SYSTEM_SOCKET, W_OK) < 0 ||
-	    flags_engine_socket(engine, &reported_later) < 0 || access(engine, W_OK) == 0)
-		return false;
-	/* An image leaves no choice. Without one, a local sandbox is there for whoever needs it. */
-	return options->image || (geteuid() != 0 && !own_policy_flag(options) && !options->dry_run);
-}
-
-int run_check_flags(const struct options *options, bool is_remote, struct error *err)
-{
-	const char *own = own_policy_flag(options);
-	const char *local = options->policy ? "--policy" : options->dry_run ? "--dry-run" : own;
-
-	if (is_remote && local)
-		return error_set(err, ERR_DENIED,
-				 "%s: this would run on a server, whose own policy decides that; "
-				 "%s to run it here",
-				 local,
-				 has_server_url() ? "unset CORDON_URL" : "leave out --image");
-	if (options->policy && own)
-		return error_set(err, ERR_DENIED, "%s: with --policy, only the file decides that",
-				 own);
-	if (options->profile && !options->policy && !is_remote)
-		return error_set(err, ERR_INVALID,
-				 "--profile: it needs --policy FILE or CORDON_URL");
-	return 0;
+		return start_in_background(options, body, err);
+	return job_follow(options, options->operands.items[0], body, &(struct job_outcome){ 0 },
+			  err);
 }
 
 static int explain(struct options *options, struct error *err)
@@ -94,7 +47,7 @@ static int explain(struct options *options, struct error *err)
 						    options->image ?: "" };
 
 	for (size_t i = 0; i < COUNT(numbers); i++)
-		request[3 + i] = arena_printf(&options->arena, "%" PRIu64, numbers[i]);
+		request[3 + i] = xasprintf("%" PRIu64, numbers[i]);
 	return broker_become(options, CMD_RUN, "--explain", request, err);
 }
 
@@ -134,48 +87,31 @@ static void hint_at_mount(const struct options *options)
 	}
 }
 
-static int run_in_private(const struct options *options, const json_t *body, struct error *err)
-{
-	struct private_broker broker;
-	struct job_outcome outcome;
-
-	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
-		return -1;
-
-	bool failed = client_init(broker.url, err) < 0 ||
-		      job_follow(options, NULL, body, &outcome, err) < 0;
-
-	if (!broker_stop_private(&broker))
-		return EXIT_REFUSED;
-	if (failed)
-		return -1;
-	if (outcome.missed_a_file && !options->policy)
-		hint_at_mount(options);
-	return outcome.exit_status;
-}
-
 int command_run(struct options *options, struct error *err)
 {
-	bool is_remote = run_uses_server(options);
-	struct job_outcome outcome;
+	struct job_outcome outcome = { 0 };
+	bool is_remote;
 
-	if (run_check_flags(options, is_remote, err) < 0)
+	if (server_choose(options, &is_remote, err) < 0)
 		return -1;
 	if (options->dry_run)
 		return explain(options, err);
 
 	AUTO_JSON json_t *body = job_describe(options, options->operands, err);
+	bool flags_are_policy = !is_remote && !options->policy;
 
-	if (!body || client_add_sandbox_fields(body, options, err) < 0)
+	if (!body || sandbox_add_fields(body, options, err) < 0 ||
+	    (!is_remote && !server_start_private(options, CMD_RUN, err)))
 		return -1;
 	/* The profile has it already, and asking again would rule out the runner's own limit. */
-	if (!is_remote && !options->policy)
+	if (flags_are_policy)
 		json_object_del(json_object_get(body, "limits"), "memory");
-	if (!is_remote)
-		return run_in_private(options, body, err);
-	if (client_init(NULL, err) < 0 || job_follow(options, NULL, body, &outcome, err) < 0)
-		return -1;
-	return outcome.exit_status;
+
+	int status = job_follow(options, NULL, body, &outcome, err);
+
+	if (outcome.missed_a_file && flags_are_policy)
+		hint_at_mount(options);
+	return status;
 }
 
 int command_shell(struct options *options, struct error *err)
@@ -190,7 +126,7 @@ int command_shell(struct options *options, struct error *err)
 		options->operands = (struct strings){ words + 1, COUNT(words) - 1 };
 		return command_run(options, err);
 	}
-	if (own_policy_flag(options) || options->policy || options->profile || options->image ||
+	if (options->granting_flag || options->policy || options->profile || options->image ||
 	    options->dry_run || limits->memory || limits->millicpus || limits->pids || limits->disk)
 		return error_set(err, ERR_INVALID,
 				 "sandbox %.64s is made already, so it takes only a job's flags",

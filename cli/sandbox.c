@@ -6,6 +6,24 @@
 /* So that a command that is killed leaves nothing on a server for long. */
 #define LIFETIME_MS (15 * MINUTE_MS)
 
+int sandbox_add_fields(json_t *body, const struct options *options, struct error *err)
+{
+	json_t *limits = json_object();
+
+	json_set_number(limits, "memory", options->limits.memory);
+	json_set_number(limits, "pids", options->limits.pids);
+	json_set_number(limits, "disk", options->limits.disk);
+	if (options->limits.millicpus)
+		json_object_set_new(limits, "cpus",
+				    json_real((double)options->limits.millicpus / 1000));
+	json_object_set_new(body, "limits", limits);
+	json_set_number(body, "ttl_ms", options->ttl_ms);
+	json_set_text(body, "profile", options->profile);
+	json_set_text(body, "image", options->image);
+	json_set_text(body, "name", options->name);
+	return json_check_utf8("the sandbox", body, err);
+}
+
 static int on_event(void *sandbox, const char *name, json_t *data, struct error *err)
 {
 	if (streq(name, "sandbox") && !*(json_t **)sandbox)
@@ -23,7 +41,7 @@ json_t *sandbox_create(const struct options *options, struct error *err)
 					 .on_event = on_event,
 					 .context = &sandbox };
 
-	if (client_add_sandbox_fields(body, options, err) < 0 || client_send(&request, err) < 0)
+	if (sandbox_add_fields(body, options, err) < 0 || client_send(&request, err) < 0)
 		return NULL;
 	if (json_is_string(json_object_get(sandbox, "id")))
 		return json_incref(sandbox);
@@ -46,21 +64,14 @@ json_t *sandbox_open(const struct options *options, struct error *err)
 
 json_t *sandbox_exec(const json_t *sandbox, const json_t *job, struct error *err)
 {
-	json_t *result = NULL;
-	const struct request request = { .method = "POST",
-					 .sandbox = json_text_or(sandbox, "id", ""),
-					 .path = "/exec",
-					 .json = job,
-					 .answer = &result };
-
-	return client_send(&request, err) < 0 ? NULL : result;
+	return client_ask("POST", json_text_or(sandbox, "id", ""), "/exec", job, err);
 }
 
 int sandbox_remove(const char *sandbox, struct error *err)
 {
-	const struct request request = { .method = "DELETE", .sandbox = sandbox, .path = "" };
-
-	return client_send(&request, err) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
+	return client_tell("DELETE", sandbox, NULL, NULL, err) < 0 && err->code != ERR_NOT_FOUND
+		       ? -1
+		       : 0;
 }
 
 void sandbox_close(json_t **sandbox)

@@ -1,8 +1,11 @@
-/* Sandboxes that a command makes, on the server that client_init() named. */
+/* Sandboxes that a command makes on its server. */
 #pragma once
 
 #include "cli/options.h"
 #include "common/base/json.h"
+
+/* Adds the fields that the sandbox flags stand for. */
+int sandbox_add_fields(json_t *body, const struct options *options, struct error *err);
 
 /* The sandbox's description; or NULL. ERR_INVALID means that the request itself is at fault. */
 json_t *sandbox_create(const struct options *options, struct error *err);

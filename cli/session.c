@@ -21,28 +21,23 @@
 #define START_POLL_MS 20
 #define START_TIMEOUT_MS (30 * SECOND_MS)
 #define POLICY_NAME "policy.json"
-#define POLICY_MAX MIB
 
 struct session {
-	char path[PATH_MAX], policy[PATH_MAX];
+	const char *path, *policy, *url;
 	int directory;
-	const char *url;
 	struct session_kind kind;
 };
 
-static int name_session(const char *name, struct session *session, char url[static PATH_MAX],
-			struct error *err)
+static int name_session(const char *name, struct session *session, struct error *err)
 {
 	char state[PATH_MAX];
 
 	if (path_of_state_home(state) < 0)
 		return error_set(err, ERR_INVALID,
 				 "a named sandbox needs HOME or XDG_STATE_HOME, to be kept in");
-	session->url = url;
-	if (path_format(session->path, "%s/%s/%s", state, session->kind.folder, name) < 0 ||
-	    path_format(url, "unix:%s/socket", session->path) < 0 ||
-	    path_format(session->policy, "%s/" POLICY_NAME, session->path) < 0)
-		return error_sys(err, "name a directory for %s", name);
+	session->path = xasprintf("%s/%s/%s", state, session->kind.folder, name);
+	session->policy = xasprintf("%s/" POLICY_NAME, session->path);
+	session->url = xasprintf("unix:%s/socket", session->path);
 	return 0;
 }
 
@@ -77,18 +72,15 @@ static bool is_listening(const struct session *session)
 /* Uses the listing, since asking for one sandbox would reset its idle time. True on an error. */
 static bool is_any_running(void)
 {
-	AUTO_JSON json_t *answer = NULL;
-	const json_t *sandbox;
 	struct error unused;
+	AUTO_JSON json_t *answer = client_ask("GET", NULL, "/v1/sandboxes", NULL, &unused);
+	const json_t *sandbox;
 	size_t index;
 
-	if (client_send(&(struct request){ .method = "GET",
-					   .path = "/v1/sandboxes",
-					   .answer = &answer },
-			&unused) < 0)
+	if (!answer)
 		return true;
 	json_array_foreach(json_object_get(answer, "sandboxes"), index, sandbox)
-		if (!streq(json_text_or(sandbox, "state", ""), "stopped"))
+		if (!json_text_is(sandbox, "state", "stopped"))
 			return true;
 	return false;
 }
@@ -123,7 +115,7 @@ static _Noreturn void run_daemon(const struct session *session)
 	int owners = open_in(session, "owners", O_RDONLY);
 
 	prctl(PR_SET_NAME, "cordon-session");
-	if (broker < 0 || client_init(session->url, &err) < 0)
+	if (broker < 0)
 		_exit(EXIT_REFUSED);
 	while (waitpid(broker, NULL, WNOHANG) == 0) {
 		/* With the lock held, a new owner waits until the server has gone, and starts
@@ -180,20 +172,17 @@ static int start_daemon(const struct session *session, struct error *err)
 static int check_same_settings(const struct options *options, const struct session *session,
 			       bool is_first, struct error *err)
 {
-	AUTO_BUFFER struct buffer ours = { 0 };
-	AUTO_BUFFER struct buffer theirs = { 0 };
-	AUTO_FD int policy = flags_policy_open(options, session->kind.command, err);
+	AUTO_JSON json_t *ours = flags_policy(options, session->kind.command, err);
 	AUTO_FD int kept = open_in(session, POLICY_NAME, is_first ? O_WRONLY | O_TRUNC : O_RDONLY);
 
-	if (policy < 0)
+	if (!ours)
 		return -1;
-	if (kept < 0 || read_all(policy, &ours, POLICY_MAX) < 0 ||
-	    (is_first ? write_all(kept, buffer_bytes(&ours), buffer_size(&ours))
-		      : read_all(kept, &theirs, POLICY_MAX)) < 0)
+	if (kept < 0 || (is_first && json_dumpfd(ours, kept, JSON_COMPACT) < 0))
 		return error_sys(err, "use %s", session->policy);
-	if (is_first ||
-	    (buffer_size(&ours) == buffer_size(&theirs) &&
-	     memcmp(buffer_bytes(&ours), buffer_bytes(&theirs), buffer_size(&ours)) == 0))
+
+	AUTO_JSON json_t *theirs = is_first ? NULL : json_loadfd(kept, 0, NULL);
+
+	if (is_first || json_equal(ours, theirs))
 		return 0;
 	error_set(err, ERR_CONFLICT,
 		  "\"%s\" is in use with another folder or other settings, which are in %s. Use "
@@ -230,17 +219,16 @@ static int become_owner(struct session *session, struct error *err)
 	return error_sys(err, "lock in %s", session->path);
 }
 
-int session_join(struct options *options, struct session_kind kind, char url[static PATH_MAX],
-		 struct error *err)
+int session_join(struct options *options, struct session_kind kind, struct error *err)
 {
 	struct session session = { .kind = kind };
 
-	if (name_session(options->name, &session, url, err) < 0 || become_owner(&session, err) < 0)
+	if (name_session(options->name, &session, err) < 0 || become_owner(&session, err) < 0)
 		return -1;
-	if (json_object_update_new(options->adjustments, json_pack("{ss s[s]}", "state_dir",
-								   session.path, "listen", url)) <
-	    0)
-		return error_set(err, ERR_INVALID, "%.200s is not UTF-8", session.path);
+	client_use(session.url);
+	json_set_text(options->adjustments, "state_dir", session.path);
+	json_object_set_new(options->adjustments, "listen",
+			    json_list((struct strings){ &session.url, 1 }));
 
 	AUTO_FD int turn = open_in(&session, "starting", O_RDONLY);
 
@@ -254,15 +242,17 @@ int session_join(struct options *options, struct session_kind kind, char url[sta
 	return is_first ? start_daemon(&session, err) : 0;
 }
 
-bool session_find(const char *name, struct session_kind kind, char url[static PATH_MAX])
+bool session_find(const char *name, struct session_kind kind)
 {
 	struct session session = { .kind = kind };
 	struct error not_found;
 
-	if (name_session(name, &session, url, &not_found) < 0 ||
-	    open_session(&session, &not_found) < 0)
+	if (name_session(name, &session, &not_found) < 0 || open_session(&session, &not_found) < 0)
 		return false;
 	/* As an owner, so that the server is not ended under the caller. Nothing is created, since
 	 * no daemon would be there to remove it. */
-	return lock_as_owner(&session, 0) >= 0 && is_listening(&session);
+	if (lock_as_owner(&session, 0) < 0 || !is_listening(&session))
+		return false;
+	client_use(session.url);
+	return true;
 }

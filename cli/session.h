@@ -6,7 +6,6 @@
 #pragma once
 
 #include "cli/options.h"
-#include "common/base/io.h"
 
 struct session_kind {
 	const char *folder;    /* in the user's state directory. Each name has a directory in it. */
@@ -15,9 +14,8 @@ struct session_kind {
 	bool is_disposable;    /* that directory is removed when the server ends */
 };
 
-/* Makes this process an owner until it ends, and gives the URL of a server that is listening. */
-int session_join(struct options *options, struct session_kind kind, char url[static PATH_MAX],
-		 struct error *err);
+/* Makes this process an owner until it ends, and sends all requests to the session's server. */
+int session_join(struct options *options, struct session_kind kind, struct error *err);
 
-/* Whether that name's server is running. It starts none. */
-bool session_find(const char *name, struct session_kind kind, char url[static PATH_MAX]);
+/* The same only if that name's server is running. It starts none. */
+bool session_find(const char *name, struct session_kind kind);

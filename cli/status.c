@@ -55,7 +55,7 @@ static void add_failures(json_t *warnings, const json_t *host)
 	};
 
 	for (size_t i = 0; i < COUNT(failures); i++)
-		if (json_is_true(json_object_get(host, failures[i][0])))
+		if (json_flag(host, failures[i][0]))
 			json_array_append_new(
 				warnings, json_sprintf("%s; see the server's log", failures[i][1]));
 }
@@ -63,8 +63,8 @@ static void add_failures(json_t *warnings, const json_t *host)
 /* Spare sandboxes count against the host's quotas, and against no tenant's. */
 static void show_spares(const json_t *spares)
 {
-	json_int_t pooled = json_integer_value(json_object_get(spares, "pool"));
-	json_int_t kept = json_integer_value(json_object_get(spares, "reuse"));
+	json_int_t pooled = json_int(spares, "pool");
+	json_int_t kept = json_int(spares, "reuse");
 
 	if (pooled || kept)
 		printf("\nOf the host's sandboxes, %lld wait in pools and %lld are kept for "
@@ -78,28 +78,26 @@ int command_status(struct options *options, struct error *err)
 		{ "owner", "TENANT" }, { "quota", "QUOTA" }, { "used", "USED" },
 		{ "limit", "LIMIT" },  { "share", "SHARE" },
 	};
-	AUTO_JSON json_t *answer = NULL;
+	const char *path = options->all ? "/v1/status?all=true" : "/v1/status";
+	AUTO_JSON json_t *answer = client_ask("GET", NULL, path, NULL, err);
+	const json_t *host = json_object_get(answer, "host");
 	AUTO_JSON json_t *rows = json_array();
 	AUTO_JSON json_t *warnings = json_array();
-	const struct request request = { .method = "GET",
-					 .path = options->all ? "/v1/status?all=true"
-							      : "/v1/status",
-					 .answer = &answer };
 	json_t *item;
 	size_t index;
 
-	if (client_init(NULL, err) < 0 || client_send(&request, err) < 0)
+	if (!answer)
 		return -1;
 	json_array_foreach(json_object_get(answer, "tenants"), index, item)
 		add_rows(rows, warnings, json_text_or(item, "name", "-"), item);
-	add_rows(rows, warnings, "(host)", json_object_get(answer, "host"));
-	add_failures(warnings, json_object_get(answer, "host"));
-	if (options->json)
-		client_print_json(answer);
-	else
+	add_rows(rows, warnings, "(host)", host);
+	add_failures(warnings, host);
+	if (options->json) {
+		json_print(answer);
+	} else {
 		table_print(rows, columns, COUNT(columns));
-	if (!options->json)
-		show_spares(json_object_get(json_object_get(answer, "host"), "spares"));
+		show_spares(json_object_get(host, "spares"));
+	}
 	fflush(stdout);
 	json_array_foreach(warnings, index, item)
 		log_line("warning: %s", json_string_value(item));

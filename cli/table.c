@@ -2,6 +2,10 @@
 
 #include "common/base/text.h"
 
+/* Enough for the longest that a server lists, with every byte escaped. */
+#define CELL_MAX 2048
+#define COLUMNS_MAX 8
+
 /* Row 0 has the titles. Returns the cell's width. */
 static int cell_of(const json_t *rows, size_t row, const struct column *column,
 		   char cell[static CELL_MAX])
@@ -30,4 +34,22 @@ void table_print(const json_t *rows, const struct column *columns, size_t count)
 		}
 		printf("\n");
 	}
+}
+
+void print_line(const char *prefix, const char *text)
+{
+	char escaped[CELL_MAX];
+
+	text_escape(escaped, sizeof(escaped), text);
+	printf("%s%s\n", prefix, escaped);
+}
+
+int print_answer(const json_t *answer, const char *field, bool as_json)
+{
+	if (!answer)
+		return -1;
+	if (as_json)
+		return json_print(answer);
+	print_line("", json_text_or(answer, field, "-"));
+	return 0;
 }

@@ -1,9 +1,8 @@
 /* A tar stream runs through a pipe, with libarchive on one thread and libcurl on the other. */
 #include "cli/tree.h"
 
-#include <pthread.h>
-
 #include "cli/client.h"
+#include "common/base/io.h"
 
 struct host_work {
 	const struct packing *from; /* or NULL, to extract */
@@ -16,9 +15,7 @@ struct host_work {
 bool tree_is_directory(const char *sandbox, const char *path)
 {
 	char inner[PATH_MAX];
-	const struct request probe = {
-		.method = "GET", .sandbox = sandbox, .path = "/files", .file = inner
-	};
+	const struct request probe = { "GET", sandbox, .path = "/files", .file = inner };
 	struct error answer;
 
 	return path_format(inner, "%s/.", path) == 0 && client_send(&probe, &answer) < 0 &&
@@ -65,14 +62,13 @@ static int transfer(struct host_work work, const char *sandbox, const char *path
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return error_sys(err, "make a pipe");
 	work.fd = ends[goes_in];
-	if ((errno = pthread_create(&thread, NULL, do_host_work, &work)))
-		return error_sys(err, "start a thread");
+	if (thread_start(&thread, do_host_work, &work, err) < 0)
+		return -1;
 
 	const struct request request = { .method = goes_in ? "PUT" : "GET",
 					 .sandbox = sandbox,
-					 .path = "/archive",
+					 .path = goes_in ? "/archive?keep_types=true" : "/archive",
 					 .file = path,
-					 .more_query = goes_in ? "&keep_types=true" : NULL,
 					 .upload_fd = goes_in ? &ends[0] : NULL,
 					 .download_fd = goes_in ? NULL : &ends[1] };
 	int sent = client_send(&request, err);

@@ -2,13 +2,15 @@
 
 #include <sys/stat.h>
 
+#include "cli/misc.h"
 #include "cli/tree.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
 #define DEFAULT_MAX_BYTES GIB
 
-const char *path_in_checkout(const char *path, struct arena *arena)
+const char *path_in_checkout(const char *path)
 {
 	char here[PATH_MAX], parts[PATH_MAX];
 	const char *plain = "";
@@ -17,22 +19,20 @@ const char *path_in_checkout(const char *path, struct arena *arena)
 		return NULL;
 	if (path_format(parts, "%s", *path == '/' ? path + strlen(here) : path) < 0)
 		return NULL;
-	for (char *rest = parts, *part; plain && (part = strsep(&rest, "/"));)
+	for (char *rest = parts, *part; (part = strsep(&rest, "/"));)
 		if (streq(part, ".."))
 			return NULL;
 		else if (*part && !streq(part, "."))
-			plain = arena_printf(arena, "%s%s%s", plain, *plain ? "/" : "", part);
-	return plain && *plain ? plain : NULL;
+			plain = xasprintf("%s%s%s", plain, *plain ? "/" : "", part);
+	return *plain ? plain : NULL;
 }
 
 int artifacts_resolve(struct options *options, struct error *err)
 {
 	for (size_t i = 0; i < options->artifacts.count; i++) {
-		const char *asked = options->artifacts.items[i],
-			   *path = path_in_checkout(asked, &options->arena);
+		const char *asked = options->artifacts.items[i], *path = path_in_checkout(asked);
 
-		if (!path ||
-		    strcasestr(arena_printf(&options->arena, "/%s/", path) ?: "/.git/", "/.git/"))
+		if (!path || strcasestr(xasprintf("/%s/", path), "/.git/"))
 			return error_set(err, ERR_INVALID,
 					 "--artifact: \"%.200s\" is not a file or a folder below "
 					 "the checkout, outside .git",

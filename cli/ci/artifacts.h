@@ -11,4 +11,4 @@ bool artifacts_collect(const struct options *options, const char *sandbox);
 
 /* Without "." and empty parts, from the checkout. NULL for the checkout itself or a path outside
  * it. */
-const char *path_in_checkout(const char *path, struct arena *arena);
+const char *path_in_checkout(const char *path);

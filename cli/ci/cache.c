@@ -8,6 +8,7 @@
 #include "cli/client.h"
 #include "cli/key.h"
 #include "cli/tree.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 
 /* The number is the version of the store's format. */
@@ -29,15 +30,12 @@ static const char *below_home(const char *path)
 
 int cache_resolve(struct options *options, struct error *err)
 {
-	struct arena *arena = &options->arena;
-
 	for (size_t i = 0; i < options->caches.count; i++) {
 		const char *asked = options->caches.items[i], *top = SANDBOX_WORKSPACE;
-		const char *path =
-			after_prefix(asked, "~/") ? NULL : path_in_checkout(asked, arena);
+		const char *path = after_prefix(asked, "~/") ? NULL : path_in_checkout(asked);
 
 		if (!path && below_home(asked)) {
-			path = path_in_checkout(below_home(asked), arena);
+			path = path_in_checkout(below_home(asked));
 			top = SANDBOX_HOME;
 		}
 		if (!path)
@@ -45,8 +43,7 @@ int cache_resolve(struct options *options, struct error *err)
 				err, ERR_INVALID,
 				"--cache: \"%.200s\" is not a folder below the checkout or below ~",
 				asked);
-		if (!(options->caches.items[i] = arena_printf(arena, "%s/%s", top, path)))
-			return error_no_memory(err);
+		options->caches.items[i] = xasprintf("%s/%s", top, path);
 	}
 	return 0;
 }
@@ -66,7 +63,6 @@ static int find_store(char store[static PATH_MAX], struct error *err)
 static int find_file(const struct options *options, const char *folder, char file[static PATH_MAX],
 		     struct error *err)
 {
-	AUTO_ARENA struct arena arena = { 0 };
 	char store[PATH_MAX], here[PATH_MAX];
 
 	if (find_store(store, err) < 0)
@@ -75,12 +71,11 @@ static int find_file(const struct options *options, const char *folder, char fil
 		return error_sys(err, "find the checkout");
 
 	const char *owner = options->cache_key ?: here;
-	const char *identity = arena_printf(&arena, "%c%zu %s%s", options->cache_key ? 'k' : 'c',
-					    strlen(owner), owner, folder);
+	AUTO_FREE char *identity = xasprintf("%c%zu %s%s", options->cache_key ? 'k' : 'c',
+					     strlen(owner), owner, folder);
 
-	if (!identity ||
-	    path_format(file, "%s/%s.tar", store, key_hash(identity).text + strlen("sha256:")) < 0)
-		return error_no_memory(err);
+	if (path_format(file, "%s/%s.tar", store, key_hash(identity).text + strlen("sha256:")) < 0)
+		return error_sys(err, "name a file in %s", store);
 	return 0;
 }
 
@@ -101,16 +96,13 @@ static int restore(const struct options *options, const char *sandbox, const cha
 		return -1;
 
 	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
+	const struct request upload = { "PUT", sandbox, .path = "/archive", .file = folder,
+					.upload_fd = &file };
 
 	if (file < 0)
 		return errno == ENOENT ? 0 : error_sys(err, "open %s", path);
 	futimens(file, NULL);
-	if (client_send(&(struct request){ .method = "PUT",
-					   .sandbox = sandbox,
-					   .path = "/archive",
-					   .file = folder,
-					   .upload_fd = &file },
-			err) == 0)
+	if (client_send(&upload, err) == 0)
 		return 0;
 	/* Otherwise a partly restored cache could fail every step, and never be replaced. */
 	unlink(path);
@@ -120,7 +112,7 @@ static int restore(const struct options *options, const char *sandbox, const cha
 static int save(const struct options *options, const char *sandbox, const char *folder,
 		struct error *err)
 {
-	char path[PATH_MAX], draft[PATH_MAX], contents[PATH_MAX];
+	char path[PATH_MAX];
 
 	if (!note_is_there(sandbox, "cache", folder))
 		return 0;
@@ -129,10 +121,9 @@ static int save(const struct options *options, const char *sandbox, const char *
 	if (!tree_is_directory(sandbox, folder))
 		return error_set(err, ERR_NOT_FOUND, "the job made no such folder");
 
-	AUTO_FD int file = path_format(contents, "%s/.", folder) < 0 ||
-					   path_format(draft, "%s.XXXXXX", path) < 0
-				   ? -1
-				   : mkostemp(draft, O_CLOEXEC);
+	AUTO_FREE char *contents = xasprintf("%s/.", folder);
+	AUTO_FREE char *draft = xasprintf("%s.XXXXXX", path);
+	AUTO_FD int file = mkostemp(draft, O_CLOEXEC);
 	const struct request request = { .method = "GET",
 					 .sandbox = sandbox,
 					 .path = "/archive",

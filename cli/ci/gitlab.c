@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/job.h"
 #include "cli/sandbox.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -42,7 +43,7 @@ static int configure(struct options *options UNUSED, const struct gitlab_job *jo
 		"driver", "name", "cordon", "version", CORDON_VERSION);
 	/* clang-format on */
 
-	return client_print_json(settings);
+	return json_print(settings);
 }
 
 static int fail_build(const struct error *err)
@@ -104,14 +105,14 @@ static int run(struct options *options, const struct gitlab_job *job, struct err
 					.file = SCRIPT_PATH,
 					.upload_fd = &script };
 	const struct strings none = { 0 };
-	struct job_outcome outcome;
+	struct job_outcome outcome = { 0 };
 
 	if (script < 0)
 		return error_sys(err, "open %s", path);
 	/* An earlier stage can have filled /tmp, or put something in the way. */
 	if (client_send(&upload, err) < 0)
 		return after_prefix(err->message, "path:") ? fail_build(err) : -1;
-	client_set_number(body, "timeout_ms", job->timeout_ms);
+	json_set_number(body, "timeout_ms", job->timeout_ms);
 
 	int result = job_follow_masked(options, job->sandbox, body, none, &outcome, err);
 
@@ -125,9 +126,9 @@ static int run(struct options *options, const struct gitlab_job *job, struct err
 		return -1;
 	if (outcome.was_lost)
 		return system_failure();
-	if (outcome.exit_status == 0)
+	if (result == 0)
 		return 0;
-	tell_exit_code(outcome.exit_status);
+	tell_exit_code(result);
 	return build_failure();
 }
 
@@ -159,11 +160,8 @@ int command_ci_gitlab(struct options *options, struct error *err)
 				 "expected config, prepare, run SCRIPT STAGE or cleanup; see "
 				 "`cordon ci gitlab --help`");
 
-	int status = gitlab_job_read(&job, err) < 0 || client_init(NULL, err) < 0
-			     ? -1
-			     : stage->run(options, &job, err);
+	int status = gitlab_job_read(&job, err) < 0 ? -1 : stage->run(options, &job, err);
 
-	arena_done(&job.arena);
 	if (status >= 0)
 		return status;
 	log_line("%s", err->message);

@@ -11,7 +11,6 @@ struct gitlab_job {
 	const char *server;                /* GitLab's HOST:PORT */
 	uint64_t timeout_ms;
 	bool has_services, needs_git;
-	struct arena arena;
 };
 
 int gitlab_job_read(struct gitlab_job *job, struct error *err);

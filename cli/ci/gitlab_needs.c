@@ -18,19 +18,14 @@ struct attempt {
 static int on_event(void *context, const char *name, json_t *data, struct error *err)
 {
 	const struct attempt *attempt = context;
-	char path[PATH_MAX], head[PATH_MAX];
+	AUTO_FREE char *head = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", attempt->server,
+					 attempt->server);
+	const struct request input = { "POST", attempt->sandbox, json_text_or(data, "id", ""),
+				       "/stdin",
+				       .json_text = { (const uint8_t *)head, strlen(head) } };
 
-	if (!streq(name, "start"))
-		return client_common_event(name, data, err);
-	path_format(path, "/jobs/%s/stdin", json_text_or(data, "id", ""));
-	path_format(head, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", attempt->server,
-		    attempt->server);
-	return client_send(
-		&(struct request){ .method = "POST",
-				   .sandbox = attempt->sandbox,
-				   .path = path,
-				   .json_text = { (const uint8_t *)head, strlen(head) } },
-		err);
+	return streq(name, "start") ? client_send(&input, err)
+				    : client_common_event(name, data, err);
 }
 
 static int on_bytes(void *context, const char *name UNUSED, struct slice bytes, struct error *err)
@@ -84,10 +79,10 @@ int gitlab_check_needs(const struct gitlab_job *job, const json_t *sandbox, stru
 
 	if (!result)
 		return -1;
-	if (streq(json_text_or(result, "status", ""), "start_failed"))
+	if (json_text_is(result, "status", "start_failed"))
 		return error_set(err, ERR_INVALID,
 				 "the image lacks /bin/sh, which GitLab's scripts need");
-	if (!streq(json_text_or(result, "status", ""), "exited"))
+	if (!json_text_is(result, "status", "exited"))
 		return error_set(err, ERR_UNAVAILABLE, "%s",
 				 json_text_or(result, "message", "the sandbox failed"));
 	if (strstr(found, "\ngit-lfs\n"))

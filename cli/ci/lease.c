@@ -1,6 +1,5 @@
 #include "cli/ci/lease.h"
 
-#include <pthread.h>
 #include <signal.h>
 
 #include "cli/client.h"
@@ -22,11 +21,8 @@ static int renew(uint64_t ttl_ms, struct error *err)
 {
 	AUTO_JSON json_t *body = json_object();
 
-	client_set_number(body, "ttl_ms", ttl_ms);
-	return client_send(
-		&(struct request){
-			.method = "POST", .sandbox = sandbox, .path = "/renew", .json = body },
-		err);
+	json_set_number(body, "ttl_ms", ttl_ms);
+	return client_tell("POST", sandbox, "/renew", body, err);
 }
 
 /* Errors are ignored: the next try may succeed, and the job's own request reports a sandbox that is
@@ -60,12 +56,9 @@ static void *watch(void *context UNUSED)
 
 int lease_start(struct error *err)
 {
-	pthread_t thread;
-
 	job_ending_signals(&signals);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
-	errno = pthread_create(&thread, NULL, watch, NULL);
-	return errno ? error_sys(err, "start a thread") : pthread_detach(thread);
+	return thread_start(NULL, watch, NULL, err);
 }
 
 void lease_hold(const char *sandbox_id, bool needs_lease)

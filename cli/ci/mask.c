@@ -90,3 +90,12 @@ int mask_end(struct mask *mask, bool was_cut, struct buffer *out)
 	mask->is_hiding = false;
 	return result;
 }
+
+int mask_text(struct strings secrets, const char *text, struct buffer *out)
+{
+	struct mask mask = { .secrets = secrets };
+	int failed = mask_feed(&mask, (struct slice){ (const uint8_t *)text, strlen(text) }, out);
+
+	failed |= mask_end(&mask, false, out);
+	return failed | buffer_append(out, "", 1);
+}

@@ -19,3 +19,6 @@ int mask_list(struct strings values, struct arena *arena, struct strings *secret
 int mask_feed(struct mask *mask, struct slice bytes, struct buffer *out);
 /* If the stream `was_cut`, what is held may be all that came of a secret. */
 int mask_end(struct mask *mask, bool was_cut, struct buffer *out);
+
+/* Both, for a whole text. It appends the NUL too. */
+int mask_text(struct strings secrets, const char *text, struct buffer *out);

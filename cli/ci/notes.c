@@ -2,17 +2,16 @@
 
 #include "cli/client.h"
 #include "cli/key.h"
+#include "common/wire/message.h"
 
 static int ask(const char *method, const char *sandbox, const char *kind, const char *subject,
 	       struct error *err)
 {
-	char path[PATH_MAX];
+	AUTO_FREE char *file =
+		xasprintf(SANDBOX_TMP "/.cordon-ci/%s-%s", kind, key_hash(subject).text);
 
-	path_format(path, SANDBOX_TMP "/.cordon-ci/%s-%s", kind, key_hash(subject).text);
-	return client_send(
-		&(struct request){
-			.method = method, .sandbox = sandbox, .path = "/files", .file = path },
-		err);
+	return client_send(&(struct request){ method, sandbox, .path = "/files", .file = file },
+			   err);
 }
 
 int note_write(const char *sandbox, const char *kind, const char *subject, struct error *err)

@@ -1,5 +1,6 @@
 /* ci run and ci end: one step of any CI system, in a sandbox that has a copy of the checkout. */
-#include "cli/broker.h"
+#include <poll.h>
+
 #include "cli/ci/artifacts.h"
 #include "cli/ci/cache.h"
 #include "cli/ci/checkout.h"
@@ -10,14 +11,12 @@
 #include "cli/commands.h"
 #include "cli/flags_policy.h"
 #include "cli/job.h"
-#include "cli/run.h"
 #include "cli/sandbox.h"
+#include "cli/server.h"
 #include "cli/session.h"
 #include "cli/tree.h"
 #include "common/base/image.h"
 #include "common/base/log.h"
-#include "common/base/text.h"
-#include <poll.h>
 
 #define COPY_TIMEOUT_MS (2 * MINUTE_MS)
 #define COPY_POLL_MS 200
@@ -29,53 +28,47 @@ static const struct session_kind ci_session = { .folder = "cordon-ci",
 struct step {
 	struct options *options;
 	json_t *job;
-	struct strings secrets;
 	char checkout[PATH_MAX];
 	bool needs_lease;
 };
 
-/* Our own messages quote a job's words, such as the names of its files. */
-static struct strings censored;
+static struct strings secrets;
 
+/* Our own messages quote a job's words, such as the names of its files. */
 static void censor(char *text, size_t capacity)
 {
-	struct mask mask = { .secrets = censored };
 	AUTO_BUFFER struct buffer masked = { 0 };
 
-	mask_feed(&mask, (struct slice){ (const uint8_t *)text, strlen(text) }, &masked);
-	mask_end(&mask, false, &masked);
+	mask_text(secrets, text, &masked);
 	snprintf(text, capacity, "%.*s", (int)buffer_size(&masked),
 		 (const char *)buffer_bytes(&masked));
 }
 
-static int add_secrets(struct step *step, struct error *err)
+static int add_secrets(json_t *env, struct strings names, struct error *err)
 {
-	struct options *options = step->options;
-	struct strings names = options->secrets;
-	struct strings values = { arena_alloc(&options->arena, names.count + 1, sizeof(char *)),
-				  names.count };
+	static struct arena arena;
+	struct strings values = { 0 };
 
-	if (!values.items)
-		return error_no_memory(err);
 	for (size_t i = 0; i < names.count; i++) {
+		const char *value = getenv(names.items[i]);
+
 		if (strchr(names.items[i], '='))
 			return error_set(err, ERR_INVALID,
 					 "--secret: give only a variable's name, since anyone can "
 					 "read a command line");
 		/* It may be a value, written $NAME by mistake, so it is not quoted. */
-		if (!(values.items[i] = getenv(names.items[i])))
+		if (!value)
 			return error_set(
 				err, ERR_INVALID,
 				"--secret: number %zu is not the name of a variable that is set",
 				i + 1);
-		if (json_object_set_new(json_object_get(step->job, "env"), names.items[i],
-					json_string(values.items[i])) < 0)
+		if (json_object_set_new(env, names.items[i], json_string(value)) < 0)
 			return error_set(err, ERR_INVALID, "--secret: %.64s is not UTF-8",
 					 names.items[i]);
+		strings_add(&values, value);
 	}
-	if (mask_list(values, &options->arena, &step->secrets) < 0)
+	if (mask_list(values, &arena, &secrets) < 0)
 		return error_no_memory(err);
-	censored = step->secrets;
 	log_censor = censor;
 	return 0;
 }
@@ -83,12 +76,11 @@ static int add_secrets(struct step *step, struct error *err)
 static int check_checkout(const struct options *options, char here[static PATH_MAX],
 			  struct error *err)
 {
-	char home[PATH_MAX], git[PATH_MAX];
+	char git[PATH_MAX];
 
 	if (!getcwd(here, PATH_MAX) || path_format(git, "%s/.git", here) < 0)
 		return error_sys(err, "find the checkout");
-	if (streq(here, "/") || (realpath(getenv("HOME") ?: "", home) &&
-				 path_is_within(home, here) && access(git, F_OK) < 0))
+	if (streq(here, "/") || (contains_home(here) && access(git, F_OK) < 0))
 		return error_set(
 			err, ERR_DENIED,
 			"this would copy %s, with your keys and settings; run it in a checkout",
@@ -108,7 +100,7 @@ static int check_same(const json_t *sandbox, const struct options *options, stru
 	const char *differs = NULL, *key;
 	const json_t *value;
 
-	if (client_add_sandbox_fields(asked, options, err) < 0 ||
+	if (sandbox_add_fields(asked, options, err) < 0 ||
 	    (options->image && image_normalize(options->image, image, err) < 0))
 		return -1;
 	if (options->image &&
@@ -132,11 +124,8 @@ static int check_same(const json_t *sandbox, const struct options *options, stru
 static int check_shared(const struct step *step, json_t **sandbox, struct error *err)
 {
 	const struct options *options = step->options;
-	const struct request request = {
-		.method = "GET", .sandbox = options->name, .path = "", .answer = sandbox
-	};
 
-	if (client_send(&request, err) < 0)
+	if (!(*sandbox = client_ask("GET", options->name, NULL, NULL, err)))
 		return err->code == ERR_NOT_FOUND ? 0 : -1;
 	if (check_same(*sandbox, options, err) < 0)
 		return -1;
@@ -188,31 +177,28 @@ static int populate(const struct step *step, const char *id, bool is_new, struct
 
 static int run_job(const struct step *step, const char *id, struct error *err)
 {
-	struct job_outcome outcome;
-	int result = job_follow_masked(step->options, id, step->job, step->secrets, &outcome, err);
+	struct job_outcome outcome = { 0 };
+	int status = job_follow_masked(step->options, id, step->job, secrets, &outcome, err);
 
 	lease_wait_if_cancelled();
-	if (result < 0)
-		return -1;
-	if (outcome.was_lost)
-		return outcome.exit_status;
+	if (status < 0 || outcome.was_lost)
+		return status;
 
 	bool has_artifacts = artifacts_collect(step->options, id);
 
-	if (outcome.exit_status == 0)
+	if (status == 0)
 		cache_save(step->options, id);
-	return outcome.exit_status ?: has_artifacts ? 0 : EXIT_REFUSED;
+	return status ?: has_artifacts ? 0 : EXIT_REFUSED;
 }
 
-static int run_step(const struct step *step, const char *url, struct error *err)
+static int run_step(const struct step *step, struct error *err)
 {
 	const struct options *options = step->options;
 	AUTO_JSON json_t *sandbox = NULL;
 	struct error trouble;
 	bool is_new;
 
-	if (client_init(url, err) < 0 || lease_start(err) < 0 ||
-	    !(sandbox = find_or_make(step, &is_new, err)))
+	if (lease_start(err) < 0 || !(sandbox = find_or_make(step, &is_new, err)))
 		return -1;
 
 	const char *id = json_text_or(sandbox, "id", "");
@@ -231,73 +217,54 @@ static int run_step(const struct step *step, const char *url, struct error *err)
 	return status;
 }
 
-static int run_without_server(struct step *step, struct error *err)
+static int start_server(struct options *options, struct error *err)
 {
-	struct options *options = step->options;
-	struct private_broker broker;
-	char url[PATH_MAX];
-
-	if (options->name && options->policy)
+	if (!options->name)
+		return server_start_private(options, CMD_RUN, err) ? 0 : -1;
+	if (options->policy)
 		return error_set(err, ERR_INVALID,
 				 "--sandbox: with a policy it needs a server; start `cordon serve "
 				 "--policy FILE`, and set CORDON_URL");
-	if (options->name) {
-		options->adjustments = json_pack("{s{s{ss}}}", "profiles", "default", "idle", "1h");
-		return session_join(options, ci_session, url, err) < 0 ? -1
-								       : run_step(step, url, err);
-	}
-	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
-		return -1;
-	step->needs_lease = false;
-
-	int status = run_step(step, broker.url, err);
-
-	return broker_stop_private(&broker) ? status : EXIT_REFUSED;
-}
-
-static int check_name(const char *name, struct error *err)
-{
-	return !name || text_is_name(name)
-		       ? 0
-		       : error_set(err, ERR_INVALID, "\"%.100s\" is not " NAME_RULE, name);
+	options->adjustments = json_pack("{s{s{ss}}}", "profiles", "default", "idle", "1h");
+	return session_join(options, ci_session, err);
 }
 
 int command_ci_run(struct options *options, struct error *err)
 {
 	const char *cwd = options->cwd ?: "";
-	bool is_remote = run_uses_server(options);
-	struct step step = { .options = options, .needs_lease = true };
+	struct step step = { .options = options };
+	bool is_remote;
 
 	if (options->dry_run)
 		return command_run(options, err);
-	if (run_check_flags(options, is_remote, err) < 0 || check_name(options->name, err) < 0 ||
+	if (server_choose(options, &is_remote, err) < 0 ||
+	    check_name("--sandbox", options->name, err) < 0 ||
 	    check_checkout(options, step.checkout, err) < 0 ||
 	    artifacts_resolve(options, err) < 0 || cache_resolve(options, err) < 0)
 		return -1;
 	/* A profile's own `cwd` knows nothing of the checkout. */
 	if (*cwd != '/')
-		options->cwd = arena_printf(&options->arena, SANDBOX_WORKSPACE "/%s", cwd);
+		options->cwd = xasprintf(SANDBOX_WORKSPACE "/%s", cwd);
 
 	AUTO_JSON json_t *job = job_describe(options, options->operands, err);
 
-	if (!(step.job = job) || add_secrets(&step, err) < 0)
+	if (!job || add_secrets(json_object_get(job, "env"), options->secrets, err) < 0 ||
+	    (!is_remote && start_server(options, err) < 0))
 		return -1;
-	return is_remote ? run_step(&step, NULL, err) : run_without_server(&step, err);
+	step.job = job;
+	step.needs_lease = is_remote || options->name;
+	return run_step(&step, err);
 }
 
 int command_ci_end(struct options *options, struct error *err)
 {
-	const char *name = options->operands.items[0], *chosen = getenv("CORDON_URL");
-	bool has_url = chosen && *chosen;
-	char url[PATH_MAX];
+	const char *name = options->operands.items[0];
 
-	if (check_name(name, err) < 0)
+	if (check_name("ci end", name, err) < 0)
 		return -1;
-
-	bool is_ours = !has_url && session_find(name, ci_session, url);
-
 	/* It is run whatever became of the steps, and they may have made nothing. */
-	if (!is_ours && !has_url && access(SYSTEM_SOCKET, W_OK) < 0)
+	if (!env_text("CORDON_URL") && !session_find(name, ci_session) &&
+	    access(SYSTEM_SOCKET, W_OK) < 0)
 		return 0;
-	return client_init(is_ours ? url : NULL, err) < 0 ? -1 : sandbox_remove(name, err);
+	return sandbox_remove(name, err);
 }

@@ -2,30 +2,28 @@
 #include "cli/doctor/doctor.h"
 
 #include "cli/capture.h"
-#include "cli/doctor/trial.h"
 #include "cli/flags_policy.h"
 #include "common/wire/backend.h"
 
-static void examine_without_policy(json_t *findings, const struct options *options)
+static void examine_without_policy(const struct options *options)
 {
 	char socket[PATH_MAX];
 	const struct engine_choice docker = { "docker", socket, options->image,
 					      options->image != NULL };
 	struct error err;
 
-	examine_local(findings);
+	examine_local();
 	if (flags_engine_socket(socket, &err) == 0)
-		examine_engine(findings, "docker", docker);
+		examine_engine("docker", docker);
 	else
-		findings_add(findings, "docker", docker.is_needed ? HEALTH_FAIL : HEALTH_WARN,
+		findings_add("docker", docker.is_needed ? HEALTH_FAIL : HEALTH_WARN,
 			     "unset DOCKER_HOST", "%s", err.message);
 }
 
 /* Returns whether the profile's sandbox would start with no pull. */
-static bool examine_engine_of(json_t *findings, struct options *options, const char *backend)
+static bool examine_engine_of(struct options *options, const char *backend)
 {
-	const char *name =
-		arena_printf(&options->arena, "%s:%s", options->profile, backend) ?: backend;
+	const char *name = xasprintf("%s:%s", options->profile, backend);
 	struct error err;
 	AUTO_JSON json_t *settings = capture_settings(options, &err);
 	const json_t *launch = json_object_get(settings, "launch");
@@ -39,8 +37,8 @@ static bool examine_engine_of(json_t *findings, struct options *options, const c
 	};
 
 	if (settings)
-		return examine_engine(findings, name, engine) && engine.image;
-	findings_add(findings, name, HEALTH_WARN, NULL, "%s", err.message);
+		return examine_engine(name, engine) && engine.image;
+	findings_add(name, HEALTH_WARN, NULL, "%s", err.message);
 	return false;
 }
 
@@ -53,33 +51,32 @@ static enum backend backend_named(const char *name)
 	return backend;
 }
 
-static void examine_profile(json_t *findings, struct options *options, const char *backend)
+static void examine_profile(struct options *options, const char *backend)
 {
 	enum backend kind = backend_named(backend);
 	bool has_images = kind == BACKEND_DOCKER || kind == BACKEND_PODMAN;
 	bool is_local = kind == BACKEND_LOCAL;
-	const char *name = arena_printf(&options->arena, "%s:sandbox", options->profile) ?: backend;
+	const char *name = xasprintf("%s:sandbox", options->profile);
 	struct error err;
 
-	if (has_images && !examine_engine_of(findings, options, backend))
-		findings_add(findings, name, HEALTH_WARN, NULL,
+	if (has_images && !examine_engine_of(options, backend))
+		findings_add(name, HEALTH_WARN, NULL,
 			     "not tried, since its image is not known to be on this host");
-	else if (trial_of_options(options, NULL, NULL, &err) == 0)
-		findings_add(findings, name, HEALTH_OK, NULL, "it started%s",
+	else if (trial_of_options(options, NULL, &err) == 0)
+		findings_add(name, HEALTH_OK, NULL, "it started%s",
 			     backend_is_attached(kind) ? ", in someone else's container or "
 							 "account, where nothing is isolated"
 						       : "");
 	else if (trial_lacked_limits(&err))
-		findings_add(findings, name, HEALTH_FAIL, is_local ? local_limits_remedy() : NULL,
+		findings_add(name, HEALTH_FAIL, is_local ? local_limits_remedy() : NULL,
 			     "%s, and the profile's allow_unenforced does not accept that",
 			     err.message);
 	else
-		findings_add(findings, name, HEALTH_FAIL, trial_take_remedy(&err), "%s",
-			     err.message);
+		findings_add(name, HEALTH_FAIL, trial_take_remedy(&err), "%s", err.message);
 }
 
 /* Only the broker reads policies. `policy check` prints "profile NAME: BACKEND..." for each. */
-static int examine_policy(json_t *findings, struct options *options, struct error *err)
+static int examine_policy(struct options *options, struct error *err)
 {
 	bool has_seen_local = false;
 
@@ -99,10 +96,10 @@ static int examine_policy(json_t *findings, struct options *options, struct erro
 		const char *backend = strsep(&line, "; ");
 
 		if (streq(backend, backend_names[BACKEND_LOCAL]) && !has_seen_local) {
-			examine_local(findings);
+			examine_local();
 			has_seen_local = true;
 		}
-		examine_profile(findings, options, backend);
+		examine_profile(options, backend);
 	}
 	return options->profile ? 0
 				: error_set(err, ERR_UNAVAILABLE, "the broker listed no profile");
@@ -110,20 +107,15 @@ static int examine_policy(json_t *findings, struct options *options, struct erro
 
 int command_doctor(struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *findings = json_array();
-
-	/*
-	 * This is about the host. No server is asked, and no engine is to be sent a
-	 * server's key.
-	 */
+	/* This is about the host. No server is asked, and no engine may be sent a server's key. */
 	unsetenv("CORDON_URL");
 	unsetenv("CORDON_KEY");
 	if (options->policy && options->image)
 		return error_set(err, ERR_INVALID,
 				 "--image: with --policy, each profile's own is tried");
 	if (!options->policy)
-		examine_without_policy(findings, options);
-	else if (examine_policy(findings, options, err) < 0)
+		examine_without_policy(options);
+	else if (examine_policy(options, err) < 0)
 		return -1;
-	return findings_print(findings, options->json);
+	return findings_print(options->json);
 }

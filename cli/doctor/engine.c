@@ -1,12 +1,9 @@
 /* Whether Docker or Podman can be used, and what it can limit. Every trial has `pull: never`. */
 #include <grp.h>
-#include <signal.h>
 #include <sys/stat.h>
 
 #include "cli/client.h"
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/trial.h"
-#include "common/base/io.h"
 #include "common/base/text.h"
 
 /* To be told that this is missing, the broker has to reach the engine and agree on a version. */
@@ -14,9 +11,7 @@
 
 #define INFO_TIMEOUT_SECONDS 5
 
-static atomic_bool is_overdue;
-
-static const char *access_remedy(struct engine_choice engine, struct arena *arena)
+static const char *access_remedy(struct engine_choice engine)
 {
 	bool is_docker = streq(engine.backend, "docker");
 	struct stat status;
@@ -32,10 +27,9 @@ static const char *access_remedy(struct engine_choice engine, struct arena *aren
 
 	const struct group *group = getgrgid(status.st_gid);
 
-	return arena_printf(
-		arena, "sudo usermod -aG %s \"$USER\" # this amounts to root; then log in again",
-		group && text_is_name(group->gr_name) ? group->gr_name
-						      : arena_printf(arena, "%u", status.st_gid));
+	return xasprintf("sudo usermod -aG %s \"$USER\" # this amounts to root; then log in again",
+			 group && text_is_name(group->gr_name) ? group->gr_name
+							       : xasprintf("%u", status.st_gid));
 }
 
 static const char *limits_remedy(struct engine_choice engine)
@@ -48,35 +42,21 @@ static const char *limits_remedy(struct engine_choice engine)
 	       "sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot";
 }
 
-static void on_alarm(int number UNUSED)
-{
-	is_overdue = true;
-}
-
-/* NULL if the engine does not give it in time. The client has no deadline of its own. */
+/* NULL if the engine does not give it in time. */
 static json_t *fetch_info(const char *socket)
 {
-	static char url[PATH_MAX]; /* the client keeps it */
 	json_t *info = NULL;
-	const struct request request = {
-		.method = "GET", .path = "/info", .answer = &info, .is_cancelled = &is_overdue
-	};
-	struct error err;
+	const struct request request = { "GET", .path = "/info", .answer = &info,
+					 .timeout_s = INFO_TIMEOUT_SECONDS };
+	struct error ignored;
 
-	if (path_format(url, "unix:%s", socket) < 0 || client_init(url, &err) < 0 ||
-	    signal(SIGALRM, on_alarm) == SIG_ERR)
-		return NULL;
-	is_overdue = false;
-	alarm(INFO_TIMEOUT_SECONDS);
-
-	int result = client_send(&request, &err);
-
-	alarm(0);
-	return result < 0 ? NULL : info;
+	client_use(xasprintf("unix:%s", socket));
+	client_send(&request, &ignored);
+	return info;
 }
 
 /* With no image no container can start, so we can only report what the engine says. */
-static void ask_about_limits(json_t *findings, const char *name, struct engine_choice engine)
+static void ask_about_limits(const char *name, struct engine_choice engine)
 {
 	static const struct {
 		const char *field, *limit;
@@ -88,36 +68,34 @@ static void ask_about_limits(json_t *findings, const char *name, struct engine_c
 	char lacking[64] = "";
 
 	if (!info) {
-		findings_add(findings, name, HEALTH_WARN, NULL,
-			     "the engine does not say what it can limit");
+		findings_add(name, HEALTH_WARN, NULL, "the engine does not say what it can limit");
 		return;
 	}
 	for (size_t i = 0, used = 0; i < COUNT(abilities); i++)
-		if (!json_is_true(json_object_get(info, abilities[i].field)))
+		if (!json_flag(info, abilities[i].field))
 			used += (size_t)snprintf(lacking + used, sizeof(lacking) - used, "%s%s",
 						 used ? ", " : "", abilities[i].limit);
-	findings_add(findings, name, *lacking ? HEALTH_WARN : HEALTH_OK,
+	findings_add(name, *lacking ? HEALTH_WARN : HEALTH_OK,
 		     *lacking ? limits_remedy(engine) : NULL,
 		     "the engine says that it %s %s; this is untried until it has an image to try",
 		     *lacking ? "cannot limit" : "can limit",
 		     *lacking ? lacking : "memory, swap, cpus and pids");
 }
 
-bool examine_engine(json_t *findings, const char *name, struct engine_choice engine)
+bool examine_engine(const char *name, struct engine_choice engine)
 {
-	AUTO_ARENA struct arena arena = { 0 };
 	AUTO_JSON json_t *settings =
 		json_pack("{ss ss* s[s] ss}", "backend", engine.backend, "socket", engine.socket,
 			  "images", engine.image ?: ABSENT_IMAGE, "pull", "never");
-	const char *limits_name = arena_printf(&arena, "%s_limits", name) ?: name;
+	const char *limits_name = xasprintf("%s_limits", name);
 	const char *where = engine.socket ?: "its usual socket";
 	struct error err;
-	bool started = trial_of_settings(settings, true, NULL, NULL, &err) == 0;
+	bool started = trial_of_settings(settings, NULL, &err) == 0;
 
 	if (started || trial_lacked_limits(&err)) {
-		findings_add(findings, name, HEALTH_OK, NULL, "%s at %s started a container",
-			     engine.backend, where);
-		findings_add(findings, limits_name, started ? HEALTH_OK : HEALTH_WARN,
+		findings_add(name, HEALTH_OK, NULL, "%s at %s started a container", engine.backend,
+			     where);
+		findings_add(limits_name, started ? HEALTH_OK : HEALTH_WARN,
 			     started ? NULL : limits_remedy(engine), "%s",
 			     started ? "it got limits on memory, swap, cpus and pids"
 				     : err.message);
@@ -127,21 +105,19 @@ bool examine_engine(json_t *findings, const char *name, struct engine_choice eng
 		bool is_unreachable =
 			strstr(err.message, "cannot reach") || strstr(err.message, "did not");
 
-		findings_add(findings, name, engine.is_needed ? HEALTH_FAIL : HEALTH_WARN,
-			     is_unreachable ? access_remedy(engine, &arena) : NULL, "%s",
-			     err.message);
+		findings_add(name, engine.is_needed ? HEALTH_FAIL : HEALTH_WARN,
+			     is_unreachable ? access_remedy(engine) : NULL, "%s", err.message);
 		return false;
 	}
 	/* The broker has accepted the name, so it holds nothing that a shell would act on. */
 	if (engine.image)
-		findings_add(findings, name, HEALTH_WARN,
-			     arena_printf(&arena, "%s pull %s", engine.backend, engine.image),
+		findings_add(name, HEALTH_WARN,
+			     xasprintf("%s pull %s", engine.backend, engine.image),
 			     "%s answers at %s, but lacks the image %s", engine.backend, where,
 			     engine.image);
 	else
-		findings_add(findings, name, HEALTH_OK, NULL, "%s answers at %s", engine.backend,
-			     where);
+		findings_add(name, HEALTH_OK, NULL, "%s answers at %s", engine.backend, where);
 	if (engine.socket)
-		ask_about_limits(findings, limits_name, engine);
+		ask_about_limits(limits_name, engine);
 	return false;
 }

@@ -1,8 +1,6 @@
-#include "cli/doctor/findings.h"
-
 #include <stdarg.h>
 
-#include "cli/client.h"
+#include "cli/doctor/doctor.h"
 #include "common/base/text.h"
 
 #define NAME_WIDTH 18
@@ -10,6 +8,9 @@
 static const char *const words[] = {
 	[HEALTH_OK] = "ok", [HEALTH_WARN] = "warn", [HEALTH_FAIL] = "fail"
 };
+
+static json_t *findings;
+static bool has_failed;
 
 /* Much of it was written by an engine, or by bubblewrap. */
 static json_t *plain_text(const char *text)
@@ -20,8 +21,7 @@ static json_t *plain_text(const char *text)
 	return json_string(escaped);
 }
 
-void findings_add(json_t *findings, const char *name, enum health health, const char *remedy,
-		  const char *format, ...)
+void findings_add(const char *name, enum health health, const char *remedy, const char *format, ...)
 {
 	char detail[2 * ERROR_MESSAGE_MAX];
 	va_list args;
@@ -29,6 +29,8 @@ void findings_add(json_t *findings, const char *name, enum health health, const 
 	va_start(args, format);
 	vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
+	has_failed |= health == HEALTH_FAIL;
+	findings = findings ?: json_array();
 	json_array_append_new(findings,
 			      json_pack("{so ss so so?}", "name", plain_text(name), "result",
 					words[health], "detail", plain_text(detail), "remedy",
@@ -45,19 +47,16 @@ static void print_finding(const json_t *finding)
 		printf("%-6s%-*s%s\n", "", NAME_WIDTH, "  remedy:", remedy);
 }
 
-int findings_print(json_t *findings, bool as_json)
+int findings_print(bool as_json)
 {
 	AUTO_JSON json_t *whole = json_pack("{sO}", "findings", findings);
-	bool has_failed = false;
 	const json_t *finding;
 	size_t index;
 
-	json_array_foreach(findings, index, finding) {
-		has_failed |= streq(json_text_or(finding, "result", ""), words[HEALTH_FAIL]);
-		if (!as_json)
-			print_finding(finding);
-	}
 	if (as_json)
-		client_print_json(whole);
+		json_print(whole);
+	else
+		json_array_foreach(findings, index, finding)
+			print_finding(finding);
 	return has_failed;
 }

@@ -6,8 +6,6 @@
 
 #include "cli/capture.h"
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/trial.h"
-#include "cli/sandbox.h"
 #include "common/base/io.h"
 
 #define APPARMOR_SETTING "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
@@ -18,7 +16,7 @@ struct refusal {
 	const char *message, *remedy;
 };
 
-static void examine_bubblewrap(json_t *findings)
+static void examine_bubblewrap(void)
 {
 	/* As the broker chooses, and never from PATH. */
 	const char *path = access("/usr/local/bin/bwrap", X_OK) == 0 ? "/usr/local/bin/bwrap"
@@ -29,15 +27,15 @@ static void examine_bubblewrap(json_t *findings)
 
 	if (capture_program((const char *[]){ path, "--version", NULL }, &arena, &output, &err) <
 	    0) {
-		findings_add(findings, "bubblewrap", HEALTH_FAIL, "sudo apt install bubblewrap",
-			     "%s", err.message);
+		findings_add("bubblewrap", HEALTH_FAIL, "sudo apt install bubblewrap", "%s",
+			     err.message);
 		return;
 	}
 
 	const char *version = after_prefix(output, "bubblewrap ");
 	bool will_do = version && strverscmp(version, "0.8") >= 0;
 
-	findings_add(findings, "bubblewrap", will_do ? HEALTH_OK : HEALTH_FAIL,
+	findings_add("bubblewrap", will_do ? HEALTH_OK : HEALTH_FAIL,
 		     will_do ? NULL : "sudo apt update && sudo apt install bubblewrap",
 		     "%s is %.*s%s", path, (int)strcspn(output, "\n"), output,
 		     will_do ? ""
@@ -58,34 +56,34 @@ static int try_user_namespace(void)
 }
 
 /* AppArmor can allow the broker what it refuses us, so a sandbox that started settles it. */
-static void examine_namespaces(json_t *findings, const struct refusal *refusal)
+static void examine_namespaces(const struct refusal *refusal)
 {
 	int cause = refusal ? try_user_namespace() : 0;
 
 	if (cause)
-		findings_add(findings, "user_namespaces", HEALTH_FAIL, refusal->remedy,
-			     "making one: %s", strerror(cause));
+		findings_add("user_namespaces", HEALTH_FAIL, refusal->remedy, "making one: %s",
+			     strerror(cause));
 	else
-		findings_add(findings, "user_namespaces", HEALTH_OK, NULL, "%s",
+		findings_add("user_namespaces", HEALTH_OK, NULL, "%s",
 			     refusal ? "this command made one" : "a sandbox started in one");
 }
 
-static void examine_apparmor(json_t *findings, const struct refusal *refusal)
+static void examine_apparmor(const struct refusal *refusal)
 {
 	char setting[8];
 
 	if (file_read_text(AT_FDCWD, APPARMOR_SETTING, setting, sizeof(setting)) < 0 ||
 	    *setting == '0')
-		findings_add(findings, "apparmor", HEALTH_OK, NULL,
+		findings_add("apparmor", HEALTH_OK, NULL,
 			     "it does not restrict user namespaces here");
 	else if (!refusal)
-		findings_add(findings, "apparmor", HEALTH_OK, NULL,
+		findings_add("apparmor", HEALTH_OK, NULL,
 			     "it restricts user namespaces, but not Cordon's");
 	else if (strstr(refusal->message, "AppArmor"))
-		findings_add(findings, "apparmor", HEALTH_FAIL, refusal->remedy,
+		findings_add("apparmor", HEALTH_FAIL, refusal->remedy,
 			     "it allows user namespaces only to programs whose profile says so");
 	else
-		findings_add(findings, "apparmor", HEALTH_WARN, NULL,
+		findings_add("apparmor", HEALTH_WARN, NULL,
 			     "it restricts user namespaces; run this again once the rest is fixed");
 }
 
@@ -106,72 +104,50 @@ const char *local_limits_remedy(void)
 	       "sudo systemctl daemon-reload # then log in again";
 }
 
-static void examine_limits(json_t *findings, const json_t *settings)
+static void examine_limits(void)
 {
+	AUTO_JSON json_t *settings = json_pack("{ss}", "backend", "local");
 	struct error err;
 
-	if (trial_of_settings(settings, true, NULL, NULL, &err) == 0)
-		findings_add(findings, "local_limits", HEALTH_OK, NULL,
+	if (trial_of_settings(settings, NULL, &err) == 0)
+		findings_add("local_limits", HEALTH_OK, NULL,
 			     "a sandbox got limits on memory, swap, cpus and pids");
 	else if (trial_lacked_limits(&err))
-		findings_add(findings, "local_limits", HEALTH_WARN, local_limits_remedy(), "%s",
-			     err.message);
+		findings_add("local_limits", HEALTH_WARN, local_limits_remedy(), "%s", err.message);
 	else
-		findings_add(findings, "local_limits", HEALTH_FAIL, NULL, "%s", err.message);
+		findings_add("local_limits", HEALTH_FAIL, NULL, "%s", err.message);
 }
 
-static int ask_uid(const json_t *sandbox, unsigned long *uid, struct error *err)
-{
-	AUTO_JSON json_t *job = json_pack("{s[ss]}", "argv", "id", "-u");
-	AUTO_JSON json_t *result = sandbox_exec(sandbox, job, err);
-	char *end;
-
-	if (!result)
-		return -1;
-	*uid = strtoul(json_text_or(result, "stdout", ""), &end, 10);
-	return *end == '\n' ? 0
-			    : error_set(err, ERR_UNAVAILABLE, "`id -u` failed in a sandbox: %s",
-					json_text_or(result, "message",
-						     json_text_or(result, "stderr", "")));
-}
-
-static int ask_two_uids(const struct options *options, const json_t *first, void *context,
-			struct error *err)
-{
-	AUTO_SANDBOX json_t *second = sandbox_open(options, err);
-	unsigned long *uids = context;
-
-	return !second || ask_uid(first, &uids[0], err) < 0 ? -1 : ask_uid(second, &uids[1], err);
-}
-
-static void examine_uids(json_t *findings, const unsigned long uids[static 2])
+static void examine_uids(const unsigned long uids[static 2])
 {
 	if (uids[0] != uids[1])
-		findings_add(findings, "separate_uids", HEALTH_OK, NULL,
-			     "two sandboxes ran as %lu and %lu", uids[0], uids[1]);
+		findings_add("separate_uids", HEALTH_OK, NULL, "two sandboxes ran as %lu and %lu",
+			     uids[0], uids[1]);
 	else
-		findings_add(findings, "separate_uids", HEALTH_WARN, AS_ROOT,
+		findings_add("separate_uids", HEALTH_WARN, AS_ROOT,
 			     "two sandboxes both ran as %lu, and so share the kernel's allowances "
 			     "for a uid, such "
 			     "as inotify instances; only root can give local sandboxes their own",
 			     uids[0]);
 }
 
-void examine_local(json_t *findings)
+void examine_local(void)
 {
-	AUTO_JSON json_t *settings = json_pack("{ss}", "backend", "local");
+	AUTO_JSON json_t *settings =
+		json_pack("{ss s[ssss]}", "backend", "local", "allow_unenforced", "memory", "swap",
+			  "cpus", "pids");
 	unsigned long uids[2] = { 0 };
 	struct error err;
-	bool works = trial_of_settings(settings, false, ask_two_uids, uids, &err) == 0;
+	bool works = trial_of_settings(settings, uids, &err) == 0;
 	const struct refusal refusal = { err.message, works ? NULL : trial_take_remedy(&err) };
 
-	findings_add(findings, "local", works ? HEALTH_OK : HEALTH_FAIL, refusal.remedy, "%s",
+	findings_add("local", works ? HEALTH_OK : HEALTH_FAIL, refusal.remedy, "%s",
 		     works ? "a sandbox started and ran a job" : refusal.message);
-	examine_bubblewrap(findings);
-	examine_namespaces(findings, works ? NULL : &refusal);
-	examine_apparmor(findings, works ? NULL : &refusal);
+	examine_bubblewrap();
+	examine_namespaces(works ? NULL : &refusal);
+	examine_apparmor(works ? NULL : &refusal);
 	if (!works)
 		return;
-	examine_limits(findings, settings);
-	examine_uids(findings, uids);
+	examine_limits();
+	examine_uids(uids);
 }

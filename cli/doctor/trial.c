@@ -1,61 +1,69 @@
-#include "cli/doctor/trial.h"
-
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
-#include "cli/broker.h"
 #include "cli/capture.h"
-#include "cli/client.h"
+#include "cli/doctor/doctor.h"
+#include "cli/flags_policy.h"
 #include "cli/sandbox.h"
+#include "cli/server.h"
 
 /* The broker's errors become findings, so its log is captured and not printed. */
-static int start_broker(const struct options *options, int log, struct private_broker *broker,
-			struct error *err)
+static int start_broker(const struct options *options, int log, struct error *err)
 {
 	AUTO_FD int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
 
 	if (log < 0 || terminal < 0 || dup2(log, STDERR_FILENO) < 0)
 		return error_sys(err, "start a broker");
 
-	int result = broker_start_private(options, CMD_RUN, broker, err);
+	int result = server_start_private(options, CMD_RUN, err) ? 0 : -1;
 
 	dup2(terminal, STDERR_FILENO);
 	return result;
 }
 
-int trial_of_options(const struct options *options, trial_action *action, void *context,
-		     struct error *err)
+static int ask_uid(const json_t *sandbox, unsigned long *uid, struct error *err)
 {
-	AUTO_FD int log = memfd_create("log", MFD_CLOEXEC);
-	struct private_broker broker = { 0 };
+	AUTO_JSON json_t *job = json_pack("{s[ss]}", "argv", "id", "-u");
+	AUTO_JSON json_t *result = sandbox_exec(sandbox, job, err);
+	const char *why = json_text_or(result, "message", json_text_or(result, "stderr", ""));
+	char *end;
 
-	if (start_broker(options, log, &broker, err) < 0)
+	if (!result)
 		return -1;
-
-	json_t *sandbox = client_init(broker.url, err) < 0 ? NULL : sandbox_open(options, err);
-	int result = !sandbox ? -1 : action ? action(options, sandbox, context, err) : 0;
-
-	sandbox_close(&sandbox);
-	return broker_stop_private(&broker) ? result : capture_last_error(log, err);
+	*uid = strtoul(json_text_or(result, "stdout", ""), &end, 10);
+	return *end == '\n'
+		       ? 0
+		       : error_set(err, ERR_UNAVAILABLE, "`id -u` failed in a sandbox: %s", why);
 }
 
-int trial_of_settings(const json_t *settings, bool needs_limits, trial_action *action,
-		      void *context, struct error *err)
+static int open_sandboxes(const struct options *options, unsigned long uids[2], struct error *err)
 {
-	AUTO_JSON json_t *profile = json_deep_copy(settings);
-	AUTO_JSON json_t *policy =
-		json_pack("{si s{sO}}", "version", 1, "profiles", "default", profile);
-	AUTO_FD int file = memfd_create("policy", MFD_CLOEXEC);
-	char path[32];
+	AUTO_SANDBOX json_t *first = sandbox_open(options, err);
 
-	if (!needs_limits)
-		json_object_set_new(profile, "allow_unenforced",
-				    json_pack("[ssss]", "memory", "swap", "cpus", "pids"));
-	if (file < 0 || fchmod(file, 0600) < 0 || json_dumpfd(policy, file, JSON_COMPACT) < 0)
-		return error_sys(err, "write a policy for a trial");
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
-	return trial_of_options(&(struct options){ .policy = path }, action, context, err);
+	if (!first || !uids)
+		return first ? 0 : -1;
+
+	AUTO_SANDBOX json_t *second = sandbox_open(options, err);
+
+	return !second || ask_uid(first, &uids[0], err) < 0 ? -1 : ask_uid(second, &uids[1], err);
+}
+
+int trial_of_options(const struct options *options, unsigned long uids[2], struct error *err)
+{
+	AUTO_FD int log = memfd_create("log", MFD_CLOEXEC);
+	int result = start_broker(options, log, err) < 0 ? -1 : open_sandboxes(options, uids, err);
+
+	return server_stop_private() ? result : capture_last_error(log, err);
+}
+
+int trial_of_settings(json_t *settings, unsigned long uids[2], struct error *err)
+{
+	AUTO_JSON json_t *policy =
+		json_pack("{si s{sO}}", "version", 1, "profiles", "default", settings);
+	AUTO_FD int file = flags_policy_write(policy, err);
+	AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", file);
+
+	return file < 0 ? -1 : trial_of_options(&(struct options){ .policy = path }, uids, err);
 }
 
 const char *trial_take_remedy(struct error *err)

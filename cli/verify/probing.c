@@ -57,7 +57,7 @@ json_t *probing_exec(struct verification *run, json_t *args, uint64_t timeout_ms
 		error_no_memory(err);
 		return NULL;
 	}
-	client_set_number(job, "timeout_ms", timeout_ms);
+	json_set_number(job, "timeout_ms", timeout_ms);
 	return sandbox_exec(run->sandbox, job, err);
 }
 

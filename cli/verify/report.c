@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "cli/client.h"
+#include "cli/json.h"
 #include "common/base/text.h"
 
 #define NAME_WIDTH 16
@@ -75,7 +75,7 @@ void report_print_end(const struct report *report, const json_t *subject, bool a
 			(json_int_t)totals[HELD], "failed", (json_int_t)totals[BROKEN], "skipped",
 			(json_int_t)totals[UNTRIED], "checks", report->checks);
 
-		client_print_json(whole);
+		json_print(whole);
 		return;
 	}
 	snprintf(raw, sizeof(raw), "profile %s%s%s", json_text_or(subject, "profile", "?"),
@@ -83,10 +83,4 @@ void report_print_end(const struct report *report, const json_t *subject, bool a
 	text_escape(title, sizeof(title), raw);
 	printf("\n%s: %zu passed, %zu failed, %zu skipped\n", title, totals[HELD], totals[BROKEN],
 	       totals[UNTRIED]);
-}
-
-void report_done(struct report *report)
-{
-	json_decref(report->checks);
-	json_decref(report->evidence);
 }

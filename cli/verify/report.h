@@ -20,5 +20,3 @@ void report_conclude(struct report *report, const char *name, bool prints);
 
 /* The totals; or with `as_json`, everything. `subject` says what was verified. */
 void report_print_end(const struct report *report, const json_t *subject, bool as_json);
-
-void report_done(struct report *report);

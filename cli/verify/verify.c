@@ -3,8 +3,8 @@
 #include "cli/capture.h"
 #include "cli/client.h"
 #include "cli/key.h"
-#include "cli/run.h"
 #include "cli/sandbox.h"
+#include "cli/server.h"
 #include "cli/verify/checks.h"
 #include "common/base/log.h"
 
@@ -46,11 +46,10 @@ static int begin(struct verification *run, struct error *err)
 	if (probing_enter(run, AS_IT_IS, err) < 0)
 		return -1;
 
-	json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
+	AUTO_JSON json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
 
 	if (!result)
 		return -1;
-	json_decref(result);
 	run->limits = (struct limits){ .memory = limit_of(run->sandbox, "memory"),
 				       .pids = limit_of(run->sandbox, "pids"),
 				       .disk = limit_of(run->sandbox, "disk") };
@@ -59,7 +58,7 @@ static int begin(struct verification *run, struct error *err)
 
 static int run_checks(struct verification *run, struct error *err)
 {
-	if (client_init(run->broker ? run->broker->url : NULL, err) < 0 || begin(run, err) < 0) {
+	if (begin(run, err) < 0) {
 		sandbox_close(&run->sandbox);
 		return -1;
 	}
@@ -77,42 +76,34 @@ static int run_checks(struct verification *run, struct error *err)
 	}
 	sandbox_close(&run->sandbox);
 	report_print_end(&run->report, subject, run->options->json);
-	report_done(&run->report);
 	return run->report.totals[BROKEN] ? 1 : 0;
 }
 
-static int run_checks_in_private(struct options *options, struct error *err)
+static int start_server(struct verification *run, struct error *err)
 {
-	struct private_broker broker;
 	/* It also refuses a profile that isolates nothing, before anything attaches to its target.
 	 */
-	AUTO_JSON json_t *settings = capture_settings(options, err);
-	struct verification run = { .options = options,
-				    .broker = &broker,
-				    .engine_socket = json_text_or(
-					    json_object_get(settings, "launch"), "socket", NULL) };
+	AUTO_JSON json_t *settings = capture_settings(run->options, err);
+	const char *socket = json_text_or(json_object_get(settings, "launch"), "socket", NULL);
 
 	if (!settings)
 		return -1;
 	if (setenv(PLANTED_NAME, key_generate().text, 1) < 0)
 		return error_no_memory(err);
-	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
-		return -1;
-
-	int status = run_checks(&run, err);
-
-	return broker_stop_private(&broker) ? status : EXIT_REFUSED;
+	run->engine_socket = socket ? xasprintf("%s", socket) : NULL;
+	run->broker = server_start_private(run->options, CMD_RUN, err);
+	return run->broker ? 0 : -1;
 }
 
 int command_verify(struct options *options, struct error *err)
 {
-	bool is_remote = run_uses_server(options);
+	struct verification run = { .options = options };
+	bool is_remote;
 
-	if (run_check_flags(options, is_remote, err) < 0)
+	if (server_choose(options, &is_remote, err) < 0)
 		return -1;
 
-	int status = is_remote ? run_checks(&(struct verification){ .options = options }, err)
-			       : run_checks_in_private(options, err);
+	int status = is_remote || start_server(&run, err) == 0 ? run_checks(&run, err) : -1;
 
 	if (status < 0 && after_prefix(err->message, "tools:"))
 		error_append(err, "; verify uploads a program and runs it, so give it a copy of "

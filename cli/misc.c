@@ -1,0 +1,86 @@
+#include "cli/misc.h"
+
+#include <netinet/in.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+static _Noreturn void out_of_memory(void)
+{
+	log_line("out of memory");
+	_exit(EXIT_REFUSED);
+}
+
+char *xasprintf(const char *format, ...)
+{
+	va_list args;
+	char *text;
+
+	va_start(args, format);
+	if (vasprintf(&text, format, args) < 0)
+		out_of_memory();
+	va_end(args);
+	return text;
+}
+
+void strings_add(struct strings *list, const char *item)
+{
+	if (!(list->items = reallocarray(list->items, list->count + 1, sizeof(*list->items))))
+		out_of_memory();
+	list->items[list->count++] = item;
+}
+
+void strings_add_list(struct strings *list, const char *text)
+{
+	for (char *rest = xasprintf("%s", text), *item; (item = strsep(&rest, ", "));)
+		if (*item)
+			strings_add(list, item);
+}
+
+const char *env_text(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+bool contains_home(const char *directory)
+{
+	char home[PATH_MAX];
+
+	return realpath(getenv("HOME") ?: "", home) && path_is_within(home, directory);
+}
+
+int check_name(const char *source, const char *name, struct error *err)
+{
+	if (name && !text_is_name(name))
+		return error_set(err, ERR_INVALID, "%s: \"%.100s\" is not " NAME_RULE, source,
+				 name);
+	return 0;
+}
+
+int thread_start(pthread_t *thread, void *(*run)(void *), void *context, struct error *err)
+{
+	pthread_t detached;
+
+	if ((errno = pthread_create(thread ?: &detached, NULL, run, context)))
+		return error_sys(err, "start a thread");
+	return thread ? 0 : pthread_detach(detached);
+}
+
+int listen_on_loopback(uint16_t *port)
+{
+	struct sockaddr_in address = { AF_INET, htons(*port), { htonl(INADDR_LOOPBACK) } };
+	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	socklen_t size = sizeof(address);
+
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 ||
+	    listen(fd, SOMAXCONN) < 0 || getsockname(fd, (struct sockaddr *)&address, &size) < 0)
+		return -1;
+	*port = ntohs(address.sin_port);
+	return fd_take(&fd);
+}

@@ -1,0 +1,28 @@
+/* Small tools for the `cordon` command. Those that allocate end it if memory runs out. */
+#pragma once
+
+#include <pthread.h>
+
+#include "common/base/error.h"
+
+/* What is needed until the command ends is never freed. */
+char *xasprintf(const char *format, ...) PRINTF(1, 2);
+void strings_add(struct strings *list, const char *item);
+
+/* Adds each item of a text that has commas or spaces between them. */
+void strings_add_list(struct strings *list, const char *text);
+
+/* NULL if the variable is unset or empty. */
+const char *env_text(const char *name);
+
+/* Whether this real path is the user's home directory, or lies above it. */
+bool contains_home(const char *directory);
+
+/* Of a sandbox; NULL passes. `source` is the flag or the variable that gave it. */
+int check_name(const char *source, const char *name, struct error *err);
+
+/* With a NULL `thread`, it is detached. */
+int thread_start(pthread_t *thread, void *(*run)(void *), void *context, struct error *err);
+
+/* A non-blocking TCP listener on 127.0.0.1. A `port` of 0 is replaced by the one that it got. */
+int listen_on_loopback(uint16_t *port);
