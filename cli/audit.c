@@ -3,7 +3,6 @@
 
 #include "cli/broker.h"
 #include "cli/capture.h"
-#include "cli/hosts.h"
 #include "cli/json.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
@@ -126,13 +125,89 @@ static void print_for_people(json_t *line)
 	}
 }
 
+static json_t *child_of(json_t *object, const char *key)
+{
+	if (!json_object_get(object, key))
+		json_object_set_new(object, key, json_object());
+	return json_object_get(object, key);
+}
+
+/* For --egress. Counts an `egress` line under its profile and its host. */
+static void count_host(json_t *hosts, const json_t *line)
+{
+	const char *profile = json_text_or(line, "profile", ""),
+		   *host = json_text_or(line, "host", "");
+	const char *address =
+		json_string_value(json_array_get(json_object_get(line, "addresses"), 0));
+	const char *verdict = json_flag(line, "allowed") ? "allowed" : "refused";
+	char rule[300];
+
+	/* A job chose the host, and as a rule this name would allow every other. */
+	if (!text_is_name(profile) || !text_is_made_of(host, CHARS_ALNUM ".-_:") ||
+	    streq(host, "public"))
+		return;
+	if (json_is_false(json_object_get(line, "resolved")))
+		return;
+	snprintf(rule, sizeof(rule), strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host,
+		 json_int(line, "port"));
+
+	json_t *tally = child_of(child_of(hosts, profile), rule);
+
+	json_object_set_new(tally, verdict, json_integer(json_int(tally, verdict) + 1));
+	if (streq(verdict, "refused") && address && text_is_made_of(address, CHARS_HEX ".:"))
+		json_object_set_new(tally, "special", json_string(address));
+}
+
+static int by_text(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void print_rule(const char *rule, const json_t *tally)
+{
+	const char *special = json_text_or(tally, "special", NULL);
+
+	printf("      - \"%s\"  #", rule);
+	if (json_int(tally, "allowed"))
+		printf(" allowed %lld%s", json_int(tally, "allowed"),
+		       json_int(tally, "refused") ? "," : "");
+	if (json_int(tally, "refused"))
+		printf(" REFUSED %lld", json_int(tally, "refused"));
+	if (special)
+		printf("; %s is a special address, and would need a rule of its own", special);
+	printf("\n");
+}
+
+/* As lines to paste into a policy. */
+static void print_hosts(json_t *hosts)
+{
+	const char *profile, *rule;
+	json_t *rules, *tally;
+
+	json_object_foreach(hosts, profile, rules) {
+		AUTO_FREE const char **sorted = calloc(json_object_size(rules), sizeof(*sorted));
+		size_t count = 0;
+
+		if (!sorted)
+			continue;
+		json_object_foreach(rules, rule, tally)
+			sorted[count++] = rule;
+		qsort(sorted, count, sizeof(*sorted), by_text);
+		printf("    # For profile %s. Its jobs chose these, so keep only those that you "
+		       "trust.\n    egress:\n",
+		       profile);
+		for (size_t i = 0; i < count; i++)
+			print_rule(sorted[i], json_object_get(rules, sorted[i]));
+	}
+}
+
 static int show(json_t *line, struct filter *filter, struct error *err)
 {
 	if (!line || !passes(line, filter))
 		return 0;
 	filter->shown++;
 	if (filter->options->lists_egress) {
-		hosts_note(filter->hosts, line);
+		count_host(filter->hosts, line);
 		return 0;
 	}
 	if (filter->options->json)
@@ -209,9 +284,8 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 					 "%s is compressed; run: zcat FILE | cordon audit -", path);
 		if (version > FORMAT_VERSION)
 			return error_set(err, ERR_INVALID,
-					 "%s has lines of version %" JSON_INTEGER_FORMAT
-					 ", from a later Cordon",
-					 path, version);
+					 "%s has lines of version %lld, from a later Cordon", path,
+					 version);
 		damaged += version < 1 && *text != '\n';
 		if (version < 1)
 			continue;
@@ -320,7 +394,7 @@ int command_audit(struct options *options, struct error *err)
 			return -1;
 	if (!options->operands.count && filter_latest(options, &filter, err) < 0)
 		return -1;
-	hosts_print(hosts);
+	print_hosts(hosts);
 	if (!filter.shown)
 		hint_at_filters(options);
 	return 0;

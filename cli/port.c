@@ -1,12 +1,36 @@
-/* port. */
+/* port: publishes a port on the server, or forwards one from this machine through the API. */
 #include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <semaphore.h>
 #include <stdio.h>
 
 #include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/forward.h"
 #include "cli/table.h"
+#include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/peer.h"
 #include "common/base/units.h"
+
+/* More wait in the kernel's queue, so that the sandbox keeps some of its calls for other work. */
+#define CONNECTIONS_AT_ONCE (RUNNER_CALLS_MAX / 2)
+
+#define POLL_INTERVAL_MS 5000
+
+static struct {
+	const char *sandbox; /* its id */
+	uint16_t port, host_port;
+	sem_t room;
+} forwarding;
+
+struct carried {
+	int fd;
+	char job[NAME_MAX_LENGTH + 1];
+	pthread_t sender;
+	bool has_sender, is_whole;
+};
 
 struct wanted {
 	uint64_t port, host_port;
@@ -80,6 +104,146 @@ static int withdraw(const char *sandbox, const struct wanted *wanted, struct err
 		xasprintf("/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
 
 	return client_tell("DELETE", sandbox, path, NULL, err);
+}
+
+static void *send_input(void *context)
+{
+	const struct carried *carried = context;
+	const struct request upload = { "POST", forwarding.sandbox, carried->job, "/stdin?eof=true",
+					.upload_fd = &carried->fd };
+	struct error reported_by_carry;
+
+	if (client_send(&upload, &reported_by_carry) < 0)
+		client_send(&(struct request){ "DELETE", forwarding.sandbox, carried->job },
+			    &reported_by_carry);
+	return NULL;
+}
+
+static int on_bytes(void *context, const char *name, struct slice bytes, struct error *err)
+{
+	const struct carried *carried = context;
+
+	/* Standard error says only that the far side has no more to send. */
+	if (streq(name, "stderr"))
+		shutdown(carried->fd, SHUT_WR);
+	else if (write_all(carried->fd, bytes.bytes, bytes.size) < 0)
+		return error_sys(err, "write");
+	return 0;
+}
+
+static int on_event(void *context, const char *name, json_t *data, struct error *err)
+{
+	struct carried *carried = context;
+
+	if (streq(name, "result")) {
+		const char *status = json_text_or(data, "status", "");
+
+		carried->is_whole = streq(status, "exited") && !json_flag(data, "truncated");
+		if (streq(status, "start_failed"))
+			log_line("%s", json_text_or(data, "message", ""));
+	}
+	if (!streq(name, "start") || carried->has_sender)
+		return client_common_event(name, data, err);
+	snprintf(carried->job, sizeof(carried->job), "%s", json_text_or(data, "id", ""));
+	carried->has_sender = thread_start(&carried->sender, send_input, carried, err) == 0;
+	return carried->has_sender ? 0 : -1;
+}
+
+static void *carry(void *context)
+{
+	AUTO_FREE struct carried *carried = context;
+	AUTO_JSON json_t *body =
+		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
+	const struct request request = { .method = "POST",
+					 .sandbox = forwarding.sandbox,
+					 .path = "/connect",
+					 .json = body,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes,
+					 .context = carried };
+	struct error err;
+
+	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
+		log_line("%s", err.message);
+	if (!carried->is_whole)
+		socket_reset_on_close(carried->fd);
+	shutdown(carried->fd, SHUT_RD);
+	if (carried->has_sender)
+		pthread_join(carried->sender, NULL);
+	close(carried->fd);
+	sem_post(&forwarding.room);
+	return NULL;
+}
+
+/* A connection acts with the caller's key, so only the caller and root may connect. */
+static bool admit(int fd)
+{
+	static uint64_t quiet_until_ms;
+	uint32_t uid;
+
+	if (peer_of_connection(fd, &uid) == 0 && peer_is_owner(uid))
+		return true;
+	if (now_ms() >= quiet_until_ms) {
+		quiet_until_ms = now_ms() + MINUTE_MS;
+		log_line("refused a connection that is not known to be yours; to share a port, "
+			 "publish it under a profile with `ports_open_to`");
+	}
+	return false;
+}
+
+static void accept_one(int listener)
+{
+	struct carried *carried = calloc(1, sizeof(*carried));
+	struct error ignored;
+
+	sem_wait(&forwarding.room);
+	if (carried && (carried->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+		setsockopt(carried->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+		if (admit(carried->fd) && thread_start(NULL, carry, carried, &ignored) == 0)
+			return;
+		socket_reset_on_close(carried->fd);
+		close(carried->fd);
+	}
+	free(carried);
+	sem_post(&forwarding.room);
+}
+
+/* On the wanted port, or else on any. */
+static int listen_here(uint16_t wanted, struct error *err)
+{
+	int listener = listen_on_loopback(&wanted);
+
+	if (listener < 0)
+		return wanted ? listen_here(0, err) : error_sys(err, "listen on 127.0.0.1");
+	forwarding.host_port = wanted;
+	printf("127.0.0.1:%u\n", wanted);
+	fflush(stdout);
+	return listener;
+}
+
+/*
+ * Each connection is a job, with a thread and a blocking request for each of its directions.
+ * Returns only on failure, as when the sandbox has gone.
+ */
+static int forward_port(const char *sandbox, uint16_t port, uint16_t local_port, struct error *err)
+{
+	AUTO_JSON json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
+	AUTO_FD int listener = found ? listen_here(local_port, err) : -1;
+
+	/* A copy, since the threads outlive this function. */
+	forwarding.sandbox = xasprintf("%s", json_text_or(found, "id", sandbox));
+	forwarding.port = port;
+	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
+	while (listener >= 0) {
+		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
+			 POLL_INTERVAL_MS) > 0)
+			accept_one(listener);
+		/* Asking also keeps the sandbox from being idle while its port is forwarded. */
+		else if (client_tell("GET", forwarding.sandbox, NULL, NULL, err) < 0 &&
+			 err->code != ERR_OVER_QUOTA)
+			break;
+	}
+	return -1;
 }
 
 int command_port(struct options *options, struct error *err)

@@ -1,17 +1,217 @@
 /* ci gitlab: a custom executor for GitLab Runner, which calls it once for each stage of a job. */
+#include <curl/curl.h>
 #include <stdio.h>
 
-#include "cli/ci/gitlab_needs.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "cli/key.h"
 #include "cli/sandbox.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
-#include "common/base/units.h"
+#include "common/base/text.h"
 
 /* A file, since a script on standard input would be eaten by the first command that reads that. */
 #define SCRIPT_PATH SANDBOX_TMP "/.gitlab-stage"
+
+/* Finds the first of bash and sh that the image has. */
+#define GITLAB_SHELL "exec \"$(command -v bash || echo sh)\" \"$0\""
+
+#define SURVEY                                                                                     \
+	"echo \"${https_proxy##*:}\"; for p in git git-lfs gitlab-runner; do command -v $p "       \
+	">/dev/null || echo \"$p\"; done"
+
+#define REPLY_LINE_MAX 512
+
+/* From JOB_RESPONSE_FILE, since a job can forge every CUSTOM_ENV_ variable. */
+struct gitlab_job {
+	char sandbox[NAME_MAX_LENGTH + 1]; /* the same in each stage, and in no other job */
+	const char *image;                 /* NULL if it names none */
+	const char *server;                /* GitLab's HOST:PORT */
+	uint64_t timeout_ms;
+	bool has_services, needs_git;
+};
+
+/* The last of a name wins, as in the runner. */
+static const char *variable(const json_t *response, const char *name, size_t length)
+{
+	const char *value = "";
+	const json_t *each;
+	size_t index;
+
+	json_array_foreach(json_object_get(response, "variables"), index, each) {
+		const char *key = json_text_or(each, "key", "");
+
+		if (strlen(key) == length && memcmp(key, name, length) == 0)
+			value = json_text_or(each, "value", "");
+	}
+	return value;
+}
+
+/* GitLab leaves $NAME and ${NAME} in an image's name to the runner. */
+static const char *expand(const json_t *response, const char *text)
+{
+	const char *done = "";
+
+	for (const char *dollar; strlen(done) < PATH_MAX && (dollar = strchr(text, '$'));) {
+		const char *name = dollar + 1 + (dollar[1] == '{');
+		size_t length = strspn(name, CHARS_ALNUM "_");
+
+		done = xasprintf("%s%.*s%s", done, (int)(dollar - text), text,
+				 variable(response, name, length));
+		text = name + length + (dollar[1] == '{' && name[length] == '}');
+	}
+	return xasprintf("%s%s", done, text);
+}
+
+/* The URL holds the job's token, so no more of it is kept. */
+static const char *host_and_port(const char *url)
+{
+	CURLU *parsed = curl_url();
+	char *host = NULL, *port = NULL;
+	bool is_whole = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
+			!curl_url_get(parsed, CURLUPART_HOST, &host, 0) &&
+			!curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT);
+	const char *both = is_whole ? xasprintf("%s:%s", host, port) : NULL;
+
+	curl_free(host);
+	curl_free(port);
+	curl_url_cleanup(parsed);
+	return both;
+}
+
+static int read_job(struct gitlab_job *job, struct error *err)
+{
+	const char *path = getenv("JOB_RESPONSE_FILE");
+
+	if (!path)
+		return error_set(err, ERR_INVALID,
+				 "JOB_RESPONSE_FILE is not set; GitLab Runner calls this, as a "
+				 "custom executor");
+
+	AUTO_JSON json_t *response = json_load_file(path, JSON_ALLOW_NUL, NULL);
+	json_int_t id = json_int(response, "id");
+	json_int_t timeout_s = json_int(json_object_get(response, "runner_info"), "timeout");
+	const char *image = json_text_or(json_object_get(response, "image"), "name", "");
+	const char *strategy = variable(response, "GIT_STRATEGY", strlen("GIT_STRATEGY"));
+
+	/* jansson's own message would quote the file, which is full of secrets. */
+	if (!response)
+		return error_set(err, ERR_INVALID,
+				 "JOB_RESPONSE_FILE: %.200s cannot be read, or is not JSON", path);
+	*job = (struct gitlab_job){
+		.timeout_ms = (uint64_t)MIN(MAX(timeout_s, 0), INT32_MAX) * SECOND_MS,
+		.has_services = json_array_size(json_object_get(response, "services")),
+		.needs_git = !streq(strategy, "none") && !streq(strategy, "empty")
+	};
+	job->server =
+		host_and_port(json_text_or(json_object_get(response, "git_info"), "repo_url", ""));
+	if (id <= 0 || !job->server)
+		return error_set(err, ERR_INVALID,
+				 "JOB_RESPONSE_FILE: it has no job's id, or no git_info.repo_url");
+	job->image = *image ? expand(response, image) : NULL;
+	/* One runner can serve several GitLabs, each of which counts its jobs from 1. */
+	snprintf(job->sandbox, sizeof(job->sandbox), "gitlab-%" JSON_INTEGER_FORMAT "-%.8s", id,
+		 key_hash(job->server).text + strlen("sha256:"));
+	return 0;
+}
+
+struct attempt {
+	const char *sandbox, *server;
+	char reply[REPLY_LINE_MAX];
+};
+
+static int on_event(void *context, const char *name, json_t *data, struct error *err)
+{
+	const struct attempt *attempt = context;
+	AUTO_FREE char *head = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", attempt->server,
+					 attempt->server);
+	const struct request input = { "POST", attempt->sandbox, json_text_or(data, "id", ""),
+				       "/stdin",
+				       .json_text = { (const uint8_t *)head, strlen(head) } };
+
+	return streq(name, "start") ? client_send(&input, err)
+				    : client_common_event(name, data, err);
+}
+
+static int on_bytes(void *context, const char *name UNUSED, struct slice bytes, struct error *err)
+{
+	char *reply = ((struct attempt *)context)->reply;
+	size_t used = strlen(reply);
+
+	snprintf(reply + used, REPLY_LINE_MAX - used, "%.*s", (int)bytes.size,
+		 (const char *)bytes.bytes);
+	/* Hanging up ends the connection. */
+	return strchr(reply, '\r') || strlen(reply) == REPLY_LINE_MAX - 1
+		       ? error_set(err, ERR_UNAVAILABLE, "its proxy's reply is garbled")
+		       : 0;
+}
+
+/* It asks the sandbox's proxy as git would, but needs no program of the image's. */
+static int check_egress(const struct gitlab_job *job, long proxy_port, struct error *err)
+{
+	AUTO_JSON json_t *body = json_pack("{si}", "port", (int)proxy_port);
+	struct attempt attempt = { job->sandbox, job->server };
+
+	error_set(err, ERR_UNAVAILABLE, "the profile has no `egress`");
+	if (proxy_port)
+		client_send(&(struct request){ .method = "POST",
+					       .sandbox = job->sandbox,
+					       .path = "/connect",
+					       .json = body,
+					       .on_event = on_event,
+					       .on_bytes = on_bytes,
+					       .context = &attempt },
+			    err);
+	if (after_prefix(attempt.reply, "HTTP/1.1 200"))
+		return 0;
+
+	const char *why = strstr(attempt.reply, "Cordon: ");
+
+	if (why)
+		error_set(err, ERR_UNAVAILABLE, "%.*s",
+			  (int)strcspn(why + strlen("Cordon: "), "\r"), why + strlen("Cordon: "));
+	err->code = ERR_UNAVAILABLE;
+	return error_prefix(err, "jobs cannot reach GitLab, for which `egress` needs \"%s\"",
+			    job->server);
+}
+
+/*
+ * GitLab's scripts fail late and obscurely if the sandbox lacks something, so this names all that
+ * is lacking. ERR_INVALID if only another image would help.
+ */
+static int check_needs(const struct gitlab_job *job, const json_t *sandbox, struct error *err)
+{
+	AUTO_JSON json_t *survey = json_pack("{ss}", "command", SURVEY);
+	AUTO_JSON json_t *result = sandbox_exec(sandbox, survey, err);
+	const char *found = json_text_or(result, "stdout", "");
+	struct error no_route;
+
+	if (!result)
+		return -1;
+	if (json_text_is(result, "status", "start_failed"))
+		return error_set(err, ERR_INVALID,
+				 "the image lacks /bin/sh, which GitLab's scripts need");
+	if (!json_text_is(result, "status", "exited"))
+		return error_set(err, ERR_UNAVAILABLE, "%s",
+				 json_text_or(result, "message", "the sandbox failed"));
+	if (strstr(found, "\ngit-lfs\n"))
+		log_line("warning: the image lacks git-lfs, so files in LFS stay pointers");
+	if (strstr(found, "\ngitlab-runner\n"))
+		log_line("warning: the image lacks gitlab-runner, so artifacts and caches will not "
+			 "work");
+
+	bool lacks_route = check_egress(job, strtol(found, NULL, 10), &no_route) < 0;
+	bool lacks_git = job->needs_git && strstr(found, "\ngit\n");
+
+	if (lacks_route && (lacks_git || !job->needs_git))
+		log_line("warning: %s", no_route.message);
+	if (lacks_git)
+		return error_set(err, ERR_INVALID,
+				 "the image lacks git, which fetches the sources");
+	*err = no_route;
+	return lacks_route && job->needs_git ? -1 : 0;
+}
 
 static int status_from(const char *variable)
 {
@@ -72,7 +272,7 @@ static int prepare(struct options *options, const struct gitlab_job *job, struct
 		return after_prefix(err->message, "image:") && err->code != ERR_UNAVAILABLE
 			       ? fail_build(err)
 			       : -1;
-	if (gitlab_check_needs(job, sandbox, err) < 0) {
+	if (check_needs(job, sandbox, err) < 0) {
 		sandbox_close(&sandbox);
 		return err->code == ERR_INVALID ? fail_build(err) : -1;
 	}
@@ -160,7 +360,7 @@ int command_ci_gitlab(struct options *options, struct error *err)
 				 "expected config, prepare, run SCRIPT STAGE or cleanup; see "
 				 "`cordon ci gitlab --help`");
 
-	int status = gitlab_job_read(&job, err) < 0 ? -1 : stage->run(options, &job, err);
+	int status = read_job(&job, err) < 0 ? -1 : stage->run(options, &job, err);
 
 	if (status >= 0)
 		return status;
