@@ -32,14 +32,13 @@ struct request {
 	long timeout_s;                  /* 0 for none */
 };
 
-/* Takes the place of CORDON_URL or the default. `url` must last as long as it is in use. */
+/* Overrides CORDON_URL or the default. `url` must last as long as it is in use. */
 void client_use(const char *url);
 
 /* A refusal comes back as the server's own code and message. */
 int client_send(const struct request *request, struct error *err);
 
-/* The same for the usual request, with JSON or nothing each way. `sandbox` and `body` may be NULL.
- */
+/* The same for a request with JSON or nothing each way. `sandbox` and `body` may be NULL. */
 int client_tell(const char *method, const char *sandbox, const char *path, const json_t *body,
 		struct error *err);
 json_t *client_ask(const char *method, const char *sandbox, const char *path, const json_t *body,

@@ -187,7 +187,7 @@ static bool read_line(struct buffer *line)
 	return byte != EOF || buffer_size(line);
 }
 
-static int carry(const char *sandbox, struct error *err)
+static int relay(const char *sandbox, struct error *err)
 {
 	if (client_tell("GET", NULL, "/health", NULL, err) < 0)
 		return -1;
@@ -230,5 +230,5 @@ int command_mcp(struct options *options, struct error *err)
 	} else if (!is_remote && !server_start_private(options, CMD_MCP, err)) {
 		return -1;
 	}
-	return carry(options->name, err);
+	return relay(options->name, err);
 }

@@ -151,7 +151,7 @@ static int set_flag(struct options *options, const struct flag *flag, const char
 			     flag->name))
 		options->policy_flag = options->policy_flag ?: flag->name;
 	if (flag->commands == OWN_POLICY)
-		options->granting_flag = options->granting_flag ?: flag->name;
+		options->own_policy_flag = options->own_policy_flag ?: flag->name;
 	if ((flag->kind == SWITCH) != !value || (value && !*value))
 		return flag->argument
 			       ? error_set(err, ERR_INVALID, "it needs a value, %s", flag->argument)

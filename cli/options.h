@@ -43,8 +43,8 @@ struct options {
 	struct strings operands;
 	/* The first flag given that a policy file would decide for `serve` and `mcp`. */
 	const char *policy_flag;
-	/* The first that grants a right, which only the caller's own policy can do. */
-	const char *granting_flag;
+	/* The first that only the caller's own policy can allow, such as --mount. */
+	const char *own_policy_flag;
 };
 
 /*

@@ -25,7 +25,7 @@ static struct {
 	sem_t room;
 } forwarding;
 
-struct carried {
+struct connection {
 	int fd;
 	char job[NAME_MAX_LENGTH + 1];
 	pthread_t sender;
@@ -108,50 +108,51 @@ static int withdraw(const char *sandbox, const struct wanted *wanted, struct err
 
 static void *send_input(void *context)
 {
-	const struct carried *carried = context;
-	const struct request upload = { "POST", forwarding.sandbox, carried->job, "/stdin?eof=true",
-					.upload_fd = &carried->fd };
-	struct error reported_by_carry;
+	const struct connection *connection = context;
+	const struct request upload = { "POST", forwarding.sandbox, connection->job,
+					"/stdin?eof=true", .upload_fd = &connection->fd };
+	struct error reported_by_reader;
 
-	if (client_send(&upload, &reported_by_carry) < 0)
-		client_send(&(struct request){ "DELETE", forwarding.sandbox, carried->job },
-			    &reported_by_carry);
+	if (client_send(&upload, &reported_by_reader) < 0)
+		client_send(&(struct request){ "DELETE", forwarding.sandbox, connection->job },
+			    &reported_by_reader);
 	return NULL;
 }
 
 static int on_bytes(void *context, const char *name, struct slice bytes, struct error *err)
 {
-	const struct carried *carried = context;
+	const struct connection *connection = context;
 
 	/* Standard error says only that the far side has no more to send. */
 	if (streq(name, "stderr"))
-		shutdown(carried->fd, SHUT_WR);
-	else if (write_all(carried->fd, bytes.bytes, bytes.size) < 0)
+		shutdown(connection->fd, SHUT_WR);
+	else if (write_all(connection->fd, bytes.bytes, bytes.size) < 0)
 		return error_sys(err, "write");
 	return 0;
 }
 
 static int on_event(void *context, const char *name, json_t *data, struct error *err)
 {
-	struct carried *carried = context;
+	struct connection *connection = context;
 
 	if (streq(name, "result")) {
 		const char *status = json_text_or(data, "status", "");
 
-		carried->is_whole = streq(status, "exited") && !json_flag(data, "truncated");
+		connection->is_whole = streq(status, "exited") && !json_flag(data, "truncated");
 		if (streq(status, "start_failed"))
 			log_line("%s", json_text_or(data, "message", ""));
 	}
-	if (!streq(name, "start") || carried->has_sender)
+	if (!streq(name, "start") || connection->has_sender)
 		return client_common_event(name, data, err);
-	snprintf(carried->job, sizeof(carried->job), "%s", json_text_or(data, "id", ""));
-	carried->has_sender = thread_start(&carried->sender, send_input, carried, err) == 0;
-	return carried->has_sender ? 0 : -1;
+	snprintf(connection->job, sizeof(connection->job), "%s", json_text_or(data, "id", ""));
+	connection->has_sender =
+		thread_start(&connection->sender, send_input, connection, err) == 0;
+	return connection->has_sender ? 0 : -1;
 }
 
-static void *carry(void *context)
+static void *forward_connection(void *context)
 {
-	AUTO_FREE struct carried *carried = context;
+	AUTO_FREE struct connection *connection = context;
 	AUTO_JSON json_t *body =
 		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
 	const struct request request = { .method = "POST",
@@ -160,17 +161,17 @@ static void *carry(void *context)
 					 .json = body,
 					 .on_event = on_event,
 					 .on_bytes = on_bytes,
-					 .context = carried };
+					 .context = connection };
 	struct error err;
 
 	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
 		log_line("%s", err.message);
-	if (!carried->is_whole)
-		socket_reset_on_close(carried->fd);
-	shutdown(carried->fd, SHUT_RD);
-	if (carried->has_sender)
-		pthread_join(carried->sender, NULL);
-	close(carried->fd);
+	if (!connection->is_whole)
+		socket_reset_on_close(connection->fd);
+	shutdown(connection->fd, SHUT_RD);
+	if (connection->has_sender)
+		pthread_join(connection->sender, NULL);
+	close(connection->fd);
 	sem_post(&forwarding.room);
 	return NULL;
 }
@@ -193,18 +194,19 @@ static bool admit(int fd)
 
 static void accept_one(int listener)
 {
-	struct carried *carried = calloc(1, sizeof(*carried));
+	struct connection *connection = calloc(1, sizeof(*connection));
 	struct error ignored;
 
 	sem_wait(&forwarding.room);
-	if (carried && (carried->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
-		setsockopt(carried->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-		if (admit(carried->fd) && thread_start(NULL, carry, carried, &ignored) == 0)
+	if (connection && (connection->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+		setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+		if (admit(connection->fd) &&
+		    thread_start(NULL, forward_connection, connection, &ignored) == 0)
 			return;
-		socket_reset_on_close(carried->fd);
-		close(carried->fd);
+		socket_reset_on_close(connection->fd);
+		close(connection->fd);
 	}
-	free(carried);
+	free(connection);
 	sem_post(&forwarding.room);
 }
 

@@ -1,5 +1,4 @@
 /* run, exec and shell. */
-
 #include <inttypes.h>
 
 #include "cli/client.h"
@@ -126,7 +125,7 @@ int command_shell(struct options *options, struct error *err)
 		options->operands = (struct strings){ words + 1, COUNT(words) - 1 };
 		return command_run(options, err);
 	}
-	if (options->granting_flag || options->policy || options->profile || options->image ||
+	if (options->own_policy_flag || options->policy || options->profile || options->image ||
 	    options->dry_run || limits->memory || limits->millicpus || limits->pids || limits->disk)
 		return error_set(err, ERR_INVALID,
 				 "sandbox %.64s is made already, so it takes only a job's flags",

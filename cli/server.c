@@ -16,12 +16,12 @@ static bool uses_server(const struct options *options)
 	    flags_engine_socket(engine, &reported_later) < 0 || access(engine, W_OK) == 0)
 		return false;
 	/* An image needs the server's engine. Without one, a flag can ask for a local sandbox. */
-	return options->image || (geteuid() != 0 && !options->granting_flag && !options->dry_run);
+	return options->image || (geteuid() != 0 && !options->own_policy_flag && !options->dry_run);
 }
 
 int server_choose(const struct options *options, bool *is_remote, struct error *err)
 {
-	const char *own = options->granting_flag;
+	const char *own = options->own_policy_flag;
 	const char *local = options->policy ? "policy" : options->dry_run ? "dry-run" : own;
 
 	*is_remote = uses_server(options);

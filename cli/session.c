@@ -180,7 +180,7 @@ static int check_same_settings(const struct options *options, const struct sessi
 	if (kept < 0 || (is_first && json_dumpfd(ours, kept, JSON_COMPACT) < 0))
 		return error_sys(err, "use %s", session->policy);
 
-	AUTO_JSON json_t *theirs = is_first ? NULL : json_loadfd(kept, 0, NULL);
+	AUTO_JSON json_t *theirs = is_first ? NULL : json_load_file(session->policy, 0, NULL);
 
 	if (is_first || json_equal(ours, theirs))
 		return 0;

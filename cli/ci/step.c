@@ -195,7 +195,7 @@ static int run_step(const struct step *step, struct error *err)
 {
 	const struct options *options = step->options;
 	AUTO_JSON json_t *sandbox = NULL;
-	struct error trouble;
+	struct error release_err;
 	bool is_new;
 
 	if (lease_start(err) < 0 || !(sandbox = find_or_make(step, &is_new, err)))
@@ -211,9 +211,9 @@ static int run_step(const struct step *step, struct error *err)
 	lease_wait_if_cancelled();
 	if (!options->name || !is_populated)
 		sandbox_close(&sandbox);
-	else if (lease_release(&trouble) < 0 && trouble.code != ERR_NOT_FOUND)
+	else if (lease_release(&release_err) < 0 && release_err.code != ERR_NOT_FOUND)
 		log_line("warning: sandbox %s may not last until the next step: %s", options->name,
-			 trouble.message);
+			 release_err.message);
 	return status;
 }
 

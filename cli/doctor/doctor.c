@@ -64,9 +64,9 @@ static void examine_profile(struct options *options, const char *backend)
 			     "not tried, since its image is not known to be on this host");
 	else if (trial_of_options(options, NULL, &err) == 0)
 		findings_add(name, HEALTH_OK, NULL, "it started%s",
-			     backend_is_attached(kind) ? ", in someone else's container or "
-							 "account, where nothing is isolated"
-						       : "");
+			     backend_is_attached(kind)
+				     ? ", attached to a target, where nothing is isolated"
+				     : "");
 	else if (trial_lacked_limits(&err))
 		findings_add(name, HEALTH_FAIL, is_local ? local_limits_remedy() : NULL,
 			     "%s, and the profile's allow_unenforced does not accept that",

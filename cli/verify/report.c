@@ -11,13 +11,6 @@ static const char *const verdicts[OUTCOME_COUNT] = {
 	[HELD] = "PASS", [UNTRIED] = "SKIP", [BROKEN] = "FAIL"
 };
 
-static void append(json_t **array, json_t *item)
-{
-	if (!*array)
-		*array = json_array();
-	json_array_append_new(*array, item);
-}
-
 void report_add(struct report *report, enum outcome outcome, const char *format, ...)
 {
 	char raw[ERROR_MESSAGE_MAX + 256], text[2 * sizeof(raw)];
@@ -28,8 +21,8 @@ void report_add(struct report *report, enum outcome outcome, const char *format,
 	va_end(args);
 	text_escape(text, sizeof(text), raw);
 	report->worst = MAX(report->worst, outcome);
-	append(&report->evidence,
-	       json_pack("{ss ss}", "result", outcome_words[outcome], "text", text));
+	json_array_append_new(report->evidence,
+			      json_pack("{ss ss}", "result", outcome_words[outcome], "text", text));
 }
 
 static void print_check(const struct report *report, const char *name)
@@ -54,11 +47,11 @@ void report_conclude(struct report *report, const char *name, bool prints)
 		report_add(report, BROKEN, "nothing was shown either way");
 	if (prints)
 		print_check(report, name);
-	append(&report->checks,
-	       json_pack("{ss ss so}", "name", name, "result", outcome_words[report->worst],
-			 "evidence", report->evidence));
+	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "result",
+							outcome_words[report->worst], "evidence",
+							report->evidence));
 	report->totals[report->worst]++;
-	report->evidence = NULL;
+	report->evidence = json_array();
 	report->worst = NOTED;
 }
 

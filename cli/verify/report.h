@@ -4,7 +4,7 @@
 #include "cli/probe/contract.h"
 #include "common/base/json.h"
 
-/* Zero is an empty one. */
+/* It starts with two empty arrays. */
 struct report {
 	json_t *checks;
 	json_t *evidence;   /* of the check that is under way */

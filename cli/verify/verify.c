@@ -97,7 +97,7 @@ static int start_server(struct verification *run, struct error *err)
 
 int command_verify(struct options *options, struct error *err)
 {
-	struct verification run = { .options = options };
+	struct verification run = { options, .report = { json_array(), json_array() } };
 	bool is_remote;
 
 	if (server_choose(options, &is_remote, err) < 0)
