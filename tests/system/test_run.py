@@ -238,3 +238,19 @@ def test_a_mount_of_the_hosts_tmp_is_that_and_nothing_of_ours(local):
     with tempfile.NamedTemporaryFile(dir="/tmp") as mark:
         done = local.run("--mount=/tmp:/data", "ls", "-A", "/data", env={"DOCKER_HOST": ""})
         assert os.path.basename(mark.name) in done.stdout.split("\n"), done.stderr
+
+
+@pytest.mark.parametrize(
+    "flags, field",
+    [
+        ([b"echo", b"\xff"], "argv"),
+        ([b"--env=K=\xff", "true"], "K"),
+        ([b"--env=\xff=v", "true"], "env"),
+        ([b"--egress=\xff", "true"], "egress"),
+        ([b"--user=\xff", "true"], "user"),
+    ],
+)
+def test_text_that_is_not_utf8_is_refused_by_its_field(local, flags, field):
+    done = local.run(*flags)
+    assert (done.stdout, done.returncode) == ("", 125)
+    assert re.match(f'cordon: {field}: ".*" is not UTF-8', done.stderr), done.stderr
