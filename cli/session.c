@@ -32,9 +32,11 @@ static int name_session(const char *name, struct session *session, struct error 
 {
 	char state[PATH_MAX];
 
-	if (path_of_state_home(state) < 0)
-		return error_set(err, ERR_INVALID,
-				 "a named sandbox needs HOME or XDG_STATE_HOME, to be kept in");
+	if (path_of_state_home(state) < 0) {
+		error_set(err, ERR_INVALID,
+			  "a named sandbox needs HOME or XDG_STATE_HOME, to be kept in");
+		return -1;
+	}
 	session->path = xasprintf("%s/%s/%s", state, session->kind.folder, name);
 	session->policy = xasprintf("%s/" POLICY_NAME, session->path);
 	session->url = xasprintf("unix:%s/socket", session->path);
