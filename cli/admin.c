@@ -4,6 +4,7 @@
 #include "cli/broker.h"
 #include "cli/commands.h"
 #include "cli/key.h"
+#include "cli/misc.h"
 #include "common/base/log.h"
 
 /* llama-server's, so that its environment serves for us too. A flag wins. */
@@ -20,12 +21,8 @@ static void take_llama_variables(struct options *options)
 		{ "LLAMA_API_KEY", &options->api_key },
 	};
 
-	for (size_t i = 0; i < COUNT(variables); i++) {
-		const char *value = getenv(variables[i].name);
-
-		if (!*variables[i].option && value && *value)
-			*variables[i].option = value;
-	}
+	for (size_t i = 0; i < COUNT(variables); i++)
+		*variables[i].option = *variables[i].option ?: env_text(variables[i].name);
 }
 
 int command_serve(struct options *options, struct error *err)
@@ -35,19 +32,19 @@ int command_serve(struct options *options, struct error *err)
 	char address[PATH_MAX];
 	size_t count = 0;
 
-	if (options->policy && options_policy_flag(options))
+	if (options->policy && options->policy_flag)
 		return error_set(
 			err, ERR_INVALID,
 			"--%s: only --host and --port may join --policy; put the rest in the file",
-			options_policy_flag(options));
+			options->policy_flag);
 	if (!options->policy)
 		take_llama_variables(options);
 
 	/* llama-server's status for a start that fails is 1. */
-	bool stands_in = options->tools || options->tools_runtime;
+	bool replaces_llama = options->tools || options->tools_runtime;
 
 	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
-	if (stands_in) {
+	if (replaces_llama) {
 		extra[count++] = "--fail-with-1";
 		extra[count++] = "--try";
 	}
@@ -58,7 +55,7 @@ int command_serve(struct options *options, struct error *err)
 		extra[count++] = address;
 	}
 	broker_become(options, CMD_SERVE, "--serve", extra, err);
-	if (!stands_in)
+	if (!replaces_llama)
 		return -1;
 	log_line("%s", err->message);
 	return 1;

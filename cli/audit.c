@@ -2,8 +2,8 @@
 #include <signal.h>
 
 #include "cli/broker.h"
-#include "cli/examine/capture.h"
-#include "cli/hosts.h"
+#include "cli/capture.h"
+#include "cli/json.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -71,11 +71,11 @@ static bool passes(const json_t *line, const struct filter *filter)
 	const struct options *options = filter->options;
 	const char *sandbox = json_text_or(line, "sandbox", "");
 
-	if (options->name && streq(json_text_or(line, "name", ""), options->name))
+	if (options->name && json_text_is(line, "name", options->name))
 		json_object_set_new(filter->named_ids, sandbox, json_true());
 	return strcmp(json_text_or(line, "time", ""), filter->since) >= 0 &&
-	       (!options->profile || streq(json_text_or(line, "profile", ""), options->profile)) &&
-	       (!options->event || streq(json_text_or(line, "event", ""), options->event)) &&
+	       (!options->profile || json_text_is(line, "profile", options->profile)) &&
+	       (!options->event || json_text_is(line, "event", options->event)) &&
 	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
 		is_tenant(line, "owner", options->tenant)) &&
 	       (!options->name || streq(sandbox, options->name) ||
@@ -125,13 +125,89 @@ static void print_for_people(json_t *line)
 	}
 }
 
+static json_t *child_of(json_t *object, const char *key)
+{
+	if (!json_object_get(object, key))
+		json_object_set_new(object, key, json_object());
+	return json_object_get(object, key);
+}
+
+/* For --egress. Counts an `egress` line under its profile and its host. */
+static void count_host(json_t *hosts, const json_t *line)
+{
+	const char *profile = json_text_or(line, "profile", ""),
+		   *host = json_text_or(line, "host", "");
+	const char *address =
+		json_string_value(json_array_get(json_object_get(line, "addresses"), 0));
+	const char *verdict = json_flag(line, "allowed") ? "allowed" : "refused";
+	char rule[300];
+
+	/* A job chose the host, and as a rule this name would allow every other. */
+	if (!text_is_name(profile) || !text_is_made_of(host, CHARS_ALNUM ".-_:") ||
+	    streq(host, "public"))
+		return;
+	if (json_is_false(json_object_get(line, "resolved")))
+		return;
+	snprintf(rule, sizeof(rule), strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host,
+		 json_int(line, "port"));
+
+	json_t *tally = child_of(child_of(hosts, profile), rule);
+
+	json_object_set_new(tally, verdict, json_integer(json_int(tally, verdict) + 1));
+	if (streq(verdict, "refused") && address && text_is_made_of(address, CHARS_HEX ".:"))
+		json_object_set_new(tally, "special", json_string(address));
+}
+
+static int by_text(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void print_rule(const char *rule, const json_t *tally)
+{
+	const char *special = json_text_or(tally, "special", NULL);
+
+	printf("      - \"%s\"  #", rule);
+	if (json_int(tally, "allowed"))
+		printf(" allowed %lld%s", json_int(tally, "allowed"),
+		       json_int(tally, "refused") ? "," : "");
+	if (json_int(tally, "refused"))
+		printf(" REFUSED %lld", json_int(tally, "refused"));
+	if (special)
+		printf("; %s is a special address, and would need a rule of its own", special);
+	printf("\n");
+}
+
+/* As lines to paste into a policy. */
+static void print_hosts(json_t *hosts)
+{
+	const char *profile, *rule;
+	json_t *rules, *tally;
+
+	json_object_foreach(hosts, profile, rules) {
+		AUTO_FREE const char **sorted = calloc(json_object_size(rules), sizeof(*sorted));
+		size_t count = 0;
+
+		if (!sorted)
+			continue;
+		json_object_foreach(rules, rule, tally)
+			sorted[count++] = rule;
+		qsort(sorted, count, sizeof(*sorted), by_text);
+		printf("    # For profile %s. Its jobs chose these, so keep only those that you "
+		       "trust.\n    egress:\n",
+		       profile);
+		for (size_t i = 0; i < count; i++)
+			print_rule(sorted[i], json_object_get(rules, sorted[i]));
+	}
+}
+
 static int show(json_t *line, struct filter *filter, struct error *err)
 {
 	if (!line || !passes(line, filter))
 		return 0;
 	filter->shown++;
 	if (filter->options->lists_egress) {
-		hosts_note(filter->hosts, line);
+		count_host(filter->hosts, line);
 		return 0;
 	}
 	if (filter->options->json)
@@ -139,11 +215,6 @@ static int show(json_t *line, struct filter *filter, struct error *err)
 	else
 		print_for_people(line);
 	return putchar('\n') == EOF ? error_sys(err, "write the output") : 0;
-}
-
-static json_int_t number_in(const json_t *line, const char *field)
-{
-	return json_integer_value(json_object_get(line, field));
 }
 
 static int append_text(json_t *text, const json_t *more)
@@ -157,7 +228,7 @@ static int append_text(json_t *text, const json_t *more)
 	return json_string_set(text, json_string_value(both));
 }
 
-/* A text goes on where it was cut, and so does the last item of a list. */
+/* Continues a text, or the last item of a list, from where it was cut. */
 static int append_field(json_t *entry, const char *key, json_t *more)
 {
 	json_t *begun = json_object_get(entry, key);
@@ -182,15 +253,15 @@ static bool join(json_t *entry, json_t *line, json_int_t part)
 	const char *key;
 	json_t *value;
 
-	if (!streq(json_text_or(line, "event", ""), "continued") ||
-	    number_in(line, "part") != part || part > number_in(entry, "parts") ||
+	if (!json_text_is(line, "event", "continued") || json_int(line, "part") != part ||
+	    part > json_int(entry, "parts") ||
 	    !json_equal(json_object_get(entry, "time"), json_object_get(line, "time")))
 		return false;
 	json_object_foreach(line, key, value)
 		if (!strings_contain((struct strings){ repeated, COUNT(repeated) }, key) &&
 		    append_field(entry, key, value) < 0)
 			return false;
-	if (part == number_in(entry, "parts")) {
+	if (part == json_int(entry, "parts")) {
 		json_object_del(entry, "cut");
 		json_object_del(entry, "parts");
 	}
@@ -206,16 +277,15 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 
 	while (fgets(text, sizeof(text), in)) {
 		AUTO_JSON json_t *line = json_loads(text, 0, NULL);
-		json_int_t version = number_in(line, "v");
+		json_int_t version = json_int(line, "v");
 
 		if (!damaged && after_prefix(text, "\x1f\x8b"))
 			return error_set(err, ERR_INVALID,
 					 "%s is compressed; run: zcat FILE | cordon audit -", path);
 		if (version > FORMAT_VERSION)
 			return error_set(err, ERR_INVALID,
-					 "%s has lines of version %" JSON_INTEGER_FORMAT
-					 ", from a later Cordon",
-					 path, version);
+					 "%s has lines of version %lld, from a later Cordon", path,
+					 version);
 		damaged += version < 1 && *text != '\n';
 		if (version < 1)
 			continue;
@@ -226,7 +296,7 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 			entry = json_incref(line);
 			parts_read = 1;
 		}
-		if (number_in(entry, "parts"))
+		if (json_int(entry, "parts"))
 			continue;
 		if (show(entry, filter, err) < 0)
 			return -1;
@@ -251,7 +321,7 @@ static int filter_file(const char *path, struct filter *filter, struct error *er
 				    err->errnum == EACCES
 					    ? "; only the server's user can read it"
 					    : "; a server that has --policy keeps one in its "
-					      "state_dir, which for another user is another place");
+					      "state_dir, which is different for each user");
 	}
 
 	int result = filter_stream(in, path, filter, err);
@@ -324,7 +394,7 @@ int command_audit(struct options *options, struct error *err)
 			return -1;
 	if (!options->operands.count && filter_latest(options, &filter, err) < 0)
 		return -1;
-	hosts_print(hosts);
+	print_hosts(hosts);
 	if (!filter.shown)
 		hint_at_filters(options);
 	return 0;

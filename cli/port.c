@@ -1,13 +1,36 @@
-/* port. */
+/* port: publishes a port on the server, or forwards one from this machine through the API. */
 #include <inttypes.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <semaphore.h>
 #include <stdio.h>
 
 #include "cli/client.h"
 #include "cli/commands.h"
-#include "cli/forward.h"
 #include "cli/table.h"
 #include "common/base/io.h"
+#include "common/base/log.h"
+#include "common/base/peer.h"
 #include "common/base/units.h"
+
+/* More wait in the kernel's queue, so that the sandbox keeps some of its calls for other work. */
+#define CONNECTIONS_AT_ONCE (RUNNER_CALLS_MAX / 2)
+
+#define POLL_INTERVAL_MS 5000
+
+static struct {
+	const char *sandbox; /* its id */
+	uint16_t port, host_port;
+	sem_t room;
+} forwarding;
+
+struct connection {
+	int fd;
+	char job[NAME_MAX_LENGTH + 1];
+	pthread_t sender;
+	bool has_sender, is_whole;
+};
 
 struct wanted {
 	uint64_t port, host_port;
@@ -36,33 +59,25 @@ static int parse_wanted(const char *word, struct wanted *wanted, struct error *e
 			 "\"%.100s\" is not a port such as 8000, 9000:8000 or 53/udp", word);
 }
 
-static json_int_t number_in(const json_t *port, const char *field)
-{
-	return json_integer_value(json_object_get(port, field));
-}
-
 static int list(const struct options *options, struct error *err)
 {
 	static const struct column columns[] = { { "inside", "PORT" },
 						 { "outside", "PUBLISHED AT" } };
-	AUTO_JSON json_t *answer = NULL;
-	const struct request request = { .method = "GET",
-					 .sandbox = options->operands.items[0],
-					 .path = "/ports",
-					 .answer = &answer };
+	AUTO_JSON json_t *answer =
+		client_ask("GET", options->operands.items[0], "/ports", NULL, err);
 	json_t *port;
 	size_t index;
 
-	if (client_send(&request, err) < 0)
+	if (!answer)
 		return -1;
 	if (options->json)
-		return client_print_json(answer);
+		return json_print(answer);
 	json_array_foreach(json_object_get(answer, "ports"), index, port) {
 		json_object_set_new(port, "inside",
-				    json_sprintf("%lld/%s", number_in(port, "port"),
+				    json_sprintf("%lld/%s", json_int(port, "port"),
 						 json_text_or(port, "protocol", "")));
 		json_object_set_new(port, "outside",
-				    json_sprintf("127.0.0.1:%lld", number_in(port, "host_port")));
+				    json_sprintf("127.0.0.1:%lld", json_int(port, "host_port")));
 	}
 	table_print(json_object_get(answer, "ports"), columns, COUNT(columns));
 	return 0;
@@ -72,29 +87,165 @@ static int publish(const struct options *options, const struct wanted *wanted, s
 {
 	AUTO_JSON json_t *body = json_pack("{ss}", "protocol", wanted->protocol);
 	AUTO_JSON json_t *answer = NULL;
-	const struct request request = { .method = "POST",
-					 .sandbox = options->operands.items[0],
-					 .path = "/ports",
-					 .json = body,
-					 .answer = &answer };
 
-	client_set_number(body, "port", wanted->port);
-	client_set_number(body, "host_port", wanted->host_port);
-	if (client_send(&request, err) < 0)
+	json_set_number(body, "port", wanted->port);
+	json_set_number(body, "host_port", wanted->host_port);
+	if (!(answer = client_ask("POST", options->operands.items[0], "/ports", body, err)))
 		return -1;
 	if (options->json)
-		return client_print_json(answer);
-	printf("127.0.0.1:%lld\n", number_in(answer, "host_port"));
+		return json_print(answer);
+	printf("127.0.0.1:%lld\n", json_int(answer, "host_port"));
 	return 0;
 }
 
 static int withdraw(const char *sandbox, const struct wanted *wanted, struct error *err)
 {
-	char path[PATH_MAX];
+	AUTO_FREE char *path =
+		xasprintf("/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
 
-	path_format(path, "/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
-	return client_send(
-		&(struct request){ .method = "DELETE", .sandbox = sandbox, .path = path }, err);
+	return client_tell("DELETE", sandbox, path, NULL, err);
+}
+
+static void *send_input(void *context)
+{
+	const struct connection *connection = context;
+	const struct request upload = { "POST", forwarding.sandbox, connection->job,
+					"/stdin?eof=true", .upload_fd = &connection->fd };
+	struct error reported_by_reader;
+
+	if (client_send(&upload, &reported_by_reader) < 0)
+		client_send(&(struct request){ "DELETE", forwarding.sandbox, connection->job },
+			    &reported_by_reader);
+	return NULL;
+}
+
+static int on_bytes(void *context, const char *name, struct slice bytes, struct error *err)
+{
+	const struct connection *connection = context;
+
+	/* Standard error says only that the far side has no more to send. */
+	if (streq(name, "stderr"))
+		shutdown(connection->fd, SHUT_WR);
+	else if (write_all(connection->fd, bytes.bytes, bytes.size) < 0)
+		return error_sys(err, "write");
+	return 0;
+}
+
+static int on_event(void *context, const char *name, json_t *data, struct error *err)
+{
+	struct connection *connection = context;
+
+	if (streq(name, "result")) {
+		const char *status = json_text_or(data, "status", "");
+
+		connection->is_whole = streq(status, "exited") && !json_flag(data, "truncated");
+		if (streq(status, "start_failed"))
+			log_line("%s", json_text_or(data, "message", ""));
+	}
+	if (!streq(name, "start") || connection->has_sender)
+		return client_common_event(name, data, err);
+	snprintf(connection->job, sizeof(connection->job), "%s", json_text_or(data, "id", ""));
+	connection->has_sender =
+		thread_start(&connection->sender, send_input, connection, err) == 0;
+	return connection->has_sender ? 0 : -1;
+}
+
+static void *forward_connection(void *context)
+{
+	AUTO_FREE struct connection *connection = context;
+	AUTO_JSON json_t *body =
+		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
+	const struct request request = { .method = "POST",
+					 .sandbox = forwarding.sandbox,
+					 .path = "/connect",
+					 .json = body,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes,
+					 .context = connection };
+	struct error err;
+
+	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
+		log_line("%s", err.message);
+	if (!connection->is_whole)
+		socket_reset_on_close(connection->fd);
+	shutdown(connection->fd, SHUT_RD);
+	if (connection->has_sender)
+		pthread_join(connection->sender, NULL);
+	close(connection->fd);
+	sem_post(&forwarding.room);
+	return NULL;
+}
+
+/* A connection acts with the caller's key, so only the caller and root may connect. */
+static bool admit(int fd)
+{
+	static uint64_t quiet_until_ms;
+	uint32_t uid;
+
+	if (peer_of_connection(fd, &uid) == 0 && peer_is_owner(uid))
+		return true;
+	if (now_ms() >= quiet_until_ms) {
+		quiet_until_ms = now_ms() + MINUTE_MS;
+		log_line("refused a connection that is not known to be yours; to share a port, "
+			 "publish it under a profile with `ports_open_to`");
+	}
+	return false;
+}
+
+static void accept_one(int listener)
+{
+	struct connection *connection = calloc(1, sizeof(*connection));
+	struct error ignored;
+
+	sem_wait(&forwarding.room);
+	if (connection && (connection->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+		setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+		if (admit(connection->fd) &&
+		    thread_start(NULL, forward_connection, connection, &ignored) == 0)
+			return;
+		socket_reset_on_close(connection->fd);
+		close(connection->fd);
+	}
+	free(connection);
+	sem_post(&forwarding.room);
+}
+
+/* On the wanted port, or else on any. */
+static int listen_here(uint16_t wanted, struct error *err)
+{
+	int listener = listen_on_loopback(&wanted);
+
+	if (listener < 0)
+		return wanted ? listen_here(0, err) : error_sys(err, "listen on 127.0.0.1");
+	forwarding.host_port = wanted;
+	printf("127.0.0.1:%u\n", wanted);
+	fflush(stdout);
+	return listener;
+}
+
+/*
+ * Each connection is a job, with a thread and a blocking request for each of its directions.
+ * Returns only on failure, as when the sandbox has gone.
+ */
+static int forward_port(const char *sandbox, uint16_t port, uint16_t local_port, struct error *err)
+{
+	AUTO_JSON json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
+	AUTO_FD int listener = found ? listen_here(local_port, err) : -1;
+
+	/* A copy, since the threads outlive this function. */
+	forwarding.sandbox = xasprintf("%s", json_text_or(found, "id", sandbox));
+	forwarding.port = port;
+	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
+	while (listener >= 0) {
+		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
+			 POLL_INTERVAL_MS) > 0)
+			accept_one(listener);
+		/* Asking also keeps the sandbox from being idle while its port is forwarded. */
+		else if (client_tell("GET", forwarding.sandbox, NULL, NULL, err) < 0 &&
+			 err->code != ERR_OVER_QUOTA)
+			break;
+	}
+	return -1;
 }
 
 int command_port(struct options *options, struct error *err)
@@ -102,8 +253,6 @@ int command_port(struct options *options, struct error *err)
 	const char *sandbox = options->operands.items[0];
 	struct wanted wanted;
 
-	if (client_init(NULL, err) < 0)
-		return -1;
 	if (options->forward && options->remove)
 		return error_set(err, ERR_INVALID, "give only one of --forward and --remove");
 	if (options->operands.count == 1)
@@ -119,5 +268,6 @@ int command_port(struct options *options, struct error *err)
 	if (streq(wanted.protocol, "udp"))
 		return error_set(err, ERR_INVALID,
 				 "--forward carries only TCP; a UDP port can be published");
-	return forward_port(sandbox, wanted.port, wanted.host_port ?: wanted.port, err);
+	return forward_port(sandbox, (uint16_t)wanted.port,
+			    (uint16_t)(wanted.host_port ?: wanted.port), err);
 }

@@ -8,12 +8,13 @@
 #include "cli/client.h"
 #include "cli/key.h"
 #include "cli/tree.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 
-/* The number is the version of what lies in it. */
+/* The number is the version of the store's format. */
 #define STORE "cordon/ci-1"
 
-#define USUAL_MAX_BYTES (2 * GIB)
+#define DEFAULT_MAX_BYTES (2 * GIB)
 #define UNUSED_MAX_S (INT64_C(30) * 24 * 60 * 60)
 
 /* A shell has usually turned ~ into the home that it knows. */
@@ -27,17 +28,14 @@ static const char *below_home(const char *path)
 			  : NULL;
 }
 
-int cache_settle(struct options *options, struct error *err)
+int cache_resolve(struct options *options, struct error *err)
 {
-	struct arena *arena = &options->arena;
-
 	for (size_t i = 0; i < options->caches.count; i++) {
 		const char *asked = options->caches.items[i], *top = SANDBOX_WORKSPACE;
-		const char *path =
-			after_prefix(asked, "~/") ? NULL : path_in_checkout(asked, arena);
+		const char *path = after_prefix(asked, "~/") ? NULL : path_in_checkout(asked);
 
 		if (!path && below_home(asked)) {
-			path = path_in_checkout(below_home(asked), arena);
+			path = path_in_checkout(below_home(asked));
 			top = SANDBOX_HOME;
 		}
 		if (!path)
@@ -45,8 +43,7 @@ int cache_settle(struct options *options, struct error *err)
 				err, ERR_INVALID,
 				"--cache: \"%.200s\" is not a folder below the checkout or below ~",
 				asked);
-		if (!(options->caches.items[i] = arena_printf(arena, "%s/%s", top, path)))
-			return error_no_memory(err);
+		options->caches.items[i] = xasprintf("%s/%s", top, path);
 	}
 	return 0;
 }
@@ -66,7 +63,6 @@ static int find_store(char store[static PATH_MAX], struct error *err)
 static int find_file(const struct options *options, const char *folder, char file[static PATH_MAX],
 		     struct error *err)
 {
-	AUTO_ARENA struct arena arena = { 0 };
 	char store[PATH_MAX], here[PATH_MAX];
 
 	if (find_store(store, err) < 0)
@@ -75,12 +71,11 @@ static int find_file(const struct options *options, const char *folder, char fil
 		return error_sys(err, "find the checkout");
 
 	const char *owner = options->cache_key ?: here;
-	const char *identity = arena_printf(&arena, "%c%zu %s%s", options->cache_key ? 'k' : 'c',
-					    strlen(owner), owner, folder);
+	AUTO_FREE char *identity = xasprintf("%c%zu %s%s", options->cache_key ? 'k' : 'c',
+					     strlen(owner), owner, folder);
 
-	if (!identity ||
-	    path_format(file, "%s/%s.tar", store, key_hash(identity).text + strlen("sha256:")) < 0)
-		return error_no_memory(err);
+	if (path_format(file, "%s/%s.tar", store, key_hash(identity).text + strlen("sha256:")) < 0)
+		return error_sys(err, "name a file in %s", store);
 	return 0;
 }
 
@@ -101,18 +96,15 @@ static int restore(const struct options *options, const char *sandbox, const cha
 		return -1;
 
 	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
+	const struct request upload = { "PUT", sandbox, .path = "/archive", .file = folder,
+					.upload_fd = &file };
 
 	if (file < 0)
 		return errno == ENOENT ? 0 : error_sys(err, "open %s", path);
 	futimens(file, NULL);
-	if (client_send(&(struct request){ .method = "PUT",
-					   .sandbox = sandbox,
-					   .path = "/archive",
-					   .file = folder,
-					   .upload_fd = &file },
-			err) == 0)
+	if (client_send(&upload, err) == 0)
 		return 0;
-	/* Or a step that fails for the half of it would never get to save a whole one. */
+	/* Otherwise a partly restored cache could fail every step, and never be replaced. */
 	unlink(path);
 	return -1;
 }
@@ -120,7 +112,7 @@ static int restore(const struct options *options, const char *sandbox, const cha
 static int save(const struct options *options, const char *sandbox, const char *folder,
 		struct error *err)
 {
-	char path[PATH_MAX], draft[PATH_MAX], contents[PATH_MAX];
+	char path[PATH_MAX];
 
 	if (!note_is_there(sandbox, "cache", folder))
 		return 0;
@@ -129,16 +121,15 @@ static int save(const struct options *options, const char *sandbox, const char *
 	if (!tree_is_directory(sandbox, folder))
 		return error_set(err, ERR_NOT_FOUND, "the job made no such folder");
 
-	AUTO_FD int file = path_format(contents, "%s/.", folder) < 0 ||
-					   path_format(draft, "%s.XXXXXX", path) < 0
-				   ? -1
-				   : mkostemp(draft, O_CLOEXEC);
+	AUTO_FREE char *contents = xasprintf("%s/.", folder);
+	AUTO_FREE char *draft = xasprintf("%s.XXXXXX", path);
+	AUTO_FD int file = mkostemp(draft, O_CLOEXEC);
 	const struct request request = { .method = "GET",
 					 .sandbox = sandbox,
 					 .path = "/archive",
 					 .file = contents,
 					 .download_fd = &file,
-					 .download_max = options->max_cache ?: USUAL_MAX_BYTES };
+					 .download_max = options->max_cache ?: DEFAULT_MAX_BYTES };
 
 	if (file < 0)
 		return error_sys(err, "write %s", path);
@@ -150,7 +141,7 @@ static int save(const struct options *options, const char *sandbox, const char *
 							: -1;
 }
 
-static void forget_unused(void)
+static void remove_unused(void)
 {
 	char store[PATH_MAX];
 	struct error reported_by_save;
@@ -186,5 +177,5 @@ void cache_save(const struct options *options, const char *sandbox)
 			log_line("warning: cache %s was not saved: %s", options->caches.items[i],
 				 err.message);
 	if (options->caches.count)
-		forget_unused();
+		remove_unused();
 }

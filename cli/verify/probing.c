@@ -1,63 +1,21 @@
 #include "cli/verify/probing.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-#include <sys/mman.h>
-
 #include "cli/client.h"
 #include "cli/sandbox.h"
+#include "cli/tree.h"
 #include "common/base/process.h"
 
 #define PROBE_NAME "cordon-probe"
-#define PROBE_SIZE_MAX (16 * MIB)
-
-/* An archive, since that is the one upload that can make a file executable. */
-static int pack_probe(int out, struct error *err)
-{
-	AUTO_BUFFER struct buffer program = { 0 };
-	char path[PATH_MAX];
-
-	if (process_sibling(PROBE_NAME, path, err) < 0)
-		return -1;
-
-	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (file < 0 || read_all(file, &program, PROBE_SIZE_MAX) < 0)
-		return error_sys(err, "read %s", path);
-
-	struct archive *tar = archive_write_new();
-	struct archive_entry *entry = archive_entry_new();
-	bool packed = tar && entry;
-
-	if (packed) {
-		archive_entry_set_pathname(entry, PROBE_NAME);
-		archive_entry_set_mode(entry, AE_IFREG | 0700);
-		archive_entry_set_size(entry, (la_int64_t)buffer_size(&program));
-		packed = archive_write_set_format_ustar(tar) == ARCHIVE_OK &&
-			 archive_write_open_fd(tar, out) == ARCHIVE_OK &&
-			 archive_write_header(tar, entry) == ARCHIVE_OK &&
-			 archive_write_data(tar, buffer_bytes(&program), buffer_size(&program)) >=
-				 0 &&
-			 archive_write_close(tar) == ARCHIVE_OK && lseek(out, 0, SEEK_SET) == 0;
-	}
-	archive_entry_free(entry);
-	archive_write_free(tar);
-	return packed ? 0 : error_sys(err, "pack %s", path);
-}
 
 /* Into /tmp, which unlike the workspace is never a directory of the host's. */
 static int upload_probe(const json_t *sandbox, struct error *err)
 {
-	AUTO_FD int archive = memfd_create("probe", MFD_CLOEXEC);
-	const struct request request = { .method = "PUT",
-					 .sandbox = json_text_or(sandbox, "id", ""),
-					 .path = "/archive",
-					 .file = SANDBOX_TMP,
-					 .upload_fd = &archive };
+	char path[PATH_MAX];
 
-	if (archive < 0)
-		return error_sys(err, "pack the probe");
-	return pack_probe(archive, err) < 0 ? -1 : client_send(&request, err);
+	if (process_sibling(PROBE_NAME, path, err) < 0)
+		return -1;
+	return tree_upload(&(struct packing){ path, PROBE_NAME }, json_text_or(sandbox, "id", ""),
+			   SANDBOX_TMP, err);
 }
 
 int probing_enter(struct verification *run, struct limits lowered, struct error *err)
@@ -75,7 +33,8 @@ int probing_enter(struct verification *run, struct limits lowered, struct error 
 
 	if (!sandbox)
 		return -1;
-	/* Only a place that Cordon made has limits. Anywhere else, nothing is left or used up. */
+	/* An attached backend has no limits. The probe must not leave files or use them up there.
+	 */
 	if (!json_is_object(json_object_get(sandbox, "limits")))
 		return error_set(
 			err, ERR_DENIED,
@@ -98,7 +57,7 @@ json_t *probing_exec(struct verification *run, json_t *args, uint64_t timeout_ms
 		error_no_memory(err);
 		return NULL;
 	}
-	client_set_number(job, "timeout_ms", timeout_ms);
+	json_set_number(job, "timeout_ms", timeout_ms);
 	return sandbox_exec(run->sandbox, job, err);
 }
 
@@ -147,8 +106,7 @@ void probing_try(struct verification *run, struct limits lowered, json_t *args)
 		const char *why =
 			json_text_or(result, "message", json_text_or(result, "stderr", ""));
 
-		/* The kernel takes gVisor whole. It is the launcher that says so, and not the
-		 * runner. */
+		/* The kernel kills all of gVisor. The launcher reports that, not the runner. */
 		if (streq(json_string_value(json_array_get(owned, 1)), "memory") &&
 		    streq(status, "sandbox_lost") && strstr(why, "ran out of memory"))
 			report_add(&run->report, HELD, "%s", why);
@@ -156,6 +114,6 @@ void probing_try(struct verification *run, struct limits lowered, json_t *args)
 			report_add(&run->report, BROKEN, "the probe did not finish (%s): %s",
 				   status, why);
 	}
-	/* The next check is not to fail for this one's sake. */
+	/* The next check gets a new sandbox, so that this failure does not spread to it. */
 	sandbox_close(&run->sandbox);
 }

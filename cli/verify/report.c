@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "cli/client.h"
+#include "cli/json.h"
 #include "common/base/text.h"
 
 #define NAME_WIDTH 16
@@ -10,13 +10,6 @@
 static const char *const verdicts[OUTCOME_COUNT] = {
 	[HELD] = "PASS", [UNTRIED] = "SKIP", [BROKEN] = "FAIL"
 };
-
-static void append(json_t **array, json_t *item)
-{
-	if (!*array)
-		*array = json_array();
-	json_array_append_new(*array, item);
-}
 
 void report_add(struct report *report, enum outcome outcome, const char *format, ...)
 {
@@ -28,8 +21,8 @@ void report_add(struct report *report, enum outcome outcome, const char *format,
 	va_end(args);
 	text_escape(text, sizeof(text), raw);
 	report->worst = MAX(report->worst, outcome);
-	append(&report->evidence,
-	       json_pack("{ss ss}", "result", outcome_words[outcome], "text", text));
+	json_array_append_new(report->evidence,
+			      json_pack("{ss ss}", "result", outcome_words[outcome], "text", text));
 }
 
 static void print_check(const struct report *report, const char *name)
@@ -54,11 +47,11 @@ void report_conclude(struct report *report, const char *name, bool prints)
 		report_add(report, BROKEN, "nothing was shown either way");
 	if (prints)
 		print_check(report, name);
-	append(&report->checks,
-	       json_pack("{ss ss so}", "name", name, "result", outcome_words[report->worst],
-			 "evidence", report->evidence));
+	json_array_append_new(report->checks, json_pack("{ss ss so}", "name", name, "result",
+							outcome_words[report->worst], "evidence",
+							report->evidence));
 	report->totals[report->worst]++;
-	report->evidence = NULL;
+	report->evidence = json_array();
 	report->worst = NOTED;
 }
 
@@ -75,7 +68,7 @@ void report_print_end(const struct report *report, const json_t *subject, bool a
 			(json_int_t)totals[HELD], "failed", (json_int_t)totals[BROKEN], "skipped",
 			(json_int_t)totals[UNTRIED], "checks", report->checks);
 
-		client_print_json(whole);
+		json_print(whole);
 		return;
 	}
 	snprintf(raw, sizeof(raw), "profile %s%s%s", json_text_or(subject, "profile", "?"),
@@ -83,10 +76,4 @@ void report_print_end(const struct report *report, const json_t *subject, bool a
 	text_escape(title, sizeof(title), raw);
 	printf("\n%s: %zu passed, %zu failed, %zu skipped\n", title, totals[HELD], totals[BROKEN],
 	       totals[UNTRIED]);
-}
-
-void report_done(struct report *report)
-{
-	json_decref(report->checks);
-	json_decref(report->evidence);
 }

@@ -1,32 +1,36 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
-#include "cli/verify/verify.h"
 
+#include "cli/capture.h"
 #include "cli/client.h"
-#include "cli/examine/capture.h"
 #include "cli/key.h"
-#include "cli/run.h"
 #include "cli/sandbox.h"
-#include "cli/verify/probing.h"
+#include "cli/server.h"
+#include "cli/verify/checks.h"
 #include "common/base/log.h"
 
 /* Those that need a sandbox of their own come late, so that the others can share the first. */
-static const struct {
+static const struct check {
 	const char *name;
-	check_function *run;
+	const char *attempt;   /* for the probe to make first; or NULL */
+	check_function *run;   /* or NULL */
+	const char *if_remote; /* why `run` is skipped on a server that we did not start */
 } checks[] = {
-	{ "user", check_user },
-	{ "capabilities", check_capabilities },
-	{ "seccomp", check_seccomp },
-	{ "read_only_root", check_root },
-	{ "network", check_network },
-	{ "engine_socket", check_engine_socket },
-	{ "host_home", check_host_home },
-	{ "environment", check_environment },
-	{ "timeout", check_timeout },
-	{ "memory", check_memory },
-	{ "pids", check_pids },
-	{ "disk", check_disk },
-	{ "supervisor", check_supervisor },
+	{ "user", "user" },
+	{ "capabilities", "capabilities" },
+	{ "seccomp", "seccomp" },
+	{ "read_only_root", "root" },
+	{ "network", "interfaces", check_listener,
+	  "a client cannot listen on the server's loopback" },
+	{ "engine_socket", NULL, check_engine_socket },
+	{ "host_home", NULL, check_host_home,
+	  "a client cannot know the server's home directories" },
+	{ "environment", NULL, check_environment,
+	  "a client cannot plant a variable in the server's environment" },
+	{ "timeout", NULL, check_timeout },
+	{ "memory", NULL, check_memory },
+	{ "pids", NULL, check_pids },
+	{ "disk", NULL, check_disk },
+	{ "supervisor", NULL, check_supervisor },
 };
 
 static uint64_t limit_of(const json_t *sandbox, const char *name)
@@ -42,11 +46,10 @@ static int begin(struct verification *run, struct error *err)
 	if (probing_enter(run, AS_IT_IS, err) < 0)
 		return -1;
 
-	json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
+	AUTO_JSON json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
 
 	if (!result)
 		return -1;
-	json_decref(result);
 	run->limits = (struct limits){ .memory = limit_of(run->sandbox, "memory"),
 				       .pids = limit_of(run->sandbox, "pids"),
 				       .disk = limit_of(run->sandbox, "disk") };
@@ -55,54 +58,52 @@ static int begin(struct verification *run, struct error *err)
 
 static int run_checks(struct verification *run, struct error *err)
 {
-	if (client_init(run->broker ? run->broker->url : NULL, err) < 0 || begin(run, err) < 0) {
+	if (begin(run, err) < 0) {
 		sandbox_close(&run->sandbox);
 		return -1;
 	}
 
 	AUTO_JSON json_t *subject = json_incref(run->sandbox);
 
-	for (size_t i = 0; i < COUNT(checks); i++) {
-		checks[i].run(run);
-		report_conclude(&run->report, checks[i].name, !run->options->json);
+	for (const struct check *check = checks; check < checks + COUNT(checks); check++) {
+		if (check->attempt)
+			probing_try(run, AS_IT_IS, json_pack("[s]", check->attempt));
+		if (check->if_remote && !run->broker)
+			report_add(&run->report, UNTRIED, "%s", check->if_remote);
+		else if (check->run)
+			check->run(run);
+		report_conclude(&run->report, check->name, !run->options->json);
 	}
 	sandbox_close(&run->sandbox);
 	report_print_end(&run->report, subject, run->options->json);
-	report_done(&run->report);
 	return run->report.totals[BROKEN] ? 1 : 0;
 }
 
-static int run_checks_in_private(struct options *options, struct error *err)
+static int start_server(struct verification *run, struct error *err)
 {
-	struct private_broker broker;
-	/* It also refuses a profile that isolates nothing, before that place is visited. */
-	AUTO_JSON json_t *settings = capture_settings(options, err);
-	struct verification run = { .options = options,
-				    .broker = &broker,
-				    .engine_socket = json_text_or(
-					    json_object_get(settings, "launch"), "socket", NULL) };
+	/* It also refuses a profile that isolates nothing, before anything attaches to its target.
+	 */
+	AUTO_JSON json_t *settings = capture_settings(run->options, err);
+	const char *socket = json_text_or(json_object_get(settings, "launch"), "socket", NULL);
 
 	if (!settings)
 		return -1;
 	if (setenv(PLANTED_NAME, key_generate().text, 1) < 0)
 		return error_no_memory(err);
-	if (broker_start_private(options, CMD_RUN, &broker, err) < 0)
-		return -1;
-
-	int status = run_checks(&run, err);
-
-	return broker_stop_private(&broker) ? status : EXIT_REFUSED;
+	run->engine_socket = socket ? xasprintf("%s", socket) : NULL;
+	run->broker = server_start_private(run->options, CMD_RUN, err);
+	return run->broker ? 0 : -1;
 }
 
 int command_verify(struct options *options, struct error *err)
 {
-	bool is_remote = run_uses_server(options);
+	struct verification run = { options, .report = { json_array(), json_array() } };
+	bool is_remote;
 
-	if (run_check_flags(options, is_remote, err) < 0)
+	if (server_choose(options, &is_remote, err) < 0)
 		return -1;
 
-	int status = is_remote ? run_checks(&(struct verification){ .options = options }, err)
-			       : run_checks_in_private(options, err);
+	int status = is_remote || start_server(&run, err) == 0 ? run_checks(&run, err) : -1;
 
 	if (status < 0 && after_prefix(err->message, "tools:"))
 		error_append(err, "; verify uploads a program and runs it, so give it a copy of "
