@@ -1,7 +1,6 @@
 #include "broker/launch/cpu.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
 
@@ -15,43 +14,33 @@
 #define LOAN_INTERVAL_MS (10 * SECOND_MS)
 #define LOAN_BURST 50
 
-static struct {
-	int (*open_cgroup)(void *context);
-	void *context;
-	int requests;
-	uint64_t repaid_ms;
-} offer = { .requests = -1 };
-
-void cpu_offer(int (*open_cgroup)(void *context), void *context)
+int cpu_open_requests(void)
 {
 	sigset_t late;
 
 	sigemptyset(&late);
 	sigaddset(&late, SIGNAL_RUNNER_IS_LATE);
 	sigprocmask(SIG_BLOCK, &late, NULL);
-	offer.open_cgroup = open_cgroup;
-	offer.context = context;
-	offer.requests = signalfd(-1, &late, SFD_CLOEXEC | SFD_NONBLOCK);
+	return signalfd(-1, &late, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-int cpu_requests(void)
+bool cpu_take_request(int requests)
 {
-	return offer.requests;
-}
-
-void cpu_lend(void)
-{
-	const char *file = cgroup_is_v2() ? "cpu.max" : "cpu.cfs_quota_us";
+	static uint64_t repaid_ms;
 	struct signalfd_siginfo request;
-	char usual[64], raised[32];
 	uint64_t now = now_ms();
 
-	if (read(offer.requests, &request, sizeof(request)) < 0 ||
-	    offer.repaid_ms > now + LOAN_BURST * LOAN_INTERVAL_MS)
-		return;
-	offer.repaid_ms = MAX(offer.repaid_ms, now) + LOAN_INTERVAL_MS;
+	if (read(requests, &request, sizeof(request)) < 0 ||
+	    repaid_ms > now + LOAN_BURST * LOAN_INTERVAL_MS)
+		return false;
+	repaid_ms = MAX(repaid_ms, now) + LOAN_INTERVAL_MS;
+	return true;
+}
 
-	AUTO_FD int cgroup = offer.open_cgroup(offer.context);
+void cpu_lend(int cgroup)
+{
+	const char *file = cgroup_is_v2() ? "cpu.max" : "cpu.cfs_quota_us";
+	char usual[64], raised[32];
 	int64_t quota_us = file_read_text(cgroup, file, usual, sizeof(usual)) < 0
 				   ? 0
 				   : strtoll(usual, NULL, 10);

@@ -5,11 +5,13 @@
  */
 #pragma once
 
-/* For drivers that can reach the cgroup. `open_cgroup` gives its directory, or -1. */
-void cpu_offer(int (*open_cgroup)(void *context), void *context);
+#include <stdbool.h>
 
-/* A descriptor to poll, or -1 with no offer. */
-int cpu_requests(void);
+/* A descriptor to poll for those signals. */
+int cpu_open_requests(void);
 
-/* When that is readable. Blocks for the moment. */
-void cpu_lend(void);
+/* When that is readable. Returns whether the sandbox may have another loan yet. */
+bool cpu_take_request(int requests);
+
+/* `cgroup` is its directory, or -1. Blocks for the moment. */
+void cpu_lend(int cgroup);

@@ -1,53 +1,77 @@
 #include "broker/launch/directory.h"
 
 #include <dirent.h>
+#include <stdio.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "broker/launch/claim.h"
-#include "broker/launch/docker/door.h"
-#include "broker/launch/docker/settings.h"
-#include "broker/launch/launcher.h"
-#include "common/wire/identity.h"
+#include "broker/launch/lock.h"
+#include "broker/launch/program.h"
 
-void directory_remove(const char *path)
+/* A job's tree can be of any depth and have any modes. Neither program follows a link in it. */
+int directory_remove_tree(const char *path, struct error *err)
 {
-	/* Podman's conmon writes `oom` where it was started. */
-	static const char *const others[] = { DOOR_NAME, BLANK_NAME, PODMAN_SOCKET_NAME, "oom" };
-	AUTO_FD int dir = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-
-	/* The engine makes a directory of a mount's source that it finds missing. */
-	for (size_t i = 0; i < IDENTITY_FILES + COUNT(others); i++) {
-		const char *name =
-			i < IDENTITY_FILES ? identity_files[i] : others[i - IDENTITY_FILES];
-
-		if (unlinkat(dir, name, 0) < 0)
-			unlinkat(dir, name, AT_REMOVEDIR);
-	}
-	rmdir(path);
+	if (geteuid() != 0)
+		program_run((const char *[]){ "chmod", "-R", "u+rwx", path, NULL }, -1, 0, false,
+			    err);
+	return program_run((const char *[]){ "rm", "-rf", path, NULL }, -1, 0, false, err);
 }
 
-static void sweep_directories_in(const char *parent, const char *server_id)
+/* One level only, since what is mounted there may be a kept workspace. */
+int directory_remove(const char *path, struct error *err)
+{
+	DIR *listing = opendir(path);
+	char entry_path[PATH_MAX];
+
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		if (*entry->d_name == '.' ||
+		    path_format(entry_path, "%s/%s", path, entry->d_name) < 0)
+			continue;
+		umount2(entry_path, MNT_DETACH | UMOUNT_NOFOLLOW);
+		/* This also unmounts it from each namespace that was copied from ours meanwhile. */
+		remove(entry_path);
+	}
+	if (listing)
+		closedir(listing);
+	if (rmdir(path) == 0 || errno == ENOENT)
+		return 0;
+	/* Without root nothing is mounted, and a job's files are in plain directories. */
+	return geteuid() != 0 ? directory_remove_tree(path, err)
+			      : error_sys(err, "remove %s", path);
+}
+
+static int sweep_in(const char *parent, const char *server_id, struct error *err)
 {
 	DIR *listing = opendir(parent);
 	char path[PATH_MAX];
 	struct stat status;
+	int result = 0;
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-		if (!claim_has_lapsed_on(entry->d_name, server_id) ||
-		    path_format(path, "%s/%s", parent, entry->d_name) < 0 ||
-		    lstat(path, &status) < 0 || status.st_uid != geteuid())
+		const char *name = entry->d_name;
+
+		if (!lock_is_free_for_name(name, server_id) ||
+		    path_format(path, "%s/%s", parent, name) < 0 || lstat(path, &status) < 0 ||
+		    !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
 			continue;
-		directory_remove(path);
-		if (lstat(path, &status) < 0 &&
-		    path_format(path, "directory %s", entry->d_name) == 0)
+		if (directory_remove(path, err) < 0)
+			result = -1;
+		else if (path_format(path, "%s %s",
+				     streq(name + strcspn(name, "."), DISK_DIR_SUFFIX)
+					     ? "disk space"
+					     : "directory",
+				     name) == 0)
 			launcher_progress(path);
 	}
 	if (listing)
 		closedir(listing);
+	return result;
 }
 
-void directories_sweep(const struct launch *place)
+int directories_sweep(const struct launch *spec, struct error *err)
 {
-	sweep_directories_in(place->temporary_dir, place->server_id);
-	sweep_directories_in(PODMAN_SERVICES_DIR, place->server_id);
+	int result = sweep_in(spec->workspaces_dir, spec->server_id, err);
+
+	result |= sweep_in(spec->temporary_dir, spec->server_id, err);
+	return sweep_in(PODMAN_SERVICES_DIR, spec->server_id, err) | result;
 }

@@ -1,20 +1,20 @@
 #include "broker/launch/launcher.h"
 
-#include <poll.h>
-#include <signal.h>
+#include <inttypes.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 
-#include "broker/launch/claim.h"
-#include "common/base/io.h"
+#include "broker/launch/lock.h"
 #include "common/base/log.h"
-#include "common/base/process.h"
 #include "common/base/units.h"
-#include "common/wire/channel.h"
+
+#define REPORT_INTERVAL_MS (30 * SECOND_MS)
 
 static struct channel control;
+static uint64_t reported_ms;
 static bool has_left_something;
 
-/* A broker that has gone needs no telling, and the drivers notice by themselves. */
+/* A failure means that the broker has gone, which the drivers notice by themselves. */
 static void tell(struct msg msg)
 {
 	struct error ignored;
@@ -25,13 +25,44 @@ static void tell(struct msg msg)
 
 void launcher_progress(const char *text)
 {
+	reported_ms = now_ms();
 	tell((struct msg){ .type = MSG_PROGRESS, .text = text });
+}
+
+bool launcher_still_working(const char *text)
+{
+	bool is_due = now_ms() >= reported_ms + REPORT_INTERVAL_MS;
+
+	if (is_due)
+		launcher_progress(text);
+	return is_due;
 }
 
 void launcher_launched(const char *limit_hint, const char *image_id, uint64_t unenforced)
 {
 	tell((struct msg){ .type = MSG_LAUNCHED,
 			   .launched = { limit_hint, image_id, unenforced } });
+}
+
+enum wait_result launcher_wait(struct pollfd *fds, size_t count, uint64_t deadline_ms,
+			       bool heeds_stop)
+{
+	struct pollfd all[1 + WAIT_FDS_MAX] = { { heeds_stop ? LAUNCHER_FD_CONTROL : -1, POLLIN } };
+
+	memcpy(all + 1, fds, count * sizeof(*fds));
+	for (uint64_t now; (now = now_ms()) < deadline_ms;) {
+		int ready = poll(all, 1 + count, (int)MIN(deadline_ms - now, INT_MAX));
+
+		memcpy(fds, all + 1, count * sizeof(*fds));
+		if (ready > 0 || (ready < 0 && errno != EINTR))
+			return ready < 0 || all[0].revents ? WAIT_STOPPED : WAIT_READY;
+	}
+	return WAIT_TIMED_OUT;
+}
+
+int launcher_stopped(struct error *err)
+{
+	return error_set(err, ERR_UNAVAILABLE, "the sandbox was stopped");
 }
 
 bool launcher_is_told_to_stop(int timeout_ms)
@@ -59,9 +90,10 @@ static void launch(const struct backend_driver *driver, struct launch *spec)
 {
 	struct error cause;
 
+	reported_ms = now_ms();
 	/* A CANCEL may have come in the same read, where no driver would see it. */
 	if (buffer_size(&control.in) == control.last_size) {
-		if (claim_take(spec->server_id, spec->id, &cause) == 0)
+		if (lock_sandbox(spec->id, &cause) == 0)
 			driver->run(spec, &cause);
 		launcher_ended(&cause);
 	}
@@ -76,11 +108,20 @@ static void sweep(const struct backend_driver *driver, const struct launch *spec
 	struct error err;
 
 	/* A sweeper may start a Podman service, and be killed, like any launcher. */
-	if (claim_take(spec->server_id, spec->id, &err) < 0 ||
-	    (driver->sweep && driver->sweep(spec, &err) < 0))
+	if (lock_sandbox(spec->id, &err) < 0 || (driver->sweep && driver->sweep(spec, &err) < 0))
 		tell(msg_of_error(0, &err));
 	else
 		tell((struct msg){ .type = MSG_DONE });
+}
+
+int launcher_receive(struct channel *channel, struct msg *msg, struct error *err)
+{
+	int received;
+
+	while ((received = channel_receive(channel, msg, err)) == 0)
+		if (channel_fill(channel, err) < 0)
+			return -1;
+	return received < 0 ? -1 : 0;
 }
 
 int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err)
@@ -92,7 +133,7 @@ int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct e
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
-	/* A driver that heeds it blocks it, and it is then queued all the same. */
+	/* A driver that wants it blocks it, and a blocked signal is queued though ignored. */
 	signal(SIGNAL_RUNNER_IS_LATE, SIG_IGN);
 	prctl(PR_SET_NAME, is_sweeper ? "cordon-sweeper" : "cordon-launcher");
 
@@ -101,13 +142,43 @@ int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct e
 		if (channel_fill(&control, err) < 0)
 			return err->errnum == EPIPE ? 0 : -1;
 	if (received < 0 || order.type != MSG_LAUNCH)
-		return error_set(err, ERR_INVALID, "a launcher was given no order");
+		return error_set(err, ERR_INVALID, "a launcher was given no launch spec");
 	if (is_sweeper)
 		sweep(driver, &order.launch);
 	else
 		launch(driver, &order.launch);
 	channel_done(&control);
 	return 0;
+}
+
+int launcher_keep_capabilities(uint64_t kept, struct error *err)
+{
+	cap_t held = cap_get_proc();
+	bool is_root = geteuid() == 0;
+	int failed = !held || cap_clear_flag(held, CAP_INHERITABLE) < 0 ||
+		     (is_root && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0);
+
+	for (cap_value_t cap = 0; !failed && cap < (cap_value_t)cap_max_bits(); cap++) {
+		if (kept >> cap & 1)
+			continue;
+		/* At an exec, root gets back whatever is in its bounding set. */
+		failed = (is_root && cap_get_bound(cap) > 0 && cap_drop_bound(cap) < 0) ||
+			 cap_set_flag(held, CAP_PERMITTED, 1, &cap, CAP_CLEAR) < 0 ||
+			 cap_set_flag(held, CAP_EFFECTIVE, 1, &cap, CAP_CLEAR) < 0;
+	}
+
+	int result = failed || cap_set_proc(held) < 0 ? error_sys(err, "drop capabilities") : 0;
+
+	cap_free(held);
+	return result;
+}
+
+int launcher_drop_for_cleanup(const struct launch *launch, struct error *err)
+{
+	return launcher_keep_capabilities(
+		CAPABILITY(KILL) | CAPABILITY(DAC_OVERRIDE) | CAPABILITY(FOWNER) |
+			(launch->limits.on_disk ? CAPABILITY(SYS_ADMIN) : 0),
+		err);
 }
 
 void launcher_release_stream(void)
@@ -117,52 +188,36 @@ void launcher_release_stream(void)
 	dup3(nothing, LAUNCHER_FD_STREAM, O_CLOEXEC);
 }
 
-pid_t launcher_spawn(const char *const *argv, int stream, int errors)
+void stderr_tail_add(struct stderr_tail *tail, struct slice bytes)
 {
-	pid_t pid = fork();
+	size_t room = sizeof(tail->text) - 1, added = MIN(bytes.size, room);
+	size_t held = strlen(tail->text), kept = MIN(held, room - added);
 
-	if (pid != 0)
-		return pid;
-	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 &&
-	    process_prepare_child((const int[]){ stream, stream, errors }, 3) == 0)
-		execvp(argv[0], unconst(argv));
-	log_line("cannot run %s: %s", argv[0], strerror(errno));
-	_exit(127);
-}
-
-void stderr_tail_read(struct stderr_tail *words, int fd)
-{
-	uint8_t bytes[64 * KIB];
-	ssize_t got = fd_set_nonblocking(fd) < 0 ? -1 : read(fd, bytes, sizeof(bytes));
-
-	stderr_tail_add(words, (struct slice){ bytes, (size_t)MAX(got, 0) });
-}
-
-void stderr_tail_add(struct stderr_tail *words, struct slice bytes)
-{
-	size_t room = sizeof(words->text) - 1, added = MIN(bytes.size, room);
-	size_t held = strlen(words->text), kept = MIN(held, room - added);
-
-	memmove(words->text, words->text + held - kept, kept);
+	memmove(tail->text, tail->text + held - kept, kept);
 	for (size_t i = 0; i < added; i++) {
 		uint8_t byte = bytes.bytes[bytes.size - added + i];
 
-		words->text[kept + i] = (char)(byte < ' ' ? ' ' : byte);
+		tail->text[kept + i] = (char)(byte < ' ' ? ' ' : byte);
 	}
-	words->text[kept + added] = '\0';
+	tail->text[kept + added] = '\0';
 }
 
-const char *stderr_tail_text(struct stderr_tail *words)
+void stderr_tail_add_text(struct stderr_tail *tail, const char *text)
 {
-	for (size_t length = strlen(words->text); length && words->text[length - 1] == ' ';)
-		words->text[--length] = '\0';
-	return after_prefix(words->text, "cordon: ") ?: words->text;
+	stderr_tail_add(tail, (struct slice){ (const uint8_t *)text, strlen(text) });
+}
+
+const char *stderr_tail_text(struct stderr_tail *tail)
+{
+	for (size_t length = strlen(tail->text); length && tail->text[length - 1] == ' ';)
+		tail->text[--length] = '\0';
+	return after_prefix(tail->text, "cordon: ") ?: tail->text;
 }
 
 void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  struct stderr_tail *words, struct error *cause)
+			  struct stderr_tail *tail, struct error *cause)
 {
-	const char *text = stderr_tail_text(words);
+	const char *text = stderr_tail_text(tail);
 
 	if (status == 128 + SIGKILL && saw_oom)
 		error_set(cause, ERR_UNAVAILABLE,
@@ -175,6 +230,16 @@ void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
 			  status - 128);
 	else
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox's runner went away");
+}
+
+int launcher_choose_runner_mount(char directory[static PATH_MAX], char runner[static PATH_MAX])
+{
+	uint64_t secret;
+
+	if (getrandom(&secret, sizeof(secret), 0) < 0)
+		return -1;
+	path_format(directory, "/.cordon.%016" PRIx64, secret);
+	return path_format(runner, "%s/runner", directory);
 }
 
 size_t launch_scratch_mounts(const struct launch *launch,

@@ -6,7 +6,11 @@
  */
 #pragma once
 
-#include "common/base/json.h"
+#include <poll.h>
+#include <sys/capability.h>
+
+#include "broker/launch/json.h"
+#include "common/wire/channel.h"
 #include "common/wire/limits.h"
 
 struct backend_driver {
@@ -17,10 +21,10 @@ struct backend_driver {
 	/* The settings that run() would use, for --dry-run. NULL where there are none. */
 	json_t *(*describe)(struct launch *launch);
 	/*
-	 * Removes what dead launchers made. `place` has only a backend, a socket, an id and what is
+	 * Removes what dead launchers made. `spec` has only a backend, a socket, an id and what is
 	 * the server's.
 	 */
-	int (*sweep)(const struct launch *place, struct error *err);
+	int (*sweep)(const struct launch *spec, struct error *err);
 };
 
 extern const struct backend_driver docker_driver, local_driver, vm_driver, kubernetes_driver,
@@ -28,14 +32,45 @@ extern const struct backend_driver docker_driver, local_driver, vm_driver, kuber
 
 int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err);
 
-/* How often a long step reports progress, which renews the broker's patience. */
-#define REPORT_INTERVAL_MS (30 * SECOND_MS)
+/* Blocks until a whole message has come. */
+int launcher_receive(struct channel *channel, struct msg *msg, struct error *err);
 
 /* For drivers. A pull's progress, or a leftover that has been removed. */
 void launcher_progress(const char *text);
 
+/*
+ * For a long step to call often, or the broker's timeout would end the launch. Reports the text if
+ * a report is due, and returns whether it was.
+ */
+bool launcher_still_working(const char *text);
+
 /* For drivers, just before the runner starts. */
 void launcher_launched(const char *limit_hint, const char *image_id, uint64_t unenforced);
+
+enum wait_result {
+	WAIT_READY,
+	WAIT_TIMED_OUT,
+	WAIT_STOPPED,   /* by the broker */
+	WAIT_ENDED,     /* what was waited on has closed */
+	WAIT_OVERFLOWED /* it has sent too much */
+};
+
+#define WAIT_FDS_MAX 5
+
+/* poll(), beside the control channel if `heeds_stop`. Gives one of the first three. */
+enum wait_result launcher_wait(struct pollfd *fds, size_t count, uint64_t deadline_ms,
+			       bool heeds_stop);
+
+/* Fills in the error for a launch that the broker has stopped. Returns -1. */
+int launcher_stopped(struct error *err);
+
+#define CAPABILITY(name) (UINT64_C(1) << CAP_##name)
+
+/* Gives up every other capability. For root it is for good, and for all that it starts. */
+int launcher_keep_capabilities(uint64_t kept, struct error *err);
+
+/* Keeps only what it takes to end a sandbox on this host, and to remove its files and disks. */
+int launcher_drop_for_cleanup(const struct launch *launch, struct error *err);
 
 /* For drivers. Waits up to this long for the broker to say so. */
 bool launcher_is_told_to_stop(int timeout_ms);
@@ -54,25 +89,29 @@ struct stderr_tail {
 	char text[400];
 };
 
-void stderr_tail_add(struct stderr_tail *words, struct slice bytes);
-/* Adds what a pipe holds now. */
-void stderr_tail_read(struct stderr_tail *words, int fd);
-const char *stderr_tail_text(struct stderr_tail *words);
+void stderr_tail_add(struct stderr_tail *tail, struct slice bytes);
+void stderr_tail_add_text(struct stderr_tail *tail, const char *text);
+const char *stderr_tail_text(struct stderr_tail *tail);
 
 /* For drivers. Lets go of the stream, so that the broker sees the runner's end as it happens. */
 void launcher_release_stream(void);
 
-/* For drivers. Starts a program from the server's PATH, which ends if the launcher is killed. */
-pid_t launcher_spawn(const char *const *argv, int stream, int errors);
-
 /* `status` is as a shell gives it, or -1 if unknown. */
 void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
-			  struct stderr_tail *words, struct error *cause);
+			  struct stderr_tail *tail, struct error *cause);
 
 static inline bool launch_mount_is_writable(const struct launch *launch, size_t index)
 {
 	return launch->writable_mounts >> index & 1;
 }
+
+/*
+ * Where the runner is mounted in a container. An engine follows the image's links, and a link can
+ * lead one way for the mount and another for the exec, to a program of the image's own. No image
+ * has a link at a name that it could not guess. So it is new each time, and not the sandbox's id,
+ * which its tenant can see before the pull.
+ */
+int launcher_choose_runner_mount(char directory[static PATH_MAX], char runner[static PATH_MAX]);
 
 /* For /dev/pts. All sandboxes draw on the host's kernel.pty.max. */
 #define TERMINAL_OPTIONS "newinstance,ptmxmode=0666,mode=620,max=256"

@@ -60,8 +60,10 @@ static int ask_for_scope(const char *unit)
 		"0", NULL,
 	};
 	/* clang-format on */
-	pid_t child = process_spawn("/usr/bin/busctl", argv, (const char *const *)environ, no_fds,
-				    COUNT(no_fds), &ignored);
+	/* An ordinary user's bus is found by way of the environment, and root's needs none. */
+	const char *const *env =
+		geteuid() == 0 ? (const char *[]){ NULL } : (const char *const *)environ;
+	pid_t child = process_spawn("/usr/bin/busctl", argv, env, no_fds, COUNT(no_fds), &ignored);
 
 	return child > 0 && waitpid(child, &status, 0) == child && status == 0 ? 0 : -1;
 }

@@ -1,7 +1,7 @@
 /* An attached container's output. However it is cut, it must give what a plain walk of it does. */
 #include <endian.h>
 
-#include "broker/launch/pump.h"
+#include "broker/launch/relay.h"
 #include "tests/fuzz/fuzz.h"
 
 struct header {
@@ -50,5 +50,5 @@ void fuzz(struct slice input, struct arena *arena)
 	must(same_bytes(buffer_slice(&relayed),
 			slice_from(buffer_slice(&output), demuxer.was_greeted)));
 	stderr_tail_add(&words, buffer_slice(&errors));
-	must(streq(demuxer.words.text, words.text));
+	must(streq(demuxer.tail.text, words.text));
 }

@@ -31,12 +31,27 @@ def environment(**extra):
     return inherited | extra
 
 
+def installing(env):
+    """What to put before a command, so that it finds the programs of env["TEST_PROGRAMS"].
+
+    Cordon never looks in PATH. So that directory is mounted on the first in which it does look, in
+    a namespace of the command's own.
+    """
+    if not (directory := (env or {}).get("TEST_PROGRAMS")):
+        return []
+    script = 'mount --bind "$0" /usr/local/sbin && exec "$@"'
+    if IS_ROOT:
+        return ["unshare", "--mount", "sh", "-c", script, directory]
+    enter = ["unshare", "--mount", "--map-current-user", "--keep-caps", "sh", "-c", script]
+    return [*enter, directory, "setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+
+
 def cordon(*args, env=None, bin_dir=BIN, text=True, **options):
     """Runs the command to its end."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run(
-        [bin_dir / "cordon", *args],
+        [*installing(env), bin_dir / "cordon", *args],
         env=environment(**(env or {})),
         capture_output=True,
         text=text,

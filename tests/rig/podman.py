@@ -46,6 +46,8 @@ class Podman(Engine):
             "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
         }
         self.command = ["env", *(f"{name}={value}" for name, value in self.env.items()), "podman"]
+        # For a server that is to start a service of its own.
+        self.env["TEST_PROGRAMS"] = f"{directory}/programs"
 
     def commit(self, container, image):
         """By way of `import`, since `podman commit` wants a signature policy in /etc."""
@@ -65,6 +67,8 @@ def write_settings(directory):
         storage += f'[storage.options.overlay]\nmount_program = "{program}"\n'
     (directory / "containers.conf").write_text(SETTINGS.format(**places))
     (directory / "storage.conf").write_text(storage)
+    (directory / "programs").mkdir()
+    (directory / "programs/podman").symlink_to(shutil.which("podman"))
     (directory / ".config/containers").mkdir(parents=True)
     trust = '{"default": [{"type": "insecureAcceptAnything"}]}'
     (directory / ".config/containers/policy.json").write_text(trust)

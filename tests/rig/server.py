@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from rig.host import BIN, SLOWNESS, children, cordon, environment, wait_until
+from rig.host import BIN, SLOWNESS, children, cordon, environment, installing, wait_until
 
 
 def hashed(key):
@@ -194,7 +194,7 @@ class Server(Client):
             flags = ["--policy", self.policy_path, *flags]
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [bin_dir / "cordon", "serve", *flags],
+                [*installing(env), bin_dir / "cordon", "serve", *flags],
                 env=environment(**(env or {})),
                 stdin=subprocess.DEVNULL,
                 stderr=log,

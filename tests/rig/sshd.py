@@ -55,10 +55,11 @@ class Sshd:
     @property
     def env(self):
         """For a server with no policy, which has only the user's own ssh."""
-        wrapper = self.config.with_name("ssh")
+        wrapper = self.config.with_name("programs") / "ssh"
+        wrapper.parent.mkdir(exist_ok=True)
         wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {self.config} "$@"\n')
         wrapper.chmod(0o755)
-        return {"PATH": f"{wrapper.parent}:{os.environ['PATH']}"}
+        return {"TEST_PROGRAMS": str(wrapper.parent)}
 
     def run(self, script):
         command = ["ssh", "-F", self.config, "box", script]

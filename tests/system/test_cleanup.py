@@ -14,6 +14,7 @@ from rig.host import (
     children,
     descendants,
     environment,
+    installing,
     is_alive,
     processes_with,
     status_of,
@@ -175,6 +176,7 @@ def test_sandboxes_outlive_the_supervisor_and_its_jobs_do_not(backend, serve):
 
 def test_a_killed_run_leaves_nothing(backend, folder):
     command = [BIN / "cordon", "run", *backend.flags, "sh", "-c", f"uname -n; exec sleep {MARK}"]
+    command = [*installing(backend.env), *command]
     env = environment(TMPDIR=str(folder), **backend.env)
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as run:
         sandbox_id = run.stdout.readline().strip()

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from rig.host import IS_ROOT, cordon, wait_until
+from rig.host import IS_ROOT, MIB, cordon, wait_until
 from rig.proxy import engine_proxy
 
 OWNER = 32201 if IS_ROOT else os.geteuid()
@@ -125,6 +125,32 @@ def test_nor_through_the_users_settings_or_the_repository_around_it(bin_copy, pr
     env = {"HOME": str(project)}
     done = cordon(*flags, bin_dir=bin_copy, cwd=project / "outer/web", env=env, **AS_OWNER)
     assert done.stdout == "other\n", done.stderr
+
+
+@pytest.mark.parametrize("name", ["config", "commondir"])
+def test_a_file_of_gits_that_is_too_large_to_read_refuses_the_sandbox(local, serve, project, name):
+    on_host(project, "git init -q; echo . > .git/commondir")
+    mounts = [{"host": str(project), "path": "/p", "writable": True}]
+    server = serve(local.policy(mounts=mounts, **USER))
+    with (project / ".git" / name).open("a") as file:
+        print("\n" * (MIB - file.tell()), end="", file=file, flush=True)
+        server.run("true").ok()
+        print(file=file)
+    server.run("true").refused(503, f".git/{name}", "1 MiB")
+
+
+def test_neither_a_large_tool_nor_a_nul_ends_the_reading_of_a_config(local, serve, project):
+    (project / "tool").write_bytes(b"\x7fELF" + bytes(MIB))
+    on_host(
+        project,
+        f"""git init -q; git config difftool.a.path {project}/tool
+        printf '# \\0\\n[core]\\nhooksPath = mine\\n' >> .git/config
+        test "$(git config core.hooksPath)" = mine
+        """,
+    )
+    mounts = [{"host": str(project), "path": "/p", "writable": True}]
+    sandbox = serve(local.policy(mounts=mounts, cwd="/p", **USER)).create()
+    assert writable(sandbox, "tool", "mine/pre-commit", "file") == ["file"]
 
 
 def test_cordons_own_programs_are_read_only(bin_copy, project):

@@ -11,13 +11,13 @@ import tempfile
 
 import pytest
 
-from rig.host import BIN, HANG_S, IS_ROOT, ROOT, cordon, environment, wait_until
+from rig.host import BIN, HANG_S, IS_ROOT, ROOT, cordon, environment, installing, wait_until
 
 ORDINARY = {"user": 64123, "group": 64123, "extra_groups": []}
 
 
 def start(backend, *args, **options):
-    command = [BIN / "cordon", "run", *backend.flags, *args]
+    command = [*installing(backend.env), BIN / "cordon", "run", *backend.flags, *args]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
     return subprocess.Popen(command, env=environment(**backend.env), **options)
 
@@ -72,6 +72,7 @@ def test_ctrl_c_at_a_terminal_reaches_the_job(backend):
         "setsid",
         "--ctty",
         "--wait",
+        *installing(backend.env),
         BIN / "cordon",
         "run",
         *backend.flags,

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from rig.host import BIN, children, cordon, environment, wait_until
+from rig.host import BIN, children, cordon, environment, installing, wait_until
 
 SIZE = {"rows": 30, "columns": 100}
 
@@ -49,7 +49,7 @@ class Tmux:
 
     def __init__(self, folder, variables):
         self.command, self.env = (
-            ["tmux", "-S", folder / "tmux", "-f", "/dev/null"],
+            [*installing(variables), "tmux", "-S", folder / "tmux", "-f", "/dev/null"],
             environment(**variables),
         )
         self.env |= {"PS1": "host> ", "PATH": f"{BIN}:{os.environ['PATH']}"}

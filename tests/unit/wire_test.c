@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "broker/launch/pump.h"
+#include "broker/launch/relay.h"
 #include "common/wire/channel.h"
 #include "common/wire/schema.h"
 #include "common/wire/window.h"
@@ -199,7 +199,7 @@ START_TEST(dockers_frames_are_taken_apart_wherever_they_split)
 			size += demuxer_feed(&demuxer, out + size, piece);
 		}
 		ck_assert(size == 5 && memcmp(out, "abcde", 5) == 0 && demuxer.was_greeted);
-		ck_assert_str_eq(demuxer.words.text, "oops ");
+		ck_assert_str_eq(demuxer.tail.text, "oops ");
 	}
 }
 END_TEST

@@ -9,42 +9,45 @@
 /* After sys/mount.h, which in some C libraries clashes with it otherwise. */
 #include <linux/fs.h>
 
+#include "broker/launch/directory.h"
 #include "broker/launch/disk/erase.h"
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/lock.h"
 #include "common/wire/state_dir.h"
 
-#define PLACES_MAX 2
+#define DISK_VOLUMES_MAX 2
 
-static struct place {
+static struct volume {
 	const char *path; /* in the sandbox */
 	uint64_t bytes;
 	mode_t mode;
 	bool is_kept;
 	char base[PATH_MAX],
 		source[PATH_MAX]; /* WORKSPACE_FILES, and the directory that it is in */
-} places[PLACES_MAX];
-static size_t place_count;
+} volumes[DISK_VOLUMES_MAX];
+static size_t volume_count;
 
-static char holder[PATH_MAX];
-static bool has_holder;
+static char disk_dir[PATH_MAX];
+static bool has_disk_dir;
 static int kept_directory = -1, kept_root = -1;
 
-static int locate(struct place *place, const struct launch *launch)
+static int locate(struct volume *volume, const struct launch *launch)
 {
-	int result = place->is_kept && geteuid() != 0
-			     ? path_format(place->base, "%s/%s", launch->workspaces_dir,
+	int result = volume->is_kept && geteuid() != 0
+			     ? path_format(volume->base, "%s/%s", launch->workspaces_dir,
 					   launch->workspace_id)
-			     : path_format(place->base, "%s%s", holder, place->path);
+			     : path_format(volume->base, "%s%s", disk_dir, volume->path);
 
-	return result | path_format(place->source, "%s/" WORKSPACE_FILES, place->base);
+	return result | path_format(volume->source, "%s/" WORKSPACE_FILES, volume->base);
 }
 
 int disk_add_mounts(struct launch *launch, struct error *err)
 {
-	static const char *hosts[PLACES_MAX + MOUNTS_MAX], *paths[PLACES_MAX + MOUNTS_MAX];
+	static const char *hosts[DISK_VOLUMES_MAX + MOUNTS_MAX],
+		*paths[DISK_VOLUMES_MAX + MOUNTS_MAX];
 	const struct limits *limits = &launch->limits;
 	char real[PATH_MAX];
 	size_t count = 0;
@@ -52,21 +55,22 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	if (!limits->on_disk)
 		return 0;
 	if (limits->on_disk & ON_DISK_WORKSPACE)
-		places[count++] = (struct place){ SANDBOX_WORKSPACE, limits->disk, 0755,
-						  .is_kept = *launch->workspace_id };
+		volumes[count++] = (struct volume){ SANDBOX_WORKSPACE, limits->disk, 0755,
+						    .is_kept = *launch->workspace_id };
 	if (limits->on_disk & ON_DISK_TMP)
-		places[count++] = (struct place){ SANDBOX_TMP, limits->tmp, 01777 };
-	place_count = count;
+		volumes[count++] = (struct volume){ SANDBOX_TMP, limits->tmp, 01777 };
+	volume_count = count;
 
 	/* A mount's source can have no link in it, and TMPDIR may. */
-	int failed = path_format(holder, "%s/cordon-%s-%s" HOLDER_SUFFIX,
-				 realpath(holders_dir(launch), real) ?: holders_dir(launch),
-				 launch->server_id, launch->id);
+	int failed =
+		path_format(disk_dir, "%s/%s" DISK_DIR_SUFFIX,
+			    realpath(disk_dirs_parent(launch), real) ?: disk_dirs_parent(launch),
+			    launch_name(launch).text);
 
-	for (size_t i = 0; i < place_count; i++) {
-		failed |= locate(&places[i], launch);
-		hosts[i] = places[i].source;
-		paths[i] = places[i].path;
+	for (size_t i = 0; i < volume_count; i++) {
+		failed |= locate(&volumes[i], launch);
+		hosts[i] = volumes[i].source;
+		paths[i] = volumes[i].path;
 		launch->writable_mounts = launch->writable_mounts << 1 | 1;
 	}
 	for (size_t i = 0; i < launch->mount_hosts.count; i++, count++) {
@@ -75,7 +79,7 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	}
 	launch->mount_hosts = (struct strings){ hosts, count };
 	launch->mount_paths = (struct strings){ paths, count };
-	return failed ? error_sys(err, "find a place in %s", holders_dir(launch)) : 0;
+	return failed ? error_sys(err, "find room in %s", disk_dirs_parent(launch)) : 0;
 }
 
 /* A job can change the directory's mode, which must not lock its tenant out; but not replace it. */
@@ -88,7 +92,7 @@ static int make_files(int parent, mode_t mode, uid_t uid, gid_t gid, struct erro
 	return 0;
 }
 
-static int provide_directory(const struct place *place, const struct launch *launch,
+static int provide_directory(const struct volume *volume, const struct launch *launch,
 			     struct error *err)
 {
 	/* To a rootless Docker, 0 is this user. */
@@ -98,82 +102,83 @@ static int provide_directory(const struct place *place, const struct launch *lau
 				 "; give the profile `user: %u`",
 				 launch->uid, geteuid());
 
-	AUTO_FD int base = open(place->base, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FD int base = open(volume->base, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-	return base < 0 ? error_sys(err, "open %s", place->base)
-			: make_files(base, place->mode, (uid_t)-1, (gid_t)-1, err);
+	return base < 0 ? error_sys(err, "open %s", volume->base)
+			: make_files(base, volume->mode, (uid_t)-1, (gid_t)-1, err);
 }
 
-/* It has no name, so its space comes back with its last mount, whoever has been killed. */
-static int open_scratch_image(const struct place *place, struct error *err)
+/* It has no name, so its space is freed with its last mount, even if we are killed. */
+static int open_scratch_image(const struct volume *volume, struct error *err)
 {
 	char path[PATH_MAX];
-	AUTO_FD int image = path_format(path, "%s/" WORKSPACE_IMAGE, holder) < 0
+	AUTO_FD int image = path_format(path, "%s/" WORKSPACE_IMAGE, disk_dir) < 0
 				    ? -1
 				    : open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (image < 0 || unlink(path) < 0)
 		return error_sys(err, "make %s", path);
-	return ext4_format(image, place->bytes, false, err) < 0 ? -1 : fd_take(&image);
+	return ext4_format(image, volume->bytes, false, err) < 0 ? -1 : fd_take(&image);
 }
 
-static int prepare_kept(int mount, const struct place *place, const struct launch *launch,
+static int prepare_kept(int mount, const struct volume *volume, const struct launch *launch,
 			struct error *err)
 {
 	if ((kept_root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return error_sys(err, "open the image's root");
 	if (kept_require(kept_directory, mount, WORKSPACE_FILES, err) < 0 ||
-	    make_files(mount, place->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
+	    make_files(mount, volume->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
 		return -1;
 	return loop_map_owner(mount, WORKSPACE_OWNER, launch->uid, launch->gid, err);
 }
 
-static int provide_image(const struct place *place, const struct launch *launch, struct error *err)
+static int provide_image(const struct volume *volume, const struct launch *launch,
+			 struct error *err)
 {
-	AUTO_FD int image = place->is_kept ? kept_open_image(kept_directory, place->bytes, err)
-					   : open_scratch_image(place, err);
+	AUTO_FD int image = volume->is_kept ? kept_open_image(kept_directory, volume->bytes, err)
+					    : open_scratch_image(volume, err);
 
-	if (image < 0 || ext4_reserve(image, place->bytes, err) < 0)
+	if (image < 0 || ext4_reserve(image, volume->bytes, err) < 0)
 		return -1;
 
-	AUTO_FD int mount = loop_mount(image, place->is_kept, err);
+	AUTO_FD int mount = loop_mount(image, volume->is_kept, err);
 
-	if (mount < 0 || (place->is_kept ? prepare_kept(mount, place, launch, err)
-					 : make_files(mount, place->mode, (uid_t)launch->uid,
-						      (gid_t)launch->gid, err)) < 0)
+	if (mount < 0 || (volume->is_kept ? prepare_kept(mount, volume, launch, err)
+					  : make_files(mount, volume->mode, (uid_t)launch->uid,
+						       (gid_t)launch->gid, err)) < 0)
 		return -1;
-	return loop_attach(mount, place->base, err);
+	return loop_attach(mount, volume->base, err);
 }
 
-static int provide(const struct place *place, const struct launch *launch, struct error *err)
+static int provide(const struct volume *volume, const struct launch *launch, struct error *err)
 {
-	if (place->is_kept && (kept_directory = kept_open(launch, err)) < 0)
+	if (volume->is_kept && (kept_directory = kept_open(launch, err)) < 0)
 		return -1;
-	if (path_is_within(place->base, holder) && mkdir(place->base, 0700) < 0)
-		return error_sys(err, "make %s", place->base);
-	if ((geteuid() == 0 ? provide_image : provide_directory)(place, launch, err) < 0)
+	if (path_is_within(volume->base, disk_dir) && mkdir(volume->base, 0700) < 0)
+		return error_sys(err, "make %s", volume->base);
+	if ((geteuid() == 0 ? provide_image : provide_directory)(volume, launch, err) < 0)
 		return -1;
-	return place->is_kept ? kept_note_made(kept_directory, kept_root, err) : 0;
+	return volume->is_kept ? kept_note_made(kept_directory, kept_root, err) : 0;
 }
 
 int disk_provide(struct launch *launch, struct error *err)
 {
 	if (disk_add_mounts(launch, err) < 0)
 		return -1;
-	if (!place_count)
+	if (!volume_count)
 		return 0;
 	if ((*launch->workspaces_dir && mkdir(launch->workspaces_dir, 0700) < 0 &&
 	     errno != EEXIST) ||
-	    mkdir(holder, 0700) < 0)
-		return error_sys(err, "make %s", holder);
-	has_holder = true;
+	    mkdir(disk_dir, 0700) < 0)
+		return error_sys(err, "make %s", disk_dir);
+	has_disk_dir = true;
 	/* Only an engine needs the mounts to be the host's. */
 	if (geteuid() == 0 && launch->backend == BACKEND_LOCAL &&
 	    (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0))
 		return error_sys(err, "make a mount namespace");
-	for (size_t i = 0; i < place_count; i++)
-		if (provide(&places[i], launch, err) < 0)
-			return error_prefix(err, "%s", places[i].path);
+	for (size_t i = 0; i < volume_count; i++)
+		if (provide(&volumes[i], launch, err) < 0)
+			return error_prefix(err, "%s", volumes[i].path);
 	return 0;
 }
 
@@ -181,20 +186,19 @@ void disk_withdraw(void)
 {
 	struct error tried_again_later;
 
-	if (has_holder && geteuid() == 0)
-		has_holder = erase_holder(holder, &tried_again_later) < 0;
+	if (has_disk_dir && geteuid() == 0)
+		has_disk_dir = directory_remove(disk_dir, &tried_again_later) < 0;
 }
 
 void disk_release(const struct launch *launch)
 {
 	struct error trouble;
 
-	if (has_holder && erase_holder(holder, &trouble) < 0)
-		launcher_left_behind(holder, trouble.message);
+	if (has_disk_dir && directory_remove(disk_dir, &trouble) < 0)
+		launcher_left_behind(disk_dir, trouble.message);
 	/* A stopped workspace takes from the host only what it holds. */
 	if (kept_root >= 0 && syncfs(kept_root) == 0)
 		ioctl(kept_root, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
 	fd_close(&kept_root);
-	kept_close(&kept_directory);
 	erase_own_workspace(launch);
 }

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "broker/launch/disk/program.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/program.h"
 #include "common/base/units.h"
 #include "common/wire/scratch.h"
 
@@ -23,8 +23,8 @@
 	"none,sparse_super,large_file,filetype,dir_index,ext_attr,extent,huge_file,flex_bg,"       \
 	"meta_bg,metadata_csum,64bit,dir_nlink,extra_isize"
 
-/* e2fsck's exit status when it has mended all that it found. */
-#define MENDED 1
+/* e2fsck's exit status when it has repaired all that it found. */
+#define REPAIRED 1
 
 struct number {
 	char text[24];
@@ -112,8 +112,8 @@ int ext4_format(int image, uint64_t bytes, bool has_journal, struct error *err)
 
 int ext4_check(int image, struct error *err)
 {
-	if (program_run((const char *[]){ "e2fsck", "-p", PROGRAM_FILE, NULL }, image, MENDED, true,
-			err) == 0)
+	if (program_run((const char *[]){ "e2fsck", "-p", PROGRAM_FILE, NULL }, image, REPAIRED,
+			true, err) == 0)
 		return 0;
 	if (strstr(err->message, PROGRAM_FILE " is mounted"))
 		return error_set(
@@ -124,20 +124,15 @@ int ext4_check(int image, struct error *err)
 
 static int copy_data(int from, int to, struct error *err)
 {
-	uint64_t reported_ms = now_ms();
-
 	for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-		off_t end = lseek(from, at, SEEK_HOLE), place = at;
+		off_t end = lseek(from, at, SEEK_HOLE), target = at;
 
-		if (end < 0 || copy_file_range(from, &at, to, &place,
+		if (end < 0 || copy_file_range(from, &at, to, &target,
 					       MIN((size_t)(end - at), COPY_STEP_BYTES), 0) <= 0)
 			return error_sys(err, "copy the image");
 		if (launcher_is_told_to_stop(0))
-			return error_set(err, ERR_UNAVAILABLE, "the sandbox was stopped");
-		if (now_ms() >= reported_ms + REPORT_INTERVAL_MS) {
-			reported_ms = now_ms();
-			launcher_progress("still resizing the workspace");
-		}
+			return launcher_stopped(err);
+		launcher_still_working("still resizing the workspace");
 	}
 	return errno == ENXIO ? 0 : error_sys(err, "copy the image");
 }
@@ -179,8 +174,8 @@ int ext4_copy_resized(int image, int copy, uint64_t bytes, struct error *err)
 		return error_sys(err, "copy the image");
 	if (ext4_require_room(copy, MAX(bytes, bytes_held(&status)), err) < 0 ||
 	    copy_data(image, copy, err) < 0 ||
-	    program_run((const char *[]){ "e2fsck", "-pf", PROGRAM_FILE, NULL }, copy, MENDED, true,
-			err) < 0)
+	    program_run((const char *[]){ "e2fsck", "-pf", PROGRAM_FILE, NULL }, copy, REPAIRED,
+			true, err) < 0)
 		return -1;
 	/* resize2fs leaves a journal as it is, and a large image's could fill a small one. */
 	if (bytes < (uint64_t)status.st_size && tune(copy, "^has_journal", err) < 0)

@@ -9,7 +9,7 @@ int ext4_reserve(int image, uint64_t bytes, struct error *err);
 /* `image` is empty. */
 int ext4_format(int image, uint64_t bytes, bool has_journal, struct error *err);
 
-/* Mends what a crash can leave, and refuses an image that needs more than that. */
+/* Repairs what a crash can leave, and refuses an image that needs more than that. */
 int ext4_check(int image, struct error *err);
 
 /* `copy` is empty. The image itself is only read, since a resize that is cut short ruins one. */

@@ -14,6 +14,8 @@
 #define LOCK_TIMEOUT_MS MINUTE_MS
 #define LOCK_POLL_MS 10
 
+static int held_directory = -1;
+
 static int lock(int file, struct error *err)
 {
 	uint64_t started_ms = now_ms();
@@ -59,7 +61,7 @@ static const char *kind_for(const struct launch *launch)
 	return geteuid() == 0 ? WORKSPACE_IMAGE : WORKSPACE_FILES;
 }
 
-/* Starting on an empty one beside it would look like a loss. */
+/* Otherwise an empty workspace would be made beside it, and its files would seem lost. */
 static int refuse_other_kind(int directory, const char *ours, struct error *err)
 {
 	static const char *const makers[][2] = { { WORKSPACE_IMAGE, "a server under root" },
@@ -116,7 +118,8 @@ int kept_open(const struct launch *launch, struct error *err)
 		return -1;
 	if (sync_record(directory) < 0)
 		return error_sys(err, "write %s/" WORKSPACE_RECORD, path);
-	return fd_take(&directory);
+	held_directory = fd_take(&directory);
+	return held_directory;
 }
 
 /* The name passes to a new image only once that is whole. `old` is -1 for an empty one. */
@@ -208,13 +211,13 @@ int kept_open_vm_disk(int directory, uint64_t bytes, struct error *err)
 	if (ext4_reserve(disk, bytes, err) == 0 &&
 	    (ftruncate(disk, (off_t)bytes) == 0 || error_sys(err, "grow the VM's disk") == 0))
 		return fd_take(&disk);
-	/* Or the size that it had would from now on count as shrinking. */
+	/* The old size is restored, or asking for it later would count as shrinking. */
 	return ftruncate(disk, status.st_size) < 0 ? error_sys(err, "restore the VM's disk") : -1;
 }
 
-void kept_close(int *directory)
+void kept_close(void)
 {
-	if (*directory >= 0)
-		sync_record(*directory);
-	fd_close(directory);
+	if (held_directory >= 0)
+		sync_record(held_directory);
+	fd_close(&held_directory);
 }

@@ -3,7 +3,7 @@
 
 #include "common/wire/message.h"
 
-/* Waits for the launcher before. Returns the directory, locked until it is closed; or -1. */
+/* Waits for the launcher before. Returns the directory, locked until kept_close(); or -1. */
 int kept_open(const struct launch *launch, struct error *err);
 
 /* Waits until it is mounted nowhere. Returns the image, locked, sound and of this size; or -1. */
@@ -22,4 +22,4 @@ int kept_require(int directory, int parent, const char *name, struct error *err)
 int kept_note_made(int directory, int root, struct error *err);
 
 /* Notes the time as that of its last use. */
-void kept_close(int *directory);
+void kept_close(void);

@@ -80,7 +80,7 @@ int loop_mount(int image, bool must_last, struct error *err)
 	return mount < 0 ? error_sys(err, "mount the image") : mount;
 }
 
-/* The two change places and every other id stays, since containers in a VM may use any. */
+/* The two are swapped and every other id stays, since containers in a VM may use any. */
 static int write_map(pid_t pid, const char *name, uint64_t stored, uint64_t shown)
 {
 	uint64_t low = MIN(stored, shown), high = MAX(stored, shown);

@@ -1,22 +1,19 @@
 /* The docker and podman backends: one container for each sandbox. Runs in a launcher. */
 #include <inttypes.h>
-#include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
-#include "broker/launch/claim.h"
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
-#include "broker/launch/docker/door.h"
-#include "broker/launch/docker/gvisor.h"
-#include "broker/launch/docker/inspected.h"
 #include "broker/launch/docker/leftovers.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
-#include "broker/launch/docker/watch.h"
+#include "broker/launch/lock.h"
 #include "broker/launch/mounts/mounts.h"
 #include "broker/launch/mounts/sources.h"
-#include "broker/launch/pump.h"
+#include "broker/launch/relay.h"
 #include "common/base/units.h"
 #include "common/wire/identity.h"
 
@@ -25,20 +22,25 @@
 
 #define TICK_MAX_MS 10
 
+/* Podman can be set to keep no events, and says nothing of it. */
+#define IMAGE_CHECK_INTERVAL_MS (30 * SECOND_MS)
+
 struct container {
 	const struct launch *launch;
 	struct engine engine;
 	char path[PATH_MAX]; /* of the last request */
 	bool may_exist;
 	bool may_come_late; /* the engine may still be making it when we ask for its removal */
-	int door;
+	int handoff;
 	char limit_hint[ERROR_MESSAGE_MAX];
-	struct image_watch watch;
+	char image_id[80];
+	struct engine_reply image_events;
+	uint64_t image_check_ms;  /* when to check the image though no event has come */
 	int cpu_cgroup;           /* -1 until it is needed */
 	uint64_t checked_unix_ms; /* when the mounts' sources last were */
 };
 
-/* By our own name for it, which holds even if the reply to `create` never came. */
+/* It uses our own name for the container, which holds even if the reply to `create` never came. */
 static struct engine_request request_for(struct container *container, const char *method,
 					 const char *action)
 {
@@ -79,22 +81,82 @@ static int create(struct container *container, const json_t *image, const char *
 	/* The engine has made the start of the container's id its hostname. */
 	char hostname[SHORT_ID_LENGTH + 1];
 
-	snprintf(hostname, sizeof(hostname), "%s", json_text_or(created, "Id", ""));
+	snprintf(hostname, sizeof(hostname), "%s", text_at(created, "Id"));
 	if (identity_write(identity_dir, container->launch->uid, container->launch->gid, hostname,
 			   err) < 0)
 		return -1;
 
-	/*
-	 * Some warnings are harmless, so this is only quoted if attestation finds a limit
-	 * missing.
-	 */
+	/* Some warnings are harmless, so this is quoted only if attestation misses a limit. */
 	const char *warning =
 		json_string_value(json_array_get(json_object_get(created, "Warnings"), 0));
 
 	snprintf(container->limit_hint, sizeof(container->limit_hint), "%s",
 		 warning ?: "`docker info` shows what the engine can limit");
 	if (!container->launch->runtime[0])
-		launcher_launched(container->limit_hint, json_text_or(image, "Id", ""), 0);
+		launcher_launched(container->limit_hint, text_at(image, "Id"), 0);
+	return 0;
+}
+
+/* `container` is the engine's description of a running one. */
+static void inspected_process(const json_t *container, char path[static PATH_MAX])
+{
+	path_format(path, "/proc/%" JSON_INTEGER_FORMAT,
+		    json_integer_value(json_at(container, "State", "Pid")));
+}
+
+/* -1 unless it is the container's own: the engine may see other pids than we do. */
+static int inspected_open_cgroup(const json_t *container, const char *controller)
+{
+	char process[PATH_MAX], path[PATH_MAX];
+
+	inspected_process(container, process);
+	if (cgroup_of(process, cgroup_is_v2() ? "" : controller, path) < 0 ||
+	    !strstr(path, json_text_or(container, "Id", "?")))
+		return -1;
+	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+/*
+ * Under gVisor the runner sees gVisor's kernel, so the limits on that are attested from outside.
+ * Fails if the container's process is not what the runtime's name says. For gVisor, it sets a bit
+ * for each enum limit that its cgroup lacks.
+ */
+static int attest_gvisor(const struct launch *launch, const json_t *container, uint64_t *unenforced,
+			 struct error *err)
+{
+	char process[PATH_MAX], path[PATH_MAX], program[32];
+
+	inspected_process(container, process);
+
+	bool is_seen = path_format(path, "%s/cmdline", process) == 0 &&
+		       file_read_text(AT_FDCWD, path, program, sizeof(program)) == 0;
+	bool is_gvisor = is_seen && streq(program, "runsc-sandbox");
+
+	if (!runtime_is_gvisor(launch->runtime))
+		return !is_gvisor ? 0
+				  : error_set(err, ERR_UNAVAILABLE,
+					      "runtime: \"%s\" is gVisor, so its name needs runsc "
+					      "or gvisor in it",
+					      launch->runtime);
+	if (!is_seen)
+		return error_sys(err,
+				 "the sandbox failed attestation: its gVisor cannot be seen in %s",
+				 process);
+	if (!is_gvisor)
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"the sandbox failed attestation: the engine's runtime \"%s\" is not gVisor",
+			launch->runtime);
+
+	bool is_v2 = cgroup_is_v2();
+	AUTO_FD int memory = inspected_open_cgroup(container, "memory");
+	AUTO_FD int cpu = inspected_open_cgroup(container, "cpu");
+	AUTO_FD int pids = inspected_open_cgroup(container, "pids");
+	struct limits wanted = launch->limits;
+
+	wanted.pids = settings_host_pids(launch);
+	*unenforced = unenforced_in_cgroup(
+		&wanted, cgroup_read_limits((struct cgroup_dirs){ memory, cpu, pids, is_v2 }));
 	return 0;
 }
 
@@ -108,17 +170,16 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 	if (!engine_succeeded(engine_call(&container->engine,
 					  request_for(container, "GET", "/json"), &found, err)))
 		return -1;
-	if (!streq(json_text_or(json_object_get(found, "HostConfig"), "Runtime", ""),
-		   launch->runtime))
+	if (!streq(text_at(found, "HostConfig", "Runtime"), launch->runtime))
 		return error_set(
 			err, ERR_UNAVAILABLE,
 			"the sandbox failed attestation: the engine did not use the runtime \"%s\"",
 			launch->runtime);
-	if (gvisor_attest(launch, found, &unenforced, err) < 0 ||
+	if (attest_gvisor(launch, found, &unenforced, err) < 0 ||
 	    (runtime_is_gvisor(launch->runtime) &&
 	     sources_confirm_unmoved(container->checked_unix_ms, err) < 0))
 		return -1;
-	launcher_launched(container->limit_hint, json_text_or(image, "Id", ""), unenforced);
+	launcher_launched(container->limit_hint, text_at(image, "Id"), unenforced);
 	return 0;
 }
 
@@ -140,14 +201,81 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
-static int make_blank(const char *directory, struct error *err)
+/*
+ * The engine's relay passes every message through two more processes, which costs a short job a
+ * quarter of its time. So the container is given a socket to connect to, once, and its runner gets
+ * the broker's stream itself in reply. Where that fails, as across a VM or a user namespace, the
+ * runner says so on standard output and the relay is used.
+ */
+static int open_handoff(const char *directory, struct error *err)
 {
-	char path[PATH_MAX];
+	AUTO_FD int dir = open(directory, O_PATH | O_CLOEXEC);
+	AUTO_FD int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	if (path_format(path, "%s/" BLANK_NAME, directory) < 0 ||
-	    mknod(path, S_IFREG | 0444, 0) < 0)
+	/* By way of the descriptor, since the directory's path may be too long for a socket. */
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" HANDOFF_NAME, dir);
+	if (dir < 0 || listener < 0 ||
+	    bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    chmod(address.sun_path, 0666) < 0 || listen(listener, 8) < 0)
+		return error_sys(err, "make a socket in %s", directory);
+	return fd_take(&listener);
+}
+
+/* Any local user can connect. One with the sandbox's uid could signal its processes anyway. */
+static bool hand_off(int listener, uint64_t uid)
+{
+	AUTO_FD int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return client >= 0 && getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+	       peer.uid == uid && fd_send(client, LAUNCHER_FD_STREAM) == 0;
+}
+
+/* Before the image is inspected, so that no change falls between. */
+static void watch_image(struct container *container)
+{
+	const struct engine_request request = {
+		"GET", "/events?filters=%7B%22type%22:%5B%22image%22%5D%7D", .interruptible = true
+	};
+	struct error ignored;
+
+	container->image_check_ms = now_ms() + IMAGE_CHECK_INTERVAL_MS;
+	if (engine_open(&container->engine, request, &container->image_events, &ignored) < 0)
+		engine_reply_done(&container->image_events);
+}
+
+/* Tells the broker when the image's name no longer stands for the ID that a spare was made from. */
+static void check_image(struct container *container, bool has_event)
+{
+	AUTO_JSON json_t *image = NULL;
+	char events[16 * KIB];
+	struct error err;
+
+	/* An event's content is not needed, since the image is asked for its ID. */
+	if (has_event && read(container->image_events.fd, events, sizeof(events)) <= 0)
+		engine_reply_done(&container->image_events);
+	container->image_check_ms = now_ms() + IMAGE_CHECK_INTERVAL_MS;
+	/* An engine that cannot answer has said nothing, and is asked again later. */
+	if (pull_inspect(&container->engine, container->launch->image, &image, &err) != 404 &&
+	    streq(json_text_or(image, "Id", container->image_id), container->image_id))
+		return;
+	launcher_outdated();
+	engine_reply_done(&container->image_events);
+	container->image_check_ms = UNLIMITED;
+}
+
+static int make_files(struct container *container, const char *directory, struct error *err)
+{
+	char blank[PATH_MAX];
+
+	if (path_format(blank, "%s/" BLANK_NAME, directory) < 0 ||
+	    mknod(blank, S_IFREG | 0444, 0) < 0)
 		return error_sys(err, "make a file in %s", directory);
-	return 0;
+	if ((container->handoff = open_handoff(directory, err)) < 0)
+		return -1;
+	return identity_write(directory, container->launch->uid, container->launch->gid, "", err);
 }
 
 /* The directory's files need their names only until the container has mounted them. */
@@ -157,33 +285,31 @@ static int start(struct container *container, struct engine_reply *attached, str
 	AUTO_JSON json_t *image = NULL;
 	char directory[PATH_MAX];
 
-	if (engine_init(&container->engine, launch, err) < 0)
+	if (engine_init(&container->engine, launch, err) < 0 ||
+	    launcher_drop_for_cleanup(launch, err) < 0)
 		return -1;
 	if (launch->may_be_spare)
-		image_watch_start(&container->watch, &container->engine, launch);
+		watch_image(container);
 	if (!(image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
-	snprintf(container->watch.id, sizeof(container->watch.id), "%s",
-		 json_text_or(image, "Id", ""));
-	if (path_format(directory, "%s/%s", launch->temporary_dir, claim_name()) < 0 ||
+	snprintf(container->image_id, sizeof(container->image_id), "%s", text_at(image, "Id"));
+	if (path_format(directory, "%s/%s", launch->temporary_dir, launch_name(launch).text) < 0 ||
 	    mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
-	bool started = identity_write(directory, launch->uid, launch->gid, "", err) == 0 &&
-		       make_blank(directory, err) == 0 &&
-		       (container->door = door_open(directory, err)) >= 0 &&
+	bool started = make_files(container, directory, err) == 0 &&
 		       create(container, image, directory, err) == 0 &&
 		       attach_and_start(container, attached, err) == 0 &&
 		       (!*launch->runtime || confirm_runtime(container, image, err) == 0);
 
-	directory_remove(directory);
+	directory_remove(directory, &(struct error){ 0 });
 	disk_withdraw();
 	return started ? 0 : -1;
 }
 
 /* AutoRemove takes the container's state with it, but the engine remembers recent events. */
-static void hold_inquest(struct container *container, struct stderr_tail *words,
-			 struct error *cause)
+static void find_exit_cause(struct container *container, struct stderr_tail *tail,
+			    struct error *cause)
 {
 	AUTO_REPLY struct engine_reply events = { .fd = -1 };
 	const struct engine_request request = { .method = "GET",
@@ -207,9 +333,8 @@ static void hold_inquest(struct container *container, struct stderr_tail *words,
 		if (engine_next_value(&events, &event, cause) <= 0)
 			break;
 
-		const char *action = json_text_or(event, "Action", "");
-		const json_t *attributes =
-			json_object_get(json_object_get(event, "Actor"), "Attributes");
+		const char *action = text_at(event, "Action");
+		const json_t *attributes = json_at(event, "Actor", "Attributes");
 
 		saw_oom |= streq(action, "oom");
 		if (streq(action, "die"))
@@ -217,50 +342,82 @@ static void hold_inquest(struct container *container, struct stderr_tail *words,
 		if (streq(action, "destroy"))
 			break;
 	}
-	launcher_explain_end(container->launch, status, saw_oom, words, cause);
+	launcher_explain_end(container->launch, status, saw_oom, tail, cause);
 	if (container->engine.is_podman && status == 128 + SIGKILL && !saw_oom)
 		error_append(cause,
 			     "; Podman does not say whether it ran out of memory (memory: %s)",
 			     QUANTITY(UNIT_BYTES, container->launch->limits.memory));
 }
 
-static int open_cpu_cgroup(void *context)
+static void lend_cpu(struct container *container)
 {
-	struct container *container = context;
 	struct engine_request inspect = request_for(container, "GET", "/json");
 	AUTO_JSON json_t *found = NULL;
-	struct error no_loan;
+	struct error ignored;
 
 	inspect.interruptible = true;
 	inspect.timeout_ms = EXIT_CAUSE_TIMEOUT_MS;
 	if (container->cpu_cgroup < 0 &&
-	    engine_succeeded(engine_call(&container->engine, inspect, &found, &no_loan)))
+	    engine_succeeded(engine_call(&container->engine, inspect, &found, &ignored)))
 		container->cpu_cgroup = inspected_open_cgroup(found, "cpu");
-	return fcntl(container->cpu_cgroup, F_DUPFD_CLOEXEC, 0);
+	cpu_lend(container->cpu_cgroup);
+}
+
+static void wait_for_end(struct container *container, const struct engine_reply *attached,
+			 struct error *cause)
+{
+	AUTO_FD int cpu_requests = cpu_open_requests();
+	struct demuxer demuxer = { 0 };
+	enum wait_result result =
+		relay_start(attached->fd, buffer_slice(&attached->body), &demuxer);
+	bool is_relayed = false;
+
+	while (result == WAIT_READY) {
+		/* Until the runner asks for the relay, the broker's bytes stay in the stream. */
+		is_relayed |= demuxer.was_greeted && container->handoff >= 0;
+		if (is_relayed)
+			fd_close(&container->handoff);
+
+		struct pollfd fds[] = { [RELAY_FDS] = { container->handoff, POLLIN },
+					{ container->image_events.fd, POLLIN },
+					{ cpu_requests, POLLIN } };
+
+		if ((result = relay_step(fds, COUNT(fds), container->image_check_ms, is_relayed)) !=
+		    WAIT_READY)
+			break;
+		if (fds[RELAY_FDS].revents &&
+		    hand_off(container->handoff, container->launch->uid)) {
+			fd_close(&container->handoff);
+			launcher_release_stream();
+		}
+		if (fds[RELAY_FDS + 1].revents || now_ms() >= container->image_check_ms)
+			check_image(container, fds[RELAY_FDS + 1].revents);
+		if (fds[RELAY_FDS + 2].revents && cpu_take_request(cpu_requests))
+			lend_cpu(container);
+	}
+	launcher_stopped(cause);
+	if (result == WAIT_ENDED)
+		find_exit_cause(container, &demuxer.tail, cause);
 }
 
 static void run(struct launch *launch, struct error *cause)
 {
-	struct container container = {
-		.launch = launch, .door = -1, .watch.events.fd = -1, .cpu_cgroup = -1
-	};
+	struct container container = { .launch = launch,
+				       .handoff = -1,
+				       .image_events.fd = -1,
+				       .image_check_ms = UNLIMITED,
+				       .cpu_cgroup = -1 };
 	struct engine_reply attached = { .fd = -1 };
-	struct demuxer demuxer = { 0 };
 	struct error trouble;
 	const char *why = NULL;
 
 	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
 		return;
-	if (start(&container, &attached, cause) == 0) {
-		error_set(cause, ERR_UNAVAILABLE, "the sandbox was stopped");
-		cpu_offer(open_cpu_cgroup, &container);
-		if (pump_run(attached.fd, buffer_slice(&attached.body), &container.door,
-			     launch->uid, &demuxer, &container.watch))
-			hold_inquest(&container, &demuxer.words, cause);
-	}
-	image_watch_stop(&container.watch);
+	if (start(&container, &attached, cause) == 0)
+		wait_for_end(&container, &attached, cause);
+	engine_reply_done(&container.image_events);
 	engine_reply_done(&attached);
-	fd_close(&container.door);
+	fd_close(&container.handoff);
 	fd_close(&container.cpu_cgroup);
 	launcher_ended(cause);
 	if (container.may_exist &&
@@ -283,8 +440,7 @@ static json_t *describe(struct launch *launch)
 
 	if (disk_add_mounts(launch, &err) < 0)
 		return NULL;
-	path_format(directory, "%s/cordon-%s-%s", launch->temporary_dir, launch->server_id,
-		    launch->id);
+	path_format(directory, "%s/%s", launch->temporary_dir, launch_name(launch).text);
 	return json_pack("{ss? so}", "socket", launch->socket, "container",
 			 settings_for_container(launch, image, directory,
 						backend_is_podman(launch->backend), &err));

@@ -4,12 +4,9 @@
  */
 #include "broker/launch/docker/engine.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "broker/launch/launcher.h"
-#include "common/base/io.h"
 #include "common/base/units.h"
 #include "common/net/address.h"
 
@@ -30,13 +27,13 @@ void engine_reply_done(struct engine_reply *reply)
 
 static int connect_engine(const struct engine *engine, uint64_t timeout_ms, struct error *err)
 {
-	const struct timeval patience = { .tv_sec = (time_t)(timeout_ms / SECOND_MS) };
+	const struct timeval timeout = { .tv_sec = (time_t)(timeout_ms / SECOND_MS) };
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct address address;
 
 	if (address_of_socket_file(engine->socket, &address, err) < 0)
 		return error_prefix(err, "the engine's socket");
-	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
+	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
 	    connect(fd, &address.any, address.size) == 0)
 		return fd_take(&fd);
 	error_sys(err, "cannot reach %s at %s", engine->is_podman ? "Podman" : "Docker",
@@ -56,18 +53,21 @@ static int connect_engine(const struct engine *engine, uint64_t timeout_ms, stru
 /* 1 if it read something, 0 at the end. */
 static int read_more(struct engine_reply *reply, struct error *err)
 {
-	struct pollfd fds[] = { { .fd = reply->fd, .events = POLLIN },
-				{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
 	uint64_t timeout_ms = reply->request.timeout_ms ?: TIMEOUT_MS;
 	uint8_t *room = buffer_reserve(&reply->body, READ_SIZE);
 
 	if (!room || buffer_size(&reply->body) > REPLY_MAX)
 		return error_set(err, ERR_UNAVAILABLE, "the engine's reply is too large");
-	if (poll(fds, reply->request.interruptible ? 2 : 1, (int)timeout_ms) <= 0)
+
+	enum wait_result result =
+		launcher_wait(&(struct pollfd){ reply->fd, POLLIN }, 1, now_ms() + timeout_ms,
+			      reply->request.interruptible);
+
+	if (result == WAIT_TIMED_OUT)
 		return error_set(err, ERR_UNAVAILABLE, "the engine did not answer within %s",
 				 QUANTITY(UNIT_MS, timeout_ms));
-	if (fds[1].revents)
-		return error_set(err, ERR_UNAVAILABLE, "the launch was cancelled");
+	if (result == WAIT_STOPPED)
+		return launcher_stopped(err);
 
 	ssize_t got = read(reply->fd, room, READ_SIZE);
 
@@ -241,7 +241,7 @@ int engine_init(struct engine *engine, const struct launch *launch, struct error
 	*engine =
 		(struct engine){ .socket = *launch->socket ? launch->socket : engine->podman.socket,
 				 .is_podman = backend_is_podman(launch->backend) };
-	if (!*launch->socket && podman_provide(&engine->podman, err) < 0)
+	if (!*launch->socket && podman_provide(&engine->podman, launch, err) < 0)
 		return -1;
 	return negotiate(engine, err);
 }

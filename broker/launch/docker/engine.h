@@ -1,5 +1,4 @@
-/* A small blocking client of Docker's Engine API, which Podman speaks too, on its Unix socket.
- * Every wait is bounded. */
+/* A blocking client of Docker's Engine API, which Podman speaks too. Every wait is bounded. */
 #pragma once
 
 #include "broker/launch/docker/podman.h"

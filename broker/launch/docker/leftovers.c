@@ -1,7 +1,7 @@
 #include "broker/launch/docker/leftovers.h"
 
-#include "broker/launch/claim.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/lock.h"
 
 int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
 			       struct error *err)
@@ -30,8 +30,7 @@ static bool is_ours(const json_t *container, const char *server_id, const char *
 	const char *name =
 		json_string_value(json_array_get(json_object_get(container, "Names"), 0));
 
-	return streq(json_text_or(json_object_get(container, "Labels"), "cordon.server", ""),
-		     server_id) &&
+	return streq(text_at(container, "Labels", "cordon.server"), server_id) &&
 	       streq(after_prefix(name ?: "", "/cordon-") ?: "", sandbox_id);
 }
 
@@ -62,9 +61,9 @@ static int sweep_volumes(const struct engine *engine, const char *server_id, str
 	json_array_foreach(json_object_get(list, "Volumes"), index, volume) {
 		const json_t *labels = json_object_get(volume, "Labels");
 
-		if (streq(json_text_or(labels, "cordon.server", ""), server_id) &&
-		    claim_has_lapsed(json_text_or(labels, "cordon.sandbox", "")) &&
-		    path_format(path, "/volumes/%s", json_text_or(volume, "Name", "")) == 0)
+		if (streq(text_at(labels, "cordon.server"), server_id) &&
+		    lock_is_free(text_at(labels, "cordon.sandbox")) &&
+		    path_format(path, "/volumes/%s", text_at(volume, "Name")) == 0)
 			engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
 	}
 	return 0;
@@ -81,10 +80,9 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 	if (list_ours(engine, "/containers/json", server_id, &containers, err) < 0)
 		return -1;
 	json_array_foreach(containers, index, container) {
-		const char *id =
-			json_text_or(json_object_get(container, "Labels"), "cordon.sandbox", "");
+		const char *id = text_at(container, "Labels", "cordon.sandbox");
 
-		if (!is_ours(container, server_id, id) || !claim_has_lapsed(id))
+		if (!is_ours(container, server_id, id) || !lock_is_free(id))
 			continue;
 		path_format(text, "container cordon-%s", id);
 
@@ -98,15 +96,15 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 	return result;
 }
 
-int leftovers_sweep(const struct launch *place, struct error *err)
+int leftovers_sweep(const struct launch *spec, struct error *err)
 {
 	struct engine engine;
-	int result = engine_init(&engine, place, err) < 0
+	int result = engine_init(&engine, spec, err) < 0 || launcher_drop_for_cleanup(spec, err) < 0
 			     ? -1
-			     : sweep_containers(&engine, place->server_id, err);
+			     : sweep_containers(&engine, spec->server_id, err);
 
-	if (result == 0 && place->backend == BACKEND_DOCKER)
-		result = sweep_volumes(&engine, place->server_id, err);
+	if (result == 0 && spec->backend == BACKEND_DOCKER)
+		result = sweep_volumes(&engine, spec->server_id, err);
 	engine_done(&engine);
 	return result;
 }

@@ -1,7 +1,4 @@
-/*
- * Removing what a launcher made for a container: by that launcher, or by a sweep after its
- * death.
- */
+/* Removing a sandbox's container: by its launcher, or by a sweep after that one's death. */
 #pragma once
 
 #include "broker/launch/docker/engine.h"
@@ -10,4 +7,4 @@
 int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
 			       struct error *err);
 
-int leftovers_sweep(const struct launch *place, struct error *err);
+int leftovers_sweep(const struct launch *spec, struct error *err);

@@ -82,7 +82,7 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 	const json_t *detail = json_object_get(event, "progressDetail");
 	json_int_t done = json_integer_value(json_object_get(detail, "current"));
 	json_int_t total = json_integer_value(json_object_get(detail, "total"));
-	const char *layer = json_text_or(event, "id", "");
+	const char *layer = text_at(event, "id");
 	char line[256], amount[64] = "";
 
 	if (done > 0 && now_ms() < *shown_ms + SECOND_MS)
@@ -92,7 +92,7 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 		snprintf(amount, sizeof(amount), " %.1f of %.1f MiB", (double)done / MIB,
 			 (double)total / MIB);
 	snprintf(line, sizeof(line), "%.32s%s%.150s%s", layer, *layer ? ": " : "",
-		 json_text_or(event, "status", ""), amount);
+		 text_at(event, "status"), amount);
 	launcher_progress(line);
 }
 

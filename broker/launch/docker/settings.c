@@ -5,9 +5,6 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "broker/launch/berth.h"
-#include "broker/launch/docker/door.h"
-#include "broker/launch/docker/gvisor.h"
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/sources.h"
 #include "common/wire/identity.h"
@@ -58,19 +55,16 @@ static int cover_volumes(json_t *tmpfs, const struct launch *launch, json_t *vol
 	return 0;
 }
 
-static json_t *make_tmpfs(const struct launch *launch, const json_t *image, struct error *err)
+static int add_scratch(json_t *tmpfs, const struct launch *launch, const json_t *image,
+		       struct error *err)
 {
 	struct scratch_mount mounts[SCRATCH_MOUNTS];
 	size_t count = launch_scratch_mounts(launch, mounts);
-	json_t *volumes = json_object_get(json_object_get(image, "Config"), "Volumes");
-	AUTO_JSON json_t *tmpfs = json_object();
 
 	for (size_t i = 0; i < count; i++)
-		if (add_tmpfs(tmpfs, launch, mounts[i]) < 0) {
-			error_no_memory(err);
-			return NULL;
-		}
-	return cover_volumes(tmpfs, launch, volumes, err) < 0 ? NULL : json_incref(tmpfs);
+		if (add_tmpfs(tmpfs, launch, mounts[i]) < 0)
+			return error_no_memory(err);
+	return cover_volumes(tmpfs, launch, unconst(json_at(image, "Config", "Volumes")), err);
 }
 
 /* Before API 1.44, what is mounted below a read-only bind stays writable; so leave it out. */
@@ -83,8 +77,8 @@ static int add_bind(json_t *mounts, const char *host, const char *path, bool wri
 }
 
 /* The engine finds a source by its name, so the runner is told which file it must get. */
-static int add_mark(json_t *command, const struct launch *launch, const struct source *source,
-		    const char *path)
+static int add_inode(json_t *command, const struct launch *launch, const struct source *source,
+		     const char *path)
 {
 	/* gVisor numbers all files anew. */
 	if (!source || source->kind == COVER_BLANK || runtime_is_gvisor(launch->runtime))
@@ -102,30 +96,29 @@ static int add_covered(json_t *mounts, json_t *command, const struct launch *lau
 	char blank[PATH_MAX], path[PATH_MAX];
 	int failed = path_format(blank, "%s/" BLANK_NAME, identity_dir) |
 		     add_bind(mounts, host, top, launch_mount_is_writable(launch, index)) |
-		     add_mark(command, launch, source_find(SOURCE_MOUNT, host), top);
+		     add_inode(command, launch, source_find(SOURCE_MOUNT, host), top);
 
 	for (size_t i = 0; (cover = source_at(i)); i++) {
-		const char *below = source_place_in(cover, launch, index);
+		const char *below = source_path_in(cover, launch, index);
 
 		if (!below)
 			continue;
 		failed |= path_format(path, "%s%s", top, below);
 		failed |= add_bind(mounts, cover->kind == COVER_BLANK ? blank : cover->host, path,
 				   cover->kind == COVER_PIN);
-		failed |= add_mark(command, launch, cover, path);
+		failed |= add_inode(command, launch, cover, path);
 	}
 	return failed;
 }
 
-static json_t *make_mounts(const struct launch *launch, const char *identity_dir,
-			   const struct berth *berth, json_t *command)
+static int add_binds(json_t *mounts, json_t *command, const struct launch *launch,
+		     const char *identity_dir, const char *runner)
 {
-	AUTO_JSON json_t *mounts = json_array();
-	int failed = add_bind(mounts, launch->runner_path, berth->runner, false);
+	int failed = add_bind(mounts, launch->runner_path, runner, false);
 	char host[PATH_MAX], path[PATH_MAX];
 
-	failed |= path_format(host, "%s/" DOOR_NAME, identity_dir);
-	/* gVisor mounts no socket. A runner that finds no door uses the attached stream. */
+	failed |= path_format(host, "%s/" HANDOFF_NAME, identity_dir);
+	/* gVisor mounts no socket. A runner that finds none uses the attached stream. */
 	if (!runtime_is_gvisor(launch->runtime))
 		failed |= add_bind(mounts, host, SANDBOX_HANDOFF, false);
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {
@@ -136,7 +129,7 @@ static json_t *make_mounts(const struct launch *launch, const char *identity_dir
 	}
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		failed |= add_covered(mounts, command, launch, i, identity_dir);
-	return failed ? NULL : json_incref(mounts);
+	return failed;
 }
 
 /*
@@ -170,17 +163,13 @@ static int add_runtime(json_t *host, const struct launch *launch)
 		return -1;
 	if (!runtime_is_gvisor(launch->runtime))
 		return 0;
-	if (json_object_set_new(host, "PidsLimit",
-				json_integer((json_int_t)gvisor_host_pids(launch->limits.pids))) <
-	    0)
-		return -1;
 	return json_array_append_new(
 		json_object_get(host, "Ulimits"),
 		json_pack("{ss sI sI}", "Name", "nproc", "Soft", pids, "Hard", pids));
 }
 
 static json_t *for_docker(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const struct berth *berth, json_t *command)
+			  json_t *binds, const char *runner, json_t *command)
 {
 	const struct limits *limits = &launch->limits;
 
@@ -200,7 +189,7 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 		/* Not NanoCpus, which is an error on a host with fewer CPUs than the limit. */
 		"CpuPeriod", (json_int_t)CPU_PERIOD_US,
 		"CpuQuota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
-		"PidsLimit", (json_int_t)limits->pids,
+		"PidsLimit", (json_int_t)settings_host_pids(launch),
 		"Ulimits",
 			"Name", "nofile",
 			"Soft", (json_int_t)limits->open_files,
@@ -218,7 +207,7 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"Entrypoint", berth->runner,
+		"Entrypoint", runner,
 		"Cmd", command,
 		"WorkingDir", "/",
 		"Healthcheck", "Test", "NONE",
@@ -238,8 +227,8 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 
 /*
  * Podman 4 knows only some of tmpfs's options, and looks at the start of each. So the limit on
- * inodes and the owner ride behind the size, which is why its imitation of Docker's request will
- * not do.
+ * inodes and the owner are appended to the size, which is why its imitation of Docker's request
+ * will not do.
  */
 static json_t *podman_mounts(json_t *tmpfs, json_t *binds)
 {
@@ -282,13 +271,10 @@ static json_int_t most_processes(void)
 }
 
 static json_t *for_podman(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const struct berth *berth, json_t *command)
+			  json_t *binds, const char *runner, json_t *command)
 {
 	const struct limits *limits = &launch->limits;
-	/*
-	 * Without root, Podman would give the caller's uid to a stranger, who cannot use their
-	 * files.
-	 */
+	/* Without root, Podman would map this uid to another, which cannot use its files. */
 	bool keeps_id = geteuid() != 0 && launch->uid == geteuid();
 	json_int_t processes = most_processes();
 
@@ -305,7 +291,7 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
 		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"entrypoint", berth->runner,
+		"entrypoint", runner,
 		"command", command,
 		"work_dir", "/",
 		"healthconfig", "Test", "NONE",
@@ -356,24 +342,21 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
 			       const char *identity_dir, bool is_podman, struct error *err)
 {
-	struct berth berth;
+	AUTO_JSON json_t *tmpfs = json_object();
+	AUTO_JSON json_t *binds = json_array();
+	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_HANDOFF);
+	char directory[PATH_MAX], runner[PATH_MAX];
+	json_t *settings = NULL;
 
-	if (berth_choose(&berth) < 0) {
-		error_sys(err, "choose a place for the runner");
+	if (launcher_choose_runner_mount(directory, runner) < 0) {
+		error_sys(err, "choose a mount point for the runner");
 		return NULL;
 	}
-
-	AUTO_JSON json_t *tmpfs = make_tmpfs(launch, image, err);
-	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_HANDOFF);
-	AUTO_JSON json_t *binds = make_mounts(launch, identity_dir, &berth, command);
-
-	if (!tmpfs)
+	if (add_scratch(tmpfs, launch, image, err) < 0)
 		return NULL;
-
-	json_t *settings = binds ? (is_podman ? for_podman : for_docker)(launch, image, tmpfs,
-									 binds, &berth, command)
-				 : NULL;
-
+	if (add_binds(binds, command, launch, identity_dir, runner) == 0)
+		settings = (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds,
+								 runner, command);
 	if (!settings)
 		error_set(err, ERR_UNAVAILABLE,
 			  "cannot describe the container; is every path UTF-8?");

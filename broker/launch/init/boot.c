@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 
 #include "broker/launch/disk/loop.h"
-#include "broker/launch/disk/program.h"
+#include "broker/launch/program.h"
 #include "broker/launch/vm/contract.h"
 #include "common/base/io.h"
 #include "common/wire/scratch.h"
@@ -30,19 +30,19 @@ static int mount_at(const char *path, const char *type, const char *source, unsi
 	return 0;
 }
 
-int boot_bind(const char *source, const char *place, struct error *err)
+int boot_bind(const char *source, const char *point, struct error *err)
 {
 	char directory[PATH_MAX];
 	struct stat status;
 
-	if (stat(source, &status) < 0 || path_format(directory, "%s", place) < 0)
-		return error_sys(err, "mount %s", place);
+	if (stat(source, &status) < 0 || path_format(directory, "%s", point) < 0)
+		return error_sys(err, "mount %s", point);
 	if (!S_ISDIR(status.st_mode))
 		strrchr(directory, '/')[1] = '\0';
 	if (path_make_directories(directory, 0755) < 0 ||
-	    (mknod(place, S_IFREG | 0644, 0) < 0 && errno != EEXIST) ||
-	    mount(source, place, NULL, MS_BIND, NULL) < 0)
-		return error_sys(err, "mount %s", place);
+	    (mknod(point, S_IFREG | 0644, 0) < 0 && errno != EEXIST) ||
+	    mount(source, point, NULL, MS_BIND, NULL) < 0)
+		return error_sys(err, "mount %s", point);
 	return 0;
 }
 
@@ -109,7 +109,7 @@ static int enter_root(struct error *err)
 {
 	static const char *const carried[] = { "/dev", "/proc", "/sys", "/run" };
 	AUTO_FD int disk = boot_open_disk(DISK_ROOT, err);
-	char place[PATH_MAX];
+	char point[PATH_MAX];
 
 	if (disk < 0 || mount_disk(disk, "/image", MS_RDONLY, NULL, err) < 0 ||
 	    mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID, "mode=755,size=25%", err) < 0 ||
@@ -121,8 +121,8 @@ static int enter_root(struct error *err)
 		     "lowerdir=/image,upperdir=/run/changes,workdir=/run/work", err) < 0)
 		return -1;
 	for (size_t i = 0; i < COUNT(carried); i++)
-		if (path_format(place, "/system%s", carried[i]) < 0 ||
-		    mount(carried[i], place, NULL, MS_MOVE, NULL) < 0)
+		if (path_format(point, "/system%s", carried[i]) < 0 ||
+		    mount(carried[i], point, NULL, MS_MOVE, NULL) < 0)
 			return error_sys(err, "move %s", carried[i]);
 	if (chdir("/system") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
 	    chdir("/") < 0)
@@ -196,8 +196,7 @@ int boot(const struct launch *launch, struct error *err)
 	    mount_at(GUEST_CGROUPS, "cgroup2", "cgroup2", 0, NULL, err) < 0 ||
 	    mount_own_disk(launch, err) < 0 || (launch->mount_paths.count && mount_share(err) < 0))
 		return -1;
-	/* As on a large host, a job is to meet its limit by using memory, and not by asking for it.
-	 */
+	/* As on a large host, only memory that a job uses counts, and not what it reserves. */
 	file_write_text(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
 	if (sethostname(launch->id, strlen(launch->id)) < 0)
 		return error_sys(err, "name the guest");

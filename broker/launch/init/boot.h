@@ -15,5 +15,5 @@ int boot(const struct launch *launch, struct error *err);
 int boot_open_disk(const char *serial, struct error *err);
 int boot_open_stream(struct error *err);
 
-/* Makes the place first, as a directory or a file like the source. */
-int boot_bind(const char *source, const char *place, struct error *err);
+/* Makes the mount point first, as a directory or a file like the source. */
+int boot_bind(const char *source, const char *point, struct error *err);

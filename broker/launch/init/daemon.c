@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "broker/launch/disk/program.h"
 #include "broker/launch/docker/engine.h"
 #include "broker/launch/init/boot.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/program.h"
 #include "broker/launch/vm/contract.h"
 #include "common/base/process.h"
 
@@ -88,17 +88,18 @@ static bool answers(void)
 /* The host bounds the wait. */
 static int await(struct error *err)
 {
-	struct stderr_tail words = { "" };
+	struct stderr_tail tail = { "" };
 
 	for (; waitpid(daemon_pid, NULL, WNOHANG) == 0; poll(NULL, 0, POLL_MS))
 		if (answers())
 			return 0;
 	daemon_pid = 0;
 
-	AUTO_FD int log = open(LOG_PATH, O_RDONLY | O_CLOEXEC);
+	char log[64 * KIB];
 
-	stderr_tail_read(&words, log);
-	return error_set(err, ERR_UNAVAILABLE, "its Docker failed: %s", stderr_tail_text(&words));
+	file_read_text(AT_FDCWD, LOG_PATH, log, sizeof(log));
+	stderr_tail_add_text(&tail, log);
+	return error_set(err, ERR_UNAVAILABLE, "its Docker failed: %s", stderr_tail_text(&tail));
 }
 
 static int preload(struct error *err)

@@ -17,19 +17,8 @@
 #include "broker/launch/vm/contract.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "common/wire/channel.h"
 
 #define OPEN_FILES_MAX (1 << 20)
-
-static int receive(struct channel *channel, struct msg *msg, struct error *err)
-{
-	int received;
-
-	while ((received = channel_receive(channel, msg, err)) == 0)
-		if (channel_fill(channel, err) < 0)
-			return -1;
-	return received < 0 ? -1 : 0;
-}
 
 static void add_mount(struct launch *launch, const char *source, const char *path, bool is_writable)
 {
@@ -38,12 +27,12 @@ static void add_mount(struct launch *launch, const char *source, const char *pat
 	launch->mount_paths.items[launch->mount_paths.count++] = path;
 }
 
-/* The host's order, in the guest's terms. */
-static struct launch translate(const struct launch *order)
+/* The host's spec, in the guest's terms. */
+static struct launch translate(const struct launch *spec)
 {
 	static const char *sources[MOUNTS_MAX], *paths[MOUNTS_MAX];
 	static char shared[MOUNTS_MAX][sizeof(GUEST_SHARE "/99")];
-	struct launch launch = *order;
+	struct launch launch = *spec;
 
 	launch.backend = BACKEND_LOCAL;
 	launch.runner_path = "/run" GUEST_RUNNER;
@@ -52,12 +41,12 @@ static struct launch translate(const struct launch *order)
 	launch.limits.on_disk = launch.writable_mounts = 0;
 	launch.mount_hosts = (struct strings){ sources, 0 };
 	launch.mount_paths = (struct strings){ paths, 0 };
-	if (!strings_contain(order->mount_paths, SANDBOX_WORKSPACE))
+	if (!strings_contain(spec->mount_paths, SANDBOX_WORKSPACE))
 		add_mount(&launch, GUEST_WORKSPACE, SANDBOX_WORKSPACE, true);
-	for (size_t i = 0; i < order->mount_paths.count; i++) {
+	for (size_t i = 0; i < spec->mount_paths.count; i++) {
 		snprintf(shared[i], sizeof(shared[i]), GUEST_SHARE "/%zu", i);
-		add_mount(&launch, shared[i], order->mount_paths.items[i],
-			  launch_mount_is_writable(order, i));
+		add_mount(&launch, shared[i], spec->mount_paths.items[i],
+			  launch_mount_is_writable(spec, i));
 	}
 	return launch;
 }
@@ -65,7 +54,7 @@ static struct launch translate(const struct launch *order)
 static _Noreturn void become_launcher(int control, int stream)
 {
 	const int fds[] = { -1,      STDERR_FILENO, STDERR_FILENO,
-			    control, stream,        memfd_create("claims", 0) };
+			    control, stream,        memfd_create("locks", 0) };
 	struct error err;
 
 	if (process_prepare_child(fds, COUNT(fds)) < 0 || process_init() < 0)
@@ -93,7 +82,7 @@ static int run_sandbox(const struct launch *launch, struct error *cause)
 	channel_init(&control, ends[0], ends[0], FRAME_MAX);
 	if (channel_send(&control, &msg, cause) < 0 || channel_flush(&control, cause) < 0)
 		return -1;
-	while (receive(&control, &msg, cause) == 0) {
+	while (launcher_receive(&control, &msg, cause) == 0) {
 		if (msg.type == MSG_ERROR)
 			return error_set(cause, ERR_UNAVAILABLE, "%s", msg.error.message);
 		if (msg.type == MSG_LAUNCHED)
@@ -105,15 +94,15 @@ static int run_sandbox(const struct launch *launch, struct error *cause)
 static int run(struct error *cause)
 {
 	const struct rlimit files = { OPEN_FILES_MAX, OPEN_FILES_MAX };
-	struct channel orders;
-	struct msg order;
+	struct channel specs;
+	struct msg spec;
 
-	channel_init(&orders, open(GUEST_ORDER, O_RDONLY | O_CLOEXEC), -1, 0);
-	if (receive(&orders, &order, cause) < 0 || boot(&order.launch, cause) < 0)
+	channel_init(&specs, open(GUEST_SPEC, O_RDONLY | O_CLOEXEC), -1, 0);
+	if (launcher_receive(&specs, &spec, cause) < 0 || boot(&spec.launch, cause) < 0)
 		return -1;
 	setrlimit(RLIMIT_NOFILE, &files);
 
-	struct launch launch = translate(&order.launch);
+	struct launch launch = translate(&spec.launch);
 
 	if (launch.vm.has_docker) {
 		if (daemon_start(&launch, cause) < 0)

@@ -9,11 +9,12 @@
 #define WATCH_MS (POD_TIMEOUT_MS / 2)
 #define OUTAGE_TIMEOUT_MS (5 * SECOND_MS)
 #define LOOK_INTERVAL_MS 400
+#define WAITING_REPORT_MS (30 * SECOND_MS)
 
 /* The kubelet looks at its containers once a second. */
 #define EXIT_CAUSE_TIMEOUT_MS (10 * SECOND_MS)
 
-/* Takes each whole line of a watch, and leaves the latest pod that they told of. */
+/* Takes each whole line of a watch, and leaves the latest pod that they describe. */
 static enum pod_stage read_events(struct buffer *lines, json_t **pod, struct error *note)
 {
 	bool is_deleted = false;
@@ -38,7 +39,7 @@ static enum pod_stage read_events(struct buffer *lines, json_t **pod, struct err
 
 static uint64_t time_allowed_ms(const struct pod_settings *settings, enum pod_stage stage)
 {
-	return stage == POD_UNPLACED
+	return stage == POD_UNSCHEDULED
 		       ? MIN(settings->schedule_timeout_ms, settings->start_timeout_ms)
 		       : settings->start_timeout_ms;
 }
@@ -46,7 +47,7 @@ static uint64_t time_allowed_ms(const struct pod_settings *settings, enum pod_st
 static void explain_delay(const struct pod_settings *settings, enum pod_stage stage,
 			  struct error *note)
 {
-	if (stage == POD_UNPLACED && settings->schedule_timeout_ms <= settings->start_timeout_ms)
+	if (stage == POD_UNSCHEDULED && settings->schedule_timeout_ms <= settings->start_timeout_ms)
 		error_prefix(note, "no node can take the sandbox's pod (schedule_timeout: %s)",
 			     QUANTITY(UNIT_MS, settings->schedule_timeout_ms));
 	else
@@ -58,7 +59,7 @@ static json_t *look_up(const struct launch *launch, uint64_t timeout_ms, struct 
 {
 	char path[PATH_MAX];
 
-	path_format(path, "pods/%s", manifest_pod_name(launch).text);
+	path_format(path, "pods/%s", launch_name(launch).text);
 
 	json_t *pod = kubectl_ask(&launch->pod.cluster, path, NULL, timeout_ms, err);
 
@@ -79,23 +80,22 @@ static uint64_t deadline_of(const struct start *start)
 	return start->began_ms + time_allowed_ms(&start->launch->pod, start->stage);
 }
 
-/* One spell of it. A watch can end early or fall silent, as under a load balancer. */
+/* Runs one watch. It can end early or fall silent, as under a load balancer. */
 static void watch(struct start *start, struct error *note)
 {
 	const struct cluster *cluster = &start->launch->pod.cluster;
-	AUTO_KUBECTL struct kubectl run = KUBECTL_IDLE;
+	AUTO_PROGRAM struct program run = { .heeds_stop = true };
 	uint64_t end_ms = now_ms() + WATCH_MS;
 	char path[PATH_MAX], whole[PATH_MAX];
 
 	path_format(path, "pods?watch=1&fieldSelector=metadata.name%%3D%s",
-		    manifest_pod_name(start->launch).text);
+		    launch_name(start->launch).text);
 	kubectl_locate(cluster, path, whole);
-	run.heeds_stop = true;
-	if (kubectl_start(&run, cluster, (const char *[]){ "get", "--raw", whole, NULL }, -1,
-			  note) < 0)
+	if (kubectl_start(&run, cluster, (const char *[]){ "get", "--raw", whole, NULL },
+			  PROGRAM_SOCKET, note) < 0)
 		return;
 	while (start->stage < POD_RUNNING &&
-	       kubectl_wait(&run, MIN(end_ms, deadline_of(start))) == KUBECTL_OUTPUT)
+	       program_wait(&run, MIN(end_ms, deadline_of(start))) == WAIT_READY)
 		start->stage = read_events(&run.output, &start->pod, note);
 }
 
@@ -110,12 +110,12 @@ static json_t *look_up_after_watch(const struct launch *launch, struct error *er
 		if (pod || err->code == REFUSED_AS_MISSING || now_ms() >= deadline_ms)
 			return pod;
 	}
-	error_set(err, ERR_UNAVAILABLE, "the sandbox was stopped");
+	launcher_stopped(err);
 	return NULL;
 }
 
-/* Between two spells. Returns whether to go on. */
-static bool take_stock(struct start *start, struct error *note)
+/* Between two watches. Returns whether to go on. */
+static bool poll_pod(struct start *start, struct error *note)
 {
 	json_decref(start->pod);
 	if (!(start->pod = look_up_after_watch(start->launch, note)) ||
@@ -129,16 +129,16 @@ static bool take_stock(struct start *start, struct error *note)
 
 json_t *follow_start(const struct launch *launch, struct error *err)
 {
-	struct start start = { launch, now_ms(), NULL, POD_UNPLACED };
+	struct start start = { launch, now_ms(), NULL, POD_UNSCHEDULED };
 	uint64_t report_ms = start.began_ms + WATCH_MS;
 	char text[PATH_MAX];
 
-	for (watch(&start, err); start.stage < POD_RUNNING && take_stock(&start, err);
+	for (watch(&start, err); start.stage < POD_RUNNING && poll_pod(&start, err);
 	     watch(&start, err))
 		if (now_ms() >= report_ms) {
 			path_format(text, "waiting for the sandbox's pod: %.800s", err->message);
 			launcher_progress(text);
-			report_ms = now_ms() + REPORT_INTERVAL_MS;
+			report_ms = now_ms() + WAITING_REPORT_MS;
 		}
 	if (start.stage == POD_RUNNING)
 		return start.pod;
@@ -147,33 +147,33 @@ json_t *follow_start(const struct launch *launch, struct error *err)
 }
 
 /*
- * Before the runner's words there may be a warning of kubectl's or of its plugins. The relay's exit
- * status, after them, is that of a race with its container's end, and says nothing.
+ * Before the runner's message there may be a warning of kubectl's or of its plugins. The relay's
+ * exit status, after it, is that of a race with its container's end, and says nothing.
  */
-static const char *without_noise(struct stderr_tail *words)
+static const char *without_noise(struct stderr_tail *tail)
 {
-	char *status = strstr(words->text, "command terminated with exit code");
+	char *status = strstr(tail->text, "command terminated with exit code");
 
 	if (status)
 		*status = '\0';
 
-	const char *ours = strstr(words->text, "cordon: runner: ");
+	const char *ours = strstr(tail->text, "cordon: runner: ");
 
 	if (ours)
-		memmove(words->text, ours, strlen(ours) + 1);
-	return stderr_tail_text(words);
+		memmove(tail->text, ours, strlen(ours) + 1);
+	return stderr_tail_text(tail);
 }
 
-void follow_end(const struct launch *launch, struct stderr_tail *words, struct error *cause)
+void follow_end(const struct launch *launch, struct stderr_tail *tail, struct error *cause)
 {
-	const char *text = without_noise(words);
+	const char *text = without_noise(tail);
 	/* With a complaint from kubectl, the pod has most likely not ended at all. */
 	uint64_t deadline_ms =
 		now_ms() + EXIT_CAUSE_TIMEOUT_MS / (strcasestr(text, "error") ? 4 : 1);
 	struct error trouble;
 
 	if (after_prefix(text, "runner: ")) {
-		launcher_explain_end(launch, -1, false, words, cause);
+		launcher_explain_end(launch, -1, false, tail, cause);
 		return;
 	}
 	error_set(cause, ERR_UNAVAILABLE, "the connection to the sandbox's pod ended%s%s",

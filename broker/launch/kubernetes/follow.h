@@ -6,5 +6,5 @@
 /* Returns the pod once it runs, or NULL. */
 json_t *follow_start(const struct launch *launch, struct error *err);
 
-/* `words` are what came on the stream's standard error. */
-void follow_end(const struct launch *launch, struct stderr_tail *words, struct error *cause);
+/* `tail` is what came on the stream's standard error. */
+void follow_end(const struct launch *launch, struct stderr_tail *tail, struct error *cause);

@@ -1,5 +1,6 @@
 /* The kubernetes backend: one pod for each sandbox. Runs in a launcher. */
-#include "broker/launch/claim.h"
+#include <stdio.h>
+
 #include "broker/launch/disk/erase.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/kubernetes/follow.h"
@@ -7,15 +8,19 @@
 #include "broker/launch/kubernetes/manifest.h"
 #include "broker/launch/kubernetes/status.h"
 #include "broker/launch/kubernetes/volume.h"
-#include "broker/launch/kubernetes/witness.h"
 
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
+#define CANARY_ADDRESS_MAX 46
+
+/* For finding a canary, while the runner is already waiting for its stream. */
+#define LIST_TIMEOUT_MS (POD_TIMEOUT_MS / 4)
+#define CALL_TIMEOUT_MS (POD_TIMEOUT_MS / 2)
 
 struct pod {
 	const struct launch *launch;
 	const struct cluster *cluster;
-	char witness[CANARY_ADDRESS_MAX]; /* empty if there is none, or no need of one */
+	char canary[CANARY_ADDRESS_MAX]; /* empty if there is none, or no need of one */
 	int kept_directory;
 	bool may_exist;
 	bool may_come_late; /* the cluster may still be making it when we ask for its removal */
@@ -64,15 +69,79 @@ static int create(struct pod *pod, struct error *err)
 	return admitted ? manifest_check_admitted(asked, admitted, err) : -1;
 }
 
-/* A want of a witness is no failure yet: the broker decides whether the pod may do without. */
-static void announce(struct pod *pod, const json_t *running)
+static const char *address_of(const json_t *pod)
+{
+	return text_at(pod, "status", "podIP");
+}
+
+static const char *name_of(const json_t *pod)
+{
+	return text_at(pod, "metadata", "name");
+}
+
+/* The first that is ready, other than `taken`. Its name and address will be kubectl's arguments. */
+static const json_t *choose_canary(const json_t *list, const json_t *taken)
+{
+	const json_t *pod;
+	size_t index;
+
+	json_array_foreach(json_at(list, "items"), index, pod)
+		if (pod != taken && status_is_ready(pod) && *name_of(pod) != '-' &&
+		    text_is_made_of(address_of(pod), CHARS_HEX ".:"))
+			return pod;
+	return NULL;
+}
+
+/*
+ * A canary pod is one of network.yaml's `witness` pods. Being ready shows only that its node can
+ * reach it. If no pod could, a sandbox with an open network would seem to be cut off.
+ */
+static int try_canary(const struct cluster *cluster, const json_t *canary, const json_t *caller,
+		      struct error *err)
+{
+	const char *const args[] = { "exec",   name_of(caller),    "--", POD_PROGRAM,
+				     "--call", address_of(canary), NULL };
+	AUTO_PROGRAM struct program call = { 0 };
+
+	if (kubectl_call(&call, cluster, args, NULL, CALL_TIMEOUT_MS, err) < 0)
+		return error_prefix(err, "%.253s cannot be asked to call the other witness",
+				    name_of(caller));
+	if (buffer_size(&call.output) != 1 || *buffer_bytes(&call.output) != CANARY_ANSWER)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "%.253s cannot reach %.253s, so that one's silence proves nothing",
+				 name_of(caller), name_of(canary));
+	return 0;
+}
+
+/* Finds a listener of ours that a sandbox's pod must fail to reach, to show that it is cut off. */
+static int find_canary(const struct cluster *cluster, char address[static CANARY_ADDRESS_MAX],
+		       struct error *err)
+{
+	AUTO_JSON json_t *list = kubectl_ask(cluster, "pods?labelSelector=cordon.role%3Dwitness",
+					     NULL, LIST_TIMEOUT_MS, err);
+	const json_t *canary = choose_canary(list, NULL), *caller = choose_canary(list, canary);
+
+	if (!list)
+		return error_prefix(err, "the witnesses cannot be listed");
+	if (!caller)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "namespace %s needs the two witnesses of network.yaml to be ready",
+				 cluster->namespace);
+	if (try_canary(cluster, canary, caller, err) < 0)
+		return -1;
+	snprintf(address, CANARY_ADDRESS_MAX, "%s", address_of(canary));
+	return 0;
+}
+
+/* A missing canary is no failure yet: the broker decides whether the pod may do without. */
+static void report_launched(struct pod *pod, const json_t *running)
 {
 	bool is_gvisor = runtime_is_gvisor(pod->launch->runtime);
 	struct error hint = { .message = "" };
 
-	/* Only now, since a witness can go in the time that a pull takes. */
+	/* Only now, since a canary can go in the time that a pull takes. */
 	if (pod->launch->pod.needs_canary)
-		witness_find(pod->cluster, pod->witness, &hint);
+		find_canary(pod->cluster, pod->canary, &hint);
 	/* Its cgroups are imitations, and the real ones are on a node that we cannot see. */
 	if (is_gvisor)
 		error_append(&hint, "%sgVisor does not show a pod its limits",
@@ -86,7 +155,7 @@ static int start(struct pod *pod, struct error *err)
 	const struct launch *launch = pod->launch;
 	AUTO_JSON json_t *running = NULL;
 
-	if (try_cluster(pod->cluster, err) < 0)
+	if (launcher_keep_capabilities(0, err) < 0 || try_cluster(pod->cluster, err) < 0)
 		return -1;
 	if (*launch->workspace_id && ((pod->kept_directory = kept_open(launch, err)) < 0 ||
 				      volume_provide(launch, pod->kept_directory, err) < 0))
@@ -94,11 +163,11 @@ static int start(struct pod *pod, struct error *err)
 	if (create(pod, err) < 0 || !(running = follow_start(launch, err)) ||
 	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0))
 		return -1;
-	announce(pod, running);
+	report_launched(pod, running);
 	return 0;
 }
 
-/* The cluster's reasons are not the tenant's: its quota is not theirs, and they named no pod. */
+/* To a tenant each is "unavailable": the quota is the cluster's, and they named no pod. */
 static void explain_refusal(const struct pod *pod, struct error *cause)
 {
 	if (cause->code == REFUSED_BY_QUOTA) {
@@ -109,43 +178,42 @@ static void explain_refusal(const struct pod *pod, struct error *cause)
 }
 
 /* kubectl has the broker's stream itself, so a job's bytes do not pass through us. */
-static void attend(const struct pod *pod, struct error *cause)
+static void relay_to_pod(const struct pod *pod, struct error *cause)
 {
-	const struct pod_name name = manifest_pod_name(pod->launch);
+	const struct launch_name name = launch_name(pod->launch);
 	const char *const args[] = { "exec", name.text,   "--stdin", "--container", CONTAINER_RELAY,
-				     "--",   POD_PROGRAM, "--relay", pod->witness,  NULL };
-	AUTO_KUBECTL struct kubectl exec = KUBECTL_IDLE;
+				     "--",   POD_PROGRAM, "--relay", pod->canary,   NULL };
+	AUTO_PROGRAM struct program exec = { .heeds_stop = true };
 
-	exec.heeds_stop = true;
 	if (kubectl_start(&exec, pod->cluster, args, LAUNCHER_FD_STREAM, cause) < 0)
 		return;
-	if (kubectl_wait(&exec, UNLIMITED) == KUBECTL_ENDED)
-		follow_end(pod->launch, &exec.words, cause);
+	if (program_wait(&exec, UNLIMITED) == WAIT_ENDED)
+		follow_end(pod->launch, &exec.tail, cause);
 	else
-		kubectl_explain(&exec, KUBECTL_STOPPED, cause);
+		launcher_stopped(cause);
 }
 
 /* Until it has gone, it holds its share of the quota, and its claim. */
 static int remove_pod(const struct cluster *cluster, const char *name, bool waits,
 		      struct error *err)
 {
-	AUTO_KUBECTL struct kubectl run = KUBECTL_IDLE;
+	AUTO_PROGRAM struct program run = { 0 };
 
 	return kubectl_call(&run, cluster,
 			    (const char *[]){ "delete", "pod", name, "--ignore-not-found",
 					      waits ? "--wait" : "--wait=false", NULL },
-			    KUBECTL_TIMEOUT_MS, err);
+			    NULL, KUBECTL_TIMEOUT_MS, err);
 }
 
 static void run(struct launch *launch, struct error *cause)
 {
 	struct pod pod = { launch, &launch->pod.cluster, .kept_directory = -1 };
-	const struct pod_name name = manifest_pod_name(launch);
+	const struct launch_name name = launch_name(launch);
 	struct error trouble = { .message = "the cluster may still be making it" };
 	char what[PATH_MAX];
 
 	if (start(&pod, cause) == 0)
-		attend(&pod, cause);
+		relay_to_pod(&pod, cause);
 	else
 		explain_refusal(&pod, cause);
 	launcher_ended(cause);
@@ -153,7 +221,6 @@ static void run(struct launch *launch, struct error *cause)
 	if ((pod.may_exist && remove_pod(pod.cluster, name.text, true, &trouble) < 0) ||
 	    pod.may_come_late)
 		launcher_left_behind(what, trouble.message);
-	kept_close(&pod.kept_directory);
 }
 
 static json_t *describe(struct launch *launch)
@@ -163,17 +230,18 @@ static json_t *describe(struct launch *launch)
 }
 
 /* A pod whose node is away never goes, so this waits for none, and skips those that are going. */
-static int sweep(const struct launch *place, struct error *err)
+static int sweep(const struct launch *spec, struct error *err)
 {
 	static const char columns[] =
 		"--output=custom-columns=:metadata.deletionTimestamp,:metadata.name";
-	AUTO_KUBECTL struct kubectl list = KUBECTL_IDLE;
+	AUTO_PROGRAM struct program list = { 0 };
 	char text[PATH_MAX];
 	int result = 0;
 
-	path_format(text, "cordon.server=%s", place->server_id);
-	if (kubectl_call(&list, &place->pod.cluster,
-			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL },
+	path_format(text, "cordon.server=%s", spec->server_id);
+	if (launcher_keep_capabilities(0, err) < 0 ||
+	    kubectl_call(&list, &spec->pod.cluster,
+			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL }, NULL,
 			 KUBECTL_TIMEOUT_MS, err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
@@ -183,10 +251,10 @@ static int sweep(const struct launch *place, struct error *err)
 		const char *name = after_prefix(line, "<none>") ?: "";
 
 		name += strspn(name, " ");
-		if (!claim_has_lapsed_on(name, place->server_id))
+		if (!lock_is_free_for_name(name, spec->server_id))
 			continue;
 		path_format(text, "pod %s", name);
-		if (remove_pod(&place->pod.cluster, name, false, err) < 0)
+		if (remove_pod(&spec->pod.cluster, name, false, err) < 0)
 			result = error_prefix(err, "%s", text);
 		else
 			launcher_progress(text);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/launch/berth.h"
 #include "broker/launch/kubernetes/kubectl.h"
 #include "common/wire/schema.h"
 
@@ -13,18 +12,10 @@
 #define HELPER_RESERVED_MILLICPUS 1
 #define DELIVERY_BYTES (32 * MIB)
 
-struct pod_name manifest_pod_name(const struct launch *launch)
-{
-	struct pod_name name;
-
-	snprintf(name.text, sizeof(name.text), "cordon-%s-%s", launch->server_id, launch->id);
-	return name;
-}
-
 /* Without the server's id, which changes when state_dir is moved. */
-struct pod_name manifest_claim_name(const char *workspace_id)
+struct launch_name manifest_claim_name(const char *workspace_id)
 {
-	struct pod_name name;
+	struct launch_name name;
 
 	snprintf(name.text, sizeof(name.text), "cordon-%s", workspace_id);
 	return name;
@@ -108,17 +99,17 @@ static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 
 static json_t *sandbox(const struct launch *launch)
 {
-	struct berth berth;
+	char directory[PATH_MAX], runner[PATH_MAX];
 
-	if (berth_choose(&berth) < 0)
+	if (launcher_choose_runner_mount(directory, runner) < 0)
 		return NULL;
 
-	json_t *command = json_pack("[ss]", berth.runner, "--pod");
+	json_t *command = json_pack("[ss]", runner, "--pod");
 
 	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss+ s[oooooooo]}",
-		"terminationMessagePath", berth.directory, POD_LAST_MESSAGE,
+		"terminationMessagePath", directory, POD_LAST_MESSAGE,
 		"volumeMounts",
-			mount("delivery", berth.directory, NULL, true),
+			mount("delivery", directory, NULL, true),
 			mount("delivery", "/etc/passwd", "passwd", true),
 			mount("delivery", "/etc/group", "group", true),
 			mount("delivery", "/etc/hosts", "hosts", true),
@@ -197,7 +188,7 @@ json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 	return json_pack("{ss ss so s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
 		"apiVersion", "v1",
 		"kind", "Pod",
-		"metadata", metadata(launch, manifest_pod_name(launch).text, launch->id),
+		"metadata", metadata(launch, launch_name(launch).text, launch->id),
 		"spec",
 			"hostname", launch->id,
 			"restartPolicy", "Never",

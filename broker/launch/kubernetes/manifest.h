@@ -2,16 +2,12 @@
 #pragma once
 
 #include "broker/launch/launcher.h"
+#include "broker/launch/lock.h"
 
 #define CONTAINER_SANDBOX "sandbox"
 #define CONTAINER_RELAY "relay"
 
-struct pod_name {
-	char text[sizeof("cordon--") + NAME_MAX_LENGTH + NAME_MAX_LENGTH];
-};
-
-struct pod_name manifest_pod_name(const struct launch *launch);
-struct pod_name manifest_claim_name(const char *workspace_id);
+struct launch_name manifest_claim_name(const char *workspace_id);
 
 /* These return NULL if memory runs out. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used);

@@ -45,7 +45,7 @@ const char *status_image_id(const json_t *pod)
 }
 
 /* By the cluster or by someone who manages it. */
-static bool was_taken(const json_t *pod, struct error *cause)
+static bool was_removed(const json_t *pod, struct error *cause)
 {
 	const char *reason = text_at(pod, "status", "reason");
 	const char *message = text_at(pod, "status", "message");
@@ -73,7 +73,7 @@ static bool is_stuck(const json_t *status, struct error *cause)
 
 	if (!strstr(reason, "Err") && !strstr(reason, "Image") && !strstr(reason, "Registry"))
 		return false;
-	/* Its own brake on a burst of pulls. */
+	/* This is the kubelet's own rate limit, which passes. */
 	if (strstr(message, "pull QPS exceeded"))
 		return false;
 	/* An older one does not say why it backs off, but its next failure will. */
@@ -94,20 +94,20 @@ static bool has_failed(const json_t *status, struct error *cause)
 {
 	const json_t *end = json_at(status, "state", "terminated");
 	const char *name = text_at(status, "name"), *message = text_at(end, "message");
-	struct stderr_tail words = { "" };
+	struct stderr_tail tail = { "" };
 
 	if (!json_integer_value(json_at(end, "exitCode")))
 		return is_stuck(status, cause);
-	stderr_tail_add(&words, (struct slice){ (const uint8_t *)message, strlen(message) });
+	stderr_tail_add_text(&tail, message);
 	error_set(cause, ERR_UNAVAILABLE,
 		  "the sandbox's pod failed in its container %.64s%s: %.500s", name,
 		  streq(name, CONTAINER_SANDBOX) ? "" : ", which runs runner_image",
-		  *message ? stderr_tail_text(&words) : text_at(end, "reason"));
+		  *message ? stderr_tail_text(&tail) : text_at(end, "reason"));
 	return true;
 }
 
 /* The scheduler itself waits for a volume that is made for a node, and meanwhile says nothing. */
-static enum pod_stage explain_unplaced(const json_t *pod, struct error *note)
+static enum pod_stage explain_unscheduled(const json_t *pod, struct error *note)
 {
 	const char *obstacle = text_at(condition(pod, "PodScheduled"), "message");
 	const json_t *workspace = find(json_at(pod, "spec", "volumes"), "name", "workspace");
@@ -124,7 +124,7 @@ static enum pod_stage explain_unplaced(const json_t *pod, struct error *note)
 		  *obstacle ? obstacle : "the scheduler has not placed it");
 	if (strstr(obstacle, "PersistentVolumeClaim"))
 		error_append(note, " (its claim is %.253s; check `storage_class`)", claim);
-	return POD_UNPLACED;
+	return POD_UNSCHEDULED;
 }
 
 enum pod_stage status_of_start(const json_t *pod, struct error *note)
@@ -133,13 +133,13 @@ enum pod_stage status_of_start(const json_t *pod, struct error *note)
 	const json_t *sandbox = container(pod, CONTAINER_SANDBOX);
 	const json_t *relay = container(pod, CONTAINER_RELAY);
 
-	if (was_taken(pod, note) || has_failed(first, note) || has_failed(sandbox, note) ||
+	if (was_removed(pod, note) || has_failed(first, note) || has_failed(sandbox, note) ||
 	    has_failed(relay, note))
 		return POD_FAILED;
 	if (json_at(sandbox, "state", "running") && json_at(relay, "state", "running"))
 		return POD_RUNNING;
 	if (!*text_at(pod, "spec", "nodeName"))
-		return explain_unplaced(pod, note);
+		return explain_unscheduled(pod, note);
 	error_set(note, ERR_UNAVAILABLE, "node %.253s is %s", text_at(pod, "spec", "nodeName"),
 		  json_at(first, "state", "terminated")
 			  ? "pulling its image"
@@ -152,10 +152,9 @@ bool status_of_end(const json_t *pod, const struct launch *launch, struct error 
 	const json_t *end = json_at(container(pod, CONTAINER_SANDBOX), "state", "terminated");
 	int status = (int)json_integer_value(json_at(end, "exitCode"));
 
-	if (was_taken(pod, cause))
+	if (was_removed(pod, cause))
 		return true;
-	/* A runner that outlived a job's want of memory and then ended by itself is marked so too.
-	 */
+	/* OOMKilled alone may mean that only a job was killed, and the runner ended later. */
 	if (status == 128 + SIGKILL && streq(text_at(end, "reason"), "OOMKilled"))
 		error_set(
 			cause, ERR_UNAVAILABLE,

@@ -6,7 +6,7 @@
 #define POD_WAS_DELETED "the sandbox's pod was deleted"
 
 enum pod_stage {
-	POD_UNPLACED,
+	POD_UNSCHEDULED,
 	POD_STARTING,
 	POD_RUNNING,
 	POD_FAILED

@@ -59,10 +59,10 @@ static int make_claim(const struct launch *launch, int directory, struct error *
 	return made || err->code == REFUSED_AS_EXISTING ? 0 : -1;
 }
 
-/* Wherever the profile now finds it is where it is, since credentials and paths change. */
+/* The note is rewritten with the settings that found it, since credentials and paths change. */
 static int find_claim(const struct launch *launch, int directory, struct error *err)
 {
-	const struct pod_name name = manifest_claim_name(launch->workspace_id);
+	const struct launch_name name = manifest_claim_name(launch->workspace_id);
 	struct cluster last;
 	AUTO_JSON json_t *note = read_note(directory, &last, err);
 	char path[PATH_MAX];
@@ -95,14 +95,14 @@ int volume_erase(int directory, const char *workspace_id, struct error *err)
 	if (faccessat(directory, WORKSPACE_VOLUME, F_OK, 0) < 0 && errno == ENOENT)
 		return 0;
 
-	const struct pod_name name = manifest_claim_name(workspace_id);
+	const struct launch_name name = manifest_claim_name(workspace_id);
 	const char *const args[] = { "delete",       CLAIMS, name.text, "--ignore-not-found",
 				     "--wait=false", NULL };
-	AUTO_KUBECTL struct kubectl run = KUBECTL_IDLE;
+	AUTO_PROGRAM struct program run = { 0 };
 	struct cluster cluster;
 	AUTO_JSON json_t *note = read_note(directory, &cluster, err);
 
-	if (!note || kubectl_call(&run, &cluster, args, KUBECTL_TIMEOUT_MS, err) < 0)
+	if (!note || kubectl_call(&run, &cluster, args, NULL, KUBECTL_TIMEOUT_MS, err) < 0)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,

@@ -2,31 +2,25 @@
 #pragma once
 
 #include "broker/launch/local/layout.h"
+#include "broker/launch/program.h"
 
 struct bubblewrap {
 	const struct launch *launch;
 	struct cgroup cgroup;
-	struct error trouble; /* with the cgroup */
 	struct layout layout;
-	const char *path;
-	const struct program *program;
-	pid_t pid;
-	int errors; /* its standard error, which closes when all in it have gone */
-	struct stderr_tail words;
+	const struct payload *payload;
+	struct program run;
 };
 
-/* `program` is NULL for the runner. Always call bubblewrap_done(). */
+/* `payload` is NULL for the runner. Always call bubblewrap_done(). */
 int bubblewrap_prepare(struct bubblewrap *box, const struct launch *launch,
-		       const struct program *program, struct error *err);
+		       const struct payload *payload, struct error *err);
 
-/* In `fds`, this stands for the writing end of `errors`. */
-#define BUBBLEWRAP_ERRORS (-2)
+/* As program_start(). The launcher lets go of the stream, and of most of its rights. */
+int bubblewrap_start(struct bubblewrap *box, const int *fds, size_t count, struct error *err);
 
-/* It gets fds[i] as i, and the launcher lets go of the stream. */
-int bubblewrap_start(struct bubblewrap *box, int *fds, size_t count, struct error *err);
-
-/* After this nothing of it runs. */
-void bubblewrap_end(struct bubblewrap *box, bool must_kill, struct error *cause);
+/* Kills it, unless its standard error has closed. After this nothing of it runs. */
+void bubblewrap_end(struct bubblewrap *box, struct error *cause);
 void bubblewrap_done(struct bubblewrap *box);
 
-json_t *bubblewrap_describe(const struct launch *launch, const struct program *program);
+json_t *bubblewrap_describe(const struct launch *launch, const struct payload *payload);

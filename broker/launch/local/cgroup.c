@@ -8,85 +8,77 @@
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
-#include "broker/launch/claim.h"
 #include "broker/launch/launcher.h"
+#include "broker/launch/lock.h"
 
 #define CPU_PERIOD_US UINT64_C(100000)
 
 /* Returns an open directory, or -1. */
 static int add_directory(struct cgroup *cgroup, const char *parent, const char *inside,
-			 const struct launch *launch, struct error *trouble)
+			 const struct launch *launch)
 {
 	char *path = cgroup->dirs[cgroup->count].host;
 
-	if (path_format(path, "%s/cordon-%s-%s", parent, launch->server_id, launch->id) < 0 ||
+	if (path_format(path, "%s/%s", parent, launch_name(launch).text) < 0 ||
 	    mkdir(path, 0755) < 0) {
 		if (errno == EACCES && !cgroup->is_v2)
-			return error_set(trouble, ERR_UNAVAILABLE,
+			return error_set(&cgroup->trouble, ERR_UNAVAILABLE,
 					 "it has cgroup v1, where only root can set limits");
-		return error_sys(trouble, "make a cgroup in %s", parent);
+		return error_sys(&cgroup->trouble, "make a cgroup in %s", parent);
 	}
 	cgroup->dirs[cgroup->count++].inside = inside;
 	return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static int add_controller(struct cgroup *cgroup, const char *inside, const struct launch *launch,
-			  struct error *trouble)
+static int add_controller(struct cgroup *cgroup, const char *inside, const struct launch *launch)
 {
 	const char *controller = strrchr(inside, '/') + 1;
 	char parent[PATH_MAX];
 
 	if (cgroup_of("/proc/self", controller, parent) < 0)
-		return error_sys(trouble, "find the %s cgroup", controller);
-	return add_directory(cgroup, parent, inside, launch, trouble);
+		return error_sys(&cgroup->trouble, "find the %s cgroup", controller);
+	return add_directory(cgroup, parent, inside, launch);
 }
 
-/* Returns the limit's bit if it fails. */
-static uint64_t set(int dir, const char *file, uint64_t value, enum limit limit,
-		    struct error *trouble)
+static void set(struct cgroup *cgroup, int dir, const char *file, uint64_t value, enum limit limit)
 {
 	struct sysinfo host;
 	char text[32];
 
 	snprintf(text, sizeof(text), "%" PRIu64, value);
 	if (dir >= 0 && file_write_text(dir, file, text) == 0)
-		return 0;
-	if (dir >= 0 && !*trouble->message)
-		error_sys(trouble, "set the cgroup's %s", file);
-	return limit == LIMIT_SWAP && sysinfo(&host) == 0 && !host.totalswap ? 0
-									     : UINT64_C(1) << limit;
+		return;
+	if (dir >= 0 && !*cgroup->trouble.message)
+		error_sys(&cgroup->trouble, "set the cgroup's %s", file);
+	if (limit != LIMIT_SWAP || sysinfo(&host) < 0 || host.totalswap)
+		cgroup->unenforced |= UINT64_C(1) << limit;
 }
 
-void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble)
+void cgroup_create(struct cgroup *cgroup, const struct launch *launch)
 {
 	const struct limits *limits = &launch->limits;
 	uint64_t quota_us = limits->millicpus * CPU_PERIOD_US / 1000;
 
-	cgroup->count = 0;
-	cgroup->unenforced = 0;
-	cgroup->is_v2 = cgroup_is_v2();
-	*trouble->message = '\0';
+	*cgroup = (struct cgroup){ .is_v2 = cgroup_is_v2() };
 	if (cgroup->is_v2) {
-		AUTO_FD int dir = !*launch->cgroup_parent
-					  ? -1
-					  : add_directory(cgroup, launch->cgroup_parent,
-							  CGROUP_ROOT, launch, trouble);
+		AUTO_FD int dir =
+			!*launch->cgroup_parent
+				? -1
+				: add_directory(cgroup, launch->cgroup_parent, CGROUP_ROOT, launch);
 
-		cgroup->unenforced |= set(dir, "memory.max", limits->memory, LIMIT_MEMORY, trouble);
-		cgroup->unenforced |= set(dir, "cpu.max", quota_us, LIMIT_CPUS, trouble);
-		cgroup->unenforced |= set(dir, "pids.max", limits->pids, LIMIT_PIDS, trouble);
-		cgroup->unenforced |= set(dir, "memory.swap.max", 0, LIMIT_SWAP, trouble);
+		set(cgroup, dir, "memory.max", limits->memory, LIMIT_MEMORY);
+		set(cgroup, dir, "cpu.max", quota_us, LIMIT_CPUS);
+		set(cgroup, dir, "pids.max", limits->pids, LIMIT_PIDS);
+		set(cgroup, dir, "memory.swap.max", 0, LIMIT_SWAP);
 	} else {
-		AUTO_FD int memory = add_controller(cgroup, CGROUP_ROOT "/memory", launch, trouble);
-		AUTO_FD int cpu = add_controller(cgroup, CGROUP_ROOT "/cpu", launch, trouble);
-		AUTO_FD int pids = add_controller(cgroup, CGROUP_ROOT "/pids", launch, trouble);
+		AUTO_FD int memory = add_controller(cgroup, CGROUP_ROOT "/memory", launch);
+		AUTO_FD int cpu = add_controller(cgroup, CGROUP_ROOT "/cpu", launch);
+		AUTO_FD int pids = add_controller(cgroup, CGROUP_ROOT "/pids", launch);
 
-		cgroup->unenforced |=
-			set(memory, "memory.limit_in_bytes", limits->memory, LIMIT_MEMORY, trouble);
-		cgroup->unenforced |= set(cpu, "cpu.cfs_quota_us", quota_us, LIMIT_CPUS, trouble);
-		cgroup->unenforced |= set(pids, "pids.max", limits->pids, LIMIT_PIDS, trouble);
-		cgroup->unenforced |= set(memory, "memory.memsw.limit_in_bytes", limits->memory,
-					  LIMIT_SWAP, trouble);
+		set(cgroup, memory, "memory.limit_in_bytes", limits->memory, LIMIT_MEMORY);
+		set(cgroup, cpu, "cpu.cfs_quota_us", quota_us, LIMIT_CPUS);
+		set(cgroup, pids, "pids.max", limits->pids, LIMIT_PIDS);
+		set(cgroup, memory, "memory.memsw.limit_in_bytes", limits->memory, LIMIT_SWAP);
 	}
 }
 
@@ -102,6 +94,14 @@ int cgroup_join(const struct cgroup *cgroup)
 				  ? -1
 				  : file_write_text(AT_FDCWD, path, "0");
 	return failed;
+}
+
+int cgroup_open_cpu(const struct cgroup *cgroup)
+{
+	for (size_t i = 0; i < cgroup->count; i++)
+		if (cgroup->is_v2 || streq(cgroup->dirs[i].inside, CGROUP_ROOT "/cpu"))
+			return open(cgroup->dirs[i].host, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return -1;
 }
 
 bool cgroup_saw_oom(const struct cgroup *cgroup)
@@ -153,7 +153,7 @@ static void kill_members(const char *directory)
 }
 
 /* The whole tree, since the server may have been started in another cgroup the last time. */
-int cgroup_sweep(const struct launch *place, struct error *err)
+int cgroup_sweep(const struct launch *spec, struct error *err)
 {
 	/* FTS_NOSTAT trusts a directory's link count, and so skips some while others are made. */
 	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL }, FTS_PHYSICAL | FTS_NOCHDIR,
@@ -165,9 +165,9 @@ int cgroup_sweep(const struct launch *place, struct error *err)
 	if (!tree)
 		return error_sys(err, "read " CGROUP_ROOT);
 	for (const FTSENT *entry; (errno = 0, entry = fts_read(tree));) {
-		/* Looked at again after the claim, since its launcher may just have removed it. */
+		/* Looked at again after the lock, since its launcher may just have removed it. */
 		if (entry->fts_info != FTS_DP ||
-		    !claim_has_lapsed_on(entry->fts_name, place->server_id) ||
+		    !lock_is_free_for_name(entry->fts_name, spec->server_id) ||
 		    lstat(entry->fts_path, &status) < 0 || status.st_uid != geteuid())
 			continue;
 		kill_members(entry->fts_path);

@@ -12,18 +12,20 @@ struct cgroup {
 		const char *inside; /* where the runner looks for it */
 	} dirs[CGROUP_DIRS_MAX];
 	size_t count;
-	uint64_t unenforced; /* a bit for each enum limit that could not be set */
+	uint64_t unenforced;  /* a bit for each enum limit that could not be set */
+	struct error trouble; /* why not */
 	bool is_v2;
 };
 
-/* Applies what it can, and leaves the verdict to attestation. `trouble` says what went wrong. */
-void cgroup_create(struct cgroup *cgroup, const struct launch *launch, struct error *trouble);
+/* Applies what it can, and attestation decides whether that is enough. */
+void cgroup_create(struct cgroup *cgroup, const struct launch *launch);
 
 /* Moves the calling process, which must have one thread. */
 int cgroup_join(const struct cgroup *cgroup);
 
+int cgroup_open_cpu(const struct cgroup *cgroup);
 bool cgroup_saw_oom(const struct cgroup *cgroup);
 void cgroup_remove(const struct cgroup *cgroup);
 
 /* The driver's sweep. */
-int cgroup_sweep(const struct launch *place, struct error *err);
+int cgroup_sweep(const struct launch *spec, struct error *err);

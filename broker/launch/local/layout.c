@@ -35,14 +35,14 @@ static void add_piece(struct layout *layout, enum piece_kind kind, const char *s
 	const struct piece piece = {
 		.kind = kind,
 		.source = arena_printf(arena, "%s", source),
-		.place = kind == PIECE_MOUNT
+		.point = kind == PIECE_MOUNT
 				 ? arena_printf(arena, STAGE "/%zu", layout->piece_count)
 				 : arena_printf(arena, STAGE_ROOT "%s", path),
 		.path = arena_printf(arena, "%s", path),
 	};
 
 	layout->failed |=
-		!piece.source || !piece.place || !piece.path || layout->piece_count == PIECES_MAX;
+		!piece.source || !piece.point || !piece.path || layout->piece_count == PIECES_MAX;
 	if (!layout->failed)
 		layout->pieces[layout->piece_count++] = piece;
 }
@@ -111,13 +111,6 @@ static void cover_proc(struct layout *layout)
 	globfree(&found);
 }
 
-/* A reset must be able to list them. */
-static void add_message_queues(struct layout *layout)
-{
-	add_piece(layout, PIECE_DIRECTORY, "", "/dev/mqueue");
-	ADD(layout, "--mqueue", "/dev/mqueue");
-}
-
 static void add_etc(struct layout *layout)
 {
 	add_piece(layout, PIECE_DIRECTORY, "", "/etc");
@@ -157,12 +150,12 @@ static void add_mounts(struct layout *layout, const struct launch *launch)
 			return;
 		layout->pieces[layout->piece_count - 1].mount = i;
 		ADD(layout, launch_mount_is_writable(launch, i) ? "--bind" : "--ro-bind",
-		    layout->pieces[layout->piece_count - 1].place, path);
+		    layout->pieces[layout->piece_count - 1].point, path);
 	}
 }
 
 int layout_build(struct layout *layout, const struct launch *launch, const struct cgroup *cgroup,
-		 const struct program *program, struct error *err)
+		 const struct payload *payload, struct error *err)
 {
 	*layout = (struct layout){ 0 };
 	/* Each piece of the root has its own flags, and this bind alone leaves them as they are. */
@@ -177,24 +170,27 @@ int layout_build(struct layout *layout, const struct launch *launch, const struc
 	add_etc(layout);
 	add_devices(layout);
 	add_scratch(layout, launch);
-	if (!program)
+	if (!payload)
 		add_piece(layout, PIECE_READ_ONLY, launch->runner_path, SANDBOX_RUNNER);
-	else if (program->device)
-		add_piece(layout, geteuid() == 0 ? PIECE_LENT_DEVICE : PIECE_DEVICE,
-			  program->device, program->device);
+	else if (payload->device)
+		add_piece(layout, geteuid() == 0 ? PIECE_OWN_DEVICE : PIECE_DEVICE, payload->device,
+			  payload->device);
 	/* Within a VM, so that jobs and containers have one localhost and one proxy. */
 	if (launch->vm.has_docker)
 		ADD(layout, "--share-net");
 	for (size_t i = 0; i < cgroup->count; i++)
 		add_piece(layout, PIECE_READ_ONLY, cgroup->dirs[i].host, cgroup->dirs[i].inside);
-	if (launch->may_be_spare)
-		add_message_queues(layout);
+	/* A reset must be able to list the message queues. */
+	if (launch->may_be_spare) {
+		add_piece(layout, PIECE_DIRECTORY, "", "/dev/mqueue");
+		ADD(layout, "--mqueue", "/dev/mqueue");
+	}
 	add_mounts(layout, launch);
-	for (size_t i = 0; program && i < COUNT(program->filters); i++)
+	for (size_t i = 0; payload && i < COUNT(payload->filters); i++)
 		ADD(layout, "--add-seccomp-fd",
-		    arena_printf(&layout->arena, "%d", program->filters[i]));
-	ADD(layout, "--chdir", "/", "--", program ? *program->argv : SANDBOX_RUNNER);
-	for (size_t i = 1; program && program->argv[i]; i++)
-		ADD(layout, program->argv[i]);
+		    arena_printf(&layout->arena, "%d", payload->filters[i]));
+	ADD(layout, "--chdir", "/", "--", payload ? *payload->argv : SANDBOX_RUNNER);
+	for (size_t i = 1; payload && payload->argv[i]; i++)
+		ADD(layout, payload->argv[i]);
 	return layout->failed ? error_no_memory(err) : 0;
 }

@@ -20,7 +20,7 @@ enum piece_kind {
 	PIECE_TMPFS,
 	PIECE_TERMINALS,
 	PIECE_DEVICE,
-	PIECE_LENT_DEVICE, /* a copy that is the sandbox's user's, which only root can make */
+	PIECE_OWN_DEVICE, /* a copy that is the sandbox's user's, which only root can make */
 	PIECE_READ_ONLY,
 	/*
 	 * A profile's. It may lie in another, whose links only bubblewrap can safely follow. So it
@@ -33,7 +33,7 @@ enum piece_kind {
 struct piece {
 	enum piece_kind kind;
 	const char *source; /* a path on the host, a link's target or a file system's options */
-	const char *place;  /* on the stage */
+	const char *point;  /* on the stage */
 	const char *path;   /* in the sandbox */
 	size_t mount;       /* of a PIECE_MOUNT: which of the launch's it is */
 };
@@ -47,17 +47,17 @@ struct layout {
 	bool failed;
 };
 
-/* What is to run there in place of the runner. */
-struct program {
+/* What is to run there in point of the runner. */
+struct payload {
 	const char *const *argv; /* ends with NULL */
 	const char *device;      /* one more that it needs, or NULL */
 	int filters[2];          /* the descriptors that will have its seccomp programs */
 	uint64_t file_size_max;
 };
 
-/* `program` may be NULL. Always call arena_done() on its arena. */
+/* `payload` may be NULL. Always call arena_done() on its arena. */
 int layout_build(struct layout *layout, const struct launch *launch, const struct cgroup *cgroup,
-		 const struct program *program, struct error *err);
+		 const struct payload *payload, struct error *err);
 
 /* Whether it is in one of the host's own directories, where no mount point can be made. */
 bool layout_is_system_path(const struct layout *layout, const char *path);

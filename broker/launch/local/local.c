@@ -1,6 +1,4 @@
 /* The local backend: bubblewrap over the host's /usr. Runs in a launcher. */
-#include <poll.h>
-
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
@@ -8,52 +6,37 @@
 #include "broker/launch/local/bubblewrap.h"
 #include "broker/launch/mounts/mounts.h"
 
-/* No job has the pipe, so it closes when bubblewrap and the runner have both gone. */
-static bool wait_for_end(int errors, struct stderr_tail *words)
+/* Until the runner has gone, or the broker says stop. */
+static void wait_for_end(struct bubblewrap *box, int cpu_requests)
 {
-	for (;;) {
-		struct pollfd fds[] = { { .fd = errors, .events = POLLIN },
-					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN },
-					{ .fd = cpu_requests(), .events = POLLIN } };
-		uint8_t bytes[1024];
+	struct pollfd fds[] = { { box->run.errors, POLLIN }, { cpu_requests, POLLIN } };
 
-		if ((poll(fds, COUNT(fds), -1) < 0 && errno != EINTR) || fds[1].revents)
-			return false;
-		if (fds[2].revents)
-			cpu_lend();
-		if (!fds[0].revents)
-			continue;
+	while (box->run.errors >= 0 &&
+	       launcher_wait(fds, COUNT(fds), UNLIMITED, true) == WAIT_READY) {
+		if (fds[0].revents)
+			program_read_errors(&box->run);
+		if (fds[1].revents && cpu_take_request(cpu_requests)) {
+			AUTO_FD int cgroup = cgroup_open_cpu(&box->cgroup);
 
-		ssize_t got = read(errors, bytes, sizeof(bytes));
-
-		if (got <= 0)
-			return true;
-		stderr_tail_add(words, (struct slice){ bytes, (size_t)got });
+			cpu_lend(cgroup);
+		}
 	}
-}
-
-static int open_cpu_cgroup(void *context)
-{
-	const struct cgroup *cgroup = context;
-
-	for (size_t i = 0; i < cgroup->count; i++)
-		if (cgroup->is_v2 || streq(cgroup->dirs[i].inside, CGROUP_ROOT "/cpu"))
-			return open(cgroup->dirs[i].host, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	return -1;
 }
 
 static void run(struct launch *launch, struct error *cause)
 {
-	int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, BUBBLEWRAP_ERRORS };
+	const int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, PROGRAM_ERRORS };
+	AUTO_FD int cpu_requests = cpu_open_requests();
 	struct bubblewrap box;
 
 	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
 		return;
 	if (bubblewrap_prepare(&box, launch, NULL, cause) == 0) {
-		cpu_offer(open_cpu_cgroup, &box.cgroup);
-		launcher_launched(box.trouble.message, "", 0);
-		if (bubblewrap_start(&box, fds, COUNT(fds), cause) == 0)
-			bubblewrap_end(&box, !wait_for_end(box.errors, &box.words), cause);
+		launcher_launched(box.cgroup.trouble.message, "", 0);
+		if (bubblewrap_start(&box, fds, COUNT(fds), cause) == 0) {
+			wait_for_end(&box, cpu_requests);
+			bubblewrap_end(&box, cause);
+		}
 	}
 	bubblewrap_done(&box);
 }
@@ -68,10 +51,10 @@ static json_t *describe(struct launch *launch)
 /* Also whatever the launchers of other backends leave on this host. */
 static int sweep(const struct launch *spec, struct error *err)
 {
-	int erased = erase_sweep(spec, err);
+	int result = erase_sweep(spec, err);
 
-	directories_sweep(spec);
-	return cgroup_sweep(spec, err) | erased;
+	result |= directories_sweep(spec, err);
+	return cgroup_sweep(spec, err) | result;
 }
 
 const struct backend_driver local_driver = { run, mounts_release, describe, sweep };

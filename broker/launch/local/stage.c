@@ -68,34 +68,34 @@ static int open_source(const struct piece *piece)
 	return clone_tree(found);
 }
 
-static int make_one(const char *place, mode_t type, const char *target)
+static int make_one(const char *point, mode_t type, const char *target)
 {
 	if (S_ISLNK(type))
-		return symlink(target, place);
-	return S_ISDIR(type) ? mkdir(place, 0755) : mknod(place, S_IFREG | 0644, 0);
+		return symlink(target, point);
+	return S_ISDIR(type) ? mkdir(point, 0755) : mknod(point, S_IFREG | 0644, 0);
 }
 
-static int make_with_parents(const char *place, mode_t type, const char *target)
+static int make_with_parents(const char *point, mode_t type, const char *target)
 {
 	char parent[PATH_MAX];
 
-	if (make_one(place, type, target) == 0 || errno == EEXIST)
+	if (make_one(point, type, target) == 0 || errno == EEXIST)
 		return 0;
-	if (path_format(parent, "%.*s", (int)(strrchr(place, '/') - place), place) < 0 ||
+	if (path_format(parent, "%.*s", (int)(strrchr(point, '/') - point), point) < 0 ||
 	    path_make_directories(parent, 0755) < 0)
 		return -1;
-	return make_one(place, type, target);
+	return make_one(point, type, target);
 }
 
-static int make_place(const struct layout *layout, const struct piece *piece, int source)
+static int make_mount_point(const struct layout *layout, const struct piece *piece, int source)
 {
-	struct stat status = { .st_mode = piece->kind == PIECE_LINK          ? S_IFLNK
-					  : piece->kind == PIECE_LENT_DEVICE ? S_IFCHR
-									     : S_IFDIR };
+	struct stat status = { .st_mode = piece->kind == PIECE_LINK         ? S_IFLNK
+					  : piece->kind == PIECE_OWN_DEVICE ? S_IFCHR
+									    : S_IFDIR };
 	char in_root[PATH_MAX];
 
 	if ((is_bound(piece) && fstat(source, &status) < 0) ||
-	    make_with_parents(piece->place, status.st_mode, piece->source) < 0)
+	    make_with_parents(piece->point, status.st_mode, piece->source) < 0)
 		return -1;
 	/* bubblewrap gets the root read-only. Its only links are in /dev and the system's paths. */
 	if (piece->kind != PIECE_MOUNT || layout_is_system_path(layout, piece->path))
@@ -106,17 +106,12 @@ static int make_place(const struct layout *layout, const struct piece *piece, in
 }
 
 /* mount_setattr(), which the C library has only from 2.36. These flags have the same values. */
-static int restrict_mount_at(int dir, const char *place, unsigned at_flags, uint64_t ms_flags)
+static int restrict_mount(int dir, const char *point, unsigned at_flags, uint64_t ms_flags)
 {
 	const uint64_t attributes[4] = { ms_flags };
 
-	return (int)syscall(SYS_mount_setattr, dir, place, at_flags, attributes,
+	return (int)syscall(SYS_mount_setattr, dir, point, at_flags, attributes,
 			    sizeof(attributes));
-}
-
-static int restrict_mount(const char *place, unsigned at_flags, uint64_t ms_flags)
-{
-	return restrict_mount_at(AT_FDCWD, place, at_flags, ms_flags);
 }
 
 /* All by descriptors, since another sandbox's job may be moving things about. */
@@ -129,7 +124,7 @@ static int mount_cover(const struct source *cover, int mount, const char *below)
 
 	if (tree < 0 ||
 	    (cover->kind != COVER_PIN &&
-	     restrict_mount_at(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, MS_RDONLY) < 0) ||
+	     restrict_mount(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, MS_RDONLY) < 0) ||
 	    syscall(SYS_move_mount, tree, "", target, "",
 		    MOVE_FROM_EMPTY_PATH | MOVE_TO_EMPTY_PATH) < 0)
 		return cover->kind == COVER_BLANK && errno == ENOENT ? 0 : -1;
@@ -142,7 +137,7 @@ static int mount_covers(const struct piece *piece, int mount, const struct launc
 	const struct source *cover;
 
 	for (size_t i = 0; piece->kind == PIECE_MOUNT && (cover = source_at(i)); i++) {
-		const char *below = source_place_in(cover, launch, piece->mount);
+		const char *below = source_path_in(cover, launch, piece->mount);
 
 		if (below && mount_cover(cover, mount, below) < 0)
 			return error_sys(err, "guard %.700s", cover->host);
@@ -151,36 +146,37 @@ static int mount_covers(const struct piece *piece, int mount, const struct launc
 }
 
 /* On a tmpfs of its own, since the stage allows no device. */
-static int lend_device(const struct piece *piece, uint64_t uid)
+static int copy_device(const struct piece *piece, uint64_t uid)
 {
-	static const char node[] = STAGE "/lent/device";
+	static const char node[] = STAGE "/own/device";
 	struct stat status;
 
-	if (stat(piece->source, &status) < 0 || mkdir(STAGE "/lent", 0700) < 0 ||
-	    mount("tmpfs", STAGE "/lent", "tmpfs", MS_NOSUID, "size=4k,nr_inodes=2") < 0 ||
+	if (stat(piece->source, &status) < 0 || mkdir(STAGE "/own", 0700) < 0 ||
+	    mount("tmpfs", STAGE "/own", "tmpfs", MS_NOSUID, "size=4k,nr_inodes=2") < 0 ||
 	    mknod(node, S_IFCHR | 0600, status.st_rdev) < 0 || chown(node, (uid_t)uid, 0) < 0)
 		return -1;
-	return mount(node, piece->place, NULL, MS_BIND, NULL);
+	return mount(node, piece->point, NULL, MS_BIND, NULL);
 }
 
 static int mount_piece(const struct piece *piece, int source, uint64_t uid)
 {
-	if (piece->kind == PIECE_LENT_DEVICE)
-		return lend_device(piece, uid);
+	if (piece->kind == PIECE_OWN_DEVICE)
+		return copy_device(piece, uid);
 	if (piece->kind == PIECE_TMPFS)
-		return mount("tmpfs", piece->place, "tmpfs", MS_NOSUID | MS_NODEV, piece->source);
+		return mount("tmpfs", piece->point, "tmpfs", MS_NOSUID | MS_NODEV, piece->source);
 	if (piece->kind == PIECE_TERMINALS)
-		return mount("devpts", piece->place, "devpts", MS_NOSUID | MS_NOEXEC,
+		return mount("devpts", piece->point, "devpts", MS_NOSUID | MS_NOEXEC,
 			     piece->source);
 	if (!is_bound(piece))
 		return 0;
-	if (syscall(SYS_move_mount, source, "", AT_FDCWD, piece->place, MOVE_FROM_EMPTY_PATH) < 0)
+	if (syscall(SYS_move_mount, source, "", AT_FDCWD, piece->point, MOVE_FROM_EMPTY_PATH) < 0)
 		return -1;
 	if (piece->kind == PIECE_READ_ONLY)
-		return restrict_mount(piece->place, AT_RECURSIVE, MS_RDONLY | MS_NOSUID | MS_NODEV);
+		return restrict_mount(AT_FDCWD, piece->point, AT_RECURSIVE,
+				      MS_RDONLY | MS_NOSUID | MS_NODEV);
 	/* Even with no capability root owns /dev/null, and could chmod the host's. */
 	if (piece->kind == PIECE_DEVICE && uid == 0)
-		return restrict_mount(piece->place, 0, MS_RDONLY);
+		return restrict_mount(AT_FDCWD, piece->point, 0, MS_RDONLY);
 	return 0;
 }
 
@@ -206,11 +202,9 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0 ||
 	    mknod(STAGE_BLANK, S_IFREG | 0444, 0) < 0)
 		return error_sys(err, "mount a tmpfs in a new namespace");
-	/*
-	 * Nothing of the host's is on the stage until all is made, so nothing is made on the host.
-	 */
+	/* All mount points are made before any mount, so that none is made on the host. */
 	for (size_t i = 0; i < layout->piece_count; i++)
-		if (make_place(layout, &pieces[i], sources[i]) < 0)
+		if (make_mount_point(layout, &pieces[i], sources[i]) < 0)
 			return refuse_mount(pieces[i].path, err);
 	if (identity_write(STAGE_ROOT "/etc", launch->uid, launch->gid, launch->id, err) < 0)
 		return -1;
@@ -220,19 +214,17 @@ static int build_stage(const struct layout *layout, const struct launch *launch,
 		if (mount_covers(&pieces[i], sources[i], launch, err) < 0)
 			return -1;
 	}
-	return restrict_mount(STAGE, 0, MS_RDONLY) < 0 ? refuse_mount("/", err) : 0;
+	return restrict_mount(AT_FDCWD, STAGE, 0, MS_RDONLY) < 0 ? refuse_mount("/", err) : 0;
 }
 
-static int limit_open_files(uint64_t wanted, struct error *err)
+static int limit_open_files(uint64_t wanted)
 {
 	struct rlimit files;
 
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max = MIN(files.rlim_max, wanted);
-		if (setrlimit(RLIMIT_NOFILE, &files) == 0)
-			return 0;
-	}
-	return error_sys(err, "limit open files");
+	if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+		return -1;
+	files.rlim_cur = files.rlim_max = MIN(files.rlim_max, wanted);
+	return setrlimit(RLIMIT_NOFILE, &files);
 }
 
 int stage_enter(const struct layout *layout, const struct launch *launch, struct error *err)
@@ -241,9 +233,10 @@ int stage_enter(const struct layout *layout, const struct launch *launch, struct
 
 	if (chdir("/") < 0)
 		return error_sys(err, "enter /");
-	if (enter_namespaces(err) < 0 || build_stage(layout, launch, err) < 0 ||
-	    limit_open_files(launch->limits.open_files, err) < 0)
+	if (enter_namespaces(err) < 0 || build_stage(layout, launch, err) < 0)
 		return -1;
+	if (limit_open_files(launch->limits.open_files) < 0)
+		return error_sys(err, "limit open files");
 	if (!is_root)
 		return 0;
 	if (launch->uid != 0)

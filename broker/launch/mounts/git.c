@@ -1,12 +1,13 @@
 #include "broker/launch/mounts/git.h"
 
+#include <ctype.h>
 #include <dirent.h>
+#include <elf.h>
 #include <libgen.h>
 #include <pwd.h>
 #include <stdio.h>
 
 #include "broker/launch/launcher.h"
-#include "broker/launch/mounts/git_settings.h"
 #include "broker/launch/mounts/placeholder.h"
 #include "broker/launch/mounts/sources.h"
 
@@ -20,6 +21,7 @@
 /* Of all configuration, since a file can include another many times. */
 #define READ_MAX (64 * MIB)
 #define READ_COST_MIN (4 * KIB)
+#define BLANKS " \t\r"
 
 struct scan {
 	const struct guard *guard;
@@ -28,8 +30,74 @@ struct scan {
 	char home[PATH_MAX]; /* of the mount's owner; or empty */
 };
 
-/* By being mounted for its own sake, though another mount has it already. */
-static bool is_opened(const struct scan *scan, const char *host)
+struct git_setting {
+	const char *key; /* in lower case */
+	char *value;     /* without its quotes or comment */
+};
+
+static char *unquote(char *value)
+{
+	char *to = value, *end = value;
+	bool is_quoted = false;
+
+	for (const char *from = value + strspn(value, BLANKS);
+	     *from && (is_quoted || !strchr("#;", *from)); from++) {
+		if (*from == '"') {
+			is_quoted = !is_quoted;
+			continue;
+		}
+		from += *from == '\\' && from[1];
+		*to++ = *from;
+		if (is_quoted || !strchr(BLANKS, *from))
+			end = to;
+	}
+	*end = '\0';
+	return value;
+}
+
+/*
+ * Changes the text, and moves it on. False at its end. Sections are ignored, which can only guard
+ * more.
+ */
+static bool next_setting(char **text, struct git_setting *setting)
+{
+	for (char *key; (key = strsep(text, "\n"));) {
+		while (*(key += strspn(key, BLANKS)) == '[' && strchr(key, ']'))
+			key = strchr(key, ']') + 1;
+
+		char *end = key;
+
+		for (; isalnum((unsigned char)*end) || *end == '-'; end++)
+			*end = (char)tolower((unsigned char)*end);
+
+		char *equals = end + strspn(end, BLANKS);
+
+		if (*equals != '=')
+			continue;
+		*end = '\0';
+		*setting = (struct git_setting){ key, unquote(equals + 1) };
+		return true;
+	}
+	return false;
+}
+
+/*
+ * Whether git has a shell run its value. Aliases are left out: they run only when asked for, and
+ * name files that they merely edit.
+ */
+static bool is_command(struct git_setting setting)
+{
+	static const char *keys[] = { "askpass",    "clean",    "cmd",    "command",
+				      "difffilter", "driver",   "editor", "external",
+				      "fsmonitor",  "gitproxy", "helper", "pager",
+				      "process",    "program",  "smudge", "sshcommand",
+				      "textconv" };
+
+	return strings_contain((struct strings){ keys, COUNT(keys) }, setting.key);
+}
+
+/* Whether the profile opens it to jobs, by a writable mount of its own within another. */
+static bool is_mounted_by_name(const struct scan *scan, const char *host)
 {
 	for (size_t i = 0; i < scan->guard->launch->mount_hosts.count; i++)
 		if (launch_mount_is_writable(scan->guard->launch, i) &&
@@ -38,22 +106,32 @@ static bool is_opened(const struct scan *scan, const char *host)
 	return false;
 }
 
-/* NULL unless it is a regular file. No device is ever opened. */
-static char *read_text(const char *path, struct buffer *text)
+/*
+ * `text` stays empty unless it is a regular file that we may read. No device is ever opened. Fails
+ * if git would read more of it than we can.
+ */
+static int read_text(const struct scan *scan, const char *path, struct buffer *text)
 {
 	AUTO_FD int found = source_open(AT_FDCWD, path, O_PATH);
 	char self[32];
 	struct stat status;
 
 	if (found < 0 || fstat(found, &status) < 0 || !S_ISREG(status.st_mode))
-		return NULL;
+		return 0;
 	snprintf(self, sizeof(self), "/proc/self/fd/%d", found);
 
 	AUTO_FD int fd = open(self, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-	return fd < 0 || read_all(fd, text, TEXT_MAX) < 0 || buffer_append(text, "", 1) < 0
-		       ? NULL
-		       : unconst(buffer_bytes(text));
+	if (fd < 0)
+		return 0;
+	if (read_all(fd, text, TEXT_MAX) < 0 || buffer_append(text, "", 1) < 0)
+		return error_sys(scan->guard->err,
+				 "%.700s: git obeys it, and up to 1 MiB can be guarded", path);
+	/* To git a NUL ends a value, but not the file. */
+	for (char *at = unconst(buffer_bytes(text)), *end = at + buffer_size(text) - 1; at < end;
+	     at++)
+		*at = (char)(*at ?: '\n');
+	return 0;
 }
 
 /* Up to its first part that does not exist, since whoever makes that decides the rest. */
@@ -63,32 +141,37 @@ static bool resolve(const char *base, const char *name, char real[static PATH_MA
 
 	if (!*name || path_format(path, "%s/%s", *name == '/' ? "" : base, name) < 0)
 		return false;
-	while (!realpath(path, found)) {
+	while (!realpath(*path ? path : "/", found)) {
 		if ((errno != ENOENT && errno != ENOTDIR) || !(missing = strrchr(path, '/')))
 			return false;
 		*missing++ = '\0';
 	}
-	return path_format(real, "%s%s%s", found, missing ? "/" : "", missing ?: "") == 0;
+	return path_format(real, "%s%s%s", found, missing && found[1] ? "/" : "", missing ?: "") ==
+	       0;
 }
 
-/* For a file whose one line is a path, after `prefix`. */
-static bool follow_pointer(const char *directory, const char *name, const char *prefix,
-			   char real[static PATH_MAX])
+/* For a file whose one line is a path, after `prefix`. 1 if it leads somewhere, and 0 if not. */
+static int follow_pointer(const struct scan *scan, const char *directory, const char *name,
+			  const char *prefix, char real[static PATH_MAX])
 {
 	AUTO_BUFFER struct buffer buffer = { 0 };
 	char path[PATH_MAX];
-	char *text = type_of(directory, name, path) ? read_text(path, &buffer) : NULL;
 
-	if (!text || !after_prefix(text, prefix))
-		return false;
+	if (type_of(directory, name, path) && read_text(scan, path, &buffer) < 0)
+		return -1;
+
+	char *text = unconst(buffer_bytes(&buffer));
+
+	if (!buffer_size(&buffer) || !after_prefix(text, prefix))
+		return 0;
 	text[strcspn(text, "\r\n")] = '\0';
 	return resolve(directory, text + strlen(prefix), real);
 }
 
-typedef int visitor(struct scan *scan, const char *path, int depth);
+typedef int entry_handler(struct scan *scan, const char *path, int depth);
 
-static int visit_entries(struct scan *scan, const char *directory, unsigned type, visitor *visit,
-			 int depth)
+static int for_each_entry(struct scan *scan, const char *directory, unsigned type,
+			  entry_handler *handle, int depth)
 {
 	int fd = source_open(AT_FDCWD, directory, O_RDONLY | O_DIRECTORY), result = 0;
 	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
@@ -100,7 +183,7 @@ static int visit_entries(struct scan *scan, const char *directory, unsigned type
 		if ((entry->d_type == type || entry->d_type == DT_UNKNOWN) &&
 		    !streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
 		    type_of(directory, entry->d_name, path) == DTTOIF(type))
-			result = visit(scan, path, depth);
+			result = handle(scan, path, depth);
 	closedir(listing);
 	return result;
 }
@@ -124,7 +207,7 @@ static int protect_hooks(struct scan *scan, const char *directory)
 		return -1;
 	return protect_real(scan->guard, directory, AS_DIRECTORY) < 0
 		       ? -1
-		       : visit_entries(scan, directory, DT_LNK, protect_target, 0);
+		       : for_each_entry(scan, directory, DT_LNK, protect_target, 0);
 }
 
 static bool resolve_value(const struct scan *scan, const char *base, const char *value,
@@ -158,7 +241,7 @@ static int follow_setting(struct scan *scan, struct git_setting setting, const c
 	char real[PATH_MAX], path[PATH_MAX];
 	bool is_from_top = streq(setting.key, "hookspath");
 
-	if (git_setting_is_command(setting))
+	if (is_command(setting))
 		return protect_command(scan, top, setting.value);
 	if (!(is_from_top || streq(setting.key, "worktree") || streq(setting.key, "path")) ||
 	    !resolve_value(scan, is_from_top ? top : directory, setting.value, real))
@@ -177,20 +260,22 @@ static int follow_setting(struct scan *scan, struct git_setting setting, const c
 static int follow_config(struct scan *scan, const char *file, const char *top)
 {
 	AUTO_BUFFER struct buffer buffer = { 0 };
-	char copy[PATH_MAX], *left = read_text(file, &buffer);
+	int result = read_text(scan, file, &buffer);
+	char copy[PATH_MAX], *left = unconst(buffer_bytes(&buffer));
 	struct git_setting setting;
-	int result = 0;
 
-	if (!left)
+	/* A tool's `path` names its executable, at whose first byte git would fail. */
+	if (buffer_size(&buffer) >= SELFMAG && memcmp(left, ELFMAG, SELFMAG) == 0)
 		return 0;
+	if (result < 0 || !buffer_size(&buffer))
+		return result;
 	scan->read_size += buffer_size(&buffer) + READ_COST_MIN;
 	if (scan->nesting == NESTING_MAX || scan->read_size > READ_MAX)
 		return error_set(scan->guard->err, ERR_UNAVAILABLE,
 				 "%.700s: git's includes or submodules go too deep to guard", file);
 	path_format(copy, "%s", file);
 	scan->nesting++;
-	for (const char *directory = dirname(copy);
-	     result == 0 && git_setting_next(&left, &setting);)
+	for (const char *directory = dirname(copy); result == 0 && next_setting(&left, &setting);)
 		result = follow_setting(scan, setting, directory, top);
 	scan->nesting--;
 	return result;
@@ -218,7 +303,7 @@ static bool is_git_directory(const char *directory)
 		type_of(directory, "commondir", path));
 }
 
-static visitor search;
+static entry_handler search;
 
 /*
  * A linked worktree's has no hooks or configuration of its own, and `commondir` says whose it uses.
@@ -228,7 +313,7 @@ static int cover_git_directory(struct scan *scan, const char *directory)
 	char path[PATH_MAX];
 	bool is_linked = type_of(directory, "commondir", path) && !is_placeholder(path);
 
-	if (!is_in_writable_mount(scan->guard, path) || is_opened(scan, directory) ||
+	if (!is_in_writable_mount(scan->guard, path) || is_mounted_by_name(scan, directory) ||
 	    source_find(COVER_READ_ONLY, path))
 		return 0;
 	/* libgit2 takes a path for relative only if it starts with "./" or "../". */
@@ -249,11 +334,15 @@ static int cover_repository(struct scan *scan, const char *directory, const char
 {
 	char common[PATH_MAX], path[PATH_MAX];
 
-	if (is_opened(scan, directory))
+	if (is_mounted_by_name(scan, directory))
 		return 0;
-	if (!follow_pointer(directory, "commondir", "", common))
+
+	int found = follow_pointer(scan, directory, "commondir", "", common);
+
+	if (!found)
 		path_format(common, "%s", directory);
-	if (cover_git_directory(scan, directory) < 0 || cover_git_directory(scan, common) < 0 ||
+	if (found < 0 || cover_git_directory(scan, directory) < 0 ||
+	    cover_git_directory(scan, common) < 0 ||
 	    (type_of(common, "config", path) && follow_config(scan, path, top) < 0) ||
 	    (type_of(directory, "config.worktree", path) && follow_config(scan, path, top) < 0))
 		return -1;
@@ -271,26 +360,28 @@ static int cover_worktree(struct scan *scan, const char *top)
 		return cover_repository(scan, path, top);
 	if (protect(scan->guard, top, ".git", "") < 0)
 		return -1;
-	return follow_pointer(top, ".git", "gitdir: ", directory) && is_git_directory(directory)
-		       ? cover_repository(scan, directory, top)
-		       : 0;
+
+	int found = follow_pointer(scan, top, ".git", "gitdir: ", directory);
+
+	return found > 0 && is_git_directory(directory) ? cover_repository(scan, directory, top)
+							: MIN(found, 0);
 }
 
 static int search(struct scan *scan, const char *directory, int depth)
 {
 	const char *name = strrchr(directory, '/');
 
-	/* The one is found from above, and the other is large. */
+	/* A .git is handled from its parent, and objects/ is large and holds no settings. */
 	if (is_in_writable_mount(scan->guard, directory) &&
 	    (streq(name, "/.git") || streq(name, "/objects")))
 		return 0;
 	if (cover_worktree(scan, directory) < 0 ||
 	    (is_git_directory(directory) && cover_repository(scan, directory, directory) < 0))
 		return -1;
-	return depth ? visit_entries(scan, directory, DT_DIR, search, depth - 1) : 0;
+	return depth ? for_each_entry(scan, directory, DT_DIR, search, depth - 1) : 0;
 }
 
-/* A launcher is static, so it has only the file. */
+/* A launcher is static and cannot use NSS, so it reads /etc/passwd itself. */
 static void find_home(struct scan *scan, const char *mount)
 {
 	struct stat status;

@@ -8,13 +8,10 @@
 
 bool is_in_writable_mount(const struct guard *guard, const char *host)
 {
-	for (size_t i = 0; i < guard->launch->mount_hosts.count; i++) {
-		const char *top = guard->launch->mount_hosts.items[i];
-
-		if (launch_mount_is_writable(guard->launch, i) && !streq(host, top) &&
-		    path_is_within(host, top))
+	for (size_t i = 0; i < guard->launch->mount_hosts.count; i++)
+		if (launch_mount_is_writable(guard->launch, i) &&
+		    path_is_below(host, guard->launch->mount_hosts.items[i]))
 			return true;
-	}
 	return false;
 }
 
@@ -22,7 +19,8 @@ mode_t type_of(const char *directory, const char *name, char path[static PATH_MA
 {
 	struct stat status;
 
-	return path_format(path, "%s/%s", directory, name) < 0 || lstat(path, &status) < 0
+	return path_format(path, "%s/%s", streq(directory, "/") ? "" : directory, name) < 0 ||
+			       lstat(path, &status) < 0
 		       ? 0
 		       : status.st_mode & S_IFMT;
 }
@@ -79,12 +77,4 @@ int protect_real(const struct guard *guard, const char *real, const char *conten
 	path_format(copy, "%s", real);
 	*strrchr(copy, '/') = '\0';
 	return protect(guard, copy, strrchr(real, '/') + 1, content);
-}
-
-int protect_own_programs(const struct guard *guard)
-{
-	char path[PATH_MAX];
-
-	path_format(path, "%s", guard->launch->runner_path);
-	return *path == '/' ? protect_real(guard, dirname(path), AS_DIRECTORY) : 0;
 }

@@ -22,6 +22,3 @@ mode_t type_of(const char *directory, const char *name, char path[static PATH_MA
 int protect(const struct guard *guard, const char *directory, const char *name,
 	    const char *content);
 int protect_real(const struct guard *guard, const char *real, const char *content);
-
-/* The next launch would run whatever a job had put in their place. */
-int protect_own_programs(const struct guard *guard);

@@ -7,7 +7,7 @@
 
 #include "broker/launch/mounts/sources.h"
 
-/* The time of modification that marks one. Whoever writes the file makes it their own. */
+/* The time of modification that marks one. A write changes it, and the file then stays. */
 #define MARK_S 7420
 
 #define TRIES_MAX 200

@@ -65,20 +65,20 @@ int sources_add(enum source_kind kind, const char *host, struct error *err)
 	return 0;
 }
 
-static bool is_below(const char *path, const char *directory)
+bool path_is_below(const char *path, const char *directory)
 {
 	return !streq(path, directory) &&
 	       (streq(directory, "/") || path_is_within(path, directory));
 }
 
-const char *source_place_in(const struct source *cover, const struct launch *launch, size_t mount)
+const char *source_path_in(const struct source *cover, const struct launch *launch, size_t mount)
 {
 	const char *host = launch->mount_hosts.items[mount],
 		   *top = launch->mount_paths.items[mount];
 	char path[PATH_MAX];
 
 	if (cover->kind == SOURCE_MOUNT || !source_find(SOURCE_MOUNT, host) ||
-	    !is_below(cover->host, host) ||
+	    !path_is_below(cover->host, host) ||
 	    launch_mount_is_writable(launch, mount) == (cover->kind == COVER_BLANK))
 		return NULL;
 
@@ -87,13 +87,13 @@ const char *source_place_in(const struct source *cover, const struct launch *lau
 	/* Another mount may hide it. That is how its owner opens it to jobs. */
 	path_format(path, "%s%s", top, below);
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
-		if (is_below(launch->mount_paths.items[i], top) &&
+		if (path_is_below(launch->mount_paths.items[i], top) &&
 		    path_is_within(path, launch->mount_paths.items[i]))
 			return NULL;
 	/* Within a read-only cover, an engine would make a pin writable again. */
 	for (const struct source *other = sources;
 	     cover->kind == COVER_PIN && other < sources + count; other++)
-		if (other->kind == COVER_READ_ONLY && is_below(other->host, host) &&
+		if (other->kind == COVER_READ_ONLY && path_is_below(other->host, host) &&
 		    path_is_within(cover->host, other->host))
 			return NULL;
 	return below;

@@ -12,9 +12,7 @@
 
 enum source_kind {
 	SOURCE_MOUNT,
-	/*
-	 * In writable mounts. A pin is a directory mounted on itself, which no job can then move.
-	 */
+	/* In writable mounts. A pin is a directory mounted on itself, which no job can move. */
 	COVER_PIN,
 	COVER_READ_ONLY,
 	/* In read-only mounts: an empty file, over a socket or a FIFO. */
@@ -28,6 +26,9 @@ struct source {
 	ino_t inode;
 };
 
+/* Unlike path_is_within(), this takes "/" for a parent, and no path for its own. */
+bool path_is_below(const char *path, const char *directory);
+
 /* openat2() that follows no link. Sets errno. */
 int source_open(int dir, const char *path, int flags);
 
@@ -39,7 +40,7 @@ const struct source *source_find(enum source_kind kind, const char *host);
 int sources_add(enum source_kind kind, const char *host, struct error *err);
 
 /* Where this mount is to have the cover, as "/a/b" from its top; or NULL if it is not to. */
-const char *source_place_in(const struct source *cover, const struct launch *launch, size_t mount);
+const char *source_path_in(const struct source *cover, const struct launch *launch, size_t mount);
 
 /* Fails unless each name still leads to what was checked. */
 int sources_confirm(struct error *err);

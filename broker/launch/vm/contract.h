@@ -2,7 +2,7 @@
 #pragma once
 
 /* In the initramfs, beside /init and the image's /modules. */
-#define GUEST_ORDER "/order" /* a LAUNCH frame */
+#define GUEST_SPEC "/spec" /* a LAUNCH frame */
 #define GUEST_RUNNER "/runner"
 
 /* The serial numbers of the disks. */

@@ -1,20 +1,15 @@
 #include "broker/launch/vm/disks.h"
 
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
-#include "broker/launch/disk/erase.h"
+#include "broker/launch/directory.h"
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/docker/engine.h"
-#include "broker/launch/launcher.h"
-#include "common/base/io.h"
 
 #define SAVE_TIMEOUT_MS (2 * MINUTE_MS)
-
-static int kept_directory = -1;
 
 static bool is_in_memory(const char *path)
 {
@@ -23,7 +18,7 @@ static bool is_in_memory(const char *path)
 	return statfs(path, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
 }
 
-/* Its space comes back when QEMU ends, whoever has been killed. */
+/* It has no name, so its space is freed when QEMU ends, even if we are killed. */
 static int open_nameless(const struct launch *launch, struct error *err)
 {
 	if (*launch->workspaces_dir && mkdir(launch->workspaces_dir, 0700) < 0 && errno != EEXIST)
@@ -31,11 +26,11 @@ static int open_nameless(const struct launch *launch, struct error *err)
 
 	/* On a tmpfs, as /tmp often is, it would be memory that no limit counts. */
 	const char *directory =
-		is_in_memory(holders_dir(launch)) ? "/var/tmp" : holders_dir(launch);
+		is_in_memory(disk_dirs_parent(launch)) ? "/var/tmp" : disk_dirs_parent(launch);
 
 	if (is_in_memory(directory))
 		return error_set(err, ERR_UNAVAILABLE, "a VM's disk cannot be in memory, as %s is",
-				 holders_dir(launch));
+				 disk_dirs_parent(launch));
 
 	int file = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
@@ -45,6 +40,7 @@ static int open_nameless(const struct launch *launch, struct error *err)
 int disks_open_own(const struct launch *launch, struct error *err)
 {
 	AUTO_FD int disk = -1;
+	int kept_directory;
 
 	if (!*launch->workspace_id) {
 		if ((disk = open_nameless(launch, err)) < 0 ||
@@ -61,7 +57,6 @@ int disks_open_own(const struct launch *launch, struct error *err)
 
 static int copy_archive(struct engine_reply *reply, int file, uint64_t most, struct error *err)
 {
-	uint64_t report_ms = now_ms() + REPORT_INTERVAL_MS;
 	int more;
 
 	while ((more = engine_copy_some(reply, file, err)) > 0) {
@@ -69,10 +64,7 @@ static int copy_archive(struct engine_reply *reply, int file, uint64_t most, str
 			return error_set(err, ERR_UNAVAILABLE, "the images are larger than `disk`");
 		if (ext4_require_room(file, MIB, err) < 0)
 			return -1;
-		if (now_ms() >= report_ms) {
-			report_ms += REPORT_INTERVAL_MS;
-			launcher_progress("still copying the images to preload");
-		}
+		launcher_still_working("still copying the images to preload");
 	}
 	return more;
 }
@@ -124,9 +116,4 @@ int disks_open_preload(const struct launch *launch, struct error *err)
 				: open(path, O_RDONLY | O_CLOEXEC);
 
 	return read_only < 0 ? error_sys(err, "preload") : read_only;
-}
-
-void disks_done(void)
-{
-	kept_close(&kept_directory);
 }

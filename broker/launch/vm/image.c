@@ -67,24 +67,24 @@ static int add_program(struct buffer *archive, const char *name, const char *pat
 }
 
 /* The guest learns nothing of the host's paths. */
-static int add_order(struct buffer *archive, const struct launch *launch, struct error *err)
+static int add_spec(struct buffer *archive, const struct launch *launch, struct error *err)
 {
 	AUTO_BUFFER struct buffer frame = { 0 };
-	const struct msg order = { .type = MSG_LAUNCH,
-				   .launch = { .id = launch->id,
-					       .server_id = "vm",
-					       .workspace_id = launch->workspace_id,
-					       .uid = launch->uid,
-					       .gid = launch->gid,
-					       .limits = launch->limits,
-					       .mount_paths = launch->mount_paths,
-					       .writable_mounts = launch->writable_mounts,
-					       .vm = { .has_docker = launch->vm.has_docker,
-						       .preload = launch->vm.preload } } };
+	const struct msg spec = { .type = MSG_LAUNCH,
+				  .launch = { .id = launch->id,
+					      .server_id = "vm",
+					      .workspace_id = launch->workspace_id,
+					      .uid = launch->uid,
+					      .gid = launch->gid,
+					      .limits = launch->limits,
+					      .mount_paths = launch->mount_paths,
+					      .writable_mounts = launch->writable_mounts,
+					      .vm = { .has_docker = launch->vm.has_docker,
+						      .preload = launch->vm.preload } } };
 
-	if (msg_encode(&order, &frame, err) < 0)
+	if (msg_encode(&spec, &frame, err) < 0)
 		return -1;
-	return add_entry(archive, GUEST_ORDER, buffer_slice(&frame)) < 0 ? error_no_memory(err) : 0;
+	return add_entry(archive, GUEST_SPEC, buffer_slice(&frame)) < 0 ? error_no_memory(err) : 0;
 }
 
 int image_make_initrd(const struct launch *launch, struct error *err)
@@ -103,7 +103,7 @@ int image_make_initrd(const struct launch *launch, struct error *err)
 		return error_sys(err, "read %s", base);
 	if (add_program(&archive, "/init", init, err) < 0 ||
 	    add_program(&archive, GUEST_RUNNER, launch->runner_path, err) < 0 ||
-	    add_order(&archive, launch, err) < 0)
+	    add_spec(&archive, launch, err) < 0)
 		return -1;
 	if (initrd < 0 || write_all(initrd, buffer_bytes(&archive), buffer_size(&archive)) < 0)
 		return error_sys(err, "write the guest's initrd");

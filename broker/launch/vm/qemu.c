@@ -109,7 +109,7 @@ static void add_disk(struct qemu *qemu, const char *serial, const char *path, co
 	OPTION(qemu, "-device", "virtio-blk-device,drive=%s,serial=%s", serial, serial);
 }
 
-static const char *lend(struct qemu *qemu, int fd)
+static const char *pass_fd(struct qemu *qemu, int fd)
 {
 	OPTION(qemu, "-add-fd", "fd=%d,set=%d", fd, fd);
 	return arena_printf(&qemu->arena, "/dev/fdset/%d", fd) ?: "";
@@ -122,10 +122,10 @@ static void add_devices(struct qemu *qemu, const struct launch *launch)
 	OPTION(qemu, "-chardev", "socket,id=stream,fd=%d", QEMU_FD_STREAM);
 	add(qemu, "-device", "virtserialport,chardev=stream,nr=1");
 	add_disk(qemu, DISK_ROOT, IMAGE_PATH "/root", "read-only=on");
-	add_disk(qemu, DISK_OWN, lend(qemu, QEMU_FD_OWN),
+	add_disk(qemu, DISK_OWN, pass_fd(qemu, QEMU_FD_OWN),
 		 *launch->workspace_id ? "read-only=off" : "cache.no-flush=on");
 	if (launch->vm.preload.count)
-		add_disk(qemu, DISK_PRELOAD, lend(qemu, QEMU_FD_PRELOAD), "read-only=on");
+		add_disk(qemu, DISK_PRELOAD, pass_fd(qemu, QEMU_FD_PRELOAD), "read-only=on");
 	if (!launch->mount_hosts.count)
 		return;
 	/* What is read-only is so to QEMU itself, whatever the guest asks of it. */
@@ -137,29 +137,29 @@ static void add_devices(struct qemu *qemu, const struct launch *launch)
 static void add_mount(struct qemu *qemu, const char *host, const char *path)
 {
 	qemu->failed |= !host || !path;
-	qemu->mount_hosts[qemu->place.mount_hosts.count++] = host;
-	qemu->mount_paths[qemu->place.mount_paths.count++] = path;
+	qemu->mount_hosts[qemu->sandbox.mount_hosts.count++] = host;
+	qemu->mount_paths[qemu->sandbox.mount_paths.count++] = path;
 }
 
-static void plan_place(struct qemu *qemu, const struct launch *launch, uint64_t cpus)
+static void plan_sandbox(struct qemu *qemu, const struct launch *launch, uint64_t cpus)
 {
-	qemu->place = *launch;
-	qemu->place.vm.has_docker = qemu->place.may_be_spare = false;
-	qemu->place.limits = (struct limits){ .memory = vm_host_memory(&launch->limits),
-					      .millicpus = launch->limits.millicpus,
-					      .pids = QEMU_THREADS_MAX + cpus,
-					      .open_files = launch->limits.open_files + 256,
-					      .disk = SCRATCH_MIN,
-					      .tmp = SCRATCH_MIN,
-					      .shm = SCRATCH_MIN };
-	qemu->place.mount_hosts = (struct strings){ qemu->mount_hosts, 0 };
-	qemu->place.mount_paths = (struct strings){ qemu->mount_paths, 0 };
+	qemu->sandbox = *launch;
+	qemu->sandbox.vm.has_docker = qemu->sandbox.may_be_spare = false;
+	qemu->sandbox.limits = (struct limits){ .memory = vm_host_memory(&launch->limits),
+						.millicpus = launch->limits.millicpus,
+						.pids = QEMU_THREADS_MAX + cpus,
+						.open_files = launch->limits.open_files + 256,
+						.disk = SCRATCH_MIN,
+						.tmp = SCRATCH_MIN,
+						.shm = SCRATCH_MIN };
+	qemu->sandbox.mount_hosts = (struct strings){ qemu->mount_hosts, 0 };
+	qemu->sandbox.mount_paths = (struct strings){ qemu->mount_paths, 0 };
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
 		add_mount(qemu, launch->mount_hosts.items[i],
 			  arena_printf(&qemu->arena, SHARE_PATH "/%zu", i));
 }
 
-/* Mounted and not lent, since a file's owner can open a descriptor again to write it. */
+/* It is mounted, since a file's owner could open a passed descriptor again to write it. */
 static int add_image_file(struct qemu *qemu, const struct launch *launch, const char *name,
 			  struct error *err)
 {
@@ -180,7 +180,7 @@ int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err)
 				 : MIN((launch->limits.millicpus + 999) / 1000,
 				       (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
 
-	*qemu = (struct qemu){ .program = { qemu->argv,
+	*qemu = (struct qemu){ .payload = { qemu->argv,
 					    has_kvm ? KVM_PATH : NULL,
 					    { QEMU_FD_ALLOWLIST, QEMU_FD_FILTER },
 					    launch->writable_mounts ? 0 : launch->limits.disk } };
@@ -209,7 +209,7 @@ int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err)
 	OPTION(qemu, "-append", KERNEL_OPTIONS " tsc_early_khz=%" PRIu64,
 	       has_kvm ? 0 : counter_khz());
 	add_devices(qemu, launch);
-	plan_place(qemu, launch, cpus);
+	plan_sandbox(qemu, launch, cpus);
 	if (add_image_file(qemu, launch, "kernel", err) < 0 ||
 	    add_image_file(qemu, launch, "root", err) < 0)
 		return -1;

@@ -16,8 +16,8 @@ enum {
 
 struct qemu {
 	struct arena arena;
-	struct launch place;
-	struct program program;
+	struct launch sandbox;
+	struct payload payload;
 	const char *argv[64], *mount_hosts[MOUNTS_MAX], *mount_paths[MOUNTS_MAX];
 	size_t argc;
 	bool failed;

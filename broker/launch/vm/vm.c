@@ -2,7 +2,6 @@
  * The vm backend. QEMU runs as the sandbox's user in a local sandbox of its own, and the guest
  * makes another local sandbox for the runner. Runs in a launcher, which does not trust the guest.
  */
-#include <poll.h>
 #include <sys/mman.h>
 
 #include "broker/launch/local/bubblewrap.h"
@@ -11,7 +10,6 @@
 #include "broker/launch/vm/disks.h"
 #include "broker/launch/vm/image.h"
 #include "broker/launch/vm/qemu.h"
-#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 #include "common/filters/programs.h"
@@ -24,7 +22,7 @@
 
 struct vm {
 	struct bubblewrap box;
-	bool has_booted, has_cause, has_exited;
+	bool has_booted, has_cause;
 };
 
 static void take_console(struct vm *vm, struct slice bytes)
@@ -32,49 +30,49 @@ static void take_console(struct vm *vm, struct slice bytes)
 	for (size_t i = 0; i < bytes.size && !vm->has_cause; i++) {
 		if (bytes.bytes[i] == CONSOLE_BOOTED && !vm->has_booted) {
 			vm->has_booted = true;
-			launcher_launched(vm->box.trouble.message, "", vm->box.cgroup.unenforced);
+			launcher_launched(vm->box.cgroup.trouble.message, "",
+					  vm->box.cgroup.unenforced);
 		}
 		if (bytes.bytes[i] == CONSOLE_BOOTED || bytes.bytes[i] == CONSOLE_CAUSE)
-			*vm->box.words.text = '\0';
+			*vm->box.run.tail.text = '\0';
 		else if (bytes.bytes[i] == CONSOLE_ENDED)
 			vm->has_cause = true;
 		else if (bytes.bytes[i] != '\r')
-			stderr_tail_add(&vm->box.words, (struct slice){ bytes.bytes + i, 1 });
+			stderr_tail_add(&vm->box.run.tail, (struct slice){ bytes.bytes + i, 1 });
 	}
 }
 
-/* Waits for the console, up to the deadline. False if `control` has said stop. */
-static bool listen_once(struct vm *vm, int control, uint64_t deadline_ms)
+/* Waits for the console, up to the deadline. False once it has closed, or the broker says stop. */
+static bool read_console(struct vm *vm, uint64_t deadline_ms, bool heeds_stop)
 {
-	struct pollfd fds[] = { { .fd = vm->box.errors, .events = POLLIN },
-				{ .fd = control, .events = POLLIN } };
-	uint64_t now = now_ms();
+	int *console = &vm->box.run.errors;
+	enum wait_result result =
+		launcher_wait(&(struct pollfd){ *console, POLLIN }, 1, deadline_ms, heeds_stop);
 	uint8_t bytes[1024];
 
-	if (poll(fds, COUNT(fds), (int)MIN(deadline_ms - MIN(deadline_ms, now), INT_MAX)) > 0 &&
-	    fds[0].revents) {
-		ssize_t got = read(vm->box.errors, bytes, sizeof(bytes));
+	if (result != WAIT_READY)
+		return result == WAIT_TIMED_OUT;
 
-		vm->has_exited = got <= 0;
-		take_console(vm, (struct slice){ bytes, (size_t)MAX(got, 0) });
-	}
-	return !fds[1].revents;
+	ssize_t got = read(*console, bytes, sizeof(bytes));
+
+	if (got <= 0)
+		fd_close(console);
+	take_console(vm, (struct slice){ bytes, (size_t)MAX(got, 0) });
+	return got > 0;
 }
 
 /* Until the guest has ended, is late or must stop. */
 static void follow(struct vm *vm, uint64_t boot_timeout_ms)
 {
-	uint64_t late_ms = now_ms() + boot_timeout_ms, report_ms = now_ms() + REPORT_INTERVAL_MS;
+	uint64_t late_ms = now_ms() + boot_timeout_ms;
 
-	while (!vm->has_cause && !vm->has_exited && (vm->has_booted || now_ms() < late_ms) &&
-	       listen_once(vm, LAUNCHER_FD_CONTROL, vm->has_booted ? UNLIMITED : report_ms))
-		if (!vm->has_booted && now_ms() >= report_ms) {
-			report_ms += REPORT_INTERVAL_MS;
-			launcher_progress("the VM is still starting");
-		}
+	while (!vm->has_cause && (vm->has_booted || now_ms() < late_ms) &&
+	       read_console(vm, vm->has_booted ? UNLIMITED : now_ms() + SECOND_MS, true))
+		if (!vm->has_booted)
+			launcher_still_working("the VM is still starting");
 }
 
-static void see_through(struct vm *vm, const struct launch *launch, struct error *cause)
+static void wait_for_end(struct vm *vm, const struct launch *launch, struct error *cause)
 {
 	uint64_t timeout_ms = launch->vm.has_docker ? DOCKER_TIMEOUT_MS : BOOT_TIMEOUT_MS;
 
@@ -82,25 +80,28 @@ static void see_through(struct vm *vm, const struct launch *launch, struct error
 
 	struct error told;
 
-	error_set(&told, ERR_UNAVAILABLE, "%s%s",
-		  vm->has_booted ? "" : "the VM did not start: ", stderr_tail_text(&vm->box.words));
+	error_set(&told, ERR_UNAVAILABLE, "%s%s", vm->has_booted ? "" : "the VM did not start: ",
+		  stderr_tail_text(&vm->box.run.tail));
 	if (vm->has_cause)
 		launcher_ended(&told);
 	if (vm->has_booted && (*launch->workspace_id || launch->writable_mounts))
 		for (uint64_t deadline_ms = now_ms() + SHUTDOWN_TIMEOUT_MS;
-		     !vm->has_exited && now_ms() < deadline_ms;)
-			listen_once(vm, -1, deadline_ms);
-	if (vm->has_booted && !vm->has_exited && *launch->workspace_id)
+		     vm->box.run.errors >= 0 && now_ms() < deadline_ms;)
+			read_console(vm, deadline_ms, false);
+
+	bool has_exited = vm->box.run.errors < 0;
+
+	if (vm->has_booted && !has_exited && *launch->workspace_id)
 		log_line("warning: the VM of workspace %s did not shut down in time, and may have "
 			 "lost its last writes",
 			 launch->workspace_id);
-	bubblewrap_end(&vm->box, !vm->has_exited, cause);
+	bubblewrap_end(&vm->box, cause);
 	if (vm->has_cause)
 		*cause = told;
-	else if (!vm->has_booted && !vm->has_exited)
+	else if (!vm->has_booted && !has_exited)
 		error_set(cause, ERR_UNAVAILABLE,
 			  "the VM did not start within %s; its console ends: %s",
-			  QUANTITY(UNIT_MS, timeout_ms), stderr_tail_text(&vm->box.words));
+			  QUANTITY(UNIT_MS, timeout_ms), stderr_tail_text(&vm->box.run.tail));
 	else if (!vm->has_booted)
 		error_prefix(cause, "the VM did not start");
 }
@@ -116,7 +117,7 @@ static int open_filter(const struct sock_fprog *program, struct error *err)
 	return fd_take(&file);
 }
 
-/* Not left to attestation, since a kept VM's containers start before its runner. */
+/* This is not left to attestation, since a kept VM's containers start before its runner. */
 static int require_limits(const struct bubblewrap *box, const struct launch *launch,
 			  struct error *err)
 {
@@ -127,8 +128,8 @@ static int require_limits(const struct bubblewrap *box, const struct launch *lau
 		"this host cannot limit QEMU (%s); nothing was run. To run without the limits, do "
 		"not ask for "
 		"them, and in a policy list memory, swap, cpus and pids in allow_unenforced",
-		*box->trouble.message ? box->trouble.message
-				      : "the server has no cgroup of its own to divide");
+		*box->cgroup.trouble.message ? box->cgroup.trouble.message
+					     : "the server has no cgroup of its own to divide");
 }
 
 static int open_files(const struct launch *launch, int fds[static QEMU_FDS], struct error *err)
@@ -145,25 +146,24 @@ static int open_files(const struct launch *launch, int fds[static QEMU_FDS], str
 static void run(struct launch *launch, struct error *cause)
 {
 	int fds[QEMU_FDS] = {
-		-1, BUBBLEWRAP_ERRORS, BUBBLEWRAP_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1, -1, -1
+		-1, PROGRAM_ERRORS, PROGRAM_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1, -1, -1
 	};
-	struct vm vm = { .box.errors = -1 };
+	struct vm vm = { 0 };
 	struct qemu qemu = { 0 };
 	bool has_started = mounts_check(launch, cause) == 0 &&
 			   qemu_plan(&qemu, launch, cause) == 0 &&
-			   bubblewrap_prepare(&vm.box, &qemu.place, &qemu.program, cause) == 0 &&
+			   bubblewrap_prepare(&vm.box, &qemu.sandbox, &qemu.payload, cause) == 0 &&
 			   require_limits(&vm.box, launch, cause) == 0 &&
 			   open_files(launch, fds, cause) == 0 &&
 			   bubblewrap_start(&vm.box, fds, COUNT(fds), cause) == 0;
 
 	for (size_t i = QEMU_FD_STREAM + 1; i < QEMU_FDS; i++)
 		fd_close(&fds[i]);
-	if (has_started && launch->vm.emulation == EMULATION_FALLBACK && !qemu.program.device)
+	if (has_started && launch->vm.emulation == EMULATION_FALLBACK && !qemu.payload.device)
 		launcher_progress("there is no KVM, so the VM is emulated");
 	if (has_started)
-		see_through(&vm, launch, cause);
+		wait_for_end(&vm, launch, cause);
 	bubblewrap_done(&vm.box);
-	disks_done();
 	arena_done(&qemu.arena);
 }
 
@@ -173,7 +173,7 @@ static json_t *describe(struct launch *launch)
 	struct error err;
 	json_t *settings = qemu_plan(&qemu, launch, &err) < 0
 				   ? json_pack("{ss}", "refused", err.message)
-				   : bubblewrap_describe(&qemu.place, &qemu.program);
+				   : bubblewrap_describe(&qemu.sandbox, &qemu.payload);
 
 	arena_done(&qemu.arena);
 	return settings;

@@ -9,6 +9,8 @@ from rig.kubernetes.cluster import IMAGE, Cluster, new_cluster
 USE = """\
 The cluster is up, with a network of its own that only this kubectl can reach. As a server:
   export PATH={link}/bin:$PATH KUBECONFIG={link}/broker.yaml
+  unshare --mount
+  mount --bind {link}/bin /usr/local/sbin
   build/bin/cordon run --backend=kubernetes --image={image} --runner-image={runner} -- uname -n
 As its administrator:
   kubectl --kubeconfig={link}/admin.yaml get pods --all-namespaces"""

@@ -41,7 +41,7 @@ class Cluster(Node):
     def env(self):
         """For a broker: it finds kubectl, and holds the manifests' role."""
         return {
-            "PATH": f"{self.directory}/bin:/usr/bin:/bin",
+            "TEST_PROGRAMS": f"{self.directory}/bin",
             "KUBECONFIG": str(self.directory / "broker.yaml"),
         }
 
@@ -181,6 +181,7 @@ class Cluster(Node):
 
     def boot(self):
         self.prepare()
+        self.start_proxy()
         self.start("etcd", "containerd", "kube-apiserver")
         wait_until(lambda: "successfully booted" in self.last_words("containerd", 1 << 20), 60)
         self.add_image(PAUSE, images.busybox, Entrypoint=["/bin/sleep", "2000000000"])

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -148,7 +149,7 @@ class Node:
     def inside(self, *command):
         return ["nsenter", f"--target={self.holder}", *NAMESPACES, "--wd", *command]
 
-    def detach(self, name, command):
+    def detach(self, name, command, **options):
         path = f"{PROGRAMS}/bin:{os.environ['PATH']}"
         with (self.directory / f"{name}.log").open("a") as log:
             return subprocess.Popen(
@@ -159,6 +160,7 @@ class Node:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                **options,
             )
 
     def commands(self):
@@ -188,6 +190,14 @@ class Node:
                 name, self.inside("setsid", "--fork", *self.commands()[name].split())
             ).wait()
 
+    def start_proxy(self):
+        """It listens on the host's loopback, and runs in the cluster."""
+        with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+            (self.directory / "proxy").write_text(f"http://127.0.0.1:{listener.getsockname()[1]}\n")
+            program = [sys.executable, "-m", "rig.kubernetes.proxy", str(listener.fileno())]
+            command = self.inside("setsid", "--fork", *program, ADDRESS, "443")
+            self.detach("proxy", command, pass_fds=[listener.fileno()]).wait()
+
     def processes(self):
         """The pods' too."""
         cgroup, namespace = f"/{self.cgroup}/", link_of(self.holder, "ns/pid")
@@ -216,6 +226,12 @@ class Node:
             "cni/deny-all": DENY_ALL,
             "bin/kubectl": "#!/bin/sh\n"
             f"export KUBECACHEDIR={self.directory}/cache\n"
+            # Under a server it has no capabilities, and so cannot enter the cluster's network.
+            "if grep -q '^CapEff:.0*$' /proc/self/status; then\n"
+            f"  read -r HTTPS_PROXY < {self.directory}/proxy; export HTTPS_PROXY\n"
+            "  unset NO_PROXY no_proxy\n"
+            f'  exec {PROGRAMS}/bin/kubectl "$@"\n'
+            "fi\n"
             f'exec nsenter --net=/proc/{self.holder}/ns/net {PROGRAMS}/bin/kubectl "$@"\n',
         }
         for name, text in files.items():

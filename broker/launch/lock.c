@@ -1,10 +1,6 @@
-#include "broker/launch/claim.h"
+#include "broker/launch/lock.h"
 
 #include <stdio.h>
-
-#include "common/wire/limits.h"
-
-static char own_name[sizeof("cordon--") + ID_LENGTH + ID_LENGTH];
 
 static struct flock lock_of(const char *id)
 {
@@ -14,21 +10,23 @@ static struct flock lock_of(const char *id)
 			       .l_len = 1 };
 }
 
-int claim_take(const char *server_id, const char *id, struct error *err)
+int lock_sandbox(const char *id, struct error *err)
 {
 	struct flock lock = lock_of(id);
 
-	snprintf(own_name, sizeof(own_name), "cordon-%s-%s", server_id, id);
 	return fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0 ? error_sys(err, "lock in state_dir")
 							     : 0;
 }
 
-const char *claim_name(void)
+struct launch_name launch_name(const struct launch *launch)
 {
-	return own_name;
+	struct launch_name name;
+
+	snprintf(name.text, sizeof(name.text), "cordon-%s-%s", launch->server_id, launch->id);
+	return name;
 }
 
-bool claim_has_lapsed(const char *id)
+bool lock_is_free(const char *id)
 {
 	struct flock lock = lock_of(id);
 
@@ -36,7 +34,7 @@ bool claim_has_lapsed(const char *id)
 	       fcntl(LAUNCHER_FD_CLAIMS, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
-bool claim_has_lapsed_on(const char *name, const char *server_id)
+bool lock_is_free_for_name(const char *name, const char *server_id)
 {
 	const char *rest = after_prefix(after_prefix(name, "cordon-") ?: "", server_id);
 	char id[ID_LENGTH + 2];
@@ -44,5 +42,5 @@ bool claim_has_lapsed_on(const char *name, const char *server_id)
 	if (!rest || *rest++ != '-')
 		return false;
 	snprintf(id, sizeof(id), "%.*s", (int)strcspn(rest, "."), rest);
-	return claim_has_lapsed(id);
+	return lock_is_free(id);
 }

@@ -1,16 +1,13 @@
-#include "broker/launch/guest/visit.h"
+#include "broker/launch/attached/attach.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
-#include "common/base/io.h"
-
-#define ARRIVAL_TIMEOUT_MS MINUTE_MS
-#define LEAVING_TIMEOUT_MS (5 * SECOND_MS)
+#define START_TIMEOUT_MS MINUTE_MS
+#define EXIT_TIMEOUT_MS (5 * SECOND_MS)
 #define READY "cordon-runner may be sent\n"
 
 /*
@@ -42,42 +39,43 @@
 	">&2; "                                                                                    \
 	"exit; }\n"
 
-int visit_init(struct visit *visit, const struct launch *launch, struct error *err)
+int attach_init(struct attachment *attachment, const struct launch *launch, struct error *err)
 {
 	AUTO_FD int fd = open(launch->runner_path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
 
-	*visit = (struct visit){ .launch = launch, .fd = -1 };
+	*attachment = (struct attachment){ .launch = launch, .fd = -1 };
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return error_sys(err, "read %s", launch->runner_path);
-	visit->runner.size = (size_t)status.st_size;
-	visit->runner.bytes = mmap(NULL, visit->runner.size, PROT_READ, MAP_PRIVATE, fd, 0);
-	return visit->runner.bytes == MAP_FAILED ? error_sys(err, "read %s", launch->runner_path)
-						 : 0;
+	attachment->runner.size = (size_t)status.st_size;
+	attachment->runner.bytes =
+		mmap(NULL, attachment->runner.size, PROT_READ, MAP_PRIVATE, fd, 0);
+	return attachment->runner.bytes == MAP_FAILED
+		       ? error_sys(err, "read %s", launch->runner_path)
+		       : 0;
 }
 
-static int wait_for(const struct visit *visit, short events, uint64_t deadline_ms,
+static int wait_for(const struct attachment *attachment, short events, uint64_t deadline_ms,
 		    struct error *err)
 {
-	struct pollfd fds[] = { { .fd = visit->fd, .events = events },
-				{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN } };
-	uint64_t now = now_ms();
+	enum wait_result result =
+		launcher_wait(&(struct pollfd){ attachment->fd, events }, 1, deadline_ms, true);
 
-	if (now >= deadline_ms || poll(fds, COUNT(fds), (int)(deadline_ms - now)) <= 0)
+	if (result == WAIT_TIMED_OUT)
 		return error_set(err, ERR_UNAVAILABLE, "it did not answer in time");
-	return fds[1].revents ? error_set(err, ERR_UNAVAILABLE, "the launch was cancelled") : 0;
+	return result == WAIT_STOPPED ? launcher_stopped(err) : 0;
 }
 
-static int send_all(const struct visit *visit, struct slice bytes, struct error *err)
+static int send_all(const struct attachment *attachment, struct slice bytes, struct error *err)
 {
 	while (bytes.size) {
-		if (wait_for(visit, POLLOUT, now_ms() + ARRIVAL_TIMEOUT_MS, err) < 0)
+		if (wait_for(attachment, POLLOUT, now_ms() + START_TIMEOUT_MS, err) < 0)
 			return -1;
 
 		ssize_t sent =
-			send(visit->fd, bytes.bytes, bytes.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+			send(attachment->fd, bytes.bytes, bytes.size, MSG_DONTWAIT | MSG_NOSIGNAL);
 
-		/* If it has gone, what it said last is the better explanation. */
+		/* If it has gone, the end of its output explains more than errno. */
 		if (sent < 0 && errno != EAGAIN)
 			break;
 		bytes.bytes += MAX(sent, 0);
@@ -86,68 +84,76 @@ static int send_all(const struct visit *visit, struct slice bytes, struct error 
 	return 0;
 }
 
-/* Skips whatever comes first, such as a login script's output. Nothing follows until we speak. */
-static int await(struct visit *visit, const char *line, struct slice early, struct error *err)
+/* Skips whatever comes first, such as a login script's output. Nothing follows until we write. */
+static int await(struct attachment *attachment, const char *line, struct slice early,
+		 struct error *err)
 {
-	uint64_t deadline_ms = now_ms() + ARRIVAL_TIMEOUT_MS;
-	struct stderr_tail heard = { "" }, wanted = { "" };
+	uint64_t deadline_ms = now_ms() + START_TIMEOUT_MS;
+	struct stderr_tail received = { "" }, wanted = { "" };
 	uint8_t bytes[32 * KIB];
 	ssize_t got = (ssize_t)MIN(early.size, sizeof(bytes));
 
-	stderr_tail_add(&wanted, (struct slice){ (const uint8_t *)line, strlen(line) });
+	stderr_tail_add_text(&wanted, line);
 	if (got)
 		memcpy(bytes, early.bytes, (size_t)got);
 	do {
-		stderr_tail_add(&heard, (struct slice){ bytes, demuxer_feed(&visit->demuxer, bytes,
-									    (size_t)got) });
-		if (strstr(heard.text, wanted.text))
+		stderr_tail_add(&received,
+				(struct slice){ bytes, demuxer_feed(&attachment->demuxer, bytes,
+								    (size_t)got) });
+		if (strstr(received.text, wanted.text))
 			return 0;
-		if (wait_for(visit, POLLIN, deadline_ms, err) < 0)
+		if (wait_for(attachment, POLLIN, deadline_ms, err) < 0)
 			return -1;
-	} while ((got = read(visit->fd, bytes, sizeof(bytes))) > 0);
+	} while ((got = read(attachment->fd, bytes, sizeof(bytes))) > 0);
 	/* An engine reports a failed exec on standard output. */
-	return error_set(
-		err, ERR_UNAVAILABLE, "%s",
-		stderr_tail_text(*visit->demuxer.words.text ? &visit->demuxer.words : &heard));
+	return error_set(err, ERR_UNAVAILABLE, "%s",
+			 stderr_tail_text(*attachment->demuxer.tail.text ? &attachment->demuxer.tail
+									 : &received));
 }
 
-int visit_await_runner(struct visit *visit, struct slice early, struct error *err)
+int attach_await_runner(struct attachment *attachment, struct slice early, struct error *err)
 {
-	return await(visit, ATTACHED_GREETING, early, err);
+	return await(attachment, ATTACHED_GREETING, early, err);
 }
 
-int visit_deliver(struct visit *visit, struct slice early, struct error *err)
+int attach_deliver(struct attachment *attachment, struct slice early, struct error *err)
 {
 	char script[sizeof(SCRIPT) + 256];
 	struct utsname ours;
 
 	uname(&ours);
-	snprintf(script, sizeof(script), SCRIPT, ours.machine, visit->runner.size,
-		 visit->launch->id);
-	if (send_all(visit, (struct slice){ (const uint8_t *)script, strlen(script) }, err) < 0 ||
-	    await(visit, READY, early, err) < 0 || send_all(visit, visit->runner, err) < 0)
+	snprintf(script, sizeof(script), SCRIPT, ours.machine, attachment->runner.size,
+		 attachment->launch->id);
+	if (send_all(attachment, (struct slice){ (const uint8_t *)script, strlen(script) }, err) <
+		    0 ||
+	    await(attachment, READY, early, err) < 0 ||
+	    send_all(attachment, attachment->runner, err) < 0)
 		return -1;
-	return visit_await_runner(visit, (struct slice){ 0 }, err);
+	return attach_await_runner(attachment, (struct slice){ 0 }, err);
 }
 
-void visit_relay(struct visit *visit)
+void attach_relay(struct attachment *attachment)
 {
-	visit->demuxer.words = (struct stderr_tail){ "" };
+	enum wait_result result = relay_start(
+		attachment->fd, (struct slice){ (const uint8_t *)"", 0 }, &attachment->demuxer);
+	struct pollfd fds[RELAY_FDS] = { 0 };
+
+	attachment->demuxer.tail = (struct stderr_tail){ "" };
 	launcher_launched("", "", 0);
-	pump_run(visit->fd, (struct slice){ (const uint8_t *)"", 0 }, &(int){ -1 }, 0,
-		 &visit->demuxer, NULL);
+	while (result == WAIT_READY)
+		result = relay_step(fds, COUNT(fds), UNLIMITED, true);
 	launcher_release_stream();
 }
 
-void visit_hang_up(struct visit *visit)
+void attach_close(struct attachment *attachment)
 {
-	uint64_t deadline_ms = now_ms() + LEAVING_TIMEOUT_MS;
-	struct pollfd far = { .fd = visit->fd, .events = POLLIN };
+	uint64_t deadline_ms = now_ms() + EXIT_TIMEOUT_MS;
 	uint8_t bytes[32 * KIB];
 
-	if (visit->fd >= 0 && shutdown(visit->fd, SHUT_WR) == 0)
-		while (now_ms() < deadline_ms &&
-		       (poll(&far, 1, 100) == 0 || read(visit->fd, bytes, sizeof(bytes)) > 0))
+	if (attachment->fd >= 0 && shutdown(attachment->fd, SHUT_WR) == 0)
+		while (launcher_wait(&(struct pollfd){ attachment->fd, POLLIN }, 1, deadline_ms,
+				     false) == WAIT_READY &&
+		       read(attachment->fd, bytes, sizeof(bytes)) > 0)
 			;
-	fd_close(&visit->fd);
+	fd_close(&attachment->fd);
 }

@@ -4,27 +4,26 @@
  */
 #pragma once
 
-#include "broker/launch/pump.h"
+#include "broker/launch/relay.h"
 
-struct visit {
+struct attachment {
 	const struct launch *launch;
 	struct slice runner; /* the executable's bytes */
 	int fd;              /* owned; -1 while there is no connection */
 	struct demuxer demuxer;
 };
 
-/* Always call visit_hang_up() before the end. */
-int visit_init(struct visit *visit, const struct launch *launch, struct error *err);
+/* Always call attach_close() before the end. */
+int attach_init(struct attachment *attachment, const struct launch *launch, struct error *err);
 
-/* The connection leads to the standard input and output of `sh`. Has it receive and start the
- * runner. */
-int visit_deliver(struct visit *visit, struct slice early, struct error *err);
+/* The connection leads to `sh`, which is made to receive and start the runner. */
+int attach_deliver(struct attachment *attachment, struct slice early, struct error *err);
 
 /* The connection leads to a runner that was put there by other means. */
-int visit_await_runner(struct visit *visit, struct slice early, struct error *err);
+int attach_await_runner(struct attachment *attachment, struct slice early, struct error *err);
 
 /* Joins the runner to the broker's stream, until either ends. */
-void visit_relay(struct visit *visit);
+void attach_relay(struct attachment *attachment);
 
 /* Ends the runner's input, and gives it a moment to end its jobs and leave. */
-void visit_hang_up(struct visit *visit);
+void attach_close(struct attachment *attachment);

@@ -1,18 +1,14 @@
-#include "broker/launch/pump.h"
+#include "broker/launch/relay.h"
 
 #include <endian.h>
-#include <poll.h>
-
-#include "broker/launch/cpu.h"
-#include "broker/launch/docker/door.h"
 
 /* One direction. It reads only when it has written everything, so it never holds more. */
-struct pump {
+static struct pump {
 	int from, to;
 	struct demuxer *demuxer; /* or NULL */
 	size_t start, end;
 	uint8_t bytes[2 * DATA_MAX];
-};
+} in, out;
 
 size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 {
@@ -40,7 +36,7 @@ size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 			memmove(bytes + kept, bytes + at, piece);
 			kept += piece;
 		} else {
-			stderr_tail_add(&demuxer->words, (struct slice){ bytes + at, piece });
+			stderr_tail_add(&demuxer->tail, (struct slice){ bytes + at, piece });
 		}
 		demuxer->payload_left -= (uint32_t)piece;
 		at += piece;
@@ -50,8 +46,8 @@ size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size)
 
 static struct pollfd pump_waits_for(const struct pump *pump)
 {
-	return pump->start < pump->end ? (struct pollfd){ .fd = pump->to, .events = POLLOUT }
-				       : (struct pollfd){ .fd = pump->from, .events = POLLIN };
+	return pump->start < pump->end ? (struct pollfd){ pump->to, POLLOUT }
+				       : (struct pollfd){ pump->from, POLLIN };
 }
 
 /* Returns the descriptor that has closed, or -1. */
@@ -75,66 +71,34 @@ static int pump_step(struct pump *pump)
 	return -1;
 }
 
-/* Returns the descriptor that has closed, or -1. */
-static int step_inward(struct pump *in, int *door, uint64_t uid)
+enum wait_result relay_start(int far, struct slice early, struct demuxer *demuxer)
 {
-	if (*door < 0)
-		return pump_step(in);
-	if (door_answer(*door, uid, LAUNCHER_FD_STREAM)) {
-		fd_close(door);
-		launcher_release_stream();
-		in->from = in->to = -1;
-	}
-	return -1;
-}
-
-bool pump_run(int far, struct slice early, int *door, uint64_t uid, struct demuxer *demuxer,
-	      struct image_watch *watch)
-{
-	static struct pump in, out;
-
 	in.from = out.to = LAUNCHER_FD_STREAM;
 	in.to = out.from = far;
 	out.demuxer = demuxer;
 	if (early.size > sizeof(out.bytes) || fd_set_nonblocking(far) < 0 ||
 	    fd_set_nonblocking(LAUNCHER_FD_STREAM) < 0)
-		return false;
+		return WAIT_STOPPED;
 	memcpy(out.bytes, early.bytes, early.size);
 	out.end = demuxer_feed(demuxer, out.bytes, early.size);
+	return WAIT_READY;
+}
 
-	for (;;) {
-		if (demuxer->was_greeted)
-			fd_close(door);
+enum wait_result relay_step(struct pollfd *fds, size_t count, uint64_t deadline_ms,
+			    bool takes_input)
+{
+	fds[0] = pump_waits_for(&out);
+	fds[1] = takes_input ? pump_waits_for(&in) : (struct pollfd){ -1 };
+	if (launcher_wait(fds, count, deadline_ms, true) == WAIT_STOPPED)
+		return WAIT_STOPPED;
 
-		/*
-		 * While the door is open, what the broker sends stays in the stream for the
-		 * runner.
-		 */
-		struct pollfd fds[] = { *door < 0
-						? pump_waits_for(&in)
-						: (struct pollfd){ .fd = *door, .events = POLLIN },
-					pump_waits_for(&out),
-					{ .fd = LAUNCHER_FD_CONTROL, .events = POLLIN },
-					{ .fd = watch ? watch->events.fd : -1, .events = POLLIN },
-					{ .fd = cpu_requests(), .events = POLLIN } };
-		int timeout_ms = watch ? image_watch_timeout(watch) : -1;
+	int closed = fds[0].revents ? pump_step(&out) : -1;
 
-		if ((poll(fds, COUNT(fds), timeout_ms) < 0 && errno != EINTR) || fds[2].revents)
-			return false;
-		if (fds[4].revents)
-			cpu_lend();
-		if (watch)
-			image_watch_step(watch, fds[3].revents);
-
-		int closed = fds[1].revents ? pump_step(&out) : -1;
-
-		if (closed >= 0)
-			return closed == far;
-		closed = fds[0].revents ? step_inward(&in, door, uid) : -1;
-		if (closed == LAUNCHER_FD_STREAM)
-			return false;
-		/* The far side takes no more input, but its last words may still be on the way. */
-		if (closed == far)
-			in.from = in.to = -1;
-	}
+	if (closed >= 0)
+		return closed == out.from ? WAIT_ENDED : WAIT_STOPPED;
+	closed = fds[1].revents ? pump_step(&in) : -1;
+	/* The far side takes no more input, but the end of its output may still be on the way. */
+	if (closed == out.from)
+		in.from = in.to = -1;
+	return closed == LAUNCHER_FD_STREAM ? WAIT_STOPPED : WAIT_READY;
 }

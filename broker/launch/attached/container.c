@@ -1,15 +1,10 @@
-/*
- * The container backends: one exec in a container that is never ours to stop. Runs in a
- * launcher.
- */
+/* The container backends: one exec in a container that we never stop. Runs in a launcher. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
+#include "broker/launch/attached/attach.h"
 #include "broker/launch/docker/engine.h"
-#include "broker/launch/guest/visit.h"
-#include "common/base/io.h"
-#include "common/base/json.h"
-#include "common/base/text.h"
 
 #define TAR_BLOCK 512
 #define ID_PREFIX_MIN 12
@@ -32,35 +27,30 @@ static int inspect(struct host *host, const char *target, struct error *err)
 	path_format(host->path, "/containers/%s/json", target);
 
 	int status = engine_call(&host->engine, request, &found, err);
-	const char *name = json_text_or(found, "Name", "");
+	const char *name = text_at(found, "Name");
 
 	if (status != 404 && !found)
 		return -1;
-	snprintf(host->id, sizeof(host->id), "%s", json_text_or(found, "Id", ""));
-	/*
-	 * The engine takes a name such as "db" for the start of any id, if nothing has that
-	 * name.
-	 */
+	snprintf(host->id, sizeof(host->id), "%s", text_at(found, "Id"));
+	/* If nothing has a name such as "db", the engine takes it for the start of an id. */
 	if (!text_is_made_of(host->id, CHARS_HEX) ||
 	    !(streq(name + (*name == '/'), target) || strlen(target) >= ID_PREFIX_MIN))
 		return error_set(
 			err, ERR_UNAVAILABLE,
 			"there is no such container; give its name, or %d or more digits of its id",
 			ID_PREFIX_MIN);
-	if (json_object_get(json_object_get(json_object_get(found, "Config"), "Labels"),
-			    "cordon.sandbox"))
+	if (json_at(found, "Config", "Labels", "cordon.sandbox"))
 		return error_set(err, ERR_DENIED,
 				 "it is a Cordon sandbox, which only its own tenant may enter");
 
 	const json_t *state = json_object_get(found, "State");
 
-	if (!streq(json_text_or(state, "Status", ""), "running"))
+	if (!streq(text_at(state, "Status"), "running"))
 		return error_set(
 			err, ERR_UNAVAILABLE,
 			"it is not running (%.32s); Cordon never starts someone else's container",
 			json_text_or(state, "Status", "unknown"));
-	host->has_read_only_root = json_is_true(
-		json_object_get(json_object_get(found, "HostConfig"), "ReadonlyRootfs"));
+	host->has_read_only_root = json_is_true(json_at(found, "HostConfig", "ReadonlyRootfs"));
 	return 0;
 }
 
@@ -78,7 +68,7 @@ static int start_exec(struct host *host, json_t *command, const char *user, cons
 	path_format(host->path, "/containers/%s/exec", host->id);
 	if (!engine_succeeded(engine_call(&host->engine, request, &created, err)))
 		return -1;
-	path_format(host->path, "/exec/%s/start", json_text_or(created, "Id", ""));
+	path_format(host->path, "/exec/%s/start", text_at(created, "Id"));
 	request.body = how;
 	request.upgrade = true;
 	if (engine_open(&host->engine, request, reply, err) < 0)
@@ -86,19 +76,19 @@ static int start_exec(struct host *host, json_t *command, const char *user, cons
 	return reply->status == 101 ? 0 : engine_refusal(reply, err);
 }
 
-static int enter(struct host *host, struct visit *visit, json_t *command, bool is_shell,
+static int enter(struct host *host, struct attachment *attachment, json_t *command, bool is_shell,
 		 struct error *err)
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 
 	if (start_exec(host, command, host->user, "", &reply, err) < 0)
 		return -1;
-	visit->fd = fd_take(&reply.fd);
-	visit->demuxer = (struct demuxer){ .was_greeted = true };
-	if ((is_shell ? visit_deliver : visit_await_runner)(visit, buffer_slice(&reply.body),
-							    err) == 0)
+	attachment->fd = fd_take(&reply.fd);
+	attachment->demuxer = (struct demuxer){ .was_greeted = true };
+	if ((is_shell ? attach_deliver : attach_await_runner)(attachment, buffer_slice(&reply.body),
+							      err) == 0)
 		return 0;
-	visit_hang_up(visit);
+	attach_close(attachment);
 	return -1;
 }
 
@@ -126,7 +116,7 @@ static int upload(struct host *host, const char *name, struct slice content, str
 }
 
 /* For an image with no shell. The engine cannot reach a tmpfs, so the file goes in the root. */
-static int enter_by_upload(struct host *host, struct visit *visit, struct error *err)
+static int enter_by_upload(struct host *host, struct attachment *attachment, struct error *err)
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 	struct error ignored;
@@ -135,53 +125,61 @@ static int enter_by_upload(struct host *host, struct visit *visit, struct error 
 	if (host->has_read_only_root)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "there is nowhere to put the runner, since its root is read-only");
-	path_format(path, "/" ATTACHED_PREFIX "%s", visit->launch->id);
-	if (upload(host, path + 1, visit->runner, err) < 0)
+	path_format(path, "/" ATTACHED_PREFIX "%s", attachment->launch->id);
+	if (upload(host, path + 1, attachment->runner, err) < 0)
 		return -1;
 
-	int result = enter(host, visit, json_pack("[ss]", path, "--guest"), false, err);
+	int result = enter(host, attachment, json_pack("[ss]", path, "--guest"), false, err);
 
 	/* A runner that is root has removed its own file, and this exec then fails. */
 	if (start_exec(host, json_pack("[ss]", path, "--remove"), "0", "/", &reply, &ignored) == 0)
-		visit_hang_up(&(struct visit){ .fd = fd_take(&reply.fd) });
+		attach_close(&(struct attachment){ .fd = fd_take(&reply.fd) });
 	return result;
 }
 
-static int arrive(struct host *host, struct visit *visit, struct error *err)
+static int start_runner(struct host *host, struct attachment *attachment, struct error *err)
 {
 	struct error by_shell;
 
-	if (inspect(host, visit->launch->target, err) < 0)
+	if (inspect(host, attachment->launch->target, err) < 0)
 		return -1;
-	if (enter(host, visit, json_pack("[s]", "sh"), true, &by_shell) == 0)
+	if (enter(host, attachment, json_pack("[s]", "sh"), true, &by_shell) == 0)
 		return 0;
 	*err = by_shell;
-	/*
-	 * After any other failure the runner would not start either, and could not remove
-	 * itself.
-	 */
+	/* After any other failure the runner would not start either, and so not remove itself. */
 	if (!strstr(by_shell.message, "executable file") &&
 	    !strstr(by_shell.message, "nowhere to put"))
 		return -1;
-	return enter_by_upload(host, visit, err) == 0
+	return enter_by_upload(host, attachment, err) == 0
 		       ? 0
 		       : error_append(err, "; and through its shell: %s", by_shell.message);
+}
+
+/* Root needs a capability only to reach an ordinary user's engine. */
+static int drop_capabilities(const struct engine *engine, struct error *err)
+{
+	struct stat status;
+	bool is_ours = stat(engine->socket, &status) == 0 && status.st_uid == geteuid();
+
+	return launcher_keep_capabilities(is_ours ? 0 : CAPABILITY(DAC_OVERRIDE), err);
 }
 
 static void run(struct launch *launch, struct error *cause)
 {
 	struct host host = { 0 };
-	struct visit visit;
+	struct attachment attachment;
 
 	if (launch->has_user)
 		snprintf(host.user, sizeof(host.user), "%" PRIu64 ":%" PRIu64, launch->uid,
 			 launch->gid);
-	if (visit_init(&visit, launch, cause) == 0 &&
-	    engine_init(&host.engine, launch, cause) == 0 && arrive(&host, &visit, cause) == 0) {
-		visit_relay(&visit);
-		visit_hang_up(&visit);
+	if (attach_init(&attachment, launch, cause) == 0 &&
+	    engine_init(&host.engine, launch, cause) == 0 &&
+	    drop_capabilities(&host.engine, cause) == 0 &&
+	    start_runner(&host, &attachment, cause) == 0) {
+		attach_relay(&attachment);
+		attach_close(&attachment);
 		if (inspect(&host, host.id, cause) == 0)
-			launcher_explain_end(launch, -1, false, &visit.demuxer.words, cause);
+			launcher_explain_end(launch, -1, false, &attachment.demuxer.tail, cause);
 	}
 	error_prefix(cause, "container %s", launch->target);
 	engine_done(&host.engine);
