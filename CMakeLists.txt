@@ -110,12 +110,8 @@ add_program(core cordon-core broker/core policy filters PkgConfig::JANSSON)
 add_program(store cordon-store broker/store common filters PkgConfig::JANSSON)
 add_program(proxy cordon-proxy proxy common filters)
 set(SERVICES cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
-# tests/system/test_build.py counts the lines that go into each.
-foreach(name ${SERVICES})
-  if(TARGET ${name})
-    target_link_options(${name} PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/${name}.map)
-  endif()
-endforeach()
+# tests/system/test_build.py counts the lines that go into the monitor.
+target_link_options(cordon-broker PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/cordon-broker.map)
 
 # Each backend's launcher takes from this archive only what its driver calls.
 add_role(launch dynamic broker/launch broker/launch/*)
@@ -156,13 +152,8 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
   OBJECT_DEPENDS "${assets};${PROJECT_BINARY_DIR}/probe.tar"
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
-add_role(supervisor dynamic supervisor supervisor/client supervisor/http supervisor/api
-  supervisor/jobs supervisor/tools supervisor/mcp)
-target_link_libraries(supervisor PUBLIC
-  common filters PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM
-  PkgConfig::ZLIB Threads::Threads)
-add_executable(cordon-supervisor supervisor/main.c)
-target_link_libraries(cordon-supervisor supervisor)
+add_program(supervisor cordon-supervisor supervisor common filters
+  PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM PkgConfig::ZLIB)
 
 add_role(cli dynamic cli cli/ci cli/doctor cli/verify)
 target_link_libraries(cli PUBLIC
@@ -184,6 +175,7 @@ add_role(runner static runner runner/confine runner/jobs runner/files runner/too
 set(TAR_LIBRARIES ${ARCHIVE_LDFLAGS} -lz -lbz2 -llzma -lzstd)
 target_link_libraries(runner PUBLIC filters
   ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${PCRE2_STATIC_LDFLAGS} ${TAR_LIBRARIES})
+set_target_properties(runner PROPERTIES MAIN ${PROJECT_SOURCE_DIR}/runner/main.c)
 add_executable(cordon-runner runner/main.c)
 target_link_libraries(cordon-runner runner)
 # Sandboxes run it as other users, whatever the builder's umask.
@@ -202,7 +194,7 @@ target_link_libraries(cordon-probe attempts)
 target_link_options(cordon-probe PRIVATE LINKER:--strip-debug)
 
 add_custom_target(product
-  DEPENDS cordon ${SERVICES} ${LAUNCHERS} cordon-supervisor cordon-runner cordon-probe runner-image)
+  DEPENDS cordon ${SERVICES} ${LAUNCHERS} cordon-runner cordon-probe runner-image)
 
 function(write_apparmor_profile file PROFILE_NAME LAUNCHER_PATH)
   configure_file(packaging/cordon.apparmor.in ${file} @ONLY)

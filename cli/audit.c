@@ -15,7 +15,7 @@
 static const char *events[] = { "server", "create", "ready",  "end",    "job",     "file",
 				"result", "renew",  "token",  "remove", "refused", "repeated",
 				"gc",     "swept",  "lost",   "egress", "publish", "withdraw",
-				"expire", "stop",   "signal", "lookup", "unknown" };
+				"expire", "stop",   "signal", "lookup", "restart", "unknown" };
 
 struct filter {
 	const struct options *options;

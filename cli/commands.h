@@ -19,7 +19,7 @@ command_function command_serve, command_policy, command_key;
 
 /* manage.c */
 command_function command_create, command_ls, command_stop, command_rm, command_renew, command_token,
-	command_gc;
+	command_gc, command_restart;
 
 /* status.c */
 command_function command_status;

@@ -131,6 +131,10 @@ static const struct command {
 	  "It removes that server's own containers, cgroups and directories that no live sandbox holds.\n"
 	  "It asks the server, as an admin. With --policy it needs no server, and is safe beside one.\n"
 	  ABOUT_SERVER },
+	{ "restart", "", "make the server the installed build, and keep its sandboxes",
+	  command_restart, 0, -1, 0, 0,
+	  "Sandboxes, tokens and background jobs go on. Any other request in progress gets an error.\n"
+	  "It is for an admin, and returns when the server answers again.\n" ABOUT_SERVER },
 	{ "verify", "[FLAG...]", "try each of a profile's protections, and show the evidence",
 	  command_verify, CMD_VERIFY, -1, 0, 0,
 	  "It starts a server of its own, as run does, and a job there tries what should be impossible.\n"

@@ -1,4 +1,4 @@
-/* create, ls, stop, rm, renew, token and gc. */
+/* create, ls, stop, rm, renew, token, gc and restart. */
 #include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/commands.h"
@@ -69,6 +69,25 @@ int command_gc(struct options *options, struct error *err)
 			       : -1;
 	json_array_foreach(json_object_get(answer, "removed"), index, thing)
 		print_line("removed ", json_string_value(thing) ?: "");
+	return 0;
+}
+
+#define RESTART_TIMEOUT_S 60
+
+/* The answer comes from the old build. Until the new one has taken over, a request gets a 503. */
+int command_restart(struct options *options UNUSED, struct error *err)
+{
+	const struct request health = { "GET", .path = "/v1/status",
+					.timeout_s = RESTART_TIMEOUT_S };
+	uint64_t deadline_ms = now_ms() + RESTART_TIMEOUT_S * SECOND_MS;
+
+	if (client_tell("POST", NULL, "/v1/restart", NULL, err) < 0)
+		return -1;
+	while (client_send(&health, err) < 0) {
+		if (now_ms() >= deadline_ms)
+			return error_prefix(err, "the server has not come back");
+		usleep(20000);
+	}
 	return 0;
 }
 

@@ -2,7 +2,7 @@
 
 # The executables find each other by standing in one directory, which bin/cordon links into.
 set(programs libexec/cordon)
-install(TARGETS cordon cordon-broker ${LAUNCHERS} cordon-supervisor cordon-runner cordon-probe
+install(TARGETS cordon ${SERVICES} ${LAUNCHERS} cordon-runner cordon-probe
   DESTINATION ${programs})
 if(TARGET cordon-init)
   install(TARGETS cordon-init DESTINATION ${programs})

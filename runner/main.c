@@ -1,7 +1,7 @@
 /*
- * cordon-runner: PID 1 of a sandbox, or a guest somewhere else. It confines itself, reports what it
- * has, and then starts jobs for the broker until the channel closes or falls silent. It trusts the
- * broker and never a job.
+ * cordon-runner: PID 1 of a sandbox, or attached to someone else's place. It confines itself,
+ * reports what it has, and then starts jobs for the broker until the channel closes or falls
+ * silent. It trusts the broker and never a job.
  */
 #include <signal.h>
 #include <sys/prctl.h>
@@ -21,6 +21,7 @@
 #include "runner/jobs/ending.h"
 #include "runner/jobs/linger.h"
 #include "runner/jobs/marker.h"
+#include "runner/jobs/replay.h"
 #include "runner/net/tunnels.h"
 #include "runner/pod/resident.h"
 #include "runner/pod/roles.h"
@@ -38,16 +39,18 @@ static struct msg report = { .type = MSG_ATTEST };
 
 static int set_up(const struct setup *setup, struct error *err)
 {
+	static struct fingerprint fingerprint;
 	struct error trouble;
 
-	if (setup->version != PROTOCOL_VERSION)
-		return error_set(err, ERR_UNAVAILABLE, "the broker is of another release");
-	if ((!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&
+	if (schema_check(setup->fingerprint, MSG_LASTING_COUNT, "cordon-runner", err) < 0 ||
+	    (!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&
 	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, err) < 0) ||
 	    (setup->is_in_pod && resident_confine(setup, err) < 0) ||
 	    attest_observe(setup, &report.attest, err) < 0)
 		return -1;
 	resident_report(&report.attest);
+	fingerprint = schema_fingerprint(MSG_LASTING_COUNT);
+	report.attest.fingerprint = fingerprint.text;
 	first_setup = *setup;
 	channel_keep_texts(&uplink, &setup_texts);
 
@@ -86,6 +89,8 @@ static void reset(void)
 {
 	struct error doubt;
 
+	for (uint64_t id = 0; id < RUNNER_CALLS_MAX; id++)
+		replay_reset(id, false);
 	proxy_pause();
 	listeners_pause();
 	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && listeners_resume(&doubt) == 0 &&
@@ -100,7 +105,8 @@ static int dispatch(const struct msg *msg, struct error *err)
 	static const bool belongs_to_call[MSG_COUNT] = {
 		[MSG_RUN_JOB] = true, [MSG_RUN_FILE] = true,  [MSG_DATA] = true,
 		[MSG_CREDIT] = true,  [MSG_END_INPUT] = true, [MSG_SIGNAL] = true,
-		[MSG_CANCEL] = true,  [MSG_RESIZE] = true,
+		[MSG_CANCEL] = true,  [MSG_RESIZE] = true,    [MSG_ADOPT] = true,
+		[MSG_RELEASE] = true,
 	};
 
 	if (msg->type == MSG_SETUP && !is_set_up)
@@ -124,13 +130,22 @@ static void on_uplink(void *context UNUSED)
 {
 	struct error err;
 	struct msg msg;
-	int result = channel_fill(&uplink, &err);
+	int result;
 
-	heard_ms = now_ms();
-	while (result == 0 && (result = channel_receive(&uplink, &msg, &err)) > 0)
-		result = dispatch(&msg, &err);
-	if (result < 0)
+	if (channel_fill(&uplink, &err) < 0)
 		uplink_abandon(&err);
+	while ((result = channel_receive(&uplink, &msg, &err)) > 0) {
+		heard_ms = now_ms();
+		if (dispatch(&msg, &err) < 0)
+			uplink_abandon(&err);
+	}
+	/* Later, a bad frame is one that a dying core cut short. The next core's mark clears it. */
+	if (result < 0 && !is_set_up)
+		uplink_abandon(&err);
+	if (channel_answer_mark(&uplink)) {
+		heard_ms = now_ms();
+		tunnels_reset_all();
+	}
 }
 
 static void on_child_signal(void *context UNUSED)
@@ -150,8 +165,8 @@ static void on_child_signal(void *context UNUSED)
 
 /*
  * The kernel drops every signal that PID 1 gets from inside and has no handler for, SIGKILL and
- * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read. A guest
- * has no such shield, and reads the polite signals too, so that it can take its jobs along.
+ * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read. An attached
+ * runner has no such shield, and reads the polite signals too, so that it can take its jobs along.
  */
 static int shield(struct error *err)
 {
@@ -232,19 +247,19 @@ static void play_role_if_named(int argc, char **argv)
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 1 ? argv[1] : "";
-	bool is_guest = streq(mode, "--guest"), is_in_pod = streq(mode, "--pod");
+	bool is_attached = streq(mode, "--guest"), is_in_pod = streq(mode, "--pod");
 	struct error err;
 
 	mount_marks = argv + MIN(argc, 2);
 	play_role_if_named(argc, argv);
 	if (streq(mode, "--remove"))
 		return attached_remove_file(argv[0]) < 0;
-	if (getpid() != 1 && !is_guest) {
+	if (getpid() != 1 && !is_attached) {
 		log_line(
 			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
 		return EXIT_REFUSED;
 	}
-	if ((!is_guest || attached_start(argv[0], &err) == 0) && shield(&err) == 0 &&
+	if ((!is_attached || attached_start(argv[0], &err) == 0) && shield(&err) == 0 &&
 	    (!is_in_pod || resident_start(&err) == 0) &&
 	    uplink_open(*mode == '/' ? mode : NULL, &err) == 0)
 		for (heard_ms = now_ms(); turn(&err) == 0;)

@@ -9,31 +9,31 @@
 
 struct channel uplink;
 
-static int knock(const char *door)
+static int connect_to_handoff(const char *handoff)
 {
-	const struct timeval patience = { .tv_sec = SILENCE_MAX_MS / SECOND_MS };
+	const struct timeval timeout = { .tv_sec = SILENCE_MAX_MS / SECOND_MS };
 	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", door);
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", handoff);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0 ||
 	    connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
 		return -1;
 	return fd_receive(fd);
 }
 
-int uplink_open(const char *door, struct error *err)
+int uplink_open(const char *handoff, struct error *err)
 {
-	int stream = door ? knock(door) : -1;
+	int stream = handoff ? connect_to_handoff(handoff) : -1;
 
 	/* The windows bound the queue. */
 	if (stream >= 0)
 		channel_init(&uplink, stream, stream, SIZE_MAX);
 	else
 		channel_init(&uplink, STDIN_FILENO, STDOUT_FILENO, SIZE_MAX);
-	/* One byte tells the launcher to stop waiting at the door. */
-	if ((door && stream < 0 && write_all(STDOUT_FILENO, "", 1) < 0) ||
+	/* One byte tells the launcher to stop waiting at the handoff socket. */
+	if ((handoff && stream < 0 && write_all(STDOUT_FILENO, "", 1) < 0) ||
 	    fd_set_nonblocking(uplink.in_fd) < 0 || fd_set_nonblocking(uplink.out_fd) < 0)
 		return error_sys(err, "open the channel");
 	return 0;

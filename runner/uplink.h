@@ -5,8 +5,9 @@
 
 extern struct channel uplink;
 
-/* On standard input and output, unless there is a `door` and it hands over a shorter way. */
-int uplink_open(const char *door, struct error *err);
+/* On standard input and output, unless there is a `handoff` socket and it hands over a shorter way.
+ */
+int uplink_open(const char *handoff, struct error *err);
 
 void uplink_send(const struct msg *msg);
 

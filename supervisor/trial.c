@@ -63,8 +63,7 @@ int trial_run(char **args, struct error *err)
 	for (size_t i = 0; i < COUNT(actions); i++) {
 		if (!streq(args[0], actions[i].name))
 			continue;
-		if (prepare(err) < 0 ||
-		    confine_supervisor((uid_t)strtoul(args[1], NULL, 10), err) < 0)
+		if (prepare(err) < 0 || confine_supervisor(args[1], err) < 0)
 			return -1;
 		write_all(STDOUT_FILENO, TRIAL_READY, strlen(TRIAL_READY));
 		_exit(actions[i].run() < 0 ? errno : 0);

@@ -89,10 +89,11 @@ void launcher_left_behind(const char *what, const char *why)
 static void launch(const struct backend_driver *driver, struct launch *spec)
 {
 	struct error cause;
+	char go;
 
-	reported_ms = now_ms();
-	/* A CANCEL may have come in the same read, where no driver would see it. */
-	if (buffer_size(&control.in) == control.last_size) {
+	/* Nothing is made before the audit log has the sandbox. */
+	if (read(LAUNCHER_FD_CONTROL, &go, 1) == 1 && !launcher_is_told_to_stop(0)) {
+		reported_ms = now_ms();
 		if (lock_sandbox(spec->id, &cause) == 0)
 			driver->run(spec, &cause);
 		launcher_ended(&cause);
@@ -124,11 +125,8 @@ int launcher_receive(struct channel *channel, struct msg *msg, struct error *err
 	return received < 0 ? -1 : 0;
 }
 
-int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err)
+void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper)
 {
-	struct msg order;
-	int received;
-
 	/* A service manager signals every process at once, and we have the cleaning up to do. */
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
@@ -138,17 +136,11 @@ int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct e
 	prctl(PR_SET_NAME, is_sweeper ? "cordon-sweeper" : "cordon-launcher");
 
 	channel_init(&control, LAUNCHER_FD_CONTROL, LAUNCHER_FD_CONTROL, FRAME_MAX);
-	while ((received = channel_receive(&control, &order, err)) == 0)
-		if (channel_fill(&control, err) < 0)
-			return err->errnum == EPIPE ? 0 : -1;
-	if (received < 0 || order.type != MSG_LAUNCH)
-		return error_set(err, ERR_INVALID, "a launcher was given no launch spec");
 	if (is_sweeper)
-		sweep(driver, &order.launch);
+		sweep(driver, spec);
 	else
-		launch(driver, &order.launch);
+		launch(driver, spec);
 	channel_done(&control);
-	return 0;
 }
 
 int launcher_keep_capabilities(uint64_t kept, struct error *err)

@@ -1,8 +1,8 @@
 /*
- * A launcher is a child of the broker, one for each sandbox, in plain blocking code so
- * that the broker's loop never waits on an engine. It starts the runner, joins it to the stream,
- * and removes the sandbox when the runner ends or the broker says stop. The broker's death says
- * stop too, and the launcher outlives it to clean up.
+ * A launcher is a child of the monitor, one for each sandbox, in plain blocking code so that no
+ * loop waits on an engine. It starts the runner, joins it to the stream, and removes the sandbox
+ * when the runner ends or the monitor says stop. The monitor's death says stop too, and the
+ * launcher outlives it to clean up.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ struct backend_driver {
 extern const struct backend_driver docker_driver, local_driver, vm_driver, kubernetes_driver,
 	container_driver, ssh_driver;
 
-int launcher_main(const struct backend_driver *driver, bool is_sweeper, struct error *err);
+void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper);
 
 /* Blocks until a whole message has come. */
 int launcher_receive(struct channel *channel, struct msg *msg, struct error *err);

@@ -7,7 +7,7 @@
 #include "common/base/process.h"
 #include "common/wire/journal.h"
 
-static int describe(const struct launch *spec, struct error *err)
+static int describe(struct launch *spec, struct error *err)
 {
 	AUTO_JSON json_t *settings = DRIVER.describe ? DRIVER.describe(spec) : NULL;
 

@@ -13,8 +13,6 @@
 #include "common/base/peer.h"
 #include "common/wire/state_dir.h"
 
-#include "broker/h"
-
 #define ID_FILE "server-id"
 
 /* What the server's fields point to. */
@@ -24,10 +22,11 @@ static int check_id(const struct uid_range *range, const char *kind, const char 
 		    struct error *err)
 {
 	if (id >= PROXY_UID && id <= CORE_UID)
-		return error_set(err, ERR_INVALID,
-				 "%s %s has the number %u, which Cordon's own processes run as; give "
-				 "it another",
-				 kind, name, id);
+		return error_set(
+			err, ERR_INVALID,
+			"%s %s has the number %u, which Cordon's own processes run as; give "
+			"it another",
+			kind, name, id);
 	if (id < range->first || id > range->last)
 		return 0;
 	return error_set(err, ERR_INVALID,
@@ -136,7 +135,8 @@ struct policy *host_load_policy(int fd, const char *source, bool is_private, str
 	policy->saved.server_uid = geteuid();
 	policy->saved.starter_uid = peer_starter();
 	if (paths_check(policy, fd, source,
-			source && !is_private && host_state_dir(policy, state, err) == 0 ? state : NULL,
+			source && !is_private && host_state_dir(policy, state, err) == 0 ? state
+											 : NULL,
 			err) < 0 ||
 	    (is_private && policy_make_private(policy, err) < 0)) {
 		policy_release(policy);
@@ -165,7 +165,9 @@ int host_go_stateless(struct server *server, struct error *err)
 static int open_claims(int flags, struct error *err)
 {
 	char path[PATH_MAX];
-	int fd = path_format(path, "%s/" ID_FILE, temporary_dir) < 0 ? -1 : open(path, O_RDWR | flags, 0600);
+	int fd = path_format(path, "%s/" ID_FILE, temporary_dir) < 0
+			 ? -1
+			 : open(path, O_RDWR | flags, 0600);
 
 	return fd < 0 ? error_sys(err, "open %s", path) : fd;
 }
@@ -185,8 +187,8 @@ static int read_server_id(struct server *server, int claims, bool may_make, stru
 		return error_sys(err, "read %s/" ID_FILE, path);
 	if (size < ID_LENGTH) {
 		random_id(seed);
-		if (may_make && (pwrite(claims, seed, ID_LENGTH, 0) != ID_LENGTH ||
-				 fsync(claims) < 0))
+		if (may_make &&
+		    (pwrite(claims, seed, ID_LENGTH, 0) != ID_LENGTH || fsync(claims) < 0))
 			return error_sys(err, "write %s/" ID_FILE, path);
 	}
 	crypto_generichash(hash, sizeof(hash), (const uint8_t *)path, strlen(path),
@@ -248,4 +250,3 @@ int host_share_state(const struct policy *policy, struct server *server, struct 
 		return -1;
 	return read_server_id(server, claims, false, err);
 }
-

@@ -1,5 +1,6 @@
 #include "broker/store/file.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -11,7 +12,7 @@
 #define MEASURE_INTERVAL_MS 100
 
 static struct {
-	
+
 	int fd;
 	dev_t device;
 	ino_t inode;
@@ -62,7 +63,9 @@ int audit_file_keep(const char *directory, struct error *err)
 
 	if (follow_name(&status) == 0)
 		return file.fd;
-	return error_sys(err, "%s/" AUDIT_FILE_NAME " must be a regular file that this user can write", directory);
+	return error_sys(err,
+			 "%s/" AUDIT_FILE_NAME " must be a regular file that this user can write",
+			 directory);
 }
 
 /* A crash or a full disk can leave part of a line, which must not swallow the next. */

@@ -21,7 +21,6 @@
 #include "common/wire/server.h"
 #include "common/wire/tools.h"
 
-
 #define FRAME_MAX (MIB + 64 * KIB)
 #define DATA_MAX (64 * KIB)
 #define KEY_MAX 256
@@ -55,7 +54,6 @@
 #define FIRST_INWARD_ID (FIRST_OUTWARD_ID + TUNNELS_MAX)
 #define HOST_NAME_LENGTH_MAX 253
 #define ADDRESSES_MAX 16 /* that a lookup gives */
-
 
 /* Jobs and a full queue together leave connections free, so that anyone can be told no. */
 #define CONNECTIONS_MAX 2048
@@ -98,7 +96,8 @@ enum msg_type {
 	MSG_CANCEL,
 	MSG_DRAINING, /* the job is over, and its result waits behind output that lacks credit */
 
-	/* For a background job, whose runner holds each message until the supervisor has saved it. */
+	/* For a background job, whose runner holds each message until the supervisor has saved it.
+	 */
 	MSG_ADOPT,   /* a new reader; ADOPTED, then the output from an offset, with fresh windows */
 	MSG_ADOPTED, /* or else the runner has no such call */
 	MSG_RELEASE, /* its result is saved; with no job, all that were not adopted are given up */
@@ -148,7 +147,7 @@ enum msg_type {
 	MSG_REMOVE,                   /* or only stop; DONE */
 	MSG_EXEC,                     /* perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
 	MSG_FILE,                     /* STARTED, DATA..., RESULT */
-	MSG_TOOLS,   /* which tools may be called, and where; answered by OFFER */
+	MSG_TOOLS,                    /* which tools may be called, and where; answered by OFFER */
 	MSG_OPEN,    /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
 	MSG_WAKE,    /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
 	MSG_RENEW,   /* SANDBOX, DONE */
@@ -199,7 +198,8 @@ enum msg_type {
 	/* From the core to a proxy. */
 	MSG_RESOLVE, /* answered by RESOLVED */
 	MSG_RESOLVED,
-	MSG_DIAL, /* to what was resolved under this id; RESOLVED, with the socket and its address */
+	MSG_DIAL, /* to what was resolved under this id; RESOLVED, with the socket and its address
+		   */
 
 	MSG_COUNT
 };
@@ -543,8 +543,8 @@ struct saved_call {
 struct saved_job {
 	const char *id, *sandbox_name, *command, *notice;
 	uint64_t started_unix_ms, ended_ms; /* the second is 0 while it runs */
-	uint64_t max_kept, read_to, inputs;
-	bool has_terminal, uses_shell, input_stays_open, owes_input, is_cancelled;
+	uint64_t max_kept, output_start, output_end, read_to, inputs;
+	bool has_terminal, uses_shell, input_stays_open, is_cancelled;
 	struct job_result result;
 };
 
@@ -557,7 +557,7 @@ struct msg {
 	uint64_t tenant;     /* an account's id: in TENANT; and in SANDBOX, unless it is stopped */
 	struct slice identity; /* a struct identity: who made, started or published it */
 	struct person person;  /* whom {user} stands for */
-	bool has_stopped;    /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
+	bool has_stopped; /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
 	union {
 		struct offer offer;
 		struct sandbox_request create;
@@ -591,12 +591,14 @@ struct msg {
 		struct {
 			const char *job_id;
 			uint64_t offset;
-			uint64_t inputs; /* how many DATA, END_INPUT and SIGNAL have reached the job */
+			uint64_t inputs; /* how many DATA, END_INPUT and SIGNAL the job should have
+					    had */
 			bool is_found;
 		} adoption;
 		struct {
-			struct slice addresses; /* those that the rules allow, or one that they do not */
-			uint64_t ours;          /* bit i: this host has address i */
+			struct slice
+				addresses; /* those that the rules allow, or one that they do not */
+			uint64_t ours;     /* bit i: this host has address i */
 			bool is_allowed;
 		} resolved;
 		struct {

@@ -307,8 +307,9 @@ const struct schema schemas[MSG_COUNT] = {
 		F("unenforced", launched.unenforced, ANY)) },
 	[MSG_OUTDATED] = { "OUTDATED", NULL, 0 },
 	[MSG_RESTART] = { "RESTART", FIELDS(KEY) },
-	[MSG_ADOPT] = { "ADOPT", FIELDS(SANDBOX, NAME(adoption.job_id), NUMBER(adoption.offset)) },
-	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found), NUMBER(adoption.inputs)) },
+	[MSG_ADOPT] = { "ADOPT", FIELDS(SANDBOX, NAME(adoption.job_id), NUMBER(adoption.offset),
+		NUMBER(adoption.inputs)) },
+	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found)) },
 	[MSG_RELEASE] = { "RELEASE", FIELDS(SANDBOX, NAME(adoption.job_id)) },
 
 	[MSG_SERVER] = { "SERVER", FIELDS(
@@ -365,8 +366,8 @@ const struct schema schemas[MSG_COUNT] = {
 		NUMBER(saved_job.started_unix_ms), NUMBER(saved_job.ended_ms),
 		UP_TO(saved_job.max_kept, KEPT_OUTPUT_MAX), NUMBER(saved_job.read_to),
 		NUMBER(saved_job.inputs), FLAG(saved_job.has_terminal), FLAG(saved_job.uses_shell),
-		FLAG(saved_job.input_stays_open), FLAG(saved_job.owes_input),
-		FLAG(saved_job.is_cancelled)) },
+		FLAG(saved_job.input_stays_open), FLAG(saved_job.is_cancelled),
+		NUMBER(saved_job.output_start), NUMBER(saved_job.output_end)) },
 
 	[MSG_START] = { "START", FIELDS(PERSON,
 		NAME(start.id), NAME(start.workspace_id), NAME(start.tenant), NAME(start.profile),
@@ -486,7 +487,7 @@ int schema_check(const char *theirs, size_t type_count, const char *who, struct 
 {
 	if (streq(theirs, schema_fingerprint(type_count).text))
 		return 0;
-	return error_set(err, ERR_UNAVAILABLE,
-			 "%s is of another build; install all of one, then stop and start the server",
-			 who);
+	return error_set(
+		err, ERR_UNAVAILABLE,
+		"%s is of another build; install all of one, then stop and start the server", who);
 }

@@ -229,7 +229,6 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 	struct rlimit files, processes;
 
 	*found = (struct attestation){
-		.version = PROTOCOL_VERSION,
 		.pid = (uint64_t)getpid(),
 		.uid = geteuid(),
 		.gid = getegid(),

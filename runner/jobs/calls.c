@@ -11,6 +11,7 @@
 #include "runner/jobs/ending.h"
 #include "runner/jobs/flush.h"
 #include "runner/jobs/marker.h"
+#include "runner/jobs/replay.h"
 #include "runner/jobs/streams.h"
 #include "runner/jobs/terminal.h"
 #include "runner/poller.h"
@@ -34,7 +35,8 @@ enum call_state {
 
 struct call {
 	enum call_state state;
-	bool is_transfer;
+	bool is_transfer, has_lost_input;
+	uint64_t inputs; /* DATA, END_INPUT and SIGNAL, counted as the supervisor counts them */
 	struct child child;
 	struct streams streams;
 	struct flush flush;
@@ -64,7 +66,7 @@ static void send_failure(struct call *call, const struct error *err)
 				    .exit_code = call->result.exit_code ?: EXIT_REFUSED,
 				    .message = err->message },
 		};
-	uplink_send(&reply);
+	replay_send(&reply);
 }
 
 static bool answer_at_once(const struct msg *request)
@@ -76,10 +78,10 @@ static bool answer_at_once(const struct msg *request)
 	    !tools_run_at_once(&request->job, &answer) || answer.size > request->job.max_output)
 		return false;
 	if (answer.size)
-		uplink_send(&(struct msg){
+		replay_send(&(struct msg){
 			.type = MSG_DATA, .id = request->id, .data = { STREAM_STDOUT, answer } });
 	ending.result.written[0] = ending.result.head_size[0] = answer.size;
-	uplink_send(&ending);
+	replay_send(&ending);
 	return true;
 }
 
@@ -126,7 +128,7 @@ static void begin_killing(struct call *call)
 {
 	/*
 	 * By pid as well, since a child that was stopped at birth has no marker yet. And by group,
-	 * for a guest's job that has changed its user, whose limits we cannot read.
+	 * for an attached runner's job that has changed its user, whose limits we cannot read.
 	 */
 	if (call->child.pid) {
 		kill(call->child.pid, SIGKILL);
@@ -159,6 +161,35 @@ static void deliver_signal(const struct call *call, int number)
 		kill(call->child.pid, number);
 }
 
+static void open_call(struct call *call, const struct msg *request)
+{
+	bool is_background = request->type == MSG_RUN_JOB && request->job.is_background;
+
+	replay_reset(request->id, is_background);
+	if (is_background)
+		uplink_send(&(struct msg){ MSG_ADOPTED, request->id, .adoption.is_found = true });
+	if (!answer_at_once(request))
+		start(call, request);
+}
+
+/* A job must not go on with a gap in its input. */
+static void adopt(struct call *call, const struct msg *request, bool is_running)
+{
+	uint64_t id = request->id;
+
+	uplink_send(
+		&(struct msg){ MSG_ADOPTED, id,
+			       .adoption.is_found = call->state != CALL_FREE || replay_is_on(id) });
+	call->streams.received = (struct window){ 0 };
+	replay_from(id, request->adoption.offset, &call->streams.sent);
+	if (call->state == CALL_DRAINING)
+		uplink_send(&(struct msg){ .type = MSG_DRAINING, .id = id });
+	if (is_running && replay_is_on(id) && call->inputs != request->adoption.inputs) {
+		call->has_lost_input = true;
+		cancel(call);
+	}
+}
+
 int calls_receive(const struct msg *msg, struct error *err)
 {
 	bool opens = msg->type == MSG_RUN_JOB || msg->type == MSG_RUN_FILE;
@@ -170,9 +201,14 @@ int calls_receive(const struct msg *msg, struct error *err)
 	struct call *call = &calls[msg->id];
 	bool is_running = call->state == CALL_RUNNING && call->child.pid;
 
+	call->inputs +=
+		msg->type == MSG_DATA || msg->type == MSG_END_INPUT || msg->type == MSG_SIGNAL;
 	if (opens) {
-		if (!answer_at_once(msg))
-			start(call, msg);
+		open_call(call, msg);
+	} else if (msg->type == MSG_ADOPT) {
+		adopt(call, msg, is_running);
+	} else if (msg->type == MSG_RELEASE) {
+		replay_reset(msg->id, false);
 	} else if (msg->type == MSG_CANCEL) {
 		if (is_running)
 			cancel(call);
@@ -263,7 +299,9 @@ static void finish(struct call *call)
 	note_survivors();
 	ending_decide(&call->ending, &call->result, &note);
 	streams_done(&call->streams, &call->result);
-	call->result.message = note.message;
+	call->result.message =
+		call->has_lost_input ? "input or a signal for it was lost when the server restarted"
+				     : note.message;
 	call->state = CALL_FREE;
 
 	if (!(call->is_transfer && call->ending.cancelled) &&
@@ -272,7 +310,7 @@ static void finish(struct call *call)
 			error_append(&failure, "; %s", note.message);
 		send_failure(call, &failure);
 	} else {
-		uplink_send(&(struct msg){
+		replay_send(&(struct msg){
 			.type = MSG_RESULT, .id = id_of(call), .result = call->result });
 	}
 }

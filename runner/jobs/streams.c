@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "runner/jobs/linger.h"
+#include "runner/jobs/replay.h"
 #include "runner/jobs/terminal.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
@@ -25,14 +26,16 @@ int streams_receive(struct streams *streams, const struct msg *msg, struct error
 {
 	bool ok = true;
 
-	if (msg->type == MSG_CREDIT)
+	if (msg->type == MSG_CREDIT) {
 		ok = window_refill(&streams->sent, msg->credit);
-	else if (msg->type == MSG_END_INPUT)
+		replay_credit(streams->call_id, msg->credit);
+	} else if (msg->type == MSG_END_INPUT) {
 		streams->input_ended = true;
-	else
+	} else {
 		ok = window_spend(&streams->received, msg->data.bytes.size) &&
 		     buffer_append(&streams->input, msg->data.bytes.bytes, msg->data.bytes.size) ==
 			     0;
+	}
 	return ok ? 0 : error_set(err, ERR_INVALID, "%s does not fit", msg_name(msg->type));
 }
 
@@ -94,7 +97,7 @@ static int *fd_of(const struct output *output)
 static void send_output(struct output *output, struct slice bytes)
 {
 	if (window_spend(&output->streams->sent, bytes.size))
-		uplink_send(&(struct msg){ .type = MSG_DATA,
+		replay_send(&(struct msg){ .type = MSG_DATA,
 					   .id = output->streams->call_id,
 					   .data = { output->stream, bytes } });
 }

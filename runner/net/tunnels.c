@@ -329,6 +329,13 @@ static void advance(struct end *end)
 	}
 }
 
+void tunnels_reset_all(void)
+{
+	for (size_t slot = 0; count; slot++)
+		if (ends[slot])
+			free_end(ends[slot]);
+}
+
 void tunnels_advance(void)
 {
 	for (size_t slot = 0, left = count; left; slot++) {

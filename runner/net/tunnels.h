@@ -12,6 +12,9 @@ int tunnels_receive(const struct msg *msg, struct error *err);
 /* Once a turn. */
 void tunnels_advance(void);
 
+/* The core that had their far ends has gone. */
+void tunnels_reset_all(void);
+
 /* The proxy listens, and sets the variables that jobs inherit. */
 int proxy_start(bool serves_containers, struct error *err);
 

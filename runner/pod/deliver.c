@@ -52,10 +52,10 @@ int deliver_run(char **args, struct error *err)
 	const char *fingerprint = args[0];
 	char hostname[HOST_NAME_MAX + 1] = "";
 
-	if (!streq(fingerprint, schema_fingerprint()))
+	if (!streq(fingerprint, LASTING_FINGERPRINT))
 		return error_set(err, ERR_UNAVAILABLE,
 				 "runner_image is of build %s, and the server of %.64s",
-				 schema_fingerprint(), fingerprint);
+				 LASTING_FINGERPRINT, fingerprint);
 	if (streq(args[1], "used") && access(SANDBOX_WORKSPACE "/" POD_FILES, F_OK) < 0)
 		return error_sys(err, "the workspace's volume has lost its \"" POD_FILES "\"");
 	umask(0);

@@ -11,7 +11,7 @@ exchange_action sandboxes_create, sandboxes_list, sandboxes_stop, sandboxes_remo
 	sandboxes_renew, sandboxes_mint;
 
 /* status.c */
-exchange_action status_report, status_metrics;
+exchange_action status_report, status_metrics, status_restart;
 
 /* activity.c */
 exchange_action activity_report;

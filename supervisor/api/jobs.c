@@ -151,6 +151,7 @@ static void leave_running(struct job *job, const struct msg *started)
 	left->uses_shell = job->fields.uses_shell;
 	left->notice = job->notice ? json_lossy_text(job->notice) : NULL;
 	left->max_kept = MIN(left->max_kept, job->fields.max_kept ?: UNLIMITED);
+	background_save(left);
 	job->provision.owns_sandbox = false;
 	reply_json(job->exchange, MHD_HTTP_ACCEPTED, handle_to_json(&left->handle));
 }

@@ -120,7 +120,7 @@ static void reply_with_output(struct exchange *exchange, struct reading *reading
 	int failed = 0;
 
 	if (share_check_memory(job->handle.tenant, exchange->connection->only_sandbox,
-			       backlog_end(&job->backlog) - reading->offset, &err) < 0) {
+			       job->backlog.end - reading->offset, &err) < 0) {
 		reply_error(exchange, &err);
 		return;
 	}
@@ -234,10 +234,10 @@ static int read_parameters(struct exchange *exchange, struct reading *reading,
 		reply_failure(exchange, ERR_INVALID,
 			      "encoding: expected utf8, base64 or, in a stream, raw");
 	else if (quantity_parse(UNIT_COUNT, offset, &reading->offset, &err) < 0 ||
-		 reading->offset > backlog_end(&job->backlog))
+		 reading->offset > job->backlog.end)
 		reply_failure(exchange, ERR_INVALID,
 			      "offset: expected a number up to the end of the output, %" PRIu64,
-			      backlog_end(&job->backlog));
+			      job->backlog.end);
 	return exchange->status ? -1 : 0;
 }
 

@@ -5,7 +5,7 @@
 
 #include "supervisor/api/fields.h"
 #include "supervisor/api/handlers.h"
-#include "supervisor/client/pass.h"
+#include "supervisor/client/peer_token.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/share.h"
@@ -59,6 +59,7 @@ static const struct route {
 	{ "GET",    "/metrics",                      status_metrics,   NULL,   KEYED },
 	{ "GET",    "/v1/status",                    status_report,    "all",  KEYED },
 	{ "POST",   "/v1/gc",                        sandboxes_sweep,  NULL,   KEYED },
+	{ "POST",   "/v1/restart",                   status_restart,   NULL,   KEYED },
 	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED,    FIELDS_SANDBOX | FIELDS_JOB },
 	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED,    FIELDS_SANDBOX },
 	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all",  KEYED },
@@ -238,7 +239,7 @@ static void authenticate(struct exchange *exchange)
 		return;
 	}
 	if (!*connection->key && (connection->is_unix || settings.is_keyless))
-		pass_fetch(connection->fd, connection->key);
+		peer_token_fetch(connection->fd, connection->key);
 	request.auth.is_free =
 		exchange->route->access == UNMETERED && handle_is_running(exchange->job);
 	request.auth.enters = exchange->route->access == ENTERING;

@@ -110,6 +110,16 @@ void status_report(struct exchange *exchange)
 		request_ask(exchange, request, on_status_message);
 }
 
+static void on_restarting(void *exchange, const struct msg *msg UNUSED)
+{
+	reply_empty(exchange);
+}
+
+void status_restart(struct exchange *exchange)
+{
+	request_ask(exchange, (struct msg){ .type = MSG_RESTART }, on_restarting);
+}
+
 enum scope {
 	TENANTS = 1, /* cordon_tenant_NAME */
 	HOST = 2     /* cordon_NAME */
@@ -147,6 +157,7 @@ static const struct metric {
 	{ "refusals_total", "What the broker refused, by code.", COUNTER_REFUSED, TENANTS | HOST, true,
 	  .label = "code", error_code_names, ERR_COUNT },
 	{ "supervisor_restarts_total", "Supervisors that were replaced.", COUNTER_RESTARTS, HOST, true },
+	{ "core_restarts_total", "Cores that were replaced after a crash.", COUNTER_CORE_RESTARTS, HOST, true },
 	{ "leftovers_removed_total", "What sweeps removed.", COUNTER_SWEPT, HOST, true },
 	{ "sandboxes_ending", "Sandboxes that are being removed.", COUNTER_ENDING, HOST },
 	{ "pool_ready", "Sandboxes waiting in pools.", COUNTER_POOL_READY, HOST },

@@ -1,6 +1,7 @@
 #include "supervisor/client/call.h"
 
 #include "common/base/log.h"
+#include "common/wire/limits.h"
 
 /*
  * A call's id is its slot's index. The slot outlasts an abandoned call, until the broker
@@ -11,7 +12,13 @@ struct slot {
 	struct call *call;
 	struct window sent, received;
 	struct activity_mark mark;
+	bool is_background;
+	char sandbox_id[ID_LENGTH + 1], job_id[ID_LENGTH + 1]; /* of a background job */
 };
+
+const struct error call_interrupted = { ERR_UNAVAILABLE, .retry_after_s = 1,
+					.message = "the server is restarting or stopping; this "
+						   "request may have been carried out in part" };
 
 static struct slot slots[BROKER_CALLS_MAX];
 static struct link *broker;
@@ -21,6 +28,18 @@ static void send_in(const struct slot *slot, struct msg msg)
 {
 	msg.id = (uint64_t)(slot - slots);
 	link_send(broker, &msg);
+}
+
+static void name_job(struct slot *slot, const char *sandbox_id, const char *job_id)
+{
+	snprintf(slot->sandbox_id, sizeof(slot->sandbox_id), "%s", sandbox_id);
+	snprintf(slot->job_id, sizeof(slot->job_id), "%s", job_id);
+}
+
+static void note_sent(struct call *call)
+{
+	if (call->on_sent)
+		call->on_sent(call->owner);
 }
 
 static uint64_t return_credit(struct slot *slot)
@@ -35,6 +54,10 @@ static uint64_t return_credit(struct slot *slot)
 int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,
 	      struct error *err)
 {
+	if (!broker) {
+		*err = call_interrupted;
+		return -1;
+	}
 	while (request.id < COUNT(slots) && slots[request.id].is_open)
 		request.id++;
 	if (request.id == COUNT(slots))
@@ -42,7 +65,12 @@ int call_open(struct call *call, struct msg request, call_listener *listener, vo
 				 "the server has too many requests in progress");
 	if (link_try_send(broker, &request, err) < 0)
 		return -1;
-	slots[request.id] = (struct slot){ .is_open = true, .call = call };
+	slots[request.id] = (struct slot){ .is_open = true,
+					   .call = call,
+					   .is_background = request.type == MSG_EXEC &&
+							    request.job.is_background };
+	if (request.type == MSG_ADOPT)
+		name_job(&slots[request.id], request.sandbox, request.adoption.job_id);
 	if (call)
 		*call = (struct call){ .slot = &slots[request.id],
 				       .listener = listener,
@@ -77,7 +105,10 @@ size_t call_write(struct call *call, struct slice bytes)
 		send_in(call->slot,
 			(struct msg){ .type = MSG_DATA, .data = { STREAM_STDIN, piece } });
 		sent += piece.size;
+		call->inputs++;
 	}
+	if (sent)
+		note_sent(call);
 	return sent;
 }
 
@@ -90,12 +121,18 @@ void call_feed(struct call *call, struct slice bytes, bool then_end)
 	call->ends_input = then_end;
 	if (then_end && call->input.size == 0)
 		call_send(call, (struct msg){ .type = MSG_END_INPUT });
+	else
+		note_sent(call);
 }
 
 void call_send(struct call *call, struct msg msg)
 {
-	if (call->slot)
-		send_in(call->slot, msg);
+	if (!call->slot)
+		return;
+	send_in(call->slot, msg);
+	call->inputs += msg.type == MSG_END_INPUT || msg.type == MSG_SIGNAL;
+	call->is_cancelled |= msg.type == MSG_CANCEL;
+	note_sent(call);
 }
 
 uint64_t call_return_credit(struct call *call)
@@ -117,6 +154,7 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 {
 	struct slot *slot = &slots[msg->id];
 	struct call *call = slot->call;
+	const struct slot before = *slot;
 
 	if (msg->type == MSG_CONFIGURE)
 		return broker_listener->on_configure(&msg->configuration, err);
@@ -126,6 +164,8 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 		return error_set(err, ERR_INVALID, "the broker sent %s out of turn",
 				 msg_name(msg->type));
 
+	if (msg->type == MSG_STARTED && slot->is_background)
+		name_job(slot, msg->started.sandbox_id, msg->started.job_id);
 	if (msg_ends_call(msg->type)) {
 		activity_note_end(slot->mark, msg);
 		*slot = (struct slot){ 0 };
@@ -138,23 +178,32 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 	}
 	if (call)
 		call->listener(call->owner, msg);
+	if (msg->type == MSG_RESULT && *before.job_id)
+		link_send(broker, &(struct msg){ MSG_RELEASE, .sandbox = before.sandbox_id,
+						 .adoption.job_id = before.job_id });
 	return 0;
+}
+
+void calls_release_unadopted(void)
+{
+	link_send(broker, &(struct msg){ .type = MSG_RELEASE });
 }
 
 static void on_failure(void *owner UNUSED, const struct error *err)
 {
 	if (err->errnum != EPIPE)
 		log_line("%s", err->message);
+	link_free(broker);
+	broker = NULL;
 	broker_listener->on_gone();
 }
 
-int calls_init(struct event_base *loop, int fd, const struct broker_listener *listener,
-	       struct error *err)
+int calls_init(const struct broker_listener *listener, struct error *err)
 {
-	static const struct link_handler handler = { on_message, on_failure };
+	/* The windows and the tenants' budgets bound the queue. */
+	static const struct link_handler handler = { on_message, on_failure, SIZE_MAX };
 
 	broker_listener = listener;
-	/* The windows and the tenants' budgets bound the queue. */
-	broker = link_new(loop, fd, SIZE_MAX, &handler, NULL);
+	broker = link_new(FD_CHANNEL, &handler, NULL);
 	return broker ? 0 : error_sys(err, "open the channel to the broker");
 }

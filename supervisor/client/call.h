@@ -15,7 +15,15 @@ struct call {
 	void *owner;
 	struct slice input; /* what call_feed() has yet to send */
 	bool ends_input;
+
+	/* For a job that can outlast this process. Whatever is sent goes out after `on_sent`. */
+	uint64_t inputs; /* how many DATA, END_INPUT and SIGNAL */
+	bool is_cancelled;
+	void (*on_sent)(void *owner);
 };
+
+/* For whatever was under way when the core went. */
+extern const struct error call_interrupted;
 
 /* What the broker says outside any call. */
 struct broker_listener {
@@ -23,8 +31,10 @@ struct broker_listener {
 	void (*on_gone)(void);
 };
 
-int calls_init(struct event_base *loop, int fd, const struct broker_listener *listener,
-	       struct error *err);
+int calls_init(const struct broker_listener *listener, struct error *err);
+
+/* After each job that is still wanted has had its ADOPT: gives up the rest. */
+void calls_release_unadopted(void);
 
 /* With a NULL `call`, nobody hears the answer. */
 int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,

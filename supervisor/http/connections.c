@@ -53,8 +53,8 @@ static bool is_unauthenticated(const struct connection *connection)
 
 static void join(struct connection *connection)
 {
-	connection->client =
-		connection->knows_key ? connection->tenant : ACCOUNTS_MAX + connection->source;
+	connection->client = connection->knows_key ? share_slot_of(connection->tenant)
+						   : ACCOUNTS_MAX + connection->source;
 	connection->group =
 		connection->knows_key && *connection->only_sandbox
 			? COUNT(table.client_sizes) + share_bucket_of(connection->only_sandbox)

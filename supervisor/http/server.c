@@ -8,8 +8,8 @@
 #include "supervisor/http/reply.h"
 #include "supervisor/http/share.h"
 #include "supervisor/http/tls.h"
+#include "supervisor/settings.h"
 
-#define LISTENERS_MAX 16
 #define OTHER_DESCRIPTORS 48
 
 /* Holds a request's headers, then serves as its buffer for each direction. */
@@ -32,21 +32,18 @@ static struct {
 	exchange_action *router;
 	struct event *accepts[LISTENERS_MAX], *retry;
 	size_t listener_count;
-	bool is_accepting;
+	bool is_accepting, is_finished;
 	uint64_t finish_by_ms; /* 0 until it is finishing */
 	int hangups;
 } server;
-
-struct event_base *server_loop(void)
-{
-	return event_get_base(server.plain.activity);
-}
 
 static void on_activity(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	const struct daemon *daemon = context;
 	MHD_UNSIGNED_LONG_LONG wait_ms;
 
+	/* A client can pass a socket over its own, and reading then closes that. */
+	loop_interrupt_closes();
 	MHD_run(daemon->http);
 	timer_set(daemon->timer,
 		  MHD_get_timeout(daemon->http, &wait_ms) == MHD_YES ? wait_ms : UNLIMITED);
@@ -85,13 +82,30 @@ static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 	else if (connections_any(is_being_answered) && now_ms() < server.finish_by_ms)
 		timer_set(server.retry, 1);
 	else
-		event_base_loopbreak(server_loop());
+		server.is_finished = true;
+}
+
+bool server_is_finished(void)
+{
+	return server.is_finished;
+}
+
+/* In a server that stops, a stream with no call behind it can still be read to its end. */
+static bool interrupt(const struct connection *connection)
+{
+	struct exchange *exchange = connection->exchange;
+
+	if (exchange && (!exchange->status || exchange->call.slot ||
+			 (exchange->stream == STREAM_OPEN && !settings.is_draining)))
+		reply_error(exchange, &call_interrupted);
+	return false;
 }
 
 void server_finish(void)
 {
 	server.finish_by_ms = now_ms() + FINISH_TIMEOUT_MS;
 	set_accepting(false);
+	connections_any(interrupt);
 	timer_set(server.retry, 0);
 }
 
@@ -362,7 +376,7 @@ static void on_completed(void *context UNUSED, struct MHD_Connection *http UNUSE
 	*slot = NULL;
 }
 
-static int start_daemon(struct event_base *loop, struct daemon *daemon, struct error *err)
+static int start_daemon(struct daemon *daemon, struct error *err)
 {
 	bool is_secure = daemon == &server.secure;
 
@@ -385,14 +399,14 @@ static int start_daemon(struct event_base *loop, struct daemon *daemon, struct e
 
 	int fd = MHD_get_daemon_info(daemon->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
 
-	if (!(daemon->activity = event_watch(loop, fd, on_activity, daemon)) ||
+	if (!(daemon->activity = event_watch(fd, on_activity, daemon)) ||
 	    !(daemon->timer = evtimer_new(loop, on_activity, daemon)))
 		return error_no_memory(err);
 	return 0;
 }
 
-int server_start(struct event_base *loop, int first_listener, size_t listener_count, bool has_tls,
-		 exchange_action *router, struct error *err)
+int server_start(int first_listener, size_t listener_count, bool has_tls, exchange_action *router,
+		 struct error *err)
 {
 	struct rlimit files;
 
@@ -403,10 +417,10 @@ int server_start(struct event_base *loop, int first_listener, size_t listener_co
 		return error_sys(err, "start the HTTP server");
 	connections_init(
 		MIN(CONNECTIONS_MAX, files.rlim_cur - MIN(OTHER_DESCRIPTORS, files.rlim_cur / 2)));
-	if (start_daemon(loop, &server.plain, err) < 0 ||
-	    (has_tls && start_daemon(loop, &server.secure, err) < 0))
+	if (start_daemon(&server.plain, err) < 0 ||
+	    (has_tls && start_daemon(&server.secure, err) < 0))
 		return -1;
-	if (!event_watch(loop, server.hangups, on_hangup, NULL) ||
+	if (!event_watch(server.hangups, on_hangup, NULL) ||
 	    !(server.retry = evtimer_new(loop, on_retry, NULL)))
 		return error_no_memory(err);
 	for (; server.listener_count < listener_count; server.listener_count++) {

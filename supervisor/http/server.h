@@ -9,11 +9,12 @@
  * `router` is called when a request's headers have arrived. With `has_tls`, every listener but a
  * Unix socket speaks TLS. No connection is accepted before server_open().
  */
-int server_start(struct event_base *loop, int first_listener, size_t listener_count, bool has_tls,
-		 exchange_action *router, struct error *err);
+int server_start(int first_listener, size_t listener_count, bool has_tls, exchange_action *router,
+		 struct error *err);
 void server_open(void);
 
-/* Ends the loop once the replies in hand have been read, or after a few seconds. */
+/* Fails what is unanswered. It is finished once the replies have been read, or in a few seconds. */
 void server_finish(void);
+bool server_is_finished(void);
 
 struct event_base *server_loop(void);

@@ -34,7 +34,7 @@ size_t share_bucket_of(const char *sandbox_id)
 
 int share_check_memory(uint64_t tenant, const char *sandbox_id, uint64_t size, struct error *err)
 {
-	uint64_t own = held_by[tenant] + size;
+	uint64_t own = held_by[share_slot_of(tenant)] + size;
 	uint64_t sandboxes = *sandbox_id ? held_for[share_bucket_of(sandbox_id)] + size : 0;
 
 	if (own > TENANT_BUDGET)
@@ -42,7 +42,7 @@ int share_check_memory(uint64_t tenant, const char *sandbox_id, uint64_t size, s
 				 "your requests hold the limit of %" PRIu64 " MiB in the server; "
 				 "let some finish",
 				 TENANT_BUDGET / MIB);
-	/* Nobody holds more than is left. */
+	/* A tenant may hold at most as much as is still free. */
 	if (own > ALWAYS_ALLOWED && own + held_by_all + size > SERVER_BUDGET)
 		return error_set(
 			err, ERR_OVER_QUOTA,
@@ -59,7 +59,7 @@ void share_hold_memory(uint64_t tenant, const char *sandbox_id, uint64_t size)
 {
 	if (*sandbox_id)
 		held_for[share_bucket_of(sandbox_id)] += size;
-	held_by[tenant] += size;
+	held_by[share_slot_of(tenant)] += size;
 	held_by_all += size;
 }
 
@@ -67,7 +67,7 @@ void share_release_memory(uint64_t tenant, const char *sandbox_id, uint64_t size
 {
 	if (*sandbox_id)
 		held_for[share_bucket_of(sandbox_id)] -= size;
-	held_by[tenant] -= size;
+	held_by[share_slot_of(tenant)] -= size;
 	held_by_all -= size;
 }
 
@@ -102,8 +102,9 @@ void share_spend(uint64_t tenant, uint64_t spent_us)
 	uint64_t now = clock_us(CLOCK_MONOTONIC), saved_us = MIN(now, TIME_PARTS * BURST_US);
 
 	if (has_company(tenant))
-		paid_up_at_us[tenant] =
-			MAX(paid_up_at_us[tenant], now - saved_us) + TIME_PARTS * spent_us;
+		paid_up_at_us[share_slot_of(tenant)] =
+			MAX(paid_up_at_us[share_slot_of(tenant)], now - saved_us) +
+			TIME_PARTS * spent_us;
 }
 
 /* In CPU time, so that no tenant pays for a busy machine. That clock costs a system call. */
@@ -127,5 +128,7 @@ uint64_t share_delay_ms(uint64_t tenant)
 {
 	uint64_t now = clock_us(CLOCK_MONOTONIC);
 
-	return paid_up_at_us[tenant] <= now ? 0 : (paid_up_at_us[tenant] - now) / 1000 + 1;
+	return paid_up_at_us[share_slot_of(tenant)] <= now
+		       ? 0
+		       : (paid_up_at_us[share_slot_of(tenant)] - now) / 1000 + 1;
 }

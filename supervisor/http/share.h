@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "common/wire/message.h"
 
 /* Sandboxes are counted by the last digits of their ids, which are random. */
 #define SANDBOX_BUCKETS 65536
@@ -28,3 +29,9 @@ void share_expect_output(uint64_t tenant, uint64_t size);
 
 /* How long the tenant's next body or output must wait, so that the others have their turn. */
 uint64_t share_delay_ms(uint64_t tenant);
+
+/* For tables. The core spreads its ids, so that two tenants seldom share a row and its budget. */
+static inline size_t share_slot_of(uint64_t tenant)
+{
+	return tenant % ACCOUNTS_MAX;
+}

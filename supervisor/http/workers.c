@@ -117,10 +117,9 @@ static void on_report(evutil_socket_t fd, short what UNUSED, void *context UNUSE
 	assign_all();
 }
 
-int workers_init(struct event_base *loop, struct error *err)
+int workers_init(struct error *err)
 {
-	if (pipe2(reports, O_CLOEXEC | O_NONBLOCK) < 0 ||
-	    !event_watch(loop, reports[0], on_report, NULL))
+	if (pipe2(reports, O_CLOEXEC | O_NONBLOCK) < 0 || !event_watch(reports[0], on_report, NULL))
 		return error_sys(err, "make the workers' pipe");
 	return 0;
 }

@@ -19,7 +19,7 @@ struct task {
 	TAILQ_ENTRY(task) entry;
 };
 
-int workers_init(struct event_base *loop, struct error *err);
+int workers_init(struct error *err);
 
 /* Returns once each thread has done with the system calls of its start. */
 int workers_start(struct error *err);

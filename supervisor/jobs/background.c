@@ -6,6 +6,7 @@
 #include "supervisor/http/reply.h"
 #include "supervisor/http/server.h"
 #include "supervisor/http/share.h"
+#include "supervisor/jobs/saved.h"
 
 #define RESULT_KEEPS_MS (24 * HOUR_MS)
 
@@ -45,8 +46,48 @@ static void charge(struct background *job, uint64_t size)
 
 static void settle_charge(struct background *job)
 {
-	charge(job, sizeof(*job) + job->input.capacity + job->backlog.bytes.capacity +
-			    job->backlog.turns.capacity);
+	charge(job, sizeof(*job) + job->input.capacity + backlog_size(&job->backlog));
+}
+
+static int save(const struct background *job, struct error *err)
+{
+	const struct handle *handle = &job->handle;
+	const struct saved_job saved = {
+		.id = handle->id,
+		.sandbox_name = handle->sandbox_name,
+		.command = handle->command,
+		.notice = json_string_value(job->notice),
+		.started_unix_ms = handle->started_unix_ms,
+		.ended_ms = job->ended_ms,
+		.max_kept = job->max_kept,
+		.output_start = job->backlog.start,
+		.output_end = job->backlog.end,
+		.read_to = job->read_to,
+		/* What is unsent would be lost with us, so it counts as one that never arrived. */
+		.inputs = job->call.inputs + (job->call.input.size > 0),
+		.has_terminal = handle->has_terminal,
+		.uses_shell = job->uses_shell,
+		.input_stays_open = handle->input_stays_open,
+		.is_cancelled = job->call.is_cancelled,
+		.result = job->result,
+	};
+
+	return saved_update(&job->backlog,
+			    &(struct msg){ MSG_SAVED_JOB, .sandbox = handle->sandbox_id,
+					   .tenant = handle->tenant, .saved_job = saved },
+			    err);
+}
+
+void background_save(struct background *job)
+{
+	struct error no_memory;
+
+	save(job, &no_memory);
+}
+
+static void on_sent(void *job)
+{
+	background_save(job);
 }
 
 static void forget(struct background *job)
@@ -58,7 +99,8 @@ static void forget(struct background *job)
 	charge(job, 0);
 	shelf_remove(&job->shelved);
 	handle_unregister(&job->handle);
-	backlog_done(&job->backlog);
+	saved_end(&job->backlog);
+	buffer_done(&job->input);
 	event_release(job->timer);
 	json_decref(job->notice);
 	free(job);
@@ -104,26 +146,41 @@ static void on_output(struct background *job, const struct msg *msg)
 	backlog_add(&job->backlog, msg->data.stream == STREAM_STDERR, msg->data.bytes,
 		    MIN(most, job->max_kept));
 	job->result.written[msg->data.stream == STREAM_STDERR] += msg->data.bytes.size;
+	background_save(job);
+	backlog_free_dropped(&job->backlog);
 	return_credit(job);
+}
+
+static void take_result(struct background *job, const struct job_result *result, uint64_t ended_ms)
+{
+	job->result = *result;
+	error_set(&job->note, ERR_UNAVAILABLE, "%s", result->message);
+	job->result.message = job->note.message;
+	job->ended_ms = ended_ms;
+	job->has_ended = ended_ms != 0;
+	if (job->has_ended)
+		timer_set(job->timer, RESULT_KEEPS_MS - MIN(now_ms() - ended_ms, RESULT_KEEPS_MS));
 }
 
 static void on_end(struct background *job, const struct msg *msg)
 {
-	/* The broker drops a call whose key is revoked, or whose input is too long. */
-	job->result.status = JOB_CANCELLED;
-	job->result.signal = SIGKILL;
-	if (msg->type == MSG_RESULT)
-		job->result = msg->result;
-	error_set(&job->note, ERR_UNAVAILABLE, "%s",
-		  msg->type == MSG_ERROR ? msg->error.message : msg->result.message);
-	job->result.message = job->note.message;
-	job->has_ended = true;
-	buffer_shrink(&job->backlog.bytes);
-	buffer_shrink(&job->backlog.turns);
+	struct job_result result = msg->result;
+
+	/* The core drops a call whose key is revoked or whose input is too long, or has lost it. */
+	if (msg->type == MSG_ERROR &&
+	    (msg->error.code == ERR_NOT_FOUND || msg->error.code == ERR_UNAVAILABLE))
+		result = (struct job_result){ JOB_SANDBOX_LOST, .message = msg->error.message };
+	else if (msg->type == MSG_ERROR)
+		result = (struct job_result){ JOB_CANCELLED, .signal = SIGKILL,
+					      .message = msg->error.message };
+	/* What the core makes up counts only the output since it last had a new reader. */
+	for (size_t i = 0; i < COUNT(result.written); i++)
+		result.written[i] = MAX(result.written[i], job->result.written[i]);
+	take_result(job, &result, now_ms());
 	job->call.input = (struct slice){ 0 };
 	buffer_done(&job->input);
 	handle_end_input(&job->handle);
-	timer_set(job->timer, RESULT_KEEPS_MS);
+	background_save(job);
 }
 
 static void on_message(void *owner, const struct msg *msg)
@@ -142,34 +199,96 @@ static void on_message(void *owner, const struct msg *msg)
 		shelve(job);
 }
 
+static struct background *new_job(void)
+{
+	struct background *job = calloc(1, sizeof(*job));
+
+	if (job && (job->timer = evtimer_new(loop, on_timer, job)))
+		return job;
+	free(job);
+	return NULL;
+}
+
 struct background *background_adopt(struct exchange *exchange, const struct job_request *request,
 				    const struct msg *started)
 {
-	struct background *job = calloc(1, sizeof(*job));
+	struct background *job = new_job();
 	struct slice unsent = exchange->call.input;
+	struct error err;
 
-	if (!job || !(job->timer = evtimer_new(server_loop(), on_timer, job)) ||
-	    buffer_append(&job->input, unsent.bytes, unsent.size) < 0) {
+	error_no_memory(&err);
+	if (!job || saved_begin(&job->backlog, &err) < 0) {
 		event_release(job ? job->timer : NULL);
 		free(job);
-		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+		reply_error(exchange, &err);
 		return NULL;
 	}
 	handle_register(&job->handle, exchange, request, started);
+	job->call = exchange->call;
+	job->max_kept = started->started.max_kept;
+	if (buffer_append(&job->input, unsent.bytes, unsent.size) < 0 || save(job, &err) < 0) {
+		forget(job);
+		reply_error(exchange, &err);
+		return NULL;
+	}
 	call_move(&exchange->call, &job->call, on_message, job);
 	job->handle.call = &job->call;
 	job->call.input = buffer_slice(&job->input);
-	job->max_kept = started->started.max_kept;
+	job->call.on_sent = on_sent;
 	settle_charge(job);
 	return job;
+}
+
+static int ask_for_the_rest(struct background *job, const struct saved_job *saved,
+			    struct error *err)
+{
+	const struct msg request = { MSG_ADOPT, .sandbox = job->handle.sandbox_id,
+				     .adoption = { saved->id, saved->output_end, saved->inputs } };
+
+	if (call_open(&job->call, request, on_message, job, err) < 0)
+		return -1;
+	job->call.inputs = saved->inputs;
+	job->call.on_sent = on_sent;
+	if (saved->is_cancelled)
+		call_send(&job->call, (struct msg){ MSG_CANCEL, .cancel_cause = CANCEL_KILL });
+	return 0;
+}
+
+static int restore(const struct msg *msg, uint64_t backlog_base, struct error *err)
+{
+	const struct saved_job *saved = &msg->saved_job;
+	struct background *job = new_job();
+
+	if (!job)
+		return error_no_memory(err);
+	handle_restore(&job->handle, msg, &job->call);
+	job->backlog = (struct backlog){ backlog_base, saved->output_start, saved->output_end };
+	job->notice = *saved->notice ? json_lossy_text(saved->notice) : NULL;
+	job->max_kept = saved->max_kept;
+	job->read_to = saved->read_to;
+	job->uses_shell = saved->uses_shell;
+	take_result(job, &saved->result, saved->ended_ms);
+	settle_charge(job);
+	if (!job->has_ended)
+		return ask_for_the_rest(job, saved, err);
+	shelve(job);
+	return 0;
+}
+
+int background_restore_all(struct error *err)
+{
+	if (saved_open(restore, err) < 0)
+		return -1;
+	calls_release_unadopted();
+	return 0;
 }
 
 struct slice background_text_at(const struct background *job, uint64_t offset, size_t max,
 				bool *is_stderr)
 {
 	struct slice text = backlog_at(&job->backlog, offset, is_stderr);
-	bool may_go_on = text.size > max ||
-			 (!job->has_ended && offset + text.size == backlog_end(&job->backlog));
+	bool may_go_on =
+		text.size > max || (!job->has_ended && offset + text.size == job->backlog.end);
 
 	text.size = MIN(text.size, max);
 	if (may_go_on)

@@ -20,6 +20,7 @@ struct background {
 	struct backlog backlog;
 	uint64_t max_kept, charged;
 	uint64_t read_to; /* by read_process */
+	uint64_t ended_ms;
 	struct event *timer;
 	LIST_HEAD(, watcher) watchers;
 
@@ -38,6 +39,12 @@ static inline struct background *background_of(struct handle *handle)
 /* On STARTED: takes over the exchange's call. If it returns NULL, it has answered. */
 struct background *background_adopt(struct exchange *exchange, const struct job_request *request,
 				    const struct msg *started);
+
+/* For after a change to any of its members. It outlasts this process as it was last saved. */
+void background_save(struct background *job);
+
+/* Takes over the last supervisor's jobs. */
+int background_restore_all(struct error *err);
 
 /* As backlog_at(), but while more may come it holds back a character that is not yet whole. */
 struct slice background_text_at(const struct background *job, uint64_t offset, size_t max,

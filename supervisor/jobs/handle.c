@@ -7,20 +7,40 @@
 
 struct handles handles = TAILQ_HEAD_INITIALIZER(handles);
 
+static void add(struct handle *handle, const char *id, const char *sandbox_id,
+		const char *sandbox_name)
+{
+	snprintf(handle->id, sizeof(handle->id), "%s", id);
+	snprintf(handle->sandbox_id, sizeof(handle->sandbox_id), "%s", sandbox_id);
+	snprintf(handle->sandbox_name, sizeof(handle->sandbox_name), "%s", sandbox_name);
+	TAILQ_INSERT_TAIL(&handles, handle, entry);
+}
+
+void handle_restore(struct handle *handle, const struct msg *saved, struct call *call)
+{
+	const struct saved_job *job = &saved->saved_job;
+
+	*handle = (struct handle){ .tenant = saved->tenant,
+				   .started_unix_ms = job->started_unix_ms,
+				   .call = call,
+				   .is_background = true,
+				   .has_terminal = job->has_terminal,
+				   .input_stays_open = job->input_stays_open };
+	snprintf(handle->command, sizeof(handle->command), "%s", job->command);
+	add(handle, job->id, saved->sandbox, job->sandbox_name);
+}
+
 void handle_register(struct handle *handle, struct exchange *exchange,
 		     const struct job_request *job, const struct msg *started)
 {
-	snprintf(handle->id, sizeof(handle->id), "%s", started->started.job_id);
-	snprintf(handle->sandbox_id, sizeof(handle->sandbox_id), "%s", started->started.sandbox_id);
-	snprintf(handle->sandbox_name, sizeof(handle->sandbox_name), "%s",
-		 started->started.sandbox_name);
+	add(handle, started->started.job_id, started->started.sandbox_id,
+	    started->started.sandbox_name);
 	activity_summarize(job->argv, handle->command);
 	handle->tenant = exchange->connection->tenant;
 	handle->started_unix_ms = clock_ms(CLOCK_REALTIME);
 	handle->call = &exchange->call;
 	handle->is_background = job->is_background;
 	handle->has_terminal = job->terminal.rows;
-	TAILQ_INSERT_TAIL(&handles, handle, entry);
 }
 
 static void on_exchange_free(struct exchange *exchange)
@@ -30,15 +50,13 @@ static void on_exchange_free(struct exchange *exchange)
 
 void handle_register_unplaced(struct exchange *exchange, const struct job_request *job)
 {
-	uint8_t random[JOB_ID_LENGTH / 2];
-	char id[JOB_ID_LENGTH + 1];
+	char id[ID_LENGTH + 1];
 
 	if (!exchange->handle &&
 	    !(exchange->handle = arena_alloc(&exchange->arena, 1, sizeof(*exchange->handle))))
 		return;
 	exchange->on_free = on_exchange_free;
-	randombytes_buf(random, sizeof(random));
-	sodium_bin2hex(id, sizeof(id), random, sizeof(random));
+	random_id(id);
 	handle_register(
 		exchange->handle, exchange, job,
 		&(struct msg){ .started = { .sandbox_id = exchange->connection->only_sandbox,

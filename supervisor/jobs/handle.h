@@ -2,14 +2,13 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "common/wire/limits.h"
 #include "supervisor/http/exchange.h"
 #include "supervisor/jobs/activity.h"
 
-#define JOB_ID_LENGTH 16
-
 struct handle {
 	TAILQ_ENTRY(handle) entry;
-	char id[JOB_ID_LENGTH + 1]; /* empty unless it is registered */
+	char id[ID_LENGTH + 1]; /* empty unless it is registered */
 	uint64_t tenant;
 	char sandbox_id[NAME_MAX_LENGTH + 1], sandbox_name[NAME_MAX_LENGTH + 1];
 	char command[SUMMARY_MAX]; /* the start of it, for listings */
@@ -26,6 +25,9 @@ extern TAILQ_HEAD(handles, handle) handles;
 /* Gives the exchange's job an id, on its STARTED. */
 void handle_register(struct handle *handle, struct exchange *exchange,
 		     const struct job_request *job, const struct msg *started);
+
+/* For a background job that an earlier supervisor registered. Takes its SAVED_JOB. */
+void handle_restore(struct handle *handle, const struct msg *saved, struct call *call);
 
 /*
  * For a job whose own caller is told no id, as it is asked for. Until handle_place(), its sandbox

@@ -1,5 +1,7 @@
 #include "supervisor/jobs/shelf.h"
 
+#include "supervisor/http/share.h"
+
 #include <stdio.h>
 
 #define SANDBOX_JOBS_MAX 256
@@ -32,7 +34,7 @@ static void tally(const struct shelved *item, int sign)
 	shelf->count += (uint64_t)sign;
 	shelf->size += (uint64_t)sign * item->size;
 	shelf->weight += weight;
-	weight_of[shelf->tenant] += weight;
+	weight_of[share_slot_of(shelf->tenant)] += weight;
 	weight_of_all += weight;
 }
 
@@ -84,8 +86,9 @@ void shelf_remove(struct shelved *item)
 
 static bool gives_way_before(const struct shelf *a, const struct shelf *b)
 {
-	if (weight_of[a->tenant] / WEIGHT_STEP != weight_of[b->tenant] / WEIGHT_STEP)
-		return weight_of[a->tenant] > weight_of[b->tenant];
+	if (weight_of[share_slot_of(a->tenant)] / WEIGHT_STEP !=
+	    weight_of[share_slot_of(b->tenant)] / WEIGHT_STEP)
+		return weight_of[share_slot_of(a->tenant)] > weight_of[share_slot_of(b->tenant)];
 	if (a->weight / WEIGHT_STEP != b->weight / WEIGHT_STEP)
 		return a->weight > b->weight;
 	return TAILQ_FIRST(&a->items)->serial < TAILQ_FIRST(&b->items)->serial;
@@ -93,7 +96,7 @@ static bool gives_way_before(const struct shelf *a, const struct shelf *b)
 
 void *shelf_surplus(const struct shelf *shelf)
 {
-	bool is_tenant_over = weight_of[shelf->tenant] > TENANT_WEIGHT_MAX;
+	bool is_tenant_over = weight_of[share_slot_of(shelf->tenant)] > TENANT_WEIGHT_MAX;
 	const struct shelf *each, *chosen = NULL;
 
 	if (shelf->count > SANDBOX_JOBS_MAX ||

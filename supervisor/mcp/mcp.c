@@ -176,7 +176,7 @@ static void call_tool(struct request *request)
 	LIST_INSERT_HEAD(&calls, request, entry);
 	request->is_listed = true;
 	if (strstr(accepted, "text/event-stream") &&
-	    (request->keep_alive = evtimer_new(server_loop(), on_keep_alive, request)))
+	    (request->keep_alive = evtimer_new(loop, on_keep_alive, request)))
 		timer_set(request->keep_alive, KEEP_ALIVE_MS);
 	invocation_ask_offer(request->exchange);
 }

@@ -41,7 +41,7 @@ static int describe_state(const struct background *job, struct buffer *text)
 /* A read goes on from the last. What matters of a process that is stopped is how it ended. */
 static uint64_t first_offset(const struct tool_spec *spec, const struct background *job)
 {
-	uint64_t end = backlog_end(&job->backlog);
+	uint64_t end = job->backlog.end;
 
 	if (spec->job.tool == TOOL_STOP_PROCESS)
 		return MAX(job->read_to, end - MIN(end, TOOL_TEXT_MAX));
@@ -67,8 +67,7 @@ static int append_output(const struct background *job, uint64_t *offset, size_t 
 /* So that nobody has to page through a long log to learn how things stand. */
 static int append_latest(const struct background *job, struct buffer *text)
 {
-	uint64_t end = backlog_end(&job->backlog),
-		 offset = MAX(job->read_to, end - MIN(end, LATEST_MAX));
+	uint64_t end = job->backlog.end, offset = MAX(job->read_to, end - MIN(end, LATEST_MAX));
 	bool is_stderr;
 
 	for (int i = 1; i < UTF8_CHAR_MAX && offset < end; i++)
@@ -91,10 +90,11 @@ static json_t *answer_reading(const struct tool_spec *spec, struct background *j
 			buffer_printf(&text, "[%" PRIu64 " earlier bytes are left out]\n", missed);
 	failed |= append_output(job, &offset, TOOL_TEXT_MAX, &text);
 	job->read_to = offset;
-	if (backlog_end(&job->backlog) - offset >= (job->has_ended ? 1 : UTF8_CHAR_MAX)) {
+	background_save(job);
+	if (job->backlog.end - offset >= (job->has_ended ? 1 : UTF8_CHAR_MAX)) {
 		failed |= buffer_printf(
 			&text, "\n[%" PRIu64 " more bytes follow, from offset %" PRIu64 "]",
-			backlog_end(&job->backlog) - offset, offset);
+			job->backlog.end - offset, offset);
 		if (spec->process.offset < 0)
 			failed |= append_latest(job, &text);
 	}
@@ -154,7 +154,7 @@ void process_read_or_stop(struct exchange *exchange)
 				"there is no such process here; give the id from start_process"));
 		return;
 	}
-	if (!(invocation->wait.timer = evtimer_new(server_loop(), on_timer, exchange))) {
+	if (!(invocation->wait.timer = evtimer_new(loop, on_timer, exchange))) {
 		invocation_answer(exchange, NULL);
 		return;
 	}

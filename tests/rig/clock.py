@@ -20,7 +20,7 @@ class Clock:
             shared = mmap.mmap(file.fileno(), 16)
         self.unix_ms, self.ahead_ms = (ctypes.c_uint64.from_buffer(shared, at) for at in (0, 8))
         self.unix_ms.value = time.time_ns() // 1_000_000
-        self.govern("broker")
+        self.govern("core")
 
     def govern(self, role):
         """A runner also needs `mount` in its profile."""

@@ -111,7 +111,7 @@ def test_the_log_reaches_its_disk_unprompted(policy, serve, folder):
 
 
 def test_no_name_is_looked_up_unlogged(local, serve, bin_copy):
-    shutil.copy(BUILD / "tests/broker-resolving", bin_copy / "cordon-broker")
+    shutil.copy(BUILD / "tests/proxy-resolving", bin_copy / "cordon-proxy")
     server = serve(local.policy(egress=["*.test"]), bin_dir=bin_copy)
     assert server.run("curl -s --noproxy '' 'http://10_0_0_[1-110].test/' | grep -c private").ok()
     logged = {line["host"] for line in server.audit("lookup", "egress")}

@@ -114,7 +114,7 @@ def agent(vm_image, registry, engine):
     """One VM serves all of these tests, since it takes half a minute to start."""
     with public_directory() as folder:
         bin_dir = shutil.copytree(BIN, folder / "bin")
-        shutil.copy(BUILD / "tests/broker-resolving", bin_dir / "cordon-broker")
+        shutil.copy(BUILD / "tests/proxy-resolving", bin_dir / "cordon-proxy")
         policy_flags = [f"--egress={rule}" for rule in registry.rules] + ["--disk=600m"]
         policy_flags += [f"--mount={registry.ca}:/etc/ssl/certs/ca-certificates.crt"]
         variables = {"DOCKER_SANDBOX_ENV_ALLOWLIST": "LISTED", "LISTED": "yes", "UNLISTED": "no"}

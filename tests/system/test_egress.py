@@ -99,7 +99,7 @@ def echo():
 @pytest.fixture
 def resolving(local, serve, bin_copy):
     """Starts a server whose resolver is tools/resolving.c."""
-    shutil.copy(BUILD / "tests/broker-resolving", bin_copy / "cordon-broker")
+    shutil.copy(BUILD / "tests/proxy-resolving", bin_copy / "cordon-proxy")
     return lambda *rules, **top: serve(local.policy(egress=list(rules)) | top, bin_dir=bin_copy)
 
 

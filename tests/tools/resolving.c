@@ -1,5 +1,5 @@
 /*
- * A broker whose resolver reads the answer out of the name, as in 127_0_0_2.x--1.test for 127.0.0.2
+ * A proxy whose resolver reads the answer out of the name, as in 127_0_0_2.x--1.test for 127.0.0.2
  * and ::1, and which can open no connection beyond the loopback, whatever goes wrong. The labels
  * `slow` and `slower` hold a lookup until a byte comes from the FIFO so named beside the program.
  */

@@ -1,6 +1,7 @@
 # The product's own code with one protection cut out by the linker, for tests/faults/test_verify.py.
 function(add_weakened name role wrapped)
-  add_executable(${name} ${PROJECT_SOURCE_DIR}/${role}/main.c ${ARGN})
+  get_target_property(main ${role} MAIN)
+  add_executable(${name} ${main} ${ARGN})
   target_link_libraries(${name} ${role})
   list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
   target_link_options(${name} PRIVATE ${wrapped})
@@ -12,6 +13,6 @@ add_weakened(runner-unfiltered runner "attest_observe;syscalls_confine" lying.c 
 add_weakened(runner-patient runner calls_receive patient.c)
 add_weakened(runner-sparing runner marker_kill sparing.c)
 add_weakened(runner-no-socket-filter runner "socket_filter_start;setrlimit" no_socket_filter.c)
-add_weakened(supervisor-unfiltered supervisor filter_load unfiltered.c)
+add_weakened(supervisor-unfiltered supervisor service_confine unfiltered.c)
 add_weakened(supervisor-rooted supervisor chroot rooted.c)
 add_weakened(supervisor-forgetful supervisor confine_supervisor forgetful.c)

@@ -5,7 +5,7 @@
 
 __typeof__(confine_supervisor) __real_confine_supervisor, __wrap_confine_supervisor;
 
-int __wrap_confine_supervisor(uid_t uid, struct error *err)
+int __wrap_confine_supervisor(const char *uid, struct error *err)
 {
 	struct sockaddr peer;
 	socklen_t size = sizeof(peer);

@@ -36,10 +36,10 @@ static const struct rule {
 	[MSG_STATUS] = { REQUEST_FREE, 0, handle_status },
 	[MSG_SWEEP] = { REQUEST_FREE, 0, handle_sweep },
 	[MSG_PORTS] = { REQUEST_FREE, 0, handle_ports },
-[MSG_RESTART] = { REQUEST_FREE, NEW_WORK, handle_restart },
-/* These have no key, since they go on with what an earlier supervisor began. */
-[MSG_ADOPT] = { REQUEST_FREE },
-[MSG_RELEASE] = { ~0U },
+	[MSG_RESTART] = { REQUEST_FREE, NEW_WORK, handle_restart },
+	/* These have no key, since they go on with what an earlier supervisor began. */
+	[MSG_ADOPT] = { REQUEST_FREE },
+	[MSG_RELEASE] = { ~0U },
 	/* Any of these may cross the call's ending on the wire, and so find it free. */
 	[MSG_DATA] = { IN_CALL },
 	[MSG_END_INPUT] = { IN_CALL },
@@ -87,7 +87,7 @@ static int check_traits(unsigned traits, const struct caller *caller, struct err
 	if (!(traits & NEW_WORK))
 		return 0;
 	return core.is_draining ? core_refuse_as_stopping(err)
-				  : quota_check_audit(caller->account, err);
+				: quota_check_audit(caller->account, err);
 }
 
 /* A tool's caller tries first and makes the sandbox after, so this is a step and no refusal. */
@@ -105,6 +105,12 @@ static int open_call(struct request *request, const struct msg *msg, struct erro
 	int result = caller_identify(msg->key, &caller, refusal);
 
 	request_begin(msg->id, &caller);
+	/* With no line, since the core leaves as soon as the log has caught up. */
+	if (core.is_leaving) {
+		request_fail(request, &(struct error){ ERR_UNAVAILABLE, .retry_after_s = 1,
+						       .message = "the server is restarting" });
+		return 0;
+	}
 	if (result == 0 && check_traits(rule->traits, &caller, refusal) == 0 &&
 	    rule->open(request, msg, refusal) == 0)
 		return 0;
@@ -119,7 +125,8 @@ static void on_user_known(struct waiter *waiter, struct msg msg)
 	struct request *request = (struct request *)waiter;
 
 	if (msg.type == MSG_ERROR) {
-		audit_refusal(&request->caller, request->copy, (struct error[]){ error_of_msg(&msg) });
+		audit_refusal(&request->caller, request->copy,
+			      (struct error[]){ error_of_msg(&msg) });
 		request_answer(request, msg);
 	} else {
 		request_go_on(request, (struct store_outcome){ 0 });
@@ -150,12 +157,17 @@ static bool awaits_user(const struct msg *msg)
 
 static void adopt(const struct msg *msg)
 {
-	struct request *request = request_begin(msg->id, &(struct caller){ .account = &host_account });
+	struct request *request =
+		request_begin(msg->id, &(struct caller){ .account = &host_account });
 	struct call *call = request->call = relay_adopt(msg, &request->waiter);
 
 	if (!call) {
-		request_fail(request, &(struct error){ ERR_NOT_FOUND,
-			.message = "its sandbox ended while the server was being restarted" });
+		request_fail(
+			request,
+			&(struct error){
+				ERR_NOT_FOUND,
+				.message =
+					"its sandbox ended while the server was being restarted" });
 		return;
 	}
 	request->state = REQUEST_RELAYING;

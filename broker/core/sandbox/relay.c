@@ -10,8 +10,9 @@
 #include "broker/policy/work.h"
 #include "common/wire/codec.h"
 
-#define FOR_EACH_CALL(call, sandbox) \
-	for (struct call *const *at = (sandbox)->calls; at < (sandbox)->calls + RUNNER_CALLS_MAX; at++) \
+#define FOR_EACH_CALL(call, sandbox)                                                               \
+	for (struct call *const *at = (sandbox)->calls; at < (sandbox)->calls + RUNNER_CALLS_MAX;  \
+	     at++)                                                                                 \
 		if (((call) = *at))
 
 void (*relay_on_last_job)(struct sandbox *sandbox, enum job_status status);
@@ -33,7 +34,8 @@ static void to_runner(struct call *call, struct msg msg)
 	if (!buffer_size(&call->held))
 		link_send(call->sandbox->runner, &msg);
 	/* Its sandbox is then ended as overdue, rather than let a message go missing. */
-	else if (buffer_size(&call->held) > 2 * FRAME_MAX || msg_encode(&msg, &call->held, &err) < 0)
+	else if (buffer_size(&call->held) > 2 * FRAME_MAX ||
+		 msg_encode(&msg, &call->held, &err) < 0)
 		call->deadline_ms = 0;
 }
 
@@ -42,17 +44,20 @@ static int find_free_slot(struct sandbox *sandbox, uint64_t tool, struct error *
 	/* A tool's caller can wait for a lost sandbox's replacement, since nothing has been run. */
 	if (!sandbox->was_ready || (tool && sandbox->state == SANDBOX_LOST))
 		return error_set(err, ERR_CONFLICT, "the sandbox is still %s",
-			  sandbox->state == SANDBOX_QUEUED ? "waiting for room" : "starting");
+				 sandbox->state == SANDBOX_QUEUED ? "waiting for room"
+								  : "starting");
 	if (tool == TOOL_RUN_CODE && !sandbox->is_one_shot)
 		return error_set(err, ERR_DENIED, "run_code needs a fresh sandbox");
 	/* Until its exec a child is a copy of the runner, with what earlier jobs left in memory. */
 	if (sandbox->resets && relay_is_busy(sandbox))
-		return error_set(err, ERR_DENIED, "a sandbox that is used again takes one call at a time");
+		return error_set(err, ERR_DENIED,
+				 "a sandbox that is used again takes one call at a time");
 	for (size_t i = 0; i < COUNT(sandbox->calls); i++)
 		if (!sandbox->calls[i])
 			return (int)i;
-	return error_set(err, ERR_OVER_QUOTA, "the sandbox has its limit of %d jobs and transfers at once",
-		  RUNNER_CALLS_MAX);
+	return error_set(err, ERR_OVER_QUOTA,
+			 "the sandbox has its limit of %d jobs and transfers at once",
+			 RUNNER_CALLS_MAX);
 }
 
 static void add_call(struct call *call)
@@ -87,7 +92,8 @@ static void settle(struct call *call, struct msg ending, bool needs_line)
 	if (!call->has_ended)
 		account_count(account, COUNTER_JOBS, -1);
 	if (!call->has_ended && call->is_job && ending.type == MSG_RESULT) {
-		/* The runner's figure goes into the host's sum, so it is held to what could be true. */
+		/* The runner's figure goes into the host's sum, so it is held to what could be
+		 * true. */
 		uint64_t most_ms = (now_ms() - call->started_ms + SECOND_MS) *
 				   (call->sandbox->config.limits.millicpus / 1000 + 1);
 
@@ -95,7 +101,8 @@ static void settle(struct call *call, struct msg ending, bool needs_line)
 		account_count(account, COUNTER_CPU_MS, (int64_t)MIN(ending.result.cpu_ms, most_ms));
 	}
 	call->has_ended = true;
-	call->status = ending.type == MSG_RESULT ? (enum job_status)ending.result.status : JOB_CANCELLED;
+	call->status =
+		ending.type == MSG_RESULT ? (enum job_status)ending.result.status : JOB_CANCELLED;
 	waiters_answer(&call->client, ending);
 }
 
@@ -116,9 +123,10 @@ static void say_started(struct call *call)
 {
 	const struct sandbox *sandbox = call->sandbox;
 
-	waiters_answer(&call->client,
-		       (struct msg){ MSG_STARTED, .started = { sandbox->id, sandbox->name, call->id,
-							       sandbox_rules(sandbox)->max_output } });
+	waiters_answer(
+		&call->client,
+		(struct msg){ MSG_STARTED, .started = { sandbox->id, sandbox->name, call->id,
+							sandbox_rules(sandbox)->max_output } });
 }
 
 static void on_logged(void *owner, struct store_outcome outcome)
@@ -135,8 +143,9 @@ static void on_logged(void *owner, struct store_outcome outcome)
 	link_send_frames(sandbox->runner, buffer_slice(&call->held));
 	buffer_done(&call->held);
 	if (call->takes_notice && sandbox->notice) {
-		waiters_answer(&call->client, (struct msg){ MSG_NOTICE, .has_stopped = sandbox->is_resumed,
-							    .text = sandbox->notice });
+		waiters_answer(&call->client,
+			       (struct msg){ MSG_NOTICE, .has_stopped = sandbox->is_resumed,
+					     .text = sandbox->notice });
 		free(sandbox->notice);
 		sandbox->notice = NULL;
 		saved_update(sandbox);
@@ -159,7 +168,8 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 	run.type = is_job ? MSG_RUN_JOB : MSG_RUN_FILE;
 	run.id = (uint64_t)slot;
 	if (slot < 0 ||
-	    (is_job ? decide_job(profile, &run.job, err) : decide_file(profile, &run.file, err)) < 0 ||
+	    (is_job ? decide_job(profile, &run.job, err) : decide_file(profile, &run.file, err)) <
+		    0 ||
 	    quota_check_job(sandbox->account, err) < 0 ||
 	    (is_job && starters_add(sandbox, caller, &run.job.starter, err) < 0))
 		return -1;
@@ -228,16 +238,16 @@ static void discard_output(struct call *call)
 }
 
 /* What the last reader was sent may have been lost with it, so all counts start afresh. */
-static void adopt(struct call *call, uint64_t offset)
+static void adopt(struct call *call, const struct msg *request)
 {
 	call->input = call->output = (struct window){ 0 };
 	call->output_bytes[0] = call->output_bytes[1] = 0;
-	call->earlier_output = offset;
+	call->earlier_output = request->adoption.offset;
 	call->is_detached = call->is_over = call->is_cancelled = false;
 	call->was_adopted = call->takes_input = true;
 	call->pending_adoptions++;
 	call->deadline_ms = MAX(call->deadline_ms, now_ms() + grace_ms(call->sandbox));
-	to_runner(call, (struct msg){ .type = MSG_ADOPT, .adoption.offset = offset });
+	to_runner(call, *request);
 }
 
 void relay_abandon(struct call *call, enum cancel_cause cause)
@@ -246,11 +256,12 @@ void relay_abandon(struct call *call, enum cancel_cause cause)
 		close_call(call);
 		return;
 	}
-	if (call->is_background)
+	/* The last core may have died before it released an earlier job of this slot. */
+	if (call->is_background || call->is_detached)
 		to_runner(call, (struct msg){ .type = MSG_RELEASE });
 	call->is_background = false;
 	if (call->is_detached)
-		adopt(call, 0);
+		adopt(call, &(struct msg){ .type = MSG_ADOPT });
 	cancel(call, cause);
 	discard_output(call);
 }
@@ -282,7 +293,7 @@ struct call *relay_adopt(const struct msg *request, struct waiter *client)
 
 	if (call) {
 		waiters_add(&call->client, client);
-		adopt(call, request->adoption.offset);
+		adopt(call, request);
 	}
 	return call;
 }
@@ -353,8 +364,7 @@ static struct credential sender_of(const struct sandbox *sandbox, const struct m
 	return caller.credential;
 }
 
-int relay_from_client(struct call *call, const struct msg *msg,
-		      struct error *err)
+int relay_from_client(struct call *call, const struct msg *msg, struct error *err)
 {
 	bool is_valid = true;
 
@@ -428,15 +438,14 @@ static void end_call(struct call *call, struct msg ending)
 
 static void on_adopted(struct call *call, const struct msg *msg)
 {
-	const struct error lost = { ERR_UNAVAILABLE, .message = "it was lost in a restart of the server" };
+	const struct error lost = { ERR_UNAVAILABLE,
+				    .message = "it was lost in a restart of the server" };
 
 	if (--call->pending_adoptions || call->is_detached)
 		return;
 	if (!msg->adoption.is_found)
 		end_call(call, msg_of_error(0, &lost));
-	else if (call->was_adopted)
-		waiters_answer(&call->client, *msg);
-	else
+	else if (!call->was_adopted)
 		say_started(call);
 }
 
@@ -471,7 +480,8 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause)
 
 	FOR_EACH_CALL(call, sandbox) {
 		struct job_result lost = { .status = JOB_SANDBOX_LOST,
-					   .written = { call->output_bytes[0], call->output_bytes[1] },
+					   .written = { call->output_bytes[0],
+							call->output_bytes[1] },
 					   .wall_ms = now_ms() - call->started_ms,
 					   .message = cause->message };
 		/* A streamed job's caller needs its STARTED before any result. */
@@ -479,7 +489,8 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause)
 				  (!*call->id || !buffer_size(&call->held));
 
 		settle(call,
-		       has_result ? (struct msg){ .type = MSG_RESULT, .result = lost } : msg_of_error(0, cause),
+		       has_result ? (struct msg){ .type = MSG_RESULT, .result = lost }
+				  : msg_of_error(0, cause),
 		       true);
 		free_call(call);
 	}

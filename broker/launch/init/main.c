@@ -51,22 +51,22 @@ static struct launch translate(const struct launch *spec)
 	return launch;
 }
 
-static _Noreturn void become_launcher(int control, int stream)
+static _Noreturn void become_launcher(struct launch *launch, int control, int stream)
 {
 	const int fds[] = { -1,      STDERR_FILENO, STDERR_FILENO,
 			    control, stream,        memfd_create("locks", 0) };
-	struct error err;
 
 	if (process_prepare_child(fds, COUNT(fds)) < 0 || process_init() < 0)
 		_exit(EXIT_REFUSED);
-	_exit(launcher_main(&local_driver, false, &err) < 0 ? EXIT_REFUSED : 0);
+	launcher_main(&local_driver, launch, false);
+	_exit(0);
 }
 
 /* Returns when the sandbox has ended. */
-static int run_sandbox(const struct launch *launch, struct error *cause)
+static int run_sandbox(struct launch *launch, struct error *cause)
 {
 	AUTO_FD int stream = boot_open_stream(cause);
-	struct msg msg = { .type = MSG_LAUNCH, .launch = *launch };
+	struct msg msg;
 	struct channel control;
 	int ends[2];
 
@@ -75,13 +75,13 @@ static int run_sandbox(const struct launch *launch, struct error *cause)
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_sys(cause, "start the guest's launcher");
 	if (fork() == 0)
-		become_launcher(ends[1], stream);
+		become_launcher(launch, ends[1], stream);
 	close(ends[1]);
 	/* From here the kernel reaps the orphans that PID 1 is given. */
 	signal(SIGCHLD, SIG_IGN);
 	channel_init(&control, ends[0], ends[0], FRAME_MAX);
-	if (channel_send(&control, &msg, cause) < 0 || channel_flush(&control, cause) < 0)
-		return -1;
+	if (write_all(ends[0], LAUNCHER_GO.bytes, LAUNCHER_GO.size) < 0)
+		return error_sys(cause, "start the guest's launcher");
 	while (launcher_receive(&control, &msg, cause) == 0) {
 		if (msg.type == MSG_ERROR)
 			return error_set(cause, ERR_UNAVAILABLE, "%s", msg.error.message);

@@ -68,20 +68,20 @@ static json_t *look_up(const struct launch *launch, uint64_t timeout_ms, struct 
 	return pod;
 }
 
-struct start {
+struct pod_start {
 	const struct launch *launch;
 	uint64_t began_ms;
 	json_t *pod;
 	enum pod_stage stage;
 };
 
-static uint64_t deadline_of(const struct start *start)
+static uint64_t deadline_of(const struct pod_start *start)
 {
 	return start->began_ms + time_allowed_ms(&start->launch->pod, start->stage);
 }
 
 /* Runs one watch. It can end early or fall silent, as under a load balancer. */
-static void watch(struct start *start, struct error *note)
+static void watch(struct pod_start *start, struct error *note)
 {
 	const struct cluster *cluster = &start->launch->pod.cluster;
 	AUTO_PROGRAM struct program run = { .heeds_stop = true };
@@ -115,7 +115,7 @@ static json_t *look_up_after_watch(const struct launch *launch, struct error *er
 }
 
 /* Between two watches. Returns whether to go on. */
-static bool poll_pod(struct start *start, struct error *note)
+static bool poll_pod(struct pod_start *start, struct error *note)
 {
 	json_decref(start->pod);
 	if (!(start->pod = look_up_after_watch(start->launch, note)) ||
@@ -129,7 +129,7 @@ static bool poll_pod(struct start *start, struct error *note)
 
 json_t *follow_start(const struct launch *launch, struct error *err)
 {
-	struct start start = { launch, now_ms(), NULL, POD_UNSCHEDULED };
+	struct pod_start start = { launch, now_ms(), NULL, POD_UNSCHEDULED };
 	uint64_t report_ms = start.began_ms + WATCH_MS;
 	char text[PATH_MAX];
 

@@ -87,7 +87,7 @@ static json_t *with(json_t *object, json_t *more)
 
 static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 {
-	json_t *command = json_pack("[ssss]", POD_PROGRAM, "--deliver", schema_fingerprint(),
+	json_t *command = json_pack("[ssss]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
 		is_workspace_used ? "used" : "new");
 
 	return with(container(launch, "deliver", command), json_pack("{s[ooo]}",

@@ -6,6 +6,7 @@
 
 #include "broker/launch/vm/contract.h"
 #include "common/base/process.h"
+#include "common/wire/codec.h"
 
 #define INITRD_PART_MAX (64 * MIB)
 
