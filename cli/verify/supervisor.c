@@ -51,7 +51,7 @@ static bool find_supervisor(pid_t broker, struct status *status)
 	return found;
 }
 
-static void judge_filter(struct report *report, const struct status *live)
+static void check_filter(struct report *report, const struct status *live)
 {
 	struct status ours = { "" };
 
@@ -73,7 +73,7 @@ static void judge_filter(struct report *report, const struct status *live)
 		is_final ? "no_new_privs" : "the means to gain privilege", permitted);
 }
 
-static void judge_user(struct report *report, const struct status *live)
+static void check_user(struct report *report, const struct status *live)
 {
 	unsigned long long uid = number(live, "Uid:", 10), gid = number(live, "Gid:", 10);
 	bool has_groups = *field(live, "Groups:") != '\n';
@@ -83,7 +83,7 @@ static void judge_user(struct report *report, const struct status *live)
 		   has_groups ? "some" : "no");
 }
 
-static void judge_root(struct report *report, const struct status *live)
+static void check_root(struct report *report, const struct status *live)
 {
 	char path[PATH_MAX];
 	size_t entries = 0;
@@ -144,10 +144,10 @@ void check_supervisor(struct verification *run)
 			"/proc shows no supervisor below the broker; is it mounted with hidepid?");
 		return;
 	}
-	judge_filter(report, &live);
+	check_filter(report, &live);
 	if (geteuid() == 0) {
-		judge_user(report, &live);
-		judge_root(report, &live);
+		check_user(report, &live);
+		check_root(report, &live);
 	} else {
 		report_add(report, NOTED,
 			   "only root can give it a user and a root directory of its own");

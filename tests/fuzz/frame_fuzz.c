@@ -54,7 +54,7 @@ static void pack_sample(struct buffer *out, size_t capacity, unsigned *seed)
 	msgpack_packer packer;
 
 	msgpack_packer_init(&packer, out, append_packed);
-	msgpack_pack_array(&packer, 2 + schema->field_count);
+	msgpack_pack_array(&packer, 3 + schema->field_count);
 	msgpack_pack_uint64(&packer, type);
 	msgpack_pack_uint64(&packer, (uint64_t)rand_r(seed) % 2);
 	for (size_t i = 0; i < schema->field_count; i++) {
@@ -64,6 +64,7 @@ static void pack_sample(struct buffer *out, size_t capacity, unsigned *seed)
 
 		pack_sample_field(&packer, field->kind, least + (uint64_t)rand_r(seed) % 2);
 	}
+	msgpack_pack_nil(&packer);
 }
 
 static void set_length(uint8_t *frame, size_t size)

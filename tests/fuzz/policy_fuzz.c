@@ -1,4 +1,5 @@
 /* A policy's text. The examples in policy/ are seeds too, and keep up with the keys. */
+#include "broker/policy/load.h"
 #include "broker/policy/policy.h"
 #include "common/base/text.h"
 #include "common/wire/scratch.h"
@@ -30,15 +31,15 @@ static void check_refusal(const struct error *err, struct slice yaml)
 
 void fuzz(struct slice input, struct arena *arena UNUSED)
 {
-	struct policy policy;
 	struct error err;
+	struct policy *policy = policy_parse(input, "policy", &err);
 
-	if (policy_parse(&policy, input, "policy", &err) < 0) {
+	if (!policy) {
 		check_refusal(&err, input);
-	} else {
-		must(policy.profile_count > 0);
-		for (size_t i = 0; i < policy.profile_count; i++)
-			check_profile(&policy, &policy.profiles[i]);
+		return;
 	}
-	policy_done(&policy);
+	must(policy->profile_count > 0);
+	for (size_t i = 0; i < policy->profile_count; i++)
+		check_profile(policy, &policy->profiles[i]);
+	policy_release(policy);
 }

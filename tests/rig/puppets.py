@@ -18,7 +18,7 @@ from rig.server import tenants
 WIRE = json.loads(subprocess.check_output(BUILD / "tests/schema"))
 SCHEMA = WIRE["messages"]
 TYPES = list(SCHEMA)
-REQUESTS = TYPES[: TYPES.index("RUN_JOB")]
+REQUESTS = TYPES[TYPES.index("AUTH") : TYPES.index("RESTART")]
 ENDINGS = ["TENANT", "OFFER", "TOKEN", "DONE", "RESULT", "ERROR"]
 BLANKS = {"number": 0, "bool": False, "text": "", "bytes": b"", "strings": []}
 HELD = ["SANDBOXES", "MEMORY", "MILLICPUS", "JOBS", "QUEUED", "CONNECTIONS"]

@@ -31,7 +31,7 @@ static int outcome(int (*attempt)(void), bool is_confined)
 	pid_t pid = fork();
 
 	if (pid == 0)
-		_exit(is_confined && confine_supervisor(40000, &err) < 0 ? 255 : attempt());
+		_exit(is_confined && confine_supervisor("40000", &err) < 0 ? 255 : attempt());
 	waitpid(pid, &status, 0);
 	return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }

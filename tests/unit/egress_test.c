@@ -1,6 +1,7 @@
 /* The rules on where a job may connect, as pure functions. Nothing here opens a socket. */
 #include <stdio.h>
 
+#include "broker/policy/load.h"
 #include "broker/policy/policy.h"
 #include "runner/net/heads.h"
 #include "tests/unit/unit.h"
@@ -77,14 +78,14 @@ START_TEST(special_addresses_are_known_in_every_form)
 }
 END_TEST
 
-static int parse_rules(const char *rules, struct policy *policy)
+static struct policy *parse_rules(const char *rules)
 {
 	char yaml[1024];
 	struct error err;
 
 	snprintf(yaml, sizeof(yaml), "{version: 1, profiles: {a: {backend: local, egress: [%s]}}}",
 		 rules);
-	return policy_parse(policy, slice_of(yaml), "p", &err);
+	return policy_parse(slice_of(yaml), "p", &err);
 }
 
 /* `resolved` is NULL for a literal. */
@@ -92,19 +93,19 @@ static bool allows(const char *rules, const char *host, uint64_t port, const cha
 		   bool is_ours)
 {
 	struct destination wanted;
-	struct policy policy;
+	struct policy *policy = parse_rules(rules);
 	struct error err;
 
-	ck_assert_msg(parse_rules(rules, &policy) == 0, "%s", rules);
+	ck_assert_msg(policy, "%s", rules);
 	ck_assert_msg(destination_parse(host, port, &wanted, &err) == 0, "%s", host);
 
 	struct ip ip = wanted.ip;
 
 	ck_assert(resolved ? ip_parse(resolved, &ip) : wanted.is_literal);
 
-	bool is_allowed = egress_allows(&policy.profiles->egress, &wanted, &ip, is_ours);
+	bool is_allowed = egress_allows(&policy->profiles->egress, &wanted, &ip, is_ours);
 
-	policy_done(&policy);
+	policy_release(policy);
 	return is_allowed;
 }
 
@@ -170,15 +171,12 @@ START_TEST(what_is_neither_a_name_nor_an_address_is_refused)
 					     "10.0.0.0/33",  "'::1'",   "'[::1'",  "'[::1]x'",
 					     "'*.10.0.0.1'", "''" };
 	struct destination wanted;
-	struct policy policy;
 	struct error err;
 
 	for (size_t i = 0; i < COUNT(hosts); i++)
 		ck_assert_msg(destination_parse(hosts[i], 80, &wanted, &err) < 0, "%s", hosts[i]);
-	for (size_t i = 0; i < COUNT(rules); i++) {
-		ck_assert_msg(parse_rules(rules[i], &policy) < 0, "%s", rules[i]);
-		policy_done(&policy);
-	}
+	for (size_t i = 0; i < COUNT(rules); i++)
+		ck_assert_msg(!parse_rules(rules[i]), "%s", rules[i]);
 }
 END_TEST
 

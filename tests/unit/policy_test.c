@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "broker/policy/decide.h"
+#include "broker/policy/load.h"
 #include "common/wire/scratch.h"
 #include "tests/unit/unit.h"
 
@@ -22,7 +23,7 @@ static const char every_default[] =
 	"tenants:\n  alice:\n    keys: [\"sha256:" HASH "\"]\n    uids: []\n    groups: []\n"
 	"    per_user: false\n    profiles: [default]\n    max_sandboxes: 16\n";
 
-static struct sandbox_config default_grant(struct policy *policy, const char *yaml)
+static struct sandbox_config default_config(const struct policy *policy)
 {
 	const struct sandbox_request nothing = {
 		.profile = "", .image = "", .name = "", .language = ""
@@ -30,17 +31,19 @@ static struct sandbox_config default_grant(struct policy *policy, const char *ya
 	struct sandbox_config config;
 	struct error err;
 
-	ck_assert_msg(policy_parse(policy, slice_of(yaml), "p", &err) == 0, "%s", err.message);
+	ck_assert_ptr_nonnull(policy);
 	ck_assert_int_eq(decide_sandbox(policy, policy->tenants, &nothing, &config, &err), 0);
 	return config;
 }
 
 START_TEST(a_key_that_is_left_out_has_its_documented_default)
 {
-	struct policy spelt, flow;
-	struct sandbox_config a = default_grant(&spelt, every_default);
-	struct sandbox_config b = default_grant(
-		&flow, "{version: 1, profiles: {default: {images: [python:3.12-slim]}}}");
+	struct error err;
+	struct policy *spelt = policy_parse(slice_of(every_default), "p", &err);
+	struct policy *flow = policy_parse(
+		slice_of("{version: 1, profiles: {default: {images: [python:3.12-slim]}}}"), "p",
+		&err);
+	struct sandbox_config a = default_config(spelt), b = default_config(flow);
 
 	ck_assert_mem_eq(&a.limits, &b.limits, sizeof(a.limits));
 	ck_assert_str_eq(a.image, b.image);
@@ -49,9 +52,9 @@ START_TEST(a_key_that_is_left_out_has_its_documented_default)
 		  a.profile->max_timeout_ms == b.profile->max_timeout_ms);
 	ck_assert(a.profile->max_output == b.profile->max_output &&
 		  a.profile->max_stream == b.profile->max_stream);
-	ck_assert(!spelt.is_keyless && flow.is_keyless);
-	policy_done(&spelt);
-	policy_done(&flow);
+	ck_assert(!spelt->is_keyless && flow->is_keyless);
+	policy_release(spelt);
+	policy_release(flow);
 }
 END_TEST
 
@@ -153,29 +156,22 @@ START_TEST(mistakes_are_named_with_their_line)
 		{ WHOLE_POD "    node_selector: {a=b: c}", "is not a node's label" },
 		{ LOCAL "    namespace: a", "namespace: the local backend has no use" },
 	};
-	struct policy policy;
 	struct error err;
 
 	for (size_t i = 0; i < COUNT(cases); i++) {
-		ck_assert_msg(policy_parse(&policy, slice_of(cases[i][0]), "p", &err) < 0, "%s",
-			      cases[i][0]);
+		ck_assert_msg(!policy_parse(slice_of(cases[i][0]), "p", &err), "%s", cases[i][0]);
 		assert_says(err, cases[i][1]);
-		policy_done(&policy);
 	}
 }
 END_TEST
 
 START_TEST(a_key_pasted_in_place_of_its_hash_is_not_repeated)
 {
-	struct policy policy;
 	struct error err;
 
-	ck_assert_int_lt(
-		policy_parse(&policy, slice_of(LOCAL "tenants: {a: {keys: [hunter2]}}"), "p", &err),
-		0);
+	ck_assert(!policy_parse(slice_of(LOCAL "tenants: {a: {keys: [hunter2]}}"), "p", &err));
 	assert_says(err, "cordon key new");
 	ck_assert_ptr_null(strstr(err.message, "hunter2"));
-	policy_done(&policy);
 }
 END_TEST
 
@@ -185,15 +181,17 @@ START_TEST(a_damaged_policy_is_read_or_refused_with_a_place)
 
 	for (int i = 0; i < 5000; i++) {
 		char text[sizeof(every_default)];
-		struct policy policy;
 		struct error err;
 
 		memcpy(text, every_default, sizeof(text));
 		text[random_below(sizeof(text) - 1)] = marks[random_below(sizeof(marks))];
-		if (policy_parse(&policy, slice_of(text), "p", &err) < 0 &&
-		    (!after_prefix(err.message, "p:") || after_prefix(err.message, "p:0")))
+
+		struct policy *policy = policy_parse(slice_of(text), "p", &err);
+
+		if (policy)
+			policy_release(policy);
+		else if (!after_prefix(err.message, "p:") || after_prefix(err.message, "p:0"))
 			ck_abort_msg("%s", err.message);
-		policy_done(&policy);
 	}
 }
 END_TEST

@@ -18,7 +18,8 @@ static void on_start(evutil_socket_t fd UNUSED, short what UNUSED, void *timer)
 
 START_TEST(a_timer_that_cannot_be_set_breaks_the_loop)
 {
-	struct event_base *loop = event_base_new();
+	ck_assert_int_eq(loop_init(&(struct error){ 0 }), 0);
+
 	struct event *timer = evtimer_new(loop, on_time, NULL);
 	struct event *start = evtimer_new(loop, on_start, timer);
 

@@ -1,9 +1,10 @@
 /* The shortfalls that tests/faults cannot get a real engine to produce. */
-#include "broker/sandbox/judge.h"
+#include "broker/core/sandbox/verify.h"
+#include "common/wire/schema.h"
 #include "tests/unit/unit.h"
 
 static const struct profile profile;
-static const struct plan plan = {
+static const struct sandbox wanted = {
 	.config = { .profile = &profile, .limits = { 512 * MIB, 1000, 128, 4096, MIB, MIB, MIB } },
 	.uid = 40001,
 	.gid = 40001,
@@ -11,14 +12,17 @@ static const struct plan plan = {
 
 static struct attestation sound(void)
 {
-	return (struct attestation){ .version = PROTOCOL_VERSION,
+	static struct fingerprint ours;
+
+	ours = schema_fingerprint(MSG_LASTING_COUNT);
+	return (struct attestation){ .fingerprint = ours.text,
 				     .pid = 1,
-				     .uid = plan.uid,
-				     .gid = plan.gid,
+				     .uid = wanted.uid,
+				     .gid = wanted.gid,
 				     .no_new_privs = true,
 				     .seccomp = true,
 				     .root_read_only = true,
-				     .limits = plan.config.limits,
+				     .limits = wanted.config.limits,
 				     .interface = "",
 				     .unusable_path = "",
 				     .writable_stray = "" };
@@ -30,7 +34,7 @@ static struct attestation sound(void)
 		struct error why;                                                                  \
                                                                                                    \
 		weakened.member = (value);                                                         \
-		ck_assert_int_lt(verify_isolation(&plan, &weakened, &why), 0);                     \
+		ck_assert_int_lt(verify_isolation(&wanted, &weakened, &why), 0);                   \
 		assert_says(why, words);                                                           \
 	} while (0)
 
@@ -39,8 +43,8 @@ START_TEST(each_shortfall_is_refused)
 	struct attestation found = sound();
 	struct error err;
 
-	ck_assert_int_eq(verify_isolation(&plan, &found, &err), 0);
-	assert_refused(version, 0, "another release");
+	ck_assert_int_eq(verify_isolation(&wanted, &found, &err), 0);
+	assert_refused(fingerprint, "0", "another build");
 	assert_refused(pid, 2, "PID 1");
 	assert_refused(gid, 0, "wrong user");
 	assert_refused(no_new_privs, false, "gain privileges");
@@ -49,22 +53,22 @@ START_TEST(each_shortfall_is_refused)
 }
 END_TEST
 
-START_TEST(swap_is_a_gap_of_its_own)
+START_TEST(swap_is_a_limit_of_its_own)
 {
 	struct attestation found = sound();
 
-	ck_assert_uint_eq(verify_limits(&plan, &found), 0);
+	ck_assert_uint_eq(verify_limits(&wanted, &found), 0);
 	found.swap = 1;
-	ck_assert_uint_eq(verify_limits(&plan, &found), 1U << LIMIT_SWAP);
+	ck_assert_uint_eq(verify_limits(&wanted, &found), 1U << LIMIT_SWAP);
 	found.limits.memory = UNLIMITED;
-	ck_assert_uint_eq(verify_limits(&plan, &found), 1U << LIMIT_MEMORY);
+	ck_assert_uint_eq(verify_limits(&wanted, &found), 1U << LIMIT_MEMORY);
 }
 END_TEST
 
 START_TEST(only_space_on_disk_may_lack_its_limit)
 {
 	struct attestation found = sound();
-	struct plan on_disk = plan;
+	struct sandbox on_disk = wanted;
 	struct error err;
 
 	on_disk.config.limits.on_disk = ON_DISK_WORKSPACE;
@@ -75,23 +79,23 @@ START_TEST(only_space_on_disk_may_lack_its_limit)
 	found.limits.disk++;
 	ck_assert_uint_eq(verify_limits(&on_disk, &found), 1U << LIMIT_DISK);
 	ck_assert_int_eq(verify_isolation(&on_disk, &found, &err), 0);
-	ck_assert_int_lt(verify_isolation(&plan, &found, &err), 0);
+	ck_assert_int_lt(verify_isolation(&wanted, &found, &err), 0);
 	found.limits.tmp++;
 	ck_assert_int_lt(verify_isolation(&on_disk, &found, &err), 0);
 }
 END_TEST
 
-START_TEST(a_pod_needs_its_fence_or_a_silent_witness)
+START_TEST(a_pod_needs_its_socket_filter_or_a_silent_canary)
 {
 	struct attestation found = sound();
 	struct profile sockets = { 0 };
-	struct plan pod = plan;
+	struct sandbox pod = wanted;
 	struct error err;
 
 	pod.config.profile = &sockets;
 	pod.config.backend = BACKEND_KUBERNETES;
 	found.interface = "eth0";
-	ck_assert_int_lt(verify_isolation(&plan, &found, &err), 0);
+	ck_assert_int_lt(verify_isolation(&wanted, &found, &err), 0);
 	ck_assert_int_eq(verify_isolation(&pod, &found, &err), 0);
 	for (found.probe_result = 0; found.probe_result < PROBE_COUNT; found.probe_result++) {
 		uint64_t unproved = found.probe_result == PROBE_SILENT ? 0 : 1U << LIMIT_NETWORK;
@@ -107,5 +111,5 @@ START_TEST(a_pod_needs_its_fence_or_a_silent_witness)
 }
 END_TEST
 
-SUITE(a_pod_needs_its_fence_or_a_silent_witness, each_shortfall_is_refused,
-      swap_is_a_gap_of_its_own, only_space_on_disk_may_lack_its_limit)
+SUITE(a_pod_needs_its_socket_filter_or_a_silent_canary, each_shortfall_is_refused,
+      swap_is_a_limit_of_its_own, only_space_on_disk_may_lack_its_limit)
