@@ -110,8 +110,6 @@ add_program(core cordon-core broker/core policy filters PkgConfig::JANSSON)
 add_program(store cordon-store broker/store common filters PkgConfig::JANSSON)
 add_program(proxy cordon-proxy proxy common filters)
 set(SERVICES cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
-# tests/system/test_build.py counts the lines that go into the monitor.
-target_link_options(cordon-broker PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/cordon-broker.map)
 
 # Each backend's launcher takes from this archive only what its driver calls.
 add_role(launch dynamic broker/launch broker/launch/*)

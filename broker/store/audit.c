@@ -94,7 +94,7 @@ int audit_take(const struct msg *msg, struct error *err)
 		audit_sync_now();
 	if (!buffer_size(&lines))
 		write_lost_line(err);
-	else if ((result = write_lines(buffer_slice(&lines), err)) < 0 && !entry->is_ahead)
+	else if ((result = write_lines(buffer_slice(&lines), err)) < 0)
 		lost.lines++;
 	buffer_done(&lines);
 	if (lost.lines || entry->op == AUDIT_CLOSES)

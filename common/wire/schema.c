@@ -395,7 +395,7 @@ const struct schema schemas[MSG_COUNT] = {
 
 	[MSG_AUDIT] = { "AUDIT", FIELDS(SANDBOX,
 		UP_TO(audit.lines, MIB), UP_TO(audit.op, AUDIT_OP_COUNT - 1),
-		UP_TO(audit.tenant, TENANT_NAME_MAX), FLAG(audit.is_ahead), FLAG(audit.has_more),
+		UP_TO(audit.tenant, TENANT_NAME_MAX), FLAG(audit.has_more),
 		NUMBER(audit.dropped)) },
 	[MSG_WORKSPACE] = { "WORKSPACE", FIELDS(SANDBOX,
 		UP_TO(workspace.op, WORKSPACE_OP_COUNT - 1), NUMBER(workspace.used_unix_ms),

@@ -23,7 +23,8 @@ struct identity {
 	uint32_t uid, gid, group;
 };
 
-/* A local user. Only the monitor can make the proof, so the core cannot name one who never called. */
+/* A local user. Only the monitor can make the proof, so the core cannot name one who never called.
+ */
 struct person {
 	uint64_t uid, gid, group;
 	const char *name;      /* empty if there is none that fits in a path */
@@ -61,7 +62,8 @@ struct server {
 	uint64_t supervisor_restarts, core_restarts;
 };
 
-/* With its text, all that it takes to make a policy again without reading or looking up anything. */
+/* With its text, all that it takes to make a policy again without reading or looking up anything.
+ */
 struct saved_policy {
 	const char *source;
 	struct slice found_ids;  /* for each name of a user or a group in it, in order */
@@ -107,7 +109,6 @@ struct audit_entry {
 	struct slice lines;
 	uint64_t op;
 	const char *tenant;
-	bool is_ahead;    /* of its work, which a failure refuses; so that is no lost line */
 	bool has_more;    /* the lines go on in the next message */
 	uint64_t dropped; /* earlier ones that the core could not send */
 };

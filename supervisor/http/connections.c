@@ -138,10 +138,15 @@ void connections_evict(connection_test *is_exempt)
 
 bool connections_any(connection_test *test)
 {
-	const struct connection *connection;
+	const struct connection *next = TAILQ_FIRST(&table.all);
 
-	TAILQ_FOREACH(connection, &table.all, entry)
+	/* Counted, since the test may touch one, which moves it to the end. */
+	for (size_t left = table.count; left; left--) {
+		const struct connection *connection = next;
+
+		next = TAILQ_NEXT(connection, entry);
 		if (test(connection))
 			return true;
+	}
 	return false;
 }

@@ -24,7 +24,7 @@ def follow(title, total, steps, work, server, pids):
 
     def show(label):
         time.sleep(0.1)
-        wait_until(lambda: len(children(server.process.pid)) == 2)
+        wait_until(lambda: len(children(server.process.pid, "cordon-launch")) == 1)
         cells = (f"{memory_of(p) >> 10:>9} KiB {descriptor_count(p):>3} fds" for p in pids.values())
         print(f"  {label:>7}", *cells)
 
@@ -41,11 +41,7 @@ def follow_all(run, server):
     cycles = {"local": run.size(3000, brief=16), "default": run.size(200, brief=8)}
     client = server.with_key("tenant")
     sandbox = client.create()
-    pids = {
-        "broker": server.process.pid,
-        "supervisor": server.supervisor,
-        "runner": runner_of(sandbox, run.engine),
-    }
+    pids = server.services | {"runner": runner_of(sandbox, run.engine)}
 
     def run_jobs(count):
         job = None

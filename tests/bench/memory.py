@@ -20,10 +20,10 @@ def bytes_of(pid, field):
 def survey(server, runners):
     """Prints and returns the sums for each kind of process, and for all."""
     latency.rest()
-    broker, supervisor = server.process.pid, server.supervisor
+    services = list(server.services.values())
     groups = {
-        "broker and supervisor": [broker, supervisor],
-        "launchers": [pid for pid in descendants(broker) if pid != supervisor],
+        "broker and supervisor": services,
+        "launchers": [pid for pid in descendants(server.process.pid) if pid not in services],
         "runners": runners,
     }
     sums = {
@@ -60,7 +60,7 @@ def measure(run):
         for name in after
     }
     show("added by each sandbox", added)
-    print("  Launchers are all that is below the broker but the supervisor. The engine's processes")
+    print("  The broker is the monitor, the core and the store. The engine's processes")
     print("  and the kernel's own memory are not counted.")
     targets.at_most("the largest runner's RSS", largest_runner, 1.5, "MiB")
     service = after["broker and supervisor"]["Rss"]

@@ -131,7 +131,7 @@ def measure(run):
     blocks = run.size(1024, brief=32)
     with serving(run, run.docker_profile(memory="4g")) as server, memory_file() as source:
         transfers = Transfers(run.engine, server, blocks, source)
-        pids = {"supervisor": server.supervisor, "broker": server.process.pid}
+        pids = server.services
         for launcher in children(server.process.pid, "cordon-launch"):
             pids["launcher"] = launcher
         pids["runner"] = runner_of(transfers.sandbox, run.engine)

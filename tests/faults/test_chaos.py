@@ -37,7 +37,8 @@ from rig.server import Client, Sandbox, Stream, UnixConnection
 KILLS = int(os.environ.get("CHAOS_KILLS", 20))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 KILLS_PER_ROUND = 10
-VICTIMS = ["supervisor", "runner", "launcher", "engine", "broker"]
+MONITOR_KILLS = int(os.environ.get("CHAOS_MONITOR_KILLS", 5))
+VICTIMS = ["supervisor", "core", "runner", "launcher", "engine", "monitor"]
 PROFILES = ["default", "local"]
 CONTENT = random.Random(0).randbytes(2 << 20)
 
@@ -131,7 +132,7 @@ class Caller:
         while not resting.is_set():
             action = self.random.choice(actions) if self.sandbox else self.create
             succeeded = False
-            # A new broker removes the old one's socket before it makes its own.
+            # A new server removes the old one's socket before it makes its own.
             with contextlib.suppress(ConnectionError, FileNotFoundError, http.client.HTTPException):
                 succeeded = action(secrets.token_hex(8))
             self.outcomes[action.__name__, succeeded] += 1
@@ -159,7 +160,7 @@ class Arena:
 
     def start_server(self):
         self.server = self.serve(self.policy, directory=self.folder, bin_dir=self.bin_dir)
-        self.server.may_restart_supervisor = True
+        self.server.may_restart = True
 
     def restart_engine(self):
         self.engine.start()
@@ -185,7 +186,7 @@ class Arena:
         return children(self.server.process.pid, f"cordon-{kind[:5]}")
 
     def kill(self, kind, choose, pool):
-        if kind == "broker":
+        if kind == "monitor":
             self.server.process.kill()
             self.server.process.wait()
             self.start_server()
@@ -207,29 +208,32 @@ class Arena:
             wait_until(strike, 60)
 
     def resting_descriptors(self):
-        """The broker's and the supervisor's, or None if there is a launcher or a sweep."""
-        broker, supervisor = self.server.process.pid, self.server.supervisor
+        """Those of each service, or None if there is a launcher or a sweep."""
         counts = []
         for _ in range(2):
             time.sleep(0.1)
-            if children(broker) != [supervisor]:
+            if not self.server.is_at_rest():
                 return None
-            counts.append([descriptor_count(broker), descriptor_count(supervisor)])
+            counts.append([descriptor_count(pid) for pid in self.server.services.values()])
         return counts[0] == counts[1] and counts[0]
 
-    def remains(self):
+    def leftovers(self, spared=()):
         ours = [p for p in all_pids() if Path(link_of(p, "exe")).parent == self.bin_dir]
-        pids = {*ours, *self.sandboxed()} - {self.server.process.pid, self.server.supervisor}
+        pids = {*ours, *self.sandboxed()} - {*spared}
         found = {
             "processes": [(pid, proc_text(pid, "cmdline")) for pid in pids],
             "containers": self.engine.containers(),
             "volumes": self.engine.docker("volume", "ls", "-q"),
             "cgroups": cgroups_named(f"cordon-{self.server_id}") + self.engine.cgroups(),
             "directories": list(self.server.state_dir.glob("cordon-*")),
-            "descriptors": (now := self.resting_descriptors()) != self.baseline
-            and (now, self.baseline),
         }
         return {kind: things for kind, things in found.items() if things}
+
+    def remains(self):
+        found = self.leftovers(self.server.services.values())
+        if (now := self.resting_descriptors()) != self.baseline:
+            found["descriptors"] = now, self.baseline
+        return found
 
     def settle(self):
         """Nobody calls `gc`: the server must tidy up by itself."""
@@ -248,7 +252,7 @@ class Arena:
 
 
 def plan_round(number, choose):
-    """Every other round spares the broker, whose death would hide a descriptor that it leaked."""
+    """Every other round spares the monitor, whose death would hide a descriptor that it leaked."""
     kinds = VICTIMS[:-1] if number % 2 else VICTIMS
     plan = kinds + choose.choices(kinds, k=KILLS_PER_ROUND - len(kinds))
     choose.shuffle(plan)
@@ -259,6 +263,32 @@ def plan_round(number, choose):
 def mortal():
     with mortal_engine() as engine:
         yield engine
+
+
+@pytest.mark.root
+@pytest.mark.chaos
+def test_a_killed_monitor_leaves_nothing_running(mortal, bin_copy, serve, folder):
+    """It looks before the next server starts, whose sweep would hide what was left."""
+    choose, arena = random.Random(SEED), Arena(mortal, serve, folder, bin_copy)
+    callers = [Caller(arena, profile, 1, f"{SEED}/{i}") for i, profile in enumerate(PROFILES * 2)]
+    for _ in range(MONITOR_KILLS):
+        resting = threading.Event()
+        for profile in PROFILES:
+            arena.server.create(profile=profile).exec("sleep 500", background=True)
+        with ThreadPoolExecutor(len(callers)) as pool:
+            working = [pool.submit(caller.work, resting) for caller in callers]
+            time.sleep(choose.random() / 2)
+            resting.set()
+            assert arena.sandboxed() and mortal.containers()
+            arena.server.process.kill()
+        for each in working:
+            each.result()
+        arena.server.process.wait()
+        deadline = time.monotonic() + 60
+        while left := arena.leftovers():
+            assert time.monotonic() < deadline, left
+            time.sleep(0.1)
+        arena.start_server()
 
 
 @pytest.mark.root

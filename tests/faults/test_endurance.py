@@ -35,7 +35,7 @@ def test_jobs_and_sandboxes_leave_no_descriptor(backend, serve):
     server = serve(backend.policy())
     sandbox = server.create()
     [launcher] = children(server.process.pid, "cordon-launch")
-    pids = [server.process.pid, server.supervisor, launcher, runner_of(sandbox, backend.engine)]
+    pids = [*server.services.values(), launcher, runner_of(sandbox, backend.engine)]
     server.request("POST", "/v1/gc").ok()
     before = [descriptor_count(pid) for pid in pids]
     for _ in range(30):

@@ -241,7 +241,7 @@ def test_a_container_that_an_engine_makes_late_is_swept(new_site, private, clock
     recovered.server.request("POST", "/v1/gc").refused(503)
     recovered.proxy.hides = None
     recovered.server.request("POST", "/v1/gc").ok()
-    wait_until(lambda: children(unanswered.server.process.pid) == [unanswered.server.supervisor])
+    wait_until(unanswered.server.is_at_rest)
 
     late = [secrets.token_hex(8) for _ in sites]
     for server_id, id_ in zip(server_ids, late, strict=True):

@@ -13,6 +13,7 @@ JOBS = """
     test_a_job_gets_a_terminal_that_it_controls
     test_a_job_inherits_three_descriptors_and_no_signal_state
     test_a_job_is_fed_polled_and_collected_later
+    test_a_sandbox_its_token_and_its_jobs_survive
     test_a_streamed_job_can_be_inspected_signalled_and_cancelled
     test_arguments_variables_and_directory_arrive_exactly
     test_ctrl_c_at_a_terminal_reaches_the_job

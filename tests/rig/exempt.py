@@ -62,7 +62,7 @@ SEEN_FROM_THE_HOST = """
     test_a_runner_that_the_oom_killer_takes_is_reported_as_such
     test_all_that_a_removed_key_started_ends
     test_each_sandbox_has_its_own_host_uid
-    test_nothing_outlives_the_broker
+    test_nothing_outlives_the_monitor
     test_removal_answers_once_the_sandbox_is_gone
 """
 

@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import json
+import os
 import re
 import signal
 import socket
@@ -12,7 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from rig.host import BIN, SLOWNESS, children, cordon, environment, installing, wait_until
+from rig.host import (
+    BIN,
+    IS_ROOT,
+    SLOWNESS,
+    children,
+    cordon,
+    descendants,
+    environment,
+    installing,
+    is_alive,
+    wait_until,
+)
 
 
 def hashed(key):
@@ -203,7 +215,7 @@ class Server(Client):
         wait_until(lambda: "listening on" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         super().__init__(re.search(r"listening on (\S+)", self.log)[1])
-        self.may_restart_supervisor = False
+        self.may_restart = False
 
     @property
     def log(self):
@@ -215,9 +227,42 @@ class Server(Client):
         seed, path = (self.state_dir / "server-id").read_bytes(), bytes(self.state_dir.resolve())
         return hashlib.blake2b(path, key=seed[:16], digest_size=32).hexdigest()[:16]
 
+    def child(self, role):
+        """The latest, since one that has been replaced may still be leaving."""
+        return wait_until(lambda: children(self.process.pid, f"cordon-{role}"[:15]))[-1]
+
+    supervisor = property(lambda self: self.child("supervisor"))
+    core = property(lambda self: self.child("core"))
+    store = property(lambda self: self.child("store"))
+
     @property
-    def supervisor(self):
-        return wait_until(lambda: children(self.process.pid, "cordon-super"))[0]
+    def services(self):
+        """The processes that a server with a state_dir always has."""
+        others = {role: self.child(role) for role in ["core", "store", "supervisor"]}
+        return {"monitor": self.process.pid} | others
+
+    def limit_file_size(self, size):
+        """Of what the store writes. Only its own user is sure to be allowed."""
+        owner = os.stat(f"/proc/{self.store}/task")
+        account = {"user": owner.st_uid, "group": owner.st_gid} if IS_ROOT else {}
+        subprocess.run(
+            ["prlimit", f"--pid={self.store}", f"--fsize={size}:"], check=True, **account
+        )
+
+    def is_at_rest(self):
+        """Whether it has no process but those."""
+        return {self.process.pid, *descendants(self.process.pid)} == {*self.services.values()}
+
+    def replace(self, role):
+        """Kills it, or for "restart" asks for one. Returns when requests are served again."""
+        self.may_restart = True
+        if role == "restart":
+            done = self.cordon("restart")
+            assert (done.returncode, done.stderr) == (0, "")
+            return
+        supervisor = self.supervisor
+        os.kill(self.child(role), signal.SIGKILL)
+        wait_until(lambda: role == "proxy" or not is_alive(supervisor))
 
     def with_key(self, key):
         return Client(self.url, key, self.ca)
@@ -253,4 +298,5 @@ class Server(Client):
         else:
             assert self.process.returncode in (0, -9), self.log
         assert "Sanitizer" not in self.log and "runtime error" not in self.log, self.log
-        assert self.may_restart_supervisor or "restarting" not in self.log, self.log
+        assert "would not outlast" not in self.log, self.log
+        assert self.may_restart or "restarting" not in self.log, self.log

@@ -1,7 +1,6 @@
 """The audit log, and the command that reads it."""
 
 import json
-import resource
 import subprocess
 
 import pytest
@@ -169,8 +168,7 @@ def test_nothing_runs_without_its_line(audited):
     sandbox, other = alice.create(), alice.create()
     running = sandbox.stream("sleep 60")
     size = audited.audit_path.stat().st_size
-    usual = resource.prlimit(audited.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(audited.process.pid, resource.RLIMIT_FSIZE, (size + 20, usual[1]))
+    audited.limit_file_size(size + 20)
 
     sandbox.request("POST", "/exec", {"command": "touch ran"}).refused(503, "audit log")
     sandbox.put("ran", b"").refused(503, "audit log")
@@ -180,7 +178,7 @@ def test_nothing_runs_without_its_line(audited):
     assert running.until("result")["status"] == "cancelled"
     other.request("DELETE").ok()
 
-    resource.prlimit(audited.process.pid, resource.RLIMIT_FSIZE, usual)
+    audited.limit_file_size("unlimited")
     assert sandbox.out("ls") == ""
     torn, lost, job, _ = audited.audit_path.read_text()[size:].splitlines()
     assert len(torn) == 20 and json.loads(job)["argv"][-1] == "ls"

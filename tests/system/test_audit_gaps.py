@@ -1,7 +1,6 @@
 """The audit log leaves nothing out unsaid, and no sandbox can spend it for the rest."""
 
 import json
-import resource
 import shutil
 import subprocess
 
@@ -75,7 +74,7 @@ def test_lines_that_were_lost_are_counted_after_a_restart(policy, serve):
     server = serve(policy)
     sandbox = server.with_key("alice").create()
     size = server.audit_path.stat().st_size
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, size))
+    server.limit_file_size(size)
     sandbox.request("DELETE").ok()
     server = restart(serve, server, policy)
     assert [line["lines"] for line in server.audit("lost")] == [3]

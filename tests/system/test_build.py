@@ -2,30 +2,28 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from rig.host import BIN, IS_SANITIZED
+from rig.host import BIN, IS_SANITIZED, ROOT
+from tools import includes
 
-# What each needs beyond the others.
-LAUNCHERS = {
-    "local": [],
-    "docker": ["sodium"],
-    "vm": [],
-    "kubernetes": [],
-    "container": [],
-    "ssh": [],
-}
+LAUNCHERS = ["local", "docker", "vm", "kubernetes", "container", "ssh"]
 LIBRARIES = {
     "cordon-runner": set(),
     "cordon-probe": set(),
     **{
-        f"cordon-launch-{name}": {"c", "cap", "jansson", "msgpack", *more}
+        f"cordon-launch-{name}": {"c", "cap", "jansson", *["sodium"] * (name == "docker")}
         if IS_SANITIZED
         else set()
-        for name, more in LAUNCHERS.items()
+        for name in LAUNCHERS
     },
-    "cordon-broker": {"c", "cap", "event_core", "jansson", "msgpack", "sodium", "yaml"},
+    "cordon-setup": {"c", "cap", "jansson", "sodium", "yaml"},
+    "cordon-broker": {"c", "cap", "event_core", "sodium", "yaml"},
+    "cordon-core": {"c", "cap", "event_core", "jansson", "sodium", "yaml"},
+    "cordon-store": {"c", "cap", "jansson"},
+    "cordon-proxy": {"c", "cap"},
     "cordon-supervisor": {
         "c",
         "cap",
@@ -33,8 +31,6 @@ LIBRARIES = {
         "gnutls",
         "jansson",
         "microhttpd",
-        "msgpack",
-        "seccomp",
         "sodium",
         "z",
     },
@@ -50,6 +46,32 @@ def test_hardening(name):
     assert "__stack_chk_fail" in elf
     assert IS_SANITIZED or "printf_chk" in elf
 
-    needed = set(re.findall(r"NEEDED.*\[lib(msgpack|[a-z_]+)", elf)) - {"asan", "ubsan"}
+    needed = set(re.findall(r"NEEDED.*\[lib([a-z_]+)", elf)) - {"asan", "ubsan"}
     assert needed == LIBRARIES[name]
     assert ("INTERP" in elf) == bool(needed)
+
+
+def lines_linked_into(name):
+    """Of each .c file that its debugging information names, so that no list can fall behind."""
+    units = ["readelf", "--debug-dump=info", "--dwarf-depth=1", BIN / name]
+    paths = set(
+        re.findall(r"DW_AT_name .*: (/\S+\.c)$", subprocess.check_output(units, text=True), re.M)
+    )
+    return {
+        path: Path(path).read_text().count("\n") for path in paths if path.startswith(str(ROOT))
+    }
+
+
+def test_the_monitor_is_small():
+    lines = lines_linked_into("cordon-broker")
+    assert str(ROOT / "broker/monitor/requests.c") in lines
+    assert sum(lines.values()) < 7000, lines
+
+
+def test_includes_run_one_way():
+    found = includes.read_includes()
+    assert list(includes.faults(found)) == []
+    wrong = {"broker/monitor/new.c": ["broker/core/base/core.h"]}
+    wrong |= {"cli/a.c": ["cli/b.h"], "cli/b.c": ["cli/a.h"]}
+    direction, circle = includes.faults(found | wrong)
+    assert "new.c may not include" in direction and "cli/a <- cli/b" in circle

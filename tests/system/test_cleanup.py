@@ -22,7 +22,7 @@ from rig.host import (
 )
 
 MARK = f"500.{os.getpid()}"
-STATE_FILES = "audit.jsonl audit.state owners.json sandbox-names.v1 server-id"
+STATE_FILES = "audit.jsonl audit.state owners.json server-id"
 
 
 def leftovers(backend, sandbox_id, pids=()):
@@ -40,7 +40,7 @@ def start_marked_sleeper(sandbox):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_nothing_outlives_the_broker(backend, serve, number):
+def test_nothing_outlives_the_monitor(backend, serve, number):
     server = serve(backend.policy() | {"drain": "0s"})
     sandbox = server.create()
     pids = [*start_marked_sleeper(sandbox), *descendants(server.process.pid)]
@@ -56,7 +56,7 @@ def test_nothing_outlives_the_broker(backend, serve, number):
 
 
 @pytest.mark.parametrize("delay", [0, 0.01, 0.03, 0.08, 0.15])
-def test_nothing_is_left_if_the_broker_dies_during_a_launch(backend, serve, folder, delay):
+def test_nothing_is_left_if_the_monitor_dies_during_a_launch(backend, serve, folder, delay):
     server = serve(backend.policy(), directory=folder)
     connection = server.send("POST", "/v1/sandboxes", {})
     [sandbox] = wait_until(server.sandboxes)
@@ -163,7 +163,7 @@ def test_a_killed_launcher_takes_its_sandbox_along(backend, serve):
 
 def test_sandboxes_outlive_the_supervisor_and_its_jobs_do_not(backend, serve):
     server = serve(backend.policy())
-    server.may_restart_supervisor = True
+    server.may_restart = True
     sandbox = server.create()
     sandbox.put("kept", "yes").ok()
     stream = sandbox.stream(argv=["yes"])
@@ -189,7 +189,7 @@ def test_a_killed_run_leaves_nothing(backend, folder):
     assert list(folder.iterdir()) == []
 
 
-def test_a_runner_leaves_when_the_broker_falls_silent(local, serve, clock):
+def test_a_runner_leaves_when_the_core_falls_silent(local, serve, clock):
     clock.govern("runner")
     server, healthy = (serve(local.policy(mounts=[clock.mount])) for _ in range(2))
     doomed, spared = server.create(), healthy.create()
@@ -201,17 +201,21 @@ def test_a_runner_leaves_when_the_broker_falls_silent(local, serve, clock):
     def waits():
         return int(status_of(runner)["voluntary_ctxt_switches"])
 
-    server.process.send_signal(signal.SIGSTOP)
+    # With the monitor, which would otherwise replace the core.
+    stopped = [server.process.pid, server.core]
+    for pid in stopped:
+        os.kill(pid, signal.SIGSTOP)
     try:
         for _ in range(8):
             clock.skip(5)
-            # A job would keep the runner too, so only the broker's ping may reach it.
+            # A job would keep the runner too, so only the core's ping may reach it.
             healthy.sandboxes()
             pinged = waits()
             wait_until(lambda pinged=pinged: waits() > pinged + 1)
         wait_until(lambda: not any(map(is_alive, pids)))
     finally:
-        server.process.send_signal(signal.SIGCONT)
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
     assert spared.out("echo alive") == "alive\n"
 
 
@@ -221,7 +225,7 @@ def test_launches_that_are_cancelled_at_any_moment_leave_nothing(local, serve):
         connection = server.send("POST", "/v1/run", {"command": "sleep 500"})
         time.sleep(step % 100 / 5000)  # Chooses the moment.
         connection.close()
-    wait_until(lambda: descendants(server.process.pid) == [server.supervisor])
+    wait_until(server.is_at_rest)
 
 
 def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
@@ -232,27 +236,28 @@ def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
         "POST", "/v1/run", None, {"Content-Length": len(body), "Expect": "100-continue"}
     )
     assert b" 100 " in connection.sock.recv(100)
-    # The supervisor asks while the broker is held, and is itself held while the broker answers.
-    server.process.send_signal(signal.SIGSTOP)
+    # The supervisor asks while the core is held, and is itself held while the core answers.
+    os.kill(server.core, signal.SIGSTOP)
     connection.send(body)
-    # It writes to the broker as a turn of its loop ends, and may answer one of these in that turn.
+    # It writes to the core as a turn of its loop ends, and may answer one of these in that turn.
     for _ in range(2):
         server.request("GET", "/health").ok()
     os.kill(supervisor, signal.SIGSTOP)
     connection.close()
-    server.process.send_signal(signal.SIGCONT)
-    # It answers in the turn of its loop in which it writes this line.
+    os.kill(server.core, signal.SIGCONT)
+    # It answers as soon as the store has written this line.
     wait_until(lambda: server.audit("ready"))
-    wait_until(lambda: status_of(server.process.pid)["State"].startswith("S"))
+    for pid in server.store, server.core:
+        wait_until(lambda pid=pid: status_of(pid)["State"].startswith("S"))
     os.kill(supervisor, signal.SIGCONT)
     wait_until(lambda: not server.sandboxes())
 
 
-def test_the_supervisor_is_restarted_after_the_broker_has_been_replaced(local, serve, bin_copy):
+def test_the_supervisor_is_restarted_from_the_running_build(local, serve, bin_copy):
     server = serve(local.policy(), bin_dir=bin_copy)
-    server.may_restart_supervisor = True
+    server.may_restart = True
     supervisor = server.supervisor
-    (bin_copy / "cordon-broker").unlink()
+    (bin_copy / "cordon-supervisor").unlink()
     os.kill(supervisor, signal.SIGKILL)
     wait_until(lambda: "restarting" in server.log)
     assert server.run("echo hi").ok()["stdout"] == "hi\n"

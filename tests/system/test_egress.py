@@ -13,7 +13,7 @@ import zipfile
 
 import pytest
 
-from rig.host import BUILD, HANG_S, children, cordon, descriptor_count, wait_until
+from rig.host import BUILD, HANG_S, cordon, descriptor_count, status_of, wait_until
 from rig.network import ip, new_network
 from rig.origin import Echo, Resetting, Upstream, files_in, serving
 
@@ -204,6 +204,11 @@ print(sum(is_reset() for _ in range(5)))"""
         assert python(serve(local.policy(egress=[origin.address])).create(), source) == "5"
 
 
+def lookups(server):
+    """Each is a thread of the proxy."""
+    return int(status_of(server.child("proxy"))["Threads"]) - 1
+
+
 def test_lookups_past_a_burst_wait_their_turn(clock, resolving, echo):
     """A burst is 100, and then there are 50 a second."""
     server = resolving("*.test:*")
@@ -211,7 +216,7 @@ def test_lookups_past_a_burst_wait_their_turn(clock, resolving, echo):
     for admitted, waiting in [(100, 100), (50, 50), (50, 0)]:
         assert answers(admitted) == ["403"] * admitted
         server.wait_for("connections", waiting)
-        assert len(children(server.process.pid, "cordon-resolver")) == 0
+        wait_until(lambda: lookups(server) == 0)
         clock.skip(1)
 
 
@@ -280,34 +285,33 @@ def test_the_systems_resolver_is_the_one_used(local, serve):
         assert "403" in status_for(sandbox, "localhost", server.port + 1)
 
 
-def test_slow_lookups_hold_up_nothing_else_and_are_bounded(clock, resolving, echo, let_through):
+def test_slow_lookups_hold_up_nothing_else(clock, resolving, echo, let_through):
     server = resolving("*.test:*", echo.address)
     sandbox, other = server.create(), server.create()
     answers = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 12)
     server.wait_for("connections", 12)
     assert "200" in status_for(other, ALLOWED, echo.port) and echo.connections <= 1
-    assert wait_until(lambda: len(children(server.process.pid, "cordon-resolver")) == 8)
+    wait_until(lambda: lookups(server) == 12)
     let_through(12)
     assert answers(12) == ["200"] * 12
-    assert not children(server.process.pid, "cordon-resolver")
+    wait_until(lambda: lookups(server) == 0)
 
 
-def test_the_wait_for_a_lookups_turn_ends_though_others_go_on(clock, resolving, echo, let_through):
-    """Eight are looked up at once, and each step may take 20 seconds."""
+def test_a_lookup_is_given_up_after_twenty_seconds(clock, resolving, echo, let_through):
     server = resolving("*.test:*", echo.address)
     sandbox = server.create()
     early = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 8)
-    server.wait_for("connections", 8)
-    # With one gate for both, a late lookup could pass in an early one's place.
-    late = ask_at_once(sandbox, f"slower.127_0_0_2.test:{echo.port}", 16)
-    server.wait_for("connections", 24)
+    wait_until(lambda: lookups(server) == 8)
     clock.skip(10)
-    let_through(8)
-    assert early(8) == ["200"] * 8
+    late = ask_at_once(sandbox, f"slower.127_0_0_2.test:{echo.port}", 8)
+    wait_until(lambda: lookups(server) == 16)
     clock.skip(10)
-    assert late(8) == ["502"] * 8
+    assert early(8) == ["502"] * 8
     let_through(8, "slower")
     assert late(8) == ["200"] * 8
+    let_through(8)
+    wait_until(lambda: lookups(server) == 0)
+    assert echo.connections == 8
 
 
 @pytest.mark.root
@@ -376,7 +380,8 @@ def test_an_upstream_proxy_gains_no_time_by_answering_slowly(local, serve, echo,
 def test_connections_are_capped_and_end_with_their_sandbox(local, serve, echo):
     server = serve(local.policy(egress=[echo.address], max_connections=5))
     server.create().request("DELETE").ok()
-    descriptors, sandbox = descriptor_count(server.process.pid), server.create()
+    # With one more, for the channel to the proxy.
+    descriptors, sandbox = descriptor_count(server.core) + 1, server.create()
     source = f"""
 held = [connect("{ALLOWED}", {echo.port}) for _ in range(6)]
 print(*(status for _, status in held[4:]), sep="\\n", flush=True)
@@ -387,7 +392,7 @@ if os.fork() == 0:
     server.wait_for("connections", 5)
     sandbox.request("DELETE").ok()
     assert server.metric("connections") == 0
-    wait_until(lambda: descriptor_count(server.process.pid) <= descriptors)
+    wait_until(lambda: descriptor_count(server.core) <= descriptors)
 
 
 def test_a_reload_cuts_what_it_no_longer_allows(local, serve, echo):

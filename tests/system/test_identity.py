@@ -237,11 +237,11 @@ def test_a_revoked_key_stops_at_once_with_its_tokens_and_jobs(serve, pair):
     ("change", "words"),
     [
         ({"tenants": {"a": {"max_sandbox": 1}}}, "policy.yaml:1: max_sandbox: unknown key"),
-        ({"listen": ["127.0.0.1:1"]}, "restart can change `listen`"),
-        ({"state_dir": "/nonexistent"}, "restart can change `state_dir`"),
-        ({"uid_range": "70000-70010"}, "restart can change `uid_range`"),
+        ({"listen": ["127.0.0.1:1"]}, "stopping and starting the server can change `listen`"),
+        ({"state_dir": "/nonexistent"}, "stopping and starting the server can change `state_dir`"),
+        ({"uid_range": "70000-70010"}, "stopping and starting the server can change `uid_range`"),
         # The default on a host, but not for pods.
-        ({"uid_range": "40000-59999"}, "restart can change `uid_range`"),
+        ({"uid_range": "40000-59999"}, "stopping and starting the server can change `uid_range`"),
         ({"tenants": None}, "whether there are `tenants`"),
     ],
 )

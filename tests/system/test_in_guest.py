@@ -25,13 +25,13 @@ python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-
 
 def add_project(tar):
     built = [BIN, BUILD / "CMakeCache.txt"]
-    built += [BUILD / "tests" / name for name in ["probe", "broker-resolving"]]
+    built += [BUILD / "tests" / name for name in ["probe", "proxy-resolving"]]
     built += BUILD.glob("tests/*-clocked")
     for path in built:
         tar.add(path, f"project/build/{path.relative_to(BUILD)}")
     for name in ["tests", "policy", "packaging", "README.md", "pytest.ini"]:
         tar.add(ROOT / name, f"project/{name}")
-    programs = [BIN / name for name in ["cordon", "cordon-broker", "cordon-supervisor"]]
+    programs = [BIN / f"cordon{end}" for end in ["", "-core", "-supervisor"]]
     for path in set(
         re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", *programs], text=True))
     ):

@@ -201,13 +201,13 @@ def test_connections_over_the_cap_wait_their_turn(local, serve, ports, clock):
 def test_readers_who_stall_hold_up_only_themselves(local, serve, ports):
     server = serve(local.policy(ports=span(ports)))
     sandbox, port = published_web(server)
-    before = memory_of(server.process.pid)
+    before = memory_of(server.core)
     stalled = [connect(port, "FLOOD") for _ in range(10)]
     # Nothing but their readers keeps them from getting as far as this one.
     with connect(port, "FLOOD") as flowing, flowing.makefile("rb") as reader:
         assert len(reader.read(32 * MIB)) == 32 * MIB
     assert is_reversed(connect(port, "POST"), b"abc") and sandbox.out("echo up") == "up\n"
-    assert IS_SANITIZED or memory_of(server.process.pid) < before + 8 * MIB
+    assert IS_SANITIZED or memory_of(server.core) < before + 8 * MIB
     for connection in stalled:
         connection.close()
     server.wait_for("connections", 0)

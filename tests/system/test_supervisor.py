@@ -1,4 +1,4 @@
-"""The live supervisor tries what an attacker inside it would. The broker is the control."""
+"""The live supervisor tries what an attacker inside it would. The monitor is the control."""
 
 import os
 import socket
@@ -12,6 +12,7 @@ from rig.host import HANG_S, INJECT, status_of, wait_until
 pytestmark = pytest.mark.root  # to trace a process that is not dumpable
 
 ORDINARY_UID = 64123
+FIRST_LISTENER = 6
 KILLED = "killed by SIGSYS"
 
 
@@ -30,7 +31,7 @@ def confined(request, serve, bin_copy, engine):
     user = {"user": ORDINARY_UID, "group": ORDINARY_UID, "extra_groups": groups}
     policy = {"profiles": {"default": {"backend": "local"}}}
     server = serve(policy, bin_dir=bin_copy, **(user if request.param != "root" else {}))
-    server.may_restart_supervisor = True
+    server.may_restart = True
     server.request("GET", "/health").ok()
     return server
 
@@ -49,15 +50,19 @@ def test_it_cannot_open_a_file(confined):
 def test_it_cannot_connect_to_the_engine(confined, engine):
     address = [f"unix:{engine.socket}", 110]
     assert attack(confined, "socket", socket.AF_UNIX.value, 1, 0) == KILLED
-    assert attack(confined, "connect", 5, *address) == KILLED
+    assert attack(confined, "connect", FIRST_LISTENER, *address) == KILLED
 
     fd = inject(confined.process.pid, "socket", socket.AF_UNIX.value, 1, 0)
     assert inject(confined.process.pid, "connect", fd, *address) == "0"
 
 
 def test_it_cannot_connect_by_sending(confined):
-    assert attack(confined, "sendto", 5, 0, 0, socket.MSG_FASTOPEN.value, 0, 0) == KILLED
-    assert attack(confined, "sendto", 5, 0, 0, socket.MSG_NOSIGNAL.value, 0, 0) == "EPIPE"
+    assert (
+        attack(confined, "sendto", FIRST_LISTENER, 0, 0, socket.MSG_FASTOPEN.value, 0, 0) == KILLED
+    )
+    assert (
+        attack(confined, "sendto", FIRST_LISTENER, 0, 0, socket.MSG_NOSIGNAL.value, 0, 0) == "EPIPE"
+    )
 
 
 def test_it_cannot_exec_or_map_code_or_signal(confined):
@@ -75,7 +80,8 @@ def test_it_holds_nothing_but_sockets_and_its_own_loop(confined):
     pid = confined.supervisor
     targets = [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()]
     assert all(
-        each.startswith(("socket:", "pipe:", "anon_inode:", "/dev/null")) for each in targets
+        each.startswith(("socket:", "pipe:", "anon_inode:", "/dev/null", "/memfd:cordon-journal"))
+        for each in targets
     )
     assert Path(f"/proc/{pid}/environ").read_bytes() == b""
     status = status_of(pid)

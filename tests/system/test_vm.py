@@ -119,7 +119,7 @@ def test_a_guest_that_does_not_boot_says_why_and_leaves_nothing(
     (folder / damaged).write_bytes(bytes(MIB))
     server = serve(vm.policy(vm_image=str(folder)))
     server.run("true").refused(503, "the VM did not start", words)
-    wait_until(lambda: descendants(server.process.pid) == [server.supervisor])
+    wait_until(server.is_at_rest)
     assert not list((server.state_dir / "workspaces").iterdir())
 
 

@@ -213,7 +213,6 @@ static int send_text(const struct line *line, struct slice text, struct store_wa
 	if (line->has_failed || (store_status.is_stalled && text.size > MIB))
 		return -1;
 	msg.type = MSG_AUDIT;
-	msg.audit.is_ahead = wait;
 	if (!store_status.is_log_failing)
 		quota_charge_audit(line->account, line->share, text.size);
 	do {
@@ -246,7 +245,8 @@ static int write_ahead(struct line *line, bool is_counted, struct store_wait *wa
 	    (is_counted && check_quota(line, &text, first_size, err) < 0))
 		return -1;
 	if (send_text(line, buffer_slice(&text), wait) < 0)
-		return error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written: out of memory");
+		return error_set(err, ERR_UNAVAILABLE,
+				 "the audit log cannot be written: out of memory");
 	return 0;
 }
 

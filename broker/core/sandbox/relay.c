@@ -188,7 +188,8 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 		.max_input = profile->max_stream,
 		.max_output = is_job ? job->max_output : run.file.max_bytes,
 		.started_ms = now_ms(),
-		.due_ms = now_ms() + (is_job ? job->timeout_ms : run.file.timeout_ms),
+		.due_ms =
+			MIN(now_ms() + (is_job ? job->timeout_ms : run.file.timeout_ms), UNLIMITED),
 	};
 	if (job->streamed)
 		random_id(call->id);

@@ -1,6 +1,7 @@
 /* Each size divides a page. A slot takes memory only where it is written. */
 #include "broker/core/sandbox/saved.h"
 
+#include "common/base/log.h"
 #include "common/wire/journal.h"
 #include "common/wire/service.h"
 
@@ -25,8 +26,10 @@ static void save(struct sandbox *sandbox, size_t index, const struct msg *msg)
 	uint64_t offset = offset_of(sandbox->journal_slot, msg->type, index);
 	struct error err;
 
-	if (sandbox->journal_slot && journal_write(FD_JOURNAL, &offset, msg, &err) < 0)
-		saved_end(sandbox);
+	if (!sandbox->journal_slot || journal_write(FD_JOURNAL, &offset, msg, &err) == 0)
+		return;
+	log_line("sandbox %s would not outlast a restart: %s", sandbox->id, err.message);
+	saved_end(sandbox);
 }
 
 void saved_update(struct sandbox *sandbox)
@@ -76,9 +79,9 @@ void saved_update_starter(struct sandbox *sandbox, size_t number)
 
 void saved_update_call(const struct call *call)
 {
-	const struct saved_call saved = { call->id,         call->number,    call->starter,
-					  call->started_ms, call->due_ms,    call->max_input,
-					  call->max_output, call->is_job,    call->is_background,
+	const struct saved_call saved = { call->id,         call->number, call->starter,
+					  call->started_ms, call->due_ms, call->max_input,
+					  call->max_output, call->is_job, call->is_background,
 					  call->has_ended };
 
 	save(call->sandbox, call->slot, &(struct msg){ MSG_SAVED_CALL, .saved_call = saved });
