@@ -39,7 +39,7 @@ def attempt(request):
     """The reply, or None if the request was cut off by a crash."""
     with contextlib.suppress(ConnectionError, http.client.HTTPException):
         if (reply := request()).status != 503:
-            reply.ok()
+            assert reply.status < 300, reply.body
             return reply
     time.sleep(0.01)
     return None
@@ -121,7 +121,7 @@ def test_crashes_and_restarts_lose_nothing(backend, serve):
             egress=[echo.address], teardown="stop", timeout="1h", max_output="4m"
         )
         server = serve(
-            policy | tenants(ops={"admin": True, "max_rate": "none", "max_audit": "none"})
+            policy | tenants(ops={"admin": True, "max_rate": "none", "max_audit": "16g"})
         )
         server.key, server.may_restart, resting = "ops", True, threading.Event()
         users = [Tenant(server, name, echo.address) for name in "abc"]

@@ -118,6 +118,12 @@ systemctl reload cordon; until grep -q '"reload"' /var/lib/cordon/audit.jsonl; d
 as ada cordon create --name one
 as ada cordon create --name two --profile docker --image alpine:test
 for name in one two; do as ada cordon exec $name -- sh -c 'echo kept >note'; done
+for name in one two; do as ada cordon exec $name -- sh -c 'echo live >/tmp/note'; done
+main=$(systemctl show -P MainPID cordon)
+/var/lib/dpkg/info/cordon.prerm upgrade; /var/lib/dpkg/info/cordon.postinst configure
+grep '"action":"restart"' /var/lib/cordon/audit.jsonl
+test $(systemctl show -P MainPID cordon) = $main
+for name in one two; do test "$(as ada cordon cp $name:/tmp/note -)" = live; done
 systemctl restart cordon
 for name in one two; do test "$(as ada cordon cp $name:note -)" = kept; done
 test $(systemctl show -P NRestarts cordon) = 0

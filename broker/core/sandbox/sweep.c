@@ -83,7 +83,6 @@ static void on_monitor(void *owner UNUSED, const struct msg *msg)
 	}
 	sweep.has_answered = !sweep.link;
 	if (sweep.link) {
-		link_send_frames(sweep.link, LAUNCHER_GO);
 		timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);
 		return;
 	}
@@ -97,9 +96,10 @@ static int start_sweeper(const struct profile *profile, struct error *err)
 {
 	random_id(sweep.id);
 	timer_set(sweep.timer, UNLIMITED);
-	return monitor_ask((struct msg){ MSG_START_SWEEPER,
-					 .start = { sweep.id, .profile = profile ? profile->name : "" } },
-			   on_monitor, NULL, err);
+	return monitor_ask(
+		(struct msg){ MSG_START_SWEEPER,
+			      .start = { sweep.id, .profile = profile ? profile->name : "" } },
+		on_monitor, NULL, err);
 }
 
 static bool share_engine(const struct profile *one, const struct profile *other)
@@ -133,12 +133,11 @@ static void finish_round(void)
 		log_line("warning: cannot look for leftovers: %s", sweep.failure.message);
 	host_account.counters[COUNTER_SWEEP_FAILING] = sweep.has_failed;
 	waiters_answer(&sweep_waiters, sweep.has_failed ? msg_of_error(0, &sweep.failure)
-						       : (struct msg){ .type = MSG_DONE });
+							: (struct msg){ .type = MSG_DONE });
 	/* An engine that has just come back may still be working through what it was asked. */
 	sweep.wants_another |= sweep.has_failed || had_failed;
 	timer_set(sweep.timer, sweep.wants_another ? RETRY_MS : INTERVAL_MS);
 	sweep.is_running = sweep.wants_another = sweep.has_failed = false;
-	
 }
 
 static void go_on(void)
@@ -154,7 +153,6 @@ static void go_on(void)
 		if (start_sweeper(profile, &err) == 0)
 			return;
 		note_failure(&err);
-		
 	}
 	finish_round();
 }
@@ -192,4 +190,3 @@ int sweep_init(struct error *err)
 {
 	return (sweep.timer = evtimer_new(loop, on_timer, NULL)) ? 0 : error_no_memory(err);
 }
-
