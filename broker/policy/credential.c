@@ -13,7 +13,8 @@ _Static_assert(sizeof(TOKEN_PREFIX) + sodium_base64_ENCODED_LEN(sizeof(struct se
 		       KEY_MAX,
 	       "a token must fit where a key does");
 
-void credential_seal(const struct credential *credential, struct slice secret, char text[static KEY_MAX + 1])
+void credential_seal(const struct credential *credential, struct slice secret,
+		     char text[static KEY_MAX + 1])
 {
 	struct sealed sealed;
 
@@ -24,7 +25,8 @@ void credential_seal(const struct credential *credential, struct slice secret, c
 			  (const uint8_t *)&sealed, sizeof(sealed), ENCODING);
 }
 
-int credential_unseal(const char *text, struct slice secret, struct credential *credential, struct error *err)
+int credential_unseal(const char *text, struct slice secret, struct credential *credential,
+		      struct error *err)
 {
 	struct sealed sealed;
 	size_t size;
@@ -34,8 +36,9 @@ int credential_unseal(const char *text, struct slice secret, struct credential *
 	    size != sizeof(sealed) ||
 	    crypto_secretbox_open_easy((uint8_t *)credential, sealed.box, sizeof(sealed.box),
 				       sealed.nonce, secret.bytes) < 0)
-		return error_set(err, ERR_UNAUTHENTICATED,
-				 "the token is not this server's, or is from before it was last stopped");
+		return error_set(
+			err, ERR_UNAUTHENTICATED,
+			"the token is not this server's, or is from before it was last stopped");
 	if (*credential->sandbox && clock_ms(CLOCK_BOOTTIME) >= credential->expires_ms)
 		return error_set(err, ERR_UNAUTHENTICATED, "the token has expired");
 	return 0;

@@ -1,4 +1,5 @@
-/* Runs in the core, on what the supervisor asks, and again in the monitor, on what the core asks. */
+/* Runs in the core, on what the supervisor asks, and again in the monitor, on what the core asks.
+ */
 #include "broker/policy/decide.h"
 
 #include <inttypes.h>
@@ -82,16 +83,17 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 		return error_set(err, ERR_DENIED, "limits: the %s backend cannot apply any",
 				 backend_names[profile->backend]);
 	if (scratch_fit(&most, err) < 0 ||
-	    decide_tighten(&limits->memory, asked->memory,
+	    decide_tighten(
+		    &limits->memory, asked->memory,
 		    (struct bounds){ "memory", UNIT_BYTES, vm_least_memory(profile), most.memory },
 		    err) < 0 ||
 	    decide_tighten(&limits->millicpus, asked->millicpus,
-		    (struct bounds){ "cpus", UNIT_MILLICPUS, MILLICPUS_MIN, most.millicpus },
-		    err) < 0 ||
+			   (struct bounds){ "cpus", UNIT_MILLICPUS, MILLICPUS_MIN, most.millicpus },
+			   err) < 0 ||
 	    decide_tighten(&limits->pids, asked->pids,
-		    (struct bounds){ "pids", UNIT_COUNT, PIDS_MIN, most.pids }, err) < 0 ||
+			   (struct bounds){ "pids", UNIT_COUNT, PIDS_MIN, most.pids }, err) < 0 ||
 	    decide_tighten(&limits->disk, asked->disk,
-		    (struct bounds){ "disk", UNIT_BYTES, SCRATCH_MIN, most.disk }, err) < 0)
+			   (struct bounds){ "disk", UNIT_BYTES, SCRATCH_MIN, most.disk }, err) < 0)
 		return -1;
 	return scratch_fit(limits, err);
 }
@@ -147,8 +149,9 @@ static struct sandbox_config config_of(const struct profile *profile)
 	return (struct sandbox_config){ .profile = profile,
 					.backend = profile->backend,
 					.lifetime_ms = profile->max_lifetime_ms,
-.max_lifetime_ms = profile->max_lifetime_ms,
-.has_udp = profile->backend != BACKEND_KUBERNETES || profile->loopback == LOOPBACK_ANY,
+					.max_lifetime_ms = profile->max_lifetime_ms,
+					.has_udp = profile->backend != BACKEND_KUBERNETES ||
+						   profile->loopback == LOOPBACK_ANY,
 					.idle_ms = profile->idle_ms,
 					.waived = profile->allow_unenforced };
 }
@@ -200,9 +203,9 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 	const struct profile *profile = policy_profile(policy, name);
 
 	*config = config_of(profile);
-	
+
 	config->ttl_ms = request->ttl_ms;
-	
+
 	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
 		config->idle_ms = UNLIMITED;
 
@@ -216,7 +219,8 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 	if (decide_contents(profile, request->image, &request->limits, config, err) < 0)
 		return -1;
 	return decide_tighten(&config->lifetime_ms, request->ttl_ms,
-		       (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms }, err);
+			      (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms },
+			      err);
 }
 
 int decide_keeping(struct sandbox_config *config, const char *name, struct error *err)
@@ -241,7 +245,8 @@ int decide_start(const struct policy *policy, const struct start *start,
 
 	if (!profile || (tenant ? !strings_contain(tenant->profiles, profile->name)
 				: *start->tenant || *start->runtime || !profile->pool))
-		return error_set(err, ERR_DENIED, "the policy does not allow the sandbox's profile");
+		return error_set(err, ERR_DENIED,
+				 "the policy does not allow the sandbox's profile");
 	if (*start->runtime) {
 		if (tools_decide_target(policy, tenant, "", start->runtime, &target, err) < 0)
 			return -1;

@@ -12,11 +12,11 @@ struct sandbox_config {
 	uint64_t backend;
 	char target[TARGET_MAX];
 	bool is_clients_runtime;
-	bool keeps_workspace, is_image_asked; 
-	char image[IMAGE_NAME_MAX];           /* normalized; empty where the backend has none */
+	bool keeps_workspace, is_image_asked;
+	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
 	struct limits limits, asked;
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms;
-	bool has_udp; /* its jobs may use it */
+	bool has_udp;    /* its jobs may use it */
 	uint64_t ttl_ms; /* as it was asked for; or 0 */
 	uint64_t waived; /* a bit for each enum limit that may go unenforced */
 };

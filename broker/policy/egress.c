@@ -36,7 +36,7 @@ int read_egress(struct reader *reader, const struct node *node, const struct key
 		return error_no_memory(reader->err);
 	for (const struct node *child = node->first; child; child = child->next)
 		if (egress_parse_rule(child->text, &egress->rules[egress->count++], reader->arena,
-			       reader->err) < 0)
+				      reader->err) < 0)
 			return reader_blame(
 				reader, &(struct node){ .key = node->key, .line = child->line });
 	return 0;
@@ -50,8 +50,9 @@ static int read_proxy_address(struct reader *reader, const struct node *node,
 	struct error unused;
 
 	/* The message does not quote it, since it may be a URL with a password. */
-	if (node->kind != NODE_TEXT || egress_parse_rule(node->text, &rule, reader->arena, &unused) < 0 ||
-	    !rule.ports.first || rule.ports.first != rule.ports.last ||
+	if (node->kind != NODE_TEXT ||
+	    egress_parse_rule(node->text, &rule, reader->arena, &unused) < 0 || !rule.ports.first ||
+	    rule.ports.first != rule.ports.last ||
 	    (rule.kind != RULE_NAME && (rule.kind != RULE_RANGE || rule.range.bits != 128)))
 		return reader_fail(reader, node,
 				   "expected HOST:PORT, with no http:// and no login");
@@ -96,4 +97,3 @@ int read_egress_proxy(struct reader *reader, const struct node *node, const stru
 		       ? 0
 		       : reader_fail(reader, node, "it needs `address`");
 }
-

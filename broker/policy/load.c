@@ -188,10 +188,10 @@ static int parse(struct policy *policy, struct slice yaml, const char *source,
 		.pod_uid_range = { 1000000000, 1999999999 },
 		.docker_socket = "/var/run/docker.sock",
 		.api_prefix = "",
-.egress_proxy = { .host = "", .login = "" },
-.saved.source = "",
-.owner = NOBODY,
-.holders = 1,
+		.egress_proxy = { .host = "", .login = "" },
+		.saved.source = "",
+		.owner = NOBODY,
+		.holders = 1,
 		.has_tools_route = true,
 		.host_limits = { SANDBOXES_MAX, UNLIMITED, UNLIMITED, HOST_JOBS_MAX, UNLIMITED,
 				 UNLIMITED, [COUNTER_QUEUED] = 256 },
@@ -295,4 +295,3 @@ struct policy *policy_restore(int journal, struct error *err)
 		memcpy(&policy->tenants[i].id, policy->saved.tenant_ids.bytes + 8 * i, 8);
 	return policy;
 }
-

@@ -80,8 +80,8 @@ bool policy_is_owner(const struct policy *policy, uint32_t uid)
 
 mode_t policy_socket_mode(const struct policy *policy)
 {
-	bool has_others = policy->keyless.uids.count ||
-			  policy->saved.starter_uid != policy->saved.server_uid;
+	bool has_others =
+		policy->keyless.uids.count || policy->saved.starter_uid != policy->saved.server_uid;
 
 	return policy->is_keyless && !has_others ? 0600 : 0666;
 }

@@ -125,7 +125,6 @@ struct tenant {
 
 struct tls {
 	const char *certificate_path, *key_path; /* NULL without TLS */
-	
 };
 
 struct uid_range {

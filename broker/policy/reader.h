@@ -10,7 +10,7 @@ struct reader {
 	size_t line; /* of the failure */
 	struct error *err;
 	struct error *missing_name; /* see read_ids() */
-	struct buffer *found_ids; /* added to if it looks names up, and otherwise taken from */
+	struct buffer *found_ids;   /* added to if it looks names up, and otherwise taken from */
 	bool looks_up;
 };
 

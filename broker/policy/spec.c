@@ -78,7 +78,8 @@ static const struct profile *mounts_from(const struct sandbox_config *config)
 	return config->is_clients_runtime ? &none : config->profile;
 }
 
-const char *spec_socket(const struct policy *policy, const struct profile *profile, uint64_t backend)
+const char *spec_socket(const struct policy *policy, const struct profile *profile,
+			uint64_t backend)
 {
 	bool is_podman = backend_is_podman(backend);
 

@@ -120,7 +120,8 @@ int read_ids(struct reader *reader, const struct node *node, const struct key *k
 	if (!(ids->items = arena_alloc(reader->arena, texts.count, sizeof(*ids->items))))
 		return error_no_memory(reader->err);
 	for (size_t i = 0; i < texts.count; i++) {
-		if (find_id(reader, texts.items[i], streq(key->name, "groups"), &ids->items[ids->count]) == 0)
+		if (find_id(reader, texts.items[i], streq(key->name, "groups"),
+			    &ids->items[ids->count]) == 0)
 			ids->count++;
 		else if (reader->err->code != ERR_NOT_FOUND)
 			return reader_blame(reader, node);

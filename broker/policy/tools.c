@@ -4,7 +4,6 @@
 #include <sodium.h>
 #include <stdio.h>
 
-
 const struct language *tools_language(const struct profile *profile, const char *name,
 				      struct error *err)
 {
@@ -19,8 +18,6 @@ const struct language *tools_language(const struct profile *profile, const char 
 	return NULL;
 }
 
-
-
 bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
 {
 	char text[2 * TARGET_MAX];
@@ -34,7 +31,7 @@ bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
 }
 
 static int check_runtime(const struct tenant *tenant, const char *text, struct target *target,
-			  struct error *err)
+			 struct error *err)
 {
 	/* The two fixed messages are those of llama-server's contract. */
 	if (target->profile->is_pinned)
@@ -54,7 +51,7 @@ static int check_runtime(const struct tenant *tenant, const char *text, struct t
 }
 
 int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
-		       const char *runtime, struct target *target, struct error *err)
+			const char *runtime, struct target *target, struct error *err)
 {
 	uint8_t hash[crypto_hash_sha256_BYTES];
 	char hex[32 + 1];

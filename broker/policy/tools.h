@@ -18,4 +18,4 @@ struct target {
 
 /* `name` and `runtime` are the client's words, and may be empty. */
 int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
-		       const char *runtime, struct target *target, struct error *err);
+			const char *runtime, struct target *target, struct error *err);

@@ -36,7 +36,7 @@ static int decide_tool(const struct profile *profile, struct job_request *job, s
 }
 
 static int decide_file_tool(const struct profile *profile, const struct file_request *file,
-		      struct error *err)
+			    struct error *err)
 {
 	if (file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0)
 		return -1;
@@ -100,10 +100,11 @@ int decide_job(const struct profile *profile, struct job_request *job, struct er
 		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
 			return error_set(err, ERR_INVALID, "env: a variable has no name");
 	if (decide_tighten(&timeout_ms, job->timeout_ms,
-		    (struct bounds){ "timeout_ms", UNIT_MS, 1, profile->max_timeout_ms },
-		    err) < 0 ||
+			   (struct bounds){ "timeout_ms", UNIT_MS, 1, profile->max_timeout_ms },
+			   err) < 0 ||
 	    decide_tighten(&max_output, job->max_output,
-		    (struct bounds){ "max_output_bytes", UNIT_BYTES, 1, max_output }, err) < 0)
+			   (struct bounds){ "max_output_bytes", UNIT_BYTES, 1, max_output },
+			   err) < 0)
 		return -1;
 	job->timeout_ms = timeout_ms;
 	job->max_output = max_output;

@@ -24,9 +24,10 @@ static json_t *launcher_describe(const struct launch *launch)
 	if (process_sibling(backends[launch->backend].launcher, path, &err) < 0)
 		return NULL;
 
-	pid_t pid = process_spawn(path, (const char *[]){ "cordon-launcher", "--describe", BUILD_FINGERPRINT, NULL },
-				  (const char *const *)environ,
-				  (const int[]){ input, output, STDERR_FILENO }, 3, &err);
+	pid_t pid = process_spawn(
+		path, (const char *[]){ "cordon-launcher", "--describe", BUILD_FINGERPRINT, NULL },
+		(const char *const *)environ, (const int[]){ input, output, STDERR_FILENO }, 3,
+		&err);
 
 	if (pid < 0 || waitpid(pid, NULL, 0) < 0 || lseek(output, 0, SEEK_SET) < 0)
 		return NULL;

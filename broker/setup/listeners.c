@@ -50,7 +50,6 @@ static void announce(struct listeners *listeners, const struct address *address,
 {
 	char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
 	bool is_v6 = address->any.sa_family == AF_INET6;
-	
 
 	if (address->any.sa_family == AF_UNIX) {
 		SAY(listeners, "listening on unix:%s", address->local.sun_path);
@@ -59,10 +58,11 @@ static void announce(struct listeners *listeners, const struct address *address,
 	getnameinfo(&address->any, address->size, host, sizeof(host), port, sizeof(port),
 		    NI_NUMERICHOST | NI_NUMERICSERV);
 	if (!address_is_local(address) && !has_tls)
-		SAY(listeners, "warning: keys cross the network in the clear; set `tls` in a policy, or "
-			 "put a TLS proxy in front");
-	SAY(listeners, "listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "", host,
-		 is_v6 ? "]" : "", port);
+		SAY(listeners,
+		    "warning: keys cross the network in the clear; set `tls` in a policy, or "
+		    "put a TLS proxy in front");
+	SAY(listeners, "listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "",
+	    host, is_v6 ? "]" : "", port);
 }
 
 static int cannot_listen(const char *address, struct error *err)
@@ -85,11 +85,14 @@ static int announce_all(struct listeners *listeners, const struct policy *policy
 {
 	bool has_unix_socket = false;
 
-	if (!(listeners->announcement.items = arena_alloc(&listeners->arena, 1 + 2 * listeners->count + policy->tenant_count, sizeof(char *))))
+	if (!(listeners->announcement.items =
+		      arena_alloc(&listeners->arena,
+				  1 + 2 * listeners->count + policy->tenant_count, sizeof(char *))))
 		return error_no_memory(err);
 	if (policy->is_keyless && strings_contain(policy->origins, "*"))
-		SAY(listeners, "warning: with the origin * and no key, any web page that you visit can "
-			 "run commands here");
+		SAY(listeners,
+		    "warning: with the origin * and no key, any web page that you visit can "
+		    "run commands here");
 	for (size_t i = 0; i < listeners->count; i++) {
 		struct address bound = { .size = sizeof(bound.local) };
 
@@ -102,12 +105,13 @@ static int announce_all(struct listeners *listeners, const struct policy *policy
 		bool has_local_users = tenant->uids.count || tenant->groups.count;
 
 		if (has_local_users && !has_unix_socket)
-			SAY(listeners, "warning: tenant %s has local users, who need a unix: address in "
-				 "`listen`",
-				 tenant->name);
+			SAY(listeners,
+			    "warning: tenant %s has local users, who need a unix: address in "
+			    "`listen`",
+			    tenant->name);
 		else if (!has_local_users && !tenant->keys.count)
 			SAY(listeners, "warning: tenant %s has no keys; see `cordon key new`",
-				 tenant->name);
+			    tenant->name);
 	}
 	return 0;
 }
@@ -118,7 +122,8 @@ void listeners_add(struct listeners *listeners, int fd, bool has_our_file)
 		(struct msg){ .type = MSG_LISTENER, .listener = { fd_inherit(fd), has_our_file } };
 }
 
-int listeners_open(struct listeners *listeners, const struct policy *policy, const char *instead, int activated, struct error *err)
+int listeners_open(struct listeners *listeners, const struct policy *policy, const char *instead,
+		   int activated, struct error *err)
 {
 	struct strings wanted = instead ? (struct strings){ &instead, 1 } : policy->listen;
 
@@ -134,13 +139,14 @@ int listeners_open(struct listeners *listeners, const struct policy *policy, con
 			is_given ? fd_take(&activated)
 				 : socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-		if (fd < 0 || 
-		    (!is_given && bind_address(fd, &address, policy_socket_mode(policy)) < 0) || listen(fd, SOMAXCONN) < 0)
+		if (fd < 0 ||
+		    (!is_given && bind_address(fd, &address, policy_socket_mode(policy)) < 0) ||
+		    listen(fd, SOMAXCONN) < 0)
 			return cannot_listen(wanted.items[i], err);
-		listeners_add(listeners, fd_take(&fd), !is_given && address.any.sa_family == AF_UNIX);
+		listeners_add(listeners, fd_take(&fd),
+			      !is_given && address.any.sa_family == AF_UNIX);
 	}
 	return activated < 0 ? announce_all(listeners, policy, err)
 			     : error_set(err, ERR_INVALID,
 					 "listen: the policy needs the path of cordon.socket");
 }
-

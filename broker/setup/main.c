@@ -77,7 +77,8 @@ static void choose_store(const struct options *options, struct server *server)
 	if (server->keeps_state) {
 		server->store_dir = server->temporary_dir;
 	} else if (server->mode == MODE_SERVE && !streq(strrchr(address, ':'), ":0") &&
-		   path_of_state_home(home) == 0 && path_format(directory, "%s/cordon", home) == 0 &&
+		   path_of_state_home(home) == 0 &&
+		   path_format(directory, "%s/cordon", home) == 0 &&
 		   path_make_directories(directory, 0700) == 0) {
 		server->store_dir = directory;
 		server->address = address;
@@ -92,7 +93,8 @@ static int prepare_to_serve(const struct options *options, struct server *server
 	file_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id));
 	server->boot_id = boot_id;
 	/* For docker_verify to look for in a VM. */
-	if (setenv(PLANTED_DOCKER_VARIABLE, "1", 1) < 0 || setenv(PLANTED_OTHER_VARIABLE, "1", 1) < 0)
+	if (setenv(PLANTED_DOCKER_VARIABLE, "1", 1) < 0 ||
+	    setenv(PLANTED_OTHER_VARIABLE, "1", 1) < 0)
 		return error_no_memory(err);
 	if (host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0 ||
 	    (server->keeps_state ? host_claim_state(policy, server, err)
@@ -183,8 +185,8 @@ static int load_again(const char *path, struct error *err)
 
 static int look_up(char **ids, struct error *err)
 {
-	struct msg answer = { MSG_PERSON, .person = { strtoul(ids[0], NULL, 10),
-						      strtoul(ids[1], NULL, 10) } };
+	struct msg answer = { MSG_PERSON,
+			      .person = { strtoul(ids[0], NULL, 10), strtoul(ids[1], NULL, 10) } };
 
 	if (geteuid() == 0 && process_become(NOBODY_UID, NOBODY_UID, err) < 0)
 		return -1;
@@ -220,9 +222,9 @@ static int check_take_over(const char *fingerprint, struct error *err)
 		if (pid < 0)
 			return -1;
 		if (waitpid(pid, &status, 0) < 0 || status != 0)
-			return error_set(err, ERR_CONFLICT,
-					 "%s is of another build, or cannot run; finish the upgrade",
-					 path);
+			return error_set(
+				err, ERR_CONFLICT,
+				"%s is of another build, or cannot run; finish the upgrade", path);
 	}
 	return (policy = policy_restore(STDIN_FILENO, err)) ? 0 : -1;
 }
@@ -248,8 +250,8 @@ static int parse_options(int argc, char **argv, struct options *options, struct 
 		{ "check", no_argument, NULL, 'c' },
 		{ "explain", no_argument, NULL, 'e' },
 		{ "load", no_argument, NULL, 'l' },
-{ "look-up", no_argument, NULL, 'u' },
-{ "take-over", no_argument, NULL, 'o' },
+		{ "look-up", no_argument, NULL, 'u' },
+		{ "take-over", no_argument, NULL, 'o' },
 		{ "gc", no_argument, NULL, 'g' },
 		{ "audit-path", no_argument, NULL, 'a' },
 		{ "policy", required_argument, NULL, 'P' },
@@ -302,7 +304,8 @@ static int run(int argc, char **argv, struct options *options, struct error *err
 	case 'g':
 		return become_monitor(options, MODE_SWEEP, err);
 	default:
-		return become_monitor(options, options->mode == 'p' ? MODE_PRIVATE : MODE_SERVE, err);
+		return become_monitor(options, options->mode == 'p' ? MODE_PRIVATE : MODE_SERVE,
+				      err);
 	}
 }
 

@@ -73,7 +73,8 @@ int tls_load(struct policy *policy, struct error *err)
 
 	if (!tls->key_path)
 		return 0;
-	if (read_pem(tls->certificate_path, false, &policy->arena, &policy->saved.certificate, err) < 0 ||
+	if (read_pem(tls->certificate_path, false, &policy->arena, &policy->saved.certificate,
+		     err) < 0 ||
 	    read_pem(tls->key_path, true, &policy->arena, &policy->saved.private_key, err) < 0)
 		return -1;
 	return check_pair(policy, err);
