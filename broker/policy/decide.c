@@ -2,15 +2,11 @@
  */
 #include "broker/policy/decide.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
 
-#include "broker/policy/storage.h"
-#include "broker/policy/tenant.h"
-#include "broker/policy/tools.h"
-#include "broker/policy/vm.h"
-#include "common/base/text.h"
 #include "common/wire/scratch.h"
 
 static bool has_key(struct strings keys, const char hash[static KEY_HASH_SIZE])
@@ -75,6 +71,7 @@ int decide_tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct
 static int decide_limits(const struct profile *profile, const struct limits *asked,
 			 struct limits *limits, struct error *err)
 {
+	uint64_t least_memory = profile->vm.has_docker ? DOCKER_MEMORY_MIN : MEMORY_MIN;
 	struct limits most = profile->limits;
 
 	*limits = profile->limits;
@@ -83,10 +80,9 @@ static int decide_limits(const struct profile *profile, const struct limits *ask
 		return error_set(err, ERR_DENIED, "limits: the %s backend cannot apply any",
 				 backend_names[profile->backend]);
 	if (scratch_fit(&most, err) < 0 ||
-	    decide_tighten(
-		    &limits->memory, asked->memory,
-		    (struct bounds){ "memory", UNIT_BYTES, vm_least_memory(profile), most.memory },
-		    err) < 0 ||
+	    decide_tighten(&limits->memory, asked->memory,
+			   (struct bounds){ "memory", UNIT_BYTES, least_memory, most.memory },
+			   err) < 0 ||
 	    decide_tighten(&limits->millicpus, asked->millicpus,
 			   (struct bounds){ "cpus", UNIT_MILLICPUS, MILLICPUS_MIN, most.millicpus },
 			   err) < 0 ||
@@ -107,11 +103,10 @@ static uint64_t limits_waived(const struct profile *profile, const struct limits
 					     (uint64_t)(asked->disk != 0) << LIMIT_DISK);
 }
 
-static int list_after(struct error *err, struct strings list, bool are_images)
+static int list_images(struct error *err, struct strings images)
 {
-	for (size_t i = 0; i < list.count; i++)
-		error_append(err, "%s%s", i ? ", " : "",
-			     are_images ? image_familiar(list.items[i]) : list.items[i]);
+	for (size_t i = 0; i < images.count; i++)
+		error_append(err, "%s%s", i ? ", " : "", image_familiar(images.items[i]));
 	return -1;
 }
 
@@ -130,7 +125,7 @@ static int decide_image(const struct profile *profile, const char *asked,
 	if (!*asked && image_is_pattern(allowed.items[0])) {
 		error_set(err, ERR_INVALID,
 			  "image: profile %s has no default; name one of: ", profile->name);
-		return list_after(err, allowed, true);
+		return list_images(err, allowed);
 	}
 	if (image_normalize(*asked ? asked : allowed.items[0], config->image, err) < 0)
 		return error_prefix(err, "image");
@@ -140,11 +135,10 @@ static int decide_image(const struct profile *profile, const char *asked,
 	error_set(err, ERR_DENIED,
 		  "image: %s is not allowed; profile %s has: ", image_familiar(config->image),
 		  profile->name);
-	return list_after(err, allowed, true);
+	return list_images(err, allowed);
 }
 
-/* All that the profile allows, less an image and limits. */
-static struct sandbox_config config_of(const struct profile *profile)
+struct sandbox_config config_of(const struct profile *profile)
 {
 	return (struct sandbox_config){ .profile = profile,
 					.backend = profile->backend,
@@ -154,6 +148,57 @@ static struct sandbox_config config_of(const struct profile *profile)
 						   profile->loopback == LOOPBACK_ANY,
 					.idle_ms = profile->idle_ms,
 					.waived = profile->allow_unenforced };
+}
+
+bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
+{
+	char text[2 * TARGET_MAX];
+
+	snprintf(text, sizeof(text), "%s%s", backends[runtime.backend].runtime_prefix,
+		 runtime.target);
+	for (size_t i = 0; i < tenant->runtimes.count; i++)
+		if (fnmatch(tenant->runtimes.items[i], text, 0) == 0)
+			return true;
+	return false;
+}
+
+static int check_runtime(const struct tenant *tenant, const char *text, struct target *target,
+			 struct error *err)
+{
+	/* The two fixed messages are those of llama-server's contract. */
+	if (target->profile->is_pinned)
+		return error_set(err, ERR_DENIED,
+				 "x-tool-runtime is not allowed when --tools-runtime is set");
+	if (runtime_parse(text, &target->runtime, err) < 0)
+		return -1;
+	if (!backend_is_attached(target->runtime.backend))
+		return error_set(err, ERR_INVALID,
+				 "tool runtime must name a running container: %.300s", text);
+	if (tools_allow_runtime(tenant, target->runtime))
+		return 0;
+	return error_set(err, ERR_DENIED,
+			 "x-tool-runtime: %s is not allowed; the server can allow it with "
+			 "--allow-runtime, or a tenant's `runtimes`",
+			 text);
+}
+
+int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
+			const char *runtime, struct target *target, struct error *err)
+{
+	uint8_t hash[crypto_hash_sha256_BYTES];
+	char hex[32 + 1];
+
+	*target = (struct target){ .profile = policy_profile(policy, tenant->profiles.items[0]) };
+	if (!*runtime) {
+		snprintf(target->name, sizeof(target->name), "%s", *name ? name : DEFAULT_SANDBOX);
+		return 0;
+	}
+	if (check_runtime(tenant, runtime, target, err) < 0)
+		return -1;
+	crypto_hash_sha256(hash, (const uint8_t *)runtime, strlen(runtime));
+	snprintf(target->name, sizeof(target->name), "runtime-%s",
+		 sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hex) / 2));
+	return 0;
 }
 
 void decide_runtime(const struct profile *profile, struct runtime runtime,
@@ -167,10 +212,8 @@ void decide_runtime(const struct profile *profile, struct runtime runtime,
 	snprintf(config->target, sizeof(config->target), "%s", runtime.target);
 }
 
-/* A language's image needs no place in `images`. */
-static int decide_contents(const struct profile *profile, const char *image,
-			   const struct limits *asked, struct sandbox_config *config,
-			   struct error *err)
+int decide_contents(const struct profile *profile, const char *image, const struct limits *asked,
+		    struct sandbox_config *config, struct error *err)
 {
 	config->asked = *asked;
 	config->waived = limits_waived(profile, asked);
@@ -180,52 +223,9 @@ static int decide_contents(const struct profile *profile, const char *image,
 	return decide_limits(profile, asked, &config->limits, err);
 }
 
-int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err)
-{
-	*config = config_of(profile);
-	return decide_contents(profile, "", &(struct limits){ 0 }, config, err);
-}
-
-int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
-		   const struct sandbox_request *request, struct sandbox_config *config,
-		   struct error *err)
-{
-	const char *name = *request->profile ? request->profile : tenant->profiles.items[0];
-
-	/* One answer whether or not it exists, so that no tenant learns of another's profiles. */
-	if (!strings_contain(tenant->profiles, name)) {
-		error_set(err, ERR_DENIED, "profile: \"%s\" is not one of yours: ", name);
-		return list_after(err, tenant->profiles, false);
-	}
-	if (*request->name && !text_is_name(request->name))
-		return error_set(err, ERR_INVALID, "name: \"%s\" is not " NAME_RULE, request->name);
-
-	const struct profile *profile = policy_profile(policy, name);
-
-	*config = config_of(profile);
-
-	config->ttl_ms = request->ttl_ms;
-
-	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
-		config->idle_ms = UNLIMITED;
-
-	const struct language *language =
-		*request->language ? tools_language(profile, request->language, err) : NULL;
-
-	if (*request->language && !language)
-		return -1;
-	if (language && language->image)
-		snprintf(config->image, sizeof(config->image), "%s", language->image);
-	if (decide_contents(profile, request->image, &request->limits, config, err) < 0)
-		return -1;
-	return decide_tighten(&config->lifetime_ms, request->ttl_ms,
-			      (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms },
-			      err);
-}
-
 int decide_keeping(struct sandbox_config *config, const char *name, struct error *err)
 {
-	const char *obstacle = storage_obstacle_to_keeping(config->profile);
+	const char *obstacle = profile_obstacle_to_keeping(config->profile);
 
 	if (obstacle)
 		return error_set(err, ERR_CONFLICT,

@@ -43,6 +43,25 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 /* What a request that names nothing but the profile would be granted. */
 int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err);
 
+/* All that the profile allows, less an image and limits. */
+struct sandbox_config config_of(const struct profile *profile);
+/* Adds those. An image that it has already is a language's, which needs no place in `images`. */
+int decide_contents(const struct profile *profile, const char *image, const struct limits *asked,
+		    struct sandbox_config *config, struct error *err);
+
+bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime);
+
+/* Where a client wants its tools to run. */
+struct target {
+	char name[NAME_MAX_LENGTH + 1]; /* the sandbox's, or its id */
+	const struct profile *profile;  /* for making it */
+	struct runtime runtime;         /* `target` is NULL unless the client named one */
+};
+
+/* `name` and `runtime` are the client's words, and may be empty. */
+int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
+			const char *runtime, struct target *target, struct error *err);
+
 /* A runtime that the client named gets the profile's rules for jobs. */
 void decide_runtime(const struct profile *profile, struct runtime runtime,
 		    struct sandbox_config *config);
@@ -56,6 +75,17 @@ int decide_start(const struct policy *policy, const struct start *start,
 
 /* Whether {user} can stand for them. */
 int decide_person(const struct profile *profile, const struct person *person, struct error *err);
+
+/* For a sandbox of this age. Gives its new lifetime, which counts from its start like the old. */
+int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
+		   uint64_t *lifetime_ms, struct error *err);
+
+int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
+		 struct error *err);
+
+/* These fill in what the request left to the profile. */
+int decide_job(const struct profile *profile, struct job_request *job, struct error *err);
+int decide_file(const struct profile *profile, struct file_request *file, struct error *err);
 
 struct bounds {
 	const char *field;

@@ -7,8 +7,7 @@
 #define LOGIN_MAX 512
 #define FIRST_UNPRIVILEGED_PORT 1024
 
-int read_port_range(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		    void *target)
+int read_port_range(struct reader *reader, const struct node *node, void *target)
 {
 	struct port_range *range = target;
 
@@ -22,18 +21,14 @@ int read_port_range(struct reader *reader, const struct node *node, const struct
 		FIRST_UNPRIVILEGED_PORT);
 }
 
-int read_egress(struct reader *reader, const struct node *node, const struct key *key, void *target)
+int read_egress(struct reader *reader, const struct node *node, void *target)
 {
 	struct egress *egress = target;
 	struct strings texts;
 
-	if (read_texts(reader, node, key, &texts) < 0)
+	if (read_texts(reader, node, &texts) < 0 ||
+	    !(egress->rules = reader_expect_items(reader, node, NODE_LIST, sizeof(*egress->rules))))
 		return -1;
-	if (texts.count > EGRESS_RULES_MAX)
-		return reader_fail(reader, node, "%zu is over the limit of %d", texts.count,
-				   EGRESS_RULES_MAX);
-	if (!(egress->rules = arena_alloc(reader->arena, texts.count, sizeof(*egress->rules))))
-		return error_no_memory(reader->err);
 	for (const struct node *child = node->first; child; child = child->next)
 		if (egress_parse_rule(child->text, &egress->rules[egress->count++], reader->arena,
 				      reader->err) < 0)
@@ -42,8 +37,7 @@ int read_egress(struct reader *reader, const struct node *node, const struct key
 	return 0;
 }
 
-static int read_proxy_address(struct reader *reader, const struct node *node,
-			      const struct key *key UNUSED, void *target)
+static int read_proxy_address(struct reader *reader, const struct node *node, void *target)
 {
 	struct egress_proxy *proxy = target;
 	struct egress_rule rule = { 0 };
@@ -62,8 +56,7 @@ static int read_proxy_address(struct reader *reader, const struct node *node,
 	return proxy->host ? 0 : error_no_memory(reader->err);
 }
 
-static int read_proxy_login(struct reader *reader, const struct node *node,
-			    const struct key *key UNUSED, void *target)
+static int read_proxy_login(struct reader *reader, const struct node *node, void *target)
 {
 	const size_t room = sodium_base64_ENCODED_LEN(LOGIN_MAX, sodium_base64_VARIANT_ORIGINAL);
 	char *encoded = arena_alloc(reader->arena, room, 1);
@@ -79,21 +72,19 @@ static int read_proxy_login(struct reader *reader, const struct node *node,
 	return 0;
 }
 
-int read_egress_proxy(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		      void *target)
+int read_egress_proxy(struct reader *reader, const struct node *node, void *target)
 {
 	static const struct key keys[] = {
 		{ "address", .read = read_proxy_address },
-		{ "login", read_proxy_login, .offset = offsetof(struct egress_proxy, login) },
-		{ "resolves", read_bool, .offset = offsetof(struct egress_proxy, resolves) },
+		{ "login", read_proxy_login, offsetof(struct egress_proxy, login) },
+		{ "resolves", read_bool, offsetof(struct egress_proxy, resolves) },
 		{ 0 },
 	};
+	const struct egress_proxy *proxy = target;
 
 	if (node->kind == NODE_TEXT)
-		return read_proxy_address(reader, node, NULL, target);
+		return read_proxy_address(reader, node, target);
 	if (read_map(reader, node, keys, target) < 0)
 		return -1;
-	return *((struct egress_proxy *)target)->host
-		       ? 0
-		       : reader_fail(reader, node, "it needs `address`");
+	return *proxy->host ? 0 : reader_fail(reader, node, "it needs `address`");
 }

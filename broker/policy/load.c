@@ -22,12 +22,11 @@ static int check_origin(const char **text, struct arena *arena UNUSED, struct er
 		"\"%.200s\" is not an origin such as https://app.example.com, with no path", *text);
 }
 
-static int read_prefix(struct reader *reader, const struct node *node, const struct key *key,
-		       void *target)
+static int read_prefix(struct reader *reader, const struct node *node, void *target)
 {
 	const char **prefix = target;
 
-	if (read_path(reader, node, key, target) < 0)
+	if (read_path(reader, node, target) < 0)
 		return -1;
 	if (!text_is_made_of(*prefix, CHARS_ALNUM "/._~-"))
 		return reader_fail(reader, node,
@@ -36,8 +35,7 @@ static int read_prefix(struct reader *reader, const struct node *node, const str
 	return 0;
 }
 
-static int read_uid_range(struct reader *reader, const struct node *node,
-			  const struct key *key UNUSED, void *target)
+static int read_uid_range(struct reader *reader, const struct node *node, void *target)
 {
 	struct uid_range *range = target;
 	const char *dash = strchr(node->text, '-');
@@ -53,28 +51,24 @@ static int read_uid_range(struct reader *reader, const struct node *node,
 			   node->text);
 }
 
-static int read_profiles(struct reader *reader, const struct node *node,
-			 const struct key *key UNUSED, void *target)
+static int read_profiles(struct reader *reader, const struct node *node, void *target)
 {
 	struct policy *policy = target;
 
-	if (reader_expect_names(reader, node, PROFILES_MAX) < 0)
-		return -1;
 	if (!(policy->profiles =
-		      arena_alloc(reader->arena, node->count, sizeof(*policy->profiles))))
-		return error_no_memory(reader->err);
+		      reader_expect_names(reader, node, PROFILES_MAX, sizeof(*policy->profiles))))
+		return -1;
 	for (const struct node *child = node->first; child; child = child->next)
 		if (profile_read(reader, child, &policy->profiles[policy->profile_count++]) < 0)
 			return -1;
 	return 0;
 }
 
-static int read_tls(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		    void *target)
+static int read_tls(struct reader *reader, const struct node *node, void *target)
 {
 	static const struct key keys[] = {
-		{ "certificate", read_path, .offset = offsetof(struct tls, certificate_path) },
-		{ "key", read_path, .offset = offsetof(struct tls, key_path) },
+		{ "certificate", read_path, offsetof(struct tls, certificate_path) },
+		{ "key", read_path, offsetof(struct tls, key_path) },
 		{ 0 },
 	};
 	struct tls *tls = target;
@@ -86,51 +80,48 @@ static int read_tls(struct reader *reader, const struct node *node, const struct
 	return 0;
 }
 
-static int read_host(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		     void *policy)
-{
-	/* clang-format off */
-#define KEY(text, member) (text), read_quantity, offsetof(struct policy, member)
-	static const struct key keys[] = {
-		{ KEY("max_sandboxes", host_limits[COUNTER_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
-		{ KEY("max_memory", host_limits[COUNTER_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
-		{ KEY("max_cpus", host_limits[COUNTER_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
-		{ KEY("max_queue", host_limits[COUNTER_QUEUED]), UNIT_COUNT, 0, QUEUED_MAX },
-		{ KEY("max_wait", max_wait_ms), UNIT_MS, 1, HOUR_MS },
-		{ 0 },
-	};
-	/* clang-format on */
+/* clang-format off */
+#define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct policy, member)
 
-	return read_map(reader, node, keys, policy);
+static const struct key host_keys[] = {
+	{ KEY("max_sandboxes", read_quantity, host_limits[COUNTER_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
+	{ KEY("max_memory", read_quantity, host_limits[COUNTER_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
+	{ KEY("max_cpus", read_quantity, host_limits[COUNTER_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
+	{ KEY("max_queue", read_quantity, host_limits[COUNTER_QUEUED]), UNIT_COUNT, 0, QUEUED_MAX },
+	{ KEY("max_wait", read_quantity, max_wait_ms), UNIT_MS, 1, HOUR_MS },
+	{ 0 },
+};
+/* clang-format on */
+
+static int read_host(struct reader *reader, const struct node *node, void *policy)
+{
+	return read_map(reader, node, host_keys, policy);
 }
+
+static const struct key policy_keys[] = {
+	{ KEY("version", read_quantity, version), UNIT_COUNT, 1, 1 },
+	{ KEY("listen", read_texts, listen) },
+	{ KEY("state_dir", read_path, state_dir) },
+	{ KEY("uid_range", read_uid_range, uid_range) },
+	{ KEY("origins", read_texts, origins), .check = check_origin, .max_items = ORIGINS_MAX },
+	{ KEY("api_prefix", read_prefix, api_prefix) },
+	{ KEY("tools_route", read_bool, has_tools_route) },
+	{ KEY("docker_socket", read_path, docker_socket) },
+	{ KEY("podman_socket", read_path, podman_socket) },
+	{ KEY("ssh_config", read_path, ssh_config) },
+	{ KEY("tls", read_tls, tls) },
+	{ KEY("egress_proxy", read_egress_proxy, egress_proxy) },
+	{ "host", read_host },
+	{ KEY("drain", read_quantity, drain_ms), UNIT_MS, 0, UNLIMITED },
+	{ KEY("keyless", read_keyless, keyless) },
+	{ "profiles", read_profiles },
+	{ "tenants", read_tenants },
+	{ 0 },
+};
 
 static int read_policy(struct reader *reader, const struct node *root, struct policy *policy)
 {
-	static const struct key keys[] = {
-		{ "version", read_quantity, offsetof(struct policy, version), UNIT_COUNT, .min = 1,
-		  .max = 1 },
-		{ "listen", read_texts, .offset = offsetof(struct policy, listen) },
-		{ "state_dir", read_path, .offset = offsetof(struct policy, state_dir) },
-		{ "uid_range", read_uid_range, .offset = offsetof(struct policy, uid_range) },
-		{ "origins", read_texts, offsetof(struct policy, origins), .check = check_origin },
-		{ "api_prefix", read_prefix, .offset = offsetof(struct policy, api_prefix) },
-		{ "tools_route", read_bool, .offset = offsetof(struct policy, has_tools_route) },
-		{ "docker_socket", read_path, .offset = offsetof(struct policy, docker_socket) },
-		{ "podman_socket", read_path, .offset = offsetof(struct policy, podman_socket) },
-		{ "ssh_config", read_path, .offset = offsetof(struct policy, ssh_config) },
-		{ "tls", read_tls, .offset = offsetof(struct policy, tls) },
-		{ "egress_proxy", read_egress_proxy,
-		  .offset = offsetof(struct policy, egress_proxy) },
-		{ "host", .read = read_host },
-		{ "drain", read_quantity, offsetof(struct policy, drain_ms), UNIT_MS, 0,
-		  UNLIMITED },
-		{ "keyless", read_keyless, .offset = offsetof(struct policy, keyless) },
-		{ "profiles", .read = read_profiles },
-		{ "tenants", .read = read_tenants },
-		{ 0 },
-	};
-
-	if (read_map(reader, root, keys, policy) < 0)
+	if (read_map(reader, root, policy_keys, policy) < 0)
 		return -1;
 	if (!policy->version)
 		return reader_fail(reader, root, "`version: 1` is missing");
@@ -147,10 +138,6 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 		return -1;
 	if (tenants && tenants_check(reader, tenants, policy) < 0)
 		return -1;
-	if (policy->origins.count > ORIGINS_MAX)
-		return reader_fail(reader, document_child(root, "origins"),
-				   "%zu is over the limit of %d", policy->origins.count,
-				   ORIGINS_MAX);
 	if (policy->listen.count == 0 || policy->listen.count > LISTENERS_MAX)
 		return reader_fail(reader, listen, "has %zu addresses, and needs 1 to %d",
 				   policy->listen.count, LISTENERS_MAX);
@@ -160,12 +147,10 @@ static int read_policy(struct reader *reader, const struct node *root, struct po
 	return 0;
 }
 
-static bool keep(struct policy *policy, struct slice bytes, struct slice *copy)
+static struct slice copy_of(struct slice bytes, struct arena *arena)
 {
-	copy->size = bytes.size;
-	copy->bytes =
-		(const uint8_t *)arena_text(&policy->arena, (const char *)bytes.bytes, bytes.size);
-	return copy->bytes;
+	bytes.bytes = (const uint8_t *)arena_text(arena, (const char *)bytes.bytes, bytes.size);
+	return bytes;
 }
 
 /* `found_ids` is NULL if names are to be looked up. */
@@ -211,10 +196,9 @@ static int parse(struct policy *policy, struct slice yaml, const char *source,
 		policy->pod_uid_range = policy->uid_range;
 	crypto_hash_sha256(hash, yaml.bytes, yaml.size);
 	sodium_bin2hex(policy->digest, sizeof(policy->digest), hash, sizeof(hash));
-	if (!keep(policy, yaml, &policy->text) ||
-	    !keep(policy, buffer_slice(&ids), &policy->saved.found_ids))
-		return error_no_memory(err);
-	return 0;
+	policy->text = copy_of(yaml, &policy->arena);
+	policy->saved.found_ids = copy_of(buffer_slice(&ids), &policy->arena);
+	return policy->text.bytes && policy->saved.found_ids.bytes ? 0 : error_no_memory(err);
 }
 
 static struct policy *make(struct slice yaml, const char *source, const struct slice *found_ids,
@@ -251,7 +235,7 @@ void policy_follow(struct policy *policy, const struct policy *last)
 		const struct tenant *earlier = policy_tenant(last, tenant->name);
 		bool is_same = earlier && earlier->is_per_user == tenant->is_per_user &&
 			       (tenant->is_per_user || policy->is_keyless ||
-				tenant_continues(earlier, tenant));
+				tenants_share(earlier, tenant));
 
 		tenant->id = is_same ? earlier->id : ++policy->saved.last_tenant_id;
 	}

@@ -1,5 +1,6 @@
 #include "broker/policy/policy.h"
 
+const char *const teardown_names[] = { "remove", "stop", "none", NULL };
 const char *const quota_keys[] = { "max_sandboxes", "max_memory", "max_cpus" };
 const enum unit quota_units[] = { UNIT_COUNT, UNIT_BYTES, UNIT_MILLICPUS };
 
@@ -71,6 +72,28 @@ const struct tenant *policy_tenant(const struct policy *policy, const char *name
 		if (streq(policy->tenants[i].name, name))
 			return &policy->tenants[i];
 	return NULL;
+}
+
+const char *profile_obstacle_to_keeping(const struct profile *profile)
+{
+	if (backend_is_attached(profile->backend))
+		return "the place is someone else's, and its files stay anyway";
+	/* Its disk is worth keeping for Docker's sake, and a link there leads only into the VM. */
+	if (profile->backend == BACKEND_VM)
+		return NULL;
+	/* A job could leave a link where the next start is to put the mount. */
+	for (size_t i = 0; i < profile->mounts.count; i++)
+		if (path_is_within(profile->mounts.items[i].path, SANDBOX_WORKSPACE))
+			return "it has a mount at or below " SANDBOX_WORKSPACE;
+	return NULL;
+}
+
+bool profile_mounts_workspace(const struct profile *profile)
+{
+	for (size_t i = 0; i < profile->mounts.count; i++)
+		if (streq(profile->mounts.items[i].path, SANDBOX_WORKSPACE))
+			return true;
+	return false;
 }
 
 bool policy_is_owner(const struct policy *policy, uint32_t uid)

@@ -11,6 +11,7 @@
 /* The least that a sandbox can start with. */
 #define MILLICPUS_MIN 10
 #define PIDS_MIN 16
+#define DOCKER_MEMORY_MIN GIB
 
 #define AUDIT_BYTES_MIN (64 * KIB)
 
@@ -59,6 +60,9 @@ enum teardown {
 	TEARDOWN_NONE
 };
 
+/* Ends with NULL. */
+extern const char *const teardown_names[];
+
 /* For run_code. The command gets the source on its standard input. */
 struct language {
 	const char *name;
@@ -76,6 +80,14 @@ struct ids {
 	uint32_t *items;
 	size_t count;
 };
+
+static inline bool ids_contain(struct ids ids, uint32_t wanted)
+{
+	for (size_t i = 0; i < ids.count; i++)
+		if (ids.items[i] == wanted)
+			return true;
+	return false;
+}
 
 struct profile {
 	const char *name;
@@ -133,7 +145,7 @@ struct uid_range {
 
 struct policy {
 	struct arena arena;
-	size_t holders; /* of one from policy_load() */
+	size_t holders;
 	struct slice text;
 	struct saved_policy saved;
 	struct person owner; /* whom {user} stands for where there are no tenants */
@@ -173,6 +185,10 @@ bool policy_reserves_port(const struct policy *policy, uint64_t port);
 
 const struct profile *policy_profile(const struct policy *policy, const char *name);
 const struct tenant *policy_tenant(const struct policy *policy, const char *name);
+
+/* Why the profile's sandboxes cannot have a kept workspace, or NULL. */
+const char *profile_obstacle_to_keeping(const struct profile *profile);
+bool profile_mounts_workspace(const struct profile *profile);
 
 /* Root, the server's account or the one that started it. None gains by reaching its sockets. */
 bool policy_is_owner(const struct policy *policy, uint32_t uid);

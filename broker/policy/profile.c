@@ -4,15 +4,12 @@
 #include <stdio.h>
 
 #include "broker/policy/egress.h"
-#include "broker/policy/pod.h"
-#include "broker/policy/storage.h"
+#include "broker/policy/settle.h"
 #include "broker/policy/tenant.h"
-#include "broker/policy/vm.h"
 #include "common/base/image.h"
-#include "common/base/text.h"
 #include "common/wire/scratch.h"
 
-#define VARIABLES_MAX 256
+#define LABEL_VALUE_MAX 63
 #define POOL_MAX 256
 
 static int check_image(const char **text, struct arena *arena, struct error *err)
@@ -26,14 +23,13 @@ static int check_image(const char **text, struct arena *arena, struct error *err
 }
 
 /* A backend's name; or a runtime such as ssh:HOST, which also gives the image or the target. */
-static int read_backend(struct reader *reader, const struct node *node, const struct key *key,
-			void *target)
+static int read_backend(struct reader *reader, const struct node *node, void *target)
 {
 	struct profile *profile = target;
 	struct runtime runtime;
 
 	if (!strchr(node->text, ':'))
-		return read_choice(reader, node, key, &profile->backend);
+		return read_choice(reader, node, &profile->backend);
 	if (runtime_parse(node->text, &runtime, reader->err) < 0)
 		return reader_blame(reader, node);
 	profile->backend = runtime.backend;
@@ -50,19 +46,6 @@ static int read_backend(struct reader *reader, const struct node *node, const st
 	return 0;
 }
 
-static int read_word(struct reader *reader, const struct node *node, const struct key *key,
-		     void *target)
-{
-	const char **text = target;
-
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-	*text = node->text;
-	return key->check && key->check(text, reader->arena, reader->err) < 0
-		       ? reader_blame(reader, node)
-		       : 0;
-}
-
 static int check_runtime(const char **text, struct arena *arena UNUSED, struct error *err)
 {
 	return text_is_name(*text)
@@ -70,20 +53,18 @@ static int check_runtime(const char **text, struct arena *arena UNUSED, struct e
 		       : error_set(err, ERR_INVALID, "\"%.100s\" is not " NAME_RULE, *text);
 }
 
-static int read_languages(struct reader *reader, const struct node *node,
-			  const struct key *key UNUSED, void *target)
+static int read_languages(struct reader *reader, const struct node *node, void *target)
 {
 	static const struct key keys[] = {
-		{ "image", read_word, offsetof(struct language, image), .check = check_image },
-		{ "command", read_texts, .offset = offsetof(struct language, command) },
+		{ "image", read_text, offsetof(struct language, image), .check = check_image },
+		{ "command", read_texts, offsetof(struct language, command) },
 		{ 0 },
 	};
-	struct language *language = arena_alloc(reader->arena, node->count, sizeof(*language));
+	struct language *language =
+		reader_expect_names(reader, node, LANGUAGES_MAX, sizeof(*language));
 
-	if (reader_expect_names(reader, node, LANGUAGES_MAX) < 0)
-		return -1;
 	if (!language)
-		return error_no_memory(reader->err);
+		return -1;
 	*(struct languages *)target = (struct languages){ language, node->count };
 	for (const struct node *child = node->first; child; child = child->next, language++) {
 		language->name = child->key;
@@ -113,29 +94,51 @@ static int check_env_allow(const char **text, struct arena *arena UNUSED, struct
 	return streq(*text, "*") ? 0 : require_variable_name(*text, err);
 }
 
-static int read_env(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		    void *target)
+static int read_env(struct reader *reader, const struct node *node, void *target)
 {
-	struct strings *env = target;
-
-	if (reader_expect(reader, node, NODE_MAP) < 0)
+	if (read_pairs(reader, node, target) < 0)
 		return -1;
-	if (!(env->items = arena_alloc(reader->arena, node->count, sizeof(*env->items))))
-		return error_no_memory(reader->err);
-	for (const struct node *child = node->first; child; child = child->next) {
+	for (const struct node *child = node->first; child; child = child->next)
 		if (require_variable_name(child->key, reader->err) < 0)
 			return reader_blame(reader, node);
-		if (reader_expect(reader, child, NODE_TEXT) < 0)
-			return -1;
-		if (!(env->items[env->count++] =
-			      arena_printf(reader->arena, "%s=%s", child->key, child->text)))
-			return error_no_memory(reader->err);
-	}
 	return 0;
 }
 
-static int read_user(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		     void *target)
+static bool is_word(const char *text, const char *allowed, size_t most)
+{
+	return text_is_made_of(text, allowed) && strchr(CHARS_ALNUM, *text) && strlen(text) <= most;
+}
+
+/* These go into a URL or onto kubectl's command line, and must not pass for anything else. */
+static int check_object(const char **text, struct arena *arena UNUSED, struct error *err)
+{
+	if (is_word(*text, CHARS_LOWER CHARS_DIGIT ".-", OBJECT_NAME_MAX))
+		return 0;
+	return error_set(err, ERR_INVALID,
+			 "\"%.100s\" is not a name of lower-case letters, digits, '.' and '-'",
+			 *text);
+}
+
+static int check_context(const char **text, struct arena *arena UNUSED, struct error *err)
+{
+	if (is_word(*text, CHARS_ALNUM "._-:/@", OBJECT_NAME_MAX))
+		return 0;
+	return error_set(err, ERR_INVALID, "\"%.100s\" is not the name of a context", *text);
+}
+
+static int read_labels(struct reader *reader, const struct node *node, void *target)
+{
+	if (read_pairs(reader, node, target) < 0)
+		return -1;
+	for (const struct node *child = node->first; child; child = child->next)
+		if (!is_word(child->key, CHARS_ALNUM "._-/", OBJECT_NAME_MAX) ||
+		    (*child->text && !is_word(child->text, CHARS_ALNUM "._-", LABEL_VALUE_MAX)))
+			return reader_fail(reader, node, "\"%.100s: %.100s\" is not a node's label",
+					   child->key, child->text);
+	return 0;
+}
+
+static int read_user(struct reader *reader, const struct node *node, void *target)
 {
 	struct user *user = target;
 	char uid[32];
@@ -162,13 +165,12 @@ static int read_user(struct reader *reader, const struct node *node, const struc
 	return 0;
 }
 
-static int read_port_visitors(struct reader *reader, const struct node *node, const struct key *key,
-			      void *target)
+static int read_port_visitors(struct reader *reader, const struct node *node, void *target)
 {
 	struct profile *profile = target;
 
 	if (node->kind != NODE_TEXT)
-		return read_ids(reader, node, key, &profile->port_visitors);
+		return read_ids(reader, node, &profile->port_visitors);
 	profile->has_open_ports = true;
 	return streq(node->text, "any")
 		       ? 0
@@ -201,26 +203,18 @@ static int by_path(const void *a, const void *b)
 	return strcmp(((const struct mount *)a)->path, ((const struct mount *)b)->path);
 }
 
-static int read_mounts(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		       void *target)
+static int read_mounts(struct reader *reader, const struct node *node, void *target)
 {
 	static const struct key keys[] = {
-		{ .name = "host", .read = read_path, .offset = offsetof(struct mount, host) },
-		{ .name = "path", .read = read_path, .offset = offsetof(struct mount, path) },
-		{ .name = "writable",
-		  .read = read_bool,
-		  .offset = offsetof(struct mount, writable) },
+		{ "host", read_path, offsetof(struct mount, host) },
+		{ "path", read_path, offsetof(struct mount, path) },
+		{ "writable", read_bool, offsetof(struct mount, writable) },
 		{ 0 },
 	};
 	struct mounts *mounts = target;
 
-	if (reader_expect(reader, node, NODE_LIST) < 0)
+	if (!(mounts->items = reader_expect_items(reader, node, NODE_LIST, sizeof(*mounts->items))))
 		return -1;
-	if (node->count > MOUNTS_MAX)
-		return reader_fail(reader, node, "%zu is over the limit of %d", node->count,
-				   MOUNTS_MAX);
-	if (!(mounts->items = arena_alloc(reader->arena, node->count, sizeof(*mounts->items))))
-		return error_no_memory(reader->err);
 	for (const struct node *child = node->first; child; child = child->next) {
 		struct mount *mount = &mounts->items[mounts->count++];
 		const struct node place = { .key = node->key, .line = child->line };
@@ -252,6 +246,17 @@ static int read_mounts(struct reader *reader, const struct node *node, const str
 	return 0;
 }
 
+/* Sets of backends. */
+enum {
+	DOCKER = 1 << BACKEND_DOCKER,
+	VM = 1 << BACKEND_VM,
+	POD = 1 << BACKEND_KUBERNETES,
+	ENGINES = DOCKER | 1 << BACKEND_PODMAN,
+	OURS = ENGINES | VM | POD | 1 << BACKEND_LOCAL,
+	CONTAINERS = 1 << BACKEND_CONTAINER | 1 << BACKEND_PODMAN_CONTAINER,
+	ATTACHED = CONTAINERS | 1 << BACKEND_SSH
+};
+
 /* clang-format off */
 #define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct profile, member)
 #define AMOUNT(text, member, ...) { KEY(text, read_quantity, member), __VA_ARGS__ }
@@ -260,19 +265,19 @@ static int read_mounts(struct reader *reader, const struct node *node, const str
 
 static const struct key profile_keys[] = {
 	{ .name = "backend", .read = read_backend, .choices = backend_names },
-	{ KEY("target", read_word, target) },
-	{ KEY("socket", read_path, socket) },
-	{ KEY("images", read_texts, images), .check = check_image },
-	{ KEY("pull", read_choice, pull), CHOICES("missing", "never") },
-	{ KEY("registry_auth", read_path, registry_auth) },
-	{ KEY("runtime", read_word, runtime), .check = check_runtime },
+	{ KEY("target", read_text, target), .backends = ATTACHED },
+	{ KEY("socket", read_path, socket), .backends = ENGINES | VM | CONTAINERS },
+	{ KEY("images", read_texts, images), .check = check_image, .backends = ENGINES | POD },
+	{ KEY("pull", read_choice, pull), CHOICES("missing", "never"), .backends = ENGINES | POD },
+	{ KEY("registry_auth", read_path, registry_auth), .backends = ENGINES },
+	{ KEY("runtime", read_text, runtime), .check = check_runtime, .backends = DOCKER | POD },
 
-	AMOUNT("memory",       limits.memory,     UNIT_BYTES,     MEMORY_MIN,  BYTES_MAX),
-	AMOUNT("cpus",         limits.millicpus,  UNIT_MILLICPUS, MILLICPUS_MIN, 4096000),
-	AMOUNT("pids",         limits.pids,       UNIT_COUNT,     PIDS_MIN,    1 << 22),
-	AMOUNT("open_files",   limits.open_files, UNIT_COUNT,     256,         1 << 20),
-	AMOUNT("disk",         limits.disk,       UNIT_BYTES,     SCRATCH_MIN, BYTES_MAX),
-	AMOUNT("tmp",          limits.tmp,        UNIT_BYTES,     SCRATCH_MIN, BYTES_MAX),
+	AMOUNT("memory",       limits.memory,     UNIT_BYTES,     MEMORY_MIN,  BYTES_MAX, .backends = OURS),
+	AMOUNT("cpus",         limits.millicpus,  UNIT_MILLICPUS, MILLICPUS_MIN, 4096000, .backends = OURS),
+	AMOUNT("pids",         limits.pids,       UNIT_COUNT,     PIDS_MIN,    1 << 22, .backends = OURS),
+	AMOUNT("open_files",   limits.open_files, UNIT_COUNT,     256,         1 << 20, .backends = OURS),
+	AMOUNT("disk",         limits.disk,       UNIT_BYTES,     SCRATCH_MIN, BYTES_MAX, .backends = OURS),
+	AMOUNT("tmp",          limits.tmp,        UNIT_BYTES,     SCRATCH_MIN, BYTES_MAX, .backends = OURS),
 	AMOUNT("timeout",      timeout_ms,        UNIT_MS,        1,           UNLIMITED),
 	AMOUNT("max_timeout",  max_timeout_ms,    UNIT_MS,        1,           UNLIMITED),
 	AMOUNT("max_lifetime", max_lifetime_ms,   UNIT_MS,        SECOND_MS,   UNLIMITED),
@@ -282,41 +287,41 @@ static const struct key profile_keys[] = {
 	AMOUNT("pool",         pool,              UNIT_COUNT,     0,           POOL_MAX),
 	AMOUNT("max_uses",     max_uses,          UNIT_COUNT,     1,           1000000),
 
-	{ KEY("scratch", read_choice, scratch), CHOICES("memory", "disk") },
+	{ KEY("scratch", read_choice, scratch), CHOICES("memory", "disk"), .backends = OURS & ~VM },
 	{ KEY("teardown", read_choice, teardown), .choices = teardown_names },
 	AMOUNT("retention", retention_ms, UNIT_MS, SECOND_MS, UNLIMITED),
 
-	{ KEY("vm_image", read_path, vm.image) },
-	{ KEY("emulation", read_choice, vm.emulation), CHOICES("never", "fallback", "always") },
-	{ KEY("docker", read_bool, vm.has_docker) },
-	{ KEY("preload", read_texts, vm.preload), .check = check_image },
+	{ KEY("vm_image", read_path, vm.image), .backends = VM },
+	{ KEY("emulation", read_choice, vm.emulation), CHOICES("never", "fallback", "always"), .backends = VM },
+	{ KEY("docker", read_bool, vm.has_docker), .backends = VM },
+	{ KEY("preload", read_texts, vm.preload), .check = check_image, .max_items = PRELOADS_MAX, .backends = VM },
 
-	{ KEY("kubectl", read_path, pod.cluster.kubectl) },
-	{ KEY("kubeconfig", read_path, pod.cluster.kubeconfig) },
-	{ KEY("context", read_word, pod.cluster.context), .check = pod_check_context },
-	{ KEY("namespace", read_word, pod.cluster.namespace), .check = pod_check_name },
-	{ KEY("runner_image", read_word, pod.runner_image), .check = check_image },
-	{ KEY("pull_secret", read_word, pod.pull_secret), .check = pod_check_name },
-	{ KEY("storage_class", read_word, pod.storage_class), .check = pod_check_name },
-	{ KEY("node_selector", pod_read_labels, pod.node_selector) },
-	{ KEY("loopback", read_choice, loopback), CHOICES("tcp", "any") },
-	AMOUNT("reserved_cpus",    pod.reserved_millicpus,  UNIT_MILLICPUS, 1,         4096000),
-	AMOUNT("schedule_timeout", pod.schedule_timeout_ms, UNIT_MS,        SECOND_MS, HOUR_MS),
-	AMOUNT("start_timeout",    pod.start_timeout_ms,    UNIT_MS,        SECOND_MS, HOUR_MS),
+	{ KEY("kubectl", read_path, pod.cluster.kubectl), .backends = POD },
+	{ KEY("kubeconfig", read_path, pod.cluster.kubeconfig), .backends = POD },
+	{ KEY("context", read_text, pod.cluster.context), .check = check_context, .backends = POD },
+	{ KEY("namespace", read_text, pod.cluster.namespace), .check = check_object, .backends = POD },
+	{ KEY("runner_image", read_text, pod.runner_image), .check = check_image, .backends = POD },
+	{ KEY("pull_secret", read_text, pod.pull_secret), .check = check_object, .backends = POD },
+	{ KEY("storage_class", read_text, pod.storage_class), .check = check_object, .backends = POD },
+	{ KEY("node_selector", read_labels, pod.node_selector), .max_items = NODE_LABELS_MAX, .backends = POD },
+	{ KEY("loopback", read_choice, loopback), CHOICES("tcp", "any"), .backends = POD },
+	AMOUNT("reserved_cpus",    pod.reserved_millicpus,  UNIT_MILLICPUS, 1,         4096000, .backends = POD),
+	AMOUNT("schedule_timeout", pod.schedule_timeout_ms, UNIT_MS,        SECOND_MS, HOUR_MS, .backends = POD),
+	AMOUNT("start_timeout",    pod.start_timeout_ms,    UNIT_MS,        SECOND_MS, HOUR_MS, .backends = POD),
 
-	{ KEY("user", read_user, user) },
+	{ KEY("user", read_user, user), .backends = OURS | CONTAINERS },
 	{ KEY("cwd", read_path, cwd) },
 	{ KEY("env", read_env, env) },
 	{ KEY("env_allow", read_texts, env_allow), .check = check_env_allow },
-	{ KEY("mounts", read_mounts, mounts) },
+	{ KEY("mounts", read_mounts, mounts), .max_items = MOUNTS_MAX, .backends = OURS },
 	{ KEY("seccomp", read_choice, seccomp), CHOICES("default", "debug", "none") },
-	{ KEY("allow_unenforced", read_flags, allow_unenforced), .choices = limit_names },
+	{ KEY("allow_unenforced", read_flags, allow_unenforced), .choices = limit_names, .backends = OURS },
 
 	{ KEY("tools", read_flags, tools), .choices = tool_names },
-	{ KEY("languages", read_languages, languages) },
+	{ KEY("languages", read_languages, languages), .backends = OURS },
 	{ KEY("pinned", read_bool, is_pinned) },
 	{ KEY("autocreate", read_bool, autocreates) },
-	{ KEY("egress", read_egress, egress) },
+	{ KEY("egress", read_egress, egress), .max_items = EGRESS_RULES_MAX },
 	{ KEY("ports", read_port_range, ports) },
 	{ .name = "ports_open_to", .read = read_port_visitors },
 	AMOUNT("max_connections", max_connections, UNIT_COUNT, 1, TUNNELS_MAX),
@@ -326,123 +331,23 @@ static const struct key profile_keys[] = {
 /* clang-format on */
 
 /* A restriction that a backend cannot apply is an error, never ignored. */
-static bool key_applies(const char *key, uint64_t backend)
+static int check_keys(struct reader *reader, const struct node *node, uint64_t backend)
 {
-	static const char *for_images[] = { "images", "pull", "registry_auth" };
-	static const char *for_our_own[] = { "memory",    "cpus",   "pids",   "open_files",
-					     "disk",      "tmp",    "mounts", "allow_unenforced",
-					     "languages", "scratch" };
-	static const char *for_vms[] = { "vm_image", "emulation", "docker", "preload" };
-	static const char *for_pods[] = { "kubectl",          "kubeconfig",    "context",
-					  "namespace",        "runner_image",  "pull_secret",
-					  "storage_class",    "node_selector", "reserved_cpus",
-					  "schedule_timeout", "start_timeout", "loopback" };
-	static const char *for_this_host[] = { "socket", "registry_auth" };
-
-	if (strings_contain((struct strings){ for_pods, COUNT(for_pods) }, key))
-		return backend == BACKEND_KUBERNETES;
-	if (backend == BACKEND_KUBERNETES &&
-	    strings_contain((struct strings){ for_this_host, COUNT(for_this_host) }, key))
-		return false;
-	if (strings_contain((struct strings){ for_vms, COUNT(for_vms) }, key))
-		return backend == BACKEND_VM;
-	if (streq(key, "scratch") && backend == BACKEND_VM)
-		return false;
-	if (strings_contain((struct strings){ for_images, COUNT(for_images) }, key))
-		return backend_has_images(backend);
-	if (strings_contain((struct strings){ for_our_own, COUNT(for_our_own) }, key))
-		return !backend_is_attached(backend);
-	if (streq(key, "runtime"))
-		return backend_has_runtimes(backend);
-	if (streq(key, "target"))
-		return backend_is_attached(backend);
-	if (streq(key, "socket"))
-		return backend != BACKEND_LOCAL && backend != BACKEND_SSH;
-	return !streq(key, "user") || backend != BACKEND_SSH;
-}
-
-static int check_backend(struct reader *reader, const struct node *node,
-			 const struct profile *profile)
-{
-	const char *name = backend_names[profile->backend];
-	const struct node *backend = document_child(node, "backend");
-	bool is_attached = backend_is_attached(profile->backend);
+	const struct node *named = document_child(node, "backend");
 
 	for (const struct node *child = node->first; child; child = child->next) {
-		if (!key_applies(child->key, profile->backend))
+		unsigned able = key_find(profile_keys, child->key)->backends;
+
+		if (able && !(able >> backend & 1))
 			return reader_fail(
-				reader, child, "the %s backend has no use for this key%s", name,
-				is_attached ? ", since the place is someone else's" : "");
-		if ((streq(child->key, "images") || streq(child->key, "target")) && backend &&
-		    strchr(backend->text, ':'))
+				reader, child, "the %s backend has no use for this key%s",
+				backend_names[backend],
+				backend_is_attached(backend) ? ", since the place is someone else's"
+							     : "");
+		if ((streq(child->key, "images") || streq(child->key, "target")) && named &&
+		    strchr(named->text, ':'))
 			return reader_fail(reader, child, "`backend` has named one already");
 	}
-	if (backend_has_images(profile->backend) && !profile->images.count)
-		return reader_fail(reader, node,
-				   "the %s backend needs `images`; `backend: local` needs none",
-				   name);
-	for (size_t i = 0; i < profile->languages.count; i++)
-		if (profile->languages.items[i].image && !profile->images.count)
-			return reader_fail(reader, document_child(node, "languages"),
-					   "the %s backend takes no image", name);
-	if (runtime_is_gvisor(profile->runtime) && user_is_root(&profile->user))
-		return reader_fail(reader, document_child(node, "user"),
-				   "under gVisor, root could write its kernel's controls");
-	if (!is_attached)
-		return profile->seccomp != SECCOMP_NONE
-			       ? 0
-			       : reader_fail(reader, document_child(node, "seccomp"),
-					     "none is only for a container or an account that is "
-					     "someone else's");
-	if (!profile->target)
-		return reader_fail(reader, node, "the %s backend needs `target`", name);
-	if (runtime_check_target(
-		    &(struct runtime){ (enum backend)profile->backend, profile->target },
-		    reader->err) < 0)
-		return reader_blame(reader, document_child(node, "target") ?: node);
-	return 0;
-}
-
-/* Why the profile's sandboxes cannot be made ahead of a request, or NULL. */
-static const char *obstacle_to_pool(const struct profile *profile)
-{
-	if (backend_is_attached(profile->backend))
-		return "the place is someone else's";
-	if (profile->names_user)
-		return "with " USER_MARK ", a sandbox depends on who asks for it";
-	if (profile->images.count && image_is_pattern(profile->images.items[0]))
-		return "the first of `images` has a star, so there is no default image";
-	return NULL;
-}
-
-/* Why they cannot be reset, or NULL. */
-static const char *obstacle_to_reuse(const struct profile *profile)
-{
-	if (backend_is_attached(profile->backend))
-		return "the place is someone else's";
-	if (profile->backend == BACKEND_VM)
-		return "a reset cannot prove that a VM's disk is as it was";
-	if (profile->backend == BACKEND_KUBERNETES)
-		return "a reset cannot prove that a pod's network is as it was";
-	if (runtime_is_gvisor(profile->runtime))
-		return "gVisor does not show all that a reset has to check";
-	if (user_is_root(&profile->user))
-		return "root can change more of one than a reset restores";
-	return NULL;
-}
-
-static int check_spares(struct reader *reader, const struct node *node,
-			const struct profile *profile)
-{
-	if (profile->pool && obstacle_to_pool(profile))
-		return reader_fail(reader, document_child(node, "pool"),
-				   "no sandbox can be kept ready: %s", obstacle_to_pool(profile));
-	if (profile->reuse && obstacle_to_reuse(profile))
-		return reader_fail(reader, document_child(node, "reuse"),
-				   "no sandbox can be used again: %s", obstacle_to_reuse(profile));
-	if (!profile->reuse && document_child(node, "max_uses"))
-		return reader_fail(reader, document_child(node, "max_uses"),
-				   "it is only for `reuse: tenant`");
 	return 0;
 }
 
@@ -476,28 +381,7 @@ int profile_read(struct reader *reader, const struct node *node, struct profile 
 		.languages = { usual_languages, COUNT(usual_languages) },
 	};
 	if (read_map(reader, node, profile_keys, profile) < 0 ||
-	    check_backend(reader, node, profile) < 0)
+	    check_keys(reader, node, profile->backend) < 0)
 		return -1;
-	if (profile->env.count + profile->env_allow.count > VARIABLES_MAX)
-		return reader_fail(reader, node, "env and env_allow are over the limit of %d names",
-				   VARIABLES_MAX);
-
-	profile->names_user = profile->user.is_callers || strstr(profile->cwd ?: "", USER_MARK);
-	for (size_t i = 0; i < profile->mounts.count; i++)
-		profile->names_user |= strstr(profile->mounts.items[i].host, USER_MARK) ||
-				       strstr(profile->mounts.items[i].path, USER_MARK);
-	if (check_spares(reader, node, profile) < 0 || storage_settle(reader, node, profile) < 0 ||
-	    vm_settle(reader, node, profile) < 0 || pod_settle(reader, node, profile) < 0)
-		return -1;
-	if (!profile->timeout_ms)
-		profile->timeout_ms = MIN(MINUTE_MS, profile->max_timeout_ms);
-	if (profile->timeout_ms > profile->max_timeout_ms)
-		return reader_fail(reader, document_child(node, "timeout"),
-				   "%s is over max_timeout, %s",
-				   QUANTITY(UNIT_MS, profile->timeout_ms),
-				   QUANTITY(UNIT_MS, profile->max_timeout_ms));
-
-	struct limits fitted = profile->limits;
-
-	return scratch_fit(&fitted, reader->err) < 0 ? reader_blame(reader, node) : 0;
+	return profile_settle(reader, node, profile);
 }

@@ -41,10 +41,18 @@ int reader_expect(struct reader *reader, const struct node *node, enum node_kind
 	return reader_fail(reader, node, "expected %s, found %s", kinds[kind], kinds[node->kind]);
 }
 
-int reader_expect_names(struct reader *reader, const struct node *node, size_t max)
+void *reader_expect_items(struct reader *reader, const struct node *node, enum node_kind kind,
+			  size_t size)
 {
-	if (reader_expect(reader, node, NODE_MAP) < 0)
-		return -1;
+	void *items = arena_alloc(reader->arena, node->count, size);
+
+	if (!items)
+		error_no_memory(reader->err);
+	return reader_expect(reader, node, kind) < 0 ? NULL : items;
+}
+
+static int check_names(struct reader *reader, const struct node *node, size_t max)
+{
 	if (node->count == 0 || node->count > max)
 		return reader_fail(reader, node, "has %zu entries, and needs 1 to %zu", node->count,
 				   max);
@@ -52,6 +60,13 @@ int reader_expect_names(struct reader *reader, const struct node *node, size_t m
 		if (!text_is_name(child->key))
 			return reader_fail(reader, child, "a name is " NAME_RULE);
 	return 0;
+}
+
+void *reader_expect_names(struct reader *reader, const struct node *node, size_t max, size_t size)
+{
+	void *items = reader_expect_items(reader, node, NODE_MAP, size);
+
+	return items && check_names(reader, node, max) == 0 ? items : NULL;
 }
 
 static int unknown_key(struct reader *reader, const struct node *node, const struct key *keys)
@@ -65,26 +80,34 @@ static int unknown_key(struct reader *reader, const struct node *node, const str
 			   text_nearest(node->key, (struct strings){ names, count }));
 }
 
+const struct key *key_find(const struct key *keys, const char *name)
+{
+	while (keys->name && !streq(keys->name, name))
+		keys++;
+	return keys;
+}
+
 int read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object)
 {
 	if (reader_expect(reader, map, NODE_MAP) < 0)
 		return -1;
 	for (const struct node *node = map->first; node; node = node->next) {
-		const struct key *key = keys;
+		const struct key *key = reader->key = key_find(keys, node->key);
 
-		while (key->name && !streq(key->name, node->key))
-			key++;
 		if (!key->name)
 			return unknown_key(reader, node, keys);
-		if (key->read(reader, node, key, (char *)object + key->offset) < 0)
+		if (key->max_items && node->count > key->max_items)
+			return reader_fail(reader, node, "%zu is over the limit of %zu",
+					   node->count, key->max_items);
+		if (key->read(reader, node, (char *)object + key->offset) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-int read_quantity(struct reader *reader, const struct node *node, const struct key *key,
-		  void *target)
+int read_quantity(struct reader *reader, const struct node *node, void *target)
 {
+	const struct key *key = reader->key;
 	uint64_t value;
 
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
@@ -101,8 +124,7 @@ int read_quantity(struct reader *reader, const struct node *node, const struct k
 	return 0;
 }
 
-int read_bool(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-	      void *target)
+int read_bool(struct reader *reader, const struct node *node, void *target)
 {
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
 		return -1;
@@ -112,8 +134,7 @@ int read_bool(struct reader *reader, const struct node *node, const struct key *
 	return reader_fail(reader, node, "\"%.64s\" is not true or false", node->text);
 }
 
-int read_path(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-	      void *target)
+int read_path(struct reader *reader, const struct node *node, void *target)
 {
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
 		return -1;
@@ -132,28 +153,20 @@ int read_path(struct reader *reader, const struct node *node, const struct key *
 	return 0;
 }
 
-static int find_choice(struct reader *reader, const char *text, const char *const *choices)
+int read_choice(struct reader *reader, const struct node *node, void *target)
 {
-	for (int i = 0; choices[i]; i++)
-		if (streq(choices[i], text))
-			return i;
-	error_set(reader->err, ERR_INVALID, "\"%.64s\" is not one of: %s", text, choices[0]);
-	for (int i = 1; choices[i]; i++)
-		error_append(reader->err, ", %s", choices[i]);
-	return -1;
-}
+	const char *const *choices = reader->key->choices;
+	uint64_t *index = target;
 
-int read_choice(struct reader *reader, const struct node *node, const struct key *key, void *target)
-{
 	if (reader_expect(reader, node, NODE_TEXT) < 0)
 		return -1;
-
-	int index = find_choice(reader, node->text, key->choices);
-
-	if (index < 0)
-		return reader_blame(reader, node);
-	*(uint64_t *)target = (uint64_t)index;
-	return 0;
+	for (*index = 0; choices[*index]; ++*index)
+		if (streq(choices[*index], node->text))
+			return 0;
+	reader_fail(reader, node, "\"%.64s\" is not one of: %s", node->text, choices[0]);
+	while (*++choices)
+		error_append(reader->err, ", %s", *choices);
+	return -1;
 }
 
 /* An item has no key of its own, so its errors name the list's. */
@@ -165,7 +178,7 @@ static struct node item_of(const struct node *list, const struct node *item)
 	return named;
 }
 
-int read_flags(struct reader *reader, const struct node *node, const struct key *key, void *target)
+int read_flags(struct reader *reader, const struct node *node, void *target)
 {
 	if (reader_expect(reader, node, NODE_LIST) < 0)
 		return -1;
@@ -173,30 +186,51 @@ int read_flags(struct reader *reader, const struct node *node, const struct key 
 		struct node item = item_of(node, child);
 		uint64_t index = 0;
 
-		if (read_choice(reader, &item, key, &index) < 0)
+		if (read_choice(reader, &item, &index) < 0)
 			return -1;
 		*(uint64_t *)target |= UINT64_C(1) << index;
 	}
 	return 0;
 }
 
-int read_texts(struct reader *reader, const struct node *node, const struct key *key, void *target)
+int read_text(struct reader *reader, const struct node *node, void *target)
 {
-	struct strings list = { arena_alloc(reader->arena, node->count, sizeof(*list.items)), 0 };
+	const char **text = target;
 
-	if (!list.items)
-		return error_no_memory(reader->err);
-	if (reader_expect(reader, node, NODE_LIST) < 0)
+	if (reader_expect(reader, node, NODE_TEXT) < 0)
 		return -1;
-	for (const struct node *child = node->first; child; child = child->next) {
+	*text = node->text;
+	if (reader->key->check && reader->key->check(text, reader->arena, reader->err) < 0)
+		return reader_blame(reader, node);
+	return 0;
+}
+
+int read_texts(struct reader *reader, const struct node *node, void *target)
+{
+	struct strings *list = target;
+
+	*list = (struct strings){ reader_expect_items(reader, node, NODE_LIST, sizeof(char *)) };
+	for (const struct node *child = node->first; list->items && child; child = child->next) {
 		struct node item = item_of(node, child);
 
-		if (reader_expect(reader, &item, NODE_TEXT) < 0)
+		if (read_text(reader, &item, &list->items[list->count++]) < 0)
 			return -1;
-		if (key->check && key->check(&item.text, reader->arena, reader->err) < 0)
-			return reader_blame(reader, &item);
-		list.items[list.count++] = item.text;
 	}
-	*(struct strings *)target = list;
+	return list->items ? 0 : -1;
+}
+
+int read_pairs(struct reader *reader, const struct node *node, void *target)
+{
+	struct strings *list = target;
+
+	if (!(list->items = reader_expect_items(reader, node, NODE_MAP, sizeof(char *))))
+		return -1;
+	for (const struct node *child = node->first; child; child = child->next) {
+		if (reader_expect(reader, child, NODE_TEXT) < 0)
+			return -1;
+		if (!(list->items[list->count++] =
+			      arena_printf(reader->arena, "%s=%s", child->key, child->text)))
+			return error_no_memory(reader->err);
+	}
 	return 0;
 }

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "broker/policy/storage.h"
 #include "common/wire/schema.h"
 
 /* Nothing in a cluster can give its files to another without changing their modes. */
@@ -194,7 +193,7 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 	    !make_list(&setup->read_only_mounts, profile->mounts.count, arena))
 		return error_no_memory(err);
 
-	if (storage_mounts_workspace(profile))
+	if (profile_mounts_workspace(profile))
 		setup->on_disk &= ~(uint64_t)ON_DISK_WORKSPACE;
 	if (setup->has_docker) {
 		add(&setup->writable_mounts, SANDBOX_DOCKER_SOCKET);

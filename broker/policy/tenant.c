@@ -110,30 +110,28 @@ static int find_id(struct reader *reader, const char *text, bool is_group, uint3
 			 text);
 }
 
-int read_ids(struct reader *reader, const struct node *node, const struct key *key, void *target)
+int read_ids(struct reader *reader, const struct node *node, void *target)
 {
 	struct ids *ids = target;
 	struct strings texts;
 
-	if (read_texts(reader, node, key, &texts) < 0)
+	if (read_texts(reader, node, &texts) < 0 ||
+	    !(ids->items = reader_expect_items(reader, node, NODE_LIST, sizeof(*ids->items))))
 		return -1;
-	if (!(ids->items = arena_alloc(reader->arena, texts.count, sizeof(*ids->items))))
-		return error_no_memory(reader->err);
 	for (size_t i = 0; i < texts.count; i++) {
-		if (find_id(reader, texts.items[i], streq(key->name, "groups"),
+		if (find_id(reader, texts.items[i], streq(node->key, "groups"),
 			    &ids->items[ids->count]) == 0)
 			ids->count++;
 		else if (reader->err->code != ERR_NOT_FOUND)
 			return reader_blame(reader, node);
 		else if (!*reader->missing_name->message)
 			error_set(reader->missing_name, ERR_INVALID, "%zu: %s: %s", node->line,
-				  key->name, reader->err->message);
+				  node->key, reader->err->message);
 	}
 	return 0;
 }
 
-static int read_rate(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		     void *target)
+static int read_rate(struct reader *reader, const struct node *node, void *target)
 {
 	struct tenant *tenant = target;
 	uint64_t *count = &tenant->limits[COUNTER_RATE];
@@ -187,21 +185,17 @@ static const struct key tenant_keys[] = {
 };
 /* clang-format on */
 
-int read_keyless(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		 void *target)
+int read_keyless(struct reader *reader, const struct node *node, void *target)
 {
 	return read_map(reader, node, tenant_keys + KEYED_ONLY, target);
 }
 
-int read_tenants(struct reader *reader, const struct node *node, const struct key *key UNUSED,
-		 void *target)
+int read_tenants(struct reader *reader, const struct node *node, void *target)
 {
 	struct policy *policy = target;
 
-	if (reader_expect_names(reader, node, TENANTS_MAX) < 0)
+	if (!(policy->tenants = reader_expect_names(reader, node, TENANTS_MAX, sizeof(usual))))
 		return -1;
-	if (!(policy->tenants = arena_alloc(reader->arena, node->count, sizeof(*policy->tenants))))
-		return error_no_memory(reader->err);
 	for (const struct node *child = node->first; child; child = child->next) {
 		struct tenant *tenant = &policy->tenants[policy->tenant_count++];
 
@@ -229,7 +223,7 @@ static bool keys_overlap(struct strings a, struct strings b)
 	return false;
 }
 
-static const char *shared_by(const struct tenant *a, const struct tenant *b)
+const char *tenants_share(const struct tenant *a, const struct tenant *b)
 {
 	if (keys_overlap(a->keys, b->keys) || keys_overlap(a->keys, b->retired_keys) ||
 	    keys_overlap(a->retired_keys, b->keys) ||
@@ -238,11 +232,6 @@ static const char *shared_by(const struct tenant *a, const struct tenant *b)
 	return ids_overlap(a->uids, b->uids)       ? "uid"
 	       : ids_overlap(a->groups, b->groups) ? "group"
 						   : NULL;
-}
-
-bool tenant_continues(const struct tenant *earlier, const struct tenant *later)
-{
-	return shared_by(earlier, later);
 }
 
 static int check_tenant(struct reader *reader, const struct node *node, const struct policy *policy,
@@ -273,9 +262,9 @@ static int check_tenant(struct reader *reader, const struct node *node, const st
 			reader, document_child(node, "keys"),
 			"a key names no user, so a per_user tenant has only uids and groups");
 	for (const struct tenant *other = policy->tenants; other < tenant; other++)
-		if (shared_by(tenant, other))
+		if (tenants_share(tenant, other))
 			return reader_fail(reader, node, "shares a %s with %s",
-					   shared_by(tenant, other), other->name);
+					   tenants_share(tenant, other), other->name);
 	return 0;
 }
 

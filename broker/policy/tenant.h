@@ -16,16 +16,8 @@ key_reader read_ids;
 /* The defaults of the one tenant of a policy that names none. */
 struct tenant tenant_keyless(void);
 
-/* Whether a name's holders, under two policies, have a key, a user or a group in common. */
-bool tenant_continues(const struct tenant *earlier, const struct tenant *later);
+/* What two have in common: "key", "uid" or "group"; or NULL. */
+const char *tenants_share(const struct tenant *a, const struct tenant *b);
 
 /* What can be checked only once the whole policy has been read. */
 int tenants_check(struct reader *reader, const struct node *tenants, const struct policy *policy);
-
-static inline bool ids_contain(struct ids ids, uint32_t wanted)
-{
-	for (size_t i = 0; i < ids.count; i++)
-		if (ids.items[i] == wanted)
-			return true;
-	return false;
-}

@@ -1,10 +1,70 @@
-#include "broker/policy/work.h"
+/* The decisions that the monitor has no part in, and so does not link. */
+#include "broker/policy/decide.h"
 
-#include "broker/policy/tools.h"
+#include <sodium.h>
+#include <stdio.h>
 
 #define TRANSFER_TIMEOUT_MS HOUR_MS
 #define TOKEN_TTL_MS (10 * MINUTE_MS)
 #define TOKEN_TTL_MAX_MS HOUR_MS
+
+static const struct language *find_language(const struct profile *profile, const char *name,
+					    struct error *err)
+{
+	const struct languages *languages = &profile->languages;
+
+	error_set(err, ERR_INVALID, "language: \"%.64s\" is not one of", name);
+	for (size_t i = 0; i < languages->count; i++) {
+		if (streq(languages->items[i].name, name))
+			return &languages->items[i];
+		error_append(err, "%s %s", i ? "," : ":", languages->items[i].name);
+	}
+	return NULL;
+}
+
+int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err)
+{
+	*config = config_of(profile);
+	return decide_contents(profile, "", &(struct limits){ 0 }, config, err);
+}
+
+int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
+		   const struct sandbox_request *request, struct sandbox_config *config,
+		   struct error *err)
+{
+	const char *name = *request->profile ? request->profile : tenant->profiles.items[0];
+
+	/* One answer whether or not it exists, so that no tenant learns of another's profiles. */
+	if (!strings_contain(tenant->profiles, name)) {
+		error_set(err, ERR_DENIED, "profile: \"%s\" is not one of yours: ", name);
+		for (size_t i = 0; i < tenant->profiles.count; i++)
+			error_append(err, "%s%s", i ? ", " : "", tenant->profiles.items[i]);
+		return -1;
+	}
+	if (*request->name && !text_is_name(request->name))
+		return error_set(err, ERR_INVALID, "name: \"%s\" is not " NAME_RULE, request->name);
+
+	const struct profile *profile = policy_profile(policy, name);
+
+	*config = config_of(profile);
+
+	config->ttl_ms = request->ttl_ms;
+
+	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
+		config->idle_ms = UNLIMITED;
+
+	const struct language *language = NULL;
+
+	if (*request->language && !(language = find_language(profile, request->language, err)))
+		return -1;
+	if (language && language->image)
+		snprintf(config->image, sizeof(config->image), "%s", language->image);
+	if (decide_contents(profile, request->image, &request->limits, config, err) < 0)
+		return -1;
+	return decide_tighten(&config->lifetime_ms, request->ttl_ms,
+			      (struct bounds){ "ttl_ms", UNIT_MS, 1, profile->max_lifetime_ms },
+			      err);
+}
 
 static int require(const struct profile *profile, uint64_t tool, struct error *err)
 {
@@ -27,7 +87,7 @@ static int decide_tool(const struct profile *profile, struct job_request *job, s
 	if (job->tool != TOOL_RUN_CODE)
 		return 0;
 
-	const struct language *language = tools_language(profile, job->argv.items[0], err);
+	const struct language *language = find_language(profile, job->argv.items[0], err);
 
 	if (!language)
 		return -1;

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include "broker/policy/spec.h"
-#include "broker/policy/work.h"
 #include "broker/setup/host.h"
 #include "common/base/json.h"
 #include "common/base/log.h"

@@ -162,21 +162,11 @@ int host_go_stateless(struct server *server, struct error *err)
 	return claims < 0 ? error_sys(err, "start") : 0;
 }
 
-static int open_claims(int flags, struct error *err)
-{
-	char path[PATH_MAX];
-	int fd = path_format(path, "%s/" ID_FILE, temporary_dir) < 0
-			 ? -1
-			 : open(path, O_RDWR | flags, 0600);
-
-	return fd < 0 ? error_sys(err, "open %s", path) : fd;
-}
-
 /*
  * The same on every start, so that a server can know its own leftovers. The seed sets apart servers
  * that share an engine and have one path, as in two containers; the path sets apart a copy.
  */
-static int read_server_id(struct server *server, int claims, bool may_make, struct error *err)
+static int read_server_id(struct server *server, int claims, struct error *err)
 {
 	const char *path = temporary_dir;
 	uint8_t hash[crypto_hash_sha256_BYTES];
@@ -187,7 +177,7 @@ static int read_server_id(struct server *server, int claims, bool may_make, stru
 		return error_sys(err, "read %s/" ID_FILE, path);
 	if (size < ID_LENGTH) {
 		random_id(seed);
-		if (may_make &&
+		if (server->keeps_state &&
 		    (pwrite(claims, seed, ID_LENGTH, 0) != ID_LENGTH || fsync(claims) < 0))
 			return error_sys(err, "write %s/" ID_FILE, path);
 	}
@@ -220,33 +210,25 @@ static int enter_state_dir(const char *path, struct error *err)
 	return 0;
 }
 
-int host_claim_state(const struct policy *policy, struct server *server, struct error *err)
+int host_open_state(const struct policy *policy, struct server *server, struct error *err)
 {
 	/* Past every launcher's byte. Unlike flock(), it is not passed on to them. */
 	struct flock lock = { .l_type = F_WRLCK, .l_start = (off_t)1 << 62, .l_len = 1 };
-	char path[PATH_MAX];
+	char path[PATH_MAX], id_path[PATH_MAX];
 	int claims;
 
 	if (host_state_dir(policy, path, err) < 0)
 		return -1;
 	/* Searchable by all, for an engine that maps root to another user. */
-	if (path_make_directories(path, 0711) < 0)
+	if (server->keeps_state && path_make_directories(path, 0711) < 0)
 		return error_sys(err, "state_dir must be a directory that this user can write: %s",
 				 path);
-	if (enter_state_dir(path, err) < 0 || (claims = open_claims(O_CREAT, err)) < 0)
+	if (enter_state_dir(path, err) < 0)
 		return -1;
-	if (fcntl(claims, F_SETLK, &lock) < 0)
+	if (path_format(id_path, "%s/" ID_FILE, temporary_dir) < 0 ||
+	    (claims = open(id_path, O_RDWR | (server->keeps_state ? O_CREAT : 0), 0600)) < 0)
+		return error_sys(err, "open %s", id_path);
+	if (server->keeps_state && fcntl(claims, F_SETLK, &lock) < 0)
 		return error_set(err, ERR_CONFLICT, "state_dir: another server is using %s", path);
-	return read_server_id(server, claims, true, err);
-}
-
-int host_share_state(const struct policy *policy, struct server *server, struct error *err)
-{
-	char path[PATH_MAX];
-	int claims;
-
-	if (host_state_dir(policy, path, err) < 0 || enter_state_dir(path, err) < 0 ||
-	    (claims = open_claims(0, err)) < 0)
-		return -1;
-	return read_server_id(server, claims, false, err);
+	return read_server_id(server, claims, err);
 }

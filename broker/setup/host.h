@@ -15,9 +15,8 @@ int host_look_up(struct person *person, struct error *err);
 int host_state_dir(const struct policy *policy, char path[static PATH_MAX], struct error *err);
 
 /*
- * Each sets the server's id, its claims and its place for temporary files. Claiming locks
- * state_dir; sharing works beside the server that has.
+ * Each sets the server's id, its claims and its place for temporary files. One that keeps
+ * state locks state_dir; any other works beside the server that has.
  */
-int host_claim_state(const struct policy *policy, struct server *server, struct error *err);
-int host_share_state(const struct policy *policy, struct server *server, struct error *err);
+int host_open_state(const struct policy *policy, struct server *server, struct error *err);
 int host_go_stateless(struct server *server, struct error *err);

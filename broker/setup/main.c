@@ -97,7 +97,7 @@ static int prepare_to_serve(const struct options *options, struct server *server
 	    setenv(PLANTED_OTHER_VARIABLE, "1", 1) < 0)
 		return error_no_memory(err);
 	if (host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0 ||
-	    (server->keeps_state ? host_claim_state(policy, server, err)
+	    (server->keeps_state ? host_open_state(policy, server, err)
 				 : host_go_stateless(server, err)) < 0)
 		return -1;
 	claim_cgroup(server);
@@ -132,7 +132,7 @@ static int become_monitor(const struct options *options, enum server_mode mode, 
 	raise_file_limit();
 	policy_follow(policy, &(struct policy){ 0 });
 	if (process_sibling("cordon-runner", runner_path, err) < 0 ||
-	    (mode == MODE_SWEEP ? host_share_state(policy, server, err)
+	    (mode == MODE_SWEEP ? host_open_state(policy, server, err)
 				: prepare_to_serve(options, server, err)) < 0)
 		return -1;
 

@@ -56,6 +56,8 @@ static bool others_can_write(const char *path, const struct stat *status, bool i
 static int check_owner(const struct guarded *it, const char *path, const struct stat *status,
 		       bool is_last)
 {
+	if (!(it->rules & ONLY_OURS))
+		return 0;
 	if (status->st_uid != 0 && status->st_uid != geteuid())
 		return error_set(it->err, ERR_INVALID,
 				 "%s %.150s could be changed by uid %u, who owns %.150s; keep it "
@@ -109,14 +111,6 @@ static int check_mounts(const struct guarded *it, const char *path, const struct
 	return 0;
 }
 
-static int check_entry(const struct guarded *it, const char *path, const struct stat *status,
-		       bool is_last)
-{
-	if ((it->rules & ONLY_OURS) && check_owner(it, path, status, is_last) < 0)
-		return -1;
-	return check_mounts(it, path, status, is_last);
-}
-
 /* `path` has no link in it, but for its last part. */
 static int check_upwards(const struct guarded *it, const char *path, bool is_last)
 {
@@ -125,7 +119,8 @@ static int check_upwards(const struct guarded *it, const char *path, bool is_las
 
 	path_format(copy, "%s", path);
 	for (char *at = copy;; at = dirname(at), is_last = false) {
-		if (lstat(at, &status) == 0 && check_entry(it, at, &status, is_last) < 0)
+		if (lstat(at, &status) == 0 && (check_owner(it, at, &status, is_last) < 0 ||
+						check_mounts(it, at, &status, is_last) < 0))
 			return -1;
 		if (streq(at, "/"))
 			return 0;

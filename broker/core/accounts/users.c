@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "broker/core/base/monitor.h"
-#include "broker/policy/tenant.h"
 
 #define FIRST_BORROWED_UID 65534
 #define LOOK_UP_INTERVAL_MS SECOND_MS

@@ -5,7 +5,6 @@
 
 #include "broker/core/base/monitor.h"
 #include "broker/core/net/events.h"
-#include "broker/policy/tenant.h"
 #include "common/base/log.h"
 #include "common/base/peer.h"
 #include "common/wire/service.h"

@@ -14,8 +14,7 @@
 #include "broker/core/sandbox/spare.h"
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/sandbox/tombstone.h"
-#include "broker/policy/storage.h"
-#include "broker/policy/work.h"
+#include "broker/policy/decide.h"
 
 static int require_admin(const struct caller *caller, struct error *err)
 {

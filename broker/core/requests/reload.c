@@ -15,7 +15,7 @@
 #include "broker/core/workspace/owners.h"
 #include "broker/core/workspace/workspace.h"
 #include "broker/policy/load.h"
-#include "broker/policy/tools.h"
+#include "broker/policy/decide.h"
 #include "common/base/log.h"
 
 /* What the sandbox needs that the policy no longer gives, or NULL. */

@@ -3,7 +3,7 @@
 
 #include "broker/core/sandbox/sandbox.h"
 #include "broker/core/workspace/workspace.h"
-#include "broker/policy/tools.h"
+#include "broker/policy/decide.h"
 
 /* Among the caller's own, by id or name. It counts as use. */
 struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, struct error *err);

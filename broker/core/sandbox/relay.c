@@ -7,7 +7,7 @@
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/saved.h"
 #include "broker/core/sandbox/starters.h"
-#include "broker/policy/work.h"
+#include "broker/policy/decide.h"
 #include "common/wire/codec.h"
 
 #define FOR_EACH_CALL(call, sandbox)                                                               \
