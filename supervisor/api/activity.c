@@ -1,5 +1,5 @@
 /* /v1/activity: the caller's latest jobs and refusals, newest first. */
-#include "supervisor/jobs/activity.h"
+#include "supervisor/client/activity.h"
 
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"

@@ -11,13 +11,8 @@ enum field_set {
 	FIELDS_LEASE = 8,
 	FIELDS_SIZE = 16,
 	FIELDS_PORT = 32,
-	FIELDS_CONNECT = 64
-};
-
-struct sandbox_fields {
-	struct sandbox_request request;
-	json_t *files; /* paths to text; or NULL */
-	bool stream;
+	FIELDS_CONNECT = 64,
+	FIELDS_LIMITS = 128
 };
 
 enum encoding {
@@ -26,23 +21,23 @@ enum encoding {
 	ENCODING_RAW /* only in a stream */
 };
 
-struct job_fields {
-	struct job_request request;
+/* What was not given is zero. */
+struct fields {
+	struct sandbox_request sandbox; /* its ttl_ms is a lease's too */
+	json_t *files;                  /* paths to text */
+	struct job_request job;         /* also holds any route's stream, port, rows and columns */
 	struct slice input;
-	enum encoding encoding;
-	uint64_t max_kept;  /* a background job's max_output_bytes */
-	uint64_t host_port; /* where a connection's caller listens, or 0 */
+	uint64_t encoding;
+	uint64_t max_kept; /* a background job's max_output_bytes */
+	uint64_t host_port, protocol, signal;
 	bool input_stays_open, uses_shell;
 };
 
-/* Refuses any field that is in none of the sets. */
-int fields_check_known(json_t *body, unsigned sets, struct error *err);
+enum protocol {
+	PROTOCOL_TCP,
+	PROTOCOL_UDP
+};
 
-int fields_read_sandbox(json_t *body, struct sandbox_fields *fields, struct error *err);
-int fields_read_job(json_t *body, struct arena *arena, struct job_fields *fields,
-		    struct error *err);
-int fields_read_signal(json_t *body, uint64_t *number, struct error *err);
-int fields_read_lease(json_t *body, uint64_t *ttl_ms, struct error *err);
-int fields_read_size(json_t *body, struct terminal_size *size, struct error *err);
-int fields_read_port(json_t *body, struct msg *request, struct error *err);
-int fields_read_connect(json_t *body, struct job_fields *fields, struct error *err);
+/* Refuses any field that is in none of the sets. */
+int fields_read(json_t *body, unsigned sets, struct arena *arena, struct fields *fields,
+		struct error *err);

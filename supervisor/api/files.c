@@ -1,23 +1,17 @@
 /* /v1/sandboxes/{id}/files and /archive: bytes in and out, streamed and never looked at. */
 #include "supervisor/api/handlers.h"
 
-static void start_transfer(struct exchange *exchange, enum file_op op, call_listener *listener)
+static void start_transfer(struct exchange *exchange, enum file_op op, exchange_listener *listener)
 {
-	struct msg request = { .type = MSG_FILE,
-			       .file = { op, request_parameter(exchange, "path") } };
-	struct error err;
+	struct msg request = { MSG_FILE, .file = { op, request_parameter(exchange, "path") } };
 
-	if (exchange_charge_stream(exchange, &err) < 0)
-		reply_error(exchange, &err);
-	else
+	if (request_charge_stream(exchange))
 		request_try(exchange, request, listener);
 }
 
 /* The status waits for the first byte, by when the file is known to be readable. */
-static void on_download_message(void *owner, const struct msg *msg)
+static void on_download_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
-
 	if (msg->type == MSG_DATA) {
 		exchange_stream_open(exchange, "application/octet-stream");
 		exchange_stream_write(exchange, msg->data.bytes.bytes, msg->data.bytes.size);
@@ -37,10 +31,8 @@ void files_pack(struct exchange *exchange)
 	start_transfer(exchange, FILE_PACK, on_download_message);
 }
 
-static void on_upload_message(void *owner, const struct msg *msg)
+static void on_upload_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
-
 	if (msg->type == MSG_STARTED)
 		exchange_accept(exchange);
 	else if (msg->type == MSG_CREDIT)
@@ -60,19 +52,19 @@ static void on_upload_end(struct exchange *exchange)
 	call_send(&exchange->call, (struct msg){ .type = MSG_END_INPUT });
 }
 
-static const struct exchange_handler upload_handler = { on_upload_body, on_upload_end, NULL };
+static void start_upload(struct exchange *exchange, enum file_op op)
+{
+	exchange->on_body = on_upload_body;
+	exchange->on_body_end = on_upload_end;
+	start_transfer(exchange, op, on_upload_message);
+}
 
 void files_write(struct exchange *exchange)
 {
-	exchange->handler = &upload_handler;
-	start_transfer(exchange, FILE_WRITE, on_upload_message);
+	start_upload(exchange, FILE_WRITE);
 }
 
 void files_unpack(struct exchange *exchange)
 {
-	bool keeps_types;
-
-	exchange->handler = &upload_handler;
-	if (request_switch(exchange, "keep_types", &keeps_types) == 0)
-		start_transfer(exchange, keeps_types ? FILE_COPY : FILE_UNPACK, on_upload_message);
+	start_upload(exchange, request_switch(exchange, "keep_types") ? FILE_COPY : FILE_UNPACK);
 }

@@ -1,6 +1,6 @@
 /*
- * Each is called once the caller's key is known. If its route lists fields, the body is in the
- * exchange's `parsed` and has no others. Otherwise the body is still unread.
+ * Each is called once the caller's key is known. If its route lists fields, the body has been
+ * read into the exchange's `fields`. Otherwise the body is still unread.
  */
 #pragma once
 

@@ -4,14 +4,11 @@
 #include "supervisor/api/provision.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/jobs/background.h"
-#include "supervisor/jobs/notice.h"
 
 struct job {
 	struct provision provision; /* used by /v1/run */
 	struct exchange *exchange;
-	struct job_fields fields;
-	bool is_valid;
-	struct error fault; /* if its request is not */
+	const struct fields *fields;
 	/* Collected output; or in a stream, the start of a character that is not yet whole. */
 	struct buffer outputs[2];
 	bool lost_output; /* to the tenant's budget */
@@ -20,11 +17,6 @@ struct job {
 };
 
 const char *const stream_names[] = { "stdout", "stderr" };
-
-json_t *output_to_json(enum encoding encoding, struct slice bytes)
-{
-	return encoding == ENCODING_BASE64 ? json_base64(bytes) : json_lossy(bytes);
-}
 
 static void send_output_event(struct job *job, size_t index, bool is_last)
 {
@@ -41,19 +33,17 @@ static void send_output_event(struct job *job, size_t index, bool is_last)
 static void stream_output(struct job *job, size_t index, struct slice bytes)
 {
 	struct exchange *exchange = job->exchange;
-	struct error err;
 
-	if (job->fields.encoding == ENCODING_RAW)
+	if (job->fields->encoding == ENCODING_RAW)
 		reply_raw_event(exchange, stream_names[index], bytes);
-	else if (job->fields.encoding == ENCODING_BASE64)
+	else if (job->fields->encoding == ENCODING_BASE64)
 		reply_base64_event(exchange, stream_names[index], bytes);
 	else if (buffer_append(&job->outputs[index], bytes.bytes, bytes.size) == 0)
 		send_output_event(job, index, false);
 	else
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	/* Escaping can make a window six times as large. */
-	if (exchange_charge_stream(exchange, &err) < 0)
-		reply_error(exchange, &err);
+	request_charge_stream(exchange);
 }
 
 static void collect_output(struct job *job, size_t index, struct slice bytes)
@@ -105,8 +95,7 @@ json_t *result_to_json(const struct job_result *result, bool uses_shell)
 static json_t *describe_result(const struct job *job, struct job_result result)
 {
 	static const char *const head_names[] = { "stdout_head_bytes", "stderr_head_bytes" };
-	bool has_gap =
-		job->fields.request.keep == KEEP_BOTH && result.truncated && !job->lost_output;
+	bool has_gap = job->fields->job.keep == KEEP_BOTH && result.truncated && !job->lost_output;
 	int failed = 0;
 
 	result.truncated |= job->lost_output;
@@ -114,7 +103,7 @@ static json_t *describe_result(const struct job *job, struct job_result result)
 		result.message = "output was dropped, since your requests held all that the "
 				 "server allows; run fewer at once, or stream";
 
-	AUTO_JSON json_t *shown = result_to_json(&result, job->fields.uses_shell);
+	AUTO_JSON json_t *shown = result_to_json(&result, job->fields->uses_shell);
 
 	if (job->notice)
 		failed |= json_object_set_new(shown, "notice", json_lossy_text(job->notice));
@@ -126,9 +115,9 @@ static json_t *describe_result(const struct job *job, struct job_result result)
 
 static void on_result(struct job *job, const struct job_result *result)
 {
-	/* The broker ends a one-shot sandbox with its job. */
+	/* The core ends a one-shot sandbox with its job. */
 	job->provision.owns_sandbox = false;
-	if (job->fields.request.streamed) {
+	if (job->fields->job.streamed) {
 		for (size_t i = 0; i < COUNT(job->outputs); i++)
 			send_output_event(job, i, true);
 		reply_event(job->exchange, "result", describe_result(job, *result));
@@ -136,43 +125,42 @@ static void on_result(struct job *job, const struct job_result *result)
 	} else {
 		for (size_t i = 0; i < COUNT(job->outputs); i++)
 			reply_attach(job->exchange, stream_names[i], &job->outputs[i],
-				     job->fields.encoding == ENCODING_BASE64);
+				     job->fields->encoding == ENCODING_BASE64);
 		reply_json(job->exchange, MHD_HTTP_OK, describe_result(job, *result));
 	}
 }
 
 static void leave_running(struct job *job, const struct msg *started)
 {
-	struct background *left = background_adopt(job->exchange, &job->fields.request, started);
+	struct background *left = background_adopt(job->exchange, &job->fields->job, started);
 
 	if (!left)
 		return;
-	left->handle.input_stays_open = job->fields.input_stays_open;
-	left->uses_shell = job->fields.uses_shell;
+	left->handle.input_stays_open = job->fields->input_stays_open;
+	left->uses_shell = job->fields->uses_shell;
 	left->notice = job->notice ? json_lossy_text(job->notice) : NULL;
-	left->max_kept = MIN(left->max_kept, job->fields.max_kept ?: UNLIMITED);
+	left->max_kept = MIN(left->max_kept, job->fields->max_kept ?: UNLIMITED);
 	background_save(left);
 	job->provision.owns_sandbox = false;
 	reply_json(job->exchange, MHD_HTTP_ACCEPTED, handle_to_json(&left->handle));
 }
 
-static void on_job_message(void *owner, const struct msg *msg)
+static void on_job_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct job *job = exchange->state;
 
 	if (msg->type == MSG_NOTICE) {
 		job->notice = notice_text(msg, &exchange->arena);
-	} else if (msg->type == MSG_STARTED && job->fields.request.is_background) {
+	} else if (msg->type == MSG_STARTED && job->fields->job.is_background) {
 		leave_running(job, msg);
 	} else if (msg->type == MSG_STARTED) {
-		handle_register(&job->handle, exchange, &job->fields.request, msg);
-		job->handle.input_stays_open = job->fields.input_stays_open;
+		handle_register(&job->handle, exchange, &job->fields->job, msg);
+		job->handle.input_stays_open = job->fields->input_stays_open;
 		reply_event(exchange, "start",
 			    json_pack("{ss ss}", "id", job->handle.id, "sandbox",
 				      job->handle.sandbox_id));
 	} else if (msg->type == MSG_DATA) {
-		(job->fields.request.streamed ? stream_output : collect_output)(
+		(job->fields->job.streamed ? stream_output : collect_output)(
 			job, msg->data.stream == STREAM_STDERR, msg->data.bytes);
 	} else if (msg->type == MSG_CREDIT && job->handle.feeder) {
 		exchange_wake(job->handle.feeder);
@@ -189,39 +177,13 @@ static void on_job_message(void *owner, const struct msg *msg)
 
 static void start_job(struct exchange *exchange)
 {
-	struct job *job = exchange->state;
-	const struct job_fields *fields = &job->fields;
+	const struct fields *fields = exchange->fields;
 
-	if (request_try(exchange, (struct msg){ .type = MSG_EXEC, .job = fields->request },
+	if (request_try(exchange, (struct msg){ .type = MSG_EXEC, .job = fields->job },
 			on_job_message) < 0)
 		provision_done(exchange);
-	else if (fields->request.has_input)
+	else if (fields->job.has_input)
 		call_feed(&exchange->call, fields->input, !fields->input_stays_open);
-}
-
-static void read_request(struct exchange *exchange)
-{
-	struct job *job = exchange->state;
-	json_t *body = exchange->parsed;
-
-	job->is_valid = fields_read_job(body, &exchange->arena, &job->fields, &job->fault) == 0 &&
-			(*exchange->sandbox ||
-			 fields_read_sandbox(body, &job->provision.fields, &job->fault) == 0);
-}
-
-static void on_request_read(struct exchange *exchange)
-{
-	struct job *job = exchange->state;
-
-	job->provision.fields.request.one_shot = true;
-	exchange->has_raw_events = job->fields.encoding == ENCODING_RAW;
-	if (!job->is_valid ||
-	    (job->fields.request.streamed && exchange_charge_stream(exchange, &job->fault) < 0))
-		reply_error(exchange, &job->fault);
-	else if (!*exchange->sandbox)
-		provision_start(exchange, start_job);
-	else
-		start_job(exchange);
 }
 
 static void on_close(struct exchange *exchange)
@@ -234,39 +196,34 @@ static void on_close(struct exchange *exchange)
 		buffer_done(&job->outputs[i]);
 }
 
-/* If it returns NULL, it has answered. */
-static struct job *new_job(struct exchange *exchange)
-{
-	static const struct exchange_handler handler = { .on_close = on_close };
-	struct job *job = request_new_state(exchange, sizeof(*job), &handler);
-
-	if (job)
-		job->exchange = exchange;
-	return job;
-}
-
 void jobs_start(struct exchange *exchange)
 {
-	if (new_job(exchange))
-		exchange_offload(exchange, exchange->body_size, read_request, on_request_read);
+	struct job *job = request_new_state(exchange, sizeof(*job), on_close);
+	struct fields *fields = exchange->fields;
+
+	if (!job || (fields->job.streamed && !request_charge_stream(exchange)))
+		return;
+	job->exchange = exchange;
+	job->fields = fields;
+	fields->sandbox.one_shot = true;
+	exchange->has_raw_events = fields->encoding == ENCODING_RAW;
+	if (*exchange->sandbox)
+		start_job(exchange);
+	else
+		provision_start(exchange, fields, start_job);
 }
 
 /* The job is the runner's own code, so this needs nothing of the image. */
 void jobs_connect(struct exchange *exchange)
 {
-	struct job *job = new_job(exchange);
-	struct error err;
+	static const char *argv[] = { "(connection)" };
+	struct fields *fields = exchange->fields;
 
-	if (!job)
-		return;
-	exchange->has_raw_events = true;
-	if (fields_read_connect(exchange->parsed, &job->fields, &err) < 0 ||
-	    exchange_charge_stream(exchange, &err) < 0) {
-		reply_error(exchange, &err);
-		return;
-	}
+	fields->job.argv = (struct strings){ argv, COUNT(argv) };
+	fields->job.streamed = fields->job.has_input = fields->input_stays_open = true;
+	fields->encoding = ENCODING_RAW;
 	/* Not for a token, which could block anyone's page. With tokens, pages need keys anyway. */
-	if (job->fields.host_port && !*exchange->connection->only_sandbox)
-		guard_distrust_port(job->fields.host_port);
-	start_job(exchange);
+	if (fields->host_port && !*exchange->connection->only_sandbox)
+		guard_distrust_port(fields->host_port);
+	jobs_start(exchange);
 }

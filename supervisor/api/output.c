@@ -5,8 +5,6 @@
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/job.h"
 #include "supervisor/api/provision.h"
-#include "supervisor/api/request.h"
-#include "supervisor/http/reply.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/background.h"
 
@@ -33,10 +31,9 @@ json_t *handle_to_json(struct handle *handle)
 	return state;
 }
 
-/* The broker says who may see the sandbox, and which it is: a name may have been another's too. */
-static void on_sandbox_found(void *owner, const struct msg *msg)
+/* The core says who may see the sandbox, and which it is: a name may have been another's too. */
+static void on_sandbox_found(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct handle *handle;
 
 	if (msg->type == MSG_ERROR)
@@ -57,10 +54,8 @@ void output_list_jobs(struct exchange *exchange)
 	request_try(exchange, (struct msg){ .type = MSG_LIST }, on_sandbox_found);
 }
 
-static void on_whose_sandbox(void *owner, const struct msg *msg)
+static void on_whose_sandbox(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
-
 	if (msg->type == MSG_SANDBOX)
 		reply_failure(exchange, ERR_DENIED,
 			      "sandbox \"%s\" is tenant %s's: an admin can list its jobs, and stop "
@@ -72,12 +67,16 @@ static void on_whose_sandbox(void *owner, const struct msg *msg)
 			      exchange->sandbox, exchange->job);
 }
 
-void output_refuse_missing(struct exchange *exchange)
+/* An admin, who can list another tenant's job, is told why it is refused. */
+struct handle *output_find_job(struct exchange *exchange)
 {
-	if (handle_is_anothers(exchange))
+	struct handle *job = handle_find(exchange, exchange->job);
+
+	if (!job && handle_is_anothers(exchange))
 		request_try(exchange, (struct msg){ .type = MSG_LIST }, on_whose_sandbox);
-	else
+	else if (!job)
 		on_whose_sandbox(exchange, &(struct msg){ .type = MSG_DONE });
+	return job;
 }
 
 struct reading {
@@ -158,7 +157,9 @@ static bool send_piece(struct exchange *exchange, struct reading *reading)
 		reply_raw_event(exchange, stream_names[is_stderr], piece);
 	else if (piece.size)
 		reply_event(exchange, stream_names[is_stderr],
-			    json_pack("{so sI}", "data", output_to_json(reading->encoding, piece),
+			    json_pack("{so sI}", "data",
+				      reading->encoding == ENCODING_BASE64 ? json_base64(piece)
+									   : json_lossy(piece),
 				      "next_offset", (json_int_t)reading->offset));
 	return piece.size;
 }
@@ -192,27 +193,6 @@ static void on_room(struct exchange *exchange)
 static void on_close(struct exchange *exchange)
 {
 	watcher_stop(&((struct reading *)exchange->state)->watcher);
-	free(exchange->state);
-}
-
-static void start_stream(struct exchange *exchange, const struct reading *asked,
-			 struct background *job)
-{
-	static const struct exchange_handler handler = { .on_close = on_close, .on_room = on_room };
-	struct reading *reading;
-	struct error err;
-
-	error_no_memory(&err);
-	if (exchange_charge_stream(exchange, &err) < 0 || !(reading = malloc(sizeof(*reading)))) {
-		reply_error(exchange, &err);
-		return;
-	}
-	*reading = *asked;
-	exchange->state = reading;
-	exchange->handler = &handler;
-	exchange->has_raw_events = reading->encoding == ENCODING_RAW;
-	watcher_start(&reading->watcher, job, exchange, exchange_wake);
-	reply_open_events(exchange);
 }
 
 /* A failure is answered, and gives -1. */
@@ -223,10 +203,8 @@ static int read_parameters(struct exchange *exchange, struct reading *reading,
 	const char *offset = request_parameter(exchange, "offset") ?: "0";
 	struct error err;
 
-	if (request_switch(exchange, "stream", &reading->is_streamed) < 0 ||
-	    request_switch(exchange, "follow", &reading->follows) < 0)
-		return -1;
-	reading->is_streamed |= reading->follows;
+	reading->follows = request_switch(exchange, "follow");
+	reading->is_streamed = reading->follows || request_switch(exchange, "stream");
 	reading->encoding = streq(encoding, "base64")                        ? ENCODING_BASE64
 			    : streq(encoding, "raw") && reading->is_streamed ? ENCODING_RAW
 									     : ENCODING_UTF8;
@@ -243,25 +221,30 @@ static int read_parameters(struct exchange *exchange, struct reading *reading,
 
 void output_read(struct exchange *exchange)
 {
-	struct handle *handle = control_find(exchange);
+	struct handle *handle = output_find_job(exchange);
 	struct background *job = background_of(handle);
-	struct reading reading = { 0 };
+	struct reading *reading;
 
 	if (handle && !job)
 		reply_failure(
 			exchange, ERR_CONFLICT,
 			"the job is not in the background, so its output goes to its own caller");
-	if (!job || read_parameters(exchange, &reading, job) < 0)
+	if (!job || !(reading = request_new_state(exchange, sizeof(*reading), on_close)) ||
+	    read_parameters(exchange, reading, job) < 0)
 		return;
-	if (reading.is_streamed)
-		start_stream(exchange, &reading, job);
-	else
-		reply_with_output(exchange, &reading, job);
+	if (!reading->is_streamed) {
+		reply_with_output(exchange, reading, job);
+	} else if (request_charge_stream(exchange)) {
+		exchange->on_room = on_room;
+		exchange->has_raw_events = reading->encoding == ENCODING_RAW;
+		watcher_start(&reading->watcher, job, exchange, exchange_wake);
+		reply_open_events(exchange);
+	}
 }
 
 void output_inspect(struct exchange *exchange)
 {
-	struct handle *handle = control_find(exchange);
+	struct handle *handle = output_find_job(exchange);
 	struct background *job = background_of(handle);
 
 	if (job && job->has_ended)

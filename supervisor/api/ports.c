@@ -1,11 +1,9 @@
 /* /v1/sandboxes/{id}/ports: publishing, listing and withdrawing. */
 #include "common/base/units.h"
-#include "supervisor/api/fields.h"
 #include "supervisor/api/handlers.h"
 
-static void on_message(void *owner, const struct msg *msg)
+static void on_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	json_t *found = exchange->state;
 
 	if (msg->type == MSG_PORT)
@@ -24,13 +22,12 @@ static void on_message(void *owner, const struct msg *msg)
 
 void ports_publish(struct exchange *exchange)
 {
-	struct msg request = { .type = MSG_PORTS, .port.op = PORTS_PUBLISH };
-	struct error err;
+	const struct fields *fields = exchange->fields;
+	struct msg request = { MSG_PORTS,
+			       .port = { PORTS_PUBLISH, fields->job.port, fields->host_port,
+					 .is_udp = fields->protocol == PROTOCOL_UDP } };
 
-	if (fields_read_port(exchange->parsed, &request, &err) < 0)
-		reply_error(exchange, &err);
-	else
-		request_ask_list(exchange, request, on_message);
+	request_ask_list(exchange, request, on_message);
 }
 
 void ports_list(struct exchange *exchange)

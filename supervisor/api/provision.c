@@ -93,10 +93,8 @@ void provision_done(struct exchange *exchange)
 
 static void write_next_file(struct exchange *exchange);
 
-static void on_file_message(void *owner, const struct msg *msg)
+static void on_file_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
-
 	if (!msg_ends_call(msg->type))
 		return;
 	if (request_transfer_succeeded(exchange, msg))
@@ -128,12 +126,12 @@ static void write_next_file(struct exchange *exchange)
 
 static void ask_for_sandbox(struct exchange *exchange);
 
-static void on_create_message(void *owner, const struct msg *msg)
+static void on_create_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct provision *provision = exchange->state;
 
-	if (msg->type == MSG_PROGRESS && provision->fields.stream) {
+	if (msg->type == MSG_PROGRESS && provision->fields.job.streamed &&
+	    !provision->fields.job.is_background) {
 		reply_event(exchange, "progress",
 			    json_pack("{so}", "message", json_lossy_text(msg->text)));
 	} else if (msg->type == MSG_SANDBOX) {
@@ -151,16 +149,18 @@ static void on_create_message(void *owner, const struct msg *msg)
 static void ask_for_sandbox(struct exchange *exchange)
 {
 	struct provision *provision = exchange->state;
-	struct msg request = { .type = MSG_CREATE, .create = provision->fields.request };
+	struct msg request = { .type = MSG_CREATE, .create = provision->fields.sandbox };
 
 	request.create.may_wait = provision->waits++ < WAITS_MAX;
 	request_ask(exchange, request, on_create_message);
 }
 
-void provision_start(struct exchange *exchange, exchange_action *on_ready)
+void provision_start(struct exchange *exchange, const struct fields *fields,
+		     exchange_action *on_ready)
 {
 	struct provision *provision = exchange->state;
 
+	provision->fields = *fields;
 	provision->on_ready = on_ready;
 	provision->next_file = json_object_iter(provision->fields.files);
 	ask_for_sandbox(exchange);

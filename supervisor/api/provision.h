@@ -1,12 +1,11 @@
 /* Makes a sandbox and writes its first files. If either fails, no sandbox is left. */
 #pragma once
 
-#include "supervisor/api/fields.h"
 #include "supervisor/api/request.h"
 
 /* It must be the first member of the exchange's state. */
 struct provision {
-	struct sandbox_fields fields;
+	struct fields fields;
 	exchange_action *on_ready;
 	json_t *sandbox; /* as the API shows it, once made */
 	void *next_file;
@@ -16,7 +15,8 @@ struct provision {
 };
 
 /* When it is ready, the exchange's `sandbox` is the new one's id. A failure is answered. */
-void provision_start(struct exchange *exchange, exchange_action *on_ready);
+void provision_start(struct exchange *exchange, const struct fields *fields,
+		     exchange_action *on_ready);
 
 /* Removes the sandbox, if it still owns one. Safe to repeat, and on a zeroed one. */
 void provision_done(struct exchange *exchange);

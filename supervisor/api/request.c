@@ -1,8 +1,8 @@
 #include "supervisor/api/request.h"
 
+#include "supervisor/client/settings.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
-#include "supervisor/settings.h"
 
 /* How long past its expiry a token can go on with a request that is under way. */
 #define AUTHORIZED_MS SECOND_MS
@@ -12,26 +12,32 @@ const char *request_parameter(const struct exchange *exchange, const char *name)
 	return MHD_lookup_connection_value(exchange->connection->http, MHD_GET_ARGUMENT_KIND, name);
 }
 
-int request_switch(struct exchange *exchange, const char *name, bool *is_on)
+bool request_switch(const struct exchange *exchange, const char *name)
 {
-	const char *value = request_parameter(exchange, name) ?: "false";
-
-	*is_on = streq(value, "true");
-	if (*is_on || streq(value, "false"))
-		return 0;
-	reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"", name,
-		      value);
-	return -1;
+	return streq(request_parameter(exchange, name) ?: "", "true");
 }
 
-void *request_new_state(struct exchange *exchange, size_t size,
-			const struct exchange_handler *handler)
+void *request_new_state(struct exchange *exchange, size_t size, exchange_action *on_close)
 {
 	if ((exchange->state = arena_alloc(&exchange->arena, 1, size)))
-		exchange->handler = handler;
+		exchange->on_close = on_close;
 	else
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	return exchange->state;
+}
+
+bool request_charge_stream(struct exchange *exchange)
+{
+	uint64_t held = MAX(buffer_size(&exchange->unsent), WINDOW_SIZE);
+	struct error err;
+
+	if (held > exchange->charged_for_stream &&
+	    exchange_charge(exchange, held - exchange->charged_for_stream, &err) < 0) {
+		reply_error(exchange, &err);
+		return false;
+	}
+	exchange->charged_for_stream = MAX(exchange->charged_for_stream, held);
+	return true;
 }
 
 /* Turning output into JSON is the tenant's work, as parsing its bodies is. */
@@ -50,7 +56,7 @@ static void on_answer(void *owner, const struct msg *msg)
 		share_end_work(exchange->connection->tenant, start);
 }
 
-int request_try(struct exchange *exchange, struct msg request, call_listener *listener)
+int request_try(struct exchange *exchange, struct msg request, exchange_listener *listener)
 {
 	struct error err;
 
@@ -71,10 +77,15 @@ int request_try(struct exchange *exchange, struct msg request, call_listener *li
 	return 0;
 }
 
-void request_ask(struct exchange *exchange, struct msg request, call_listener *listener)
+void request_ask(struct exchange *exchange, struct msg request, exchange_listener *listener)
 {
 	request_try(exchange, request, listener);
 	exchange->listener_takes_errors = false;
+}
+
+void request_reply_empty(struct exchange *exchange, const struct msg *msg UNUSED)
+{
+	reply_empty(exchange);
 }
 
 static void free_list(struct exchange *exchange)
@@ -82,11 +93,9 @@ static void free_list(struct exchange *exchange)
 	json_decref(exchange->state);
 }
 
-void request_ask_list(struct exchange *exchange, struct msg request, call_listener *listener)
+void request_ask_list(struct exchange *exchange, struct msg request, exchange_listener *listener)
 {
-	static const struct exchange_handler handler = { .on_close = free_list };
-
-	exchange->handler = &handler;
+	exchange->on_close = free_list;
 	exchange->state = json_array();
 	request_ask(exchange, request, listener);
 }
@@ -106,10 +115,9 @@ void request_note_authorized(struct exchange *exchange)
 	exchange->authorized_generation = settings.generation;
 }
 
-static void on_authorized_again(void *exchange, const struct msg *msg)
+static void on_authorized_again(struct exchange *exchange, const struct msg *msg)
 {
-	if (msg->type != MSG_TENANT ||
-	    msg->tenant != ((struct exchange *)exchange)->connection->tenant) {
+	if (msg->type != MSG_TENANT || msg->tenant != exchange->connection->tenant) {
 		reply_failure(exchange, ERR_UNAUTHENTICATED,
 			      "your access has been revoked, or has expired");
 		return;
@@ -144,4 +152,15 @@ bool request_transfer_succeeded(struct exchange *exchange, const struct msg *end
 	else
 		return true;
 	return false;
+}
+
+const char *notice_text(const struct msg *notice, struct arena *arena)
+{
+	const char *news = notice->has_stopped
+				   ? "the sandbox has started again; " SANDBOX_WORKSPACE
+				     " is as it was, but its processes and " SANDBOX_TMP " are gone"
+				   : "this is a new sandbox, and the last one's files are gone, "
+				     "apart from mounted folders";
+
+	return arena_printf(arena, "%s: %s", news, notice->text) ?: news;
 }

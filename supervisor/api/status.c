@@ -81,7 +81,7 @@ static json_t *host_to_json(const struct account_counters *host)
 	/* clang-format on */
 }
 
-static void on_status_message(void *exchange, const struct msg *msg)
+static void on_status_message(struct exchange *exchange, const struct msg *msg)
 {
 	if (!collect(exchange, msg))
 		return;
@@ -104,20 +104,14 @@ static void on_status_message(void *exchange, const struct msg *msg)
 
 void status_report(struct exchange *exchange)
 {
-	struct msg request = { .type = MSG_STATUS };
-
-	if (request_switch(exchange, "all", &request.wants_all) == 0)
-		request_ask(exchange, request, on_status_message);
-}
-
-static void on_restarting(void *exchange, const struct msg *msg UNUSED)
-{
-	reply_empty(exchange);
+	request_ask(exchange,
+		    (struct msg){ MSG_STATUS, .wants_all = request_switch(exchange, "all") },
+		    on_status_message);
 }
 
 void status_restart(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ .type = MSG_RESTART }, on_restarting);
+	request_ask(exchange, (struct msg){ .type = MSG_RESTART }, request_reply_empty);
 }
 
 enum scope {
@@ -223,7 +217,7 @@ static int metrics_format(const struct account_counters *accounts, size_t count,
 	return 0;
 }
 
-static void on_metrics_message(void *exchange, const struct msg *msg)
+static void on_metrics_message(struct exchange *exchange, const struct msg *msg)
 {
 	if (!collect(exchange, msg))
 		return;

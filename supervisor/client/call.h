@@ -3,7 +3,7 @@
 
 #include "common/wire/link.h"
 #include "common/wire/window.h"
-#include "supervisor/jobs/activity.h"
+#include "supervisor/client/activity.h"
 
 /* Gets each answer. After one that ends the call, the struct may be used for another. */
 typedef void call_listener(void *owner, const struct msg *msg);

@@ -16,19 +16,7 @@ static void refuse_size(struct exchange *exchange)
 			      : "4 KiB");
 }
 
-void body_expect(struct exchange *exchange, uint64_t body_max)
-{
-	uint64_t size = exchange_declared_size(exchange);
-
-	exchange->body_max = body_max;
-	exchange->parse_body = body_parse;
-	if (size > body_max && size != UNLIMITED)
-		refuse_size(exchange);
-	else
-		exchange_accept(exchange);
-}
-
-size_t body_collect(struct exchange *exchange, struct slice bytes)
+static size_t collect(struct exchange *exchange, struct slice bytes)
 {
 	struct error err;
 
@@ -38,8 +26,21 @@ size_t body_collect(struct exchange *exchange, struct slice bytes)
 		reply_error(exchange, &err);
 	else if (buffer_append(&exchange->body, bytes.bytes, bytes.size) < 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
-	exchange->body_size = buffer_size(&exchange->body);
 	return bytes.size;
+}
+
+void body_expect(struct exchange *exchange, uint64_t body_max, exchange_action *on_body_end)
+{
+	uint64_t size = exchange_declared_size(exchange);
+
+	exchange->body_max = body_max;
+	exchange->on_body = collect;
+	exchange->parse_body = body_parse;
+	exchange->on_body_end = on_body_end;
+	if (size > body_max && size != UNLIMITED)
+		refuse_size(exchange);
+	else
+		exchange_accept(exchange);
 }
 
 /* jansson spends about 80 times a small value's size on it, so the shape is checked first. */
@@ -104,16 +105,6 @@ void body_parse(struct exchange *exchange)
 {
 	error_no_memory(&exchange->parse_error);
 	exchange->parsed = parse(exchange, &exchange->parse_error);
-}
-
-json_t *body_take_json(struct exchange *exchange, struct error *err)
-{
-	json_t *value = exchange->parsed;
-
-	exchange->parsed = NULL;
-	if (!value)
-		*err = exchange->parse_error;
-	return value;
 }
 
 /* zlib's window and state, and a piece. */

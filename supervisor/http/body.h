@@ -11,13 +11,7 @@
 bool body_check_headers(struct exchange *exchange);
 
 /* Accepts a JSON body, unless it declares more than `body_max`, which is one of the two above. */
-void body_expect(struct exchange *exchange, uint64_t body_max);
+void body_expect(struct exchange *exchange, uint64_t body_max, exchange_action *on_body_end);
 
-/* An on_body for such an exchange. */
-size_t body_collect(struct exchange *exchange, struct slice bytes);
-
-/* Sets the exchange's `parsed`, before on_body_end. It may run on a worker. */
+/* Sets `parsed` before on_body_end, perhaps on a worker. An empty body is an empty object. */
 void body_parse(struct exchange *exchange);
-
-/* From on_body_end. An empty body is an empty object. */
-json_t *body_take_json(struct exchange *exchange, struct error *err);

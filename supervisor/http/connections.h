@@ -19,7 +19,7 @@ struct connection {
 	struct exchange *exchange; /* or NULL between requests */
 	bool has_hung_up;
 
-	/* What the broker made of the latest request's key. */
+	/* What the core made of the latest request's key. */
 	bool knows_key;
 	char key[KEY_MAX + 1];
 	uint64_t tenant;

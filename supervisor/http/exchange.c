@@ -8,15 +8,12 @@
 
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
 {
-	static const struct exchange_handler no_handler;
-	struct exchange *exchange = malloc(sizeof(*exchange));
+	struct exchange *exchange = connection->exchange = malloc(sizeof(*exchange));
 
 	if (exchange)
 		*exchange = (struct exchange){ .connection = connection,
 					       .method = method,
-					       .path = path,
-					       .handler = &no_handler };
-	connection->exchange = exchange;
+					       .path = path };
 	connections_touch(connection);
 	return exchange;
 }
@@ -24,8 +21,8 @@ struct exchange *exchange_new(struct connection *connection, const char *method,
 void exchange_free(struct exchange *exchange)
 {
 	call_abandon(&exchange->call);
-	if (exchange->handler->on_close)
-		exchange->handler->on_close(exchange);
+	if (exchange->on_close)
+		exchange->on_close(exchange);
 	if (exchange->on_free)
 		exchange->on_free(exchange);
 	exchange_allow_silence(exchange, false);
@@ -166,18 +163,6 @@ int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 	return 0;
 }
 
-int exchange_charge_stream(struct exchange *exchange, struct error *err)
-{
-	uint64_t held = MAX(buffer_size(&exchange->unsent), WINDOW_SIZE);
-
-	if (held <= exchange->charged_for_stream)
-		return 0;
-	if (exchange_charge(exchange, held - exchange->charged_for_stream, err) < 0)
-		return -1;
-	exchange->charged_for_stream = held;
-	return 0;
-}
-
 static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct exchange *exchange = context;
@@ -191,8 +176,7 @@ static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *co
 bool exchange_pause(struct exchange *exchange, uint64_t delay_ms)
 {
 	if (!exchange->pause)
-		exchange->pause = evtimer_new(event_get_base(exchange->connection->daemon),
-					      on_pause_over, exchange);
+		exchange->pause = evtimer_new(loop, on_pause_over, exchange);
 	if (exchange->pause)
 		timer_set(exchange->pause, delay_ms);
 	return exchange->pause;
@@ -295,9 +279,9 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 {
 	struct exchange *exchange = context;
 
-	if (exchange->handler->on_room && exchange->stream == STREAM_OPEN &&
+	if (exchange->on_room && exchange->stream == STREAM_OPEN &&
 	    buffer_size(&exchange->unsent) < DATA_MAX && !exchange_pause_if_over_share(exchange))
-		exchange->handler->on_room(exchange);
+		exchange->on_room(exchange);
 
 	size_t size = MIN(capacity, buffer_size(&exchange->unsent));
 

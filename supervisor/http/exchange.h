@@ -21,18 +21,8 @@ typedef void exchange_refuser(struct exchange *exchange, const struct error *err
 
 typedef void exchange_action(struct exchange *exchange);
 
-/* Any of these may be NULL. */
-struct exchange_handler {
-	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
-	size_t (*on_body)(struct exchange *exchange, struct slice bytes);
-	void (*on_body_end)(struct exchange *exchange);
-	/* However the exchange ends. Its call has been abandoned by then. */
-	void (*on_close)(struct exchange *exchange);
-	/* Asked before each of the first two. After false, it must answer or wake it. */
-	bool (*may_proceed)(struct exchange *exchange);
-	/* For a stream with no call behind it: the client has read nearly all that was written. */
-	void (*on_room)(struct exchange *exchange);
-};
+/* Gets each answer to the exchange's call. */
+typedef void exchange_listener(struct exchange *exchange, const struct msg *msg);
 
 enum exchange_phase {
 	PHASE_HEADERS,
@@ -51,20 +41,31 @@ struct exchange {
 	char sandbox[NAME_MAX_LENGTH + 1], job[NAME_MAX_LENGTH + 1];
 	bool listener_takes_errors;
 	struct call call;
-	call_listener *listener;
+	exchange_listener *listener;
 	struct buffer body;
-	uint64_t body_max, body_size;
+	uint64_t body_max;
 	struct decoder *decoder;     /* if the body is compressed */
 	exchange_action *parse_body; /* offloaded when the body has ended, before on_body_end */
 	json_t *parsed;              /* the body as JSON; if NULL, `parse_error` says why */
 	struct error parse_error;
-	/* When the broker last accepted the key, and under which of the settings. */
+	struct fields *fields; /* what that holds, if the route lists any */
+	/* When the core last accepted the key, and under which of the settings. */
 	uint64_t authorized_ms, authorized_generation;
 	unsigned wakes;     /* how often it has waited for a stopped sandbox */
 	struct offer offer; /* if that came with one, it names a sandbox */
 	struct arena arena; /* outlasts on_close, so the state may be in it */
-	const struct exchange_handler *handler;
 	void *state;
+
+	/* The handler's callbacks. Any of them may be NULL. */
+	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
+	size_t (*on_body)(struct exchange *exchange, struct slice bytes);
+	exchange_action *on_body_end;
+	/* However the exchange ends. Its call has been abandoned by then. */
+	exchange_action *on_close;
+	/* Asked before each of the first two. After false, it must answer or wake it. */
+	bool (*may_proceed)(struct exchange *exchange);
+	/* For a stream with no call behind it: the client has read nearly all that was written. */
+	exchange_action *on_room;
 
 	/* For handle_register_unplaced(). */
 	struct handle *handle;
@@ -144,9 +145,6 @@ void exchange_allow_silence(struct exchange *exchange, bool may_be_silent);
 
 /* Counts buffered bytes against the tenant until the exchange ends. */
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err);
-
-/* Does so for the most that a stream has held. Call it before the work starts, and as it grows. */
-int exchange_charge_stream(struct exchange *exchange, struct error *err);
 
 /* Only the first reply counts. Takes `body`, which is from malloc() or NULL. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,

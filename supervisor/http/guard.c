@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "supervisor/client/settings.h"
 #include "supervisor/http/reply.h"
-#include "supervisor/settings.h"
 
 #define HEADERS_MAX (16 * KIB)
 

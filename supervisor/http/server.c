@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "supervisor/client/settings.h"
 #include "supervisor/http/decoder.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/http/share.h"
 #include "supervisor/http/tls.h"
-#include "supervisor/settings.h"
 
 #define OTHER_DESCRIPTORS 48
 
@@ -109,8 +109,8 @@ void server_finish(void)
 	timer_set(server.retry, 0);
 }
 
-/* Such a connection is not evicted, since the broker's quotas limit how many there are. */
-static bool waits_for_broker(const struct connection *connection)
+/* Such a connection is not evicted, since the core's quotas limit how many there are. */
+static bool waits_for_core(const struct connection *connection)
 {
 	return connection->exchange && connection->exchange->call.slot;
 }
@@ -118,7 +118,7 @@ static bool waits_for_broker(const struct connection *connection)
 /* Until a connection has closed, new clients wait in the kernel's queue. */
 static void make_room(void)
 {
-	connections_evict(waits_for_broker);
+	connections_evict(waits_for_core);
 	set_accepting(false);
 	timer_set(server.retry, RETRY_ACCEPT_MS);
 }
@@ -255,10 +255,10 @@ static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
 
 static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
 {
-	if (!exchange->status && exchange->handler->on_body)
-		*size -= exchange->handler->on_body(exchange,
-						    (struct slice){ (const uint8_t *)body, *size });
-	if (exchange->status || !exchange->handler->on_body)
+	if (!exchange->status && exchange->on_body)
+		*size -=
+			exchange->on_body(exchange, (struct slice){ (const uint8_t *)body, *size });
+	if (exchange->status || !exchange->on_body)
 		return discard_body(exchange, size);
 	return *size ? exchange_suspend(exchange) : MHD_YES;
 }
@@ -274,7 +274,7 @@ static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body
 			 &err) < 0)
 		reply_error(exchange, &err);
 
-	size_t taken = piece.size ? exchange->handler->on_body(exchange, piece) : 0;
+	size_t taken = piece.size ? exchange->on_body(exchange, piece) : 0;
 
 	share_end_work(tenant, start);
 	if (exchange->status)
@@ -290,7 +290,7 @@ static bool must_wait(struct exchange *exchange, bool is_at_end)
 {
 	if (exchange->status)
 		return false;
-	if (exchange->handler->may_proceed && !exchange->handler->may_proceed(exchange))
+	if (exchange->may_proceed && !exchange->may_proceed(exchange))
 		return !exchange->status;
 
 	return is_at_end && buffer_size(&exchange->body) && exchange_pause_if_over_share(exchange);
@@ -299,7 +299,7 @@ static bool must_wait(struct exchange *exchange, bool is_at_end)
 static void tell_body_end(struct exchange *exchange)
 {
 	if (!exchange->status)
-		exchange->handler->on_body_end(exchange);
+		exchange->on_body_end(exchange);
 }
 
 static void end_body(struct exchange *exchange)
@@ -307,7 +307,7 @@ static void end_body(struct exchange *exchange)
 	struct error err;
 
 	exchange->phase = PHASE_REPLY;
-	if (exchange->status || !exchange->handler->on_body_end)
+	if (exchange->status || !exchange->on_body_end)
 		return;
 
 	uint64_t start = share_start_work(exchange->connection->tenant);
@@ -315,7 +315,7 @@ static void end_body(struct exchange *exchange)
 	if (exchange->decoder && decoder_finish(exchange->decoder, &err) < 0)
 		reply_error(exchange, &err);
 	else if (exchange->parse_body)
-		exchange_offload(exchange, exchange->body_size, exchange->parse_body,
+		exchange_offload(exchange, buffer_size(&exchange->body), exchange->parse_body,
 				 tell_body_end);
 	else
 		tell_body_end(exchange);
@@ -339,7 +339,7 @@ static enum MHD_Result step(struct exchange *exchange, const char *body, size_t 
 	}
 	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
 		return exchange_suspend(exchange);
-	if (*body_size && exchange->decoder && exchange->handler->on_body && !exchange->status)
+	if (*body_size && exchange->decoder && exchange->on_body && !exchange->status)
 		return offer_decoded(exchange, body, body_size);
 	if (*body_size)
 		return offer_body(exchange, body, body_size);

@@ -1,8 +1,6 @@
 /* Runs libmicrohttpd on the libevent loop, and makes an exchange of each request. */
 #pragma once
 
-#include <event2/event.h>
-
 #include "supervisor/http/exchange.h"
 
 /*
@@ -16,5 +14,3 @@ void server_open(void);
 /* Fails what is unanswered. It is finished once the replies have been read, or in a few seconds. */
 void server_finish(void);
 bool server_is_finished(void);
-
-struct event_base *server_loop(void);

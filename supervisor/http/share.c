@@ -17,7 +17,7 @@
 /* Time is rationed only for this long after another tenant's request. */
 #define COMPANY_MS (5 * SECOND_MS)
 
-/* Roughly what reading output from the broker and writing it to a client cost. */
+/* Roughly what reading output from the core and writing it to a client cost. */
 #define COPIED_BYTES_PER_US 1000
 
 static struct {

@@ -14,5 +14,5 @@ int tls_install(const char *certificate, const char *key, struct error *err);
 /* For libmicrohttpd. */
 gnutls_certificate_retrieve_function2 tls_retrieve;
 
-/* For the broker, which gives the pair on standard input, each ending in a NUL. */
+/* For cordon-setup, which gives the pair on standard input, each ending in a NUL. */
 int tls_check_input(struct error *err);

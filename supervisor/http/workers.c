@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-#include "common/wire/link.h"
+#include "common/wire/loop.h"
 #include "supervisor/http/share.h"
 
 /* Past eight threads, malloc would count the CPUs by a call that the filter forbids. */

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include <event2/event.h>
 #include <sys/queue.h>
 
 #include "common/base/error.h"

@@ -1,6 +1,5 @@
 #include "supervisor/jobs/handle.h"
 
-#include <sodium.h>
 #include <stdio.h>
 
 #include "supervisor/http/reply.h"
@@ -95,7 +94,7 @@ void handle_unregister(struct handle *handle)
 	handle_end_input(handle);
 }
 
-bool handle_is_in(const struct handle *handle, const struct exchange *exchange)
+static bool is_callers(const struct handle *handle, const struct exchange *exchange)
 {
 	const struct connection *caller = exchange->connection;
 
@@ -110,7 +109,7 @@ struct handle *handle_find(const struct exchange *exchange, const char *id)
 	struct handle *handle;
 
 	TAILQ_FOREACH_REVERSE(handle, &handles, handles, entry)
-	if (streq(handle->id, id) && handle_is_in(handle, exchange))
+	if (streq(handle->id, id) && is_callers(handle, exchange))
 		return handle;
 	return NULL;
 }

@@ -3,8 +3,8 @@
 
 #include "common/base/json.h"
 #include "common/wire/limits.h"
+#include "supervisor/client/activity.h"
 #include "supervisor/http/exchange.h"
-#include "supervisor/jobs/activity.h"
 
 struct handle {
 	TAILQ_ENTRY(handle) entry;
@@ -44,10 +44,7 @@ void handle_end_input(struct handle *handle);
 /* Safe to repeat, and on one that was never registered. */
 void handle_unregister(struct handle *handle);
 
-/* Whether it is the caller's, in the exchange's sandbox. */
-bool handle_is_in(const struct handle *handle, const struct exchange *exchange);
-
-/* NULL if the caller has none by that id there. */
+/* NULL if the caller has none by that id in the exchange's sandbox. */
 struct handle *handle_find(const struct exchange *exchange, const char *id);
 
 /* Whether the path names another tenant's job. */

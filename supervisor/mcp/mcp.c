@@ -4,7 +4,6 @@
 #include <sys/queue.h>
 
 #include "supervisor/http/body.h"
-#include "supervisor/http/server.h"
 #include "supervisor/mcp/envelope.h"
 #include "supervisor/tools/answer.h"
 #include "supervisor/tools/run.h"
@@ -268,9 +267,8 @@ static void on_close(struct exchange *exchange)
 
 static void on_body_end(struct exchange *exchange)
 {
-	static const struct exchange_handler closer = { .on_close = on_close };
 	static const struct invocation_handler handler = { on_offer, .on_answer = on_answer };
-	struct request *request = request_new_state(exchange, sizeof(*request), &closer);
+	struct request *request = request_new_state(exchange, sizeof(*request), on_close);
 	const struct error *err = &exchange->parse_error;
 	json_t *fault;
 
@@ -291,8 +289,5 @@ static void on_body_end(struct exchange *exchange)
 
 void mcp_post(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { body_collect, on_body_end };
-
-	exchange->handler = &handler;
-	body_expect(exchange, JSON_BYTES_MAX);
+	body_expect(exchange, JSON_BYTES_MAX, on_body_end);
 }

@@ -72,11 +72,11 @@ static json_t *answer_command(const struct tool_spec *spec, const struct job_res
 	const char *note = !timed_out ? result->message
 				      : after_prefix(strstr(result->message, "; ") ?: "; ", "; ");
 
-	if (result->status == JOB_START_FAILED)
-		return buffer_printf(&text, "failed to spawn process: %s\n[exit code: -1]", note) <
-				       0
-			       ? NULL
-			       : answer_plain(buffer_slice(&text));
+	if (result->status == JOB_START_FAILED) {
+		if (buffer_printf(&text, "failed to spawn process: %s\n[exit code: -1]", note) < 0)
+			return NULL;
+		return answer_plain(buffer_slice(&text));
+	}
 
 	int failed = append_output(spec, result, output, &text);
 

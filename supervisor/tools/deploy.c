@@ -25,9 +25,8 @@ static int add_argument(struct exchange *exchange, const char *name, const char 
 }
 
 /* A sandbox that cannot list its ports has none, and the job will say why. */
-static void on_port_listed(void *owner, const struct msg *msg)
+static void on_port_listed(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct invocation *invocation = exchange->state;
 	const struct offer *offer = &exchange->offer;
 	uint64_t tool = invocation->spec.job.tool;
@@ -52,9 +51,8 @@ static void list_ports(struct exchange *exchange)
 		    on_port_listed);
 }
 
-static void on_status(void *owner, const struct msg *msg)
+static void on_status(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct deployment *deployment = &((struct invocation *)exchange->state)->deployment;
 
 	if (msg->type == MSG_SANDBOX)
@@ -70,20 +68,19 @@ static void on_status(void *owner, const struct msg *msg)
 		list_ports(exchange);
 }
 
-static void on_removed(void *owner, const struct msg *msg)
+static void on_removed(struct exchange *exchange, const struct msg *msg)
 {
 	if (msg->type == MSG_DONE)
-		answer_with(owner, "Removed the VM, with its images, containers and volumes.");
+		answer_with(exchange, "Removed the VM, with its images, containers and volumes.");
 	else if (msg->error.code == ERR_NOT_FOUND)
-		answer_with(owner, "There is no VM to remove.");
+		answer_with(exchange, "There is no VM to remove.");
 	else
-		request_pass_error(owner, msg);
+		request_pass_error(exchange, msg);
 }
 
 /* The only unnamed VM is the default sandbox. It is removed only if it is stopped. */
-static void on_gc_listed(void *owner, const struct msg *msg)
+static void on_gc_listed(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct invocation *invocation = exchange->state;
 	const json_t *given = json_object_get(invocation->parameters, "hours");
 	double age_ms = (json_is_number(given) ? json_number_value(given) : 24) * (double)HOUR_MS;
@@ -104,9 +101,8 @@ static void on_gc_listed(void *owner, const struct msg *msg)
 
 static void take_next_field(struct exchange *exchange);
 
-static void on_port_changed(void *owner, const struct msg *msg)
+static void on_port_changed(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct deployment *deployment = &((struct invocation *)exchange->state)->deployment;
 	const char *listener = deployment->field + strcspn(deployment->field, " ");
 

@@ -1,5 +1,5 @@
 /*
- * The Docker tools' part outside the VM. It asks the broker only what the HTTP API could: to list
+ * The Docker tools' part outside the VM. It asks the core only what the HTTP API could: to list
  * and remove sandboxes, and to list, publish and withdraw ports.
  */
 #pragma once

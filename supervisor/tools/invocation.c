@@ -1,7 +1,7 @@
 #include "supervisor/tools/invocation.h"
 
-#include "supervisor/jobs/notice.h"
-#include "supervisor/settings.h"
+#include "common/wire/codec.h"
+#include "supervisor/client/settings.h"
 #include "supervisor/tools/answer.h"
 
 /* A sandbox may have to finish ending, then be made, and may die again before it is used. */
@@ -21,29 +21,15 @@ bool invocation_expect(struct exchange *exchange)
 	return true;
 }
 
-static bool copy_text(const char **text, struct arena *arena)
-{
-	return (*text = arena_text(arena, *text, strlen(*text)));
-}
-
 /* If memory runs out, the exchange is left with no offer. */
 void invocation_keep_offer(struct exchange *exchange, const struct offer *offer)
 {
-	struct arena *arena = &exchange->arena;
-	struct offer copy = *offer;
+	struct msg copy = { MSG_OFFER, .offer = *offer };
+	struct error err;
 
 	exchange->offer.sandbox = NULL;
-	if (!*offer->sandbox || !copy_text(&copy.sandbox, arena) ||
-	    !copy_text(&copy.profile, arena) || !copy_text(&copy.teardown, arena) ||
-	    !copy_text(&copy.forwarded, arena) || !copy_text(&copy.host_boot_id, arena) ||
-	    !(copy.languages.items = arena_alloc(arena, copy.languages.count + 1, sizeof(char *))))
-		return;
-	for (size_t i = 0; i < copy.languages.count; i++) {
-		copy.languages.items[i] = offer->languages.items[i];
-		if (!copy_text(&copy.languages.items[i], arena))
-			return;
-	}
-	exchange->offer = copy;
+	if (*offer->sandbox && msg_copy(&copy, &exchange->arena, &copy, &err) == 0)
+		exchange->offer = copy.offer;
 }
 
 static void take_offer(struct exchange *exchange)
@@ -55,10 +41,8 @@ static void take_offer(struct exchange *exchange)
 	invocation->handler->on_offer(exchange);
 }
 
-static void on_offer_message(void *owner, const struct msg *msg)
+static void on_offer_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
-
 	invocation_keep_offer(exchange, &msg->offer);
 	if (exchange->offer.sandbox)
 		take_offer(exchange);
@@ -155,7 +139,7 @@ static void on_output(struct exchange *exchange, struct slice bytes)
 	}
 }
 
-static void on_opened(void *exchange, const struct msg *msg UNUSED)
+static void on_opened(struct exchange *exchange, const struct msg *msg UNUSED)
 {
 	invocation_start_job(exchange);
 }
@@ -178,9 +162,8 @@ static void on_refused(struct exchange *exchange, const struct msg *msg)
 			    on_opened);
 }
 
-static void on_job_message(void *owner, const struct msg *msg)
+static void on_job_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct invocation *invocation = exchange->state;
 
 	if (msg->type == MSG_NOTICE) {
@@ -197,7 +180,7 @@ static void on_job_message(void *owner, const struct msg *msg)
 		   msg->result.status == JOB_EXITED && !msg->result.exit_code) {
 		invocation->on_success(exchange);
 	} else if (msg->type == MSG_RESULT) {
-		/* The broker ends a one-shot sandbox with its job. */
+		/* The core ends a one-shot sandbox with its job. */
 		invocation->provision.owns_sandbox = false;
 		invocation_answer(exchange, answer_of(&invocation->spec, invocation->parameters,
 						      &msg->result, &invocation->output));

@@ -1,5 +1,5 @@
 /*
- * One request about tools, whichever protocol it came by: ask the broker what is on offer, read the
+ * One request about tools, whichever protocol it came by: ask the core what is on offer, read the
  * parameters, have the sandbox made if it is missing, and run the job. Failures go to the
  * exchange's refuser.
  */
@@ -19,7 +19,7 @@ struct invocation_handler {
 
 enum invocation_stage {
 	STAGE_NEW,
-	STAGE_ASKING, /* the broker is checking where the client wants its tools */
+	STAGE_ASKING, /* the core is checking where the client wants its tools */
 	STAGE_OFFERED,
 	STAGE_READING, /* the tool is known */
 	STAGE_RUNNING  /* and its parameters are sound */

@@ -1,7 +1,7 @@
 #include "supervisor/tools/llama.h"
 
+#include "supervisor/client/settings.h"
 #include "supervisor/http/body.h"
-#include "supervisor/settings.h"
 #include "supervisor/tools/answer.h"
 #include "supervisor/tools/run.h"
 
@@ -130,8 +130,8 @@ static void on_offer_to_list(struct exchange *exchange)
 
 static void begin(struct exchange *exchange, const struct invocation_handler *handler)
 {
-	static const struct exchange_handler closer = { .on_close = tool_close };
-	struct invocation *invocation = request_new_state(exchange, sizeof(*invocation), &closer);
+	struct invocation *invocation =
+		request_new_state(exchange, sizeof(*invocation), tool_close);
 
 	if (!invocation)
 		return;
@@ -230,9 +230,6 @@ static void on_body_end(struct exchange *exchange)
 
 void llama_call(struct exchange *exchange)
 {
-	static const struct exchange_handler handler = { body_collect, on_body_end };
-
-	exchange->handler = &handler;
 	if (!refuse_if_disabled(exchange, NULL))
-		body_expect(exchange, JSON_BYTES_MAX);
+		body_expect(exchange, JSON_BYTES_MAX, on_body_end);
 }

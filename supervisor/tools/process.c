@@ -2,12 +2,8 @@
 
 #include <inttypes.h>
 
-#include "common/wire/link.h"
-#include "supervisor/api/request.h"
 #include "supervisor/http/reply.h"
-#include "supervisor/http/server.h"
 #include "supervisor/tools/answer.h"
-#include "supervisor/tools/invocation.h"
 
 #define WAIT_MAX_S 60
 /* Room for a log's summary. */
@@ -113,7 +109,7 @@ void process_wait_done(struct process_wait *wait)
 	wait->timer = NULL;
 }
 
-/* The broker does not see a read, so after a wait it is asked whether the key still holds. */
+/* The core does not see a read, so after a wait it is asked whether the key still holds. */
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct exchange *exchange = context;

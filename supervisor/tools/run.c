@@ -8,6 +8,8 @@ static void start_in_fresh_sandbox(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
 	const char *language = invocation->spec.job.argv.items[0];
+	const struct fields fields = { .sandbox = { exchange->offer.profile, .language = language,
+						    .one_shot = true } };
 	struct error err;
 
 	if (!strings_contain(exchange->offer.languages, language)) {
@@ -18,10 +20,7 @@ static void start_in_fresh_sandbox(struct exchange *exchange)
 		invocation_answer(exchange, answer_error(err.message));
 		return;
 	}
-	invocation->provision.fields.request = (struct sandbox_request){
-		.profile = exchange->offer.profile, .language = language, .one_shot = true
-	};
-	provision_start(exchange, invocation_start_job);
+	provision_start(exchange, &fields, invocation_start_job);
 }
 
 void tool_run(struct exchange *exchange, enum tool tool, const json_t *parameters)

@@ -30,9 +30,9 @@ static bool is_whole(const char *text, const json_t *value)
 	return strlen(text ?: "") == json_string_length(value);
 }
 
-static void check_job(const json_t *body, const struct job_fields *fields)
+static void check_job(const json_t *body, const struct fields *fields)
 {
-	const struct job_request *job = &fields->request;
+	const struct job_request *job = &fields->job;
 	const json_t *argv = json_object_get(body, "argv");
 
 	must(job->argv.count > 0 && job->keep < KEEP_COUNT);
@@ -79,26 +79,24 @@ static void check_sandbox(const json_t *body, const struct sandbox_request *requ
 void fuzz(struct slice input, struct arena *arena)
 {
 	struct exchange exchange = { 0 };
-	struct sandbox_fields sandbox;
-	struct job_fields job;
+	struct fields fields;
 	struct error err;
 
 	must(buffer_append(&exchange.body, input.bytes, input.size) == 0);
 	body_parse(&exchange);
 
-	AUTO_JSON json_t *body = body_take_json(&exchange, &err);
+	AUTO_JSON json_t *body = exchange.parsed;
 
 	if (!body)
 		return;
 	must(json_is_object(body) && depth_of(body) <= DOCUMENTED_DEPTH_MAX);
-	if (fields_check_known(body, FIELDS_SANDBOX | FIELDS_JOB, &err) < 0)
-		must(err.code == ERR_INVALID);
-	if (fields_read_job(body, arena, &job, &err) == 0)
-		check_job(body, &job);
-	else
-		must(err.code == ERR_INVALID);
-	if (fields_read_sandbox(body, &sandbox, &err) == 0)
-		check_sandbox(body, &sandbox.request);
-	else
-		must(err.code == ERR_INVALID);
+	for (unsigned sets = FIELDS_SANDBOX; sets <= (FIELDS_SANDBOX | FIELDS_JOB); sets++) {
+		if (fields_read(body, sets, arena, &fields, &err) < 0) {
+			must(err.code == ERR_INVALID);
+			continue;
+		}
+		if (sets & FIELDS_JOB)
+			check_job(body, &fields);
+		check_sandbox(body, &fields.sandbox);
+	}
 }

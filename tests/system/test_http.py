@@ -274,7 +274,7 @@ def test_replies_and_routes_are_as_the_description_says(api):
     api.run("true", profile="other").refused(403)
     check(api.request("GET", "/v1/activity").json, "Activity")
 
-    source = (ROOT / "supervisor/api/router.c").read_text()
+    source = (ROOT / "supervisor/router.c").read_text()
     served = set(re.findall(r'\{ "([A-Z]+)", +"(/[^"]*)"', source))
     described = {
         (method.upper(), re.sub(r"{\w+}", "*", path))

@@ -1,17 +1,16 @@
-#include "supervisor/api/router.h"
+#include "supervisor/router.h"
 
 #include <stdio.h>
 #include <strings.h>
 
-#include "supervisor/api/fields.h"
+#include "common/wire/limits.h"
 #include "supervisor/api/handlers.h"
-#include "supervisor/client/peer_token.h"
+#include "supervisor/client/settings.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
 #include "supervisor/mcp/mcp.h"
-#include "supervisor/settings.h"
 #include "supervisor/tools/invocation.h"
 #include "supervisor/tools/llama.h"
 
@@ -80,12 +79,15 @@ static const struct route {
 	{ "GET",    "/v1/sandboxes/*/jobs",          output_list_jobs, NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*",        output_inspect,   NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*/output", output_read,      "offset encoding stream follow", KEYED },
-	{ "POST",   "/v1/sandboxes/*/jobs/*/resize", control_resize,   NULL,   UNMETERED },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/resize", control_resize,   NULL,   UNMETERED, FIELDS_SIZE },
 	{ "DELETE", "/v1/sandboxes/*/jobs/*",        control_cancel,   NULL,   UNMETERED },
-	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   UNMETERED },
+	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   UNMETERED, FIELDS_SIGNAL },
 	{ "POST",   "/v1/sandboxes/*/jobs/*/stdin",  control_input,    "eof",  UNMETERED },
 };
 /* clang-format on */
+
+/* The query parameters that are true or false. */
+#define SWITCHES "all eof follow keep_types stream"
 
 static bool path_matches(struct exchange *exchange, const char *pattern)
 {
@@ -152,24 +154,36 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind UN
 		reply_failure(exchange, ERR_INVALID, "%s: it needs a value, with no NUL", name);
 	else if (value != request_parameter(exchange, name))
 		reply_failure(exchange, ERR_INVALID, "%s: it is given twice", name);
+	else if (has_word(SWITCHES, name) && !has_word("true false", value))
+		reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"",
+			      name, value);
 	return exchange->status ? MHD_NO : MHD_YES;
 }
 
-static void on_json_body(struct exchange *exchange)
+/* It may run on a worker. */
+static void read_fields(struct exchange *exchange)
 {
-	struct error *err = &exchange->parse_error;
+	struct fields *fields = arena_alloc(&exchange->arena, 1, sizeof(*fields));
 
-	if (!exchange->parsed ||
-	    fields_check_known(exchange->parsed, exchange->route->fields, err) < 0)
-		reply_error(exchange, err);
-	else
+	body_parse(exchange);
+	if (fields && exchange->parsed &&
+	    fields_read(exchange->parsed, exchange->route->fields, &exchange->arena, fields,
+			&exchange->parse_error) == 0)
+		exchange->fields = fields;
+}
+
+static void on_fields_read(struct exchange *exchange)
+{
+	if (exchange->fields)
 		exchange->route->handler(exchange);
+	else
+		reply_error(exchange, &exchange->parse_error);
 }
 
 static void enter_route(struct exchange *exchange)
 {
-	static const struct exchange_handler json_reader = { body_collect, on_json_body };
 	const struct route *route = exchange->route;
+	bool may_be_large = route->fields & (FIELDS_SANDBOX | FIELDS_JOB);
 
 	/* llama-server's protocol and MCP both allow unknown query parameters. */
 	if (!exchange->refuse)
@@ -177,21 +191,21 @@ static void enter_route(struct exchange *exchange)
 					    check_parameter, exchange);
 	if (exchange->status || !body_check_headers(exchange))
 		return;
+	if (route->access == UNMETERED)
+		exchange->may_proceed = request_is_still_authorized;
 	if (route->fields) {
-		exchange->handler = &json_reader;
-		body_expect(exchange, route->fields & (FIELDS_SANDBOX | FIELDS_JOB)
-					      ? JSON_BYTES_MAX
-					      : SMALL_JSON_MAX);
+		body_expect(exchange, may_be_large ? JSON_BYTES_MAX : SMALL_JSON_MAX,
+			    on_fields_read);
+		exchange->parse_body = read_fields;
 	} else {
 		route->handler(exchange);
 	}
 }
 
-static call_listener on_authenticated;
+static exchange_listener on_authenticated;
 
-static void on_woken(void *owner, const struct msg *msg UNUSED)
+static void on_woken(struct exchange *exchange, const struct msg *msg UNUSED)
 {
-	struct exchange *exchange = owner;
 	const struct msg again = { .type = MSG_AUTH,
 				   .auth = { .is_free = true,
 					     .enters = ++exchange->wakes < WAKES_MAX } };
@@ -199,9 +213,8 @@ static void on_woken(void *owner, const struct msg *msg UNUSED)
 	request_try(exchange, again, on_authenticated);
 }
 
-static void on_authenticated(void *owner, const struct msg *msg)
+static void on_authenticated(struct exchange *exchange, const struct msg *msg)
 {
-	struct exchange *exchange = owner;
 	struct connection *connection = exchange->connection;
 
 	connection->knows_key = msg->type == MSG_TENANT;
@@ -222,7 +235,22 @@ static void on_authenticated(void *owner, const struct msg *msg)
 		request_pass_error(exchange, msg);
 }
 
-/* This counts the request, and comes before the body. The broker checks each call too. */
+/*
+ * A local user needs no key: the monitor looks at their connection, and gives a token for one, or
+ * nothing. This blocks, since the monitor answers at once.
+ */
+static void fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
+{
+	static int monitor = SUPERVISOR_FD_PEERS;
+	ssize_t size = fd_send(monitor, connection_fd) < 0 ? 0 : read(monitor, token, KEY_MAX);
+
+	/* An answer that came late would be taken for the next client's. */
+	if (size < 0)
+		fd_close(&monitor);
+	token[MAX(size, 0)] = '\0';
+}
+
+/* This counts the request, and comes before the body. The core checks each call too. */
 static void authenticate(struct exchange *exchange)
 {
 	struct connection *connection = exchange->connection;
@@ -239,7 +267,7 @@ static void authenticate(struct exchange *exchange)
 		return;
 	}
 	if (!*connection->key && (connection->is_unix || settings.is_keyless))
-		peer_token_fetch(connection->fd, connection->key);
+		fetch_peer_token(connection->fd, connection->key);
 	request.auth.is_free =
 		exchange->route->access == UNMETERED && handle_is_running(exchange->job);
 	request.auth.enters = exchange->route->access == ENTERING;

@@ -1,4 +1,4 @@
-#include "supervisor/settings.h"
+#include "supervisor/client/settings.h"
 
 struct settings settings = { .api_prefix = "" };
 

@@ -1,4 +1,4 @@
-#include "supervisor/jobs/activity.h"
+#include "supervisor/client/activity.h"
 
 #include <stdio.h>
 
