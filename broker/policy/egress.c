@@ -2,8 +2,6 @@
 
 #include <sodium.h>
 
-#include "common/base/units.h"
-
 #define LOGIN_MAX 512
 #define FIRST_UNPRIVILEGED_PORT 1024
 

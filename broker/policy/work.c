@@ -1,7 +1,6 @@
 /* The decisions that the monitor has no part in, and so does not link. */
 #include "broker/policy/decide.h"
 
-#include <sodium.h>
 #include <stdio.h>
 
 #define TRANSFER_TIMEOUT_MS HOUR_MS

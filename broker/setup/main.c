@@ -32,13 +32,12 @@ enum {
 	FD_LIFELINE = 5
 };
 
-struct options {
-	int mode;                /* a short option's letter */
+static struct {
+	int mode;                /* a letter */
 	const char *policy_path; /* NULL if the policy was made from flags */
 	const char *listen;
-	bool is_activated, tries_first;
-	int failure_status;
-};
+	int is_activated, tries_first, failure_status;
+} options = { .failure_status = EXIT_REFUSED };
 
 static struct policy *policy;
 static struct listeners listeners;
@@ -68,10 +67,10 @@ static void claim_cgroup(struct server *server)
 }
 
 /* With no state_dir it stores only names, and the same address makes it the same server. */
-static void choose_store(const struct options *options, struct server *server)
+static void choose_store(struct server *server)
 {
 	static char directory[PATH_MAX];
-	const char *address = options->listen ?: *policy->listen.items;
+	const char *address = options.listen ?: *policy->listen.items;
 	char home[PATH_MAX];
 
 	if (server->keeps_state) {
@@ -85,7 +84,7 @@ static void choose_store(const struct options *options, struct server *server)
 	}
 }
 
-static int prepare_to_serve(const struct options *options, struct server *server, struct error *err)
+static int prepare_to_serve(struct server *server, struct error *err)
 {
 	/* The first of its groups is enough, and identifies the host to nobody. */
 	static char boot_id[8 + 1];
@@ -104,16 +103,16 @@ static int prepare_to_serve(const struct options *options, struct server *server
 	if (server->mode == MODE_PRIVATE) {
 		listeners_add(&listeners, FD_LISTENER, false);
 		server->lifeline_fd = FD_LIFELINE;
-	} else if (listeners_open(&listeners, policy, options->listen,
-				  options->is_activated ? FD_LISTENER : -1, err) < 0) {
+	} else if (listeners_open(&listeners, policy, options.listen,
+				  options.is_activated ? FD_LISTENER : -1, err) < 0) {
 		return -1;
 	}
 	server->announcement = listeners.announcement;
-	choose_store(options, server);
+	choose_store(server);
 	return 0;
 }
 
-static int become_monitor(const struct options *options, enum server_mode mode, struct error *err)
+static int become_monitor(enum server_mode mode, struct error *err)
 {
 	uint8_t secrets[2][SECRET_SIZE];
 	char runner_path[PATH_MAX];
@@ -121,9 +120,9 @@ static int become_monitor(const struct options *options, enum server_mode mode, 
 	struct server *server = &msgs->server;
 
 	*server = (struct server){ .mode = mode,
-				   .keeps_state = options->policy_path && mode == MODE_SERVE,
-				   .tries_first = options->tries_first,
-				   .failure_status = (uint64_t)options->failure_status,
+				   .keeps_state = options.policy_path && mode == MODE_SERVE,
+				   .tries_first = options.tries_first,
+				   .failure_status = (uint64_t)options.failure_status,
 				   .runner_path = runner_path,
 				   .token_secret = { secrets[0], SECRET_SIZE },
 				   .proof_secret = { secrets[1], SECRET_SIZE } };
@@ -133,7 +132,7 @@ static int become_monitor(const struct options *options, enum server_mode mode, 
 	policy_follow(policy, &(struct policy){ 0 });
 	if (process_sibling("cordon-runner", runner_path, err) < 0 ||
 	    (mode == MODE_SWEEP ? host_open_state(policy, server, err)
-				: prepare_to_serve(options, server, err)) < 0)
+				: prepare_to_serve(server, err)) < 0)
 		return -1;
 
 	int saved = policy_save(policy, err);
@@ -230,71 +229,65 @@ static int check_take_over(const char *fingerprint, struct error *err)
 }
 
 /* For the monitor. A failure is plain text and a status, which any build can read. */
-static int run_task(const struct options *options, char **operands, struct error *err)
+static int run_task(char **operands, struct error *err)
 {
 	prctl(PR_SET_NAME, "cordon-setup");
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if ((options->mode == 'l'   ? load_again(options->policy_path, err)
-	     : options->mode == 'u' ? look_up(operands, err)
-				    : check_take_over(*operands, err)) == 0)
+	if ((options.mode == 'l'   ? load_again(options.policy_path, err)
+	     : options.mode == 'u' ? look_up(operands, err)
+				   : check_take_over(*operands, err)) == 0)
 		return 0;
 	dprintf(STDOUT_FILENO, "%s", err->message);
 	_exit(1);
 }
 
-static int parse_options(int argc, char **argv, struct options *options, struct error *err)
+static int parse_options(int argc, char **argv, struct error *err)
 {
 	static const struct option known[] = {
-		{ "serve", no_argument, NULL, 's' },
-		{ "private", no_argument, NULL, 'p' },
-		{ "check", no_argument, NULL, 'c' },
-		{ "explain", no_argument, NULL, 'e' },
-		{ "load", no_argument, NULL, 'l' },
-		{ "look-up", no_argument, NULL, 'u' },
-		{ "take-over", no_argument, NULL, 'o' },
-		{ "gc", no_argument, NULL, 'g' },
-		{ "audit-path", no_argument, NULL, 'a' },
+		{ "serve", no_argument, &options.mode, 's' },
+		{ "private", no_argument, &options.mode, 'p' },
+		{ "check", no_argument, &options.mode, 'c' },
+		{ "explain", no_argument, &options.mode, 'e' },
+		{ "load", no_argument, &options.mode, 'l' },
+		{ "look-up", no_argument, &options.mode, 'u' },
+		{ "take-over", no_argument, &options.mode, 'o' },
+		{ "gc", no_argument, &options.mode, 'g' },
+		{ "audit-path", no_argument, &options.mode, 'a' },
 		{ "policy", required_argument, NULL, 'P' },
 		{ "listen", required_argument, NULL, 'L' },
-		{ "activated", no_argument, NULL, 'A' },
-		{ "try", no_argument, NULL, 't' },
-		{ "fail-with-1", no_argument, NULL, '1' },
+		{ "activated", no_argument, &options.is_activated, true },
+		{ "try", no_argument, &options.tries_first, true },
+		{ "fail-with-1", no_argument, &options.failure_status, 1 },
 		{ 0 },
 	};
 
 	opterr = 0;
 	for (int letter; (letter = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
 		if (letter == 'P')
-			options->policy_path = optarg;
+			options.policy_path = optarg;
 		else if (letter == 'L')
-			options->listen = optarg;
-		else if (letter == 'A')
-			options->is_activated = true;
-		else if (letter == 't')
-			options->tries_first = true;
-		else if (letter == '1')
-			options->failure_status = 1;
-		else
-			options->mode = letter;
+			options.listen = optarg;
+		else if (letter == '?')
+			options.mode = 0;
 	}
-	if (!options->mode || options->mode == '?')
+	if (!options.mode)
 		return error_set(err, ERR_INVALID, "cordon-setup is started by `cordon serve`");
 	return 0;
 }
 
-static int run(int argc, char **argv, struct options *options, struct error *err)
+static int run(int argc, char **argv, struct error *err)
 {
 	if (process_init() < 0 || sodium_init() < 0)
 		return error_sys(err, "start");
-	if (parse_options(argc, argv, options, err) < 0)
+	if (parse_options(argc, argv, err) < 0)
 		return -1;
-	if (strchr("luo", options->mode))
-		return run_task(options, argv + optind, err);
-	if (!(policy = host_load_policy(FD_POLICY, options->policy_path,
-					options->mode == 'p' || options->mode == 'e', err)))
+	if (strchr("luo", options.mode))
+		return run_task(argv + optind, err);
+	if (!(policy = host_load_policy(FD_POLICY, options.policy_path,
+					options.mode == 'p' || options.mode == 'e', err)))
 		return -1;
 	close(FD_POLICY);
-	switch (options->mode) {
+	switch (options.mode) {
 	case 'e':
 		return explain_sandbox(policy, argc - optind, argv + optind, err);
 	case 'c':
@@ -302,19 +295,17 @@ static int run(int argc, char **argv, struct options *options, struct error *err
 	case 'a':
 		return explain_audit_path(policy, err);
 	case 'g':
-		return become_monitor(options, MODE_SWEEP, err);
+		return become_monitor(MODE_SWEEP, err);
 	default:
-		return become_monitor(options, options->mode == 'p' ? MODE_PRIVATE : MODE_SERVE,
-				      err);
+		return become_monitor(options.mode == 'p' ? MODE_PRIVATE : MODE_SERVE, err);
 	}
 }
 
 int main(int argc, char **argv)
 {
-	struct options options = { .failure_status = EXIT_REFUSED };
 	struct error err;
 
-	if (run(argc, argv, &options, &err) == 0)
+	if (run(argc, argv, &err) == 0)
 		return 0;
 	log_line("%s", err.message);
 	return options.failure_status;
