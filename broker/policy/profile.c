@@ -336,7 +336,7 @@ static int check_keys(struct reader *reader, const struct node *node, uint64_t b
 	const struct node *named = document_child(node, "backend");
 
 	for (const struct node *child = node->first; child; child = child->next) {
-		unsigned able = key_find(profile_keys, child->key)->backends;
+		uint64_t able = key_find(profile_keys, child->key)->backends;
 
 		if (able && !(able >> backend & 1))
 			return reader_fail(

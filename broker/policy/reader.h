@@ -30,7 +30,7 @@ struct key {
 	/* For read_text and read_texts: checks one text, and may replace it. */
 	int (*check)(const char **text, struct arena *arena, struct error *err);
 	size_t max_items;  /* of a list or a map; 0 for the document's own bound */
-	unsigned backends; /* a bit for each that can apply a profile's key; 0 for all */
+	uint64_t backends; /* a bit for each that can apply a profile's key; 0 for all */
 };
 
 /* `keys` ends with a NULL name, which is the row found for a key that is not there. */

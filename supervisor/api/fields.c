@@ -217,7 +217,7 @@ static int read_base64(const struct given *it, void *target)
 
 static const struct field_rule {
 	const char *name;
-	unsigned sets;
+	uint64_t sets;
 	int (*read)(const struct given *it, void *target);
 	size_t offset;
 	bool is_required;

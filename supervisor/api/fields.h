@@ -28,8 +28,9 @@ struct fields {
 	struct job_request job;         /* also holds any route's stream, port, rows and columns */
 	struct slice input;
 	uint64_t encoding;
-	uint64_t max_kept; /* a background job's max_output_bytes */
-	uint64_t host_port, protocol, signal;
+	uint64_t max_kept;  /* a background job's max_output_bytes */
+	uint64_t host_port; /* to publish on, or where a connection's caller listens */
+	uint64_t protocol, signal;
 	bool input_stays_open, uses_shell;
 };
 
