@@ -12,7 +12,7 @@
 #include "common/base/process.h"
 #include "runner/attached.h"
 #include "runner/confine/attest.h"
-#include "runner/confine/listeners.h"
+#include "runner/confine/delegate.h"
 #include "runner/confine/mounts.h"
 #include "runner/confine/syscalls.h"
 #include "runner/confine/usage.h"
@@ -92,8 +92,8 @@ static void reset(void)
 	for (uint64_t id = 0; id < RUNNER_CALLS_MAX; id++)
 		replay_reset(id, false);
 	proxy_pause();
-	listeners_pause();
-	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && listeners_resume(&doubt) == 0 &&
+	delegate_pause();
+	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && delegate_resume(&doubt) == 0 &&
 	    child_renew(&first_setup, &doubt) == 0 && attest_again(&report.attest, &doubt) == 0)
 		uplink_send(&report);
 	else

@@ -1,16 +1,45 @@
+/*
+ * Each job loads a filter that sends some of its calls to the runner, and hands over the filter's
+ * listener. The runner cannot load that filter for them all, since it has to make those calls
+ * itself. Their arguments are hostile.
+ */
 #include "runner/confine/delegate.h"
 
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "common/base/process.h"
 #include "runner/attached.h"
-#include "runner/confine/listeners.h"
+#include "runner/confine/syscalls.h"
+#include "runner/poller.h"
+
+#define TRIAL_TIMEOUT_MS (10 * SECOND_MS)
+#define EVENTS_MAX 16
+#define LOOPBACK "lo"
 
 static uint64_t on_disk;
 static struct strings writable_mounts;
-static bool has_own_kernel;
+static bool has_own_kernel, is_tcp_only;
+
+/* The filter that jobs load, if any. There can be only one. */
+static const struct sock_fprog *program;
+/* Children send their listeners through the notify socket. `listeners` is an epoll of them all. */
+static int notify[2] = { -1, -1 }, listeners = -1;
+static bool has_seen_one_end;
+
+/* Ends a job's call with this errno, or with success for 0. */
+static void reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags)
+{
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
+	      &(struct seccomp_notif_resp){ .id = call->id, .error = -errnum, .flags = flags });
+}
 
 static void flush_disk(const char *path)
 {
@@ -23,8 +52,7 @@ static void flush_disk(const char *path)
 static void answer_sync(int listener, const struct seccomp_notif *call)
 {
 	if (has_own_kernel || (!on_disk && !writable_mounts.count)) {
-		listeners_reply(listener, call, 0,
-				has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
+		reply(listener, call, 0, has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
 		return;
 	}
 
@@ -39,7 +67,7 @@ static void answer_sync(int listener, const struct seccomp_notif *call)
 	flush_disk(SANDBOX_TMP);
 	for (size_t i = 0; i < writable_mounts.count; i++)
 		flush_disk(writable_mounts.items[i]);
-	listeners_reply(listener, call, 0, 0);
+	reply(listener, call, 0, 0);
 	if (child == 0)
 		_exit(0);
 }
@@ -124,26 +152,194 @@ static int change_mode(int listener, const struct seccomp_notif *call)
 	return chmod(path, S_ISDIR(status.st_mode) ? mode : mode & ~(mode_t)(S_ISUID | S_ISGID));
 }
 
-void delegate_answer(int listener, const struct seccomp_notif *call)
+static int make_socket(int family, int type, int protocol)
+{
+	int kind = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
+	bool is_tcp = kind == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP);
+	bool is_udp = kind == SOCK_DGRAM && (protocol == 0 || protocol == IPPROTO_UDP);
+
+	if (family != AF_INET && is_tcp_only) {
+		errno = EAFNOSUPPORT;
+		return -1;
+	}
+	if (!is_tcp && (!is_udp || is_tcp_only)) {
+		errno = EPROTONOSUPPORT;
+		return -1;
+	}
+
+	AUTO_FD int fd = socket(family, type | SOCK_CLOEXEC, protocol);
+
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, LOOPBACK, sizeof(LOOPBACK)) < 0)
+		return -1;
+	return fd_take(&fd);
+}
+
+/* The call itself is never let through, so a job gains nothing by changing its arguments. */
+static void answer_socket(int listener, const struct seccomp_notif *call)
+{
+	int type = (int)call->data.args[1];
+	AUTO_FD int fd = make_socket((int)call->data.args[0], type, (int)call->data.args[2]);
+	struct seccomp_notif_addfd addition = { .id = call->id,
+						.flags = SECCOMP_ADDFD_FLAG_SEND,
+						.srcfd = (uint32_t)fd,
+						.newfd_flags =
+							type & SOCK_CLOEXEC ? O_CLOEXEC : 0 };
+
+	if (fd < 0 || ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &addition) < 0)
+		reply(listener, call, errno, 0);
+}
+
+static void answer(int listener, const struct seccomp_notif *call)
 {
 	if (call->data.nr == SYS_sync)
 		answer_sync(listener, call);
+	else if (call->data.nr == SYS_socket)
+		answer_socket(listener, call);
 	else
-		listeners_reply(listener, call, change_mode(listener, call) < 0 ? errno : 0, 0);
+		reply(listener, call, change_mode(listener, call) < 0 ? errno : 0, 0);
+}
+
+static int follow(int fd)
+{
+	return epoll_ctl(listeners, EPOLL_CTL_ADD, fd,
+			 &(struct epoll_event){ .events = EPOLLIN, .data.fd = fd });
+}
+
+/* If a job's listener is lost, the calls that it would have had fail. */
+static void adopt(void)
+{
+	AUTO_FD int listener = fd_receive(notify[0]);
+
+	if (listener >= 0 && follow(listener) == 0)
+		fd_take(&listener);
+}
+
+/* A child that has yet to close its copy would keep it in the set. */
+static void drop(int *fd)
+{
+	epoll_ctl(listeners, EPOLL_CTL_DEL, *fd, NULL);
+	fd_close(fd);
+}
+
+static int serve(int timeout_ms)
+{
+	struct epoll_event events[EVENTS_MAX];
+	int count = epoll_wait(listeners, events, EVENTS_MAX, timeout_ms);
+
+	for (int i = 0; i < count; i++) {
+		struct seccomp_notif call = { 0 };
+		int fd = events[i].data.fd;
+
+		if (fd == notify[0]) {
+			adopt();
+		} else if (events[i].events & EPOLLIN) {
+			if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
+				answer(fd, &call);
+		} else if (events[i].events & EPOLLHUP) {
+			drop(&fd);
+			has_seen_one_end = true;
+		}
+	}
+	return count;
+}
+
+static void on_call(void *context UNUSED)
+{
+	serve(0);
+}
+
+void delegate_watch(void)
+{
+	if (program)
+		poller_watch(listeners, POLLIN, on_call, NULL);
+}
+
+int delegate_enter(void)
+{
+	if (!program)
+		return 0;
+
+	AUTO_FD int listener = syscalls_delegate(program);
+
+	return listener < 0 ? -1 : fd_send(notify[1], listener);
+}
+
+void delegate_pause(void)
+{
+	if (notify[0] >= 0)
+		drop(&notify[0]);
+	fd_close(&notify[1]);
+}
+
+int delegate_resume(struct error *err)
+{
+	if (program && (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notify) < 0 ||
+			fd_set_nonblocking(notify[0]) < 0 || follow(notify[0]) < 0))
+		return error_sys(err, "listen for its jobs' calls");
+	return 0;
+}
+
+static bool is_bound_to_loopback(void)
+{
+	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	char device[IF_NAMESIZE] = "";
+
+	return fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "", 0) < 0 &&
+	       getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device,
+			  &(socklen_t){ sizeof(device) }) == 0 &&
+	       streq(device, LOOPBACK);
+}
+
+/* Before Linux 5.9 a listener does not say when its job has gone, and each would stay open. */
+static bool passes_trial(void)
+{
+	uint64_t deadline_ms = now_ms() + TRIAL_TIMEOUT_MS;
+	bool tries_socket = program == &socket_program;
+	pid_t child = fork();
+	int status = -1;
+
+	if (child == 0)
+		_exit(delegate_enter() < 0 || (tries_socket && !is_bound_to_loopback()));
+	while (child > 0 && waitpid(child, &status, tries_socket ? WNOHANG : 0) == 0) {
+		if (now_ms() >= deadline_ms)
+			kill(child, SIGKILL);
+		serve(1);
+	}
+	while (serve(0) > 0)
+		;
+	return status == 0 && has_seen_one_end;
+}
+
+/* False, with nothing changed, if it did not work in a test child. */
+static bool start_listening(const struct sock_fprog *wanted)
+{
+	struct error unused;
+
+	program = wanted;
+	if ((listeners = epoll_create1(EPOLL_CLOEXEC)) >= 0 && delegate_resume(&unused) == 0 &&
+	    passes_trial())
+		return true;
+	delegate_pause();
+	fd_close(&listeners);
+	program = NULL;
+	return false;
+}
+
+bool socket_filter_start(bool allows_only_tcp)
+{
+	is_tcp_only = allows_only_tcp;
+	return start_listening(&socket_program);
 }
 
 static int load_filter(bool has_mounts)
 {
-	static const struct delegation sync = { &delegate_sync_program, delegate_answer };
-	static const struct delegation modes = { &delegate_modes_program, delegate_answer };
-
 	if (!has_mounts && has_own_kernel)
 		return 0;
 	if (!has_mounts && !on_disk)
 		return syscalls_add(&no_sync_program);
 	/* A pod has no mounts, and its socket filter passes sync on to us. */
-	if (has_mounts ? listeners_start(&modes)
-		       : listeners_are_started() || listeners_start(&sync))
+	if (has_mounts ? start_listening(&delegate_modes_program)
+		       : program || start_listening(&delegate_sync_program))
 		return 0;
 	/*
 	 * gVisor has no listeners, and whatever we run in may have taken the only one. Then every

@@ -9,12 +9,27 @@
  */
 #pragma once
 
-#include <linux/seccomp.h>
-
 #include "common/wire/message.h"
+
+/*
+ * A pod always has a network interface, and only privilege could take it away. So the runner makes
+ * its jobs' sockets for them, each tied to the loopback; untying one takes CAP_NET_RAW.
+ *
+ * That holds for TCP over IPv4. A datagram or an IPv6 socket can name another interface all the
+ * same, so those are safe only where the cluster itself cuts the pod off.
+ *
+ * Returns whether it worked in a test child. Linux before 5.14 and gVisor cannot do it.
+ */
+bool socket_filter_start(bool allows_only_tcp);
 
 /* After syscalls_confine(), and after the socket filter, if any. `setup` must last. */
 int delegate_start(const struct setup *setup, struct error *err);
 
-/* For a call that has come to another listener. */
-void delegate_answer(int listener, const struct seccomp_notif *call);
+/* In a new child, before a job can reach into it. Does nothing unless started. Sets errno. */
+int delegate_enter(void);
+
+void delegate_watch(void);
+
+/* For a reset, which must find no socket open. */
+void delegate_pause(void);
+int delegate_resume(struct error *err);

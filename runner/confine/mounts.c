@@ -7,7 +7,6 @@
 
 #include "runner/confine/delegate.h"
 #include "runner/confine/landlock.h"
-#include "runner/confine/listeners.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
@@ -95,5 +94,5 @@ void mounts_watch(void)
 {
 	if (inner_count > 0)
 		poller_watch(table, POLLPRI, on_change, NULL);
-	listeners_watch();
+	delegate_watch();
 }

@@ -8,7 +8,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "runner/attached.h"
-#include "runner/confine/listeners.h"
+#include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
@@ -181,7 +181,7 @@ static _Noreturn void run_child(const struct child *child, const struct msg *req
 	int status = EXIT_REFUSED;
 
 	/* In a session of its own, a job cannot join the runner's process group. */
-	if (marker_set(child->marker) < 0 || listeners_enter() < 0 || setsid() < 0 ||
+	if (marker_set(child->marker) < 0 || delegate_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
 	    (child->has_terminal && terminal_take_control() < 0))
 		error_sys(&err, "confine the job");

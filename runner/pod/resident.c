@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "runner/confine/socket_filter.h"
+#include "runner/confine/delegate.h"
 #include "runner/pod/handoff.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"

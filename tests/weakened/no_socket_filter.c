@@ -2,7 +2,7 @@
 #include <sys/resource.h>
 
 #include "common/base/util.h"
-#include "runner/confine/socket_filter.h"
+#include "runner/confine/delegate.h"
 
 __typeof__(socket_filter_start) __wrap_socket_filter_start;
 __typeof__(setrlimit) __wrap_setrlimit, __real_setrlimit;
