@@ -20,7 +20,7 @@
 #include <sys/wait.h>
 
 #include "runner/attached.h"
-#include "runner/confine/cgroup.h"
+#include "runner/confine/usage.h"
 
 static char interface[IF_NAMESIZE], unusable_path[PATH_MAX], writable_stray[PATH_MAX];
 
@@ -242,12 +242,12 @@ int attest_observe(const struct setup *setup, struct attestation *found, struct 
 	if (getrlimit(RLIMIT_NOFILE, &files) < 0)
 		return error_sys(err, "read the limit on open files");
 	found->limits.open_files = MIN(files.rlim_max, UNLIMITED);
-	cgroup_inspect(found);
+	usage_read_cgroup(found);
 	if (setup->is_in_gvisor && getrlimit(RLIMIT_NPROC, &processes) == 0)
 		found->limits.pids = MIN(processes.rlim_max, UNLIMITED);
 	if (setup->is_in_pod) {
 		found->limits.pids = proven_process_limit();
-		cgroup_expect_pids(found->limits.pids);
+		usage_expect_pids(found->limits.pids);
 	}
 	/* There the kernel counts only the sandbox's own processes, whoever else has its uid. */
 	if (setup->has_user_namespace && found->limits.pids > setup->pids &&
@@ -272,7 +272,7 @@ int attest_again(struct attestation *found, struct error *err)
 		return error_set(err, ERR_UNAVAILABLE, "the mounts have changed");
 	uint64_t pids = found->limits.pids;
 
-	cgroup_inspect(found);
+	usage_read_cgroup(found);
 	/* Nothing in a sandbox can raise its RLIMIT_NPROC. */
 	if (getrlimit(RLIMIT_NPROC, &processes) == 0 && processes.rlim_max == pids)
 		found->limits.pids = pids;

@@ -1,7 +1,6 @@
 /*
- * Where no cgroup limits memory, the runner measures it, and past the limit kills the largest
- * process as the kernel would. It sees what processes map and what scratch files hold. It does not
- * see the kernel's own memory, so a job that means to can still take more.
+ * What the sandbox may use, and when it meets those limits. Its own cgroup says so, as the
+ * read-only /sys/fs/cgroup shows it, in version 1 or 2.
  */
 #pragma once
 
@@ -12,6 +11,19 @@ struct limit_hits {
 	uint64_t oom_kills, refused_forks;
 };
 
+struct limit_hits usage_hits(void);
+
+/* Fills in memory, swap, CPU and pids, and opens the counters that usage_hits() reads. */
+void usage_read_cgroup(struct attestation *found);
+
+/* Nothing counts the forks that RLIMIT_NPROC refuses, so reaching it is taken for a refusal. */
+void usage_expect_pids(uint64_t limit);
+
+/*
+ * Where no cgroup limits memory, the runner measures it, and past the limit kills the largest
+ * process as the kernel would. It sees what processes map and what scratch files hold. It does not
+ * see the kernel's own memory, so a job that means to can still take more.
+ */
 void usage_start(const struct setup *setup);
 
 /* A job has begun, so there is something to measure again. */
@@ -19,5 +31,3 @@ void usage_resume(void);
 
 /* Once a turn. */
 void usage_watch(void);
-
-struct limit_hits usage_hits(void);

@@ -106,7 +106,7 @@ static void start(struct call *call, const struct msg *request)
 		.started_ms = now_ms(),
 		.ending.timeout_ms =
 			is_transfer ? request->file.timeout_ms : request->job.timeout_ms,
-		.ending.hits_at_start = cgroup_hits(),
+		.ending.hits_at_start = usage_hits(),
 	};
 	if (child_start(&call->child, request, &err) < 0) {
 		ending_name_limits(call->ending.hits_at_start, false, &err);

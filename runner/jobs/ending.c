@@ -67,7 +67,7 @@ static uint64_t name_limits(struct limit_hits before, struct limit_hits now, boo
 
 void ending_note_survival(struct ending *ending, pid_t pid)
 {
-	uint64_t kills = cgroup_hits().oom_kills;
+	uint64_t kills = usage_hits().oom_kills;
 	struct process_file status;
 
 	if (kills <= MAX(ending->hits_at_start.oom_kills, ending->kills_survived))
@@ -83,12 +83,12 @@ void ending_note_survival(struct ending *ending, pid_t pid)
 
 void ending_name_limits(struct limit_hits before, bool failed, struct error *note)
 {
-	name_limits(before, cgroup_hits(), failed, note);
+	name_limits(before, usage_hits(), failed, note);
 }
 
 void ending_decide(const struct ending *ending, struct job_result *result, struct error *note)
 {
-	struct limit_hits before = ending->hits_at_start, now = cgroup_hits();
+	struct limit_hits before = ending->hits_at_start, now = usage_hits();
 	bool signaled = WIFSIGNALED(ending->wait_status);
 
 	before.oom_kills = MAX(before.oom_kills, oom_kills_explained);

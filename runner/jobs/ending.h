@@ -1,7 +1,7 @@
 /* Says how a job ended, and which limit it met. */
 #pragma once
 
-#include "runner/confine/cgroup.h"
+#include "runner/confine/usage.h"
 
 struct ending {
 	int wait_status;

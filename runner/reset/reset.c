@@ -9,7 +9,7 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-#include "runner/confine/cgroup.h"
+#include "runner/confine/usage.h"
 #include "runner/jobs/linger.h"
 #include "runner/reset/kernel.h"
 #include "runner/reset/tree.h"
@@ -143,7 +143,7 @@ int reset_run(struct error *err)
 	}
 	if (end_processes(err) < 0)
 		return -1;
-	if (cgroup_hits().oom_kills)
+	if (usage_hits().oom_kills)
 		return error_set(err, ERR_UNAVAILABLE, "a process was killed at the memory limit");
 	linger_drop_all();
 	return kernel_reset(err) < 0 ? -1 : restore_mounts(err);
