@@ -1,125 +1,38 @@
 #include "runner/reset/reset.h"
 
-#include <fcntl.h>
-#include <mntent.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "runner/confine/usage.h"
 #include "runner/jobs/linger.h"
-#include "runner/reset/kernel.h"
 #include "runner/reset/tree.h"
 
 static bool is_prepared;
-static struct error prepare_error = { .message = "no reset was planned" };
+static struct error prepare_error = { .message = "no reset was prepared" };
+static int net_dir = -1;
 
-#define OWN_MOUNTS_MAX 64
-
-/* The file systems that are the sandbox's own, and that a job can change. */
-static struct own_mount {
-	struct tree tree;
-	bool holds_files; /* otherwise the kernel fills it, and a job can at most change a mode */
-	struct statfs free_space;
-} own_mounts[OWN_MOUNTS_MAX];
-static size_t own_count;
-
-static int add_own(const char *path, bool holds_files, struct error *err)
+static int prepare_kernel(struct error *err)
 {
-	struct own_mount *own = &own_mounts[own_count];
 	struct stat status;
-	struct statfs fs;
 
-	/* What we cannot reach, no job can. A mount may also lie hidden under a read-only one. */
-	if (stat(path, &status) < 0 || statfs(path, &fs) < 0 || (fs.f_flags & ST_RDONLY) ||
-	    S_ISCHR(status.st_mode) ||
-	    (holds_files && status.st_uid != geteuid() && access(path, W_OK) < 0))
-		return 0;
-	for (size_t i = 0; i < own_count; i++)
-		if (own_mounts[i].tree.device == status.st_dev)
-			return 0;
-	if (own_count++ == OWN_MOUNTS_MAX)
-		return error_set(err, ERR_UNAVAILABLE, "there are too many mounts");
-	own->holds_files = holds_files;
-	own->free_space = fs;
-	if (tree_note(&own->tree, path) < 0)
-		return error_sys(err, "look through %s", path);
-	if (holds_files && tree_has_files(&own->tree))
-		return error_set(err, ERR_UNAVAILABLE, "%s did not start empty", path);
-	return 0;
-}
-
-/* The table of mounts has real paths, and the policy's may pass through a link. */
-static int add_mount(const struct mntent *mount, const struct setup *setup, struct error *err)
-{
-	bool holds_files = streq(mount->mnt_type, "tmpfs") || streq(mount->mnt_type, "mqueue");
-	const char *path = mount->mnt_dir;
-	char real[PATH_MAX];
-	bool is_within = false;
-
-	if (!hasmntopt(mount, "rw") || (!holds_files && !streq(mount->mnt_type, "devpts")))
-		return 0;
-	for (size_t i = 0; i < setup->writable_mounts.count; i++) {
-		if (!realpath(setup->writable_mounts.items[i], real))
-			return error_sys(err, "find %s", setup->writable_mounts.items[i]);
-		if (streq(path, real))
-			return 0;
-		is_within |= path_is_within(path, real);
-	}
-	/* It may be the host's, which must be kept, or an image's volume, which must not. */
-	return is_within ? error_set(err, ERR_UNAVAILABLE, "%s lies in a writable mount", path)
-			 : add_own(path, holds_files, err);
-}
-
-/* Notes what each holds now. The policy's mounts are the host's, and are never touched. */
-static int note_mounts(const struct setup *setup, struct error *err)
-{
-	FILE *table = setmntent("/proc/self/mounts", "re");
-	bool shows_queues = false;
-	int result = 0;
-
-	if (!table)
-		return error_sys(err, "read /proc/self/mounts");
-	for (const struct mntent *mount; result == 0 && (mount = getmntent(table));) {
-		shows_queues |= streq(mount->mnt_type, "mqueue") && hasmntopt(mount, "rw");
-		result = add_mount(mount, setup, err);
-	}
-	endmntent(table);
-	if (result == 0 && !shows_queues)
-		return error_set(err, ERR_UNAVAILABLE, "POSIX message queues cannot be listed");
-	return result;
-}
-
-/* The counts also show a file that has no name, and that something still holds. */
-static bool has_same_free_space(const struct own_mount *own)
-{
-	struct statfs now;
-
-	return fstatfs(own->tree.root, &now) == 0 && now.f_bfree == own->free_space.f_bfree &&
-	       now.f_ffree == own->free_space.f_ffree;
-}
-
-static int restore_mounts(struct error *err)
-{
-	for (const struct own_mount *own = own_mounts; own < own_mounts + own_count; own++) {
-		if (own->holds_files)
-			tree_restore(&own->tree);
-		/* Our working directory may have been removed, and would still use an inode. */
-		if (fchdir(own->tree.root) < 0 || !tree_is_as_noted(&own->tree) ||
-		    !has_same_free_space(own))
-			return error_set(err, ERR_UNAVAILABLE, "%s is not as it was",
-					 own->tree.path);
-	}
+	net_dir = open("/proc/self/net", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (net_dir < 0 || fstatat(net_dir, "protocols", &status, 0) < 0)
+		return error_sys(err, "look at /proc/self/net");
+	/* The root of a user namespace could set limits and modes there that outlast a reset. */
+	if (status.st_uid == geteuid() || access("/proc/sys/kernel/shmmax", W_OK) == 0)
+		return error_set(err, ERR_UNAVAILABLE, "jobs own some of the kernel's settings");
 	return 0;
 }
 
 void reset_prepare(const struct setup *setup)
 {
-	is_prepared = getpid() == 1 && kernel_prepare(&prepare_error) == 0 &&
-		      note_mounts(setup, &prepare_error) == 0;
+	is_prepared = getpid() == 1 && prepare_kernel(&prepare_error) == 0 &&
+		      trees_note(setup, &prepare_error) == 0;
 }
 
 /* The kernel signals them all under one lock, so no fork gets past it. */
@@ -135,6 +48,88 @@ static int end_processes(struct error *err)
 	return 0;
 }
 
+/*
+ * Each of these removes what there is, and returns how many it found or -1. INFO gives the highest
+ * index in use, and STAT_ANY an index's id whatever its mode. Its creator may always remove one.
+ */
+
+static int remove_segments(void)
+{
+	struct shm_info all = { 0 };
+	struct shmid_ds one;
+	int last = shmctl(0, SHM_INFO, (struct shmid_ds *)&all);
+
+	for (int index = 0; all.used_ids && index <= last; index++)
+		shmctl(shmctl(index, SHM_STAT_ANY, &one), IPC_RMID, NULL);
+	return last < 0 ? -1 : all.used_ids;
+}
+
+static int remove_semaphores(void)
+{
+	struct seminfo all = { 0 };
+	struct semid_ds one;
+	int last = semctl(0, 0, SEM_INFO, &all);
+
+	for (int index = 0; all.semusz && index <= last; index++)
+		semctl(semctl(index, 0, SEM_STAT_ANY, &one), 0, IPC_RMID);
+	return last < 0 ? -1 : all.semusz;
+}
+
+static int remove_queues(void)
+{
+	struct msginfo all = { 0 };
+	struct msqid_ds one;
+	int last = msgctl(0, MSG_INFO, (struct msqid_ds *)&all);
+
+	for (int index = 0; all.msgpool && index <= last; index++)
+		msgctl(msgctl(index, MSG_STAT_ANY, &one), IPC_RMID, NULL);
+	return last < 0 ? -1 : all.msgpool;
+}
+
+static bool clear(int (*remove_all)(void))
+{
+	int found = remove_all();
+
+	return found == 0 || (found > 0 && remove_all() == 0);
+}
+
+/*
+ * A socket can outlive every process by being in flight to itself, with any other descriptor. Each
+ * line of the table after the first is a protocol, a size, and a count for this namespace.
+ */
+static bool has_no_socket(void)
+{
+	char table[16 * KIB], count[2];
+	size_t protocols = 0;
+
+	if (file_read_text(net_dir, "protocols", table, sizeof(table)) < 0 ||
+	    strlen(table) == sizeof(table) - 1)
+		return false;
+	for (const char *line = table; (line = strchr(line, '\n')) && *++line; protocols++)
+		if (sscanf(line, "%*s %*s %1s", count) != 1 || *count != '0')
+			return false;
+	return protocols > 0;
+}
+
+/* A connection in TIME_WAIT would keep the next job from its port, and nothing can remove one. */
+static bool has_no_closing_connection(void)
+{
+	char counts[KIB];
+
+	return file_read_text(net_dir, "sockstat", counts, sizeof(counts)) == 0 &&
+	       strstr(counts, " tw 0 ");
+}
+
+/* An IPv6 flow label can be told to linger, with 16 bytes of the job's choosing. */
+static bool has_no_flow_label(void)
+{
+	char table[KIB];
+
+	if (file_read_text(net_dir, "ip6_flowlabel", table, sizeof(table)) < 0)
+		return errno == ENOENT;
+	return strchr(table, '\n') == strrchr(table, '\n');
+}
+
 int reset_run(struct error *err)
 {
 	if (!is_prepared) {
@@ -146,5 +141,10 @@ int reset_run(struct error *err)
 	if (usage_hits().oom_kills)
 		return error_set(err, ERR_UNAVAILABLE, "a process was killed at the memory limit");
 	linger_drop_all();
-	return kernel_reset(err) < 0 ? -1 : restore_mounts(err);
+	/* These outlive a process, and are in no file system. */
+	if (!clear(remove_segments) || !clear(remove_semaphores) || !clear(remove_queues))
+		return error_set(err, ERR_UNAVAILABLE, "System V IPC is left");
+	if (!has_no_socket() || !has_no_closing_connection() || !has_no_flow_label())
+		return error_set(err, ERR_UNAVAILABLE, "a socket is left");
+	return trees_restore(err);
 }

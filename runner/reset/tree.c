@@ -1,13 +1,16 @@
 #include "runner/reset/tree.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <linux/fs.h>
+#include <mntent.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#define TREES_MAX 64
 #define ENTRIES_MAX 512
 
 /* Each level takes a descriptor, and a sandbox may have as few as 256. */
@@ -18,6 +21,16 @@ struct entry {
 	char path[NAME_MAX + 1];
 	uint64_t device, inode, mode, uid, gid, flags, attributes_size;
 };
+
+static struct tree {
+	char *path;
+	dev_t device;
+	int root;
+	bool holds_files; /* otherwise the kernel fills it, and a job can at most change a mode */
+	struct statfs free_space;
+	struct buffer entries;
+} trees[TREES_MAX];
+static size_t tree_count;
 
 static const struct entry *find(const struct buffer *entries, const char *path)
 {
@@ -98,18 +111,8 @@ static int list_entries(const struct tree *tree, int parent, const char *name, c
 	return listing && errno ? -1 : 0;
 }
 
-int tree_note(struct tree *tree, const char *path)
-{
-	struct stat status;
-
-	tree->root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (tree->root < 0 || fstat(tree->root, &status) < 0 || !(tree->path = strdup(path)))
-		return -1;
-	tree->device = status.st_dev;
-	return list_entries(tree, tree->root, ".", "", &tree->entries);
-}
-
-bool tree_has_files(const struct tree *tree)
+/* Anything but directories and mounts. A file's content cannot be restored. */
+static bool has_files(const struct tree *tree)
 {
 	const struct entry *all = (const void *)buffer_bytes(&tree->entries);
 
@@ -119,32 +122,74 @@ bool tree_has_files(const struct tree *tree)
 	return false;
 }
 
-bool tree_is_as_noted(const struct tree *tree)
-{
-	AUTO_BUFFER struct buffer now = { 0 };
-
-	return list_entries(tree, tree->root, ".", "", &now) == 0 &&
-	       buffer_size(&now) == buffer_size(&tree->entries) &&
-	       memcmp(buffer_bytes(&now), buffer_bytes(&tree->entries), buffer_size(&now)) == 0;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds it. */
-static void remove_all(const struct tree *tree, int parent, const char *name, unsigned depth)
+static int add_tree(const char *path, bool holds_files, struct error *err)
 {
 	struct stat status;
+	struct statfs fs;
 
-	if (unlinkat(parent, name, 0) == 0 || depth == DEPTH_MAX ||
-	    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode) ||
-	    status.st_dev != tree->device)
-		return;
-	if ((status.st_mode & S_IRWXU) != S_IRWXU && fchmodat(parent, name, S_IRWXU, 0) < 0)
-		return;
+	/* What we cannot reach, no job can. A mount may also lie hidden under a read-only one. */
+	if (stat(path, &status) < 0 || statfs(path, &fs) < 0 || (fs.f_flags & ST_RDONLY) ||
+	    S_ISCHR(status.st_mode) ||
+	    (holds_files && status.st_uid != geteuid() && access(path, W_OK) < 0))
+		return 0;
+	for (size_t i = 0; i < tree_count; i++)
+		if (trees[i].device == status.st_dev)
+			return 0;
+	if (tree_count == TREES_MAX)
+		return error_set(err, ERR_UNAVAILABLE, "there are too many mounts");
 
-	AUTO_LISTING DIR *listing = open_listing(parent, name);
+	struct tree *tree = &trees[tree_count++];
 
-	for (const char *child; listing && (child = next_name(listing));)
-		remove_all(tree, dirfd(listing), child, depth + 1);
-	unlinkat(parent, name, AT_REMOVEDIR);
+	*tree = (struct tree){ .device = status.st_dev,
+			       .holds_files = holds_files,
+			       .free_space = fs };
+	if (!(tree->path = strdup(path)) ||
+	    (tree->root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+	    list_entries(tree, tree->root, ".", "", &tree->entries) < 0)
+		return error_sys(err, "look through %s", path);
+	if (holds_files && has_files(tree))
+		return error_set(err, ERR_UNAVAILABLE, "%s did not start empty", path);
+	return 0;
+}
+
+/* The table of mounts has real paths, and the policy's may pass through a link. */
+static int add_mount(const struct mntent *mount, const struct setup *setup, struct error *err)
+{
+	bool holds_files = streq(mount->mnt_type, "tmpfs") || streq(mount->mnt_type, "mqueue");
+	const char *path = mount->mnt_dir;
+	char real[PATH_MAX];
+	bool is_within = false;
+
+	if (!hasmntopt(mount, "rw") || (!holds_files && !streq(mount->mnt_type, "devpts")))
+		return 0;
+	for (size_t i = 0; i < setup->writable_mounts.count; i++) {
+		if (!realpath(setup->writable_mounts.items[i], real))
+			return error_sys(err, "find %s", setup->writable_mounts.items[i]);
+		if (streq(path, real))
+			return 0;
+		is_within |= path_is_within(path, real);
+	}
+	/* It may be the host's, which must be kept, or an image's volume, which must not. */
+	return is_within ? error_set(err, ERR_UNAVAILABLE, "%s lies in a writable mount", path)
+			 : add_tree(path, holds_files, err);
+}
+
+int trees_note(const struct setup *setup, struct error *err)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	bool shows_queues = false;
+	int result = 0;
+
+	if (!table)
+		return error_sys(err, "read /proc/self/mounts");
+	for (const struct mntent *mount; result == 0 && (mount = getmntent(table));) {
+		shows_queues |= streq(mount->mnt_type, "mqueue") && hasmntopt(mount, "rw");
+		result = add_mount(mount, setup, err);
+	}
+	endmntent(table);
+	if (result == 0 && !shows_queues)
+		return error_set(err, ERR_UNAVAILABLE, "POSIX message queues cannot be listed");
+	return result;
 }
 
 /* Access control lists are among them. A security module's label is not ours to remove. */
@@ -158,38 +203,67 @@ static void remove_attributes(int fd)
 			fremovexattr(fd, name);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): it enters only what was noted. */
-static void restore(const struct tree *tree, int parent, const char *name, const char *above)
+/*
+ * Removes what was not noted, and gives the rest its mode, no attributes and a new time. `depth`
+ * counts the directories above that were not noted.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): what was noted and DEPTH_MAX bound it. */
+static void restore(const struct tree *tree, int parent, const char *name, const char *above,
+		    unsigned depth)
 {
 	char path[NAME_MAX + 1];
-	const struct entry *noted = join(path, above, name) ? find(&tree->entries, path) : NULL;
+	const struct entry *noted =
+		join(path, above, name) && depth == 0 ? find(&tree->entries, path) : NULL;
 	struct stat status;
 
-	if (!noted) {
-		remove_all(tree, parent, name, 0);
-		return;
-	}
-	if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode) ||
+	if ((!noted && unlinkat(parent, name, 0) == 0) || depth == DEPTH_MAX ||
+	    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(status.st_mode) ||
 	    status.st_dev != tree->device)
 		return;
-	if (status.st_mode != noted->mode && fchmodat(parent, name, noted->mode & ALLPERMS, 0) < 0)
+
+	mode_t mode = noted ? (mode_t)noted->mode : status.st_mode | S_IRWXU;
+
+	if (status.st_mode != mode && fchmodat(parent, name, mode & ALLPERMS, 0) < 0)
 		return;
 
 	AUTO_LISTING DIR *listing = open_listing(parent, name);
 
-	if (!listing)
-		return;
-	remove_attributes(dirfd(listing));
-	while ((name = next_name(listing)))
-		restore(tree, dirfd(listing), name, path);
-	futimens(dirfd(listing), NULL);
+	if (noted && listing)
+		remove_attributes(dirfd(listing));
+	for (const char *child; listing && (child = next_name(listing));)
+		restore(tree, dirfd(listing), child, path, depth + !noted);
+	if (!noted)
+		unlinkat(parent, name, AT_REMOVEDIR);
+	else if (listing)
+		futimens(dirfd(listing), NULL);
 }
 
-void tree_restore(const struct tree *tree)
+/* The free space also shows a file that has no name, and that something still holds. */
+static bool is_as_noted(const struct tree *tree)
 {
-	const struct entry *root = (const void *)buffer_bytes(&tree->entries);
+	AUTO_BUFFER struct buffer now = { 0 };
+	struct statfs fs;
 
-	/* By its descriptor, since with no mode it could not even be looked up as ".". */
-	fchmod(tree->root, root->mode & ALLPERMS);
-	restore(tree, tree->root, ".", "");
+	return list_entries(tree, tree->root, ".", "", &now) == 0 &&
+	       buffer_size(&now) == buffer_size(&tree->entries) &&
+	       memcmp(buffer_bytes(&now), buffer_bytes(&tree->entries), buffer_size(&now)) == 0 &&
+	       fstatfs(tree->root, &fs) == 0 && fs.f_bfree == tree->free_space.f_bfree &&
+	       fs.f_ffree == tree->free_space.f_ffree;
+}
+
+int trees_restore(struct error *err)
+{
+	for (const struct tree *tree = trees; tree < trees + tree_count; tree++) {
+		const struct entry *root = (const void *)buffer_bytes(&tree->entries);
+
+		if (tree->holds_files) {
+			/* By descriptor, since with no mode it cannot even be looked up as ".". */
+			fchmod(tree->root, root->mode & ALLPERMS);
+			restore(tree, tree->root, ".", "", 0);
+		}
+		/* Our working directory may have been removed, and would still use an inode. */
+		if (fchdir(tree->root) < 0 || !is_as_noted(tree))
+			return error_set(err, ERR_UNAVAILABLE, "%s is not as it was", tree->path);
+	}
+	return 0;
 }
