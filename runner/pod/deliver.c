@@ -1,9 +1,9 @@
 /* Fills a pod's volumes, before its sandbox starts: the image there may have nothing at all. */
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "common/wire/identity.h"
 #include "common/wire/schema.h"
+#include "runner/files/file.h"
 #include "runner/pod/roles.h"
 
 static int copy_self(void)
@@ -12,11 +12,8 @@ static int copy_self(void)
 	AUTO_FD int to =
 		from < 0 ? -1
 			 : open(SANDBOX_RUNNER, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0755);
-	ssize_t copied = -1;
 
-	while (to >= 0 && (copied = sendfile(to, from, NULL, MIB)) > 0)
-		;
-	return (int)copied;
+	return to < 0 || file_copy(from, to, UNLIMITED) < 0 ? -1 : 0;
 }
 
 static int seal_last_message(void)
