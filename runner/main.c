@@ -198,7 +198,6 @@ static int turn(struct error *err)
 	calls_advance();
 	linger_watch();
 	tunnels_advance();
-	proxy_watch();
 	resident_watch();
 	mounts_watch();
 	if (channel_flush(&uplink, err) < 0)

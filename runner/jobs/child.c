@@ -14,7 +14,7 @@
 #include "runner/files/transfer.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/terminal.h"
-#include "runner/net/forward.h"
+#include "runner/net/loopback.h"
 #include "runner/tools/call.h"
 #include "runner/tools/tools.h"
 
@@ -163,7 +163,7 @@ static int run_job(const struct job_request *job, const struct report *report, s
 	if (tool_is_built_in(job->tool) || job->port) {
 		/* With no exec to come, this stays a copy of the runner, which no job may read. */
 		prctl(PR_SET_DUMPABLE, 0);
-		return (job->port ? forward_run(job->port, err)
+		return (job->port ? loopback_forward(job->port, err)
 				  : tools_run(job, &report->input_is_whole, err)) < 0
 			       ? EXIT_REFUSED
 			       : 0;

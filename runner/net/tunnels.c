@@ -162,7 +162,7 @@ static void on_client(void *context UNUSED)
 	end->deadline_ms = now_ms() + HEAD_TIMEOUT_MS;
 }
 
-void proxy_watch(void)
+static void proxy_watch(void)
 {
 	if (listener < 0 || outward_count == TUNNELS_MAX)
 		return;
@@ -344,4 +344,5 @@ void tunnels_advance(void)
 		left--;
 		advance(ends[slot]);
 	}
+	proxy_watch();
 }

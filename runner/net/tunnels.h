@@ -21,6 +21,3 @@ int proxy_start(bool serves_containers, struct error *err);
 /* Around a reset, which must find no socket. These do nothing if it was never started. */
 void proxy_pause(void);
 int proxy_resume(struct error *err);
-
-/* Once a turn. */
-void proxy_watch(void);
