@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "common/base/process.h"
@@ -154,23 +153,4 @@ const char *deploy_path(const struct tool_call *call, const char *given)
 	char path[PATH_MAX];
 
 	return text_make("%s", path_resolve(given, call->cwd, path) < 0 ? "/too/long" : path);
-}
-
-struct usage deploy_disk(void)
-{
-	struct statvfs disk = { 0 };
-
-	statvfs(SANDBOX_DOCKER_DISK, &disk);
-	return (struct usage){ (disk.f_blocks - disk.f_bavail) * disk.f_frsize,
-			       disk.f_blocks * disk.f_frsize };
-}
-
-uint64_t deploy_kernel_counter(const char *path, const char *label)
-{
-	static char table[16 * KIB];
-	const char *line = file_read_text(AT_FDCWD, path, table, sizeof(table)) < 0
-				   ? NULL
-				   : strstr(table, label);
-
-	return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }

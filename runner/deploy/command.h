@@ -42,9 +42,8 @@ struct command *command_do(const struct tool_call *call, const char *words, cons
 /* Returns whether it succeeded, having said all that it has to. */
 typedef bool deploy_function(const struct tool_call *call);
 
-/* containers.c, compose.c, scaffold.c, inspect.c and verify.c */
-deploy_function deploy_start_container, deploy_change_container, deploy_compose, deploy_init,
-	deploy_status, deploy_resources, deploy_curl, deploy_verify;
+/* compose.c, scaffold.c, curl.c and verify.c */
+deploy_function deploy_compose, deploy_init, deploy_curl, deploy_verify;
 
 /* The answer's text, to which say() adds a line. */
 extern FILE *deploy_answer;
@@ -58,13 +57,3 @@ bool say_output(const struct command *command);
 
 /* A path that a model gave, made absolute, so that Docker cannot take it for a flag or a URL. */
 const char *deploy_path(const struct tool_call *call, const char *given);
-
-/* The number after the label in one of the kernel's tables; or 0. */
-uint64_t deploy_kernel_counter(const char *path, const char *label);
-
-/* How full the VM's disk is. */
-struct usage {
-	uint64_t used, size;
-};
-
-struct usage deploy_disk(void);

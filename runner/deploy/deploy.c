@@ -2,7 +2,20 @@
  * The Docker tools. Each is a job in a VM that runs the `docker` command there, so none can do what
  * a job's shell could not. common/wire/tools.h has the form of their answers.
  */
+#include <inttypes.h>
+#include <mntent.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/statvfs.h>
+
+#include "common/base/log.h"
 #include "runner/deploy/bindings.h"
+
+#define WARNING_PERCENT 85
+
+struct usage {
+	uint64_t used, size;
+};
 
 static bool list_images(const struct tool_call *call)
 {
@@ -27,6 +40,124 @@ static bool pull(const struct tool_call *call)
 
 	say("%s", strstr(pulled->output, "Digest: ") ?: pulled->output);
 	return pulled->status == 0;
+}
+
+static bool is_taken(unsigned long port, bool is_udp)
+{
+	const struct sockaddr_in address = { AF_INET, htons((uint16_t)port) };
+	AUTO_FD int fd = socket(AF_INET, (is_udp ? SOCK_DGRAM : SOCK_STREAM) | SOCK_CLOEXEC, 0);
+
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ !is_udp }, sizeof(int));
+	return bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 &&
+	       errno == EADDRINUSE;
+}
+
+/* Given only the container's, Docker chooses the VM's port. */
+static void add_ports(struct command *run, const struct tool_call *call)
+{
+	size_t at = 0;
+	char *rest;
+
+	for (const char *each; (each = call_next(call, "ports", &at));) {
+		unsigned long wanted = strtoul(each, &rest, 10);
+
+		if (*each)
+			command_add(run,
+				    text_make("--publish=%s",
+					      *rest == ':' && is_taken(wanted, strstr(rest, "/udp"))
+						      ? rest + 1
+						      : each));
+	}
+}
+
+static bool stays_up(const struct tool_call *call, const char *id)
+{
+	poll(NULL, 0, SETTLING_MS);
+
+	const struct command *state =
+		command_do(call,
+			   "docker container inspect "
+			   "--format={{.State.Status}},{{.RestartCount}},{{.State.ExitCode}} --",
+			   id);
+
+	if (streq(state->output, "running,0,0"))
+		return true;
+	if (state->status != 0)
+		say("It has ended already, and `rm` has removed it with its log.");
+	else if (after_prefix(state->output, "exited"))
+		say("It has exited with code %s. The end of its log:",
+		    strrchr(state->output, ',') + 1);
+	else
+		say("It has exited, and is being restarted until it is stopped. The end of its "
+		    "log:");
+	if (state->status == 0)
+		say_output(command_do(call, "docker logs --tail=40 --", id));
+	return streq(state->output, "exited,0,0");
+}
+
+/* A pull's progress comes before the id, and a warning may. */
+static const char *last_line(const char *text)
+{
+	return strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
+}
+
+static bool start_container(const struct tool_call *call)
+{
+	bool detaches = call_number(call, "detach"), removes = call_number(call, "rm");
+	struct command *run = command_new(call, "docker run --quiet --label=cordon.deploy=true",
+					  detaches ? "--detach=true" : "--detach=false");
+
+	command_add(run, removes ? "--rm=true" : "--rm=false");
+	if (detaches && !removes && !*call_text(call, "restart"))
+		command_add(run, "--restart=unless-stopped");
+	command_add_each(run, "--restart=", "restart");
+	command_add_each(run, "--name=", "name");
+	command_add_each(run, "--env=", "env");
+	command_add_each(run, "--memory=", "memory");
+	command_add_each(run, "--volume=", "volumes");
+	command_add_each(run, "--network=", "network");
+	command_add_each(run, "--workdir=", "workdir");
+	add_ports(run, call);
+	command_add(run, "--");
+	command_add(run, call_text(call, "image"));
+	command_add_words(run, "command");
+	command_run(run);
+	if (run->status < 0 || run->status == EXIT_REFUSED || (detaches && run->status))
+		return say_output(run);
+	if (!detaches) {
+		say_output(run);
+		say("[exit code: %d]", run->status);
+		return true;
+	}
+	say("Started container %.12s.", last_line(run->output));
+
+	bool is_up = stays_up(call, last_line(run->output));
+
+	bindings_report(call, "");
+	return is_up;
+}
+
+static bool change_container(const struct tool_call *call)
+{
+	static const char *const verbs[TOOL_COUNT][2] = {
+		[TOOL_DOCKER_STOP] = { "docker stop --time=10 --", "Stopped" },
+		[TOOL_DOCKER_START] = { "docker start --", "Started" },
+		[TOOL_DOCKER_RM] = { "docker rm --force --volumes --", "Removed" },
+	};
+	const char *id = call_text(call, "id"), *before = bindings_read(call);
+	const struct command *change = command_do(call, verbs[call->tool][0], id);
+
+	/* With --force, removing nothing is a success that only says so. */
+	if (change->status != 0 || after_prefix(change->output, "Error")) {
+		say_output(change);
+		return false;
+	}
+	say("%s %s.", verbs[call->tool][1], id);
+
+	bool is_well = call->tool != TOOL_DOCKER_START || stays_up(call, id);
+
+	bindings_report(call, before);
+	return is_well;
 }
 
 static bool show_logs(const struct tool_call *call)
@@ -85,15 +216,103 @@ static bool prune(const struct tool_call *call)
 		say_output(command_do(call, "docker volume prune --force --all", NULL)));
 }
 
+/* How full the VM's disk is. */
+static struct usage disk_usage(void)
+{
+	struct statvfs disk = { 0 };
+
+	statvfs(SANDBOX_DOCKER_DISK, &disk);
+	return (struct usage){ (disk.f_blocks - disk.f_bavail) * disk.f_frsize,
+			       disk.f_blocks * disk.f_frsize };
+}
+
+/* The number after the label in one of the kernel's tables; or 0. */
+static uint64_t kernel_counter(const char *path, const char *label)
+{
+	static char table[16 * KIB];
+	const char *line = file_read_text(AT_FDCWD, path, table, sizeof(table)) < 0
+				   ? NULL
+				   : strstr(table, label);
+
+	return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+/* By the table, since statfs() on 9p gives the type of the host's file system. */
+static const char *workspace_mode(void)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	const char *mode = "on the VM's own disk";
+
+	for (const struct mntent *mount; table && (mount = getmntent(table));)
+		if (streq(mount->mnt_dir, SANDBOX_WORKSPACE) && streq(mount->mnt_type, "9p"))
+			mode = hasmntopt(mount, "rw") ? "the host's folder, writable"
+						      : "the host's folder, read-only";
+	if (table)
+		endmntent(table);
+	return mode;
+}
+
+static uint64_t memory_counter(const char *name)
+{
+	return kernel_counter("/proc/meminfo", name) * KIB;
+}
+
+static bool show_status(const struct tool_call *call)
+{
+	const struct command *info =
+		command_do(call, "docker info",
+			   "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\n"
+			   "Containers: {{.Containers}}, of which {{.ContainersRunning}} running\n"
+			   "Images: {{.Images}}");
+	const char *forwarded = call_text(call, "forwarded");
+
+	say("The VM is running.");
+	say_output(info);
+	say("Memory: %" PRIu64 " MiB", memory_counter("MemTotal:") / MIB);
+	say("Workspace: " SANDBOX_WORKSPACE " is %s", workspace_mode());
+	say("Forwarded variables: %s", *forwarded ? forwarded : "none");
+	say("Teardown: %s", call_text(call, "teardown"));
+	bindings_say_published(call);
+	return info->status == 0;
+}
+
+static void say_usage(const char *what, struct usage usage, const char *remedy)
+{
+	uint64_t percent = usage.used * 100 / MAX(usage.size, 1);
+
+	say("%s: %" PRIu64 " of %" PRIu64 " MiB (%" PRIu64 "%%)", what, usage.used / MIB,
+	    usage.size / MIB, percent);
+	if (percent > WARNING_PERCENT)
+		say("WARNING: that is nearly all. %s", remedy);
+}
+
+static bool show_resources(const struct tool_call *call)
+{
+	uint64_t total = memory_counter("MemTotal:");
+	double load = 0;
+
+	getloadavg(&load, 1);
+	say_usage("Memory", (struct usage){ total - memory_counter("MemAvailable:"), total },
+		  "Stop a container, or raise the profile's `memory`.");
+	say_usage("Disk", disk_usage(), "Run docker_prune, or raise the profile's `disk`.");
+	say("CPUs: %ld, with a load of %.2f\n", sysconf(_SC_NPROCESSORS_ONLN), load);
+	if (!say_output(command_do(call, "docker system df", NULL)))
+		return false;
+	say("%s", "");
+	return say_output(
+		command_do(call, "docker stats --no-stream",
+			   "--format=table {{.Name}}\t{{.CPUPerc}}\t{{.MemUsage}}\t{{.PIDs}}"));
+}
+
 /* The VM's kernel counts those of containers, builds and jobs alike. */
 static uint64_t count_oom_kills(void)
 {
-	return deploy_kernel_counter("/proc/vmstat", "\noom_kill ");
+	return kernel_counter("/proc/vmstat", "\noom_kill ");
 }
 
 static void name_shortages(const char *said, uint64_t earlier_kills)
 {
-	struct usage disk = deploy_disk();
+	struct usage disk = disk_usage();
 
 	if (count_oom_kills() > earlier_kills)
 		say("[a process in the VM ran out of memory and was killed; docker_resources shows "
@@ -106,22 +325,22 @@ static void name_shortages(const char *said, uint64_t earlier_kills)
 int tool_docker(const struct tool_call *call, struct error *err)
 {
 	static deploy_function *const functions[TOOL_COUNT] = {
-		[TOOL_DOCKER_STATUS] = deploy_status,
+		[TOOL_DOCKER_STATUS] = show_status,
 		[TOOL_DOCKER_VERIFY] = deploy_verify,
 		[TOOL_DOCKER_IMAGES] = list_images,
 		[TOOL_DOCKER_PS] = list_containers,
 		[TOOL_DOCKER_PULL] = pull,
-		[TOOL_DOCKER_RUN] = deploy_start_container,
+		[TOOL_DOCKER_RUN] = start_container,
 		[TOOL_DOCKER_LOGS] = show_logs,
 		[TOOL_DOCKER_EXEC] = exec_in,
 		[TOOL_DOCKER_BUILD] = build,
 		[TOOL_DOCKER_INIT] = deploy_init,
 		[TOOL_DOCKER_COMPOSE] = deploy_compose,
-		[TOOL_DOCKER_STOP] = deploy_change_container,
-		[TOOL_DOCKER_START] = deploy_change_container,
-		[TOOL_DOCKER_RM] = deploy_change_container,
+		[TOOL_DOCKER_STOP] = change_container,
+		[TOOL_DOCKER_START] = change_container,
+		[TOOL_DOCKER_RM] = change_container,
 		[TOOL_DOCKER_CURL] = deploy_curl,
-		[TOOL_DOCKER_RESOURCES] = deploy_resources,
+		[TOOL_DOCKER_RESOURCES] = show_resources,
 		[TOOL_DOCKER_PRUNE] = prune,
 	};
 	uint64_t kills = count_oom_kills();

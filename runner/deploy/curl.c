@@ -1,79 +1,10 @@
-/* docker_status, docker_resources and docker_curl. */
+/* docker_curl. */
 #include <inttypes.h>
-#include <mntent.h>
 
 #include "common/base/text.h"
 #include "runner/deploy/bindings.h"
 
-#define WARNING_PERCENT 85
 #define PAGE_CHARACTERS 4000
-
-/* By the table, since statfs() on 9p gives the type of the host's file system. */
-static const char *workspace_mode(void)
-{
-	FILE *table = setmntent("/proc/self/mounts", "re");
-	const char *mode = "on the VM's own disk";
-
-	for (const struct mntent *mount; table && (mount = getmntent(table));)
-		if (streq(mount->mnt_dir, SANDBOX_WORKSPACE) && streq(mount->mnt_type, "9p"))
-			mode = hasmntopt(mount, "rw") ? "the host's folder, writable"
-						      : "the host's folder, read-only";
-	if (table)
-		endmntent(table);
-	return mode;
-}
-
-static uint64_t memory_counter(const char *name)
-{
-	return deploy_kernel_counter("/proc/meminfo", name) * KIB;
-}
-
-bool deploy_status(const struct tool_call *call)
-{
-	const struct command *info =
-		command_do(call, "docker info",
-			   "--format=Docker: {{.ServerVersion}}\nCPUs: {{.NCPU}}\n"
-			   "Containers: {{.Containers}}, of which {{.ContainersRunning}} running\n"
-			   "Images: {{.Images}}");
-	const char *forwarded = call_text(call, "forwarded");
-
-	say("The VM is running.");
-	say_output(info);
-	say("Memory: %" PRIu64 " MiB", memory_counter("MemTotal:") / MIB);
-	say("Workspace: " SANDBOX_WORKSPACE " is %s", workspace_mode());
-	say("Forwarded variables: %s", *forwarded ? forwarded : "none");
-	say("Teardown: %s", call_text(call, "teardown"));
-	bindings_say_published(call);
-	return info->status == 0;
-}
-
-static void say_usage(const char *what, struct usage usage, const char *remedy)
-{
-	uint64_t percent = usage.used * 100 / MAX(usage.size, 1);
-
-	say("%s: %" PRIu64 " of %" PRIu64 " MiB (%" PRIu64 "%%)", what, usage.used / MIB,
-	    usage.size / MIB, percent);
-	if (percent > WARNING_PERCENT)
-		say("WARNING: that is nearly all. %s", remedy);
-}
-
-bool deploy_resources(const struct tool_call *call)
-{
-	uint64_t total = memory_counter("MemTotal:");
-	double load = 0;
-
-	getloadavg(&load, 1);
-	say_usage("Memory", (struct usage){ total - memory_counter("MemAvailable:"), total },
-		  "Stop a container, or raise the profile's `memory`.");
-	say_usage("Disk", deploy_disk(), "Run docker_prune, or raise the profile's `disk`.");
-	say("CPUs: %ld, with a load of %.2f\n", sysconf(_SC_NPROCESSORS_ONLN), load);
-	if (!say_output(command_do(call, "docker system df", NULL)))
-		return false;
-	say("%s", "");
-	return say_output(
-		command_do(call, "docker stats --no-stream",
-			   "--format=table {{.Name}}\t{{.CPUPerc}}\t{{.MemUsage}}\t{{.PIDs}}"));
-}
 
 /* The same URL, with the VM's own port; or NULL. Nothing is ever asked of the host. */
 static const char *inside_url(const struct tool_call *call, const char *url)
