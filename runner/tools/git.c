@@ -85,17 +85,6 @@ static size_t depth_in_repository(int dir)
 	return depth;
 }
 
-/* Git would list only what was added there by force. */
-static bool is_ignored(int dir)
-{
-	struct git_files said = { 0 };
-	bool answer =
-		run_git(dir, (const char *[]){ "check-ignore", "--no-index", ".", NULL }, &said);
-
-	git_done(&said);
-	return answer;
-}
-
 struct command {
 	const char *words[8 + WANTED_MAX];
 	size_t count, tries;
@@ -135,8 +124,11 @@ bool git_ask(struct git_files *files, int dir, const char *wanted)
 				   7 };
 
 	files->depth = depth_in_repository(dir);
-	if (files->depth && is_ignored(dir))
+	/* In a directory that it ignores, git would list only what was added by force. */
+	if (files->depth &&
+	    run_git(dir, (const char *[]){ "check-ignore", "--no-index", ".", NULL }, files))
 		return false;
+	git_done(files);
 	if (*wanted != '!')
 		unignore(&command, wanted);
 
@@ -157,14 +149,14 @@ static char *take(struct buffer *text, size_t size)
 	return taken;
 }
 
-static enum git_kind next_warning(struct buffer *warnings, size_t depth, const char **name)
+static const char *next_unreadable(struct buffer *warnings, size_t depth)
 {
 	const char *text = (const char *)buffer_bytes(warnings);
 	const char *start = strstr(text, UNREADABLE_WARNING);
 	const char *end = start ? strstr(start, "': ") : NULL;
 
 	if (!end || end < (start += strlen(UNREADABLE_WARNING)))
-		return GIT_END;
+		return NULL;
 
 	size_t size = (size_t)(end - text) - (end[-1] == '/');
 
@@ -172,29 +164,26 @@ static enum git_kind next_warning(struct buffer *warnings, size_t depth, const c
 	/* Unlike a record, it starts at the repository's top. */
 	for (; depth && strchr(start, '/'); depth--)
 		start = strchr(start, '/') + 1;
-	*name = start;
-	return GIT_UNREADABLE;
+	return start;
 }
 
-enum git_kind git_next(struct git_files *files, const char **name)
+const char *git_next(struct git_files *files, bool *is_directory)
 {
 	for (size_t size; (size = strlen((const char *)buffer_bytes(&files->records))) > 2;) {
 		char *record = take(&files->records, size + 1), *tab = strchr(record, '\t');
-		bool is_tracked = *record != '?' && tab;
+		bool is_tracked = *record != '?' && tab, has_slash = record[size - 1] == '/';
+		const char *name = is_tracked ? tab + 1 : record + 2;
 
-		*name = is_tracked ? tab + 1 : record + 2;
 		/* A file in a merge conflict comes several times. */
-		if (files->last && streq(*name, files->last))
+		if (files->last && streq(name, files->last))
 			continue;
-		files->last = *name;
-		if (record[size - 1] != '/')
-			return is_tracked && after_prefix(record + 2, SUBMODULE_MODE)
-				       ? GIT_REPOSITORY
-				       : GIT_FILE;
-		record[size - 1] = '\0';
-		return GIT_REPOSITORY;
+		record[size - has_slash] = '\0';
+		*is_directory =
+			has_slash || (is_tracked && after_prefix(record + 2, SUBMODULE_MODE));
+		return files->last = name;
 	}
-	return next_warning(&files->warnings, files->depth, name);
+	*is_directory = true;
+	return next_unreadable(&files->warnings, files->depth);
 }
 
 void git_done(struct git_files *files)

@@ -10,13 +10,6 @@ struct git_files {
 	size_t depth; /* of the directory in its repository */
 };
 
-enum git_kind {
-	GIT_END,
-	GIT_FILE,
-	GIT_REPOSITORY, /* another one, whose files are not among these */
-	GIT_UNREADABLE  /* a directory */
-};
-
 /* Whether an absolute path, or a directory above it, has a .git. */
 bool git_may_know(const char *path);
 
@@ -26,6 +19,9 @@ bool git_may_know(const char *path);
  */
 bool git_ask(struct git_files *files, int dir, const char *wanted);
 
-/* The name is relative, and lasts until git_done(). */
-enum git_kind git_next(struct git_files *files, const char **name);
+/*
+ * The next name, which is relative and lasts until git_done(); or NULL. A directory is one whose
+ * files are not among these: another repository, or one that git could not read.
+ */
+const char *git_next(struct git_files *files, bool *is_directory);
 void git_done(struct git_files *files);

@@ -1,6 +1,7 @@
 /* grep_search. */
-#include <fcntl.h>
-#include <stdio.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+
+#include <pcre2.h>
 
 #include "common/base/text.h"
 #include "runner/tools/call.h"
@@ -17,17 +18,16 @@
 #define COSTLY_FILES_MAX 8
 /* As for ripgrep, a NUL this early makes the whole file binary, and a later one what follows it. */
 #define BINARY_PROBE_SIZE (64 * KIB)
-
-enum ending {
-	ENDING_NONE,
-	ENDING_MATCHES,
-	ENDING_OUTPUT,
-	ENDING_TIME,
-	ENDING_COSTLY
-};
+#define STEPS_MAX 10000000
+#define BACKTRACK_MEMORY_MAX (4 * MIB)
 
 struct search {
-	struct pattern pattern;
+	pcre2_code *code;
+	pcre2_match_data *match;
+	pcre2_match_context *limits;
+	bool is_compiled; /* to machine code */
+	bool is_literal;  /* so it can be looked for across lines, which is several times as fast */
+
 	struct listing *listing;
 	bool shows_numbers;
 	size_t context_lines;
@@ -36,9 +36,67 @@ struct search {
 	size_t clean_size; /* so much of it is known to have no NUL */
 	size_t matches, printed, costly_files;
 	struct buffer costly; /* a marker for each */
-	enum ending ending;
+	bool has_ended;
+	const char *limit_reached; /* on results, if that is why */
 	struct error *err;
 };
+
+static int compile(struct search *search, const struct tool_call *call, struct error *err)
+{
+	const char *text = call_text(call, "pattern");
+	AUTO_BUFFER struct buffer respelled = { 0 };
+	struct slice source = slice_of_text(text);
+	/* \C could stop inside a character. An unset group matches nothing, as in JavaScript. */
+	const uint32_t as_regex = PCRE2_NEVER_BACKSLASH_C | PCRE2_MATCH_UNSET_BACKREF;
+	PCRE2_UCHAR reason[256];
+	PCRE2_SIZE offset;
+	int problem;
+
+	search->is_literal = call_number(call, "literal") || !strpbrk(text, "\\^$.[|()?*+{");
+	if (!search->is_literal) {
+		if (pattern_respell(text, &respelled, err) < 0)
+			return -1;
+		source = buffer_slice(&respelled);
+	}
+	search->code =
+		pcre2_compile(source.bytes, source.size,
+			      PCRE2_UTF | PCRE2_MATCH_INVALID_UTF |
+				      (search->is_literal ? PCRE2_LITERAL : as_regex) |
+				      (call_number(call, "ignore_case") ? PCRE2_CASELESS : 0),
+			      &problem, &offset, NULL);
+	if (!search->code) {
+		pcre2_get_error_message(problem, reason, sizeof(reason));
+		return error_set(err, ERR_INVALID, "invalid regex: %s", reason);
+	}
+	search->is_compiled = pcre2_jit_compile(search->code, PCRE2_JIT_COMPLETE) == 0;
+	search->match = pcre2_match_data_create(1, NULL);
+	search->limits = pcre2_match_context_create(NULL);
+	if (!search->match || !search->limits)
+		return error_no_memory(err);
+	pcre2_set_match_limit(search->limits, STEPS_MAX);
+	pcre2_set_heap_limit(search->limits, BACKTRACK_MEMORY_MAX / KIB);
+	pcre2_jit_stack_assign(search->limits, NULL,
+			       pcre2_jit_stack_create(32 * KIB, BACKTRACK_MEMORY_MAX, NULL));
+	return 0;
+}
+
+/*
+ * The first match's offset; or PCRE2_ERROR_NOMATCH, or another error if it was too costly. The text
+ * need not be UTF-8, but what is not matches nothing.
+ */
+static ssize_t find(const struct search *search, struct slice text)
+{
+	int result = (search->is_compiled ? pcre2_jit_match : pcre2_match)(
+		search->code, text.bytes, text.size, 0, 0, search->match, search->limits);
+
+	return result < 0 ? result : (ssize_t)pcre2_get_ovector_pointer(search->match)[0];
+}
+
+static void end_at_limit(struct search *search, const char *limit)
+{
+	search->limit_reached = limit;
+	search->has_ended = true;
+}
 
 static bool is_text_through(struct search *search, struct slice line)
 {
@@ -72,7 +130,7 @@ static void print_line(struct search *search, const char *name, size_t number, c
 	search->printed += fwrite(line.bytes, 1, shown, stdout) + 1;
 	puts(shown < line.size ? " [line truncated]" : "");
 	if (search->printed > OUTPUT_MAX)
-		search->ending = ENDING_OUTPUT;
+		end_at_limit(search, "1 MiB output");
 }
 
 static void print_match(struct search *search, const char *name, size_t start, size_t matched,
@@ -83,7 +141,7 @@ static void print_match(struct search *search, const char *name, size_t start, s
 
 	for (; start && matched - number < search->context_lines; number--)
 		start = line_start(text, start - 1);
-	for (; start < text.size && number <= matched + search->context_lines && !search->ending;
+	for (; start < text.size && number <= matched + search->context_lines && !search->has_ended;
 	     number++) {
 		struct slice line = line_at(text, start);
 
@@ -104,21 +162,18 @@ static void note_costly(struct search *search, const char *name, size_t number)
 		  "that file",
 		  number, name);
 	buffer_printf(&search->costly, "[results incomplete: %s]\n", search->err->message);
-	if (++search->costly_files == COSTLY_FILES_MAX)
-		search->ending = ENDING_COSTLY;
+	search->has_ended = ++search->costly_files == COSTLY_FILES_MAX;
 }
 
 /* The start of the next line that is worth trying, or the end. */
 static size_t skip_ahead(const struct search *search, size_t at)
 {
 	struct slice text = search->file.all;
-	size_t offset = 0;
+	ssize_t offset = search->is_literal ? find(search, slice_after(text, at)) : 0;
 
-	if (!search->pattern.is_literal)
-		return at;
-	if (pattern_find(&search->pattern, slice_after(text, at), &offset) == FOUND_NOTHING)
+	if (offset == PCRE2_ERROR_NOMATCH)
 		return text.size;
-	return line_start(text, at + offset);
+	return offset > 0 ? line_start(text, at + (size_t)offset) : at;
 }
 
 static void search_file(struct search *search, const char *path)
@@ -127,33 +182,31 @@ static void search_file(struct search *search, const char *path)
 	size_t number = 1, counted = 0; /* line `number` starts at `counted` */
 
 	search->clean_size = 0;
-	for (size_t at = 0, tried = 1, offset; at < text.size && !search->ending; tried++) {
+	for (size_t at = 0, tried = 1; at < text.size && !search->has_ended; tried++) {
 		if (search->matches == TOOL_MATCHES_MAX)
-			search->ending = ENDING_MATCHES;
+			end_at_limit(search, "100 matches");
 		else if (tried % LINES_BETWEEN_CLOCKS == 0 &&
 			 now_ms() >= search->listing->give_up_ms)
-			search->ending = ENDING_TIME;
-		if (search->ending || (at = skip_ahead(search, at)) == text.size)
+			search->has_ended = search->listing->ran_out_of_time = true;
+		if (search->has_ended || (at = skip_ahead(search, at)) == text.size)
 			return;
 
 		struct slice line = line_at(text, at);
-		enum finding finding = pattern_find(&search->pattern, line, &offset);
+		ssize_t offset = find(search, line);
 
-		if (finding != FOUND_NOTHING) {
+		if (offset != PCRE2_ERROR_NOMATCH) {
 			number += count_lines(text.bytes + counted, line.bytes);
 			counted = at;
-		}
-		if (finding == FOUND_TOO_COSTLY) {
-			note_costly(search, name_shown(path), number);
-			return;
-		}
-		if (finding == FOUND_MATCH) {
+			if (offset < 0) {
+				note_costly(search, name_shown(path), number);
+				return;
+			}
 			search->matches++;
 			if (!is_text_through(search, line)) {
 				printf("%s: binary file matches\n", name_shown(path));
 				return;
 			}
-			print_match(search, name_shown(path), at, number, offset);
+			print_match(search, name_shown(path), at, number, (size_t)offset);
 		}
 		at += line.size + 1;
 	}
@@ -179,27 +232,19 @@ static bool on_entry(void *context, const struct listed *entry)
 		search_file(search, entry->path);
 	else if (errno != ENOENT)
 		omissions_add(&search->listing->unreadable, entry->path, strerror(errno));
-	return !search->ending;
+	return !search->has_ended;
 }
 
 static void print_summary(const struct search *search)
 {
-	static const char *const markers[] = {
-		[ENDING_NONE] = "",
-		[ENDING_MATCHES] = "[100 matches limit reached. Narrow the path/pattern/include to "
-				   "see more.]\n",
-		[ENDING_OUTPUT] = "[1 MiB output limit reached. Narrow the path/pattern/include to "
-				  "see more.]\n",
-		[ENDING_TIME] = "",
-		[ENDING_COSTLY] = "[results incomplete: no later file was searched]\n",
-	};
-
-	printf("\n---\nTotal matches: %zu\n%.*s%s", search->matches,
-	       (int)buffer_size(&search->costly), buffer_bytes(&search->costly),
-	       markers[search->ending]);
-	search->listing->ran_out_of_time |= search->ending == ENDING_TIME;
-	listing_print_omissions(search->listing, search->ending == ENDING_MATCHES ||
-							 search->ending == ENDING_OUTPUT);
+	printf("\n---\nTotal matches: %zu\n%.*s", search->matches,
+	       (int)buffer_size(&search->costly), buffer_bytes(&search->costly));
+	if (search->costly_files == COSTLY_FILES_MAX)
+		puts("[results incomplete: no later file was searched]");
+	if (search->limit_reached)
+		printf("[%s limit reached. Narrow the path/pattern/include to see more.]\n",
+		       search->limit_reached);
+	listing_print_omissions(search->listing, search->limit_reached);
 }
 
 /* The process ends after this, which frees what the search holds. */
@@ -218,9 +263,7 @@ int tool_grep_search(const struct tool_call *call, struct error *err)
 				 .err = err };
 
 	listing.context = &search;
-	if (pattern_compile(&search.pattern, call_text(call, "pattern"),
-			    call_number(call, "literal"), call_number(call, "ignore_case"),
-			    err) < 0)
+	if (compile(&search, call, err) < 0)
 		return -1;
 	if (load(&search.file, AT_FDCWD, call->path) == 0)
 		search_file(&search, strlen(call->given) < PATH_MAX ? call->given : call->path);

@@ -220,20 +220,19 @@ static bool is_reached(struct listing *listing, char *from, size_t *depth)
 static bool follow_git(struct listing *listing, int dir, size_t top_depth, struct git_files *files)
 {
 	size_t length = strlen(listing->path);
-	const char *name;
+	bool is_directory;
 
-	for (enum git_kind kind; (kind = git_next(files, &name));) {
+	for (const char *name; (name = git_next(files, &is_directory));) {
 		size_t depth = top_depth;
 
 		if (must_stop(listing))
 			return false;
 		if (!step_to(listing, length, name) ||
 		    !is_reached(listing, listing->path + length + (length > 0), &depth) ||
-		    is_excluded(listing, kind != GIT_FILE))
+		    is_excluded(listing, is_directory))
 			continue;
-		if (kind == GIT_FILE
-			    ? !report_entry(listing, dir, name, DT_UNKNOWN)
-			    : depth != listing->max_depth && !enter(listing, dir, name, depth))
+		if (is_directory ? depth != listing->max_depth && !enter(listing, dir, name, depth)
+				 : !report_entry(listing, dir, name, DT_UNKNOWN))
 			return false;
 	}
 	return true;

@@ -3,9 +3,6 @@
 #include "common/base/buffer.h"
 #include "common/base/text.h"
 
-#define STEPS_MAX 10000000
-#define BACKTRACK_MEMORY_MAX (4 * MIB)
-
 /* PCRE2_UCP would do for \d and \s. But its \w has no marks before 10.43, and so splits a word of
  * Hindi or a decomposed "é", and it widens [[:print:]] and the like, which people use to mean
  * ASCII. */
@@ -100,7 +97,7 @@ static int check_in_class(const char *at, struct error *err)
 	return 0;
 }
 
-static int respell(const char *text, struct buffer *out, struct error *err)
+int pattern_respell(const char *text, struct buffer *out, struct error *err)
 {
 	bool is_in_class = false;
 
@@ -114,53 +111,4 @@ static int respell(const char *text, struct buffer *out, struct error *err)
 		is_in_class = *text == '[' || (is_in_class && *text != ']');
 	}
 	return 0;
-}
-
-int pattern_compile(struct pattern *pattern, const char *text, bool is_literal, bool ignores_case,
-		    struct error *err)
-{
-	AUTO_BUFFER struct buffer respelled = { 0 };
-	struct slice source = slice_of_text(text);
-	/* \C could stop inside a character. An unset group matches nothing, as in JavaScript. */
-	const uint32_t as_regex = PCRE2_NEVER_BACKSLASH_C | PCRE2_MATCH_UNSET_BACKREF;
-	PCRE2_UCHAR reason[256];
-	PCRE2_SIZE offset;
-	int problem;
-
-	pattern->is_literal = is_literal || !strpbrk(text, "\\^$.[|()?*+{");
-	if (!pattern->is_literal) {
-		if (respell(text, &respelled, err) < 0)
-			return -1;
-		source = buffer_slice(&respelled);
-	}
-	pattern->code = pcre2_compile(source.bytes, source.size,
-				      PCRE2_UTF | PCRE2_MATCH_INVALID_UTF |
-					      (pattern->is_literal ? PCRE2_LITERAL : as_regex) |
-					      (ignores_case ? PCRE2_CASELESS : 0),
-				      &problem, &offset, NULL);
-	if (!pattern->code) {
-		pcre2_get_error_message(problem, reason, sizeof(reason));
-		return error_set(err, ERR_INVALID, "invalid regex: %s", reason);
-	}
-	pattern->is_compiled = pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE) == 0;
-	pattern->match = pcre2_match_data_create(1, NULL);
-	pattern->limits = pcre2_match_context_create(NULL);
-	if (!pattern->match || !pattern->limits)
-		return error_no_memory(err);
-	pcre2_set_match_limit(pattern->limits, STEPS_MAX);
-	pcre2_set_heap_limit(pattern->limits, BACKTRACK_MEMORY_MAX / KIB);
-	pcre2_jit_stack_assign(pattern->limits, NULL,
-			       pcre2_jit_stack_create(32 * KIB, BACKTRACK_MEMORY_MAX, NULL));
-	return 0;
-}
-
-enum finding pattern_find(const struct pattern *pattern, struct slice text, size_t *offset)
-{
-	int result = (pattern->is_compiled ? pcre2_jit_match : pcre2_match)(
-		pattern->code, text.bytes, text.size, 0, 0, pattern->match, pattern->limits);
-
-	if (result < 0)
-		return result == PCRE2_ERROR_NOMATCH ? FOUND_NOTHING : FOUND_TOO_COSTLY;
-	*offset = pcre2_get_ovector_pointer(pattern->match)[0];
-	return FOUND_MATCH;
 }
