@@ -5,8 +5,7 @@
 
 extern struct channel uplink;
 
-/* On standard input and output, unless there is a `handoff` socket and it hands over a shorter way.
- */
+/* On standard input and output, unless a `handoff` socket hands over a more direct stream. */
 int uplink_open(const char *handoff, struct error *err);
 
 void uplink_send(const struct msg *msg);

@@ -1,7 +1,6 @@
 #include "runner/files/file.h"
 
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -9,17 +8,10 @@
 
 #define LINKS_MAX 40
 
-/* What follows the last slash. libgen.h's basename() would skip a final one. */
-static const char *last_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
-}
-
+/* Here basename() is GNU's. The one in libgen.h would skip a final slash. */
 bool file_names_directory(const char *path)
 {
-	const char *name = last_name(path);
+	const char *name = basename(path);
 
 	return !*name || streq(name, ".") || streq(name, "..");
 }
@@ -37,14 +29,17 @@ int file_expand_home(const char *path, char out[static PATH_MAX])
 	return path_format(out, "%s%s", is_in_home ? home : "", path + is_in_home);
 }
 
-static size_t count_missing(const char *directory)
+static size_t count_missing_parents(const char *path)
 {
-	char path[PATH_MAX];
+	char parent[PATH_MAX];
 	size_t count = 0;
 
-	path_format(path, "%s", directory);
-	for (char *at = path; access(at, F_OK) < 0 && !streq(at, ".") && !streq(at, "/"); count++)
-		at = dirname(at);
+	path_format(parent, "%s", path);
+	for (char *slash; (slash = strrchr(parent, '/')) && slash > parent; count++) {
+		*slash = '\0';
+		if (access(parent, F_OK) == 0)
+			break;
+	}
 	return count;
 }
 
@@ -53,14 +48,14 @@ int draft_begin(struct draft *draft, const char *path)
 	char parent[PATH_MAX] = ".";
 	uint64_t unique;
 
-	*draft = (struct draft){ .fd = -1, .name = last_name(path) };
+	*draft = (struct draft){ .fd = -1, .name = basename(path) };
 	if (draft->name > path)
 		path_format(parent, "%.*s", (int)(draft->name - path), path);
 	if (file_names_directory(path)) {
 		errno = EISDIR;
 		return -1;
 	}
-	draft->new_parents = count_missing(parent);
+	draft->new_parents = count_missing_parents(path);
 	if (getrandom(&unique, sizeof(unique), 0) < 0 ||
 	    (draft->new_parents && path_make_directories(parent, 0755) < 0) ||
 	    (draft->dir = open(parent, O_PATH | O_DIRECTORY)) < 0)
@@ -166,7 +161,7 @@ static int follow_links(const char *path, char out[static PATH_MAX])
 			return 0;
 		target[length] = '\0';
 
-		int kept = *target == '/' ? 0 : (int)(last_name(out) - out);
+		int kept = *target == '/' ? 0 : (int)(basename(out) - out);
 
 		if (path_format(joined, "%.*s%s", kept, out, target) < 0)
 			return -1;

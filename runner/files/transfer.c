@@ -6,14 +6,6 @@
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
 
-static int require_regular(const struct stat *status, const char *path, struct error *err)
-{
-	if (S_ISREG(status->st_mode))
-		return 0;
-	return error_set(err, ERR_CONFLICT, "path: %s is %s", path,
-			 S_ISDIR(status->st_mode) ? "a directory" : "not a regular file");
-}
-
 static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 {
 	/* Opening a FIFO would otherwise wait for a writer. */
@@ -22,8 +14,9 @@ static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return file_error(err, path);
-	if (require_regular(&status, path, err) < 0)
-		return -1;
+	if (!S_ISREG(status.st_mode))
+		return error_set(err, ERR_CONFLICT, "path: %s is %s", path,
+				 S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
 	if ((uint64_t)status.st_size > max_bytes)
 		return error_set(err, ERR_TOO_LARGE, "path: %s has %s, over the max_stream of %s",
 				 path, QUANTITY(UNIT_BYTES, (uint64_t)status.st_size),

@@ -109,7 +109,7 @@ static void start(struct call *call, const struct msg *request)
 		.ending.hits_at_start = usage_hits(),
 	};
 	if (child_start(&call->child, request, &err) < 0) {
-		ending_name_limits(call->ending.hits_at_start, false, &err);
+		ending_name_limits(call->ending.hits_at_start, &err);
 		send_failure(call, &err);
 		return;
 	}

@@ -1,5 +1,6 @@
 #include "runner/jobs/child.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -23,14 +24,10 @@
 #define PRELOAD_MAX (4 * MIB)
 
 /* A child has /proc here until it execs: on some storage drivers, each walk from / is slow. */
-enum {
-	FD_PROC = STREAM_COUNT
-};
+#define FD_PROC STREAM_COUNT
 
-enum {
-	EXIT_NOT_EXECUTABLE = 126,
-	EXIT_NOT_FOUND = 127
-};
+#define EXIT_NOT_EXECUTABLE 126
+#define EXIT_NOT_FOUND 127
 
 static struct report *reports;
 static int null_fd = -1, proc_dir = -1;
@@ -183,7 +180,7 @@ static _Noreturn void run_child(const struct child *child, const struct msg *req
 	/* In a session of its own, a job cannot join the runner's process group. */
 	if (marker_set(child->marker) < 0 || delegate_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
-	    (child->has_terminal && terminal_take_control() < 0))
+	    (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
 		error_sys(&err, "confine the job");
 	else if (request->type == MSG_RUN_JOB)
 		status = run_job(&request->job, child->report, &err);

@@ -81,9 +81,9 @@ void ending_note_survival(struct ending *ending, pid_t pid)
 	}
 }
 
-void ending_name_limits(struct limit_hits before, bool failed, struct error *note)
+void ending_name_limits(struct limit_hits before, struct error *note)
 {
-	name_limits(before, usage_hits(), failed, note);
+	name_limits(before, usage_hits(), false, note);
 }
 
 void ending_decide(const struct ending *ending, struct job_result *result, struct error *note)

@@ -25,11 +25,6 @@ int terminal_open(struct terminal_size size, int *ours, int *theirs)
 	return tcsetattr(master, TCSANOW, &modes);
 }
 
-int terminal_take_control(void)
-{
-	return ioctl(STDIN_FILENO, TIOCSCTTY, 0);
-}
-
 void terminal_resize(int fd, struct terminal_size size)
 {
 	ioctl(fd, TIOCSWINSZ,

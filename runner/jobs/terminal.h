@@ -6,9 +6,6 @@
 /* Fills in our input and output, and all three of the job's. Sets errno. */
 int terminal_open(struct terminal_size size, int *ours, int *theirs);
 
-/* In the child, once it leads a session and has the terminal as its input. Sets errno. */
-int terminal_take_control(void);
-
 /* These take our side. */
 void terminal_resize(int fd, struct terminal_size size);
 int terminal_open_peer(int fd); /* the job's side */
