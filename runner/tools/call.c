@@ -1,6 +1,5 @@
 #include "runner/tools/call.h"
 
-#include <stdio.h>
 #include <sys/file.h>
 
 #include "runner/files/file.h"

@@ -1,6 +1,5 @@
 #include "runner/tools/content.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 

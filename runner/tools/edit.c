@@ -1,6 +1,5 @@
 /* edit_file. Standard input has each old text and new text, after its length in 32 bits. */
 #include <endian.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 

@@ -3,7 +3,6 @@
  * after an "f" or a "d". An empty field ends those, and the text for a model follows.
  */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "runner/tools/call.h"
 #include "runner/tools/listing.h"

@@ -3,7 +3,6 @@
 
 #include <pcre2.h>
 
-#include "common/base/text.h"
 #include "runner/tools/call.h"
 #include "runner/tools/content.h"
 #include "runner/tools/listing.h"

@@ -1,6 +1,5 @@
 #include "runner/tools/pattern.h"
 
-#include "common/base/buffer.h"
 #include "common/base/text.h"
 
 /* PCRE2_UCP would do for \d and \s. But its \w has no marks before 10.43, and so splits a word of

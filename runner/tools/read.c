@@ -2,11 +2,9 @@
  * read_file. For a caller who takes images, the answer starts with a field that ends with NUL: an
  * image's media type, or nothing for text.
  */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>

@@ -1,6 +1,5 @@
 #include "runner/tools/tools.h"
 
-#include <stdio.h>
 #include <sys/utsname.h>
 
 #include "runner/files/file.h"
