@@ -441,7 +441,7 @@ struct attestation {
 	bool no_new_privs, seccomp, root_read_only;
 	bool has_overlay;       /* of gVisor's, over a mount that is to be written */
 	bool has_socket_filter; /* in a pod: its jobs' sockets cannot leave the loopback */
-	uint64_t probe_result;  /* in a pod: of the witness */
+	uint64_t probe_result;  /* in a pod: of the canary pod */
 	struct limits limits;
 	uint64_t swap;
 	uint64_t scratch_bytes, scratch_inodes; /* over every writable tmpfs */

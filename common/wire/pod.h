@@ -1,12 +1,12 @@
 /* What a pod's manifest and the runner within it agree on. */
 #pragma once
 
-/* In the runner's image, which the first container, the sidecar and the witness run. */
+/* In the runner's image, which the first container, the sidecar and the canary pod run. */
 #define POD_PROGRAM "/cordon-runner"
 
 /* The volume that the first container fills. The sandbox may only read it, at a random place. */
 #define POD_DELIVERY "/.cordon"
-#define POD_CANARY_FILE "/witness" /* the relay adds this one */
+#define POD_CANARY_FILE "/canary" /* the relay adds this one */
 #define POD_ADDRESS_ORDER "gai.conf"
 
 /*
@@ -22,7 +22,8 @@
 /* How long a runner waits for its stream. */
 #define POD_TIMEOUT_MS (20 * SECOND_MS)
 
-/* The witness is a listener of our own in the cluster, which no sandbox should be able to reach. */
+/* The canary pod is a listener of our own in the cluster, which no sandbox should be able to reach.
+ */
 #define CANARY_PORT 7421
 #define CANARY_QUESTION '?'
 #define CANARY_ANSWER '!'
@@ -31,7 +32,7 @@
 enum probe_result {
 	PROBE_UNTRIED,
 	PROBE_REACHED,
-	PROBE_REFUSED, /* by a policy, or by whatever has the address of a dead witness */
+	PROBE_REFUSED, /* by a policy, or by whatever has the address of a dead canary pod */
 	PROBE_SILENT,
 	PROBE_COUNT
 };

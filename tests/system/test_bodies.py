@@ -178,7 +178,7 @@ def test_a_client_may_go_away_while_its_body_is_parsed(local, serve):
     server = serve(local.policy())
     body = json.dumps({"command": "true", "stdin": "x" * 2 * MIB})
     for connection in [server.send("POST", "/v1/run", body) for _ in range(6)]:
-        wait_until(lambda: has_been_read(connection))  # noqa: B023
+        wait_until(lambda: has_been_read(connection) or is_answered(connection))  # noqa: B023
         connection.close()
     server.request("POST", "/v1/run", body).ok()
     wait_until(lambda: not server.sandboxes())
