@@ -40,13 +40,14 @@ bool cpu_take_request(int requests)
 void cpu_lend(int cgroup)
 {
 	const char *file = cgroup_is_v2() ? "cpu.max" : "cpu.cfs_quota_us";
-	char usual[64], raised[32];
+	char usual[64];
 	int64_t quota_us = file_read_text(cgroup, file, usual, sizeof(usual)) < 0
 				   ? 0
 				   : strtoll(usual, NULL, 10);
 
-	snprintf(raised, sizeof(raised), "%" PRId64, quota_us + LOAN_MS * INT64_C(1000));
-	if (quota_us <= 0 || file_write_text(cgroup, file, raised) < 0)
+	if (quota_us <= 0 ||
+	    file_write_text(cgroup, file, FORMAT("%" PRId64, quota_us + LOAN_MS * INT64_C(1000))) <
+		    0)
 		return;
 	poll(NULL, 0, LOAN_MS);
 	if (file_write_text(cgroup, file, usual) < 0 && errno != ENOENT && errno != ENODEV)

@@ -21,11 +21,11 @@ int directory_remove_tree(const char *path, struct error *err)
 int directory_remove(const char *path, struct error *err)
 {
 	DIR *listing = opendir(path);
-	char entry_path[PATH_MAX];
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-		if (*entry->d_name == '.' ||
-		    path_format(entry_path, "%s/%s", path, entry->d_name) < 0)
+		const char *entry_path = FORMAT("%s/%s", path, entry->d_name);
+
+		if (*entry->d_name == '.')
 			continue;
 		umount2(entry_path, MNT_DETACH | UMOUNT_NOFOLLOW);
 		/* This also unmounts it from each namespace that was copied from ours meanwhile. */
@@ -43,25 +43,21 @@ int directory_remove(const char *path, struct error *err)
 static int sweep_in(const char *parent, const char *server_id, struct error *err)
 {
 	DIR *listing = opendir(parent);
-	char path[PATH_MAX];
 	struct stat status;
 	int result = 0;
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-		const char *name = entry->d_name;
+		const char *name = entry->d_name, *path = FORMAT("%s/%s", parent, name);
+		bool is_disk = streq(name + strcspn(name, "."), DISK_DIR_SUFFIX);
 
-		if (!lock_is_free_for_name(name, server_id) ||
-		    path_format(path, "%s/%s", parent, name) < 0 || lstat(path, &status) < 0 ||
+		if (!lock_is_free_for_name(name, server_id) || lstat(path, &status) < 0 ||
 		    !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
 			continue;
 		if (directory_remove(path, err) < 0)
 			result = -1;
-		else if (path_format(path, "%s %s",
-				     streq(name + strcspn(name, "."), DISK_DIR_SUFFIX)
-					     ? "disk space"
-					     : "directory",
-				     name) == 0)
-			launcher_progress(path);
+		else
+			launcher_progress(
+				FORMAT("%s %s", is_disk ? "disk space" : "directory", name));
 	}
 	if (listing)
 		closedir(listing);

@@ -1,6 +1,6 @@
 /*
  * A launcher's directories on the host: of a container's start-up files, of a Podman service, and
- * of a sandbox's space on disk. Each one's name starts with launch_name().
+ * of a sandbox's space on disk. Each one's name starts with LAUNCH_NAME().
  */
 #pragma once
 

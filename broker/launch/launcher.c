@@ -194,11 +194,6 @@ void stderr_tail_add(struct stderr_tail *tail, struct slice bytes)
 	tail->text[kept + added] = '\0';
 }
 
-void stderr_tail_add_text(struct stderr_tail *tail, const char *text)
-{
-	stderr_tail_add(tail, (struct slice){ (const uint8_t *)text, strlen(text) });
-}
-
 const char *stderr_tail_text(struct stderr_tail *tail)
 {
 	for (size_t length = strlen(tail->text); length && tail->text[length - 1] == ' ';)

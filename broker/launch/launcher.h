@@ -90,7 +90,6 @@ struct stderr_tail {
 };
 
 void stderr_tail_add(struct stderr_tail *tail, struct slice bytes);
-void stderr_tail_add_text(struct stderr_tail *tail, const char *text);
 const char *stderr_tail_text(struct stderr_tail *tail);
 
 /* For drivers. Lets go of the stream, so that the broker sees the runner's end as it happens. */

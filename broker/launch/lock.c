@@ -18,14 +18,6 @@ int lock_sandbox(const char *id, struct error *err)
 							     : 0;
 }
 
-struct launch_name launch_name(const struct launch *launch)
-{
-	struct launch_name name;
-
-	snprintf(name.text, sizeof(name.text), "cordon-%s-%s", launch->server_id, launch->id);
-	return name;
-}
-
 bool lock_is_free(const char *id)
 {
 	struct flock lock = lock_of(id);
@@ -36,11 +28,7 @@ bool lock_is_free(const char *id)
 
 bool lock_is_free_for_name(const char *name, const char *server_id)
 {
-	const char *rest = after_prefix(after_prefix(name, "cordon-") ?: "", server_id);
-	char id[ID_LENGTH + 2];
+	const char *id = after_prefix(name, FORMAT("cordon-%s-", server_id));
 
-	if (!rest || *rest++ != '-')
-		return false;
-	snprintf(id, sizeof(id), "%.*s", (int)strcspn(rest, "."), rest);
-	return lock_is_free(id);
+	return id && lock_is_free(FORMAT("%.*s", (int)strcspn(id, "."), id));
 }

@@ -9,12 +9,8 @@
 
 int lock_sandbox(const char *id, struct error *err);
 
-struct launch_name {
-	char text[sizeof("cordon--") + NAME_MAX_LENGTH + NAME_MAX_LENGTH];
-};
-
 /* cordon-SERVER-ID, by which a sweep knows what a launcher has made. */
-struct launch_name launch_name(const struct launch *launch);
+#define LAUNCH_NAME(launch) FORMAT("cordon-%s-%s", (launch)->server_id, (launch)->id)
 
 /* Whether the text is a sandbox's id, and no launcher holds it. */
 bool lock_is_free(const char *id);

@@ -154,6 +154,16 @@ int path_format(char out[static PATH_MAX], const char *format, ...)
 	return -1;
 }
 
+char *format_into(char out[static PATH_MAX + 1], const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(out, PATH_MAX + 1, format, args);
+	va_end(args);
+	return out;
+}
+
 static int path_of_home(char out[static PATH_MAX], const char *variable, const char *usual)
 {
 	const char *chosen = getenv(variable) ?: "", *home = getenv("HOME") ?: "";

@@ -37,6 +37,13 @@ int fds_send(int socket, const void *fds, size_t count, struct slice bytes);
 /* snprintf() into PATH_MAX bytes. ENAMETOOLONG rather than a cut path. */
 int path_format(char out[static PATH_MAX], const char *format, ...) PRINTF(2, 3);
 
+/*
+ * Formatted text that lives to the end of the enclosing block. If it has to be cut, it is still one
+ * byte too long for a path, so the kernel and path_format() refuse it with ENAMETOOLONG.
+ */
+#define FORMAT(...) format_into((char[PATH_MAX + 1]){ "" }, __VA_ARGS__)
+char *format_into(char out[static PATH_MAX + 1], const char *format, ...) PRINTF(2, 3);
+
 /* This user's directories, as XDG places them. ENOENT if the environment does not say. */
 int path_of_state_home(char out[static PATH_MAX]);
 int path_of_cache_home(char out[static PATH_MAX]);

@@ -43,16 +43,15 @@ int attach_init(struct attachment *attachment, const struct launch *launch, stru
 {
 	AUTO_FD int fd = open(launch->runner_path, O_RDONLY | O_CLOEXEC);
 	struct stat status;
+	void *bytes;
 
 	*attachment = (struct attachment){ .launch = launch, .fd = -1 };
-	if (fd < 0 || fstat(fd, &status) < 0)
+	if (fd < 0 || fstat(fd, &status) < 0 ||
+	    (bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0)) ==
+		    MAP_FAILED)
 		return error_sys(err, "read %s", launch->runner_path);
-	attachment->runner.size = (size_t)status.st_size;
-	attachment->runner.bytes =
-		mmap(NULL, attachment->runner.size, PROT_READ, MAP_PRIVATE, fd, 0);
-	return attachment->runner.bytes == MAP_FAILED
-		       ? error_sys(err, "read %s", launch->runner_path)
-		       : 0;
+	attachment->runner = (struct slice){ bytes, (size_t)status.st_size };
+	return 0;
 }
 
 static int wait_for(const struct attachment *attachment, short events, uint64_t deadline_ms,
@@ -78,8 +77,7 @@ static int send_all(const struct attachment *attachment, struct slice bytes, str
 		/* If it has gone, the end of its output explains more than errno. */
 		if (sent < 0 && errno != EAGAIN)
 			break;
-		bytes.bytes += MAX(sent, 0);
-		bytes.size -= (size_t)MAX(sent, 0);
+		bytes = slice_after(bytes, (size_t)MAX(sent, 0));
 	}
 	return 0;
 }
@@ -93,7 +91,7 @@ static int await(struct attachment *attachment, const char *line, struct slice e
 	uint8_t bytes[32 * KIB];
 	ssize_t got = (ssize_t)MIN(early.size, sizeof(bytes));
 
-	stderr_tail_add_text(&wanted, line);
+	stderr_tail_add(&wanted, slice_of_text(line));
 	if (got)
 		memcpy(bytes, early.bytes, (size_t)got);
 	do {
@@ -118,14 +116,14 @@ int attach_await_runner(struct attachment *attachment, struct slice early, struc
 
 int attach_deliver(struct attachment *attachment, struct slice early, struct error *err)
 {
-	char script[sizeof(SCRIPT) + 256];
 	struct utsname ours;
 
 	uname(&ours);
-	snprintf(script, sizeof(script), SCRIPT, ours.machine, attachment->runner.size,
-		 attachment->launch->id);
-	if (send_all(attachment, (struct slice){ (const uint8_t *)script, strlen(script) }, err) <
-		    0 ||
+
+	const char *script =
+		FORMAT(SCRIPT, ours.machine, attachment->runner.size, attachment->launch->id);
+
+	if (send_all(attachment, slice_of_text(script), err) < 0 ||
 	    await(attachment, READY, early, err) < 0 ||
 	    send_all(attachment, attachment->runner, err) < 0)
 		return -1;
@@ -134,8 +132,8 @@ int attach_deliver(struct attachment *attachment, struct slice early, struct err
 
 void attach_relay(struct attachment *attachment)
 {
-	enum wait_result result = relay_start(
-		attachment->fd, (struct slice){ (const uint8_t *)"", 0 }, &attachment->demuxer);
+	enum wait_result result =
+		relay_start(attachment->fd, slice_of_text(""), &attachment->demuxer);
 	struct pollfd fds[RELAY_FDS] = { 0 };
 
 	attachment->demuxer.tail = (struct stderr_tail){ "" };

@@ -13,19 +13,14 @@ struct host {
 	struct engine engine;
 	char id[64 + 1];
 	bool has_read_only_root;
-	char user[32];       /* empty for the container's own */
-	char path[PATH_MAX]; /* of the last request */
+	const char *user; /* empty for the container's own */
 };
 
 static int inspect(struct host *host, const char *target, struct error *err)
 {
-	const struct engine_request request = { .method = "GET",
-						.path = host->path,
+	const struct engine_request request = { "GET", FORMAT("/containers/%s/json", target),
 						.interruptible = true };
 	AUTO_JSON json_t *found = NULL;
-
-	path_format(host->path, "/containers/%s/json", target);
-
 	int status = engine_call(&host->engine, request, &found, err);
 	const char *name = text_at(found, "Name");
 
@@ -63,12 +58,12 @@ static int start_exec(struct host *host, json_t *command, const char *user, cons
 			  "AttachStdin", true, "AttachStdout", true, "AttachStderr", true);
 	AUTO_JSON json_t *how = json_pack("{sb sb}", "Detach", false, "Tty", false);
 	AUTO_JSON json_t *created = NULL;
-	struct engine_request request = { .method = "POST", .path = host->path, .body = settings };
+	struct engine_request request = { "POST", FORMAT("/containers/%s/exec", host->id),
+					  settings };
 
-	path_format(host->path, "/containers/%s/exec", host->id);
 	if (!engine_succeeded(engine_call(&host->engine, request, &created, err)))
 		return -1;
-	path_format(host->path, "/exec/%s/start", text_at(created, "Id"));
+	request.path = FORMAT("/exec/%s/start", text_at(created, "Id"));
 	request.body = how;
 	request.upgrade = true;
 	if (engine_open(&host->engine, request, reply, err) < 0)
@@ -97,8 +92,8 @@ static int upload(struct host *host, const char *name, struct slice content, str
 {
 	size_t size = (content.size / TAR_BLOCK + 4) * TAR_BLOCK;
 	AUTO_FREE char *tar = calloc(1, size);
-	const struct engine_request request = { .method = "PUT",
-						.path = host->path,
+	const struct engine_request request = { "PUT",
+						FORMAT("/containers/%s/archive?path=/", host->id),
 						.archive = { (const uint8_t *)tar, size } };
 	unsigned checksum = 0;
 
@@ -111,7 +106,6 @@ static int upload(struct host *host, const char *name, struct slice content, str
 		checksum += (uint8_t)tar[i];
 	snprintf(tar + 148, 8, "%06o", checksum);
 	memcpy(tar + TAR_BLOCK, content.bytes, content.size);
-	path_format(host->path, "/containers/%s/archive?path=/", host->id);
 	return engine_succeeded(engine_call(&host->engine, request, NULL, err)) ? 0 : -1;
 }
 
@@ -120,12 +114,11 @@ static int enter_by_upload(struct host *host, struct attachment *attachment, str
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 	struct error ignored;
-	char path[PATH_MAX];
+	const char *path = FORMAT("/" ATTACHED_PREFIX "%s", attachment->launch->id);
 
 	if (host->has_read_only_root)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "there is nowhere to put the runner, since its root is read-only");
-	path_format(path, "/" ATTACHED_PREFIX "%s", attachment->launch->id);
 	if (upload(host, path + 1, attachment->runner, err) < 0)
 		return -1;
 
@@ -166,12 +159,11 @@ static int drop_capabilities(const struct engine *engine, struct error *err)
 
 static void run(struct launch *launch, struct error *cause)
 {
-	struct host host = { 0 };
+	struct host host = { .user = launch->has_user ? FORMAT("%" PRIu64 ":%" PRIu64, launch->uid,
+							       launch->gid)
+						      : "" };
 	struct attachment attachment;
 
-	if (launch->has_user)
-		snprintf(host.user, sizeof(host.user), "%" PRIu64 ":%" PRIu64, launch->uid,
-			 launch->gid);
 	if (attach_init(&attachment, launch, cause) == 0 &&
 	    engine_init(&host.engine, launch, cause) == 0 &&
 	    drop_capabilities(&host.engine, cause) == 0 &&

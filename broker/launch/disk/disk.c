@@ -65,7 +65,7 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	int failed =
 		path_format(disk_dir, "%s/%s" DISK_DIR_SUFFIX,
 			    realpath(disk_dirs_parent(launch), real) ?: disk_dirs_parent(launch),
-			    launch_name(launch).text);
+			    LAUNCH_NAME(launch));
 
 	for (size_t i = 0; i < volume_count; i++) {
 		failed |= locate(&volumes[i], launch);
@@ -111,10 +111,8 @@ static int provide_directory(const struct volume *volume, const struct launch *l
 /* It has no name, so its space is freed with its last mount, even if we are killed. */
 static int open_scratch_image(const struct volume *volume, struct error *err)
 {
-	char path[PATH_MAX];
-	AUTO_FD int image = path_format(path, "%s/" WORKSPACE_IMAGE, disk_dir) < 0
-				    ? -1
-				    : open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	const char *path = FORMAT("%s/" WORKSPACE_IMAGE, disk_dir);
+	AUTO_FD int image = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (image < 0 || unlink(path) < 0)
 		return error_sys(err, "make %s", path);

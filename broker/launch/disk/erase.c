@@ -11,11 +11,8 @@
 
 static int erase_if_removed(const char *workspaces_dir, const char *id, struct error *err)
 {
-	char path[PATH_MAX];
-	AUTO_FD int directory =
-		path_format(path, "%s/%s" REMOVED_SUFFIX, workspaces_dir, id) < 0
-			? -1
-			: open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	const char *path = FORMAT("%s/%s" REMOVED_SUFFIX, workspaces_dir, id);
+	AUTO_FD int directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	if (directory < 0)
 		return errno == ENOENT ? 0 : error_sys(err, "open %s", path);
@@ -38,16 +35,15 @@ void erase_own_workspace(const struct launch *launch)
 int erase_sweep(const struct launch *spec, struct error *err)
 {
 	DIR *listing = opendir(spec->workspaces_dir);
-	char id[PATH_MAX];
 	int result = 0;
 
 	if (!listing)
 		return errno == ENOENT ? 0 : error_sys(err, "read %s", spec->workspaces_dir);
 	for (const struct dirent *entry; (entry = readdir(listing));)
 		if (strcspn(entry->d_name, ".") == ID_LENGTH &&
-		    streq(entry->d_name + ID_LENGTH, REMOVED_SUFFIX) &&
-		    path_format(id, "%.*s", ID_LENGTH, entry->d_name) == 0)
-			result |= erase_if_removed(spec->workspaces_dir, id, err);
+		    streq(entry->d_name + ID_LENGTH, REMOVED_SUFFIX))
+			result |= erase_if_removed(spec->workspaces_dir,
+						   FORMAT("%.*s", ID_LENGTH, entry->d_name), err);
 	closedir(listing);
 	return result;
 }

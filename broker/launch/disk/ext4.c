@@ -26,18 +26,6 @@
 /* e2fsck's exit status when it has repaired all that it found. */
 #define REPAIRED 1
 
-struct number {
-	char text[24];
-};
-
-static struct number number(uint64_t value, const char *unit)
-{
-	struct number out;
-
-	snprintf(out.text, sizeof(out.text), "%" PRIu64 "%s", value, unit);
-	return out;
-}
-
 static uint64_t bytes_held(const struct stat *status)
 {
 	return (uint64_t)status->st_blocks * 512;
@@ -92,12 +80,11 @@ static uint64_t inodes_for(uint64_t bytes)
 int ext4_format(int image, uint64_t bytes, bool has_journal, struct error *err)
 {
 	/* A group's count of inodes is for good, so a small image must be one whole group. */
-	struct number group = number(MIN(bytes, DISK_GROUP_BYTES) / DISK_BLOCK_BYTES, "");
-	struct number block = number(DISK_BLOCK_BYTES, "");
-	struct number inodes = number(inodes_for(bytes), "");
+	uint64_t group = MIN(bytes, DISK_GROUP_BYTES) / DISK_BLOCK_BYTES;
 	/* clang-format off */
 	const char *const argv[] = { "mke2fs", "-q", "-F", "-m", "0", "-I", "256",
-		"-b", block.text, "-g", group.text, "-N", inodes.text,
+		"-b", FORMAT("%d", DISK_BLOCK_BYTES), "-g", FORMAT("%" PRIu64, group),
+		"-N", FORMAT("%" PRIu64, inodes_for(bytes)),
 		"-O", has_journal ? FEATURES ",has_journal" : FEATURES,
 		"-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
 		PROGRAM_FILE, NULL };
@@ -144,10 +131,10 @@ static int refuse_as_too_small(struct error *err)
 
 static int resize(int image, uint64_t bytes, struct error *err)
 {
-	struct number size = number(bytes / KIB, "K");
+	const char *argv[] = { "resize2fs", PROGRAM_FILE, FORMAT("%" PRIu64 "K", bytes / KIB),
+			       NULL };
 
-	if (program_run((const char *[]){ "resize2fs", PROGRAM_FILE, size.text, NULL }, image, 0,
-			true, err) < 0)
+	if (program_run(argv, image, 0, true, err) < 0)
 		return strstr(err->message, "smaller than minimum") ? refuse_as_too_small(err) : -1;
 	return ftruncate(image, (off_t)bytes) < 0 ? error_sys(err, "resize the image") : 0;
 }

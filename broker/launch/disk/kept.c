@@ -105,11 +105,8 @@ int kept_note_made(int directory, int root, struct error *err)
 
 int kept_open(const struct launch *launch, struct error *err)
 {
-	char path[PATH_MAX];
-	AUTO_FD int directory =
-		path_format(path, "%s/%s", launch->workspaces_dir, launch->workspace_id) < 0
-			? -1
-			: open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	const char *path = FORMAT("%s/%s", launch->workspaces_dir, launch->workspace_id);
+	AUTO_FD int directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	if (directory < 0)
 		return error_sys(err, "open %s", path);

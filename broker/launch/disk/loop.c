@@ -89,16 +89,14 @@ static int write_map(pid_t pid, const char *name, uint64_t stored, uint64_t show
 				       { 0, 0, low },
 				       { low + 1, low + 1, high - low - (low < high) },
 				       { high + 1, high + 1, UINT32_MAX - high - 1 } };
-	char path[PATH_MAX], lines[256] = "";
+	char lines[256] = "";
 
 	for (size_t i = 0, used = 0; i < COUNT(ranges); i++)
 		if (ranges[i][2])
 			used += (size_t)snprintf(lines + used, sizeof(lines) - used,
 						 "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
 						 ranges[i][0], ranges[i][1], ranges[i][2]);
-	return path_format(path, "/proc/%d/%s", pid, name) < 0
-		       ? -1
-		       : file_write_text(AT_FDCWD, path, lines);
+	return file_write_text(AT_FDCWD, FORMAT("/proc/%d/%s", pid, name), lines);
 }
 
 static _Noreturn void hold_namespace(int parent)
@@ -112,7 +110,6 @@ static _Noreturn void hold_namespace(int parent)
 static int open_mapping(uint64_t stored, uint64_t uid, uint64_t gid)
 {
 	int ends[2], failure = ECHILD, mapping = -1;
-	char path[PATH_MAX];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return -1;
@@ -126,9 +123,8 @@ static int open_mapping(uint64_t stored, uint64_t uid, uint64_t gid)
 	fd_close(&ends[1]);
 	if (pid > 0 && read_full(ends[0], &failure, sizeof(failure)) >= 0 && !(errno = failure) &&
 	    write_map(pid, "uid_map", stored, uid) == 0 &&
-	    write_map(pid, "gid_map", stored, gid) == 0 &&
-	    path_format(path, "/proc/%d/ns/user", pid) == 0)
-		mapping = open(path, O_RDONLY | O_CLOEXEC);
+	    write_map(pid, "gid_map", stored, gid) == 0)
+		mapping = open(FORMAT("/proc/%d/ns/user", pid), O_RDONLY | O_CLOEXEC);
 	fd_close(&ends[0]);
 	if (pid > 0)
 		waitpid(pid, NULL, 0);

@@ -25,10 +25,16 @@
 /* Podman can be set to keep no events, and says nothing of it. */
 #define IMAGE_CHECK_INTERVAL_MS (30 * SECOND_MS)
 
+/* By our own name for the container, which holds even if the reply to `create` never came. */
+#define CONTAINER_PATH(id, action) FORMAT("/containers/cordon-%s" action, (id))
+
+/* `found` is the engine's description of a running container. */
+#define PROCESS_PATH(found)                                                                        \
+	FORMAT("/proc/%" JSON_INTEGER_FORMAT, json_integer_value(json_at((found), "State", "Pid")))
+
 struct container {
 	const struct launch *launch;
 	struct engine engine;
-	char path[PATH_MAX]; /* of the last request */
 	bool may_exist;
 	bool may_come_late; /* the engine may still be making it when we ask for its removal */
 	int handoff;
@@ -40,22 +46,13 @@ struct container {
 	uint64_t checked_unix_ms; /* when the mounts' sources last were */
 };
 
-/* It uses our own name for the container, which holds even if the reply to `create` never came. */
-static struct engine_request request_for(struct container *container, const char *method,
-					 const char *action)
-{
-	path_format(container->path, "/containers/cordon-%s%s", container->launch->id, action);
-	return (struct engine_request){ .method = method, .path = container->path };
-}
-
 static int create(struct container *container, const json_t *image, const char *identity_dir,
 		  struct error *err)
 {
 	AUTO_JSON json_t *settings = settings_for_container(container->launch, image, identity_dir,
 							    container->engine.is_podman, err);
-	const struct engine_request request = { .method = "POST",
-						.path = container->path,
-						.body = settings,
+	const char *path = FORMAT("/containers/create?name=cordon-%s", container->launch->id);
+	const struct engine_request request = { "POST", path, settings,
 						.is_podmans_own = container->engine.is_podman };
 	AUTO_JSON json_t *created = NULL;
 
@@ -66,7 +63,6 @@ static int create(struct container *container, const json_t *image, const char *
 	/* A pull may have taken minutes. */
 	if (!settings || sources_confirm(err) < 0)
 		return -1;
-	path_format(container->path, "/containers/create?name=cordon-%s", container->launch->id);
 	container->may_exist = true;
 
 	int status = engine_call(&container->engine, request, &created, err);
@@ -79,9 +75,8 @@ static int create(struct container *container, const json_t *image, const char *
 					      "; the engine must see the same files as Cordon");
 
 	/* The engine has made the start of the container's id its hostname. */
-	char hostname[SHORT_ID_LENGTH + 1];
+	const char *hostname = FORMAT("%.*s", SHORT_ID_LENGTH, text_at(created, "Id"));
 
-	snprintf(hostname, sizeof(hostname), "%s", text_at(created, "Id"));
 	if (identity_write(identity_dir, container->launch->uid, container->launch->gid, hostname,
 			   err) < 0)
 		return -1;
@@ -97,20 +92,12 @@ static int create(struct container *container, const json_t *image, const char *
 	return 0;
 }
 
-/* `container` is the engine's description of a running one. */
-static void inspected_process(const json_t *container, char path[static PATH_MAX])
-{
-	path_format(path, "/proc/%" JSON_INTEGER_FORMAT,
-		    json_integer_value(json_at(container, "State", "Pid")));
-}
-
 /* -1 unless it is the container's own: the engine may see other pids than we do. */
 static int inspected_open_cgroup(const json_t *container, const char *controller)
 {
-	char process[PATH_MAX], path[PATH_MAX];
+	char path[PATH_MAX];
 
-	inspected_process(container, process);
-	if (cgroup_of(process, cgroup_is_v2() ? "" : controller, path) < 0 ||
+	if (cgroup_of(PROCESS_PATH(container), cgroup_is_v2() ? "" : controller, path) < 0 ||
 	    !strstr(path, json_text_or(container, "Id", "?")))
 		return -1;
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -124,12 +111,10 @@ static int inspected_open_cgroup(const json_t *container, const char *controller
 static int attest_gvisor(const struct launch *launch, const json_t *container, uint64_t *unenforced,
 			 struct error *err)
 {
-	char process[PATH_MAX], path[PATH_MAX], program[32];
-
-	inspected_process(container, process);
-
-	bool is_seen = path_format(path, "%s/cmdline", process) == 0 &&
-		       file_read_text(AT_FDCWD, path, program, sizeof(program)) == 0;
+	const char *process = PROCESS_PATH(container);
+	char program[32];
+	bool is_seen = file_read_text(AT_FDCWD, FORMAT("%s/cmdline", process), program,
+				      sizeof(program)) == 0;
 	bool is_gvisor = is_seen && streq(program, "runsc-sandbox");
 
 	if (!runtime_is_gvisor(launch->runtime))
@@ -164,11 +149,11 @@ static int attest_gvisor(const struct launch *launch, const json_t *container, u
 static int confirm_runtime(struct container *container, const json_t *image, struct error *err)
 {
 	const struct launch *launch = container->launch;
+	const struct engine_request inspect = { "GET", CONTAINER_PATH(launch->id, "/json") };
 	AUTO_JSON json_t *found = NULL;
 	uint64_t unenforced = 0;
 
-	if (!engine_succeeded(engine_call(&container->engine,
-					  request_for(container, "GET", "/json"), &found, err)))
+	if (!engine_succeeded(engine_call(&container->engine, inspect, &found, err)))
 		return -1;
 	if (!streq(text_at(found, "HostConfig", "Runtime"), launch->runtime))
 		return error_set(
@@ -186,18 +171,18 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 static int attach_and_start(struct container *container, struct engine_reply *attached,
 			    struct error *err)
 {
-	struct engine_request attach =
-		request_for(container, "POST", "/attach?stream=1&stdin=1&stdout=1&stderr=1");
+	const char *id = container->launch->id;
+	const struct engine_request attach = {
+		"POST", CONTAINER_PATH(id, "/attach?stream=1&stdin=1&stdout=1&stderr=1"),
+		.upgrade = true, .interruptible = true
+	};
+	const struct engine_request start = { "POST", CONTAINER_PATH(id, "/start"),
+					      .timeout_ms = MINUTE_MS };
 
-	attach.upgrade = attach.interruptible = true;
 	if (engine_open(&container->engine, attach, attached, err) < 0)
 		return -1;
 	if (attached->status != 101)
 		return engine_refusal(attached, err);
-
-	struct engine_request start = request_for(container, "POST", "/start");
-
-	start.timeout_ms = MINUTE_MS;
 	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
 }
 
@@ -268,10 +253,7 @@ static void check_image(struct container *container, bool has_event)
 
 static int make_files(struct container *container, const char *directory, struct error *err)
 {
-	char blank[PATH_MAX];
-
-	if (path_format(blank, "%s/" BLANK_NAME, directory) < 0 ||
-	    mknod(blank, S_IFREG | 0444, 0) < 0)
+	if (mknod(FORMAT("%s/" BLANK_NAME, directory), S_IFREG | 0444, 0) < 0)
 		return error_sys(err, "make a file in %s", directory);
 	if ((container->handoff = open_handoff(directory, err)) < 0)
 		return -1;
@@ -283,7 +265,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 {
 	const struct launch *launch = container->launch;
 	AUTO_JSON json_t *image = NULL;
-	char directory[PATH_MAX];
+	const char *directory = FORMAT("%s/%s", launch->temporary_dir, LAUNCH_NAME(launch));
 
 	if (engine_init(&container->engine, launch, err) < 0 ||
 	    launcher_drop_for_cleanup(launch, err) < 0)
@@ -293,8 +275,7 @@ static int start(struct container *container, struct engine_reply *attached, str
 	if (!(image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
 	snprintf(container->image_id, sizeof(container->image_id), "%s", text_at(image, "Id"));
-	if (path_format(directory, "%s/%s", launch->temporary_dir, launch_name(launch).text) < 0 ||
-	    mkdir(directory, 0755) < 0)
+	if (mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
 	bool started = make_files(container, directory, err) == 0 &&
@@ -312,17 +293,14 @@ static void find_exit_cause(struct container *container, struct stderr_tail *tai
 			    struct error *cause)
 {
 	AUTO_REPLY struct engine_reply events = { .fd = -1 };
-	const struct engine_request request = { .method = "GET",
-						.path = container->path,
-						.interruptible = true,
+	const char *path =
+		FORMAT("/events?since=%" PRIu64 "&" ENGINE_FILTER("container", "cordon-%s"),
+		       clock_ms(CLOCK_REALTIME) / SECOND_MS - 5, container->launch->id);
+	const struct engine_request request = { "GET", path, .interruptible = true,
 						.timeout_ms = EXIT_CAUSE_TIMEOUT_MS };
 	bool saw_oom = false;
 	int status = -1;
 
-	path_format(container->path,
-		    "/events?since=%" PRIu64
-		    "&filters=%%7B%%22container%%22:%%5B%%22cordon-%s%%22%%5D%%7D",
-		    clock_ms(CLOCK_REALTIME) / SECOND_MS - 5, container->launch->id);
 	if (engine_open(&container->engine, request, &events, cause) < 0) {
 		error_prefix(cause, "the sandbox was lost with its engine");
 		return;
@@ -351,12 +329,13 @@ static void find_exit_cause(struct container *container, struct stderr_tail *tai
 
 static void lend_cpu(struct container *container)
 {
-	struct engine_request inspect = request_for(container, "GET", "/json");
+	const struct engine_request inspect = { "GET",
+						CONTAINER_PATH(container->launch->id, "/json"),
+						.interruptible = true,
+						.timeout_ms = EXIT_CAUSE_TIMEOUT_MS };
 	AUTO_JSON json_t *found = NULL;
 	struct error ignored;
 
-	inspect.interruptible = true;
-	inspect.timeout_ms = EXIT_CAUSE_TIMEOUT_MS;
 	if (container->cpu_cgroup < 0 &&
 	    engine_succeeded(engine_call(&container->engine, inspect, &found, &ignored)))
 		container->cpu_cgroup = inspected_open_cgroup(found, "cpu");
@@ -408,8 +387,8 @@ static void run(struct launch *launch, struct error *cause)
 				       .image_check_ms = UNLIMITED,
 				       .cpu_cgroup = -1 };
 	struct engine_reply attached = { .fd = -1 };
+	const char *name = FORMAT("container cordon-%s", launch->id);
 	struct error trouble;
-	const char *why = NULL;
 
 	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
 		return;
@@ -422,25 +401,20 @@ static void run(struct launch *launch, struct error *cause)
 	launcher_ended(cause);
 	if (container.may_exist &&
 	    leftovers_remove_container(&container.engine, launch->id, &trouble) < 0)
-		why = trouble.message;
+		launcher_left_behind(name, trouble.message);
 	else if (container.may_come_late)
-		why = "the engine may still be making it";
-	if (why) {
-		path_format(container.path, "container cordon-%s", launch->id);
-		launcher_left_behind(container.path, why);
-	}
+		launcher_left_behind(name, "the engine may still be making it");
 	engine_done(&container.engine);
 }
 
 static json_t *describe(struct launch *launch)
 {
 	AUTO_JSON json_t *image = json_pack("{ss}", "Id", launch->image);
-	char directory[PATH_MAX];
+	const char *directory = FORMAT("%s/%s", launch->temporary_dir, LAUNCH_NAME(launch));
 	struct error err;
 
 	if (disk_add_mounts(launch, &err) < 0)
 		return NULL;
-	path_format(directory, "%s/%s", launch->temporary_dir, launch_name(launch).text);
 	return json_pack("{ss? so}", "socket", launch->socket, "container",
 			 settings_for_container(launch, image, directory,
 						backend_is_podman(launch->backend), &err));

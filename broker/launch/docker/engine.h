@@ -25,6 +25,9 @@ struct engine_request {
 	uint64_t timeout_ms;  /* for each read; 0 for the usual */
 };
 
+/* For a format: filters={"KEY":["VALUE"]}. */
+#define ENGINE_FILTER(key, value) "filters=%%7B%%22" key "%%22:%%5B%%22" value "%%22%%5D%%7D"
+
 struct engine_reply {
 	int fd, status;
 	struct engine_request request;

@@ -6,21 +6,20 @@
 int leftovers_remove_container(const struct engine *engine, const char *sandbox_id,
 			       struct error *err)
 {
+	const struct engine_request removal = {
+		"DELETE", FORMAT("/containers/cordon-%s?force=1&v=1", sandbox_id)
+	};
+	const struct engine_request wait = {
+		"POST", FORMAT("/containers/cordon-%s/wait?condition=removed", sandbox_id)
+	};
 	AUTO_JSON json_t *outcome = NULL;
-	char path[PATH_MAX];
-
-	path_format(path, "/containers/cordon-%s?force=1&v=1", sandbox_id);
-
-	int status = engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
+	int status = engine_call(engine, removal, NULL, err);
 
 	if (status == 404)
 		return 0;
 	/* AutoRemove got there first. Wait for it, so that "removed" means gone. */
-	if (status == 409) {
-		path_format(path, "/containers/cordon-%s/wait?condition=removed", sandbox_id);
-		status =
-			engine_call(engine, (struct engine_request){ "POST", path }, &outcome, err);
-	}
+	if (status == 409)
+		status = engine_call(engine, wait, &outcome, err);
 	return engine_succeeded(status) || status == 404 ? 1 : -1;
 }
 
@@ -34,15 +33,12 @@ static bool is_ours(const json_t *container, const char *server_id, const char *
 	       streq(after_prefix(name ?: "", "/cordon-") ?: "", sandbox_id);
 }
 
-/* Those of one kind that have the server's label: {"label":["cordon.server=ID"]}. */
+/* Those of one kind that have the server's label. */
 static int list_ours(const struct engine *engine, const char *kind, const char *server_id,
 		     json_t **list, struct error *err)
 {
-	char path[PATH_MAX];
-
-	path_format(path, "%s?all=1&filters=%%7B%%22label%%22:%%5B%%22cordon.server=%s%%22%%5D%%7D",
-		    kind, server_id);
-
+	const char *path =
+		FORMAT("%s?all=1&" ENGINE_FILTER("label", "cordon.server=%s"), kind, server_id);
 	int status = engine_call(engine, (struct engine_request){ "GET", path }, list, err);
 
 	return engine_succeeded(status) ? 0 : -1;
@@ -52,7 +48,6 @@ static int list_ours(const struct engine *engine, const char *kind, const char *
 static int sweep_volumes(const struct engine *engine, const char *server_id, struct error *err)
 {
 	AUTO_JSON json_t *list = NULL;
-	char path[PATH_MAX];
 	json_t *volume;
 	size_t index;
 
@@ -60,10 +55,10 @@ static int sweep_volumes(const struct engine *engine, const char *server_id, str
 		return -1;
 	json_array_foreach(json_object_get(list, "Volumes"), index, volume) {
 		const json_t *labels = json_object_get(volume, "Labels");
+		const char *path = FORMAT("/volumes/%s", text_at(volume, "Name"));
 
 		if (streq(text_at(labels, "cordon.server"), server_id) &&
-		    lock_is_free(text_at(labels, "cordon.sandbox")) &&
-		    path_format(path, "/volumes/%s", text_at(volume, "Name")) == 0)
+		    lock_is_free(text_at(labels, "cordon.sandbox")))
 			engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
 	}
 	return 0;
@@ -72,7 +67,6 @@ static int sweep_volumes(const struct engine *engine, const char *server_id, str
 static int sweep_containers(const struct engine *engine, const char *server_id, struct error *err)
 {
 	AUTO_JSON json_t *containers = NULL;
-	char text[PATH_MAX];
 	json_t *container;
 	size_t index;
 	int result = 0;
@@ -84,14 +78,13 @@ static int sweep_containers(const struct engine *engine, const char *server_id, 
 
 		if (!is_ours(container, server_id, id) || !lock_is_free(id))
 			continue;
-		path_format(text, "container cordon-%s", id);
 
 		int removed = leftovers_remove_container(engine, id, err);
 
 		if (removed < 0)
-			result = error_prefix(err, "%s", text);
+			result = error_prefix(err, "container cordon-%s", id);
 		else if (removed)
-			launcher_progress(text);
+			launcher_progress(FORMAT("container cordon-%s", id));
 	}
 	return result;
 }

@@ -13,18 +13,20 @@ static int unblock_errors(const void *context UNUSED, struct error *err)
 
 static int start_service(struct podman *podman, const struct launch *launch, struct error *err)
 {
-	char directory[PATH_MAX], url[PATH_MAX];
-	const char *const argv[] = { "podman", "system", "service", "--time=0", url, NULL };
+	char *directory = FORMAT(PODMAN_SERVICES_DIR "/%s.XXXXXX", LAUNCH_NAME(launch));
 	uint64_t deadline_ms = now_ms() + SERVICE_TIMEOUT_MS;
 
-	path_format(directory, PODMAN_SERVICES_DIR "/%s.XXXXXX", launch_name(launch).text);
 	/* Its helpers leave files where it starts. */
 	if (!mkdtemp(directory) || chdir(directory) < 0)
 		return error_sys(err, "start Podman's service");
 	podman->is_own = true;
 	podman->service.prepare = unblock_errors;
 	path_format(podman->socket, "%s/socket", directory);
-	path_format(url, "unix://%s", podman->socket);
+
+	const char *const argv[] = {
+		"podman", "system", "service", "--time=0", FORMAT("unix://%s", podman->socket), NULL
+	};
+
 	/* Its standard error stays open, so that a later complaint does not kill it. */
 	if (program_start(&podman->service, PROGRAM_PODMAN, argv, (int[]){ -1, -1, PROGRAM_ERRORS },
 			  3, err) < 0)

@@ -31,22 +31,20 @@ static const json_t *find_login(json_t *config, const char *registry)
 static int make_auth_header(const struct launch *launch, char header[static 2 * AUTH_MAX],
 			    struct error *err)
 {
-	char registry[IMAGE_NAME_MAX], encoded[AUTH_MAX + AUTH_MAX / 2];
-	json_error_t problem;
+	const char *registry = FORMAT("%.*s", (int)strcspn(launch->image, "/"), launch->image);
+	char encoded[AUTH_MAX + AUTH_MAX / 2];
 
 	*header = '\0';
 	if (!*launch->registry_auth)
 		return 0;
 
-	AUTO_JSON json_t *config = json_load_file(launch->registry_auth, 0, &problem);
+	AUTO_JSON json_t *config = json_load_file(launch->registry_auth, 0, NULL);
 
 	/* The parser's own text may quote the file, which holds passwords. */
 	if (!config)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "registry_auth: %s is unreadable or not JSON",
 				 launch->registry_auth);
-	snprintf(registry, sizeof(registry), "%.*s", (int)strcspn(launch->image, "/"),
-		 launch->image);
 
 	const char *stored = json_text_or(find_login(config, registry), "auth", NULL);
 
@@ -83,33 +81,26 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 	json_int_t done = json_integer_value(json_object_get(detail, "current"));
 	json_int_t total = json_integer_value(json_object_get(detail, "total"));
 	const char *layer = text_at(event, "id");
-	char line[256], amount[64] = "";
+	const char *amount = FORMAT(" %.1f of %.1f MiB", (double)done / MIB, (double)total / MIB);
 
 	if (done > 0 && now_ms() < *shown_ms + SECOND_MS)
 		return;
 	*shown_ms = now_ms();
-	if (done > 0 && total > 0)
-		snprintf(amount, sizeof(amount), " %.1f of %.1f MiB", (double)done / MIB,
-			 (double)total / MIB);
-	snprintf(line, sizeof(line), "%.32s%s%.150s%s", layer, *layer ? ": " : "",
-		 text_at(event, "status"), amount);
-	launcher_progress(line);
+	launcher_progress(FORMAT("%.32s%s%.150s%s", layer, *layer ? ": " : "",
+				 text_at(event, "status"), done > 0 && total > 0 ? amount : ""));
 }
 
 static int pull(const struct engine *engine, const struct launch *launch, struct error *err)
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
-	char path[PATH_MAX], header[2 * AUTH_MAX];
-	const struct engine_request request = { .method = "POST",
-						.path = path,
-						.header = header,
-						.interruptible = true,
-						.timeout_ms = PULL_TIMEOUT_MS };
+	char header[2 * AUTH_MAX];
+	const struct engine_request request = {
+		"POST", FORMAT("/images/create?fromImage=%s", launch->image), .header = header,
+		.interruptible = true, .timeout_ms = PULL_TIMEOUT_MS
+	};
 	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
 
-	path_format(path, "pulling %s", image_familiar(launch->image));
-	launcher_progress(path);
-	path_format(path, "/images/create?fromImage=%s", launch->image);
+	launcher_progress(FORMAT("pulling %s", image_familiar(launch->image)));
 	if (make_auth_header(launch, header, err) < 0 ||
 	    engine_open(engine, request, &reply, err) < 0)
 		return -1;
@@ -136,19 +127,14 @@ static int pull(const struct engine *engine, const struct launch *launch, struct
 
 int pull_inspect(const struct engine *engine, const char *name, json_t **image, struct error *err)
 {
-	char path[PATH_MAX];
-	const struct engine_request inspect = { .method = "GET",
-						.path = path,
-						.interruptible = true };
-
-	path_format(path, "/images/%s/json", name);
-
+	struct engine_request inspect = { "GET", FORMAT("/images/%s/json", name),
+					  .interruptible = true };
 	int status = engine_call(engine, inspect, image, err);
 
 	/* What is built or imported under a short name, Podman files under localhost. */
 	if (status != 404 || !engine->is_podman || image_familiar(name) == name)
 		return status;
-	path_format(path, "/images/localhost/%s/json", image_familiar(name));
+	inspect.path = FORMAT("/images/localhost/%s/json", image_familiar(name));
 	return engine_call(engine, inspect, image, err);
 }
 

@@ -93,9 +93,9 @@ static int add_covered(json_t *mounts, json_t *command, const struct launch *lau
 	const char *host = launch->mount_hosts.items[index],
 		   *top = launch->mount_paths.items[index];
 	const struct source *cover;
-	char blank[PATH_MAX], path[PATH_MAX];
-	int failed = path_format(blank, "%s/" BLANK_NAME, identity_dir) |
-		     add_bind(mounts, host, top, launch_mount_is_writable(launch, index)) |
+	const char *blank = FORMAT("%s/" BLANK_NAME, identity_dir);
+	char path[PATH_MAX];
+	int failed = add_bind(mounts, host, top, launch_mount_is_writable(launch, index)) |
 		     add_inode(command, launch, source_find(SOURCE_MOUNT, host), top);
 
 	for (size_t i = 0; (cover = source_at(i)); i++) {
@@ -115,15 +115,15 @@ static int add_binds(json_t *mounts, json_t *command, const struct launch *launc
 		     const char *identity_dir, const char *runner)
 {
 	int failed = add_bind(mounts, launch->runner_path, runner, false);
-	char host[PATH_MAX], path[PATH_MAX];
 
-	failed |= path_format(host, "%s/" HANDOFF_NAME, identity_dir);
 	/* gVisor mounts no socket. A runner that finds none uses the attached stream. */
 	if (!runtime_is_gvisor(launch->runtime))
-		failed |= add_bind(mounts, host, SANDBOX_HANDOFF, false);
+		failed |= add_bind(mounts, FORMAT("%s/" HANDOFF_NAME, identity_dir),
+				   SANDBOX_HANDOFF, false);
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {
-		failed |= path_format(host, "%s/%s", identity_dir, identity_files[i]);
-		failed |= path_format(path, "/etc/%s", identity_files[i]);
+		const char *host = FORMAT("%s/%s", identity_dir, identity_files[i]);
+		const char *path = FORMAT("/etc/%s", identity_files[i]);
+
 		if (!strings_contain(launch->mount_paths, path))
 			failed |= add_bind(mounts, host, path, false);
 	}

@@ -32,10 +32,10 @@ static int mount_at(const char *path, const char *type, const char *source, unsi
 
 int boot_bind(const char *source, const char *point, struct error *err)
 {
-	char directory[PATH_MAX];
+	char *directory = FORMAT("%s", point);
 	struct stat status;
 
-	if (stat(source, &status) < 0 || path_format(directory, "%s", point) < 0)
+	if (stat(source, &status) < 0)
 		return error_sys(err, "mount %s", point);
 	if (!S_ISDIR(status.st_mode))
 		strrchr(directory, '/')[1] = '\0';
@@ -48,31 +48,29 @@ int boot_bind(const char *source, const char *point, struct error *err)
 
 static int load_modules(struct error *err)
 {
-	char path[PATH_MAX];
-
-	for (int number = 0; path_format(path, "/modules/%d", number) == 0; number++) {
+	for (int number = 0;; number++) {
+		const char *path = FORMAT("/modules/%d", number);
 		AUTO_FD int module = open(path, O_RDONLY | O_CLOEXEC);
 
 		if (module < 0)
-			break;
+			return 0;
 		/* One may be for a processor that this is not. */
 		if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != ENODEV)
 			return error_sys(err, "load the kernel's module %s", path);
 	}
-	return 0;
 }
 
 int boot_open_disk(const char *serial, struct error *err)
 {
-	char path[PATH_MAX], found[32];
+	char found[32];
 
 	for (const char *letter = "abc"; *letter; letter++)
-		if (path_format(path, "/sys/block/vd%c/serial", *letter) == 0 &&
-		    file_read_text(AT_FDCWD, path, found, sizeof(found)) == 0 &&
-		    streq(found, serial) && path_format(path, "/dev/vd%c", *letter) == 0) {
-			int disk = open(path, O_RDONLY | O_CLOEXEC);
+		if (file_read_text(AT_FDCWD, FORMAT("/sys/block/vd%c/serial", *letter), found,
+				   sizeof(found)) == 0 &&
+		    streq(found, serial)) {
+			int disk = open(FORMAT("/dev/vd%c", *letter), O_RDONLY | O_CLOEXEC);
 
-			return disk < 0 ? error_sys(err, "open %s", path) : disk;
+			return disk < 0 ? error_sys(err, "open /dev/vd%c", *letter) : disk;
 		}
 	return error_set(err, ERR_UNAVAILABLE, "the guest has no disk \"%s\"", serial);
 }
@@ -95,23 +93,15 @@ int boot_open_stream(struct error *err)
 	return error_set(err, ERR_UNAVAILABLE, "the guest has no channel to the host");
 }
 
-static int mount_disk(int disk, const char *path, unsigned long flags, const char *options,
-		      struct error *err)
-{
-	char source[PATH_MAX];
-
-	path_format(source, "/proc/self/fd/%d", disk);
-	return mount_at(path, "ext4", source, flags, options, err);
-}
-
 /* The image is never written. What little the system changes in it stays in memory. */
 static int enter_root(struct error *err)
 {
 	static const char *const carried[] = { "/dev", "/proc", "/sys", "/run" };
 	AUTO_FD int disk = boot_open_disk(DISK_ROOT, err);
-	char point[PATH_MAX];
 
-	if (disk < 0 || mount_disk(disk, "/image", MS_RDONLY, NULL, err) < 0 ||
+	if (disk < 0 ||
+	    mount_at("/image", "ext4", FORMAT("/proc/self/fd/%d", disk), MS_RDONLY, NULL, err) <
+		    0 ||
 	    mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID, "mode=755,size=25%", err) < 0 ||
 	    boot_bind(GUEST_RUNNER, "/run" GUEST_RUNNER, err) < 0)
 		return -1;
@@ -121,8 +111,7 @@ static int enter_root(struct error *err)
 		     "lowerdir=/image,upperdir=/run/changes,workdir=/run/work", err) < 0)
 		return -1;
 	for (size_t i = 0; i < COUNT(carried); i++)
-		if (path_format(point, "/system%s", carried[i]) < 0 ||
-		    mount(carried[i], point, NULL, MS_MOVE, NULL) < 0)
+		if (mount(carried[i], FORMAT("/system%s", carried[i]), NULL, MS_MOVE, NULL) < 0)
 			return error_sys(err, "move %s", carried[i]);
 	if (chdir("/system") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
 	    chdir("/") < 0)
@@ -170,7 +159,8 @@ static int mount_own_disk(const struct launch *launch, struct error *err)
 				   false, err) < 0)
 		return error_prefix(
 			err, "the VM's disk is damaged; restore a backup, or remove the sandbox");
-	if (mount_disk(disk, GUEST_DISK, 0, "noinit_itable,errors=remount-ro", err) < 0 ||
+	if (mount_at(GUEST_DISK, "ext4", FORMAT("/proc/self/fd/%d", disk), 0,
+		     "noinit_itable,errors=remount-ro", err) < 0 ||
 	    (is_kept && grow(launch->limits.disk, err) < 0))
 		return -1;
 	return provide_workspace(launch, err);

@@ -36,8 +36,8 @@ static int write_client_config(const struct launch *launch, struct error *err)
 				   "\", \"httpsProxy\": \"" CONTAINERS_PROXY
 				   "\", \"noProxy\": \"localhost,127.0.0.1,::1\"}}}\n";
 
-	if (mkdir(GUEST_DOCKER_CONFIG, 0700) < 0 || mknod(path, S_IFREG | 0600, 0) < 0 ||
-	    file_write_text(AT_FDCWD, path, text) < 0 ||
+	if (mkdir(GUEST_DOCKER_CONFIG, 0700) < 0 ||
+	    file_create_text(AT_FDCWD, path, O_EXCL, 0600, text) < 0 ||
 	    chown(path, (uid_t)launch->uid, (gid_t)launch->gid) < 0 ||
 	    chown(GUEST_DOCKER_CONFIG, (uid_t)launch->uid, (gid_t)launch->gid) < 0)
 		return error_sys(err, "write %s", path);
@@ -58,12 +58,8 @@ static int spawn(const struct launch *launch, struct error *err)
 	static const char *const env[] = { "PATH=/usr/sbin:/usr/bin", "HTTP_PROXY=" DAEMONS_PROXY,
 					   "HTTPS_PROXY=" DAEMONS_PROXY, NULL };
 	AUTO_FD int log = open(LOG_PATH, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-	char group[32];
-
-	snprintf(group, sizeof(group), "--group=%" PRIu64, launch->gid);
-
 	const char *const argv[] = { "dockerd",
-				     group,
+				     FORMAT("--group=%" PRIu64, launch->gid),
 				     "--data-root=" GUEST_DISK "/docker",
 				     "--bip=" BRIDGE "/16",
 				     "--log-level=warn",
@@ -98,7 +94,7 @@ static int await(struct error *err)
 	char log[64 * KIB];
 
 	file_read_text(AT_FDCWD, LOG_PATH, log, sizeof(log));
-	stderr_tail_add_text(&tail, log);
+	stderr_tail_add(&tail, slice_of_text(log));
 	return error_set(err, ERR_UNAVAILABLE, "its Docker failed: %s", stderr_tail_text(&tail));
 }
 

@@ -57,10 +57,7 @@ static void explain_delay(const struct pod_settings *settings, enum pod_stage st
 
 static json_t *look_up(const struct launch *launch, uint64_t timeout_ms, struct error *err)
 {
-	char path[PATH_MAX];
-
-	path_format(path, "pods/%s", launch_name(launch).text);
-
+	const char *path = FORMAT("pods/%s", LAUNCH_NAME(launch));
 	json_t *pod = kubectl_ask(&launch->pod.cluster, path, NULL, timeout_ms, err);
 
 	if (!pod && err->code == REFUSED_AS_MISSING)
@@ -86,13 +83,11 @@ static void watch(struct pod_start *start, struct error *note)
 	const struct cluster *cluster = &start->launch->pod.cluster;
 	AUTO_PROGRAM struct program run = { .heeds_stop = true };
 	uint64_t end_ms = now_ms() + WATCH_MS;
-	char path[PATH_MAX], whole[PATH_MAX];
+	const char *path = FORMAT("pods?watch=1&fieldSelector=metadata.name%%3D%s",
+				  LAUNCH_NAME(start->launch));
+	const char *const args[] = { "get", "--raw", KUBECTL_PATH(cluster, path), NULL };
 
-	path_format(path, "pods?watch=1&fieldSelector=metadata.name%%3D%s",
-		    launch_name(start->launch).text);
-	kubectl_locate(cluster, path, whole);
-	if (kubectl_start(&run, cluster, (const char *[]){ "get", "--raw", whole, NULL },
-			  PROGRAM_SOCKET, note) < 0)
+	if (kubectl_start(&run, cluster, args, PROGRAM_SOCKET, note) < 0)
 		return;
 	while (start->stage < POD_RUNNING &&
 	       program_wait(&run, MIN(end_ms, deadline_of(start))) == WAIT_READY)
@@ -131,13 +126,12 @@ json_t *follow_start(const struct launch *launch, struct error *err)
 {
 	struct pod_start start = { launch, now_ms(), NULL, POD_UNSCHEDULED };
 	uint64_t report_ms = start.began_ms + WATCH_MS;
-	char text[PATH_MAX];
 
 	for (watch(&start, err); start.stage < POD_RUNNING && poll_pod(&start, err);
 	     watch(&start, err))
 		if (now_ms() >= report_ms) {
-			path_format(text, "waiting for the sandbox's pod: %.800s", err->message);
-			launcher_progress(text);
+			launcher_progress(
+				FORMAT("waiting for the sandbox's pod: %.800s", err->message));
 			report_ms = now_ms() + WAITING_REPORT_MS;
 		}
 	if (start.stage == POD_RUNNING)

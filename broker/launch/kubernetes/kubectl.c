@@ -70,20 +70,14 @@ int kubectl_call(struct program *run, const struct cluster *cluster, const char 
 								       : explain(run, result, err);
 }
 
-void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX])
-{
-	path_format(whole, "/api/v1/namespaces/%s/%s", cluster->namespace, path);
-}
-
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,
 		    uint64_t timeout_ms, struct error *err)
 {
 	AUTO_PROGRAM struct program run = { 0 };
-	char whole[PATH_MAX];
+	const char *whole = KUBECTL_PATH(cluster, path);
 	const char *const get[] = { "get", "--raw", whole, NULL };
 	const char *const create[] = { "create", "--raw", whole, "--filename", "-", NULL };
 
-	kubectl_locate(cluster, path, whole);
 	if (kubectl_call(&run, cluster, body ? create : get, body, timeout_ms, err) < 0)
 		return NULL;
 

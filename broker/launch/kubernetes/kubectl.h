@@ -25,6 +25,6 @@ json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_
 		    uint64_t timeout_ms, struct error *err);
 
 /* The whole path in the API, for `get --raw`. */
-void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX]);
+#define KUBECTL_PATH(cluster, path) FORMAT("/api/v1/namespaces/%s/%s", (cluster)->namespace, (path))
 
 #define KUBECTL_TIMEOUT_MS (45 * SECOND_MS)

@@ -180,8 +180,8 @@ static void explain_refusal(const struct pod *pod, struct error *cause)
 /* kubectl has the broker's stream itself, so a job's bytes do not pass through us. */
 static void relay_to_pod(const struct pod *pod, struct error *cause)
 {
-	const struct launch_name name = launch_name(pod->launch);
-	const char *const args[] = { "exec", name.text,   "--stdin", "--container", CONTAINER_RELAY,
+	const char *name = LAUNCH_NAME(pod->launch);
+	const char *const args[] = { "exec", name,        "--stdin", "--container", CONTAINER_RELAY,
 				     "--",   POD_PROGRAM, "--relay", pod->canary,   NULL };
 	AUTO_PROGRAM struct program exec = { .heeds_stop = true };
 
@@ -208,19 +208,17 @@ static int remove_pod(const struct cluster *cluster, const char *name, bool wait
 static void run(struct launch *launch, struct error *cause)
 {
 	struct pod pod = { launch, &launch->pod.cluster, .kept_directory = -1 };
-	const struct launch_name name = launch_name(launch);
+	const char *name = LAUNCH_NAME(launch);
 	struct error trouble = { .message = "the cluster may still be making it" };
-	char what[PATH_MAX];
 
 	if (start(&pod, cause) == 0)
 		relay_to_pod(&pod, cause);
 	else
 		explain_refusal(&pod, cause);
 	launcher_ended(cause);
-	path_format(what, "pod %s", name.text);
-	if ((pod.may_exist && remove_pod(pod.cluster, name.text, true, &trouble) < 0) ||
+	if ((pod.may_exist && remove_pod(pod.cluster, name, true, &trouble) < 0) ||
 	    pod.may_come_late)
-		launcher_left_behind(what, trouble.message);
+		launcher_left_behind(FORMAT("pod %s", name), trouble.message);
 }
 
 static json_t *describe(struct launch *launch)
@@ -235,14 +233,13 @@ static int sweep(const struct launch *spec, struct error *err)
 	static const char columns[] =
 		"--output=custom-columns=:metadata.deletionTimestamp,:metadata.name";
 	AUTO_PROGRAM struct program list = { 0 };
-	char text[PATH_MAX];
+	const char *const args[] = { "get",        "pods",
+				     "--selector", FORMAT("cordon.server=%s", spec->server_id),
+				     columns,      NULL };
 	int result = 0;
 
-	path_format(text, "cordon.server=%s", spec->server_id);
 	if (launcher_keep_capabilities(0, err) < 0 ||
-	    kubectl_call(&list, &spec->pod.cluster,
-			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL }, NULL,
-			 KUBECTL_TIMEOUT_MS, err) < 0)
+	    kubectl_call(&list, &spec->pod.cluster, args, NULL, KUBECTL_TIMEOUT_MS, err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
 		return error_no_memory(err);
@@ -253,11 +250,10 @@ static int sweep(const struct launch *spec, struct error *err)
 		name += strspn(name, " ");
 		if (!lock_is_free_for_name(name, spec->server_id))
 			continue;
-		path_format(text, "pod %s", name);
 		if (remove_pod(&spec->pod.cluster, name, false, err) < 0)
-			result = error_prefix(err, "%s", text);
+			result = error_prefix(err, "pod %s", name);
 		else
-			launcher_progress(text);
+			launcher_progress(FORMAT("pod %s", name));
 	}
 	return result;
 }

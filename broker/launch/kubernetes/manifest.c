@@ -12,15 +12,6 @@
 #define HELPER_RESERVED_MILLICPUS 1
 #define DELIVERY_BYTES (32 * MIB)
 
-/* Without the server's id, which changes when state_dir is moved. */
-struct launch_name manifest_claim_name(const char *workspace_id)
-{
-	struct launch_name name;
-
-	snprintf(name.text, sizeof(name.text), "cordon-%s", workspace_id);
-	return name;
-}
-
 static const char *unless_empty(const char *text)
 {
 	return text && *text ? text : NULL;
@@ -141,7 +132,7 @@ static json_t *volumes(const struct launch *launch)
 	json_t *workspace = !*launch->workspace_id
 		? scratch("workspace", limits->disk, limits->on_disk & ON_DISK_WORKSPACE)
 		: json_pack("{ss s{ss}}", "name", "workspace", "persistentVolumeClaim",
-			"claimName", manifest_claim_name(launch->workspace_id).text);
+			"claimName", CLAIM_NAME(launch->workspace_id));
 
 	return json_pack("[oooo]",
 		scratch("delivery", DELIVERY_BYTES, true),
@@ -188,7 +179,7 @@ json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 	return json_pack("{ss ss so s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
 		"apiVersion", "v1",
 		"kind", "Pod",
-		"metadata", metadata(launch, launch_name(launch).text, launch->id),
+		"metadata", metadata(launch, LAUNCH_NAME(launch), launch->id),
 		"spec",
 			"hostname", launch->id,
 			"restartPolicy", "Never",
@@ -213,7 +204,7 @@ json_t *manifest_for_claim(const struct launch *launch)
 	return json_pack("{ss ss so s{s[s] ss* s{s{so}}}}",
 		"apiVersion", "v1",
 		"kind", "PersistentVolumeClaim",
-		"metadata", metadata(launch, manifest_claim_name(id).text, id),
+		"metadata", metadata(launch, CLAIM_NAME(id), id),
 		"spec",
 			"accessModes", "ReadWriteOnce",
 			"storageClassName", unless_empty(launch->pod.storage_class),

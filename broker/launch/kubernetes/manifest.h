@@ -7,7 +7,8 @@
 #define CONTAINER_SANDBOX "sandbox"
 #define CONTAINER_RELAY "relay"
 
-struct launch_name manifest_claim_name(const char *workspace_id);
+/* Without the server's id, which changes when state_dir is moved. */
+#define CLAIM_NAME(workspace_id) FORMAT("cordon-%s", (workspace_id))
 
 /* These return NULL if memory runs out. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used);

@@ -98,7 +98,7 @@ static bool has_failed(const json_t *status, struct error *cause)
 
 	if (!json_integer_value(json_at(end, "exitCode")))
 		return is_stuck(status, cause);
-	stderr_tail_add_text(&tail, message);
+	stderr_tail_add(&tail, slice_of_text(message));
 	error_set(cause, ERR_UNAVAILABLE,
 		  "the sandbox's pod failed in its container %.64s%s: %.500s", name,
 		  streq(name, CONTAINER_SANDBOX) ? "" : ", which runs runner_image",

@@ -62,17 +62,15 @@ static int make_claim(const struct launch *launch, int directory, struct error *
 /* The note is rewritten with the settings that found it, since credentials and paths change. */
 static int find_claim(const struct launch *launch, int directory, struct error *err)
 {
-	const struct launch_name name = manifest_claim_name(launch->workspace_id);
+	const char *name = CLAIM_NAME(launch->workspace_id);
 	struct cluster last;
 	AUTO_JSON json_t *note = read_note(directory, &last, err);
-	char path[PATH_MAX];
 
 	if (!note)
 		return -1;
-	path_format(path, CLAIMS "/%s", name.text);
 
-	AUTO_JSON json_t *claim =
-		kubectl_ask(&launch->pod.cluster, path, NULL, KUBECTL_TIMEOUT_MS, err);
+	AUTO_JSON json_t *claim = kubectl_ask(&launch->pod.cluster, FORMAT(CLAIMS "/%s", name),
+					      NULL, KUBECTL_TIMEOUT_MS, err);
 
 	if (claim)
 		return write_note(directory, &launch->pod.cluster, err);
@@ -82,7 +80,7 @@ static int find_claim(const struct launch *launch, int directory, struct error *
 		err, ERR_UNAVAILABLE,
 		"the workspace's claim %s, last seen in namespace %.253s, is missing from "
 		"%s; an administrator can restore it, or remove the sandbox to start afresh",
-		name.text, last.namespace, launch->pod.cluster.namespace);
+		name, last.namespace, launch->pod.cluster.namespace);
 }
 
 int volume_provide(const struct launch *launch, int directory, struct error *err)
@@ -95,8 +93,8 @@ int volume_erase(int directory, const char *workspace_id, struct error *err)
 	if (faccessat(directory, WORKSPACE_VOLUME, F_OK, 0) < 0 && errno == ENOENT)
 		return 0;
 
-	const struct launch_name name = manifest_claim_name(workspace_id);
-	const char *const args[] = { "delete",       CLAIMS, name.text, "--ignore-not-found",
+	const char *name = CLAIM_NAME(workspace_id);
+	const char *const args[] = { "delete",       CLAIMS, name, "--ignore-not-found",
 				     "--wait=false", NULL };
 	AUTO_PROGRAM struct program run = { 0 };
 	struct cluster cluster;
@@ -106,6 +104,6 @@ int volume_erase(int directory, const char *workspace_id, struct error *err)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,
-			name.text);
+			name);
 	return 0;
 }

@@ -19,8 +19,7 @@ static int add_directory(struct cgroup *cgroup, const char *parent, const char *
 {
 	char *path = cgroup->dirs[cgroup->count].host;
 
-	if (path_format(path, "%s/%s", parent, launch_name(launch).text) < 0 ||
-	    mkdir(path, 0755) < 0) {
+	if (path_format(path, "%s/%s", parent, LAUNCH_NAME(launch)) < 0 || mkdir(path, 0755) < 0) {
 		if (errno == EACCES && !cgroup->is_v2)
 			return error_set(&cgroup->trouble, ERR_UNAVAILABLE,
 					 "it has cgroup v1, where only root can set limits");
@@ -43,10 +42,8 @@ static int add_controller(struct cgroup *cgroup, const char *inside, const struc
 static void set(struct cgroup *cgroup, int dir, const char *file, uint64_t value, enum limit limit)
 {
 	struct sysinfo host;
-	char text[32];
 
-	snprintf(text, sizeof(text), "%" PRIu64, value);
-	if (dir >= 0 && file_write_text(dir, file, text) == 0)
+	if (dir >= 0 && file_write_text(dir, file, FORMAT("%" PRIu64, value)) == 0)
 		return;
 	if (dir >= 0 && !*cgroup->trouble.message)
 		error_sys(&cgroup->trouble, "set the cgroup's %s", file);
@@ -84,15 +81,13 @@ void cgroup_create(struct cgroup *cgroup, const struct launch *launch)
 
 int cgroup_join(const struct cgroup *cgroup)
 {
-	char path[PATH_MAX];
+	const char *file = cgroup->is_v2 ? "cgroup.procs" : "tasks";
 	int failed = 0;
 
 	/* Moving oneself through `tasks` avoids a global lock that costs several milliseconds. */
 	for (size_t i = 0; i < cgroup->count; i++)
-		failed |= path_format(path, "%s/%s", cgroup->dirs[i].host,
-				      cgroup->is_v2 ? "cgroup.procs" : "tasks") < 0
-				  ? -1
-				  : file_write_text(AT_FDCWD, path, "0");
+		failed |=
+			file_write_text(AT_FDCWD, FORMAT("%s/%s", cgroup->dirs[i].host, file), "0");
 	return failed;
 }
 
@@ -106,13 +101,13 @@ int cgroup_open_cpu(const struct cgroup *cgroup)
 
 bool cgroup_saw_oom(const struct cgroup *cgroup)
 {
-	char path[PATH_MAX], counters[512];
+	const char *file = cgroup->is_v2 ? "memory.events" : "memory.oom_control";
+	char counters[512];
 
 	/* Memory is the first, if it is there at all. */
 	return cgroup->count &&
-	       path_format(path, "%s/%s", cgroup->dirs[0].host,
-			   cgroup->is_v2 ? "memory.events" : "memory.oom_control") == 0 &&
-	       file_read_text(AT_FDCWD, path, counters, sizeof(counters)) == 0 &&
+	       file_read_text(AT_FDCWD, FORMAT("%s/%s", cgroup->dirs[0].host, file), counters,
+			      sizeof(counters)) == 0 &&
 	       strstr(counters, "\noom_kill ") && !strstr(counters, "\noom_kill 0\n");
 }
 
@@ -139,10 +134,9 @@ void cgroup_remove(const struct cgroup *cgroup)
 /* The oldest come first, and the runner takes its namespace with it, so a cut list is enough. */
 static void kill_members(const char *directory)
 {
-	char path[PATH_MAX], pids[16 * KIB];
+	char pids[16 * KIB];
 
-	if (path_format(path, "%s/cgroup.procs", directory) < 0 ||
-	    file_read_text(AT_FDCWD, path, pids, sizeof(pids)) < 0)
+	if (file_read_text(AT_FDCWD, FORMAT("%s/cgroup.procs", directory), pids, sizeof(pids)) < 0)
 		return;
 	for (char *rest = pids, *line; (line = strsep(&rest, "\n")) && rest;) {
 		long pid = strtol(line, NULL, 10);
@@ -158,7 +152,6 @@ int cgroup_sweep(const struct launch *spec, struct error *err)
 	/* FTS_NOSTAT trusts a directory's link count, and so skips some while others are made. */
 	FTS *tree = fts_open((char *[]){ unconst(CGROUP_ROOT), NULL }, FTS_PHYSICAL | FTS_NOCHDIR,
 			     NULL);
-	char text[ERROR_MESSAGE_MAX];
 	struct stat status;
 	int result = 0;
 
@@ -171,11 +164,10 @@ int cgroup_sweep(const struct launch *spec, struct error *err)
 		    lstat(entry->fts_path, &status) < 0 || status.st_uid != geteuid())
 			continue;
 		kill_members(entry->fts_path);
-		snprintf(text, sizeof(text), "cgroup %s", entry->fts_path);
 		if (remove_when_empty(entry->fts_path) < 0)
-			result = error_sys(err, "remove %s", text);
+			result = error_sys(err, "remove cgroup %s", entry->fts_path);
 		else
-			launcher_progress(text);
+			launcher_progress(FORMAT("cgroup %s", entry->fts_path));
 	}
 	if (errno && errno != ENOENT)
 		result = error_sys(err, "read " CGROUP_ROOT);

@@ -1,6 +1,7 @@
 #include "broker/launch/local/stage.h"
 
 #include <grp.h>
+#include <libgen.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -13,10 +14,7 @@
 
 static int map_own_id(const char *file, unsigned id)
 {
-	char line[64];
-
-	snprintf(line, sizeof(line), "%u %u 1", id, id);
-	return file_write_text(AT_FDCWD, file, line);
+	return file_write_text(AT_FDCWD, file, FORMAT("%u %u 1", id, id));
 }
 
 /* An ordinary user needs a user namespace to mount in. Its capabilities end at the exec. */
@@ -77,12 +75,9 @@ static int make_one(const char *point, mode_t type, const char *target)
 
 static int make_with_parents(const char *point, mode_t type, const char *target)
 {
-	char parent[PATH_MAX];
-
 	if (make_one(point, type, target) == 0 || errno == EEXIST)
 		return 0;
-	if (path_format(parent, "%.*s", (int)(strrchr(point, '/') - point), point) < 0 ||
-	    path_make_directories(parent, 0755) < 0)
+	if (path_make_directories(dirname(FORMAT("%s", point)), 0755) < 0)
 		return -1;
 	return make_one(point, type, target);
 }
@@ -92,7 +87,6 @@ static int make_mount_point(const struct layout *layout, const struct piece *pie
 	struct stat status = { .st_mode = piece->kind == PIECE_LINK         ? S_IFLNK
 					  : piece->kind == PIECE_OWN_DEVICE ? S_IFCHR
 									    : S_IFDIR };
-	char in_root[PATH_MAX];
 
 	if ((is_bound(piece) && fstat(source, &status) < 0) ||
 	    make_with_parents(piece->point, status.st_mode, piece->source) < 0)
@@ -100,9 +94,7 @@ static int make_mount_point(const struct layout *layout, const struct piece *pie
 	/* bubblewrap gets the root read-only. Its only links are in /dev and the system's paths. */
 	if (piece->kind != PIECE_MOUNT || layout_is_system_path(layout, piece->path))
 		return 0;
-	if (path_format(in_root, STAGE_ROOT "%s", piece->path) < 0)
-		return -1;
-	return make_with_parents(in_root, status.st_mode, "");
+	return make_with_parents(FORMAT(STAGE_ROOT "%s", piece->path), status.st_mode, "");
 }
 
 /* mount_setattr(), which the C library has only from 2.36. These flags have the same values. */

@@ -113,14 +113,12 @@ static bool is_mounted_by_name(const struct scan *scan, const char *host)
 static int read_text(const struct scan *scan, const char *path, struct buffer *text)
 {
 	AUTO_FD int found = source_open(AT_FDCWD, path, O_PATH);
-	char self[32];
 	struct stat status;
 
 	if (found < 0 || fstat(found, &status) < 0 || !S_ISREG(status.st_mode))
 		return 0;
-	snprintf(self, sizeof(self), "/proc/self/fd/%d", found);
 
-	AUTO_FD int fd = open(self, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	AUTO_FD int fd = open(FORMAT("/proc/self/fd/%d", found), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
 	if (fd < 0)
 		return 0;
@@ -198,12 +196,9 @@ static int protect_target(struct scan *scan, const char *link, int depth UNUSED)
 /* A hook is often a link to a script among the project's files. */
 static int protect_hooks(struct scan *scan, const char *directory)
 {
-	char copy[PATH_MAX];
-
-	path_format(copy, "%s", directory);
 	/* husky's hooks, in `_`, only run the scripts of the same names above them. */
-	if (streq(strrchr(copy, '/'), "/_") &&
-	    protect_real(scan->guard, dirname(copy), AS_DIRECTORY) < 0)
+	if (streq(strrchr(directory, '/'), "/_") &&
+	    protect_real(scan->guard, dirname(FORMAT("%s", directory)), AS_DIRECTORY) < 0)
 		return -1;
 	return protect_real(scan->guard, directory, AS_DIRECTORY) < 0
 		       ? -1
@@ -261,7 +256,7 @@ static int follow_config(struct scan *scan, const char *file, const char *top)
 {
 	AUTO_BUFFER struct buffer buffer = { 0 };
 	int result = read_text(scan, file, &buffer);
-	char copy[PATH_MAX], *left = unconst(buffer_bytes(&buffer));
+	char *copy = FORMAT("%s", file), *left = unconst(buffer_bytes(&buffer));
 	struct git_setting setting;
 
 	/* A tool's `path` names its executable, at whose first byte git would fail. */
@@ -273,7 +268,6 @@ static int follow_config(struct scan *scan, const char *file, const char *top)
 	if (scan->nesting == NESTING_MAX || scan->read_size > READ_MAX)
 		return error_set(scan->guard->err, ERR_UNAVAILABLE,
 				 "%.700s: git's includes or submodules go too deep to guard", file);
-	path_format(copy, "%s", file);
 	scan->nesting++;
 	for (const char *directory = dirname(copy); result == 0 && next_setting(&left, &setting);)
 		result = follow_setting(scan, setting, directory, top);
@@ -399,10 +393,9 @@ static void find_home(struct scan *scan, const char *mount)
 
 static int cover_mount(struct scan *scan, const char *mount)
 {
-	char above[PATH_MAX], path[PATH_MAX];
+	char *above = FORMAT("%s", mount), path[PATH_MAX];
 
 	find_home(scan, mount);
-	path_format(above, "%s", mount);
 	/* The repository around it may keep its hooks there. */
 	for (char *slash; !type_of(above, ".git", path) && (slash = strrchr(above, '/'));)
 		*slash = '\0';

@@ -27,11 +27,7 @@ mode_t type_of(const char *directory, const char *name, char path[static PATH_MA
 
 static int pin_parents(const struct guard *guard, const char *host)
 {
-	char copy[PATH_MAX];
-
-	path_format(copy, "%s", host);
-
-	const char *parent = dirname(copy);
+	const char *parent = dirname(FORMAT("%s", host));
 
 	if (!is_in_writable_mount(guard, parent))
 		return 0;
@@ -41,12 +37,11 @@ static int pin_parents(const struct guard *guard, const char *host)
 /* If we cannot write there, no job can, unless it may change the directory's mode. */
 static bool is_closed_to_jobs(const struct guard *guard, const char *host)
 {
-	char copy[PATH_MAX];
 	struct stat parent;
 
-	path_format(copy, "%s", host);
-	return errno == EROFS || (errno == EACCES && stat(dirname(copy), &parent) == 0 &&
-				  parent.st_uid != guard->launch->uid);
+	return errno == EROFS ||
+	       (errno == EACCES && stat(dirname(FORMAT("%s", host)), &parent) == 0 &&
+		parent.st_uid != guard->launch->uid);
 }
 
 int protect(const struct guard *guard, const char *directory, const char *name, const char *content)
@@ -72,9 +67,7 @@ int protect(const struct guard *guard, const char *directory, const char *name, 
 
 int protect_real(const struct guard *guard, const char *real, const char *content)
 {
-	char copy[PATH_MAX];
+	const char *slash = strrchr(real, '/');
 
-	path_format(copy, "%s", real);
-	*strrchr(copy, '/') = '\0';
-	return protect(guard, copy, strrchr(real, '/') + 1, content);
+	return protect(guard, FORMAT("%.*s", (int)(slash - real), real), slash + 1, content);
 }

@@ -106,7 +106,6 @@ static int cover_sockets(const struct launch *launch, struct error *err)
 		return 0;
 	for (size_t i = 0; i < launch->mount_hosts.count; i++) {
 		struct search search = { .crosses_mounts = launch->backend == BACKEND_LOCAL,
-
 					 .err = err };
 
 		path_format(search.path, "%s", launch->mount_hosts.items[i]);
@@ -121,12 +120,11 @@ static int cover_sockets(const struct launch *launch, struct error *err)
 int mounts_check(const struct launch *launch, struct error *err)
 {
 	const struct guard guard = { launch, err };
-	char runner[PATH_MAX];
+	char *runner = FORMAT("%s", launch->runner_path);
 
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		if (sources_add(SOURCE_MOUNT, launch->mount_hosts.items[i], err) < 0)
 			return -1;
-	path_format(runner, "%s", launch->runner_path);
 	/* Cordon's own programs too: the next launch would run whatever a job had put there. */
 	if ((*runner == '/' && protect_real(&guard, dirname(runner), AS_DIRECTORY) < 0) ||
 	    git_cover(&guard) < 0)

@@ -32,11 +32,7 @@ bool is_placeholder(const char *host)
 
 static int open_parent(const char *host)
 {
-	char copy[PATH_MAX];
-
-	return path_format(copy, "%s", host) < 0
-		       ? -1
-		       : source_open(AT_FDCWD, dirname(copy), O_PATH | O_DIRECTORY);
+	return source_open(AT_FDCWD, dirname(FORMAT("%s", host)), O_PATH | O_DIRECTORY);
 }
 
 static int make_file(int parent, const char *name, const char *content)

@@ -75,7 +75,6 @@ const char *source_path_in(const struct source *cover, const struct launch *laun
 {
 	const char *host = launch->mount_hosts.items[mount],
 		   *top = launch->mount_paths.items[mount];
-	char path[PATH_MAX];
 
 	if (cover->kind == SOURCE_MOUNT || !source_find(SOURCE_MOUNT, host) ||
 	    !path_is_below(cover->host, host) ||
@@ -83,9 +82,9 @@ const char *source_path_in(const struct source *cover, const struct launch *laun
 		return NULL;
 
 	const char *below = cover->host + (streq(host, "/") ? 0 : strlen(host));
+	const char *path = FORMAT("%s%s", top, below);
 
 	/* Another mount may hide it. That is how its owner opens it to jobs. */
-	path_format(path, "%s%s", top, below);
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
 		if (path_is_below(launch->mount_paths.items[i], top) &&
 		    path_is_within(path, launch->mount_paths.items[i]))
@@ -130,11 +129,9 @@ static bool has_changed(const char *path, uint64_t since_unix_ms)
 /* A rename sets the time of change of both the file and its directory, and none can set it back. */
 int sources_confirm_unmoved(uint64_t since_unix_ms, struct error *err)
 {
-	char path[PATH_MAX];
-
 	for (const struct source *each = sources; each < sources + count; each++) {
-		path_format(path, "%s", each->host);
-		for (char *at = path; each->kind != COVER_BLANK && !streq(at, "/");) {
+		for (char *at = FORMAT("%s", each->host);
+		     each->kind != COVER_BLANK && !streq(at, "/");) {
 			bool is_suspect = has_changed(at, since_unix_ms);
 
 			at = dirname(at);

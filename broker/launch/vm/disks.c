@@ -83,8 +83,7 @@ static int save_images(const struct engine *engine, const struct launch *launch,
 	if (failed | buffer_append(&path, "", 1))
 		return error_no_memory(err);
 
-	const struct engine_request request = { .method = "GET",
-						.path = (const char *)buffer_bytes(&path),
+	const struct engine_request request = { "GET", (const char *)buffer_bytes(&path),
 						.interruptible = true,
 						.timeout_ms = SAVE_TIMEOUT_MS };
 
@@ -110,10 +109,7 @@ int disks_open_preload(const struct launch *launch, struct error *err)
 	if (result < 0)
 		return error_prefix(err, "preload");
 
-	char path[PATH_MAX];
-	int read_only = path_format(path, "/proc/self/fd/%d", file) < 0
-				? -1
-				: open(path, O_RDONLY | O_CLOEXEC);
+	int read_only = open(FORMAT("/proc/self/fd/%d", file), O_RDONLY | O_CLOEXEC);
 
 	return read_only < 0 ? error_sys(err, "preload") : read_only;
 }

@@ -26,7 +26,7 @@ static int locate(const struct launch *launch, char directory[static PATH_MAX])
 int image_find(const struct launch *launch, const char *name, char real[static PATH_MAX],
 	       struct error *err)
 {
-	char path[PATH_MAX], file[PATH_MAX], recipe[sizeof(IMAGE_FORMAT " ")];
+	char path[PATH_MAX], recipe[sizeof(IMAGE_FORMAT " ")];
 	AUTO_FD int directory = locate(launch, path) < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
 
 	if (directory < 0 || file_read_text(directory, "recipe", recipe, sizeof(recipe)) < 0 ||
@@ -35,7 +35,7 @@ int image_find(const struct launch *launch, const char *name, char real[static P
 				 "there is no guest image for this release in %s; run: cordon "
 				 "vm-image build%s%s",
 				 path, *launch->vm.image ? " --output " : "", launch->vm.image);
-	if (path_format(file, "%s/%s", path, name) < 0 || !realpath(file, real))
+	if (!realpath(FORMAT("%s/%s", path, name), real))
 		return error_sys(err, "find %s/%s", path, name);
 	return 0;
 }
