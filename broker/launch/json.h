@@ -13,3 +13,9 @@ static inline const json_t *json_descend(const json_t *object, const char *const
 		object = json_object_get(object, *keys++);
 	return object;
 }
+
+/* For "s*" in json_pack(), which leaves out a member that is NULL. */
+static inline const char *unless_empty(const char *text)
+{
+	return text && *text ? text : NULL;
+}

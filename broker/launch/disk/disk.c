@@ -10,7 +10,6 @@
 #include <linux/fs.h>
 
 #include "broker/launch/directory.h"
-#include "broker/launch/disk/erase.h"
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/disk/loop.h"
@@ -198,5 +197,5 @@ void disk_release(const struct launch *launch)
 	if (kept_root >= 0 && syncfs(kept_root) == 0)
 		ioctl(kept_root, FITRIM, &(struct fstrim_range){ .len = UINT64_MAX });
 	fd_close(&kept_root);
-	erase_own_workspace(launch);
+	kept_release(launch);
 }

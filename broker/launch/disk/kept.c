@@ -1,9 +1,12 @@
 #include "broker/launch/disk/kept.h"
 
+#include <dirent.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "broker/launch/directory.h"
+#include "broker/launch/disk/claim.h"
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/launcher.h"
 #include "common/base/units.h"
@@ -212,9 +215,43 @@ int kept_open_vm_disk(int directory, uint64_t bytes, struct error *err)
 	return ftruncate(disk, status.st_size) < 0 ? error_sys(err, "restore the VM's disk") : -1;
 }
 
-void kept_close(void)
+static int erase_if_removed(const char *workspaces_dir, const char *id, struct error *err)
 {
+	const char *path = FORMAT("%s/%s" REMOVED_SUFFIX, workspaces_dir, id);
+	AUTO_FD int directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+	if (directory < 0)
+		return errno == ENOENT ? 0 : error_sys(err, "open %s", path);
+	/* Whoever has the lock comes here after letting go of it. */
+	if (flock(directory, LOCK_EX | LOCK_NB) < 0)
+		return 0;
+	return claim_erase(directory, id, err) < 0 ? -1 : directory_remove_tree(path, err);
+}
+
+void kept_release(const struct launch *launch)
+{
+	struct error trouble;
+
 	if (held_directory >= 0)
 		sync_record(held_directory);
 	fd_close(&held_directory);
+	if (*launch->workspace_id &&
+	    erase_if_removed(launch->workspaces_dir, launch->workspace_id, &trouble) < 0)
+		launcher_left_behind("a removed workspace", trouble.message);
+}
+
+int kept_sweep(const struct launch *spec, struct error *err)
+{
+	DIR *listing = opendir(spec->workspaces_dir);
+	int result = 0;
+
+	if (!listing)
+		return errno == ENOENT ? 0 : error_sys(err, "read %s", spec->workspaces_dir);
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		if (strcspn(entry->d_name, ".") == ID_LENGTH &&
+		    streq(entry->d_name + ID_LENGTH, REMOVED_SUFFIX))
+			result |= erase_if_removed(spec->workspaces_dir,
+						   FORMAT("%.*s", ID_LENGTH, entry->d_name), err);
+	closedir(listing);
+	return result;
 }

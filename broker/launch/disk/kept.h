@@ -3,7 +3,7 @@
 
 #include "common/wire/message.h"
 
-/* Waits for the launcher before. Returns the directory, locked until kept_close(); or -1. */
+/* Waits for the launcher before. Returns the directory, locked until kept_release(); or -1. */
 int kept_open(const struct launch *launch, struct error *err);
 
 /* Waits until it is mounted nowhere. Returns the image, locked, sound and of this size; or -1. */
@@ -21,5 +21,8 @@ int kept_require(int directory, int parent, const char *name, struct error *err)
 /* Every part is there, and from now on none is made anew. `root` is the image's, or -1. */
 int kept_note_made(int directory, int root, struct error *err);
 
-/* Notes the time as that of its last use. */
-void kept_close(void);
+/* Notes the time as that of its last use, and erases it if it has been removed meanwhile. */
+void kept_release(const struct launch *launch);
+
+/* Erases those that the store has marked as removed, unless a launcher has them. */
+int kept_sweep(const struct launch *spec, struct error *err);

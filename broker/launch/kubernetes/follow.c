@@ -1,6 +1,6 @@
 #include "broker/launch/kubernetes/follow.h"
 
-#include "broker/launch/kubernetes/kubectl.h"
+#include "broker/launch/kubectl.h"
 #include "broker/launch/kubernetes/manifest.h"
 #include "broker/launch/kubernetes/status.h"
 #include "common/base/units.h"

@@ -1,13 +1,12 @@
 /* The kubernetes backend: one pod for each sandbox. Runs in a launcher. */
 #include <stdio.h>
 
-#include "broker/launch/disk/erase.h"
+#include "broker/launch/disk/claim.h"
 #include "broker/launch/disk/kept.h"
+#include "broker/launch/kubectl.h"
 #include "broker/launch/kubernetes/follow.h"
-#include "broker/launch/kubernetes/kubectl.h"
 #include "broker/launch/kubernetes/manifest.h"
 #include "broker/launch/kubernetes/status.h"
-#include "broker/launch/kubernetes/volume.h"
 
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
@@ -158,7 +157,8 @@ static int start(struct pod *pod, struct error *err)
 	if (launcher_keep_capabilities(0, err) < 0 || try_cluster(pod->cluster, err) < 0)
 		return -1;
 	if (*launch->workspace_id && ((pod->kept_directory = kept_open(launch, err)) < 0 ||
-				      volume_provide(launch, pod->kept_directory, err) < 0))
+				      claim_provide(launch, pod->kept_directory,
+						    kept_is_unused(pod->kept_directory), err) < 0))
 		return error_prefix(err, SANDBOX_WORKSPACE);
 	if (create(pod, err) < 0 || !(running = follow_start(launch, err)) ||
 	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0))
@@ -193,18 +193,6 @@ static void relay_to_pod(const struct pod *pod, struct error *cause)
 		launcher_stopped(cause);
 }
 
-/* Until it has gone, it holds its share of the quota, and its claim. */
-static int remove_pod(const struct cluster *cluster, const char *name, bool waits,
-		      struct error *err)
-{
-	AUTO_PROGRAM struct program run = { 0 };
-
-	return kubectl_call(&run, cluster,
-			    (const char *[]){ "delete", "pod", name, "--ignore-not-found",
-					      waits ? "--wait" : "--wait=false", NULL },
-			    NULL, KUBECTL_TIMEOUT_MS, err);
-}
-
 static void run(struct launch *launch, struct error *cause)
 {
 	struct pod pod = { launch, &launch->pod.cluster, .kept_directory = -1 };
@@ -216,7 +204,8 @@ static void run(struct launch *launch, struct error *cause)
 	else
 		explain_refusal(&pod, cause);
 	launcher_ended(cause);
-	if ((pod.may_exist && remove_pod(pod.cluster, name, true, &trouble) < 0) ||
+	/* Until it has gone, it holds its share of the quota, and its claim. */
+	if ((pod.may_exist && kubectl_delete(pod.cluster, "pod", name, true, &trouble) < 0) ||
 	    pod.may_come_late)
 		launcher_left_behind(FORMAT("pod %s", name), trouble.message);
 }
@@ -250,7 +239,7 @@ static int sweep(const struct launch *spec, struct error *err)
 		name += strspn(name, " ");
 		if (!lock_is_free_for_name(name, spec->server_id))
 			continue;
-		if (remove_pod(&spec->pod.cluster, name, false, err) < 0)
+		if (kubectl_delete(&spec->pod.cluster, "pod", name, false, err) < 0)
 			result = error_prefix(err, "pod %s", name);
 		else
 			launcher_progress(FORMAT("pod %s", name));
@@ -258,4 +247,4 @@ static int sweep(const struct launch *spec, struct error *err)
 	return result;
 }
 
-const struct backend_driver kubernetes_driver = { run, erase_own_workspace, describe, sweep };
+const struct backend_driver kubernetes_driver = { run, kept_release, describe, sweep };

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/launch/kubernetes/kubectl.h"
+#include "broker/launch/disk/claim.h"
 #include "common/wire/schema.h"
 
 /* For our own two containers. Most of it is for the container runtime, as it starts a process. */
@@ -11,11 +11,6 @@
 #define HELPER_MILLICPUS 500
 #define HELPER_RESERVED_MILLICPUS 1
 #define DELIVERY_BYTES (32 * MIB)
-
-static const char *unless_empty(const char *text)
-{
-	return text && *text ? text : NULL;
-}
 
 static json_t *decimal(uint64_t count)
 {
@@ -29,13 +24,6 @@ static json_t *amounts(uint64_t memory, uint64_t millicpus)
 }
 
 /* clang-format off */
-
-static json_t *metadata(const struct launch *launch, const char *name, const char *sandbox_id)
-{
-	return json_pack("{ss s{ss ss}}",
-		"name", name,
-		"labels", "cordon.server", launch->server_id, "cordon.sandbox", sandbox_id);
-}
 
 /* Memory is reserved in full, so that no node runs out of it and evicts. */
 static json_t *container(const struct launch *launch, const char *name, json_t *command)
@@ -176,10 +164,12 @@ static json_t *pull_secrets(const char *name)
 /* The sandbox comes first, so that it is the one that kubectl and our checks take. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 {
-	return json_pack("{ss ss so s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
+	return json_pack("{ss ss s{ss s{ss ss}} s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
 		"apiVersion", "v1",
 		"kind", "Pod",
-		"metadata", metadata(launch, LAUNCH_NAME(launch), launch->id),
+		"metadata",
+			"name", LAUNCH_NAME(launch),
+			"labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
 		"spec",
 			"hostname", launch->id,
 			"restartPolicy", "Never",
@@ -195,20 +185,6 @@ json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 			"volumes", volumes(launch),
 			"initContainers", deliverer(launch, is_workspace_used),
 			"containers", sandbox(launch), relay(launch));
-}
-
-json_t *manifest_for_claim(const struct launch *launch)
-{
-	const char *id = launch->workspace_id;
-
-	return json_pack("{ss ss so s{s[s] ss* s{s{so}}}}",
-		"apiVersion", "v1",
-		"kind", "PersistentVolumeClaim",
-		"metadata", metadata(launch, CLAIM_NAME(id), id),
-		"spec",
-			"accessModes", "ReadWriteOnce",
-			"storageClassName", unless_empty(launch->pod.storage_class),
-			"resources", "requests", "storage", decimal(launch->limits.disk));
 }
 
 /* clang-format on */

@@ -7,12 +7,8 @@
 #define CONTAINER_SANDBOX "sandbox"
 #define CONTAINER_RELAY "relay"
 
-/* Without the server's id, which changes when state_dir is moved. */
-#define CLAIM_NAME(workspace_id) FORMAT("cordon-%s", (workspace_id))
-
-/* These return NULL if memory runs out. */
+/* NULL if memory runs out. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used);
-json_t *manifest_for_claim(const struct launch *launch);
 
 /* Admission can change a pod in ways that the runner would not see, as by adding a container. */
 int manifest_check_admitted(const json_t *asked, const json_t *admitted, struct error *err);

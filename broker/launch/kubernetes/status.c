@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "broker/launch/kubernetes/kubectl.h"
+#include "broker/launch/kubectl.h"
 #include "broker/launch/kubernetes/manifest.h"
 #include "common/base/units.h"
 

@@ -2,7 +2,7 @@
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
-#include "broker/launch/disk/erase.h"
+#include "broker/launch/disk/kept.h"
 #include "broker/launch/local/bubblewrap.h"
 #include "broker/launch/mounts/mounts.h"
 
@@ -51,7 +51,7 @@ static json_t *describe(struct launch *launch)
 /* Also whatever the launchers of other backends leave on this host. */
 static int sweep(const struct launch *spec, struct error *err)
 {
-	int result = erase_sweep(spec, err);
+	int result = kept_sweep(spec, err);
 
 	result |= directories_sweep(spec, err);
 	return cgroup_sweep(spec, err) | result;

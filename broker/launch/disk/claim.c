@@ -1,10 +1,8 @@
-#include "broker/launch/kubernetes/volume.h"
+#include "broker/launch/disk/claim.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 
-#include "broker/launch/disk/kept.h"
-#include "broker/launch/kubernetes/kubectl.h"
-#include "broker/launch/kubernetes/manifest.h"
+#include "broker/launch/kubectl.h"
 #include "common/wire/state_dir.h"
 
 #define NOTE_VERSION 1
@@ -46,7 +44,19 @@ static json_t *read_note(int directory, struct cluster *cluster, struct error *e
 /* The note comes first, so that no claim is ever without one. */
 static int make_claim(const struct launch *launch, int directory, struct error *err)
 {
-	AUTO_JSON json_t *claim = manifest_for_claim(launch);
+	const char *id = launch->workspace_id;
+	/* clang-format off */
+	AUTO_JSON json_t *claim = json_pack("{ss ss s{ss s{ss ss}} s{s[s] ss* s{s{ss}}}}",
+		"apiVersion", "v1",
+		"kind", "PersistentVolumeClaim",
+		"metadata",
+			"name", CLAIM_NAME(id),
+			"labels", "cordon.server", launch->server_id, "cordon.sandbox", id,
+		"spec",
+			"accessModes", "ReadWriteOnce",
+			"storageClassName", unless_empty(launch->pod.storage_class),
+			"resources", "requests", "storage", FORMAT("%" PRIu64, launch->limits.disk));
+	/* clang-format on */
 
 	if (!claim)
 		return error_no_memory(err);
@@ -83,24 +93,21 @@ static int find_claim(const struct launch *launch, int directory, struct error *
 		name, last.namespace, launch->pod.cluster.namespace);
 }
 
-int volume_provide(const struct launch *launch, int directory, struct error *err)
+int claim_provide(const struct launch *launch, int directory, bool is_new, struct error *err)
 {
-	return (kept_is_unused(directory) ? make_claim : find_claim)(launch, directory, err);
+	return (is_new ? make_claim : find_claim)(launch, directory, err);
 }
 
-int volume_erase(int directory, const char *workspace_id, struct error *err)
+int claim_erase(int directory, const char *workspace_id, struct error *err)
 {
 	if (faccessat(directory, WORKSPACE_VOLUME, F_OK, 0) < 0 && errno == ENOENT)
 		return 0;
 
 	const char *name = CLAIM_NAME(workspace_id);
-	const char *const args[] = { "delete",       CLAIMS, name, "--ignore-not-found",
-				     "--wait=false", NULL };
-	AUTO_PROGRAM struct program run = { 0 };
 	struct cluster cluster;
 	AUTO_JSON json_t *note = read_note(directory, &cluster, err);
 
-	if (!note || kubectl_call(&run, &cluster, args, NULL, KUBECTL_TIMEOUT_MS, err) < 0)
+	if (!note || kubectl_delete(&cluster, CLAIMS, name, false, err) < 0)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,

@@ -1,4 +1,4 @@
-#include "broker/launch/kubernetes/kubectl.h"
+#include "broker/launch/kubectl.h"
 
 #include <sys/socket.h>
 
@@ -87,4 +87,15 @@ json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_
 	if (!answer)
 		error_set(err, ERR_UNAVAILABLE, "the cluster's answer is not JSON");
 	return answer;
+}
+
+int kubectl_delete(const struct cluster *cluster, const char *kind, const char *name, bool waits,
+		   struct error *err)
+{
+	const char *const args[] = {
+		"delete", kind, name, "--ignore-not-found", waits ? "--wait" : "--wait=false", NULL
+	};
+	AUTO_PROGRAM struct program run = { 0 };
+
+	return kubectl_call(&run, cluster, args, NULL, KUBECTL_TIMEOUT_MS, err);
 }

@@ -16,13 +16,17 @@ int kubectl_start(struct program *run, const struct cluster *cluster, const char
 #define REFUSED_AS_EXISTING ERR_CONFLICT
 #define REFUSED_BY_QUOTA ERR_OVER_QUOTA
 
-/* These two run it to its end, whatever the broker says. After this one, `run` has the output. */
+/* These run it to its end, whatever the monitor says. After this one, `run` has the output. */
 int kubectl_call(struct program *run, const struct cluster *cluster, const char *const *args,
 		 const json_t *body, uint64_t timeout_ms, struct error *err);
 
 /* `path` lies below the namespace. With a body it makes an object. Returns the answer, or NULL. */
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,
 		    uint64_t timeout_ms, struct error *err);
+
+/* One that is missing counts as deleted. */
+int kubectl_delete(const struct cluster *cluster, const char *kind, const char *name, bool waits,
+		   struct error *err);
 
 /* The whole path in the API, for `get --raw`. */
 #define KUBECTL_PATH(cluster, path) FORMAT("/api/v1/namespaces/%s/%s", (cluster)->namespace, (path))

@@ -6,8 +6,11 @@
 
 #include "common/wire/message.h"
 
+/* Without the server's id, which changes when state_dir is moved. */
+#define CLAIM_NAME(workspace_id) FORMAT("cordon-%s", (workspace_id))
+
 /* Makes the claim of a new workspace, and finds that of a used one. `directory` is locked. */
-int volume_provide(const struct launch *launch, int directory, struct error *err);
+int claim_provide(const struct launch *launch, int directory, bool is_new, struct error *err);
 
 /* Does nothing for a workspace of another kind. */
-int volume_erase(int directory, const char *workspace_id, struct error *err);
+int claim_erase(int directory, const char *workspace_id, struct error *err);
