@@ -5,7 +5,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "broker/launch/lock.h"
 #include "broker/launch/program.h"
 
 /* A job's tree can be of any depth and have any modes. Neither program follows a link in it. */

@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 
-#include "broker/launch/lock.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -13,6 +12,42 @@
 static struct channel control;
 static uint64_t reported_ms;
 static bool has_left_something;
+
+/*
+ * How a sweep tells a leftover from a live sandbox. Before it makes anything, a launcher locks one
+ * byte of a file that all of the server's launchers share, and the kernel unlocks it however the
+ * launcher ends. No list has to be kept in step, and it holds across a restart of the broker.
+ */
+static struct flock lock_of(const char *id)
+{
+	return (struct flock){ .l_type = F_WRLCK,
+			       .l_whence = SEEK_SET,
+			       .l_start = (off_t)(strtoull(id, NULL, 16) >> 2),
+			       .l_len = 1 };
+}
+
+static int lock_sandbox(const char *id, struct error *err)
+{
+	struct flock lock = lock_of(id);
+
+	return fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0 ? error_sys(err, "lock in state_dir")
+							     : 0;
+}
+
+bool lock_is_free(const char *id)
+{
+	struct flock lock = lock_of(id);
+
+	return strlen(id) == ID_LENGTH && text_is_made_of(id, CHARS_HEX) &&
+	       fcntl(LAUNCHER_FD_CLAIMS, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
+bool lock_is_free_for_name(const char *name, const char *server_id)
+{
+	const char *id = after_prefix(name, FORMAT("cordon-%s-", server_id));
+
+	return id && lock_is_free(FORMAT("%.*s", (int)strcspn(id, "."), id));
+}
 
 /* A failure means that the broker has gone, which the drivers notice by themselves. */
 static void tell(struct msg msg)
@@ -113,16 +148,6 @@ static void sweep(const struct backend_driver *driver, const struct launch *spec
 		tell(msg_of_error(0, &err));
 	else
 		tell((struct msg){ .type = MSG_DONE });
-}
-
-int launcher_receive(struct channel *channel, struct msg *msg, struct error *err)
-{
-	int received;
-
-	while ((received = channel_receive(channel, msg, err)) == 0)
-		if (channel_fill(channel, err) < 0)
-			return -1;
-	return received < 0 ? -1 : 0;
 }
 
 void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper)

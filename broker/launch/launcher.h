@@ -32,8 +32,14 @@ extern const struct backend_driver docker_driver, local_driver, vm_driver, kuber
 
 void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper);
 
-/* Blocks until a whole message has come. */
-int launcher_receive(struct channel *channel, struct msg *msg, struct error *err);
+/* cordon-SERVER-ID, by which a sweep knows what a launcher has made. */
+#define LAUNCH_NAME(launch) FORMAT("cordon-%s-%s", (launch)->server_id, (launch)->id)
+
+/* Whether the text is a sandbox's id, and no launcher holds it. */
+bool lock_is_free(const char *id);
+
+/* The same for a name of the form cordon-SERVER-ID, or that and a dot and more. */
+bool lock_is_free_for_name(const char *name, const char *server_id);
 
 /* For drivers. A pull's progress, or a leftover that has been removed. */
 void launcher_progress(const char *text);

@@ -14,7 +14,6 @@
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/launcher.h"
-#include "broker/launch/lock.h"
 #include "common/wire/state_dir.h"
 
 #define DISK_VOLUMES_MAX 2

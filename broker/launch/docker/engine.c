@@ -7,11 +7,13 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "broker/launch/directory.h"
 #include "common/base/units.h"
 #include "common/net/address.h"
 
 #define TIMEOUT_MS (30 * SECOND_MS)
 #define PING_TIMEOUT_MS (10 * SECOND_MS)
+#define SERVICE_TIMEOUT_MS (30 * SECOND_MS)
 #define REPLY_MAX (32 * MIB) /* a list of every sandbox that a server can have */
 #define READ_SIZE (16 * KIB)
 
@@ -236,17 +238,74 @@ static int negotiate(struct engine *engine, struct error *err)
 	return 0;
 }
 
+/* Nothing reads the pipe once the service has started, and a full one must not stall it. */
+static int unblock_errors(const void *context UNUSED, struct error *err)
+{
+	return fd_set_nonblocking(STDERR_FILENO) < 0 ? error_sys(err, "start Podman's service") : 0;
+}
+
+static int start_service(struct engine *engine, const struct launch *launch, struct error *err)
+{
+	char *directory = FORMAT(PODMAN_SERVICES_DIR "/%s.XXXXXX", LAUNCH_NAME(launch));
+	uint64_t deadline_ms = now_ms() + SERVICE_TIMEOUT_MS;
+
+	/* Its helpers leave files where it starts. */
+	if (!mkdtemp(directory) || chdir(directory) < 0)
+		return error_sys(err, "start Podman's service");
+	engine->has_service = true;
+	engine->service.prepare = unblock_errors;
+	path_format(engine->podman_socket, "%s/socket", directory);
+
+	const char *const argv[] = { "podman",
+				     "system",
+				     "service",
+				     "--time=0",
+				     FORMAT("unix://%s", engine->podman_socket),
+				     NULL };
+
+	/* Its standard error stays open, so that a later complaint does not kill it. */
+	if (program_start(&engine->service, PROGRAM_PODMAN, argv, (int[]){ -1, -1, PROGRAM_ERRORS },
+			  3, err) < 0)
+		return -1;
+	while (now_ms() < deadline_ms &&
+	       program_wait(&engine->service, now_ms() + 5) == WAIT_TIMED_OUT)
+		if (access(engine->podman_socket, F_OK) == 0) {
+			/* It binds a moment before it listens. */
+			poll(NULL, 0, 5);
+			return 0;
+		}
+	return error_set(err, ERR_UNAVAILABLE, "`podman system service` did not start: %s",
+			 stderr_tail_text(&engine->service.tail));
+}
+
+/* Podman has no daemon, so most hosts that have it have no socket for it. */
+static int provide_podman(struct engine *engine, const struct launch *launch, struct error *err)
+{
+	const char *runtime_dir = geteuid() == 0 ? "/run" : getenv("XDG_RUNTIME_DIR");
+
+	if (runtime_dir &&
+	    path_format(engine->podman_socket, "%s/podman/podman.sock", runtime_dir) == 0 &&
+	    access(engine->podman_socket, W_OK) == 0)
+		return 0;
+	return start_service(engine, launch, err);
+}
+
 int engine_init(struct engine *engine, const struct launch *launch, struct error *err)
 {
 	*engine =
-		(struct engine){ .socket = *launch->socket ? launch->socket : engine->podman.socket,
+		(struct engine){ .socket = *launch->socket ? launch->socket : engine->podman_socket,
 				 .is_podman = backend_is_podman(launch->backend) };
-	if (!*launch->socket && podman_provide(&engine->podman, launch, err) < 0)
+	if (!*launch->socket && provide_podman(engine, launch, err) < 0)
 		return -1;
 	return negotiate(engine, err);
 }
 
 void engine_done(struct engine *engine)
 {
-	podman_stop(&engine->podman);
+	if (!engine->has_service)
+		return;
+	program_reap(&engine->service, SIGTERM);
+	program_done(&engine->service);
+	*strrchr(engine->podman_socket, '/') = '\0';
+	directory_remove(engine->podman_socket, &(struct error){ 0 });
 }

@@ -1,17 +1,15 @@
 /* A blocking client of Docker's Engine API, which Podman speaks too. Every wait is bounded. */
 #pragma once
 
-#include "broker/launch/docker/podman.h"
-#include "common/base/buffer.h"
-#include "common/base/error.h"
-#include "common/base/json.h"
-#include "common/wire/message.h"
+#include "broker/launch/program.h"
 
 struct engine {
 	const char *socket;
 	char version[16]; /* "/v1.44", once negotiated */
 	bool is_podman;
-	struct podman podman; /* where the launch names no socket */
+	char podman_socket[PATH_MAX]; /* if the launch names none: this user's, or the service's */
+	bool has_service;             /* a Podman for this launch alone */
+	struct program service;
 };
 
 struct engine_request {
@@ -42,6 +40,7 @@ void engine_reply_done(struct engine_reply *reply);
 /* Finds the launch's engine and agrees on a version. Always call engine_done(). */
 int engine_init(struct engine *engine, const struct launch *launch, struct error *err);
 void engine_done(struct engine *engine);
+#define AUTO_ENGINE __attribute__((cleanup(engine_done)))
 
 static inline bool engine_succeeded(int status)
 {

@@ -20,6 +20,17 @@
 
 #define OPEN_FILES_MAX (1 << 20)
 
+/* Blocks until a whole message has come. */
+static int receive(struct channel *channel, struct msg *msg, struct error *err)
+{
+	int received;
+
+	while ((received = channel_receive(channel, msg, err)) == 0)
+		if (channel_fill(channel, err) < 0)
+			return -1;
+	return received < 0 ? -1 : 0;
+}
+
 static void add_mount(struct launch *launch, const char *source, const char *path, bool is_writable)
 {
 	launch->writable_mounts |= (uint64_t)is_writable << launch->mount_paths.count;
@@ -82,7 +93,7 @@ static int run_sandbox(struct launch *launch, struct error *cause)
 	channel_init(&control, ends[0], ends[0], FRAME_MAX);
 	if (write_all(ends[0], LAUNCHER_GO.bytes, LAUNCHER_GO.size) < 0)
 		return error_sys(cause, "start the guest's launcher");
-	while (launcher_receive(&control, &msg, cause) == 0) {
+	while (receive(&control, &msg, cause) == 0) {
 		if (msg.type == MSG_ERROR)
 			return error_set(cause, ERR_UNAVAILABLE, "%s", msg.error.message);
 		if (msg.type == MSG_LAUNCHED)
@@ -98,7 +109,7 @@ static int run(struct error *cause)
 	struct msg spec;
 
 	channel_init(&specs, open(GUEST_SPEC, O_RDONLY | O_CLOEXEC), -1, 0);
-	if (launcher_receive(&specs, &spec, cause) < 0 || boot(&spec.launch, cause) < 0)
+	if (receive(&specs, &spec, cause) < 0 || boot(&spec.launch, cause) < 0)
 		return -1;
 	setrlimit(RLIMIT_NOFILE, &files);
 

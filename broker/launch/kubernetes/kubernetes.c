@@ -6,7 +6,6 @@
 #include "broker/launch/kubectl.h"
 #include "broker/launch/kubernetes/follow.h"
 #include "broker/launch/kubernetes/manifest.h"
-#include "broker/launch/kubernetes/status.h"
 
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
@@ -85,7 +84,7 @@ static const json_t *choose_canary(const json_t *list, const json_t *taken)
 	size_t index;
 
 	json_array_foreach(json_at(list, "items"), index, pod)
-		if (pod != taken && status_is_ready(pod) && *name_of(pod) != '-' &&
+		if (pod != taken && pod_is_ready(pod) && *name_of(pod) != '-' &&
 		    text_is_made_of(address_of(pod), CHARS_HEX ".:"))
 			return pod;
 	return NULL;
@@ -145,7 +144,7 @@ static void report_launched(struct pod *pod, const json_t *running)
 	if (is_gvisor)
 		error_append(&hint, "%sgVisor does not show a pod its limits",
 			     *hint.message ? "; " : "");
-	launcher_launched(hint.message, status_image_id(running),
+	launcher_launched(hint.message, pod_image_id(running),
 			  is_gvisor ? 1 << LIMIT_MEMORY | 1 << LIMIT_CPUS : 0);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "broker/launch/launcher.h"
-#include "broker/launch/lock.h"
 
 #define CONTAINER_SANDBOX "sandbox"
 #define CONTAINER_RELAY "relay"

@@ -9,7 +9,6 @@
 #include <sys/sysinfo.h>
 
 #include "broker/launch/launcher.h"
-#include "broker/launch/lock.h"
 
 #define CPU_PERIOD_US UINT64_C(100000)
 

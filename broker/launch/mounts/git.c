@@ -8,7 +8,6 @@
 #include <stdio.h>
 
 #include "broker/launch/launcher.h"
-#include "broker/launch/mounts/placeholder.h"
 #include "broker/launch/mounts/sources.h"
 
 /* Enough for a folder of projects, and few enough that no start has to walk a large tree. */

@@ -1,4 +1,8 @@
-/* Keeps jobs from changing or moving a file that lies within a writable mount. */
+/*
+ * Keeps jobs from changing or moving a file that lies within a writable mount. Only what exists can
+ * be made read-only. So a missing file that git would obey gets a placeholder, with content that
+ * changes nothing, and the last sandbox to need it removes it.
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -22,3 +26,6 @@ mode_t type_of(const char *directory, const char *name, char path[static PATH_MA
 int protect(const struct guard *guard, const char *directory, const char *name,
 	    const char *content);
 int protect_real(const struct guard *guard, const char *real, const char *content);
+
+bool is_placeholder(const char *host);
+void placeholders_release(void);

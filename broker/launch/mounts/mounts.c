@@ -9,7 +9,6 @@
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/git.h"
-#include "broker/launch/mounts/placeholder.h"
 #include "broker/launch/mounts/sources.h"
 #include "common/base/landlock.h"
 

@@ -96,17 +96,11 @@ static int save_images(const struct engine *engine, const struct launch *launch,
 int disks_open_preload(const struct launch *launch, struct error *err)
 {
 	AUTO_FD int file = open_nameless(launch, err);
-	struct engine engine;
+	AUTO_ENGINE struct engine engine = { 0 };
 
 	if (file < 0)
 		return -1;
-
-	int result = engine_init(&engine, launch, err) < 0
-			     ? -1
-			     : save_images(&engine, launch, file, err);
-
-	engine_done(&engine);
-	if (result < 0)
+	if (engine_init(&engine, launch, err) < 0 || save_images(&engine, launch, file, err) < 0)
 		return error_prefix(err, "preload");
 
 	int read_only = open(FORMAT("/proc/self/fd/%d", file), O_RDONLY | O_CLOEXEC);
