@@ -88,16 +88,6 @@ void buffer_truncate(struct buffer *buffer, size_t size)
 	buffer->end = buffer->start + MIN(size, buffer_size(buffer));
 }
 
-void buffer_shrink(struct buffer *buffer)
-{
-	struct buffer exact = { 0 };
-
-	if (buffer_append(&exact, buffer_bytes(buffer), buffer_size(buffer)) < 0)
-		return;
-	buffer_done(buffer);
-	*buffer = exact;
-}
-
 void buffer_done(struct buffer *buffer)
 {
 	free(buffer->memory);

@@ -32,8 +32,6 @@ int buffer_append(struct buffer *buffer, const void *bytes, size_t size);
 int buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF(2, 3);
 void buffer_consume(struct buffer *buffer, size_t size);
 void buffer_truncate(struct buffer *buffer, size_t size);
-/* Gives back the room that it does not use. */
-void buffer_shrink(struct buffer *buffer);
 void buffer_done(struct buffer *buffer);
 
 #define AUTO_BUFFER __attribute__((cleanup(buffer_done)))

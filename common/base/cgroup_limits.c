@@ -11,14 +11,6 @@ bool cgroup_is_v2(void)
 	return statfs(CGROUP_ROOT, &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC;
 }
 
-static bool lists(char *controllers, const char *wanted)
-{
-	for (const char *name; (name = strsep(&controllers, ","));)
-		if (streq(name, wanted))
-			return true;
-	return false;
-}
-
 int cgroup_of(const char *process, const char *controller, char path[static PATH_MAX])
 {
 	char table[2 * PATH_MAX];
@@ -32,7 +24,7 @@ int cgroup_of(const char *process, const char *controller, char path[static PATH
 
 		char *controllers = strsep(&line, ":");
 
-		if (!line || !lists(controllers, controller))
+		if (!line || !strstr(FORMAT(",%s,", controllers), FORMAT(",%s,", controller)))
 			continue;
 		if (path_format(path, CGROUP_ROOT "%s%s%s", *controller ? "/" : "", controller,
 				streq(line, "/") ? "" : line) < 0)

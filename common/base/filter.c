@@ -28,8 +28,6 @@ void filter_add_list(struct filter *filter, uint32_t action, const char *const *
 	}
 }
 
-
-
 int filter_export(struct filter *filter, int fd, struct error *err)
 {
 	if (!filter->failure)

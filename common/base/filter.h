@@ -28,7 +28,5 @@ void filter_add(struct filter *filter, uint32_t action, int call, const struct s
 /* `names` ends with NULL. Calls that this architecture or libseccomp lacks keep the default. */
 void filter_add_list(struct filter *filter, uint32_t action, const char *const *names);
 
-
-
 /* Writes the BPF program to a descriptor, to be loaded later without libseccomp, and frees it. */
 int filter_export(struct filter *filter, int fd, struct error *err);

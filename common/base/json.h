@@ -11,7 +11,5 @@
 /* The member's text, or `fallback` if it is absent or not text. */
 static inline const char *json_text_or(const json_t *object, const char *key, const char *fallback)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : fallback;
+	return json_string_value(json_object_get(object, key)) ?: fallback;
 }

@@ -54,7 +54,6 @@ static int ask_kernel(int fd, uint8_t protocol, const struct sockaddr *theirs, u
 	} answer = { 0 };
 	struct inet_diag_sockid *id = &question.about.id;
 	bool is_tcp = protocol == IPPROTO_TCP;
-	
 
 	if (peer_init() < 0 ||
 	    getsockname(fd, (struct sockaddr *)&ours, &(socklen_t){ sizeof(ours) }) < 0)

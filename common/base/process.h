@@ -18,8 +18,6 @@ int process_sibling(const char *name, char path[static PATH_MAX], struct error *
  */
 int process_prepare_child(const int *fds, size_t count);
 
-
-
 /* The same in fewer calls, for a parent that has called this and then only process_init(). */
 void process_default_signals(void);
 int process_prepare_plain_child(const int *fds, size_t count);

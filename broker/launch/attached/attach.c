@@ -109,15 +109,13 @@ static int await(struct attachment *attachment, const char *line, struct slice e
 									 : &received));
 }
 
-int attach_await_runner(struct attachment *attachment, struct slice early, struct error *err)
-{
-	return await(attachment, ATTACHED_GREETING, early, err);
-}
-
-int attach_deliver(struct attachment *attachment, struct slice early, struct error *err)
+int attach_start(struct attachment *attachment, bool is_shell, struct slice early,
+		 struct error *err)
 {
 	struct utsname ours;
 
+	if (!is_shell)
+		return await(attachment, ATTACHED_GREETING, early, err);
 	uname(&ours);
 
 	const char *script =
@@ -127,7 +125,7 @@ int attach_deliver(struct attachment *attachment, struct slice early, struct err
 	    await(attachment, READY, early, err) < 0 ||
 	    send_all(attachment, attachment->runner, err) < 0)
 		return -1;
-	return attach_await_runner(attachment, (struct slice){ 0 }, err);
+	return await(attachment, ATTACHED_GREETING, (struct slice){ 0 }, err);
 }
 
 void attach_relay(struct attachment *attachment)

@@ -16,11 +16,9 @@ struct attachment {
 /* Always call attach_close() before the end. */
 int attach_init(struct attachment *attachment, const struct launch *launch, struct error *err);
 
-/* The connection leads to `sh`, which is made to receive and start the runner. */
-int attach_deliver(struct attachment *attachment, struct slice early, struct error *err);
-
-/* The connection leads to a runner that was put there by other means. */
-int attach_await_runner(struct attachment *attachment, struct slice early, struct error *err);
+/* The connection leads to `sh`, which is made to receive and start the runner, or to a runner. */
+int attach_start(struct attachment *attachment, bool is_shell, struct slice early,
+		 struct error *err);
 
 /* Joins the runner to the broker's stream, until either ends. */
 void attach_relay(struct attachment *attachment);

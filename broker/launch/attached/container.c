@@ -80,8 +80,7 @@ static int enter(struct host *host, struct attachment *attachment, json_t *comma
 		return -1;
 	attachment->fd = fd_take(&reply.fd);
 	attachment->demuxer = (struct demuxer){ .was_greeted = true };
-	if ((is_shell ? attach_deliver : attach_await_runner)(attachment, buffer_slice(&reply.body),
-							      err) == 0)
+	if (attach_start(attachment, is_shell, buffer_slice(&reply.body), err) == 0)
 		return 0;
 	attach_close(attachment);
 	return -1;

@@ -7,7 +7,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -99,33 +98,26 @@ static int write_map(pid_t pid, const char *name, uint64_t stored, uint64_t show
 	return file_write_text(AT_FDCWD, FORMAT("/proc/%d/%s", pid, name), lines);
 }
 
-static _Noreturn void hold_namespace(int parent)
-{
-	int failure = unshare(CLONE_NEWUSER) < 0 ? errno : 0;
-
-	_exit(write_all(parent, &failure, sizeof(failure)) < 0 || read(parent, &failure, 1) < 0);
-}
-
 /* A mapping is given as a user namespace, and only a process can make one. */
 static int open_mapping(uint64_t stored, uint64_t uid, uint64_t gid)
 {
-	int ends[2], failure = ECHILD, mapping = -1;
+	int ends[2], mapping = -1;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -1;
 
-	pid_t pid = fork();
+	pid_t pid = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
 
+	/* It stays until our end of the pipe closes. */
 	if (pid == 0) {
-		close(ends[0]);
-		hold_namespace(ends[1]);
+		close(ends[1]);
+		_exit(read(ends[0], &mapping, 1) < 0);
 	}
-	fd_close(&ends[1]);
-	if (pid > 0 && read_full(ends[0], &failure, sizeof(failure)) >= 0 && !(errno = failure) &&
-	    write_map(pid, "uid_map", stored, uid) == 0 &&
+	if (pid > 0 && write_map(pid, "uid_map", stored, uid) == 0 &&
 	    write_map(pid, "gid_map", stored, gid) == 0)
 		mapping = open(FORMAT("/proc/%d/ns/user", pid), O_RDONLY | O_CLOEXEC);
 	fd_close(&ends[0]);
+	fd_close(&ends[1]);
 	if (pid > 0)
 		waitpid(pid, NULL, 0);
 	return mapping;

@@ -215,13 +215,6 @@ static enum pod_stage read_events(struct buffer *lines, json_t **pod, struct err
 	return POD_FAILED;
 }
 
-static uint64_t time_allowed_ms(const struct pod_settings *settings, enum pod_stage stage)
-{
-	return stage == POD_UNSCHEDULED
-		       ? MIN(settings->schedule_timeout_ms, settings->start_timeout_ms)
-		       : settings->start_timeout_ms;
-}
-
 static void explain_delay(const struct pod_settings *settings, enum pod_stage stage,
 			  struct error *note)
 {
@@ -252,7 +245,11 @@ struct pod_start {
 
 static uint64_t deadline_of(const struct pod_start *start)
 {
-	return start->began_ms + time_allowed_ms(&start->launch->pod, start->stage);
+	const struct pod_settings *settings = &start->launch->pod;
+	uint64_t schedule_ms =
+		start->stage == POD_UNSCHEDULED ? settings->schedule_timeout_ms : UNLIMITED;
+
+	return start->began_ms + MIN(schedule_ms, settings->start_timeout_ms);
 }
 
 /* Runs one watch. It can end early or fall silent, as under a load balancer. */
