@@ -1,7 +1,6 @@
 #include "broker/launch/cpu.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/signalfd.h>
 
 #include "broker/launch/launcher.h"

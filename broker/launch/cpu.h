@@ -1,6 +1,6 @@
 /*
  * A runner shares its sandbox's CPU limit with the jobs, and busy ones can keep it from ever
- * getting a turn. When it is late, the broker signals the launcher, which raises the limit for a
+ * getting a turn. When it is late, the monitor signals the launcher, which raises the limit for a
  * moment.
  */
 #pragma once

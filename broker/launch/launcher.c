@@ -16,7 +16,7 @@ static bool has_left_something;
 /*
  * How a sweep tells a leftover from a live sandbox. Before it makes anything, a launcher locks one
  * byte of a file that all of the server's launchers share, and the kernel unlocks it however the
- * launcher ends. No list has to be kept in step, and it holds across a restart of the broker.
+ * launcher ends. No list has to be kept in step, and it holds across a restart of the server.
  */
 static struct flock lock_of(const char *id)
 {
@@ -49,7 +49,7 @@ bool lock_is_free_for_name(const char *name, const char *server_id)
 	return id && lock_is_free(FORMAT("%.*s", (int)strcspn(id, "."), id));
 }
 
-/* A failure means that the broker has gone, which the drivers notice by themselves. */
+/* A failure means that the monitor has gone, which the drivers notice by themselves. */
 static void tell(struct msg msg)
 {
 	struct error ignored;

@@ -45,7 +45,7 @@ bool lock_is_free_for_name(const char *name, const char *server_id);
 void launcher_progress(const char *text);
 
 /*
- * For a long step to call often, or the broker's timeout would end the launch. Reports the text if
+ * For a long step to call often, or the core's timeout would end the launch. Reports the text if
  * a report is due, and returns whether it was.
  */
 bool launcher_still_working(const char *text);
@@ -56,7 +56,7 @@ void launcher_launched(const char *limit_hint, const char *image_id, uint64_t un
 enum wait_result {
 	WAIT_READY,
 	WAIT_TIMED_OUT,
-	WAIT_STOPPED,   /* by the broker */
+	WAIT_STOPPED,   /* by the monitor */
 	WAIT_ENDED,     /* what was waited on has closed */
 	WAIT_OVERFLOWED /* it has sent too much */
 };
@@ -67,7 +67,7 @@ enum wait_result {
 enum wait_result launcher_wait(struct pollfd *fds, size_t count, uint64_t deadline_ms,
 			       bool heeds_stop);
 
-/* Fills in the error for a launch that the broker has stopped. Returns -1. */
+/* Fills in the error for a launch that the monitor has stopped. Returns -1. */
 int launcher_stopped(struct error *err);
 
 #define CAPABILITY(name) (UINT64_C(1) << CAP_##name)
@@ -78,7 +78,7 @@ int launcher_keep_capabilities(uint64_t kept, struct error *err);
 /* Keeps only what it takes to end a sandbox on this host, and to remove its files and disks. */
 int launcher_drop_for_cleanup(const struct launch *launch, struct error *err);
 
-/* For drivers. Waits up to this long for the broker to say so. */
+/* For drivers. Waits up to this long for the monitor to say so. */
 bool launcher_is_told_to_stop(int timeout_ms);
 
 /* For drivers, if `may_be_spare`. */
@@ -98,7 +98,7 @@ struct stderr_tail {
 void stderr_tail_add(struct stderr_tail *tail, struct slice bytes);
 const char *stderr_tail_text(struct stderr_tail *tail);
 
-/* For drivers. Lets go of the stream, so that the broker sees the runner's end as it happens. */
+/* For drivers. Lets go of the stream, so that the core sees the runner's end as it happens. */
 void launcher_release_stream(void);
 
 /* `status` is as a shell gives it, or -1 if unknown. */

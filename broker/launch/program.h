@@ -16,7 +16,7 @@ enum program_kind {
 
 /* Zero is one that has not been started. */
 struct program {
-	bool heeds_stop;         /* the broker's */
+	bool heeds_stop;         /* the monitor's */
 	const char *reason_mark; /* where its error output starts to give the reason; or NULL */
 	int (*prepare)(const void *context, struct error *err); /* in the child; or NULL */
 	const void *context;
@@ -57,7 +57,7 @@ void program_done(struct program *run);
 
 /*
  * Runs one of the system's to its end. `file` may be -1. Fails, with the end of its output, on an
- * exit status above `worst_status`; and if `heeds_stop`, as soon as the broker says stop.
+ * exit status above `worst_status`; and if `heeds_stop`, as soon as the monitor says stop.
  */
 int program_run(const char *const *argv, int file, int worst_status, bool heeds_stop,
 		struct error *err);

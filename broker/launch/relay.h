@@ -1,4 +1,4 @@
-/* Joins a connection to a runner, through an engine or through ssh, to the broker's stream. */
+/* Joins a connection to a runner, through an engine or through ssh, to the core's stream. */
 #pragma once
 
 #include "broker/launch/launcher.h"
@@ -21,7 +21,7 @@ enum wait_result relay_start(int far, struct slice early, struct demuxer *demuxe
 
 /*
  * Waits once, and moves what it can. It fills in the first RELAY_FDS of `fds`. WAIT_READY to go on,
- * WAIT_ENDED when the far side has, and WAIT_STOPPED when the broker has.
+ * WAIT_ENDED when the far side has, and WAIT_STOPPED when the monitor or the core has.
  */
 #define RELAY_FDS 2
 enum wait_result relay_step(struct pollfd *fds, size_t count, uint64_t deadline_ms,

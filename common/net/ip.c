@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include "common/base/units.h"
-#include "common/base/util.h"
 
 #define V4_AT 12
 #define V4_BITS_BEFORE (UINT64_C(8) * V4_AT)

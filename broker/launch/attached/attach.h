@@ -20,7 +20,7 @@ int attach_init(struct attachment *attachment, const struct launch *launch, stru
 int attach_start(struct attachment *attachment, bool is_shell, struct slice early,
 		 struct error *err);
 
-/* Joins the runner to the broker's stream, until either ends. */
+/* Joins the runner to the core's stream, until either ends. */
 void attach_relay(struct attachment *attachment);
 
 /* Ends the runner's input, and gives it a moment to end its jobs and leave. */

@@ -1,11 +1,9 @@
 #include "broker/launch/disk/ext4.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "broker/launch/launcher.h"
 #include "broker/launch/program.h"
 #include "common/base/units.h"
 #include "common/wire/scratch.h"

@@ -1,4 +1,4 @@
-/* A kept workspace's directory, which the broker has made, and one launcher at a time may use. */
+/* A kept workspace's directory, which the store has made, and one launcher at a time may use. */
 #pragma once
 
 #include "common/wire/message.h"

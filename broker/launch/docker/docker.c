@@ -187,7 +187,7 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 /*
  * The engine's relay passes every message through two more processes, which costs a short job a
  * quarter of its time. So the container is given a socket to connect to, once, and its runner gets
- * the broker's stream itself in reply. Where that fails, as across a VM or a user namespace, the
+ * the core's stream itself in reply. Where that fails, as across a VM or a user namespace, the
  * runner says so on standard output and the relay is used.
  */
 static int open_handoff(const char *directory, struct error *err)
@@ -229,7 +229,7 @@ static void watch_image(struct container *container)
 		engine_reply_done(&container->image_events);
 }
 
-/* Tells the broker when the image's name no longer stands for the ID that a spare was made from. */
+/* Tells the core when the image's name no longer stands for the ID that a spare was made from. */
 static void check_image(struct container *container, bool has_event)
 {
 	AUTO_JSON json_t *image = NULL;
@@ -350,7 +350,7 @@ static void wait_for_end(struct container *container, const struct engine_reply 
 	bool is_relayed = false;
 
 	while (result == WAIT_READY) {
-		/* Until the runner asks for the relay, the broker's bytes stay in the stream. */
+		/* Until the runner asks for the relay, the core's bytes stay in the stream. */
 		is_relayed |= demuxer.was_greeted && container->handoff >= 0;
 		if (is_relayed)
 			fd_close(&container->handoff);

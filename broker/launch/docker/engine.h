@@ -19,7 +19,7 @@ struct engine_request {
 	const char *header;   /* one more, with its CRLF */
 	bool is_podmans_own;  /* in its native API */
 	bool upgrade;         /* take the connection over */
-	bool interruptible;   /* give up if the broker says stop */
+	bool interruptible;   /* give up if the monitor says stop */
 	uint64_t timeout_ms;  /* for each read; 0 for the usual */
 };
 

@@ -3,7 +3,6 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "broker/launch/launcher.h"
 #include "common/base/image.h"
 
 #define PULL_TIMEOUT_MS (2 * MINUTE_MS)

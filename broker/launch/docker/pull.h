@@ -1,7 +1,6 @@
 #pragma once
 
 #include "broker/launch/docker/engine.h"
-#include "common/wire/message.h"
 
 /* What the engine knows of the launch's image, after pulling it if need be and allowed. */
 json_t *pull_if_missing(const struct engine *engine, const struct launch *launch,

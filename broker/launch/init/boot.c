@@ -11,7 +11,6 @@
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/program.h"
 #include "broker/launch/vm/contract.h"
-#include "common/base/io.h"
 #include "common/wire/scratch.h"
 #include "common/wire/state_dir.h"
 

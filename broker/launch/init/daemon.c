@@ -3,13 +3,11 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "broker/launch/docker/engine.h"
 #include "broker/launch/init/boot.h"
-#include "broker/launch/launcher.h"
 #include "broker/launch/program.h"
 #include "broker/launch/vm/contract.h"
 #include "common/base/process.h"

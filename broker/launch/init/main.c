@@ -1,5 +1,5 @@
 /*
- * cordon-init: PID 1 of a VM. It boots the guest, and then stands in for the broker to an ordinary
+ * cordon-init: PID 1 of a VM. It boots the guest, and then stands in for the monitor to an ordinary
  * launcher, which makes a local sandbox and joins its runner to the host's stream.
  */
 #include <signal.h>

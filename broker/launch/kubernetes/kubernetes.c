@@ -122,7 +122,7 @@ static int find_canary(const struct cluster *cluster, char address[static CANARY
 	return 0;
 }
 
-/* A missing canary is no failure yet: the broker decides whether the pod may do without. */
+/* A missing canary is no failure yet: the core decides whether the pod may do without. */
 static void report_launched(struct pod *pod, const json_t *running)
 {
 	bool is_gvisor = runtime_is_gvisor(pod->launch->runtime);
@@ -171,7 +171,7 @@ static void explain_refusal(const struct pod *pod, struct error *cause)
 	cause->code = ERR_UNAVAILABLE;
 }
 
-/* kubectl has the broker's stream itself, so a job's bytes do not pass through us. */
+/* kubectl has the core's stream itself, so a job's bytes do not pass through us. */
 static void relay_to_pod(const struct pod *pod, struct error *cause)
 {
 	const char *name = LAUNCH_NAME(pod->launch);

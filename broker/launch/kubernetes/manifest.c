@@ -1,7 +1,6 @@
 #include "broker/launch/kubernetes/manifest.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "broker/launch/disk/claim.h"
 #include "common/wire/schema.h"

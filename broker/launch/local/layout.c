@@ -3,7 +3,6 @@
 #include <glob.h>
 #include <sys/stat.h>
 
-#include "common/base/io.h"
 #include "common/wire/scratch.h"
 
 #define ADD(layout, ...)                                                                           \

@@ -6,7 +6,7 @@
 #include "broker/launch/local/bubblewrap.h"
 #include "broker/launch/mounts/mounts.h"
 
-/* Until the runner has gone, or the broker says stop. */
+/* Until the runner has gone, or the monitor says stop. */
 static void wait_for_end(struct bubblewrap *box, int cpu_requests)
 {
 	struct pollfd fds[] = { { box->run.errors, POLLIN }, { cpu_requests, POLLIN } };

@@ -3,7 +3,6 @@
 #include <grp.h>
 #include <libgen.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>

@@ -1,6 +1,5 @@
 #include "broker/launch/vm/image.h"
 
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 

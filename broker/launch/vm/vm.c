@@ -48,7 +48,7 @@ static void take_console(struct vm *vm, struct slice bytes)
 	}
 }
 
-/* Waits for the console, up to the deadline. False once it has closed, or the broker says stop. */
+/* Waits for the console, up to the deadline. False once it has closed, or the monitor says stop. */
 static bool read_console(struct vm *vm, uint64_t deadline_ms, bool heeds_stop)
 {
 	int *console = &vm->box.run.errors;
