@@ -43,10 +43,9 @@ void cpu_lend(int cgroup)
 	int64_t quota_us = file_read_text(cgroup, file, usual, sizeof(usual)) < 0
 				   ? 0
 				   : strtoll(usual, NULL, 10);
+	const char *raised = FORMAT("%" PRId64, quota_us + LOAN_MS * INT64_C(1000));
 
-	if (quota_us <= 0 ||
-	    file_write_text(cgroup, file, FORMAT("%" PRId64, quota_us + LOAN_MS * INT64_C(1000))) <
-		    0)
+	if (quota_us <= 0 || file_write_text(cgroup, file, raised) < 0)
 		return;
 	poll(NULL, 0, LOAN_MS);
 	if (file_write_text(cgroup, file, usual) < 0 && errno != ENOENT && errno != ENODEV)

@@ -158,9 +158,8 @@ static int drop_capabilities(const struct engine *engine, struct error *err)
 
 static void run(struct launch *launch, struct error *cause)
 {
-	struct host host = { .user = launch->has_user ? FORMAT("%" PRIu64 ":%" PRIu64, launch->uid,
-							       launch->gid)
-						      : "" };
+	const char *user = FORMAT("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid);
+	struct host host = { .user = launch->has_user ? user : "" };
 	struct attachment attachment;
 
 	if (attach_init(&attachment, launch, cause) == 0 &&

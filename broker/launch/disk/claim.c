@@ -44,7 +44,7 @@ static json_t *read_note(int directory, struct cluster *cluster, struct error *e
 /* The note comes first, so that no claim is ever without one. */
 static int make_claim(const struct launch *launch, int directory, struct error *err)
 {
-	const char *id = launch->workspace_id;
+	const char *id = launch->workspace_id, *size = FORMAT("%" PRIu64, launch->limits.disk);
 	/* clang-format off */
 	AUTO_JSON json_t *claim = json_pack("{ss ss s{ss s{ss ss}} s{s[s] ss* s{s{ss}}}}",
 		"apiVersion", "v1",
@@ -55,7 +55,7 @@ static int make_claim(const struct launch *launch, int directory, struct error *
 		"spec",
 			"accessModes", "ReadWriteOnce",
 			"storageClassName", unless_empty(launch->pod.storage_class),
-			"resources", "requests", "storage", FORMAT("%" PRIu64, launch->limits.disk));
+			"resources", "requests", "storage", size);
 	/* clang-format on */
 
 	if (!claim)

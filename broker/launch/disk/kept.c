@@ -40,7 +40,7 @@ static int lock(int file, struct error *err)
 	return 0;
 }
 
-/* The store writes the record, and cannot wait for the disk. */
+/* The store writes the record, and does not wait for the disk. */
 static int sync_record(int directory)
 {
 	AUTO_FD int record = openat(directory, WORKSPACE_RECORD, O_RDONLY | O_CLOEXEC);

@@ -256,12 +256,8 @@ static int start_service(struct engine *engine, const struct launch *launch, str
 	engine->service.prepare = unblock_errors;
 	path_format(engine->podman_socket, "%s/socket", directory);
 
-	const char *const argv[] = { "podman",
-				     "system",
-				     "service",
-				     "--time=0",
-				     FORMAT("unix://%s", engine->podman_socket),
-				     NULL };
+	const char *url = FORMAT("unix://%s", engine->podman_socket);
+	const char *const argv[] = { "podman", "system", "service", "--time=0", url, NULL };
 
 	/* Its standard error stays open, so that a later complaint does not kill it. */
 	if (program_start(&engine->service, PROGRAM_PODMAN, argv, (int[]){ -1, -1, PROGRAM_ERRORS },

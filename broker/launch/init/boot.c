@@ -97,10 +97,9 @@ static int enter_root(struct error *err)
 {
 	static const char *const carried[] = { "/dev", "/proc", "/sys", "/run" };
 	AUTO_FD int disk = boot_open_disk(DISK_ROOT, err);
+	const char *device = FORMAT("/proc/self/fd/%d", disk);
 
-	if (disk < 0 ||
-	    mount_at("/image", "ext4", FORMAT("/proc/self/fd/%d", disk), MS_RDONLY, NULL, err) <
-		    0 ||
+	if (disk < 0 || mount_at("/image", "ext4", device, MS_RDONLY, NULL, err) < 0 ||
 	    mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID, "mode=755,size=25%", err) < 0 ||
 	    boot_bind(GUEST_RUNNER, "/run" GUEST_RUNNER, err) < 0)
 		return -1;

@@ -24,6 +24,15 @@ struct pod {
 	bool may_come_late; /* the cluster may still be making it when we ask for its removal */
 };
 
+/* A cluster that cannot be asked is found out before anything is made, or thought left behind. */
+static int try_cluster(const struct cluster *cluster, struct error *err)
+{
+	AUTO_JSON json_t *list =
+		kubectl_ask(cluster, "pods?limit=1", NULL, KUBECTL_TIMEOUT_MS, err);
+
+	return list ? 0 : -1;
+}
+
 /* After any other failure, such as a timeout within the API server, there may be a pod. */
 static bool is_plain_refusal(const struct error *err)
 {
@@ -142,13 +151,9 @@ static void report_launched(struct pod *pod, const json_t *running)
 static int start(struct pod *pod, struct error *err)
 {
 	const struct launch *launch = pod->launch;
-	AUTO_JSON json_t *trial = NULL;
 	AUTO_JSON json_t *running = NULL;
 
-	/* A cluster that cannot be asked is found out before anything is made, or thought left
-	 * behind. */
-	if (launcher_keep_capabilities(0, err) < 0 ||
-	    !(trial = kubectl_ask(pod->cluster, "pods?limit=1", NULL, KUBECTL_TIMEOUT_MS, err)))
+	if (launcher_keep_capabilities(0, err) < 0 || try_cluster(pod->cluster, err) < 0)
 		return -1;
 	if (*launch->workspace_id && ((pod->kept_directory = kept_open(launch, err)) < 0 ||
 				      claim_provide(launch, pod->kept_directory,
@@ -216,9 +221,8 @@ static int sweep(const struct launch *spec, struct error *err)
 	static const char columns[] =
 		"--output=custom-columns=:metadata.deletionTimestamp,:metadata.name";
 	AUTO_PROGRAM struct program list = { 0 };
-	const char *const args[] = { "get",        "pods",
-				     "--selector", FORMAT("cordon.server=%s", spec->server_id),
-				     columns,      NULL };
+	const char *ours = FORMAT("cordon.server=%s", spec->server_id);
+	const char *const args[] = { "get", "pods", "--selector", ours, columns, NULL };
 	int result = 0;
 
 	if (launcher_keep_capabilities(0, err) < 0 ||

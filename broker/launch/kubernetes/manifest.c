@@ -163,7 +163,8 @@ static json_t *pull_secrets(const char *name)
 /* The sandbox comes first, so that it is the one that kubectl and our checks take. */
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 {
-	return json_pack("{ss ss s{ss s{ss ss}} s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
+	return json_pack("{ss ss s{ss s{ss ss}}"
+			 " s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
 		"apiVersion", "v1",
 		"kind", "Pod",
 		"metadata",
