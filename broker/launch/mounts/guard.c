@@ -7,8 +7,7 @@
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/sources.h"
 
-/* The time of modification that marks a placeholder. A write changes it, and the file then stays.
- */
+/* A placeholder's time of modification. A write changes it, and the file then stays. */
 #define MARK_S 7420
 
 #define TRIES_MAX 200
