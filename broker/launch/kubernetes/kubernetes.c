@@ -1,13 +1,11 @@
 /* The kubernetes backend: one pod for each sandbox. Runs in a launcher. */
 #include <stdio.h>
 
-#include "broker/launch/disk/erase.h"
+#include "broker/launch/disk/claim.h"
 #include "broker/launch/disk/kept.h"
+#include "broker/launch/kubectl.h"
 #include "broker/launch/kubernetes/follow.h"
-#include "broker/launch/kubernetes/kubectl.h"
 #include "broker/launch/kubernetes/manifest.h"
-#include "broker/launch/kubernetes/status.h"
-#include "broker/launch/kubernetes/volume.h"
 
 #define QUOTA_RETRY_S 5
 #define CREATE_TRIES 5
@@ -86,7 +84,7 @@ static const json_t *choose_canary(const json_t *list, const json_t *taken)
 	size_t index;
 
 	json_array_foreach(json_at(list, "items"), index, pod)
-		if (pod != taken && status_is_ready(pod) && *name_of(pod) != '-' &&
+		if (pod != taken && pod_is_ready(pod) && *name_of(pod) != '-' &&
 		    text_is_made_of(address_of(pod), CHARS_HEX ".:"))
 			return pod;
 	return NULL;
@@ -133,7 +131,7 @@ static int find_canary(const struct cluster *cluster, char address[static CANARY
 	return 0;
 }
 
-/* A missing canary is no failure yet: the broker decides whether the pod may do without. */
+/* A missing canary is no failure yet: the core decides whether the pod may do without. */
 static void report_launched(struct pod *pod, const json_t *running)
 {
 	bool is_gvisor = runtime_is_gvisor(pod->launch->runtime);
@@ -146,7 +144,7 @@ static void report_launched(struct pod *pod, const json_t *running)
 	if (is_gvisor)
 		error_append(&hint, "%sgVisor does not show a pod its limits",
 			     *hint.message ? "; " : "");
-	launcher_launched(hint.message, status_image_id(running),
+	launcher_launched(hint.message, pod_image_id(running),
 			  is_gvisor ? 1 << LIMIT_MEMORY | 1 << LIMIT_CPUS : 0);
 }
 
@@ -158,7 +156,8 @@ static int start(struct pod *pod, struct error *err)
 	if (launcher_keep_capabilities(0, err) < 0 || try_cluster(pod->cluster, err) < 0)
 		return -1;
 	if (*launch->workspace_id && ((pod->kept_directory = kept_open(launch, err)) < 0 ||
-				      volume_provide(launch, pod->kept_directory, err) < 0))
+				      claim_provide(launch, pod->kept_directory,
+						    kept_is_unused(pod->kept_directory), err) < 0))
 		return error_prefix(err, SANDBOX_WORKSPACE);
 	if (create(pod, err) < 0 || !(running = follow_start(launch, err)) ||
 	    (*launch->workspace_id && kept_note_made(pod->kept_directory, -1, err) < 0))
@@ -177,11 +176,11 @@ static void explain_refusal(const struct pod *pod, struct error *cause)
 	cause->code = ERR_UNAVAILABLE;
 }
 
-/* kubectl has the broker's stream itself, so a job's bytes do not pass through us. */
+/* kubectl has the core's stream itself, so a job's bytes do not pass through us. */
 static void relay_to_pod(const struct pod *pod, struct error *cause)
 {
-	const struct launch_name name = launch_name(pod->launch);
-	const char *const args[] = { "exec", name.text,   "--stdin", "--container", CONTAINER_RELAY,
+	const char *name = LAUNCH_NAME(pod->launch);
+	const char *const args[] = { "exec", name,        "--stdin", "--container", CONTAINER_RELAY,
 				     "--",   POD_PROGRAM, "--relay", pod->canary,   NULL };
 	AUTO_PROGRAM struct program exec = { .heeds_stop = true };
 
@@ -193,34 +192,21 @@ static void relay_to_pod(const struct pod *pod, struct error *cause)
 		launcher_stopped(cause);
 }
 
-/* Until it has gone, it holds its share of the quota, and its claim. */
-static int remove_pod(const struct cluster *cluster, const char *name, bool waits,
-		      struct error *err)
-{
-	AUTO_PROGRAM struct program run = { 0 };
-
-	return kubectl_call(&run, cluster,
-			    (const char *[]){ "delete", "pod", name, "--ignore-not-found",
-					      waits ? "--wait" : "--wait=false", NULL },
-			    NULL, KUBECTL_TIMEOUT_MS, err);
-}
-
 static void run(struct launch *launch, struct error *cause)
 {
 	struct pod pod = { launch, &launch->pod.cluster, .kept_directory = -1 };
-	const struct launch_name name = launch_name(launch);
+	const char *name = LAUNCH_NAME(launch);
 	struct error trouble = { .message = "the cluster may still be making it" };
-	char what[PATH_MAX];
 
 	if (start(&pod, cause) == 0)
 		relay_to_pod(&pod, cause);
 	else
 		explain_refusal(&pod, cause);
 	launcher_ended(cause);
-	path_format(what, "pod %s", name.text);
-	if ((pod.may_exist && remove_pod(pod.cluster, name.text, true, &trouble) < 0) ||
+	/* Until it has gone, it holds its share of the quota, and its claim. */
+	if ((pod.may_exist && kubectl_delete(pod.cluster, "pod", name, true, &trouble) < 0) ||
 	    pod.may_come_late)
-		launcher_left_behind(what, trouble.message);
+		launcher_left_behind(FORMAT("pod %s", name), trouble.message);
 }
 
 static json_t *describe(struct launch *launch)
@@ -235,14 +221,12 @@ static int sweep(const struct launch *spec, struct error *err)
 	static const char columns[] =
 		"--output=custom-columns=:metadata.deletionTimestamp,:metadata.name";
 	AUTO_PROGRAM struct program list = { 0 };
-	char text[PATH_MAX];
+	const char *ours = FORMAT("cordon.server=%s", spec->server_id);
+	const char *const args[] = { "get", "pods", "--selector", ours, columns, NULL };
 	int result = 0;
 
-	path_format(text, "cordon.server=%s", spec->server_id);
 	if (launcher_keep_capabilities(0, err) < 0 ||
-	    kubectl_call(&list, &spec->pod.cluster,
-			 (const char *[]){ "get", "pods", "--selector", text, columns, NULL }, NULL,
-			 KUBECTL_TIMEOUT_MS, err) < 0)
+	    kubectl_call(&list, &spec->pod.cluster, args, NULL, KUBECTL_TIMEOUT_MS, err) < 0)
 		return -1;
 	if (buffer_append(&list.output, "", 1) < 0)
 		return error_no_memory(err);
@@ -253,13 +237,12 @@ static int sweep(const struct launch *spec, struct error *err)
 		name += strspn(name, " ");
 		if (!lock_is_free_for_name(name, spec->server_id))
 			continue;
-		path_format(text, "pod %s", name);
-		if (remove_pod(&spec->pod.cluster, name, false, err) < 0)
-			result = error_prefix(err, "%s", text);
+		if (kubectl_delete(&spec->pod.cluster, "pod", name, false, err) < 0)
+			result = error_prefix(err, "pod %s", name);
 		else
-			launcher_progress(text);
+			launcher_progress(FORMAT("pod %s", name));
 	}
 	return result;
 }
 
-const struct backend_driver kubernetes_driver = { run, erase_own_workspace, describe, sweep };
+const struct backend_driver kubernetes_driver = { run, kept_release, describe, sweep };

@@ -2,11 +2,11 @@
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
-#include "broker/launch/disk/erase.h"
+#include "broker/launch/disk/kept.h"
 #include "broker/launch/local/bubblewrap.h"
 #include "broker/launch/mounts/mounts.h"
 
-/* Until the runner has gone, or the broker says stop. */
+/* Until the runner has gone, or the monitor says stop. */
 static void wait_for_end(struct bubblewrap *box, int cpu_requests)
 {
 	struct pollfd fds[] = { { box->run.errors, POLLIN }, { cpu_requests, POLLIN } };
@@ -51,7 +51,7 @@ static json_t *describe(struct launch *launch)
 /* Also whatever the launchers of other backends leave on this host. */
 static int sweep(const struct launch *spec, struct error *err)
 {
-	int result = erase_sweep(spec, err);
+	int result = kept_sweep(spec, err);
 
 	result |= directories_sweep(spec, err);
 	return cgroup_sweep(spec, err) | result;

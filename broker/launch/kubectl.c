@@ -1,4 +1,4 @@
-#include "broker/launch/kubernetes/kubectl.h"
+#include "broker/launch/kubectl.h"
 
 #include <sys/socket.h>
 
@@ -70,20 +70,14 @@ int kubectl_call(struct program *run, const struct cluster *cluster, const char 
 								       : explain(run, result, err);
 }
 
-void kubectl_locate(const struct cluster *cluster, const char *path, char whole[static PATH_MAX])
-{
-	path_format(whole, "/api/v1/namespaces/%s/%s", cluster->namespace, path);
-}
-
 json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_t *body,
 		    uint64_t timeout_ms, struct error *err)
 {
 	AUTO_PROGRAM struct program run = { 0 };
-	char whole[PATH_MAX];
+	const char *whole = KUBECTL_PATH(cluster, path);
 	const char *const get[] = { "get", "--raw", whole, NULL };
 	const char *const create[] = { "create", "--raw", whole, "--filename", "-", NULL };
 
-	kubectl_locate(cluster, path, whole);
 	if (kubectl_call(&run, cluster, body ? create : get, body, timeout_ms, err) < 0)
 		return NULL;
 
@@ -93,4 +87,15 @@ json_t *kubectl_ask(const struct cluster *cluster, const char *path, const json_
 	if (!answer)
 		error_set(err, ERR_UNAVAILABLE, "the cluster's answer is not JSON");
 	return answer;
+}
+
+int kubectl_delete(const struct cluster *cluster, const char *kind, const char *name, bool waits,
+		   struct error *err)
+{
+	const char *const args[] = {
+		"delete", kind, name, "--ignore-not-found", waits ? "--wait" : "--wait=false", NULL
+	};
+	AUTO_PROGRAM struct program run = { 0 };
+
+	return kubectl_call(&run, cluster, args, NULL, KUBECTL_TIMEOUT_MS, err);
 }

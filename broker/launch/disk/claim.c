@@ -1,10 +1,8 @@
-#include "broker/launch/kubernetes/volume.h"
+#include "broker/launch/disk/claim.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 
-#include "broker/launch/disk/kept.h"
-#include "broker/launch/kubernetes/kubectl.h"
-#include "broker/launch/kubernetes/manifest.h"
+#include "broker/launch/kubectl.h"
 #include "common/wire/state_dir.h"
 
 #define NOTE_VERSION 1
@@ -46,7 +44,19 @@ static json_t *read_note(int directory, struct cluster *cluster, struct error *e
 /* The note comes first, so that no claim is ever without one. */
 static int make_claim(const struct launch *launch, int directory, struct error *err)
 {
-	AUTO_JSON json_t *claim = manifest_for_claim(launch);
+	const char *id = launch->workspace_id, *size = FORMAT("%" PRIu64, launch->limits.disk);
+	/* clang-format off */
+	AUTO_JSON json_t *claim = json_pack("{ss ss s{ss s{ss ss}} s{s[s] ss* s{s{ss}}}}",
+		"apiVersion", "v1",
+		"kind", "PersistentVolumeClaim",
+		"metadata",
+			"name", CLAIM_NAME(id),
+			"labels", "cordon.server", launch->server_id, "cordon.sandbox", id,
+		"spec",
+			"accessModes", "ReadWriteOnce",
+			"storageClassName", unless_empty(launch->pod.storage_class),
+			"resources", "requests", "storage", size);
+	/* clang-format on */
 
 	if (!claim)
 		return error_no_memory(err);
@@ -62,17 +72,15 @@ static int make_claim(const struct launch *launch, int directory, struct error *
 /* The note is rewritten with the settings that found it, since credentials and paths change. */
 static int find_claim(const struct launch *launch, int directory, struct error *err)
 {
-	const struct launch_name name = manifest_claim_name(launch->workspace_id);
+	const char *name = CLAIM_NAME(launch->workspace_id);
 	struct cluster last;
 	AUTO_JSON json_t *note = read_note(directory, &last, err);
-	char path[PATH_MAX];
 
 	if (!note)
 		return -1;
-	path_format(path, CLAIMS "/%s", name.text);
 
-	AUTO_JSON json_t *claim =
-		kubectl_ask(&launch->pod.cluster, path, NULL, KUBECTL_TIMEOUT_MS, err);
+	AUTO_JSON json_t *claim = kubectl_ask(&launch->pod.cluster, FORMAT(CLAIMS "/%s", name),
+					      NULL, KUBECTL_TIMEOUT_MS, err);
 
 	if (claim)
 		return write_note(directory, &launch->pod.cluster, err);
@@ -82,30 +90,27 @@ static int find_claim(const struct launch *launch, int directory, struct error *
 		err, ERR_UNAVAILABLE,
 		"the workspace's claim %s, last seen in namespace %.253s, is missing from "
 		"%s; an administrator can restore it, or remove the sandbox to start afresh",
-		name.text, last.namespace, launch->pod.cluster.namespace);
+		name, last.namespace, launch->pod.cluster.namespace);
 }
 
-int volume_provide(const struct launch *launch, int directory, struct error *err)
+int claim_provide(const struct launch *launch, int directory, bool is_new, struct error *err)
 {
-	return (kept_is_unused(directory) ? make_claim : find_claim)(launch, directory, err);
+	return (is_new ? make_claim : find_claim)(launch, directory, err);
 }
 
-int volume_erase(int directory, const char *workspace_id, struct error *err)
+int claim_erase(int directory, const char *workspace_id, struct error *err)
 {
 	if (faccessat(directory, WORKSPACE_VOLUME, F_OK, 0) < 0 && errno == ENOENT)
 		return 0;
 
-	const struct launch_name name = manifest_claim_name(workspace_id);
-	const char *const args[] = { "delete",       CLAIMS, name.text, "--ignore-not-found",
-				     "--wait=false", NULL };
-	AUTO_PROGRAM struct program run = { 0 };
+	const char *name = CLAIM_NAME(workspace_id);
 	struct cluster cluster;
 	AUTO_JSON json_t *note = read_note(directory, &cluster, err);
 
-	if (!note || kubectl_call(&run, &cluster, args, NULL, KUBECTL_TIMEOUT_MS, err) < 0)
+	if (!note || kubectl_delete(&cluster, CLAIMS, name, false, err) < 0)
 		return error_prefix(
 			err,
 			"claim %s, by the settings in its removed workspace's " WORKSPACE_VOLUME,
-			name.text);
+			name);
 	return 0;
 }
