@@ -50,7 +50,8 @@ static ssize_t look_up(const char *host, struct ip found[static ADDRESSES_MAX], 
 static void keep_if_allowed(struct dial *dial, const struct ip *ip)
 {
 	uint64_t port = dial->destination.port;
-	bool is_closed = port / 8 < closed_ports.size && closed_ports.bytes[port / 8] >> port % 8 & 1;
+	bool is_closed =
+		port / 8 < closed_ports.size && closed_ports.bytes[port / 8] >> port % 8 & 1;
 	bool is_ours = (is_closed || !ip_is_special(ip)) && route_is_local(ip);
 
 	if ((is_closed && is_ours) || !egress_allows(&egress, &dial->destination, ip, is_ours))
@@ -122,9 +123,9 @@ static int connect_by_upstream(const struct dial *dial, struct error *err)
 	struct ip found[ADDRESSES_MAX];
 	struct upstream_reply reply = { 0 };
 	ssize_t count = look_up(upstream.host, found, err);
-	AUTO_FD int fd =
-		count < 0 ? -1
-			  : connect_to_any(found, (size_t)count, upstream.port, &(size_t){ 0 }, err);
+	AUTO_FD int fd = count < 0 ? -1
+				   : connect_to_any(found, (size_t)count, upstream.port,
+						    &(size_t){ 0 }, err);
 	uint64_t deadline_ms = now_ms() + CONNECT_TIMEOUT_MS;
 	int result = fd < 0 ? -1
 			    : upstream_ask(fd, &upstream,

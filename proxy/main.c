@@ -1,7 +1,7 @@
 /*
- * cordon-proxy: makes one tenant's connections under one profile's `egress`, and hands their sockets
- * to the core. It reads DNS and an upstream proxy's replies. Its rules are from the monitor, so a
- * core that is taken over reaches no host beyond them.
+ * cordon-proxy: makes one tenant's connections under one profile's `egress`, and hands their
+ * sockets to the core. It reads DNS and an upstream proxy's replies. Its rules are from the
+ * monitor, so a core that is taken over reaches no host beyond them.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -62,7 +62,8 @@ static int take(const struct msg *msg, const pthread_attr_t *threads, struct err
 
 	if (atomic_exchange(&slot->is_busy, true) ||
 	    (msg->type != MSG_RESOLVE && (msg->type != MSG_DIAL || !slot->dial.is_allowed)))
-		return error_set(err, ERR_INVALID, "the core sent %s out of turn", msg_name(msg->type));
+		return error_set(err, ERR_INVALID, "the core sent %s out of turn",
+				 msg_name(msg->type));
 	if ((slot->step = msg->type) == MSG_RESOLVE) {
 		slot->dial = (struct dial){ 0 };
 		if (destination_parse(msg->connect.host, msg->connect.port, &slot->dial.destination,

@@ -9,14 +9,14 @@
 #include "common/wire/loop.h"
 #include "common/wire/service.h"
 #include "common/wire/trial.h"
-#include "supervisor/router.h"
+#include "supervisor/client/settings.h"
 #include "supervisor/confine.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/server.h"
 #include "supervisor/http/tls.h"
 #include "supervisor/jobs/background.h"
 #include "supervisor/jobs/saved.h"
-#include "supervisor/client/settings.h"
+#include "supervisor/router.h"
 #include "supervisor/trial.h"
 
 enum {

@@ -1,7 +1,7 @@
 /*
- * cordon-core: checks keys, keeps quotas, sees each sandbox through its life and relays its jobs. It
- * can open, connect to and run nothing, and makes no call that could wait. It trusts the monitor;
- * never the supervisor, a runner or a proxy.
+ * cordon-core: checks keys, keeps quotas, sees each sandbox through its life and relays its jobs.
+ * It can open, connect to and run nothing, and makes no call that could wait. It trusts the
+ * monitor; never the supervisor, a runner or a proxy.
  */
 #include "broker/core/audit/line.h"
 #include "broker/core/audit/refusals.h"
@@ -40,7 +40,8 @@ static void on_expired(struct workspace *workspace)
 
 	keeping_note_removed(workspace, NULL);
 	if (sandbox)
-		sandbox_end(sandbox, &(struct error){ ERR_CONFLICT, .message = "its retention has run out" });
+		sandbox_end(sandbox, &(struct error){ ERR_CONFLICT,
+						      .message = "its retention has run out" });
 }
 
 static void on_minute(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
@@ -60,7 +61,9 @@ static int start(struct error *err)
 			return -1;
 		workspaces_follow_policy();
 	}
-	line_write_server(!server->has_served ? "start" : server->has_crashed ? "core_restart" : "restart");
+	line_write_server(!server->has_served   ? "start"
+			  : server->has_crashed ? "core_restart"
+						: "restart");
 	if (server->mode == MODE_SWEEP) {
 		sweep_now();
 		stop_now();
@@ -83,7 +86,8 @@ static int on_found_in_store(const struct msg *msg, struct error *err)
 	if (!sandbox_with_id(msg->sandbox))
 		audit_end_late(msg->sandbox, msg->audit.tenant,
 			       core.server.has_served ? "the server's core was restarted"
-						      : AUDIT_NO_STOP "; this line is from its next start");
+						      : AUDIT_NO_STOP
+				       "; this line is from its next start");
 	return 0;
 }
 
@@ -156,14 +160,16 @@ static int run(int argc, char **argv, struct error *err)
 	json_object_seed(0);
 	if (sodium_init() < 0 || peer_init() < 0)
 		return error_sys(err, "start");
-	if (service_confine(&(struct confinement){ CORE_UID, "", .filter = &core_program }, err) < 0)
+	if (service_confine(&(struct confinement){ CORE_UID, "", .filter = &core_program }, err) <
+	    0)
 		return -1;
 	lifecycle_observer = observe;
 	relay_on_last_job = sandbox_finish;
 	if (monitor_init(on_news, err) < 0 || queue_init(err) < 0 || pool_init(err) < 0 ||
 	    sweep_init(err) < 0 || workspaces_init(on_expired, err) < 0)
 		return -1;
-	if (!(timer = event_new(loop, -1, EV_PERSIST, on_minute, NULL)) || event_add(timer, &minute) < 0)
+	if (!(timer = event_new(loop, -1, EV_PERSIST, on_minute, NULL)) ||
+	    event_add(timer, &minute) < 0)
 		return error_no_memory(err);
 	if (loop_run(is_done, err) < 0)
 		return -1;

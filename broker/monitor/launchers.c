@@ -201,7 +201,6 @@ static int spawn(const struct msg *request, const struct launch *launch,
 	return 0;
 }
 
-
 /* Both ids become names of files and containers. */
 static int check_ids(const struct start *start, struct error *err)
 {
@@ -262,7 +261,8 @@ int launchers_start(const struct msg *request, struct error *err)
 		return -1;
 	state.uid = spec.uid;
 	state.gid = spec.gid;
-	/* It is copied to learn, while the request can still be refused, that it fits in a frame. */
+	/* It is copied to learn, while the request can still be refused, that it fits in a frame.
+	 */
 	if (spec_launch(&spec, &arena, &launch, err) < 0 ||
 	    spec_setup(&spec, &arena, &setup.setup, err) < 0 ||
 	    msg_copy(&setup, &arena, &setup, err) < 0 || spawn(request, &launch, state, err) < 0) {

@@ -1,7 +1,7 @@
 /*
  * cordon-broker, the monitor: the one process that stays root. It starts and restarts the others,
- * and holds what must outlive them. It trusts the policy; never the core or the supervisor. It reads
- * no client and no runner, and makes no call that could wait.
+ * and holds what must outlive them. It trusts the policy; never the core or the supervisor. It
+ * reads no client and no runner, and makes no call that could wait.
  */
 #include <sodium.h>
 #include <stdio.h>
@@ -65,7 +65,7 @@ static void on_core_exit(struct child *child UNUSED, int status)
 {
 	drop_core("");
 
-	const char *why = *core_fault          ? core_fault
+	const char *why = *core_fault           ? core_fault
 			  : WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
 						: "it exited";
 	bool is_last = is_stopping || server.mode == MODE_SWEEP || !server.has_served;
@@ -105,8 +105,8 @@ static int start_core(struct error *err)
 		return -1;
 	if (!(core = link_new(fd_take(&ours), &handler, NULL)))
 		return error_no_memory(err);
-	if (child_start(&core_process, PROGRAM_CORE, (const char *[]){ BUILD_FINGERPRINT, NULL }, fds,
-			COUNT(fds), err) < 0)
+	if (child_start(&core_process, PROGRAM_CORE, (const char *[]){ BUILD_FINGERPRINT, NULL },
+			fds, COUNT(fds), err) < 0)
 		return -1;
 	welcome.server.proof_secret = (struct slice){ 0 };
 	link_attach_fd(core, saved);

@@ -16,5 +16,4 @@ extern struct listeners {
 	size_t count;
 } listeners;
 
-
 void monitor_answer(uint64_t id, struct msg answer);

@@ -80,7 +80,8 @@ static void on_loaded(struct task *task, const struct error *failure)
 
 	server.reload_failed = failure || replace_policy(task->output, &err) < 0;
 	set_socket_modes();
-	monitor_answer(0, (struct msg){ MSG_RELOAD, .text = server.reload_failed ? err.message : "" });
+	monitor_answer(0,
+		       (struct msg){ MSG_RELOAD, .text = server.reload_failed ? err.message : "" });
 	if (!core)
 		log_line("%s", server.reload_failed ? err.message : "reloaded the policy");
 	if (wants_another)
@@ -95,7 +96,8 @@ void reload_start(void)
 
 	loader.on_done = on_loaded;
 	wants_another = reload_is_running();
-	if (!wants_another && task_start(&loader, PROGRAM_SETUP, args, -1, LOAD_TIMEOUT_MS, &err) < 0)
+	if (!wants_another &&
+	    task_start(&loader, PROGRAM_SETUP, args, -1, LOAD_TIMEOUT_MS, &err) < 0)
 		on_loaded(&loader, &err);
 }
 

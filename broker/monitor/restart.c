@@ -7,7 +7,6 @@
 #include "broker/policy/load.h"
 #include "common/wire/journal.h"
 
-
 #define CHECK_TIMEOUT_MS (20 * SECOND_MS)
 
 static struct task checker;
@@ -51,7 +50,9 @@ int restart_take_over(int journal, struct error *err)
 static void on_checked(struct task *task, const struct error *failure)
 {
 	is_due = !failure && core && task->core_number == server.core_restarts;
-	task_answer(task, failure ? (struct msg){ MSG_ERROR, .error = { ERR_CONFLICT, failure->message } } : (struct msg){ .type = MSG_DONE });
+	task_answer(task,
+		    failure ? (struct msg){ MSG_ERROR, .error = { ERR_CONFLICT, failure->message } }
+			    : (struct msg){ .type = MSG_DONE });
 }
 
 int restart_request(const struct msg *request, struct error *err)
@@ -84,7 +85,8 @@ int restart_now(struct error *err)
 		return -1;
 	server.policy_fd = fd_inherit(saved);
 
-	int failed = journal_write(journal, &offset, &(struct msg){ MSG_SERVER, .server = server }, err);
+	int failed =
+		journal_write(journal, &offset, &(struct msg){ MSG_SERVER, .server = server }, err);
 
 	for (size_t i = 0; i < listeners.count; i++) {
 		const struct msg listener = { MSG_LISTENER,

@@ -66,8 +66,8 @@ static void on_supervisor_exit(int status)
 	supervisor.present = NULL;
 	close_peers();
 	/* If one has worked before, the trouble may pass, and the sandboxes are worth keeping. */
-	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED && !server.supervisor_restarts &&
-	    !server.core_restarts) {
+	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED &&
+	    !server.supervisor_restarts && !server.core_restarts) {
 		log_line("the supervisor could not start");
 		supervisor.on_failure();
 		return;
@@ -75,9 +75,10 @@ static void on_supervisor_exit(int status)
 	/* Otherwise it has only seen the core leave before we did. */
 	if (status || *supervisor.fault) {
 		server.supervisor_restarts++;
-		log_line("restarting the supervisor: %s", *supervisor.fault     ? supervisor.fault
-							  : WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
-										: "it exited");
+		log_line("restarting the supervisor: %s", *supervisor.fault ? supervisor.fault
+							  : WIFSIGNALED(status)
+								  ? strsignal(WTERMSIG(status))
+								  : "it exited");
 	}
 	timer_set(supervisor.timer, restart_delay_ms(supervisor.started_ms, status));
 }
@@ -99,8 +100,8 @@ static struct service *start(enum program program, const char *const *args, int 
 {
 	AUTO_FREE struct service *service = calloc(1, sizeof(*service));
 	AUTO_FD int theirs = -1;
-	AUTO_FD int ours = service ? process_socket_pair(SOCK_STREAM, &theirs, err)
-				   : error_no_memory(err);
+	AUTO_FD int ours =
+		service ? process_socket_pair(SOCK_STREAM, &theirs, err) : error_no_memory(err);
 
 	fds[FD_CHANNEL] = theirs;
 	if (ours < 0 || child_start(&service->child, program, args, fds, count, err) < 0)
@@ -119,7 +120,7 @@ static int start_supervisor(struct error *err)
 	const struct fingerprint fingerprint = schema_fingerprint(MSG_COUNT);
 	char uid[32], count[32];
 	const char *args[] = { fingerprint.text,
- uid,
+			       uid,
 			       count,
 			       policy->is_keyless ? "keyless" : "keyed",
 			       policy->tls.key_path ? "tls" : "plain",
@@ -127,8 +128,8 @@ static int start_supervisor(struct error *err)
 	AUTO_FD int their_peers = -1;
 	AUTO_FD int peers = process_socket_pair(SOCK_SEQPACKET, &their_peers, err);
 	int fds[SUPERVISOR_FD_FIRST_LISTENER + LISTENERS_MAX] = {
-		-1, -1, CHILD_LOG, [FD_JOURNAL] = (int)server.jobs_fd,
-		[SUPERVISOR_FD_PEERS] = their_peers
+		-1, -1,
+		CHILD_LOG, [FD_JOURNAL] = (int)server.jobs_fd, [SUPERVISOR_FD_PEERS] = their_peers
 	};
 
 	snprintf(uid, sizeof(uid), "%" PRIu64, policy->uid_range.first);
@@ -137,7 +138,8 @@ static int start_supervisor(struct error *err)
 	close_peers();
 	if (peers < 0)
 		return -1;
-	if (fd_set_nonblocking(peers) < 0 || !(supervisor.peers = event_watch(peers, on_peer, NULL)))
+	if (fd_set_nonblocking(peers) < 0 ||
+	    !(supervisor.peers = event_watch(peers, on_peer, NULL)))
 		return error_no_memory(err);
 	fd_take(&peers);
 	if (!(supervisor.present = start(PROGRAM_SUPERVISOR, args, fds,
@@ -230,10 +232,12 @@ int proxy_start(const struct msg *request, struct error *err)
 {
 	const struct tenant *tenant = policy_tenant(policy, request->start.tenant);
 	const char *texts[EGRESS_RULES_MAX];
-	struct msg rules = { MSG_RULES, .rules = { { texts }, closed_ports(), policy->egress_proxy } };
+	struct msg rules = { MSG_RULES,
+			     .rules = { { texts }, closed_ports(), policy->egress_proxy } };
 
 	if (!tenant || !strings_contain(tenant->profiles, request->start.profile))
-		return error_set(err, ERR_DENIED, "the policy does not allow the sandbox's profile");
+		return error_set(err, ERR_DENIED,
+				 "the policy does not allow the sandbox's profile");
 	if (service_count >= PROXIES_MAX)
 		return error_set(err, ERR_OVER_QUOTA, "the server has its limit of %d proxies",
 				 PROXIES_MAX);

@@ -6,7 +6,8 @@
 
 #include "common/wire/message.h"
 
-/* Keeps one running for the present core. `on_failure` is for the server's first, if it cannot start. */
+/* Keeps one running for the present core. `on_failure` is for the server's first, if it cannot
+ * start. */
 void supervisor_keep(void (*on_failure)(void));
 int supervisor_kill(const struct msg *request, struct error *err);
 

@@ -3,11 +3,8 @@
 
 #include "common/base/error.h"
 
-
-
 /* Returns a descriptor that always stands for the present file.  */
 int audit_file_keep(const char *directory, struct error *err);
-
 
 int audit_file_append(struct slice lines, struct error *err);
 

@@ -65,7 +65,8 @@ static int take_owners(struct slice piece, struct error *err)
 {
 	static struct buffer so_far;
 
-	if (buffer_size(&so_far) > OWNERS_MAX || buffer_append(&so_far, piece.bytes, piece.size) < 0)
+	if (buffer_size(&so_far) > OWNERS_MAX ||
+	    buffer_append(&so_far, piece.bytes, piece.size) < 0)
 		service_exit(error_no_memory(err), err);
 	if (piece.size)
 		return 0;
@@ -100,8 +101,8 @@ static bool add_name(struct slice hash)
 
 static void answer(const char *failure, bool was_named)
 {
-	send_to_core(&(struct msg){
-		MSG_STORED, .stored = { failure, audit_file_room(), audit_is_failing, was_named } });
+	send_to_core(&(struct msg){ MSG_STORED, .stored = { failure, audit_file_room(),
+							    audit_is_failing, was_named } });
 }
 
 static int take(const struct msg *msg, struct error *err)
@@ -118,7 +119,8 @@ static int take(const struct msg *msg, struct error *err)
 	else if (msg->type == MSG_OWNERS && keeps_state)
 		result = take_owners(msg->bytes, err);
 	else
-		return error_set(err, ERR_INVALID, "the core sent %s out of turn", msg_name(msg->type));
+		return error_set(err, ERR_INVALID, "the core sent %s out of turn",
+				 msg_name(msg->type));
 	answer(result < 0 ? err->message : "", was_named);
 	return 0;
 }
@@ -136,10 +138,11 @@ static int check_workspaces_dir(struct error *err)
 	if (!keeps_state || path_format(path, "%s/" WORKSPACES_DIR, directory) < 0 ||
 	    lstat(path, &status) < 0 || is_our_directory(&status))
 		return 0;
-	return error_set(err, ERR_INVALID,
-			 "%s must be a directory of this user's that nobody else can write, and not "
-			 "a link",
-			 path);
+	return error_set(
+		err, ERR_INVALID,
+		"%s must be a directory of this user's that nobody else can write, and not "
+		"a link",
+		path);
 }
 
 /* A core that has gone needs no answers, but all that it sent is still to be written. */
@@ -173,8 +176,9 @@ static int run(int argc, char **argv, struct error *err)
 	json_object_seed(0);
 	channel_init(&core, FD_CHANNEL, FD_CHANNEL, SIZE_MAX);
 	if (check_workspaces_dir(err) < 0 ||
-	    service_confine(&(struct confinement){ STORE_UID, directory, true, &store_program, open_log },
-			    err) < 0 ||
+	    service_confine(
+		    &(struct confinement){ STORE_UID, directory, true, &store_program, open_log },
+		    err) < 0 ||
 	    (keeps_state &&
 	     (workspaces_list(directory, send_to_core, err) < 0 || send_owners(err) < 0)))
 		return -1;

@@ -44,9 +44,9 @@ static void *keep_flushing(void *unused UNUSED)
 	return NULL;
 }
 
-int audit_sync_start(int log_fd, int state_fd,  struct error *err)
+int audit_sync_start(int log_fd, int state_fd, struct error *err)
 {
-	
+
 	pthread_t thread;
 
 	shared.log_fd = log_fd;
@@ -55,11 +55,8 @@ int audit_sync_start(int log_fd, int state_fd,  struct error *err)
 	    sem_init(&shared.wanted, 0, 0) < 0)
 		return error_sys(err, "open the state_dir");
 
-	
-
 	int failure = pthread_create(&thread, NULL, keep_flushing, NULL) ?: pthread_detach(thread);
 
-	
 	errno = failure;
 	return failure ? error_sys(err, "start the thread that syncs the audit log") : 0;
 }

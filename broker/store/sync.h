@@ -4,7 +4,7 @@
 #include "common/base/error.h"
 
 /* Both descriptors must stay open for good. dup3() may give the log's number to another file. */
-int audit_sync_start(int log_fd, int state_fd,  struct error *err);
+int audit_sync_start(int log_fd, int state_fd, struct error *err);
 
 /* Something has been written. It is on the disk within a second, if the disk keeps up. */
 void audit_sync_soon(void);

@@ -146,7 +146,8 @@ static int write_draft(const char *id, const struct record *record)
 	AUTO_FD int fd = open(path_of(id, "/" RECORD_DRAFT).text,
 			      O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
-	return !text || fd < 0 || write_all(fd, text, strlen(text)) < 0 ? -1 : write_all(fd, "\n", 1);
+	return !text || fd < 0 || write_all(fd, text, strlen(text)) < 0 ? -1
+									: write_all(fd, "\n", 1);
 }
 
 static int change(const char *id, enum workspace_op op, const struct record *record)
@@ -158,10 +159,13 @@ static int change(const char *id, enum workspace_op op, const struct record *rec
 	if (op == WORKSPACE_TOUCH)
 		return utimensat(AT_FDCWD, file.text, NULL, 0);
 	if (op == WORKSPACE_REMOVE)
-		return rename(directory.text, path_of(id, REMOVED_SUFFIX).text) < 0 && errno != ENOENT ? -1 : 0;
-	if (op == WORKSPACE_MAKE &&
-	    ((mkdir(WORKSPACES_DIR, 0700) < 0 && errno != EEXIST) || mkdir(directory.text, 0700) < 0 ||
-	     mkdir(path_of(id, "/" WORKSPACE_UNUSED).text, 0700) < 0))
+		return rename(directory.text, path_of(id, REMOVED_SUFFIX).text) < 0 &&
+				       errno != ENOENT
+			       ? -1
+			       : 0;
+	if (op == WORKSPACE_MAKE && ((mkdir(WORKSPACES_DIR, 0700) < 0 && errno != EEXIST) ||
+				     mkdir(directory.text, 0700) < 0 ||
+				     mkdir(path_of(id, "/" WORKSPACE_UNUSED).text, 0700) < 0))
 		return -1;
 	return write_draft(id, record);
 }
@@ -172,6 +176,7 @@ int workspaces_change(const struct msg *msg, struct error *err)
 		return error_set(err, ERR_INVALID, "that is no workspace's id");
 	if (change(msg->sandbox, (enum workspace_op)msg->workspace.op, &msg->workspace.record) == 0)
 		return 0;
-	return error_sys(err, "%s %s/%s", msg->workspace.op == WORKSPACE_REMOVE ? "remove" : "write",
-			 state_dir, path_of(msg->sandbox, "").text);
+	return error_sys(err, "%s %s/%s",
+			 msg->workspace.op == WORKSPACE_REMOVE ? "remove" : "write", state_dir,
+			 path_of(msg->sandbox, "").text);
 }

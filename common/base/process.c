@@ -1,8 +1,8 @@
 #include "common/base/process.h"
 
 #include <grp.h>
-#include <signal.h>
 #include <linux/securebits.h>
+#include <signal.h>
 #include <sys/capability.h>
 #include <sys/fsuid.h>
 #include <sys/resource.h>

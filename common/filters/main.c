@@ -2,10 +2,10 @@
  * Run by the build, to write the seccomp filters as C. Compiling them takes libseccomp
  * longer than all else in a runner's start, and would leave its heap to be copied by every fork.
  *
- * In a sandbox three filters stack, and the strictest answer wins: the allowlist of calls, the guard that
- * refuses some of their arguments, and one for each job that freezes its marker. The last cannot be
- * part of the others, since the runner has to set the marker. A sandbox's disks and writable mounts
- * decide which further ones the runner loads.
+ * In a sandbox three filters stack, and the strictest answer wins: the allowlist of calls, the
+ * guard that refuses some of their arguments, and one for each job that freezes its marker. The
+ * last cannot be part of the others, since the runner has to set the marker. A sandbox's disks and
+ * writable mounts decide which further ones the runner loads.
  */
 #include <fcntl.h>
 #include <linux/netlink.h>

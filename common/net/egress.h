@@ -28,7 +28,8 @@ struct egress {
 bool port_range_parse(const char *text, struct port_range *range);
 
 /* `rule` must be zero. It borrows the text. */
-int egress_parse_rule(const char *text, struct egress_rule *rule, struct arena *arena, struct error *err);
+int egress_parse_rule(const char *text, struct egress_rule *rule, struct arena *arena,
+		      struct error *err);
 
 /* A host that a sandbox asks for. */
 struct destination {
@@ -51,7 +52,8 @@ struct destination_text destination_format(const char *host, uint64_t port);
 /* Whether a rule has the name. `public` allows a name to be looked up without listing it. */
 bool egress_lists_name(const struct egress *egress, const struct destination *destination);
 /* Whether it is left to an upstream proxy to look the name up. */
-bool egress_leaves_unresolved(const struct egress *egress, const struct egress_proxy *upstream, const struct destination *destination);
+bool egress_leaves_unresolved(const struct egress *egress, const struct egress_proxy *upstream,
+			      const struct destination *destination);
 
 bool egress_may_look_up(const struct egress *egress, const struct destination *destination);
 

@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <msgpack.h>
 
-
 #define FIXED_ITEMS 3
 
 struct writer {

@@ -142,7 +142,8 @@ static void on_writable(evutil_socket_t fd UNUSED, short what UNUSED, void *cont
 		if (channel_has_output(&link->channel))
 			event_add(link->writable, NULL);
 	} else if (err.errnum == EPIPE || err.errnum == ECONNRESET) {
-		/* The peer's last message may say why it left, so let the reading side report it. */
+		/* The peer's last message may say why it left, so let the reading side report it.
+		 */
 		buffer_done(&link->channel.out);
 		shutdown(link->channel.in_fd, SHUT_RD);
 	} else {

@@ -21,8 +21,8 @@ void loop_interrupt_closes(void)
 
 	wants_interrupts = true;
 	if (!has_interrupts)
-		has_interrupts =
-			setitimer(ITIMER_REAL, &(struct itimerval){ interval, interval }, NULL) == 0;
+		has_interrupts = setitimer(ITIMER_REAL, &(struct itimerval){ interval, interval },
+					   NULL) == 0;
 }
 
 int loop_init(struct error *err)

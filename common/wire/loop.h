@@ -14,9 +14,9 @@ int loop_init(struct error *err);
 int loop_run(bool (*is_done)(void), struct error *err);
 
 /*
- * The last close of a socket with SO_LINGER blocks, for as long as its maker likes or until a signal
- * comes. Any Unix socket can carry one, which reading or closing the carrier closes. After this
- * call, a signal comes every few milliseconds until the loop's turn is over.
+ * The last close of a socket with SO_LINGER blocks, for as long as its maker likes or until a
+ * signal comes. Any Unix socket can carry one, which reading or closing the carrier closes. After
+ * this call, a signal comes every few milliseconds until the loop's turn is over.
  */
 void loop_interrupt_closes(void);
 

@@ -12,7 +12,8 @@
 
 int service_init(int argc, char **argv, struct error *err)
 {
-	/* The signals are the monitor's to act on, and may have been sent to every process at once. */
+	/* The signals are the monitor's to act on, and may have been sent to every process at once.
+	 */
 	static const int ignored[] = { SIGTERM, SIGINT, SIGHUP, SIGXFSZ };
 
 	if (argc < 2 || *argv[1] == '-')
@@ -48,10 +49,9 @@ int service_confine(const struct confinement *confinement, struct error *err)
 	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||
 	    chdir(root && *root ? root : "/") < 0)
 		return error_sys(err, "enter %s", root ?: "/");
-	if (geteuid() == 0 &&
-	    ((root && enter_root(root, err) < 0) ||
-	     process_become_with_files(confinement->uid, confinement->uid,
-				       confinement->keeps_root_files, err) < 0))
+	if (geteuid() == 0 && ((root && enter_root(root, err) < 0) ||
+			       process_become_with_files(confinement->uid, confinement->uid,
+							 confinement->keeps_root_files, err) < 0))
 		return -1;
 	if (process_drop_capabilities(err) < 0)
 		return -1;

@@ -24,6 +24,4 @@ struct confinement {
 
 int service_confine(const struct confinement *confinement, struct error *err);
 
-
-
 _Noreturn void service_exit(int result, const struct error *err);

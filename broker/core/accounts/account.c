@@ -99,7 +99,8 @@ struct account *account_find(const struct tenant *tenant, uint64_t uid)
 	struct account *account;
 
 	LIST_FOREACH(account, &accounts, entry)
-		if (account->tenant == tenant && (!tenant->is_per_user || account->person.uid == uid))
+		if (account->tenant == tenant &&
+		    (!tenant->is_per_user || account->person.uid == uid))
 			break;
 	return account;
 }
@@ -128,7 +129,8 @@ struct account *account_open(uint64_t tenant_id, const char *name, const struct 
 		if (account->id == id)
 			break;
 	if (!account) {
-		if (make_room(err) < 0 || (!(account = calloc(1, sizeof(*account))) && error_no_memory(err)))
+		if (make_room(err) < 0 ||
+		    (!(account = calloc(1, sizeof(*account))) && error_no_memory(err)))
 			return NULL;
 		account->id = id;
 		account->tenant_id = tenant_id;
@@ -148,14 +150,16 @@ void accounts_follow_policy(void)
 	struct account *account;
 
 	LIST_FOREACH(account, &accounts, entry) {
-		const struct tenant *tenant = account->tenant ? tenant_with(account->tenant_id) : NULL;
+		const struct tenant *tenant =
+			account->tenant ? tenant_with(account->tenant_id) : NULL;
 
 		if (!(account->tenant = tenant))
 			continue;
-		/* Use from under a higher limit would take many periods to leak away under a lower. */
+		/* Use from under a higher limit would take many periods to leak away under a lower.
+		 */
 		account->requests.level =
 			MIN(account->requests.level, (double)tenant->limits[COUNTER_RATE]);
-		account->audit_bytes.level =
-			MIN(account->audit_bytes.level, (double)tenant->limits[COUNTER_AUDIT_BYTES]);
+		account->audit_bytes.level = MIN(account->audit_bytes.level,
+						 (double)tenant->limits[COUNTER_AUDIT_BYTES]);
 	}
 }

@@ -45,7 +45,8 @@ const struct tenant *caller_find_tenant(const char *key, struct caller *caller, 
 	const char *sealed = after_prefix(key, TOKEN_PREFIX);
 
 	*caller = (struct caller){ .account = &host_account };
-	if (sealed && credential_unseal(sealed, core.server.token_secret, &caller->credential, err) < 0)
+	if (sealed &&
+	    credential_unseal(sealed, core.server.token_secret, &caller->credential, err) < 0)
 		return NULL;
 	if (!sealed && *key)
 		hash_key(key, &caller->credential.identity);
@@ -60,10 +61,12 @@ const struct tenant *caller_find_tenant(const char *key, struct caller *caller, 
 int caller_identify(const char *key, struct caller *caller, struct error *err)
 {
 	const struct tenant *tenant = caller_find_tenant(key, caller, err);
-	struct account *account = tenant ? account_find(tenant, caller->credential.identity.uid) : NULL;
+	struct account *account =
+		tenant ? account_find(tenant, caller->credential.identity.uid) : NULL;
 
 	if (tenant && !account && tenant->is_per_user)
-		return error_set(err, ERR_UNAVAILABLE, "your user has yet to be looked up; ask again");
+		return error_set(err, ERR_UNAVAILABLE,
+				 "your user has yet to be looked up; ask again");
 	if (!tenant || (!account && !(account = account_open(tenant->id, tenant->name, NULL, err))))
 		return -1;
 	account->used_ms = now_ms();

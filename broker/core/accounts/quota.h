@@ -23,4 +23,3 @@ void quota_charge_audit(struct account *account, const char *sandbox, size_t byt
 /* For any counter and any account, the host's too. UNLIMITED where there is no limit. */
 uint64_t quota_limit(const struct account *account, size_t counter);
 uint64_t quota_use(struct account *account, size_t counter);
-

@@ -30,7 +30,8 @@ static void withdraw_earlier_holders(const struct account *present)
 
 	LIST_FOREACH(account, &accounts, entry)
 		if (account != present && account->tenant == present->tenant &&
-		    (account->person.uid == present->person.uid || streq(account->name, present->name)))
+		    (account->person.uid == present->person.uid ||
+		     streq(account->name, present->name)))
 			account->tenant = NULL;
 }
 
@@ -50,9 +51,11 @@ static int note_person(const struct tenant *tenant, const struct msg *answer, ui
 		*err = error_of_msg(answer);
 		return -1;
 	}
-	if (!person->is_known && uid >= FIRST_BORROWED_UID && !ids_contain(tenant->uids, (uint32_t)uid))
+	if (!person->is_known && uid >= FIRST_BORROWED_UID &&
+	    !ids_contain(tenant->uids, (uint32_t)uid))
 		return error_set(err, ERR_UNAUTHENTICATED,
-				 "uid %" PRIu64 " is no user of this machine; call as yourself", uid);
+				 "uid %" PRIu64 " is no user of this machine; call as yourself",
+				 uid);
 	if (*person->name)
 		snprintf(name, sizeof(name), "%s/%s", tenant->name, person->name);
 	else
@@ -69,7 +72,8 @@ static void on_answer(void *owner, const struct msg *msg)
 	struct lookup *lookup = owner;
 	const struct tenant *tenant = policy_tenant(core.policy, lookup->tenant);
 	struct error err;
-	bool has_failed = tenant && tenant->is_per_user && note_person(tenant, msg, lookup->uid, &err) < 0;
+	bool has_failed =
+		tenant && tenant->is_per_user && note_person(tenant, msg, lookup->uid, &err) < 0;
 
 	LIST_REMOVE(lookup, entry);
 	waiters_answer(&lookup->waiters,

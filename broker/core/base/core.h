@@ -12,7 +12,7 @@ extern struct core {
 	bool is_draining; /* it takes no new work */
 	bool is_stopping; /* and has ended the rest */
 	bool has_failed;
-	bool is_leaving;  /* for a restart, with its sandboxes left running */
+	bool is_leaving; /* for a restart, with its sandboxes left running */
 } core;
 
 int core_refuse_as_stopping(struct error *err);

@@ -82,7 +82,8 @@ static void on_stored(const struct msg *msg)
 	store_status = (struct store_status){ msg->stored.room, msg->stored.is_log_failing };
 	store.ticks = 0;
 	store.answered++;
-	if (has_failed && wait && wait->first && wait->first <= store.answered && !store.has_failure) {
+	if (has_failed && wait && wait->first && wait->first <= store.answered &&
+	    !store.has_failure) {
 		error_set(&store.failure, ERR_UNAVAILABLE, "%s", msg->stored.failure);
 		store.failure.retry_after_s = RETRY_AFTER_S;
 		store.has_failure = true;

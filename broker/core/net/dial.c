@@ -78,8 +78,9 @@ static void take_step(void *owner, struct store_outcome outcome)
 	}
 	dial->awaits_addresses = !dial->is_connecting && needs_lookup(end);
 	timer_set(dial->timer, dial->is_connecting ? CONNECT_TIMEOUT_MS : LOOKUP_TIMEOUT_MS);
-	proxy_ask(dial->id, (struct msg){ dial->is_connecting ? MSG_DIAL : MSG_RESOLVE,
-					  .connect = { end->destination.host, end->destination.port } });
+	proxy_ask(dial->id,
+		  (struct msg){ dial->is_connecting ? MSG_DIAL : MSG_RESOLVE,
+				.connect = { end->destination.host, end->destination.port } });
 }
 
 static void on_proxy(void *owner, const struct msg *msg, int *fd)
@@ -154,7 +155,8 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 	if (end->dial->id < 0)
 		take_turn(end);
 	else
-		give_up(end, (struct error){ ERR_UNAVAILABLE, .message = "no answer came in time" });
+		give_up(end,
+			(struct error){ ERR_UNAVAILABLE, .message = "no answer came in time" });
 }
 
 static void look_up_in_turn(struct end *end)
@@ -195,9 +197,9 @@ void dial_start(struct end *end, const char *host, uint64_t port)
 void dial_follow_policy(struct end *end)
 {
 	const struct egress *egress = &sandbox_rules(end->sandbox)->egress;
-	bool is_allowed = end->is_unresolved
-				  ? egress_lists_name(egress, &end->destination)
-				  : egress_allows(egress, &end->destination, &end->address, end->is_ours);
+	bool is_allowed = end->is_unresolved ? egress_lists_name(egress, &end->destination)
+					     : egress_allows(egress, &end->destination,
+							     &end->address, end->is_ours);
 
 	if (end->dial || (!end->tunnel.sent_close && !is_allowed))
 		end_close(end, &(struct error){ ERR_UNAVAILABLE,

@@ -8,4 +8,3 @@ void dial_start(struct end *end, const char *host, uint64_t port);
 
 /* After a reload. Closes the end if it would now be refused, or is not yet connected. */
 void dial_follow_policy(struct end *end);
-

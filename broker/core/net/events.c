@@ -39,8 +39,7 @@ void audit_egress_over_quota(const struct sandbox *sandbox)
 	sandbox->account->unlisted[ERR_OVER_QUOTA]++;
 }
 
-int audit_lookup(const struct end *end, struct store_wait *wait,
-		 struct error *err)
+int audit_lookup(const struct end *end, struct store_wait *wait, struct error *err)
 {
 	struct line line;
 
@@ -49,8 +48,8 @@ int audit_lookup(const struct end *end, struct store_wait *wait,
 	return line_write_step(&line, wait, err);
 }
 
-int audit_egress(const struct end *end,
-		 const struct ip *addresses, size_t count, struct store_wait *wait, struct error *err)
+int audit_egress(const struct end *end, const struct ip *addresses, size_t count,
+		 struct store_wait *wait, struct error *err)
 {
 	struct line line;
 
@@ -82,8 +81,7 @@ static bool may_list_refusal(const struct sandbox *sandbox)
 	       audit_check_egress(sandbox, &spent) == 0;
 }
 
-void audit_egress_refused(const struct end *end,
-			  const struct ip *special)
+void audit_egress_refused(const struct end *end, const struct ip *special)
 {
 	const struct sandbox *sandbox = end->sandbox;
 	bool was_looked_up = special && !end->destination.is_literal;

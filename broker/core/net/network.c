@@ -42,7 +42,6 @@ int network_from_runner(struct sandbox *sandbox, const struct msg *msg, struct e
 	bool is_known = sandbox->network && msg->id < FIRST_INWARD_ID + TUNNELS_MAX;
 	struct end *end = is_known ? sandbox->network->ends[msg->id - FIRST_OUTWARD_ID] : NULL;
 
-	
 	if (!end && msg->type == MSG_CONNECT && msg->id < FIRST_INWARD_ID && !msg->connect.is_udp &&
 	    sandbox->was_ready)
 		return open_outward(sandbox, msg, err);

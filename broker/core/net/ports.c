@@ -192,7 +192,8 @@ static void open_port(void *owner, struct store_outcome outcome)
 	struct port *port = owner;
 
 	if (outcome.failure || !(port->timer = evtimer_new(loop, on_timer, port)) ||
-	    !(port->readable = event_watch(port->fd, port->is_udp ? on_datagrams : on_connection, port))) {
+	    !(port->readable =
+		      event_watch(port->fd, port->is_udp ? on_datagrams : on_connection, port))) {
 		withdraw(port, outcome.failure ?: &no_memory);
 		return;
 	}
@@ -209,7 +210,8 @@ static void on_published(void *owner, const struct msg *msg)
 	struct error err = fd < 0 ? error_of_msg(msg) : (struct error){ 0 };
 
 	port->outside = fd < 0 ? 0 : msg->port.host_port;
-	if (port->sandbox && fd >= 0 && audit_port(port, &port->publisher, &port->wait, &err) == 0) {
+	if (port->sandbox && fd >= 0 &&
+	    audit_port(port, &port->publisher, &port->wait, &err) == 0) {
 		port->fd = fd_take(&fd);
 		store_await(&port->wait, open_port, port);
 		return;
@@ -246,7 +248,8 @@ static struct port *add(struct sandbox *sandbox, const struct msg *msg, struct c
 
 void ports_restore(struct sandbox *sandbox, const struct msg *published, int fd)
 {
-	struct port *port = add(sandbox, published, (struct credential){ identity_from_bytes(published->identity) });
+	struct port *port = add(sandbox, published,
+				(struct credential){ identity_from_bytes(published->identity) });
 
 	if (!port)
 		service_exit(-1, &(struct error){ .message = "out of memory" });
@@ -333,12 +336,13 @@ int ports_withdraw(struct sandbox *sandbox, const struct caller *caller, const s
 void ports_follow_policy(struct sandbox *sandbox)
 {
 	struct end **ends = sandbox->network->ends;
-	
 
 	for (struct port *port = LIST_FIRST(&sandbox->network->ports), *next; port; port = next) {
 		next = LIST_NEXT(port, entry);
-		if ((port->fd < 0 || port_range_has(sandbox_rules(sandbox)->ports, port->outside)) &&
-		    decide_work_goes_on(core.policy, sandbox->account->tenant, &port->publisher.identity))
+		if ((port->fd < 0 ||
+		     port_range_has(sandbox_rules(sandbox)->ports, port->outside)) &&
+		    decide_work_goes_on(core.policy, sandbox->account->tenant,
+					&port->publisher.identity))
 			continue;
 		if (port->readable)
 			audit_port(port, NULL, NULL, NULL);

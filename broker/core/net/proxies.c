@@ -70,7 +70,8 @@ static const struct error policy_changed = { ERR_UNAVAILABLE,
 static void on_failure(void *proxy, const struct error *err)
 {
 	log_line("a proxy has ended: %s", err->errnum == EPIPE ? "it crashed" : err->message);
-	free_proxy(proxy, &(struct error){ ERR_UNAVAILABLE, .message = "the proxy has ended; try again" });
+	free_proxy(proxy,
+		   &(struct error){ ERR_UNAVAILABLE, .message = "the proxy has ended; try again" });
 }
 
 static int on_message(void *owner, const struct msg *msg, struct error *err)
@@ -122,7 +123,8 @@ static struct proxy *find_or_start(const struct tenant *tenant, const char *prof
 		if (proxy->tenant_id == tenant->id && streq(proxy->profile, profile))
 			return proxy;
 	error_no_memory(err);
-	if (!(proxy = calloc(1, sizeof(*proxy))) || !(proxy->timer = evtimer_new(loop, on_idle, proxy)) ||
+	if (!(proxy = calloc(1, sizeof(*proxy))) ||
+	    !(proxy->timer = evtimer_new(loop, on_idle, proxy)) ||
 	    monitor_ask(request, on_started, proxy, err) < 0) {
 		event_release(proxy ? proxy->timer : NULL);
 		free(proxy);
@@ -144,9 +146,10 @@ int proxy_reserve(const struct sandbox *sandbox, proxy_listener *listener, void 
 		return error_set(err, ERR_DENIED, "the sandbox's user is no longer known");
 	/* A tenant may hold at most as many as are still free. */
 	if (account->dials + slots_used >= COUNT(slots))
-		return error_set(err, ERR_OVER_QUOTA,
-				 "the server is near its limit of %zu lookups and connections under way",
-				 COUNT(slots));
+		return error_set(
+			err, ERR_OVER_QUOTA,
+			"the server is near its limit of %zu lookups and connections under way",
+			COUNT(slots));
 	while (slot->proxy)
 		slot++;
 	if (!(slot->proxy = find_or_start(account->tenant, sandbox->config.profile->name, err)))

@@ -160,4 +160,3 @@ struct end *tunnels_open_inward(struct sandbox *sandbox, uint64_t port, bool is_
 					 .connect = { .port = port, .is_udp = is_udp } });
 	return end;
 }
-

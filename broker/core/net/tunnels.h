@@ -32,7 +32,7 @@ struct port {
 	bool is_udp;
 	struct credential publisher;
 	uint64_t quiet_until_ms; /* about visitors who are refused */
-	int fd; /* -1 until the monitor has answered */
+	int fd;                  /* -1 until the monitor has answered */
 	struct store_wait wait;
 	struct waiters clients; /* until it is open */
 	struct event *readable, *timer;

@@ -36,7 +36,9 @@ int handle_create(struct request *request, const struct msg *msg, struct error *
 	if (sandbox->was_ready)
 		sandbox_announce(sandbox);
 	else if (sandbox->state == SANDBOX_QUEUED)
-		request_answer(request, (struct msg){ MSG_PROGRESS, .text = "the host is full; waiting for room" });
+		request_answer(
+			request,
+			(struct msg){ MSG_PROGRESS, .text = "the host is full; waiting for room" });
 	return 0;
 }
 
@@ -163,11 +165,13 @@ static void on_marked_removed(void *owner, struct store_outcome outcome)
 	}
 	if (request)
 		waiters_add(NULL, &request->waiter);
-	keeping_note_removed(workspace, request ? &request->caller : &(struct caller){ .account = &host_account });
+	keeping_note_removed(workspace, request ? &request->caller
+						: &(struct caller){ .account = &host_account });
 	if (sandbox && request)
 		remove_sandbox(request, sandbox);
 	else if (sandbox)
-		sandbox_end(sandbox, &(struct error){ ERR_CONFLICT, .message = "the sandbox was removed" });
+		sandbox_end(sandbox,
+			    &(struct error){ ERR_CONFLICT, .message = "the sandbox was removed" });
 	else if (request)
 		request_done(request);
 }
@@ -178,7 +182,8 @@ int handle_remove(struct request *request, const struct msg *msg, struct error *
 		return handle_stop(request, msg, err);
 
 	struct workspace *workspace = find_stopped(&request->caller, msg->sandbox);
-	struct sandbox *sandbox = workspace ? NULL : find_to_manage(&request->caller, msg->sandbox, err);
+	struct sandbox *sandbox =
+		workspace ? NULL : find_to_manage(&request->caller, msg->sandbox, err);
 
 	if (!workspace && !sandbox)
 		return -1;
@@ -197,7 +202,7 @@ int handle_work(struct request *request, const struct msg *msg, struct error *er
 {
 	const struct caller *caller = &request->caller;
 	struct sandbox *sandbox = sandbox_find(caller, msg->sandbox, err);
-	
+
 	if (!sandbox)
 		return -1;
 	request->state = REQUEST_RELAYING;
@@ -206,12 +211,12 @@ int handle_work(struct request *request, const struct msg *msg, struct error *er
 
 /* With a token, the target is its sandbox, which must still be there. */
 static int decide_target(const struct caller *caller, const struct msg *msg, struct target *target,
-			struct error *err)
+			 struct error *err)
 {
 	const char *name = *msg->sandbox ? msg->sandbox : caller->credential.sandbox;
 
 	if (tools_decide_target(core.policy, caller->account->tenant, name, msg->runtime ?: "",
-			       target, err) < 0)
+				target, err) < 0)
 		return -1;
 	if (!caller_has_token(caller) || workspace_find(caller, target->name))
 		return 0;
@@ -230,7 +235,8 @@ static int answer_with_offer(struct request *request, const struct msg *msg, str
 		return -1;
 
 	const struct sandbox *sandbox = sandbox_look_up(caller, target.name);
-	const struct tombstone *last = sandbox ? NULL : tombstone_find(caller->account, target.name);
+	const struct tombstone *last =
+		sandbox ? NULL : tombstone_find(caller->account, target.name);
 	const struct workspace *stopped = sandbox ? NULL : workspace_find(caller, target.name);
 	const char *last_profile = stopped ? stopped->record.profile : last ? last->profile : "";
 	const struct profile *profile = target.profile;
@@ -330,8 +336,9 @@ int handle_open(struct request *request, const struct msg *msg, struct error *er
 	    !(sandbox = sandbox_find(caller, target.name, err)
 				?: sandbox_create_for_tools(caller, &target, err)))
 		return -1;
-	return sandbox->state == SANDBOX_READY ? request_done(request)
-					       : request_keep_open(request, REQUEST_WAITING, &sandbox->sharers);
+	return sandbox->state == SANDBOX_READY
+		       ? request_done(request)
+		       : request_keep_open(request, REQUEST_WAITING, &sandbox->sharers);
 }
 
 int handle_wake(struct request *request, const struct msg *msg, struct error *err)
@@ -373,8 +380,8 @@ int handle_renew(struct request *request, const struct msg *msg, struct error *e
 	struct msg decided = { MSG_RENEW, .sandbox = sandbox->id };
 
 	if (decide_renewal(&sandbox->config, age_ms, msg->ttl_ms, &decided.ttl_ms, err) < 0 ||
-	    audit_ttl("renew", &request->caller, sandbox, decided.ttl_ms - MIN(age_ms, decided.ttl_ms),
-		      &request->wait, err) < 0)
+	    audit_ttl("renew", &request->caller, sandbox,
+		      decided.ttl_ms - MIN(age_ms, decided.ttl_ms), &request->wait, err) < 0)
 		return -1;
 	return request_after_store(request, &decided, renew, err);
 }
@@ -387,8 +394,11 @@ static int mint(struct request *request, const struct msg *msg, struct error *er
 	snprintf(token.sandbox, sizeof(token.sandbox), "%s", msg->sandbox);
 	token.expires_ms = clock_ms(CLOCK_BOOTTIME) + msg->ttl_ms;
 	credential_seal(&token, core.server.token_secret, text);
-	return request_answer(request, (struct msg){ MSG_TOKEN, .key = text,
-		.info = { .id = msg->sandbox, .expires_unix_ms = clock_ms(CLOCK_REALTIME) + msg->ttl_ms } });
+	return request_answer(request,
+			      (struct msg){ MSG_TOKEN, .key = text,
+					    .info = { .id = msg->sandbox,
+						      .expires_unix_ms = clock_ms(CLOCK_REALTIME) +
+									 msg->ttl_ms } });
 }
 
 int handle_mint(struct request *request, const struct msg *msg, struct error *err)
@@ -417,7 +427,6 @@ int handle_ports(struct request *request, const struct msg *msg, struct error *e
 
 	struct sandbox *sandbox =
 		(only_lists ? find_to_manage : sandbox_find)(caller, msg->sandbox, err);
-	
 
 	if (!sandbox ||
 	    (msg->port.op == PORTS_WITHDRAW && ports_withdraw(sandbox, caller, msg, err) < 0))
@@ -437,8 +446,9 @@ static void report(struct request *request, struct account *account, size_t coun
 {
 	for (size_t which = 0; which < counter_count; which++)
 		request_answer(request, (struct msg){ .type = MSG_COUNTER,
-				     .counter = { account->name, which, quota_use(account, which),
-						  quota_limit(account, which) } });
+						      .counter = { account->name, which,
+								   quota_use(account, which),
+								   quota_limit(account, which) } });
 }
 
 /* The host's counters would tell a tenant what the others are doing. */
@@ -449,7 +459,8 @@ int handle_status(struct request *request, const struct msg *msg, struct error *
 
 	if (msg->wants_all && require_admin(caller, err) < 0)
 		return -1;
-	host_account.counters[COUNTER_AUDIT_FAILING] = store_status.is_log_failing || store_status.is_stalled;
+	host_account.counters[COUNTER_AUDIT_FAILING] =
+		store_status.is_log_failing || store_status.is_stalled;
 	if (caller_is_admin(caller))
 		report(request, &host_account, COUNTER_COUNT);
 	LIST_FOREACH(account, &accounts, entry)
@@ -484,7 +495,8 @@ int handle_restart(struct request *request, const struct msg *msg UNUSED, struct
 	if (require_admin(&request->caller, err) < 0)
 		return -1;
 	if (core.server.mode != MODE_SERVE || !LIST_EMPTY(&askers))
-		return error_set(err, ERR_CONFLICT, "the server is a private one, or is restarting already");
+		return error_set(err, ERR_CONFLICT,
+				 "the server is a private one, or is restarting already");
 	if (monitor_ask((struct msg){ .type = MSG_RESTART }, on_restart_answer, &askers, err) < 0)
 		return -1;
 	audit_by_admin("restart", &request->caller);

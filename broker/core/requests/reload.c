@@ -14,8 +14,8 @@
 #include "broker/core/sandbox/starters.h"
 #include "broker/core/workspace/owners.h"
 #include "broker/core/workspace/workspace.h"
-#include "broker/policy/load.h"
 #include "broker/policy/decide.h"
+#include "broker/policy/load.h"
 #include "common/base/log.h"
 
 /* What the sandbox needs that the policy no longer gives, or NULL. */
@@ -94,7 +94,8 @@ int reload_take(const struct msg *msg, bool has_workspaces, struct error *err)
 	store_cancel(&wait);
 	if ((host_account.counters[COUNTER_RELOAD_FAILED] = *msg->text != '\0')) {
 		line_write_server("reload_refused");
-		snprintf(text, sizeof(text), "the new policy is refused, and the old one stays: %s", msg->text);
+		snprintf(text, sizeof(text), "the new policy is refused, and the old one stays: %s",
+			 msg->text);
 	} else {
 		if (replace_policy(has_workspaces, err) < 0)
 			return -1;

@@ -3,7 +3,8 @@
 
 #include "common/wire/message.h"
 
-/* Takes RELOAD, with the policy's journal if there is one. The store may have yet to list the workspaces. */
+/* Takes RELOAD, with the policy's journal if there is one. The store may have yet to list the
+ * workspaces. */
 int reload_take(const struct msg *msg, bool has_workspaces, struct error *err);
 
 void reload_check_sandboxes(void);

@@ -19,7 +19,7 @@ struct request;
 typedef int request_handler(struct request *request, const struct msg *msg, struct error *err);
 
 struct request {
-	struct waiter waiter; /* first, so that the one can stand for the other */
+	struct waiter waiter;     /* first, so that the one can stand for the other */
 	enum request_state state; /* 0 until first used */
 	struct caller caller;
 	struct call *call;        /* while relaying */

@@ -71,7 +71,7 @@ static struct sandbox *start_for(const struct tenant *tenant, struct error *err)
 	if (target.profile->is_pinned && core.server.mode != MODE_PRIVATE)
 		return start_pinned(&server, &target, err);
 	if (core.server.tries_first && tenant == core.policy->tenants)
-		return sandbox_create(&server, &trial,  err);
+		return sandbox_create(&server, &trial, err);
 	return NULL;
 }
 

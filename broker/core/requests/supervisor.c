@@ -23,8 +23,9 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 {
 	hang_up(CANCEL_SUPERVISOR_EXIT);
 	line_write_server("supervisor_restart");
-	monitor_tell((struct msg){ MSG_KILL_SUPERVISOR,
-				   .supervisor = { number, .fault = err->errnum == EPIPE ? "" : err->message } });
+	monitor_tell((struct msg){
+		MSG_KILL_SUPERVISOR,
+		.supervisor = { number, .fault = err->errnum == EPIPE ? "" : err->message } });
 }
 
 static struct slice sandbox_ports(const struct policy *policy)
@@ -54,7 +55,8 @@ void supervisor_configure(void)
 						     .private_key = policy->saved.private_key };
 
 	if (is_open)
-		link_send(supervisor, &(struct msg){ MSG_CONFIGURE, .configuration = configuration });
+		link_send(supervisor,
+			  &(struct msg){ MSG_CONFIGURE, .configuration = configuration });
 }
 
 void supervisor_take(const struct msg *msg, int fd)

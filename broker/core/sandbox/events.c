@@ -35,7 +35,8 @@ static void set_call(struct line *line, const struct call *call)
 	line_set_text(line, "job", call->id);
 }
 
-int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wait, struct error *err)
+int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wait,
+		 struct error *err)
 {
 	const struct sandbox_config *config = &sandbox->config;
 	const struct limits *limits = &config->limits;
@@ -103,7 +104,7 @@ void audit_end(struct sandbox *sandbox, const struct error *cause)
 		line_set_text(&line, "workspace", "kept");
 	line_set_text(&line, "cause", cause->message);
 	line_write(&line);
-	}
+}
 
 void audit_end_late(const char *id, const char *tenant, const char *cause)
 {
@@ -117,8 +118,8 @@ void audit_end_late(const char *id, const char *tenant, const char *cause)
 	line_write(&line);
 }
 
-int audit_call(const struct caller *caller, struct call *call,
-	       const struct msg *run, struct error *err)
+int audit_call(const struct caller *caller, struct call *call, const struct msg *run,
+	       struct error *err)
 {
 	static const char *const operations[FILE_OP_COUNT] = { [FILE_READ] = "read",
 							       [FILE_WRITE] = "write",
@@ -176,7 +177,7 @@ static void set_cause(struct line *line, const struct call *call, const struct m
 		[CANCEL_DISCONNECT] = "disconnect", [CANCEL_KILL] = "kill",
 		[CANCEL_ERROR] = "error",           [CANCEL_REVOCATION] = "revocation",
 		[CANCEL_MAX_STREAM] = "max_stream", [CANCEL_SUPERVISOR_EXIT] = "supervisor_exit",
-[CANCEL_RESTART] = "restart",
+		[CANCEL_RESTART] = "restart",
 	};
 
 	if (!call->is_cancelled ||
@@ -188,7 +189,7 @@ static void set_cause(struct line *line, const struct call *call, const struct m
 }
 
 /* The runner's message is left out, since it may quote a file. */
-void audit_result( const struct call *call, const struct msg *ending)
+void audit_result(const struct call *call, const struct msg *ending)
 {
 	static const char *const limits[MET_COUNT] = { [MET_MEMORY] = "memory",
 						       [MET_PIDS] = "pids",
@@ -219,12 +220,13 @@ void audit_result( const struct call *call, const struct msg *ending)
 		line_set_number(&line, "unlisted_signals", call->unlisted_signals);
 	line_set_number(&line, "wall_ms", now_ms() - call->started_ms);
 	line_set_number(&line, "bytes_in", call->input_bytes);
-	line_set_number(&line, "bytes_out", call->earlier_output + call->output_bytes[0] + call->output_bytes[1]);
+	line_set_number(&line, "bytes_out",
+			call->earlier_output + call->output_bytes[0] + call->output_bytes[1]);
 	line_write(&line);
 }
 
 int audit_ttl(const char *event, const struct caller *caller, const struct sandbox *sandbox,
-		uint64_t ttl_ms, struct store_wait *wait, struct error *err)
+	      uint64_t ttl_ms, struct store_wait *wait, struct error *err)
 {
 	struct line line;
 

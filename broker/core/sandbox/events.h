@@ -1,14 +1,15 @@
 /*
- * The audit log's lines about sandboxes; docs/audit.md is their format. Those that return int come before the work
- * that they describe, which waits for them; -1 refuses it. No key, variable's value or file's content is ever passed
- * to a line.
+ * The audit log's lines about sandboxes; docs/audit.md is their format. Those that return int come
+ * before the work that they describe, which waits for them; -1 refuses it. No key, variable's value
+ * or file's content is ever passed to a line.
  */
 #pragma once
 
 #include "broker/core/sandbox/sandbox.h"
 #include "broker/core/workspace/workspace.h"
 
-int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wait, struct error *err);
+int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wait,
+		 struct error *err);
 void audit_ready(const struct sandbox *sandbox);
 void audit_end(struct sandbox *sandbox, const struct error *cause);
 
@@ -16,16 +17,15 @@ void audit_end(struct sandbox *sandbox, const struct error *cause);
 void audit_end_late(const char *id, const char *tenant, const char *cause);
 
 /* `run` is the RUN_JOB or RUN_FILE, and `ending` the RESULT or ERROR. */
-int audit_call(const struct caller *caller, struct call *call,
-	       const struct msg *run, struct error *err);
+int audit_call(const struct caller *caller, struct call *call, const struct msg *run,
+	       struct error *err);
 /* With no room in max_audit, it is only counted in the call, since a signal is never refused. */
-void audit_signal(const struct credential *sender, struct call *call,
-		  uint64_t signal);
-void audit_result( const struct call *call, const struct msg *ending);
+void audit_signal(const struct credential *sender, struct call *call, uint64_t signal);
+void audit_result(const struct call *call, const struct msg *ending);
 
 /* For "renew" and "token". */
 int audit_ttl(const char *event, const struct caller *caller, const struct sandbox *sandbox,
-		uint64_t ttl_ms, struct store_wait *wait, struct error *err);
+	      uint64_t ttl_ms, struct store_wait *wait, struct error *err);
 void audit_stop(const struct caller *caller, const struct sandbox *sandbox);
 void audit_remove(const struct caller *caller, const struct sandbox *sandbox);
 

@@ -96,7 +96,6 @@ int keeping_decide(const struct caller *caller, const struct sandbox_request *re
 
 int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct error *err)
 {
-	
 
 	if (!sandbox->config.keeps_workspace)
 		return 0;
@@ -106,8 +105,8 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 	if (workspace) {
 		const struct tombstone *last = tombstone_find(caller->account, workspace->id);
 
-		
-		/* The last start's container or cgroup may still be there, so the launcher's id is new. */
+		/* The last start's container or cgroup may still be there, so the launcher's id is
+		 * new. */
 		sandbox->is_resumed = true;
 		memcpy(sandbox->id, workspace->id, sizeof(sandbox->id));
 		sandbox->notice = strdup(last ? last->cause
@@ -161,7 +160,8 @@ void keeping_on_ready(const struct sandbox *sandbox)
 	if (!sandbox->workspace)
 		return;
 	sandbox->workspace->was_used = true;
-	if (revise(sandbox, &record) && workspace_commit(sandbox->workspace, &record, NULL, &err) < 0)
+	if (revise(sandbox, &record) &&
+	    workspace_commit(sandbox->workspace, &record, NULL, &err) < 0)
 		log_line("warning: %s", err.message);
 	workspace_note_use(sandbox->workspace);
 }

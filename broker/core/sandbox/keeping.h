@@ -8,8 +8,6 @@
 int keeping_decide(const struct caller *caller, const struct sandbox_request *request,
 		   struct sandbox_config *config, struct error *err);
 
-
-
 /* Gives a new sandbox its name's workspace, and that one's id; or else a new workspace. */
 int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct error *err);
 

@@ -16,15 +16,16 @@
 #include "broker/core/sandbox/verify.h"
 #include "common/base/log.h"
 
-#define RUNNER_QUEUE_MAX (RUNNER_CALLS_MAX * (WINDOW_SIZE + FRAME_MAX) + TUNNELS_MAX * WINDOW_SIZE / NARROWING)
+#define RUNNER_QUEUE_MAX                                                                           \
+	(RUNNER_CALLS_MAX * (WINDOW_SIZE + FRAME_MAX) + TUNNELS_MAX * WINDOW_SIZE / NARROWING)
 
 void (*lifecycle_observer)(struct sandbox *sandbox, const struct error *cause);
 
 /* How long a sandbox may stay in each state. A pull's progress renews the first. */
 static const uint64_t timeout_ms[] = {
-	[SANDBOX_QUEUED] = UNLIMITED, [SANDBOX_LAUNCHING] = 3 * MINUTE_MS, [SANDBOX_ATTESTING] = 90 * SECOND_MS,
-	[SANDBOX_READY] = UNLIMITED,         [SANDBOX_LOST] = 5 * SECOND_MS,
-	[SANDBOX_ENDING] = 2 * MINUTE_MS,
+	[SANDBOX_QUEUED] = UNLIMITED,         [SANDBOX_LAUNCHING] = 3 * MINUTE_MS,
+	[SANDBOX_ATTESTING] = 90 * SECOND_MS, [SANDBOX_READY] = UNLIMITED,
+	[SANDBOX_LOST] = 5 * SECOND_MS,       [SANDBOX_ENDING] = 2 * MINUTE_MS,
 };
 
 #define RESET_TIMEOUT_MS (10 * SECOND_MS)
@@ -52,7 +53,7 @@ static void take_from_tenant(struct sandbox *sandbox, const struct error *cause)
 	else if (cause->code != ERR_CONFLICT)
 		account_count(sandbox->account, COUNTER_REFUSED + cause->code, 1);
 	waiters_answer(&sandbox->sharers, sandbox->was_ready ? (struct msg){ .type = MSG_DONE }
-							    : msg_of_error(0, cause));
+							     : msg_of_error(0, cause));
 	waiters_answer(&sandbox->creator, msg_of_error(0, cause));
 	store_cancel(&sandbox->wait);
 	saved_end(sandbox);
@@ -67,7 +68,7 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->state == SANDBOX_ENDING)
 		return;
 	enter(sandbox, SANDBOX_ENDING);
-	
+
 	if (sandbox_is_spare(sandbox))
 		end_waiting(sandbox);
 	else
@@ -102,7 +103,8 @@ static void fail(struct sandbox *sandbox, const struct error *cause)
 	if (sandbox->state == SANDBOX_ENDING)
 		return;
 	sandbox->has_failed = true;
-	if (!sandbox_is_pooled(sandbox) && core.server.mode != MODE_PRIVATE && !sandbox->holds_up_start)
+	if (!sandbox_is_pooled(sandbox) && core.server.mode != MODE_PRIVATE &&
+	    !sandbox->holds_up_start)
 		log_line("sandbox %s of tenant %s: %s", sandbox->id,
 			 (sandbox->kept_for ?: sandbox->account)->name, cause->message);
 	sandbox_end(sandbox, cause);
@@ -175,7 +177,8 @@ static void on_named(void *owner, struct store_outcome outcome)
 	struct sandbox *sandbox = owner;
 
 	if (outcome.was_named && sandbox->is_for_tools && !sandbox->notice)
-		sandbox->notice = strdup("the server was restarted, or it ended long ago, so this one has the default profile");
+		sandbox->notice = strdup("the server was restarted, or it ended long ago, so this "
+					 "one has the default profile");
 }
 
 static void note_name(struct sandbox *sandbox)
@@ -304,7 +307,8 @@ static int on_launcher_message(void *owner, const struct msg *msg, struct error 
 		waiters_answer(&sandbox->creator, *msg);
 		if (LIST_EMPTY(&sandbox->creator))
 			log_line("%s", msg->text);
-	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING && sandbox->setup) {
+	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING &&
+		   sandbox->setup) {
 		on_launched(sandbox, msg);
 	}
 	return 0;
@@ -317,7 +321,6 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 	struct msg outcome = { .type = MSG_DONE };
 	struct error cause;
 
-	
 	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's launcher died");
 	fail(sandbox, &cause);
 	/* Its answer is on the way, and the timer then comes here again. */
@@ -336,7 +339,6 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 	waiters_answer(&sandbox->remover, outcome);
 	waiters_answer(&sandbox->sharers, outcome);
 	sandbox_free(sandbox);
-	
 }
 
 /* Has the launcher give a late runner some CPU. Returns when to look again. */
@@ -419,8 +421,10 @@ struct sandbox *lifecycle_begin(struct account *account, const struct sandbox_co
 
 static int take_sockets(struct sandbox *sandbox, int control, int stream, struct error *err)
 {
-	static const struct link_handler to_launcher = { on_launcher_message, on_launcher_gone, KIB };
-	static const struct link_handler to_runner = { on_runner_message, on_runner_failure, RUNNER_QUEUE_MAX };
+	static const struct link_handler to_launcher = { on_launcher_message, on_launcher_gone,
+							 KIB };
+	static const struct link_handler to_runner = { on_runner_message, on_runner_failure,
+						       RUNNER_QUEUE_MAX };
 
 	sandbox->launcher = link_new(control, &to_launcher, sandbox);
 	if (sandbox->state == SANDBOX_ENDING)
@@ -482,7 +486,8 @@ static void on_monitor(void *owner, const struct msg *msg)
 	}
 }
 
-/* The monitor has only the present policy, so one that was asked for under another is decided anew. */
+/* The monitor has only the present policy, so one that was asked for under another is decided anew.
+ */
 static int follow_policy(struct sandbox *sandbox, const struct start *start, struct error *err)
 {
 	const struct sandbox_config *earlier = &sandbox->config;
@@ -506,7 +511,8 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 	char runtime[2 * TARGET_MAX] = "";
 	struct msg request = { MSG_START, .person = account->person,
 			       .start = { .id = sandbox->launcher_id,
-					  .workspace_id = config->keeps_workspace ? sandbox->id : "",
+					  .workspace_id =
+						  config->keeps_workspace ? sandbox->id : "",
 					  .tenant = account->tenant ? account->tenant->name : "",
 					  .profile = config->profile->name,
 					  .image = config->image,

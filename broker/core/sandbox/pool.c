@@ -175,4 +175,3 @@ int pool_init(struct error *err)
 {
 	return (timer = evtimer_new(loop, on_timer, NULL)) ? 0 : error_no_memory(err);
 }
-

@@ -10,4 +10,3 @@ void pool_follow_policy(void);
 void pool_observe(const struct sandbox *sandbox, const struct error *cause);
 
 int pool_init(struct error *err);
-

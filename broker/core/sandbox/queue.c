@@ -148,7 +148,7 @@ int queue_join(struct sandbox *sandbox, struct error *err)
 			       err);
 		sandbox_end(displaced, err);
 	}
-	
+
 	queue_wake();
 	return 0;
 }
@@ -170,7 +170,8 @@ static void replace(struct sandbox *queued, struct sandbox *spare)
 	spare->is_one_shot = true;
 	waiters_add(&spare->creator, LIST_FIRST(&queued->creator));
 	sandbox_end(queued, &cause);
-	queue_take_spare(spare, &(struct caller){ queued->maker, queued->account }, &queued->config, &cause);
+	queue_take_spare(spare, &(struct caller){ queued->maker, queued->account }, &queued->config,
+			 &cause);
 }
 
 static void end_overdue(void)
@@ -218,4 +219,3 @@ int queue_init(struct error *err)
 {
 	return (wakeup = evtimer_new(loop, on_wakeup, NULL)) ? 0 : error_no_memory(err);
 }
-

@@ -10,7 +10,8 @@ int queue_check(const struct sandbox *sandbox, struct error *err);
 int queue_join(struct sandbox *sandbox, struct error *err);
 
 /* Gives a request for this config a spare, which it then has as a sandbox that is starting. */
-int queue_take_spare(struct sandbox *spare, const struct caller *caller, const struct sandbox_config *config, struct error *err);
+int queue_take_spare(struct sandbox *spare, const struct caller *caller,
+		     const struct sandbox_config *config, struct error *err);
 
 /* Whether a spare would take room from nobody. */
 bool queue_has_room_for(const struct sandbox_config *config);
@@ -18,7 +19,4 @@ bool queue_has_room_for(const struct sandbox_config *config);
 /* There may be room now. It is filled later, from the loop. */
 void queue_wake(void);
 
-
-
 int queue_init(struct error *err);
-

@@ -21,12 +21,14 @@ static int read_launcher_ids(struct error *err)
 		struct msg msg;
 
 		if (saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg))
-			snprintf(launcher_ids[slot], sizeof(*launcher_ids), "%s", msg.saved_sandbox.launcher_id);
+			snprintf(launcher_ids[slot], sizeof(*launcher_ids), "%s",
+				 msg.saved_sandbox.launcher_id);
 	}
 	return 0;
 }
 
-static struct sandbox *rebuild(const struct msg *msg, const struct profile *profile, struct error *err)
+static struct sandbox *rebuild(const struct msg *msg, const struct profile *profile,
+			       struct error *err)
 {
 	const struct saved_sandbox *saved = &msg->saved_sandbox;
 	struct sandbox_config config = { .profile = profile,
@@ -144,6 +146,9 @@ void restore_join_workspaces(void)
 			if ((sandbox->workspace = workspace_with_id(sandbox->id)))
 				sandbox->workspace->sandbox = sandbox;
 			else
-				sandbox_end(sandbox, &(struct error){ ERR_CONFLICT, .message = "the sandbox was removed" });
+				sandbox_end(
+					sandbox,
+					&(struct error){ ERR_CONFLICT,
+							 .message = "the sandbox was removed" });
 		}
 }

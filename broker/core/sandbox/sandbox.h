@@ -31,11 +31,12 @@ struct call {
 	struct buffer held;
 
 	bool is_background;
-	bool is_detached;          /* it waits for a supervisor to adopt or release it */
-	bool was_adopted;          /* and so has had its STARTED */
-	bool has_ended;            /* with this status, which the runner holds until the release */
+	bool is_detached; /* it waits for a supervisor to adopt or release it */
+	bool was_adopted; /* and so has had its STARTED */
+	bool has_ended;   /* with this status, which the runner holds until the release */
 	enum job_status status;
-	uint64_t pending_adoptions; /* until their ADOPTED, the runner speaks to an earlier reader */
+	uint64_t
+		pending_adoptions; /* until their ADOPTED, the runner speaks to an earlier reader */
 
 	/* For the audit log. */
 	uint64_t number;                /* counted in each sandbox */

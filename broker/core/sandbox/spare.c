@@ -101,7 +101,8 @@ bool spare_leaves_uids(void)
 
 bool spare_is_wanted_after(const struct sandbox *sandbox)
 {
-	return sandbox->is_one_shot && sandbox->config.profile->reuse && core.server.mode != MODE_PRIVATE;
+	return sandbox->is_one_shot && sandbox->config.profile->reuse &&
+	       core.server.mode != MODE_PRIVATE;
 }
 
 bool spare_may_keep(const struct sandbox *sandbox, enum job_status status)
@@ -138,7 +139,6 @@ void spare_keep(struct sandbox *sandbox)
 	sandbox->was_ready = sandbox->is_one_shot = false;
 	sandbox->call_count = sandbox->awaited_until_ms = 0;
 	sandbox->resets++;
-	
 }
 
 struct sandbox *spare_least_wanted(void)
@@ -149,7 +149,6 @@ struct sandbox *spare_least_wanted(void)
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (is_live_spare(sandbox) && (!victim || !victim->kept_for))
 			victim = sandbox;
-	
+
 	return victim;
 }
-

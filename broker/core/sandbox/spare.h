@@ -7,8 +7,6 @@
 
 #include "broker/core/sandbox/sandbox.h"
 
-
-
 /* A ready one that is just what was granted, or NULL. */
 struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
 			   bool is_one_shot);

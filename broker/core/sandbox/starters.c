@@ -46,7 +46,8 @@ void starters_follow_policy(struct sandbox *sandbox)
 		if (decide_work_goes_on(core.policy, sandbox->account->tenant, starter))
 			continue;
 		link_send(sandbox->runner, &(struct msg){ .type = MSG_REVOKE, .job.starter = i });
-		/* This is not saved, so a core that dies before it is sent leaves it to the next. */
+		/* This is not saved, so a core that dies before it is sent leaves it to the next.
+		 */
 		*starter = (struct identity){ 0 };
 	}
 }

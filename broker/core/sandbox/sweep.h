@@ -1,6 +1,7 @@
 /*
  * Has leftovers removed: what a killed launcher made, or an engine was not there to remove. The
- * work is done by a sweeper, one target at a time: the host, then each engine that the policy names.
+ * work is done by a sweeper, one target at a time: the host, then each engine that the policy
+ * names.
  */
 #pragma once
 

@@ -14,16 +14,16 @@ static int refuse_unusable(const struct sandbox *sandbox, const char *path, stru
 		const char *mark = strstr(mount->path, USER_MARK);
 
 		if (strncmp(mount->path, path, mark ? (size_t)(mark - mount->path) : PATH_MAX) == 0)
-			return error_set(err, ERR_UNAVAILABLE,
-					 "mount %s: jobs run as user %" PRIu64
-					 ", who cannot %s it; "
-					 "run them as its owner with --user UID (%s), or "
-					 "`user` in a policy",
-					 path, sandbox->uid, mount->writable ? "write" : "read",
-					 sandbox->config.backend == BACKEND_VM ||
-							 runtime_is_gvisor(config_runtime(&sandbox->config))
-						 ? "here, not root"
-						 : "0 for root");
+			return error_set(
+				err, ERR_UNAVAILABLE,
+				"mount %s: jobs run as user %" PRIu64 ", who cannot %s it; "
+				"run them as its owner with --user UID (%s), or "
+				"`user` in a policy",
+				path, sandbox->uid, mount->writable ? "write" : "read",
+				sandbox->config.backend == BACKEND_VM ||
+						runtime_is_gvisor(config_runtime(&sandbox->config))
+					? "here, not root"
+					: "0 for root");
 	}
 	return error_set(err, ERR_UNAVAILABLE,
 			 "the sandbox's %.200s is not writable and executable", path);
@@ -67,7 +67,8 @@ static bool may_reach_network(const struct sandbox *sandbox, const struct attest
 	       (!found->has_socket_filter || sandbox->config.profile->loopback == LOOPBACK_ANY);
 }
 
-int verify_isolation(const struct sandbox *sandbox, const struct attestation *found, struct error *err)
+int verify_isolation(const struct sandbox *sandbox, const struct attestation *found,
+		     struct error *err)
 {
 	if (backend_is_attached(sandbox->config.backend))
 		return verify_attached(sandbox, found, err);
@@ -78,9 +79,11 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 		bool holds;
 		const char *shortfall, *detail;
 	} checks[] = {
-		{ streq(found->fingerprint, LASTING_FINGERPRINT), "its runner is of another build", "" },
+		{ streq(found->fingerprint, LASTING_FINGERPRINT), "its runner is of another build",
+		  "" },
 		{ found->pid == 1, "its runner is not PID 1", "" },
-		{ found->uid == sandbox->uid && found->gid == sandbox->gid, "it has the wrong user", "" },
+		{ found->uid == sandbox->uid && found->gid == sandbox->gid, "it has the wrong user",
+		  "" },
 		{ found->capabilities == 0, "it has capabilities", "" },
 		{ found->no_new_privs, "it can gain privileges", "" },
 		{ found->seccomp, "it has no seccomp filter", "" },

@@ -4,7 +4,8 @@
 #include "broker/core/sandbox/sandbox.h"
 
 /* For all but the limits that a profile can waive. */
-int verify_isolation(const struct sandbox *sandbox, const struct attestation *found, struct error *err);
+int verify_isolation(const struct sandbox *sandbox, const struct attestation *found,
+		     struct error *err);
 
 /* A bit for each enum limit that the sandbox has. */
 uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *found);

@@ -11,4 +11,4 @@
 int owners_load(struct slice piece, struct error *err);
 
 /* After that, and after each reload: sets each workspace's `is_withheld`. */
-int owners_follow_policy( struct error *err);
+int owners_follow_policy(struct error *err);

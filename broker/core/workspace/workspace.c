@@ -27,9 +27,12 @@ static struct event *timer;
 
 static void (*on_expired)(struct workspace *workspace);
 
-static void tell_store(const struct workspace *workspace, enum workspace_op op, const struct record *record, struct store_wait *wait)
+static void tell_store(const struct workspace *workspace, enum workspace_op op,
+		       const struct record *record, struct store_wait *wait)
 {
-	store_send(&(struct msg){ MSG_WORKSPACE, .sandbox = workspace->id, .workspace = { op, .record = *record } }, wait);
+	store_send(&(struct msg){ MSG_WORKSPACE, .sandbox = workspace->id,
+				  .workspace = { op, .record = *record } },
+		   wait);
 }
 
 /* A user's name can pass to another uid, and a uid to another name. */
@@ -149,13 +152,16 @@ struct workspace *workspace_add(const struct account *account, const char *id, c
 	return check_quota(account, err) < 0 ? NULL : add(id, &record, err);
 }
 
-void workspace_draft(struct workspace *workspace, const struct record *record, struct store_wait *wait)
+void workspace_draft(struct workspace *workspace, const struct record *record,
+		     struct store_wait *wait)
 {
-	tell_store(workspace, workspace->is_stored ? WORKSPACE_DRAFT : WORKSPACE_MAKE, record, wait);
+	tell_store(workspace, workspace->is_stored ? WORKSPACE_DRAFT : WORKSPACE_MAKE, record,
+		   wait);
 	workspace->is_stored = true;
 }
 
-int workspace_commit(struct workspace *workspace, const struct record *record, struct store_wait *wait, struct error *err)
+int workspace_commit(struct workspace *workspace, const struct record *record,
+		     struct store_wait *wait, struct error *err)
 {
 	tell_store(workspace, WORKSPACE_COMMIT, record, wait);
 	return set_record(workspace, record, err);
@@ -204,7 +210,8 @@ int workspace_check_version(const struct workspace *workspace, struct error *err
 			 workspace->record.name, workspace->record.version, RECORD_VERSION);
 }
 
-int workspace_mark_removed(const struct workspace *workspace, struct store_wait *wait, struct error *err)
+int workspace_mark_removed(const struct workspace *workspace, struct store_wait *wait,
+			   struct error *err)
 {
 	if (wait && wait->then)
 		return error_set(err, ERR_CONFLICT, "the sandbox is being removed");
@@ -316,4 +323,3 @@ int workspaces_init(void (*expired)(struct workspace *workspace), struct error *
 	on_expired = expired;
 	return (timer = evtimer_new(loop, review, NULL)) ? 0 : error_no_memory(err);
 }
-

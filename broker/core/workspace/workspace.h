@@ -14,8 +14,8 @@ struct workspace {
 	struct sandbox *sandbox; /* NULL while it is stopped */
 	bool is_stored;          /* it has its directory */
 	bool was_used;           /* a sandbox has been ready on it */
-	
-	bool is_withheld;        /* from whoever has its tenant's name; see owners.h */
+
+	bool is_withheld; /* from whoever has its tenant's name; see owners.h */
 	uint64_t used_unix_ms, retention_ms;
 	struct store_wait wait; /* for its removal */
 	struct waiters removers;
@@ -44,8 +44,10 @@ struct workspace *workspace_add(const struct account *account, const char *id, c
 				struct error *err);
 
 /* The two steps of saving it with this record. A launcher must come between them to replace one. */
-void workspace_draft(struct workspace *workspace, const struct record *record, struct store_wait *wait);
-int workspace_commit(struct workspace *workspace, const struct record *record, struct store_wait *wait, struct error *err);
+void workspace_draft(struct workspace *workspace, const struct record *record,
+		     struct store_wait *wait);
+int workspace_commit(struct workspace *workspace, const struct record *record,
+		     struct store_wait *wait, struct error *err);
 
 /* Its retention time starts again. */
 void workspace_note_use(struct workspace *workspace);
@@ -54,7 +56,8 @@ void workspace_note_use(struct workspace *workspace);
 int workspace_check_version(const struct workspace *workspace, struct error *err);
 
 /* Has the store mark its directory, for a launcher or a sweep to erase. */
-int workspace_mark_removed(const struct workspace *workspace, struct store_wait *wait, struct error *err);
+int workspace_mark_removed(const struct workspace *workspace, struct store_wait *wait,
+			   struct error *err);
 void workspace_free(struct workspace *workspace);
 
 /* A SANDBOX message for a stopped one, which borrows from it. */
