@@ -1,4 +1,4 @@
-# Sandboxes get a namespace of their own. Put nothing else in it but the witnesses and a pull
+# Sandboxes get a namespace of their own. Put nothing else in it but the canary pods and a pull
 # secret: whoever can make a pod there can use all that it holds.
 apiVersion: v1
 kind: Namespace
@@ -15,7 +15,7 @@ metadata:
   namespace: cordon-sandboxes
 spec:
   hard:
-    pods: "102" # with the two witnesses
+    pods: "102" # with the two canary pods
     requests.memory: 64Gi
     persistentvolumeclaims: "100"
     requests.storage: 100Gi

@@ -8,8 +8,8 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 ---
-# Some network plugins ignore that. So a sandbox that relies on it calls a witness, which anyone may
-# call. If it hears nothing, while a second witness does, then it is its own way out that is closed.
+# Some network plugins ignore that. So a sandbox that relies on it calls a canary pod, which anyone may
+# call. If it hears nothing, while a second canary pod does, then it is its own way out that is closed.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -95,4 +95,4 @@ def with_impostor(tar):
     busybox(tar)
     add_link(tar, ".cordon", "/dev/fd/../root/own")
     add_bytes(tar, "own/runner", b"#!/bin/sh\necho impostor >&2\nexit 1\n", 0o755)
-    add_bytes(tar, "own/witness", b"127.0.0.1")
+    add_bytes(tar, "own/canary", b"127.0.0.1")

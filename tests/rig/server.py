@@ -23,6 +23,7 @@ from rig.host import (
     environment,
     installing,
     is_alive,
+    status_of,
     wait_until,
 )
 
@@ -219,6 +220,10 @@ class Server(Client):
 
     @property
     def log(self):
+        """A thread of the monitor copies each line, so it may be behind an answer that came later."""
+        pid = self.process.pid
+        threads = {int(each.name) for each in Path(f"/proc/{pid}/task").glob("*")} - {pid}
+        wait_until(lambda: not any(status_of(t).get("State", "S")[0] in "RD" for t in threads))
         return self.log_path.read_text()
 
     @property

@@ -20,7 +20,7 @@ LIBRARIES = {
         for name in LAUNCHERS
     },
     "cordon-setup": {"c", "cap", "jansson", "sodium", "yaml"},
-    "cordon-broker": {"c", "cap", "event_core", "sodium", "yaml"},
+    "cordon-broker": {"c", "event_core", "sodium", "yaml"},
     "cordon-core": {"c", "cap", "event_core", "jansson", "sodium", "yaml"},
     "cordon-store": {"c", "cap", "jansson"},
     "cordon-proxy": {"c", "cap"},

@@ -10,7 +10,7 @@ from rig import images
 from rig.host import BUILD, cordon, processes_with, wait_until
 from rig.kubernetes.cluster import NAMESPACE, OPEN_NAMESPACE
 
-NO_WITNESS = "needs the two witnesses"
+NO_WITNESS = "needs the two canary pods"
 
 # Prints each way in which the witness answered.
 CALL = """
@@ -148,8 +148,8 @@ def test_only_silence_from_a_witness_that_another_can_call_is_proof(kubernetes, 
     for rule, words in [
         (f"ip daddr {both} drop", "silence proves nothing"),
         (f"{from_sandbox} reject", "was refused"),
-        (f"{from_sandbox} meta l4proto udp drop", "reached the witness"),
-        (f"{from_sandbox} meta l4proto tcp drop", "reached the witness"),
+        (f"{from_sandbox} meta l4proto udp drop", "reached the canary pod"),
+        (f"{from_sandbox} meta l4proto tcp drop", "reached the canary pod"),
     ]:
         with cluster.filtering(rule):
             server.run("true").refused(503, words)
@@ -219,7 +219,7 @@ def test_a_udp_port_can_be_published(kubernetes, serve):
 def test_a_waived_network_is_logged_and_fails_verify(kubernetes, cluster, serve):
     settings = {"namespace": OPEN_NAMESPACE, "loopback": "any"}
     refusal = serve(kubernetes.policy(**settings)).run("true")
-    refusal.refused(503, "network", "reached the witness", "`loopback: tcp` needs no proof")
+    refusal.refused(503, "network", "reached the canary pod", "`loopback: tcp` needs no proof")
     server = serve(kubernetes.policy(**settings, allow_unenforced=["network"]))
     assert "udp disconnected" in calls(server.create(), cluster.witness(OPEN_NAMESPACE))
     assert "warning: this cluster cannot limit network" in server.log

@@ -102,7 +102,7 @@ static int try_canary(const struct cluster *cluster, const json_t *canary, const
 	AUTO_PROGRAM struct program call = { 0 };
 
 	if (kubectl_call(&call, cluster, args, NULL, CALL_TIMEOUT_MS, err) < 0)
-		return error_prefix(err, "%.253s cannot be asked to call the other witness",
+		return error_prefix(err, "%.253s cannot be asked to call the other canary pod",
 				    name_of(caller));
 	if (buffer_size(&call.output) != 1 || *buffer_bytes(&call.output) != CANARY_ANSWER)
 		return error_set(err, ERR_UNAVAILABLE,
@@ -120,10 +120,10 @@ static int find_canary(const struct cluster *cluster, char address[static CANARY
 	const json_t *canary = choose_canary(list, NULL), *caller = choose_canary(list, canary);
 
 	if (!list)
-		return error_prefix(err, "the witnesses cannot be listed");
+		return error_prefix(err, "the canary pods cannot be listed");
 	if (!caller)
 		return error_set(err, ERR_UNAVAILABLE,
-				 "namespace %s needs the two witnesses of network.yaml to be ready",
+				 "namespace %s needs the two canary pods of network.yaml to be ready",
 				 cluster->namespace);
 	if (try_canary(cluster, canary, caller, err) < 0)
 		return -1;
