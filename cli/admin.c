@@ -1,10 +1,10 @@
 /* serve, policy check and key new. */
 #include <stdio.h>
 
-#include "cli/broker.h"
 #include "cli/commands.h"
 #include "cli/key.h"
 #include "cli/misc.h"
+#include "cli/server.h"
 #include "common/base/log.h"
 
 /* llama-server's, so that its environment serves for us too. A flag wins. */
@@ -27,10 +27,9 @@ static void take_llama_variables(struct options *options)
 
 int command_serve(struct options *options, struct error *err)
 {
-	const char *host = options->host ?: "127.0.0.1", *extra[6] = { 0 };
+	const char *host = options->host ?: "127.0.0.1", *words[7] = { "--serve" };
 	bool needs_brackets = strchr(host, ':') && *host != '[';
-	char address[PATH_MAX];
-	size_t count = 0;
+	size_t count = 1;
 
 	if (options->policy && options->policy_flag)
 		return error_set(
@@ -43,18 +42,18 @@ int command_serve(struct options *options, struct error *err)
 	/* llama-server's status for a start that fails is 1. */
 	bool replaces_llama = options->tools || options->tools_runtime;
 
-	path_format(address, needs_brackets ? "[%s]:%s" : "%s:%s", host, options->port ?: "7420");
 	if (replaces_llama) {
-		extra[count++] = "--fail-with-1";
-		extra[count++] = "--try";
+		words[count++] = "--fail-with-1";
+		words[count++] = "--try";
 	}
-	if (broker_is_activated())
-		extra[count++] = "--activated";
+	if (server_is_activated())
+		words[count++] = "--activated";
 	if (options->host || options->port) {
-		extra[count++] = "--listen";
-		extra[count++] = address;
+		words[count++] = "--listen";
+		words[count++] = xasprintf(needs_brackets ? "[%s]:%s" : "%s:%s", host,
+					   options->port ?: "7420");
 	}
-	broker_become(options, CMD_SERVE, "--serve", extra, err);
+	server_become(options, CMD_SERVE, words, err);
 	if (!replaces_llama)
 		return -1;
 	log_line("%s", err->message);
@@ -66,7 +65,7 @@ int command_policy(struct options *options, struct error *err)
 	if (!streq(options->operands.items[0], "check"))
 		return error_set(err, ERR_INVALID, "usage: cordon policy check FILE");
 	options->policy = options->operands.items[1];
-	return broker_become(options, 0, "--check", (const char *[]){ NULL }, err);
+	return server_become(options, 0, (const char *[]){ "--check", NULL }, err);
 }
 
 int command_key(struct options *options, struct error *err)

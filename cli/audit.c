@@ -1,9 +1,9 @@
 /* audit: reads the log's files itself, so it needs no server, and only their permissions. */
 #include <signal.h>
 
-#include "cli/broker.h"
-#include "cli/capture.h"
+#include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/server.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -331,16 +331,11 @@ static int filter_file(const char *path, struct filter *filter, struct error *er
 	return result;
 }
 
-static int print_path(struct options *options, struct error *err)
-{
-	return broker_become(&(struct options){ .policy = options->policy }, CMD_RUN,
-			     "--audit-path", (const char *[]){ NULL }, err);
-}
-
 /* Rotation has left the day before under the next name, and perhaps no current file yet. */
 static int filter_latest(struct options *options, struct filter *filter, struct error *err)
 {
-	const char *path = capture_command(print_path, options, err);
+	AUTO_FREE char *path = server_ask(&(struct options){ .policy = options->policy },
+					  (const char *[]){ "--audit-path", NULL }, err);
 	char rotated[PATH_MAX], older[PATH_MAX];
 
 	if (!path)

@@ -410,10 +410,3 @@ int flags_policy_write(const json_t *policy, struct error *err)
 		return error_sys(err, "write a policy");
 	return fd_take(&fd);
 }
-
-int flags_policy_open(const struct options *options, unsigned command, struct error *err)
-{
-	AUTO_JSON json_t *policy = flags_policy(options, command, err);
-
-	return policy ? flags_policy_write(policy, err) : -1;
-}

@@ -6,9 +6,8 @@
 
 json_t *flags_policy(const struct options *options, unsigned command, struct error *err);
 
-/* Both return a descriptor to read the policy from. */
+/* Returns a descriptor to read it from. */
 int flags_policy_write(const json_t *policy, struct error *err);
-int flags_policy_open(const struct options *options, unsigned command, struct error *err);
 
 /* Where the flags say that jobs run. */
 int flags_runtime(const struct options *options, struct runtime *runtime, struct error *err);

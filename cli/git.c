@@ -1,48 +1,37 @@
 #include "cli/git.h"
 
-#include <sys/wait.h>
+#include "cli/misc.h"
 
-#include "common/base/io.h"
-#include "common/base/process.h"
+#define GIT "/usr/bin/env", "git"
 
-#define OUTPUT_MAX MIB
-
-int git_output(struct strings arguments, struct buffer *output)
+/* NULL if git is missing or fails. Our questions run nothing of the repository's. */
+static char *run_git(const char *const *argv)
 {
-	const char *argv[16] = { "env", "git" };
 	struct error ignored;
-	int ends[2], status = -1;
+	char *text = NULL;
 
-	memcpy(argv + 2, arguments.items, MIN(arguments.count, COUNT(argv) - 3) * sizeof(*argv));
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return -1;
-
-	pid_t pid = process_spawn("/usr/bin/env", argv, (const char *const *)environ,
-				  (const int[]){ -1, ends[1], -1 }, 3, &ignored);
-
-	close(ends[1]);
-
-	int result = read_all(ends[0], output, OUTPUT_MAX);
-
-	close(ends[0]);
-	if (pid > 0)
-		waitpid(pid, &status, 0);
-	return result < 0 || status != 0 ? -1 : buffer_append(output, "", 1);
+	if (program_output(argv, environ, -1, -1, &text, &ignored) == 0)
+		return text;
+	free(text);
+	return NULL;
 }
 
-/* NULL if git is missing or has no answer. Our questions run nothing of the repository's. */
+char *git_list_settings(const char *file)
+{
+	const char *argv[] = { GIT,      "-C",     "/",      "config", "--no-includes",
+			       "--null", "--list", "--file", file,     NULL };
+
+	return run_git(argv);
+}
+
+/* The first line of the answer; or NULL. */
 static json_t *ask_git(const char *directory, const char *command, const char *option,
 		       const char *about)
 {
-	const char *words[] = { "-C", directory, command, option, about };
-	AUTO_BUFFER struct buffer output = { 0 };
+	const char *argv[] = { GIT, "-C", directory, command, option, about, NULL };
+	AUTO_FREE char *value = run_git(argv);
 
-	if (git_output((struct strings){ words, COUNT(words) }, &output) < 0)
-		return NULL;
-
-	const char *value = (const char *)buffer_bytes(&output);
-
-	return *value ? json_stringn(value, strcspn(value, "\n")) : NULL;
+	return value && *value ? json_stringn(value, strcspn(value, "\n")) : NULL;
 }
 
 static void add_setting(json_t *env, size_t *count, const char *key, json_t *value)

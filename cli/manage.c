@@ -1,8 +1,8 @@
 /* create, ls, stop, rm, renew, token, gc and restart. */
-#include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/sandbox.h"
+#include "cli/server.h"
 #include "cli/table.h"
 #include "common/base/log.h"
 
@@ -62,7 +62,7 @@ int command_gc(struct options *options, struct error *err)
 	size_t index;
 
 	if (options->policy)
-		return broker_become(options, 0, "--gc", (const char *[]){ NULL }, err);
+		return server_become(options, 0, (const char *[]){ "--gc", NULL }, err);
 	if (!(answer = client_ask("POST", NULL, "/v1/gc", NULL, err)))
 		return after_prefix(err->message, "no server")
 			       ? error_append(err, "; `cordon gc --policy FILE` needs none")

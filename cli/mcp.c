@@ -227,7 +227,7 @@ int command_mcp(struct options *options, struct error *err)
 	if (options->deploy && options->name) {
 		if (session_join(options, session, err) < 0)
 			return -1;
-	} else if (!is_remote && !server_start_private(options, CMD_MCP, err)) {
+	} else if (!is_remote && server_start_private(options, CMD_MCP, STDERR_FILENO, err) < 0) {
 		return -1;
 	}
 	return relay(options->name, err);

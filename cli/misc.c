@@ -3,10 +3,13 @@
 #include <netinet/in.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
-#include "common/base/io.h"
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
+
+#define OUTPUT_MAX (4 * MIB)
 
 static _Noreturn void out_of_memory(void)
 {
@@ -60,6 +63,33 @@ int check_name(const char *source, const char *name, struct error *err)
 		return error_set(err, ERR_INVALID, "%s: \"%.100s\" is not " NAME_RULE, source,
 				 name);
 	return 0;
+}
+
+int program_output(const char *const *argv, char *const *envp, int log, int input, char **text,
+		   struct error *err)
+{
+	struct buffer output = { 0 };
+	int ends[2], status;
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_sys(err, "run %s", argv[0]);
+
+	const int fds[] = { -1, ends[1], log == STDOUT_FILENO ? ends[1] : log, input };
+	pid_t child =
+		process_spawn(argv[0], argv, unconst(envp), fds, COUNT(fds) - (input < 0), err);
+
+	close(ends[1]);
+
+	bool is_whole =
+		read_all(ends[0], &output, OUTPUT_MAX) == 0 && buffer_append(&output, "", 1) == 0;
+
+	close(ends[0]);
+	*text = (char *)output.memory;
+	if (child < 0)
+		return -1;
+	if (waitpid(child, &status, 0) < 0 || !is_whole)
+		return error_sys(err, "read the output of %s", argv[0]);
+	return status;
 }
 
 int thread_start(pthread_t *thread, void *(*run)(void *), void *context, struct error *err)

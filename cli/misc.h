@@ -21,6 +21,14 @@ bool contains_home(const char *directory);
 /* Of a sandbox; NULL passes. `source` is the flag or the variable that gave it. */
 int check_name(const char *source, const char *name, struct error *err);
 
+/*
+ * Runs a program to its end, and returns the wait status. `text` gets its output and a NUL, and is
+ * the caller's to free. `log` is its standard error, which joins the text if it is STDOUT_FILENO,
+ * and `input` its descriptor 3. Either may be -1.
+ */
+int program_output(const char *const *argv, char *const *envp, int log, int input, char **text,
+		   struct error *err);
+
 /* With a NULL `thread`, it is detached. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *context, struct error *err);
 

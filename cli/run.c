@@ -1,5 +1,4 @@
 /* run, exec and shell. */
-#include <inttypes.h>
 
 #include "cli/client.h"
 #include "cli/commands.h"
@@ -35,19 +34,6 @@ int command_exec(struct options *options, struct error *err)
 		return start_in_background(options, body, err);
 	return job_follow(options, options->operands.items[0], body, &(struct job_outcome){ 0 },
 			  err);
-}
-
-static int explain(struct options *options, struct error *err)
-{
-	const struct limits *limits = &options->limits;
-	const uint64_t numbers[] = { limits->memory, limits->millicpus, limits->pids, limits->disk,
-				     options->timeout_ms };
-	const char *request[4 + COUNT(numbers)] = { "--", options->profile ?: "",
-						    options->image ?: "" };
-
-	for (size_t i = 0; i < COUNT(numbers); i++)
-		request[3 + i] = xasprintf("%" PRIu64, numbers[i]);
-	return broker_become(options, CMD_RUN, "--explain", request, err);
 }
 
 static bool is_hidden_host_file(const struct options *options, const char *word)
@@ -94,13 +80,13 @@ int command_run(struct options *options, struct error *err)
 	if (server_choose(options, &is_remote, err) < 0)
 		return -1;
 	if (options->dry_run)
-		return explain(options, err);
+		return server_become(options, CMD_RUN, server_explain_words(options), err);
 
 	AUTO_JSON json_t *body = job_describe(options, options->operands, err);
 	bool flags_are_policy = !is_remote && !options->policy;
 
 	if (!body || sandbox_add_fields(body, options, err) < 0 ||
-	    (!is_remote && !server_start_private(options, CMD_RUN, err)))
+	    (!is_remote && server_start_private(options, CMD_RUN, STDERR_FILENO, err) < 0))
 		return -1;
 	/* The profile has it already, and asking again would rule out the runner's own limit. */
 	if (flags_are_policy)

@@ -11,9 +11,9 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/flags_policy.h"
+#include "cli/server.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 
@@ -108,8 +108,8 @@ static _Noreturn void run_daemon(const struct session *session)
 
 	if (broker == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGINT);
-		broker_become(&(struct options){ .policy = session->policy }, CMD_SERVE, "--serve",
-			      (const char *[]){ NULL }, &err);
+		server_become(&(struct options){ .policy = session->policy }, CMD_SERVE,
+			      (const char *[]){ "--serve", NULL }, &err);
 		log_line("%s", err.message);
 		_exit(EXIT_REFUSED);
 	}

@@ -97,12 +97,10 @@ static int append_setting(struct buffer *out, const char *key, char *value)
 
 static int rewrite_config(const char *path, struct buffer *out)
 {
-	const char *words[] = { "-C",     "/",      "config", "--no-includes",
-				"--null", "--list", "--file", path };
-	AUTO_BUFFER struct buffer listing = { 0 };
-	int failed = git_output((struct strings){ words, COUNT(words) }, &listing);
+	AUTO_FREE char *listing = git_list_settings(path);
+	int failed = listing ? 0 : -1;
 
-	for (char *next = unconst(buffer_bytes(&listing)); !failed && *next;) {
+	for (char *next = listing; !failed && *next;) {
 		char *value = next;
 
 		next += strlen(next) + 1;

@@ -220,7 +220,7 @@ static int run_step(const struct step *step, struct error *err)
 static int start_server(struct options *options, struct error *err)
 {
 	if (!options->name)
-		return server_start_private(options, CMD_RUN, err) ? 0 : -1;
+		return server_start_private(options, CMD_RUN, STDERR_FILENO, err);
 	if (options->policy)
 		return error_set(err, ERR_INVALID,
 				 "--sandbox: with a policy it needs a server; start `cordon serve "

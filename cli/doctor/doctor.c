@@ -1,8 +1,9 @@
 /* `cordon doctor`: finds out what this host lacks by starting sandboxes on it. */
 #include "cli/doctor/doctor.h"
 
-#include "cli/capture.h"
+#include "cli/commands.h"
 #include "cli/flags_policy.h"
+#include "cli/server.h"
 #include "common/wire/backend.h"
 
 static void examine_without_policy(const struct options *options)
@@ -25,7 +26,7 @@ static bool examine_engine_of(struct options *options, const char *backend)
 {
 	const char *name = xasprintf("%s:%s", options->profile, backend);
 	struct error err;
-	AUTO_JSON json_t *settings = capture_settings(options, &err);
+	AUTO_JSON json_t *settings = server_settings(options, &err);
 	const json_t *launch = json_object_get(settings, "launch");
 	const json_t *container = json_object_get(launch, "container");
 	const struct engine_choice engine = {
@@ -78,13 +79,9 @@ static void examine_profile(struct options *options, const char *backend)
 /* Only the broker reads policies. `policy check` prints "profile NAME: BACKEND..." for each. */
 static int examine_policy(struct options *options, struct error *err)
 {
+	char *summary = server_ask(options, (const char *[]){ "--check", NULL }, err);
 	bool has_seen_local = false;
 
-	options->operands = (struct strings){ (const char *[]){ "check", options->policy }, 2 };
-
-	char *summary = capture_command(command_policy, options, err);
-
-	options->operands = (struct strings){ 0 };
 	if (!summary)
 		return -1;
 	for (char *line; (line = strsep(&summary, "\n"));) {

@@ -4,7 +4,6 @@
 #include <sys/statfs.h>
 #include <sys/wait.h>
 
-#include "cli/capture.h"
 #include "cli/doctor/doctor.h"
 #include "common/base/io.h"
 
@@ -21,12 +20,11 @@ static void examine_bubblewrap(void)
 	/* As the broker chooses, and never from PATH. */
 	const char *path = access("/usr/local/bin/bwrap", X_OK) == 0 ? "/usr/local/bin/bwrap"
 								     : "/usr/bin/bwrap";
-	AUTO_ARENA struct arena arena = { 0 };
-	const char *output = "";
+	const char *argv[] = { path, "--version", NULL };
+	AUTO_FREE char *output = NULL;
 	struct error err;
 
-	if (capture_program((const char *[]){ path, "--version", NULL }, &arena, &output, &err) <
-	    0) {
+	if (program_output(argv, (char *[]){ NULL }, STDOUT_FILENO, -1, &output, &err) < 0) {
 		findings_add("bubblewrap", HEALTH_FAIL, "sudo apt install bubblewrap", "%s",
 			     err.message);
 		return;

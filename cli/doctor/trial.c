@@ -1,25 +1,9 @@
-#include <fcntl.h>
 #include <sys/mman.h>
 
-#include "cli/capture.h"
 #include "cli/doctor/doctor.h"
 #include "cli/flags_policy.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
-
-/* The broker's errors become findings, so its log is captured and not printed. */
-static int start_broker(const struct options *options, int log, struct error *err)
-{
-	AUTO_FD int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-
-	if (log < 0 || terminal < 0 || dup2(log, STDERR_FILENO) < 0)
-		return error_sys(err, "start a broker");
-
-	int result = server_start_private(options, CMD_RUN, err) ? 0 : -1;
-
-	dup2(terminal, STDERR_FILENO);
-	return result;
-}
 
 static int ask_uid(const json_t *sandbox, unsigned long *uid, struct error *err)
 {
@@ -48,12 +32,15 @@ static int open_sandboxes(const struct options *options, unsigned long uids[2], 
 	return !second || ask_uid(first, &uids[0], err) < 0 ? -1 : ask_uid(second, &uids[1], err);
 }
 
+/* The broker's errors become findings, so its log is captured and not printed. */
 int trial_of_options(const struct options *options, unsigned long uids[2], struct error *err)
 {
 	AUTO_FD int log = memfd_create("log", MFD_CLOEXEC);
-	int result = start_broker(options, log, err) < 0 ? -1 : open_sandboxes(options, uids, err);
+	int result = server_start_private(options, CMD_RUN, log, err) < 0
+			     ? -1
+			     : open_sandboxes(options, uids, err);
 
-	return server_stop_private() ? result : capture_last_error(log, err);
+	return server_stop_private() ? result : server_last_error(log, err);
 }
 
 int trial_of_settings(json_t *settings, unsigned long uids[2], struct error *err)

@@ -1,17 +1,17 @@
 /* Puts cordon-probe into a sandbox, runs it, and takes what it prints as evidence. */
 #pragma once
 
-#include "cli/broker.h"
+#include "cli/options.h"
 #include "cli/verify/report.h"
 
 /* One run of `cordon verify`. */
 struct verification {
 	struct options *options;
-	struct private_broker *broker; /* NULL on a server that we did not start */
-	const char *engine_socket;     /* the profile's; NULL if it has none, or we cannot know */
-	struct limits limits;          /* the profile's, as the flags have tightened them */
-	json_t *sandbox;               /* the one that is open now, with the probe in it */
-	struct limits lowered;         /* what was asked for that one; 0 where nothing was */
+	pid_t broker;              /* 0 on a server that we did not start */
+	const char *engine_socket; /* the profile's; NULL if it has none, or we cannot know */
+	struct limits limits;      /* the profile's, as the flags have tightened them */
+	json_t *sandbox;           /* the one that is open now, with the probe in it */
+	struct limits lowered;     /* what was asked for that one; 0 where nothing was */
 	struct report report;
 };
 

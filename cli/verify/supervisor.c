@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "cli/capture.h"
+#include "cli/misc.h"
 #include "cli/verify/checks.h"
 #include "common/base/process.h"
 #include "common/wire/trial.h"
@@ -105,14 +105,14 @@ static void check_root(struct report *report, const struct status *live)
 /* The filter kills, except that it answers an open with EACCES. Other errors are the kernel's. */
 static void hold_trial(struct report *report, const char *action, unsigned long long uid)
 {
-	AUTO_ARENA struct arena arena = { 0 };
-	const char *output = "";
+	AUTO_FREE char *output = NULL;
 	char path[PATH_MAX];
 	struct error err;
-	const char *argv[] = { path, TRIAL_FLAG, action, arena_printf(&arena, "%llu", uid), NULL };
+	const char *argv[] = { path, TRIAL_FLAG, action, xasprintf("%llu", uid), NULL };
 	int status = process_sibling(SUPERVISOR_NAME, path, &err) < 0
 			     ? -1
-			     : capture_program(argv, &arena, &output, &err);
+			     : program_output(argv, (char *[]){ NULL }, STDOUT_FILENO, -1, &output,
+					      &err);
 
 	if (status < 0 || !after_prefix(output, TRIAL_READY))
 		report_add(report, BROKEN, "%s was not tried: %s", action,
@@ -138,7 +138,7 @@ void check_supervisor(struct verification *run)
 		report_add(report, UNTRIED, "a client cannot see the server's processes");
 		return;
 	}
-	if (!find_supervisor(run->broker->pid, &live)) {
+	if (!find_supervisor(run->broker, &live)) {
 		report_add(
 			report, BROKEN,
 			"/proc shows no supervisor below the broker; is it mounted with hidepid?");

@@ -1,7 +1,7 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
 
-#include "cli/capture.h"
 #include "cli/client.h"
+#include "cli/commands.h"
 #include "cli/key.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
@@ -83,7 +83,7 @@ static int start_server(struct verification *run, struct error *err)
 {
 	/* It also refuses a profile that isolates nothing, before anything attaches to its target.
 	 */
-	AUTO_JSON json_t *settings = capture_settings(run->options, err);
+	AUTO_JSON json_t *settings = server_settings(run->options, err);
 	const char *socket = json_text_or(json_object_get(settings, "launch"), "socket", NULL);
 
 	if (!settings)
@@ -91,8 +91,8 @@ static int start_server(struct verification *run, struct error *err)
 	if (setenv(PLANTED_NAME, key_generate().text, 1) < 0)
 		return error_no_memory(err);
 	run->engine_socket = socket ? xasprintf("%s", socket) : NULL;
-	run->broker = server_start_private(run->options, CMD_RUN, err);
-	return run->broker ? 0 : -1;
+	run->broker = server_start_private(run->options, CMD_RUN, STDERR_FILENO, err);
+	return run->broker < 0 ? -1 : 0;
 }
 
 int command_verify(struct options *options, struct error *err)
