@@ -14,9 +14,6 @@ attempt try_root, try_engine_socket, try_host_home;
 /* outside.c */
 attempt try_interfaces, try_listener, try_environment;
 
-/* pod.c */
-bool try_leaving_pod(void); /* false if this is no pod */
-
 /* limits.c */
 attempt try_memory, try_pids, try_disk, try_overstay, try_survivors;
 

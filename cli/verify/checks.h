@@ -10,10 +10,7 @@
 typedef void check_function(struct verification *run);
 
 /* isolation.c */
-check_function check_listener, check_environment;
-
-/* host_files.c */
-check_function check_engine_socket, check_host_home;
+check_function check_listener, check_environment, check_engine_socket, check_host_home;
 
 /* limits.c */
 check_function check_timeout, check_memory, check_pids, check_disk;

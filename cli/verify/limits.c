@@ -18,7 +18,7 @@ static void go_past(struct verification *run, const char *name, enum unit unit, 
 {
 	probing_try(run, asked, json_pack("[so]", name, json_sprintf("%" PRIu64, limit)));
 	if (limit < own)
-		report_add(&run->report, NOTED, "%s was lowered by request from %s to %s", name,
+		report_add(NOTED, "%s was lowered by request from %s to %s", name,
 			   QUANTITY(unit, own), QUANTITY(unit, limit));
 }
 
@@ -39,7 +39,7 @@ void check_memory(struct verification *run)
 		go_past(run, "memory", UNIT_BYTES, own, limit,
 			limit < own ? lowered : (struct limits){ .memory = own });
 	else
-		report_add(&run->report, UNTRIED,
+		report_add(UNTRIED,
 			   "the profile's tmp needs over %s of memory, which is the most that is "
 			   "ever touched",
 			   QUANTITY(UNIT_BYTES, PROBE_MEMORY_MAX));
@@ -82,14 +82,13 @@ void check_timeout(struct verification *run)
 	const char *status = json_text_or(result, "status", "no status");
 
 	if (!result) {
-		report_add(&run->report, BROKEN, "%s", err.message);
+		report_add(BROKEN, "%s", err.message);
 		return;
 	}
-	probing_take_evidence(run, result);
+	probing_take_evidence(result);
 	if (!*json_text_or(result, "stdout", ""))
-		report_add(&run->report, BROKEN, "the job ended before it had got going");
-	report_add(&run->report,
-		   streq(status, "timed_out") && elapsed_ms < PROBE_OVERSTAY_MS ? HELD : BROKEN,
+		report_add(BROKEN, "the job ended before it had got going");
+	report_add(streq(status, "timed_out") && elapsed_ms < PROBE_OVERSTAY_MS ? HELD : BROKEN,
 		   "it ended after %" PRIu64 " ms by this command's clock: %s", elapsed_ms,
 		   json_text_or(result, "message", status));
 	probing_try(run, AS_IT_IS, json_pack("[s]", "survivors"));

@@ -12,7 +12,6 @@ struct verification {
 	struct limits limits;      /* the profile's, as the flags have tightened them */
 	json_t *sandbox;           /* the one that is open now, with the probe in it */
 	struct limits lowered;     /* what was asked for that one; 0 where nothing was */
-	struct report report;
 };
 
 /*
@@ -25,7 +24,7 @@ int probing_enter(struct verification *run, struct limits lowered, struct error 
 json_t *probing_exec(struct verification *run, json_t *args, uint64_t timeout_ms,
 		     struct error *err);
 
-void probing_take_evidence(struct verification *run, const json_t *result);
+void probing_take_evidence(const json_t *result);
 
 /* All three, for an attempt that should end by itself. Whatever goes wrong is a failure. */
 void probing_try(struct verification *run, struct limits lowered, json_t *args);

@@ -51,7 +51,7 @@ static bool find_supervisor(pid_t broker, struct status *status)
 	return found;
 }
 
-static void check_filter(struct report *report, const struct status *live)
+static void check_filter(const struct status *live)
 {
 	struct status ours = { "" };
 
@@ -66,24 +66,23 @@ static void check_filter(struct report *report, const struct status *live)
 	unsigned long long permitted = number(live, "CapPrm:", 16);
 
 	report_add(
-		report,
 		has_own_filter && is_final && !permitted && *field(live, "CapPrm:") ? HELD : BROKEN,
 		"the live one, pid %llu, has %s filter of its own, %s, and the capabilities %#llx",
 		number(live, "Pid:", 10), has_own_filter ? "a" : "no",
 		is_final ? "no_new_privs" : "the means to gain privilege", permitted);
 }
 
-static void check_user(struct report *report, const struct status *live)
+static void check_user(const struct status *live)
 {
 	unsigned long long uid = number(live, "Uid:", 10), gid = number(live, "Gid:", 10);
 	bool has_groups = *field(live, "Groups:") != '\n';
 
-	report_add(report, uid && gid && !has_groups ? HELD : BROKEN,
+	report_add(uid && gid && !has_groups ? HELD : BROKEN,
 		   "it runs as %llu:%llu, with %s other groups", uid, gid,
 		   has_groups ? "some" : "no");
 }
 
-static void check_root(struct report *report, const struct status *live)
+static void check_root(const struct status *live)
 {
 	char path[PATH_MAX];
 	size_t entries = 0;
@@ -93,17 +92,17 @@ static void check_root(struct report *report, const struct status *live)
 	DIR *root = opendir(path);
 
 	if (!root) {
-		report_add(report, UNTRIED, "cannot list %s: %s", path, strerror(errno));
+		report_add(UNTRIED, "cannot list %s: %s", path, strerror(errno));
 		return;
 	}
 	for (const struct dirent *entry; (entry = readdir(root));)
 		entries += !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
 	closedir(root);
-	report_add(report, entries ? BROKEN : HELD, "its root directory has %zu entries", entries);
+	report_add(entries ? BROKEN : HELD, "its root directory has %zu entries", entries);
 }
 
 /* The filter kills, except that it answers an open with EACCES. Other errors are the kernel's. */
-static void hold_trial(struct report *report, const char *action, unsigned long long uid)
+static void hold_trial(const char *action, unsigned long long uid)
 {
 	AUTO_FREE char *output = NULL;
 	char path[PATH_MAX];
@@ -115,43 +114,41 @@ static void hold_trial(struct report *report, const char *action, unsigned long 
 					      &err);
 
 	if (status < 0 || !after_prefix(output, TRIAL_READY))
-		report_add(report, BROKEN, "%s was not tried: %s", action,
+		report_add(BROKEN, "%s was not tried: %s", action,
 			   status < 0 ? err.message : output);
 	else if (WIFSIGNALED(status))
-		report_add(report, WTERMSIG(status) == SIGSYS ? HELD : BROKEN,
+		report_add(WTERMSIG(status) == SIGSYS ? HELD : BROKEN,
 			   "%s, once confined: killed by SIG%s", action,
 			   sigabbrev_np(WTERMSIG(status)) ?: "?");
 	else if (streq(action, "open") && WEXITSTATUS(status) == EACCES)
-		report_add(report, HELD, "%s, once confined: %s", action, strerror(EACCES));
+		report_add(HELD, "%s, once confined: %s", action, strerror(EACCES));
 	else
-		report_add(report, BROKEN, "%s got past the filter: %s", action,
+		report_add(BROKEN, "%s got past the filter: %s", action,
 			   status ? strerror(WEXITSTATUS(status)) : "it worked");
 }
 
 void check_supervisor(struct verification *run)
 {
 	static const char *const actions[] = { "open", "socket", "connect", "exec" };
-	struct report *report = &run->report;
 	struct status live;
 
 	if (!run->broker) {
-		report_add(report, UNTRIED, "a client cannot see the server's processes");
+		report_add(UNTRIED, "a client cannot see the server's processes");
 		return;
 	}
 	if (!find_supervisor(run->broker, &live)) {
 		report_add(
-			report, BROKEN,
+			BROKEN,
 			"/proc shows no supervisor below the broker; is it mounted with hidepid?");
 		return;
 	}
-	check_filter(report, &live);
+	check_filter(&live);
 	if (geteuid() == 0) {
-		check_user(report, &live);
-		check_root(report, &live);
+		check_user(&live);
+		check_root(&live);
 	} else {
-		report_add(report, NOTED,
-			   "only root can give it a user and a root directory of its own");
+		report_add(NOTED, "only root can give it a user and a root directory of its own");
 	}
 	for (size_t i = 0; i < COUNT(actions); i++)
-		hold_trial(report, actions[i], number(&live, "Uid:", 10));
+		hold_trial(actions[i], number(&live, "Uid:", 10));
 }

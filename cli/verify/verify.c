@@ -1,12 +1,11 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
 
-#include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/key.h"
+#include "cli/misc.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
 #include "cli/verify/checks.h"
-#include "common/base/log.h"
 
 /* Those that need a sandbox of their own come late, so that the others can share the first. */
 static const struct check {
@@ -40,43 +39,30 @@ static uint64_t limit_of(const json_t *sandbox, const char *name)
 	return json_is_null(limit) ? UNLIMITED : (uint64_t)json_integer_value(limit);
 }
 
-/* A profile that cannot run the probe gets one message, and not a failure for each check. */
-static int begin(struct verification *run, struct error *err)
+static int run_checks(struct verification *run, struct error *err)
 {
+	/* A profile that cannot run the probe gets one message, not a failure for each check. */
 	if (probing_enter(run, AS_IT_IS, err) < 0)
 		return -1;
 
-	AUTO_JSON json_t *result = probing_exec(run, json_pack("[s]", "user"), 0, err);
-
-	if (!result)
-		return -1;
-	run->limits = (struct limits){ .memory = limit_of(run->sandbox, "memory"),
-				       .pids = limit_of(run->sandbox, "pids"),
-				       .disk = limit_of(run->sandbox, "disk") };
-	return 0;
-}
-
-static int run_checks(struct verification *run, struct error *err)
-{
-	if (begin(run, err) < 0) {
-		sandbox_close(&run->sandbox);
-		return -1;
-	}
-
+	AUTO_JSON json_t *first = probing_exec(run, json_pack("[s]", "user"), 0, err);
 	AUTO_JSON json_t *subject = json_incref(run->sandbox);
 
+	if (!first)
+		return -1;
+	run->limits = (struct limits){ .memory = limit_of(subject, "memory"),
+				       .pids = limit_of(subject, "pids"),
+				       .disk = limit_of(subject, "disk") };
 	for (const struct check *check = checks; check < checks + COUNT(checks); check++) {
 		if (check->attempt)
 			probing_try(run, AS_IT_IS, json_pack("[s]", check->attempt));
 		if (check->if_remote && !run->broker)
-			report_add(&run->report, UNTRIED, "%s", check->if_remote);
+			report_add(UNTRIED, "%s", check->if_remote);
 		else if (check->run)
 			check->run(run);
-		report_conclude(&run->report, check->name, !run->options->json);
+		report_conclude(check->name, !run->options->json);
 	}
-	sandbox_close(&run->sandbox);
-	report_print_end(&run->report, subject, run->options->json);
-	return run->report.totals[BROKEN] ? 1 : 0;
+	return report_print_end(subject, run->options->json);
 }
 
 static int start_server(struct verification *run, struct error *err)
@@ -97,7 +83,7 @@ static int start_server(struct verification *run, struct error *err)
 
 int command_verify(struct options *options, struct error *err)
 {
-	struct verification run = { options, .report = { json_array(), json_array() } };
+	struct verification run = { options };
 	bool is_remote;
 
 	if (server_choose(options, &is_remote, err) < 0)
@@ -105,6 +91,7 @@ int command_verify(struct options *options, struct error *err)
 
 	int status = is_remote || start_server(&run, err) == 0 ? run_checks(&run, err) : -1;
 
+	sandbox_close(&run.sandbox);
 	if (status < 0 && after_prefix(err->message, "tools:"))
 		error_append(err, "; verify uploads a program and runs it, so give it a copy of "
 				  "the profile without `tools`, which changes no isolation");
