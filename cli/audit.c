@@ -158,11 +158,6 @@ static void count_host(json_t *hosts, const json_t *line)
 		json_object_set_new(tally, "special", json_string(address));
 }
 
-static int by_text(const void *a, const void *b)
-{
-	return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void print_rule(const char *rule, const json_t *tally)
 {
 	const char *special = json_text_or(tally, "special", NULL);
@@ -185,19 +180,15 @@ static void print_hosts(json_t *hosts)
 	json_t *rules, *tally;
 
 	json_object_foreach(hosts, profile, rules) {
-		AUTO_FREE const char **sorted = calloc(json_object_size(rules), sizeof(*sorted));
-		size_t count = 0;
+		/* jansson sorts only as it writes, and keeps the order that it reads. */
+		AUTO_FREE char *text = json_dumps(rules, JSON_SORT_KEYS);
+		AUTO_JSON json_t *sorted = json_loads(text, 0, NULL);
 
-		if (!sorted)
-			continue;
-		json_object_foreach(rules, rule, tally)
-			sorted[count++] = rule;
-		qsort(sorted, count, sizeof(*sorted), by_text);
 		printf("    # For profile %s. Its jobs chose these, so keep only those that you "
 		       "trust.\n    egress:\n",
 		       profile);
-		for (size_t i = 0; i < count; i++)
-			print_rule(sorted[i], json_object_get(rules, sorted[i]));
+		json_object_foreach(sorted, rule, tally)
+			print_rule(rule, tally);
 	}
 }
 

@@ -5,14 +5,15 @@
 
 typedef int command_function(struct options *options, struct error *err);
 
+/* Each in a file or a folder of its own name. */
+command_function command_audit, command_doctor, command_mcp, command_port, command_status,
+	command_verify;
+
 /* run.c */
 command_function command_run, command_exec, command_shell;
 
 /* background.c */
 command_function command_jobs, command_logs, command_kill;
-
-/* port.c */
-command_function command_port;
 
 /* admin.c */
 command_function command_serve, command_policy, command_key;
@@ -21,22 +22,8 @@ command_function command_serve, command_policy, command_key;
 command_function command_create, command_ls, command_stop, command_rm, command_renew, command_token,
 	command_gc, command_restart;
 
-/* status.c */
-command_function command_status;
-
-/* audit.c */
-command_function command_audit;
-
-/* mcp.c */
-command_function command_mcp;
 /* copy.c */
 command_function command_cp;
 
 /* ci/step.c and ci/gitlab.c */
 command_function command_ci_run, command_ci_end, command_ci_gitlab;
-
-/* verify/verify.c */
-command_function command_verify;
-
-/* doctor/doctor.c */
-command_function command_doctor;

@@ -1,7 +1,6 @@
 #include "cli/deploy.h"
 
 #include "cli/misc.h"
-#include "common/base/io.h"
 #include "common/base/json.h"
 #include "common/base/units.h"
 

@@ -9,20 +9,17 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 
-#define ABOUT_SERVER                                                                               \
-	"\nThe server is CORDON_URL (http://..., https://... or unix:PATH), with the key in\n"     \
-	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420. "         \
-	"CORDON_CA\n"                                                                              \
+/* clang-format off */
+#define ABOUT_SERVER \
+	"\nThe server is CORDON_URL (http://..., https://... or unix:PATH), with the key in\n" \
+	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420. CORDON_CA\n" \
 	"names a file of certificates to trust in place of the system's.\n"
 
-#define ABOUT_STATUS                                                                               \
-	"\nInput, output and Ctrl-C pass through; a third Ctrl-C in a row cancels the job. The "   \
-	"exit\n"                                                                                   \
-	"status is the command's, or: 124 timed out, 125 refused or Cordon failed, 126 cannot "    \
-	"be\n"                                                                                     \
+#define ABOUT_STATUS \
+	"\nInput, output and Ctrl-C pass through; a third Ctrl-C in a row cancels the job. The exit\n" \
+	"status is the command's, or: 124 timed out, 125 refused or Cordon failed, 126 cannot be\n" \
 	"run, 127 not found, 128+n ended by signal n.\n"
 
-/* clang-format off */
 #define ABOUT_TOOLS \
 	"\nThe tools are read_file, file_glob_search, grep_search, exec_shell_command, write_file,\n" \
 	"edit_file, get_info and run_code; and, if they are named, get_datetime, start_process,\n" \

@@ -10,8 +10,6 @@
 #include "cli/server.h"
 #include "cli/session.h"
 #include "common/base/base64.h"
-#include "common/base/io.h"
-#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/wire/mcp.h"
 
@@ -91,7 +89,7 @@ static const char *make_header(struct arena *arena, const char *name, const char
 
 	if (text_is_made_of(value, CHARS_ALNUM "/._-"))
 		return arena_printf(arena, "%s: %s", name, value);
-	base64_encode((struct slice){ (const uint8_t *)value, strlen(value) }, &encoded);
+	base64_encode(slice_of_text(value), &encoded);
 	return arena_printf(arena, "%s: =?base64?%.*s?=", name, (int)buffer_size(&encoded),
 			    buffer_bytes(&encoded));
 }

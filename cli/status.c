@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "common/base/log.h"
-#include "common/base/units.h"
 
 #define WARN_ABOVE_PERCENT 85
 
@@ -45,7 +44,7 @@ static void add_rows(json_t *rows, json_t *warnings, const char *owner, const js
 	}
 }
 
-static void add_failures(json_t *warnings, const json_t *host)
+static void warn_of_failures(const json_t *host)
 {
 	static const char *const failures[][2] = {
 		{ "reload_failed", "the last reload was refused, so an older policy is in force" },
@@ -56,8 +55,7 @@ static void add_failures(json_t *warnings, const json_t *host)
 
 	for (size_t i = 0; i < COUNT(failures); i++)
 		if (json_flag(host, failures[i][0]))
-			json_array_append_new(
-				warnings, json_sprintf("%s; see the server's log", failures[i][1]));
+			log_line("warning: %s; see the server's log", failures[i][1]);
 }
 
 /* Spare sandboxes count against the host's quotas, and against no tenant's. */
@@ -91,7 +89,6 @@ int command_status(struct options *options, struct error *err)
 	json_array_foreach(json_object_get(answer, "tenants"), index, item)
 		add_rows(rows, warnings, json_text_or(item, "name", "-"), item);
 	add_rows(rows, warnings, "(host)", host);
-	add_failures(warnings, host);
 	if (options->json) {
 		json_print(answer);
 	} else {
@@ -101,5 +98,6 @@ int command_status(struct options *options, struct error *err)
 	fflush(stdout);
 	json_array_foreach(warnings, index, item)
 		log_line("warning: %s", json_string_value(item));
+	warn_of_failures(host);
 	return 0;
 }

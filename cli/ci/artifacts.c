@@ -67,15 +67,10 @@ static int collect(const char *sandbox, const char *inside, const char *path, ui
 		   struct error *err)
 {
 	AUTO_FD int parent = open_parent(path, err);
-	const char *slash = strrchr(path, '/');
-	char directory[PATH_MAX];
+	AUTO_FREE char *directory = xasprintf("/proc/self/fd/%d", parent);
+	const struct extraction to = { directory, basename(path), room, .leaves_out_git = true };
 
-	if (parent < 0)
-		return -1;
-	path_format(directory, "/proc/self/fd/%d", parent);
-	return tree_download(
-		sandbox, inside,
-		&(struct extraction){ directory, slash ? slash + 1 : path, room, true }, err);
+	return parent < 0 ? -1 : tree_download(sandbox, inside, &to, err);
 }
 
 bool artifacts_collect(const struct options *options, const char *sandbox)

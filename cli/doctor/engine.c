@@ -42,19 +42,6 @@ static const char *limits_remedy(struct engine_choice engine)
 	       "sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot";
 }
 
-/* NULL if the engine does not give it in time. */
-static json_t *fetch_info(const char *socket)
-{
-	json_t *info = NULL;
-	const struct request request = { "GET", .path = "/info", .answer = &info,
-					 .timeout_s = INFO_TIMEOUT_SECONDS };
-	struct error ignored;
-
-	client_use(xasprintf("unix:%s", socket));
-	client_send(&request, &ignored);
-	return info;
-}
-
 /* With no image no container can start, so we can only report what the engine says. */
 static void ask_about_limits(const char *name, struct engine_choice engine)
 {
@@ -64,17 +51,21 @@ static void ask_about_limits(const char *name, struct engine_choice engine)
 			  { "SwapLimit", "swap" },
 			  { "CpuCfsQuota", "cpus" },
 			  { "PidsLimit", "pids" } };
-	AUTO_JSON json_t *info = fetch_info(engine.socket);
-	char lacking[64] = "";
+	AUTO_JSON json_t *info = NULL;
+	const struct request request = { "GET", .path = "/info", .answer = &info,
+					 .timeout_s = INFO_TIMEOUT_SECONDS };
+	const char *lacking = "";
+	struct error ignored;
 
-	if (!info) {
+	client_use(xasprintf("unix:%s", engine.socket));
+	if (client_send(&request, &ignored) < 0) {
 		findings_add(name, HEALTH_WARN, NULL, "the engine does not say what it can limit");
 		return;
 	}
-	for (size_t i = 0, used = 0; i < COUNT(abilities); i++)
+	for (size_t i = 0; i < COUNT(abilities); i++)
 		if (!json_flag(info, abilities[i].field))
-			used += (size_t)snprintf(lacking + used, sizeof(lacking) - used, "%s%s",
-						 used ? ", " : "", abilities[i].limit);
+			lacking = xasprintf("%s%s%s", lacking, *lacking ? ", " : "",
+					    abilities[i].limit);
 	findings_add(name, *lacking ? HEALTH_WARN : HEALTH_OK,
 		     *lacking ? limits_remedy(engine) : NULL,
 		     "the engine says that it %s %s; this is untried until it has an image to try",

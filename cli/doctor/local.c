@@ -1,19 +1,12 @@
 /* What the local backend needs: bubblewrap, user namespaces, cgroups and uids. */
-#include <linux/magic.h>
 #include <sched.h>
-#include <sys/statfs.h>
 #include <sys/wait.h>
 
 #include "cli/doctor/doctor.h"
-#include "common/base/io.h"
+#include "common/base/cgroup_limits.h"
 
 #define APPARMOR_SETTING "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 #define AS_ROOT "sudo \"$(command -v cordon)\" serve"
-
-/* What the broker said when no sandbox would start. */
-struct refusal {
-	const char *message, *remedy;
-};
 
 static void examine_bubblewrap(void)
 {
@@ -54,19 +47,20 @@ static int try_user_namespace(void)
 }
 
 /* AppArmor can allow the broker what it refuses us, so a sandbox that started settles it. */
-static void examine_namespaces(const struct refusal *refusal)
+static void examine_namespaces(bool works, const char *remedy)
 {
-	int cause = refusal ? try_user_namespace() : 0;
+	int cause = works ? 0 : try_user_namespace();
 
 	if (cause)
-		findings_add("user_namespaces", HEALTH_FAIL, refusal->remedy, "making one: %s",
+		findings_add("user_namespaces", HEALTH_FAIL, remedy, "making one: %s",
 			     strerror(cause));
 	else
 		findings_add("user_namespaces", HEALTH_OK, NULL, "%s",
-			     refusal ? "this command made one" : "a sandbox started in one");
+			     works ? "a sandbox started in one" : "this command made one");
 }
 
-static void examine_apparmor(const struct refusal *refusal)
+/* `refusal` is what the broker said, or NULL if a sandbox started. */
+static void examine_apparmor(const char *refusal, const char *remedy)
 {
 	char setting[8];
 
@@ -77,8 +71,8 @@ static void examine_apparmor(const struct refusal *refusal)
 	else if (!refusal)
 		findings_add("apparmor", HEALTH_OK, NULL,
 			     "it restricts user namespaces, but not Cordon's");
-	else if (strstr(refusal->message, "AppArmor"))
-		findings_add("apparmor", HEALTH_FAIL, refusal->remedy,
+	else if (strstr(refusal, "AppArmor"))
+		findings_add("apparmor", HEALTH_FAIL, remedy,
 			     "it allows user namespaces only to programs whose profile says so");
 	else
 		findings_add("apparmor", HEALTH_WARN, NULL,
@@ -87,8 +81,7 @@ static void examine_apparmor(const struct refusal *refusal)
 
 const char *local_limits_remedy(void)
 {
-	struct statfs fs;
-	bool is_v2 = statfs("/sys/fs/cgroup", &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC;
+	bool is_v2 = cgroup_is_v2();
 
 	if (geteuid() == 0)
 		return is_v2 ? "systemd-run --scope -p Delegate=yes \"$(command -v cordon)\" serve"
@@ -137,13 +130,13 @@ void examine_local(void)
 	unsigned long uids[2] = { 0 };
 	struct error err;
 	bool works = trial_of_settings(settings, uids, &err) == 0;
-	const struct refusal refusal = { err.message, works ? NULL : trial_take_remedy(&err) };
+	const char *remedy = works ? NULL : trial_take_remedy(&err);
 
-	findings_add("local", works ? HEALTH_OK : HEALTH_FAIL, refusal.remedy, "%s",
-		     works ? "a sandbox started and ran a job" : refusal.message);
+	findings_add("local", works ? HEALTH_OK : HEALTH_FAIL, remedy, "%s",
+		     works ? "a sandbox started and ran a job" : err.message);
 	examine_bubblewrap();
-	examine_namespaces(works ? NULL : &refusal);
-	examine_apparmor(works ? NULL : &refusal);
+	examine_namespaces(works, remedy);
+	examine_apparmor(works ? NULL : err.message, remedy);
 	if (!works)
 		return;
 	examine_limits();
