@@ -84,13 +84,6 @@ static int take_error(const json_t *body, struct error *err)
 	return strstr(err->message, "needs a key") ? error_append(err, "; set CORDON_KEY") : -1;
 }
 
-int client_common_event(const char *name, json_t *data, struct error *err)
-{
-	if (streq(name, "progress"))
-		log_line("%s", json_text_or(data, "message", ""));
-	return streq(name, "error") ? take_error(data, err) : 0;
-}
-
 /* Cordon's events are an "event:" line, a "data:" or a "bytes:" line, and an empty one. */
 static int take_event_line(struct transfer *transfer, const char *line, size_t length)
 {
@@ -112,6 +105,10 @@ static int take_event_line(struct transfer *transfer, const char *line, size_t l
 
 	if (!data)
 		return error_set(transfer->err, ERR_UNAVAILABLE, "the server sent a damaged event");
+	if (streq(transfer->event, "error"))
+		return take_error(data, transfer->err);
+	if (streq(transfer->event, "progress"))
+		log_line("%s", json_text_or(data, "message", ""));
 	return request->on_event(request->context, transfer->event, data, transfer->err);
 }
 
@@ -159,8 +156,8 @@ static int take_bytes(struct transfer *transfer, const uint8_t *bytes, size_t si
 	    (transfer->downloaded += size) > request->download_max)
 		return error_set(transfer->err, ERR_TOO_LARGE, "it is over the limit of %s",
 				 QUANTITY(UNIT_BYTES, request->download_max));
-	if (status < 300 && request->download_fd)
-		return write_all(*request->download_fd, bytes, size) < 0
+	if (status < 300 && request->fd && streq(request->method, "GET"))
+		return write_all(*request->fd, bytes, size) < 0
 			       ? error_sys(transfer->err, "write the output")
 			       : 0;
 	if (status >= 300 || !request->on_event)
@@ -182,7 +179,7 @@ static size_t on_download(char *bytes, size_t one UNUSED, size_t size, void *con
 static size_t on_upload(char *bytes, size_t one UNUSED, size_t capacity, void *context)
 {
 	struct transfer *transfer = context;
-	int fd = *transfer->request->upload_fd;
+	int fd = *transfer->request->fd;
 	ssize_t got;
 
 	while ((got = read(fd, bytes, capacity)) < 0 && (errno == EINTR || errno == EAGAIN))
@@ -261,7 +258,7 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 		curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
 		curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 	}
-	if (request->upload_fd)
+	if (request->fd && !streq(request->method, "GET"))
 		curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
 	if (is_on_this_machine())
 		curl_easy_setopt(curl, CURLOPT_PROXY, "");

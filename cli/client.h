@@ -16,11 +16,11 @@ struct request {
 	const char *file;       /* the value of `path` in the query */
 	const json_t *json;     /* the body; or */
 	struct slice json_text; /* the same, as it was received; or */
-	const int *upload_fd;   /* a body that is read to its end */
-	/* A success's body goes to one of these, or nowhere. */
+	const int *fd; /* a body that is read to its end. With GET, the reply goes there instead. */
+	/* Otherwise a success's body goes to `answer`, to on_event(), or nowhere. */
 	json_t **answer;
-	const int *download_fd;
 	uint64_t download_max; /* 0 for no limit */
+	/* A pull's progress is printed first, and an `error` event fails the request instead. */
 	int (*on_event)(void *context, const char *name, json_t *data, struct error *err);
 	/* For what follows a raw event, in any number of pieces. */
 	int (*on_bytes)(void *context, const char *name, struct slice bytes, struct error *err);
@@ -43,6 +43,3 @@ int client_tell(const char *method, const char *sandbox, const char *path, const
 		struct error *err);
 json_t *client_ask(const char *method, const char *sandbox, const char *path, const json_t *body,
 		   struct error *err);
-
-/* Prints a pull's progress, and turns an `error` event into an error. For on_event to end with. */
-int client_common_event(const char *name, json_t *data, struct error *err);

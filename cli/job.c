@@ -4,7 +4,6 @@
  */
 #include "cli/job.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 
@@ -66,7 +65,7 @@ json_t *job_describe(const struct options *options, struct strings argv, struct 
 static int tell_job(const char *path, const json_t *body, const int *upload_fd)
 {
 	const struct request request = { "POST", job.sandbox,  job.id,
-					 path,   .json = body, .upload_fd = upload_fd };
+					 path,   .json = body, .fd = upload_fd };
 	struct error ignored;
 
 	return client_send(&request, &ignored);
@@ -214,7 +213,7 @@ static int on_event(void *context UNUSED, const char *name, json_t *data, struct
 	if ((streq(name, "result") || streq(name, "running")) && !job.result)
 		job.result = json_incref(data);
 	if (!streq(name, "start") || job.has_started)
-		return client_common_event(name, data, err);
+		return 0;
 
 	snprintf(job.sandbox, sizeof(job.sandbox), "%s", json_text_or(data, "sandbox", ""));
 	snprintf(job.id, sizeof(job.id), "%s", json_text_or(data, "id", ""));
@@ -322,12 +321,10 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 		      err);
 }
 
-int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
-		      struct strings secrets, struct job_outcome *outcome, struct error *err)
+void job_set_step(struct strings secrets)
 {
 	job.keeps_signals = true;
 	job.masks[0].secrets = job.masks[1].secrets = secrets;
-	return job_follow(options, sandbox, body, outcome, err);
 }
 
 int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err)

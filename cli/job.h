@@ -24,9 +24,8 @@ struct job_outcome {
 int job_follow(const struct options *options, const char *sandbox, const json_t *body,
 	       struct job_outcome *outcome, struct error *err);
 
-/* The same for a step of CI: signals stay with the caller, and the secrets are masked. */
-int job_follow_masked(const struct options *options, const char *sandbox, const json_t *body,
-		      struct strings secrets, struct job_outcome *outcome, struct error *err);
+/* For a step of CI, before job_follow(): signals stay with the caller, and secrets are masked. */
+void job_set_step(struct strings secrets);
 
 /* A background job's output, with no input and no signals. Its status only if `until_end`. */
 int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err);

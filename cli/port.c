@@ -110,7 +110,7 @@ static void *send_input(void *context)
 {
 	const struct connection *connection = context;
 	const struct request upload = { "POST", forwarding.sandbox, connection->job,
-					"/stdin?eof=true", .upload_fd = &connection->fd };
+					"/stdin?eof=true", .fd = &connection->fd };
 	struct error reported_by_reader;
 
 	if (client_send(&upload, &reported_by_reader) < 0)
@@ -143,7 +143,7 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 			log_line("%s", json_text_or(data, "message", ""));
 	}
 	if (!streq(name, "start") || connection->has_sender)
-		return client_common_event(name, data, err);
+		return 0;
 	snprintf(connection->job, sizeof(connection->job), "%s", json_text_or(data, "id", ""));
 	connection->has_sender =
 		thread_start(&connection->sender, send_input, connection, err) == 0;

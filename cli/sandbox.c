@@ -24,11 +24,11 @@ int sandbox_add_fields(json_t *body, const struct options *options, struct error
 	return json_check_utf8("the sandbox", body, err);
 }
 
-static int on_event(void *sandbox, const char *name, json_t *data, struct error *err)
+static int on_event(void *sandbox, const char *name, json_t *data, struct error *err UNUSED)
 {
 	if (streq(name, "sandbox") && !*(json_t **)sandbox)
 		*(json_t **)sandbox = json_incref(data);
-	return client_common_event(name, data, err);
+	return 0;
 }
 
 json_t *sandbox_create(const struct options *options, struct error *err)

@@ -24,12 +24,7 @@ bool tree_is_directory(const char *sandbox, const char *path)
 
 bool tree_is_missing(const char *sandbox, const char *path)
 {
-	AUTO_FD int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-	const struct request probe = { .method = "GET",
-				       .sandbox = sandbox,
-				       .path = "/files",
-				       .file = path,
-				       .download_fd = &nowhere,
+	const struct request probe = { "GET", sandbox, .path = "/files", .file = path,
 				       .download_max = 1 };
 	struct error answer;
 
@@ -65,12 +60,9 @@ static int transfer(struct host_work work, const char *sandbox, const char *path
 	if (thread_start(&thread, do_host_work, &work, err) < 0)
 		return -1;
 
-	const struct request request = { .method = goes_in ? "PUT" : "GET",
-					 .sandbox = sandbox,
+	const struct request request = { goes_in ? "PUT" : "GET", sandbox,
 					 .path = goes_in ? "/archive?keep_types=true" : "/archive",
-					 .file = path,
-					 .upload_fd = goes_in ? &ends[0] : NULL,
-					 .download_fd = goes_in ? NULL : &ends[1] };
+					 .file = path, .fd = &ends[!goes_in] };
 	int sent = client_send(&request, err);
 
 	close(ends[!goes_in]);

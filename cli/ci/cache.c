@@ -97,7 +97,7 @@ static int restore(const struct options *options, const char *sandbox, const cha
 
 	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
 	const struct request upload = { "PUT", sandbox, .path = "/archive", .file = folder,
-					.upload_fd = &file };
+					.fd = &file };
 
 	if (file < 0)
 		return errno == ENOENT ? 0 : error_sys(err, "open %s", path);
@@ -128,7 +128,7 @@ static int save(const struct options *options, const char *sandbox, const char *
 					 .sandbox = sandbox,
 					 .path = "/archive",
 					 .file = contents,
-					 .download_fd = &file,
+					 .fd = &file,
 					 .download_max = options->max_cache ?: DEFAULT_MAX_BYTES };
 
 	if (file < 0)

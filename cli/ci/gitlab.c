@@ -23,6 +23,10 @@
 
 #define REPLY_LINE_MAX 512
 
+/* Our exit statuses. GitLab blames the job for the first, and may try again after the second. */
+#define BUILD_FAILURE "BUILD_FAILURE_EXIT_CODE"
+#define SYSTEM_FAILURE "SYSTEM_FAILURE_EXIT_CODE"
+
 /* From JOB_RESPONSE_FILE, since a job can forge every CUSTOM_ENV_ variable. */
 struct gitlab_job {
 	char sandbox[NAME_MAX_LENGTH + 1]; /* the same in each stage, and in no other job */
@@ -33,18 +37,15 @@ struct gitlab_job {
 };
 
 /* The last of a name wins, as in the runner. */
-static const char *variable(const json_t *response, const char *name, size_t length)
+static const char *variable(const json_t *response, const char *name)
 {
 	const char *value = "";
 	const json_t *each;
 	size_t index;
 
-	json_array_foreach(json_object_get(response, "variables"), index, each) {
-		const char *key = json_text_or(each, "key", "");
-
-		if (strlen(key) == length && memcmp(key, name, length) == 0)
+	json_array_foreach(json_object_get(response, "variables"), index, each)
+		if (json_text_is(each, "key", name))
 			value = json_text_or(each, "value", "");
-	}
 	return value;
 }
 
@@ -58,7 +59,7 @@ static const char *expand(const json_t *response, const char *text)
 		size_t length = strspn(name, CHARS_ALNUM "_");
 
 		done = xasprintf("%s%.*s%s", done, (int)(dollar - text), text,
-				 variable(response, name, length));
+				 variable(response, xasprintf("%.*s", (int)length, name)));
 		text = name + length + (dollar[1] == '{' && name[length] == '}');
 	}
 	return xasprintf("%s%s", done, text);
@@ -93,7 +94,7 @@ static int read_job(struct gitlab_job *job, struct error *err)
 	json_int_t id = json_int(response, "id");
 	json_int_t timeout_s = json_int(json_object_get(response, "runner_info"), "timeout");
 	const char *image = json_text_or(json_object_get(response, "image"), "name", "");
-	const char *strategy = variable(response, "GIT_STRATEGY", strlen("GIT_STRATEGY"));
+	const char *strategy = variable(response, "GIT_STRATEGY");
 
 	/* jansson's own message would quote the file, which is full of secrets. */
 	if (!response)
@@ -127,11 +128,9 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 	AUTO_FREE char *head = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", attempt->server,
 					 attempt->server);
 	const struct request input = { "POST", attempt->sandbox, json_text_or(data, "id", ""),
-				       "/stdin",
-				       .json_text = { (const uint8_t *)head, strlen(head) } };
+				       "/stdin", .json_text = slice_of_text(head) };
 
-	return streq(name, "start") ? client_send(&input, err)
-				    : client_common_event(name, data, err);
+	return streq(name, "start") ? client_send(&input, err) : 0;
 }
 
 static int on_bytes(void *context, const char *name UNUSED, struct slice bytes, struct error *err)
@@ -152,17 +151,17 @@ static int check_egress(const struct gitlab_job *job, long proxy_port, struct er
 {
 	AUTO_JSON json_t *body = json_pack("{si}", "port", (int)proxy_port);
 	struct attempt attempt = { job->sandbox, job->server };
+	const struct request request = { .method = "POST",
+					 .sandbox = job->sandbox,
+					 .path = "/connect",
+					 .json = body,
+					 .on_event = on_event,
+					 .on_bytes = on_bytes,
+					 .context = &attempt };
 
 	error_set(err, ERR_UNAVAILABLE, "the profile has no `egress`");
 	if (proxy_port)
-		client_send(&(struct request){ .method = "POST",
-					       .sandbox = job->sandbox,
-					       .path = "/connect",
-					       .json = body,
-					       .on_event = on_event,
-					       .on_bytes = on_bytes,
-					       .context = &attempt },
-			    err);
+		client_send(&request, err);
 	if (after_prefix(attempt.reply, "HTTP/1.1 200"))
 		return 0;
 
@@ -220,19 +219,13 @@ static int status_from(const char *variable)
 	return status > 0 && status < 256 ? (int)status : EXIT_REFUSED;
 }
 
-/* GitLab blames the job for the first, and may try again after the second. */
-static int build_failure(void)
+static int fail(const char *variable, const struct error *err)
 {
-	return status_from("BUILD_FAILURE_EXIT_CODE");
+	log_line("%s", err->message);
+	return status_from(variable);
 }
 
-static int system_failure(void)
-{
-	return status_from("SYSTEM_FAILURE_EXIT_CODE");
-}
-
-static int configure(struct options *options UNUSED, const struct gitlab_job *job,
-		     struct error *err UNUSED)
+static int configure(const struct gitlab_job *job)
 {
 	/* clang-format off */
 	AUTO_JSON json_t *settings = json_pack("{ss ss sb ss s{ss ss}}",
@@ -246,19 +239,13 @@ static int configure(struct options *options UNUSED, const struct gitlab_job *jo
 	return json_print(settings);
 }
 
-static int fail_build(const struct error *err)
-{
-	log_line("%s", err->message);
-	return build_failure();
-}
-
 static int prepare(struct options *options, const struct gitlab_job *job, struct error *err)
 {
 	if (job->has_services) {
 		error_set(err, ERR_INVALID,
 			  "services: a sandbox has no network to share with one; start it from the "
 			  "script instead");
-		return fail_build(err);
+		return fail(BUILD_FAILURE, err);
 	}
 	/* The runner tries this stage up to three times. */
 	if (sandbox_remove(job->sandbox, err) < 0)
@@ -270,11 +257,11 @@ static int prepare(struct options *options, const struct gitlab_job *job, struct
 
 	if (!sandbox)
 		return after_prefix(err->message, "image:") && err->code != ERR_UNAVAILABLE
-			       ? fail_build(err)
+			       ? fail(BUILD_FAILURE, err)
 			       : -1;
 	if (check_needs(job, sandbox, err) < 0) {
 		sandbox_close(&sandbox);
-		return err->code == ERR_INVALID ? fail_build(err) : -1;
+		return err->code == ERR_INVALID ? fail(BUILD_FAILURE, err) : -1;
 	}
 	log_line("sandbox %s, of profile %s, with %s", job->sandbox,
 		 json_text_or(sandbox, "profile", "?"),
@@ -282,88 +269,65 @@ static int prepare(struct options *options, const struct gitlab_job *job, struct
 	return 0;
 }
 
-static void tell_exit_code(int code)
-{
-	const char *path = getenv("BUILD_EXIT_CODE_FILE");
-	AUTO_FD int file = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
-
-	if (path && (file < 0 || dprintf(file, "%d", code) < 0))
-		log_line("warning: GitLab will not learn the exit code, %d: %s", code,
-			 strerror(errno));
-}
-
 /* A signal ends this process, and so the stage. The sandbox stays for after_script. */
 static int run(struct options *options, const struct gitlab_job *job, struct error *err)
 {
-	const char *path = options->operands.items[1];
+	const char *path = options->operands.items[1], *code_file = getenv("BUILD_EXIT_CODE_FILE");
 	AUTO_FD int script = open(path, O_RDONLY | O_CLOEXEC);
 	AUTO_JSON json_t *body = json_pack("{s[ssss] sb ss}", "argv", "/bin/sh", "-c", GITLAB_SHELL,
 					   SCRIPT_PATH, "stream", true, "encoding", "raw");
-	const struct request upload = { .method = "PUT",
-					.sandbox = job->sandbox,
-					.path = "/files",
-					.file = SCRIPT_PATH,
-					.upload_fd = &script };
-	const struct strings none = { 0 };
+	const struct request upload = { "PUT", job->sandbox, .path = "/files", .file = SCRIPT_PATH,
+					.fd = &script };
 	struct job_outcome outcome = { 0 };
 
 	if (script < 0)
 		return error_sys(err, "open %s", path);
 	/* An earlier stage can have filled /tmp, or put something in the way. */
 	if (client_send(&upload, err) < 0)
-		return after_prefix(err->message, "path:") ? fail_build(err) : -1;
+		return after_prefix(err->message, "path:") ? fail(BUILD_FAILURE, err) : -1;
 	json_set_number(body, "timeout_ms", job->timeout_ms);
+	job_set_step((struct strings){ 0 });
 
-	int result = job_follow_masked(options, job->sandbox, body, none, &outcome, err);
+	int result = job_follow(options, job->sandbox, body, &outcome, err);
 
 	if (result < 0 && err->code == ERR_DENIED && after_prefix(err->message, "timeout_ms:")) {
 		log_line("warning: this stage gets the profile's `timeout`, and not the job's: %s",
 			 err->message);
 		json_object_del(body, "timeout_ms");
-		result = job_follow_masked(options, job->sandbox, body, none, &outcome, err);
+		result = job_follow(options, job->sandbox, body, &outcome, err);
 	}
-	if (result < 0)
-		return -1;
 	if (outcome.was_lost)
-		return system_failure();
-	if (result == 0)
-		return 0;
-	tell_exit_code(result);
-	return build_failure();
+		return status_from(SYSTEM_FAILURE);
+	if (result <= 0)
+		return result;
+	if (code_file &&
+	    file_create_text(AT_FDCWD, code_file, O_TRUNC, 0600, xasprintf("%d", result)) < 0)
+		log_line("warning: GitLab will not learn the exit code, %d: %s", result,
+			 strerror(errno));
+	return status_from(BUILD_FAILURE);
 }
-
-static int clean_up(struct options *options UNUSED, const struct gitlab_job *job, struct error *err)
-{
-	return sandbox_remove(job->sandbox, err);
-}
-
-static const struct stage {
-	const char *name;
-	size_t operands;
-	int (*run)(struct options *options, const struct gitlab_job *job, struct error *err);
-} stages[] = {
-	{ "config", 1, configure },
-	{ "prepare", 1, prepare },
-	{ "run", 3, run },
-	{ "cleanup", 1, clean_up },
-};
 
 int command_ci_gitlab(struct options *options, struct error *err)
 {
-	const struct stage *stage = stages;
+	static const char *stages[] = { "config", "prepare", "run", "cleanup" };
+	const char *stage = options->operands.items[0];
 	struct gitlab_job job = { 0 };
+	int status;
 
-	while (stage < stages + COUNT(stages) && !streq(stage->name, options->operands.items[0]))
-		stage++;
-	if (stage == stages + COUNT(stages) || options->operands.count != stage->operands)
+	if (!strings_contain((struct strings){ stages, COUNT(stages) }, stage) ||
+	    options->operands.count != (streq(stage, "run") ? 3 : 1))
 		return error_set(err, ERR_INVALID,
 				 "expected config, prepare, run SCRIPT STAGE or cleanup; see "
 				 "`cordon ci gitlab --help`");
-
-	int status = read_job(&job, err) < 0 ? -1 : stage->run(options, &job, err);
-
-	if (status >= 0)
-		return status;
-	log_line("%s", err->message);
-	return system_failure();
+	if (read_job(&job, err) < 0)
+		status = -1;
+	else if (streq(stage, "config"))
+		status = configure(&job);
+	else if (streq(stage, "prepare"))
+		status = prepare(options, &job, err);
+	else if (streq(stage, "run"))
+		status = run(options, &job, err);
+	else
+		status = sandbox_remove(job.sandbox, err);
+	return status < 0 ? fail(SYSTEM_FAILURE, err) : status;
 }

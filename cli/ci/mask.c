@@ -1,30 +1,21 @@
 #include "cli/ci/mask.h"
 
+#include "cli/misc.h"
+
 #define STARS "***"
 
 /* A shorter line, such as a brace, would blot out much of a log and tell nothing. */
 #define LINE_LENGTH_MIN 4
 
-int mask_list(struct strings values, struct arena *arena, struct strings *secrets)
+void mask_add(struct strings *secrets, const char *value)
 {
-	size_t most = 1;
-
-	for (size_t i = 0; i < values.count; i++)
-		most += 1 + strlen(values.items[i]) / LINE_LENGTH_MIN;
-	*secrets = (struct strings){ arena_alloc(arena, most, sizeof(char *)), 0 };
-	for (size_t i = 0; secrets->items && i < values.count; i++) {
-		const char *line = values.items[i];
-
-		if (*line)
-			secrets->items[secrets->count++] = line;
-		if (!strpbrk(line, "\r\n"))
-			continue;
-		for (size_t length; *(line += strspn(line, " \t\r\n")); line += length)
-			if ((length = strcspn(line, "\r\n")) >= LINE_LENGTH_MIN &&
-			    !(secrets->items[secrets->count++] = arena_text(arena, line, length)))
-				return -1;
-	}
-	return secrets->items ? 0 : -1;
+	if (*value)
+		strings_add(secrets, xasprintf("%s", value));
+	if (!strpbrk(value, "\r\n"))
+		return;
+	for (size_t length; *(value += strspn(value, " \t\r\n")); value += length)
+		if ((length = strcspn(value, "\r\n")) >= LINE_LENGTH_MIN)
+			strings_add(secrets, xasprintf("%.*s", (int)length, value));
 }
 
 enum ending {
@@ -57,9 +48,7 @@ static int release(struct mask *mask, enum ending ending, struct buffer *out)
 	size_t at = 0, shown_from = 0;
 	int failed = 0;
 
-	for (; at < held.size &&
-	       look_at(mask, (struct slice){ held.bytes + at, held.size - at }, ending);
-	     at++) {
+	for (; at < held.size && look_at(mask, slice_after(held, at), ending); at++) {
 		if (mask->hidden && !mask->is_hiding) {
 			failed |= buffer_append(out, held.bytes + shown_from, at - shown_from);
 			failed |= buffer_append(out, STARS, strlen(STARS));
@@ -94,7 +83,7 @@ int mask_end(struct mask *mask, bool was_cut, struct buffer *out)
 int mask_text(struct strings secrets, const char *text, struct buffer *out)
 {
 	struct mask mask = { .secrets = secrets };
-	int failed = mask_feed(&mask, (struct slice){ (const uint8_t *)text, strlen(text) }, out);
+	int failed = mask_feed(&mask, slice_of_text(text), out);
 
 	failed |= mask_end(&mask, false, out);
 	return failed | buffer_append(out, "", 1);

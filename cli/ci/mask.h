@@ -1,7 +1,6 @@
 /* Puts *** in place of secrets in a stream. How the stream is cut into pieces changes nothing. */
 #pragma once
 
-#include "common/base/arena.h"
 #include "common/base/buffer.h"
 
 /* Zero but for `secrets`, none of which is empty. */
@@ -12,8 +11,9 @@ struct mask {
 	bool is_hiding;
 };
 
-/* The texts to hide for these values: each, and each line of one, since line ends get changed. */
-int mask_list(struct strings values, struct arena *arena, struct strings *secrets);
+/* Adds the texts to hide for a value: itself, and each of its lines, since line ends get changed.
+ */
+void mask_add(struct strings *secrets, const char *value);
 
 /* Both append to `out` what is now decided, and fail only for lack of memory. */
 int mask_feed(struct mask *mask, struct slice bytes, struct buffer *out);

@@ -46,9 +46,6 @@ static void censor(char *text, size_t capacity)
 
 static int add_secrets(json_t *env, struct strings names, struct error *err)
 {
-	static struct arena arena;
-	struct strings values = { 0 };
-
 	for (size_t i = 0; i < names.count; i++) {
 		const char *value = getenv(names.items[i]);
 
@@ -65,11 +62,10 @@ static int add_secrets(json_t *env, struct strings names, struct error *err)
 		if (json_object_set_new(env, names.items[i], json_string(value)) < 0)
 			return error_set(err, ERR_INVALID, "--secret: %.64s is not UTF-8",
 					 names.items[i]);
-		strings_add(&values, value);
+		mask_add(&secrets, value);
 	}
-	if (mask_list(values, &arena, &secrets) < 0)
-		return error_no_memory(err);
 	log_censor = censor;
+	job_set_step(secrets);
 	return 0;
 }
 
@@ -178,7 +174,7 @@ static int populate(const struct step *step, const char *id, bool is_new, struct
 static int run_job(const struct step *step, const char *id, struct error *err)
 {
 	struct job_outcome outcome = { 0 };
-	int status = job_follow_masked(step->options, id, step->job, secrets, &outcome, err);
+	int status = job_follow(step->options, id, step->job, &outcome, err);
 
 	lease_wait_if_cancelled();
 	if (status < 0 || outcome.was_lost)

@@ -8,14 +8,11 @@
 static const char *masked(const char *list, const char *text, size_t piece, bool was_cut)
 {
 	static struct buffer out;
-	AUTO_ARENA struct arena arena = { 0 };
 	AUTO_FREE char *copy = strdup(list);
-	struct strings values = { (const char *[4]){ 0 }, 0 };
 	struct mask mask = { 0 };
 
 	for (char *rest = copy; rest;)
-		values.items[values.count++] = strsep(&rest, ",");
-	ck_assert_int_eq(mask_list(values, &arena, &mask.secrets), 0);
+		mask_add(&mask.secrets, strsep(&rest, ","));
 	buffer_truncate(&out, 0);
 	for (size_t size; *text; text += size) {
 		size = strnlen(text, piece ?: 1 + (size_t)random() % 5);
@@ -23,6 +20,9 @@ static const char *masked(const char *list, const char *text, size_t piece, bool
 			mask_feed(&mask, (struct slice){ (const uint8_t *)text, size }, &out), 0);
 	}
 	ck_assert_int_eq(mask_end(&mask, was_cut, &out) | buffer_append(&out, "", 1), 0);
+	while (mask.secrets.count)
+		free(unconst(mask.secrets.items[--mask.secrets.count]));
+	free(mask.secrets.items);
 	return (const char *)buffer_bytes(&out);
 }
 
