@@ -1,9 +1,9 @@
 /* audit: reads the log's files itself, so it needs no server, and only their permissions. */
 #include <signal.h>
 
-#include "cli/broker.h"
-#include "cli/capture.h"
+#include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/server.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -158,11 +158,6 @@ static void count_host(json_t *hosts, const json_t *line)
 		json_object_set_new(tally, "special", json_string(address));
 }
 
-static int by_text(const void *a, const void *b)
-{
-	return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void print_rule(const char *rule, const json_t *tally)
 {
 	const char *special = json_text_or(tally, "special", NULL);
@@ -185,19 +180,15 @@ static void print_hosts(json_t *hosts)
 	json_t *rules, *tally;
 
 	json_object_foreach(hosts, profile, rules) {
-		AUTO_FREE const char **sorted = calloc(json_object_size(rules), sizeof(*sorted));
-		size_t count = 0;
+		/* jansson sorts only as it writes, and keeps the order that it reads. */
+		AUTO_FREE char *text = json_dumps(rules, JSON_SORT_KEYS);
+		AUTO_JSON json_t *sorted = json_loads(text, 0, NULL);
 
-		if (!sorted)
-			continue;
-		json_object_foreach(rules, rule, tally)
-			sorted[count++] = rule;
-		qsort(sorted, count, sizeof(*sorted), by_text);
 		printf("    # For profile %s. Its jobs chose these, so keep only those that you "
 		       "trust.\n    egress:\n",
 		       profile);
-		for (size_t i = 0; i < count; i++)
-			print_rule(sorted[i], json_object_get(rules, sorted[i]));
+		json_object_foreach(sorted, rule, tally)
+			print_rule(rule, tally);
 	}
 }
 
@@ -331,16 +322,11 @@ static int filter_file(const char *path, struct filter *filter, struct error *er
 	return result;
 }
 
-static int print_path(struct options *options, struct error *err)
-{
-	return broker_become(&(struct options){ .policy = options->policy }, CMD_RUN,
-			     "--audit-path", (const char *[]){ NULL }, err);
-}
-
 /* Rotation has left the day before under the next name, and perhaps no current file yet. */
 static int filter_latest(struct options *options, struct filter *filter, struct error *err)
 {
-	const char *path = capture_command(print_path, options, err);
+	AUTO_FREE char *path = server_ask(&(struct options){ .policy = options->policy },
+					  (const char *[]){ "--audit-path", NULL }, err);
 	char rotated[PATH_MAX], older[PATH_MAX];
 
 	if (!path)
