@@ -136,8 +136,9 @@ int fd_receive(int socket)
 		return -1;
 	if (CMSG_FIRSTHDR(&message))
 		memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(fd));
-	else
-		errno = EBADMSG;
+	if (message.msg_flags & MSG_CTRUNC)
+		fd_close(&fd);
+	errno = EBADMSG;
 	return fd;
 }
 
