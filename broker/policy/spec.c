@@ -108,7 +108,7 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.registry_auth = profile->registry_auth,
 		.runtime = config_runtime(&spec->config),
 		.may_pull = profile->pull == PULL_MISSING,
-		.may_be_spare = spec->start->may_be_spare,
+		.may_be_spare = spec->start->may_be_spare && (profile->pool || profile->reuse),
 		.has_user = profile->user.is_set,
 		.uid = spec->uid,
 		.gid = spec->gid,
