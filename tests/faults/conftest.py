@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from rig.puppets import Stage
+from rig.puppets import Rig
 
 
 @pytest.fixture
-def stage(local, serve, bin_copy, folder):
-    stage = Stage(local, serve, bin_copy, folder, uids=[os.geteuid()])
-    yield stage
-    stage.close()
+def rig(local, serve, bin_copy, folder):
+    rig = Rig(local, serve, bin_copy, folder, uids=[os.geteuid()])
+    yield rig
+    rig.close()

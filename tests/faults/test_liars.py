@@ -1,4 +1,4 @@
-"""The broker, beside a supervisor or a runner that has been taken over."""
+"""The core, beside a supervisor or a runner that has been taken over."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rig.host import wait_until
-from rig.puppets import SCHEMA, TYPES, values_of
+from rig.puppets import SCHEMA, TYPES, WIRE, values_of
 from rig.server import tenants
 
 FIELDS = {
@@ -20,9 +20,10 @@ import msgpack
 
 TYPES = {TYPES}
 FIELDS = {FIELDS}
+FINGERPRINT = {WIRE["LASTING_FINGERPRINT"]!r}
 
 def send(name, id, *fields):
-    frame = msgpack.packb([TYPES.index(name), id, *fields])
+    frame = msgpack.packb([TYPES.index(name), id, *fields, None])
     channel.sendall(struct.pack(">I", len(frame)) + frame)
 
 def say(kind, id, /, **given):
@@ -30,7 +31,7 @@ def say(kind, id, /, **given):
 
 def receive():
     size, = struct.unpack(">I", channel.recv(4, socket.MSG_WAITALL) or os._exit(0))
-    kind, *rest = msgpack.unpackb(channel.recv(size, socket.MSG_WAITALL))
+    kind, *rest, _ = msgpack.unpackb(channel.recv(size, socket.MSG_WAITALL))
     return TYPES[kind], *rest
 """
 
@@ -38,7 +39,7 @@ RUNNER = """
 channel = socket.socket(fileno=0)
 receive()
 walls = dict.fromkeys(["no_new_privs", "seccomp", "root_read_only"], True)
-say("ATTEST", 0, version=1, pid=1, uid=os.getuid(), gid=os.getgid(), **walls)
+say("ATTEST", 0, fingerprint=FINGERPRINT, pid=1, uid=os.getuid(), gid=os.getgid(), **walls)
 while True:
     name, id, *fields = receive()
     if name == "PING":
@@ -72,6 +73,7 @@ def lying_runner(local, serve, bin_copy):
         "send('CREDIT', id, 1 << 20)",
         "send('ERROR', id, 1, 'log in again', 0)",
         "send('PONG', 0)",
+        "send('ADOPTED', id, True)",
         "send('LIST', 0, '', '', False)",
     ],
 )
@@ -101,7 +103,7 @@ def test_a_result_with_any_field_at_its_bound_reaches_the_caller(lying_runner, k
 
 
 def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner, clock):
-    """It has 10 to 15 seconds of grace, and the broker looks every 5."""
+    """It has 10 to 15 seconds of grace, and the core looks every 5."""
     sandbox = lying_runner.create()
     stream = sandbox.stream("pass", timeout_ms=100)
     clock.skip(10)
@@ -113,6 +115,7 @@ def test_a_runner_that_ignores_a_timeout_is_destroyed(lying_runner, clock):
 
 def test_a_runners_words_stay_text_in_the_log(lying_runner):
     lying_runner.create().exec(r"os.write(2, b'a\ncordon: forged\x1b[2J\xc2\x9b'); os._exit(1)")
+    wait_until(lambda: "forged" in lying_runner.log)
     [line] = [line for line in lying_runner.log.splitlines() if "forged" in line]
     assert line.startswith("cordon: sandbox ") and line.isascii() and line.isprintable()
 

@@ -10,7 +10,7 @@ import pytest
 
 from rig.host import wait_until
 from rig.origin import free_ports, span
-from rig.puppets import PATIENCE_S, TYPES, WIRE, Closed, frame, malformed, summary
+from rig.puppets import EXTERNAL, PATIENCE_S, TYPES, WIRE, Closed, frame, malformed, summary
 from rig.skipping import unavailable
 
 CALL = 7
@@ -24,11 +24,11 @@ SURVIVED = "a frame is malformed"
 CAP = 3
 
 
-class Scene:
-    """A stage whose profile has `ports`, and `egress` to the listener `origin`."""
+class Network:
+    """A server whose profile has `ports`, and `egress` to the listener `origin`."""
 
-    def __init__(self, stage, stack):
-        self.stage, self.keep = stage, stack.enter_context
+    def __init__(self, rig, stack):
+        self.rig, self.keep = rig, stack.enter_context
         self.origin, self.forbidden = (
             self.keep(socket.create_server(("127.0.0.1", 0))) for _ in range(2)
         )
@@ -39,7 +39,7 @@ class Scene:
             "ports": span(self.ports),
             "max_connections": CAP,
         }
-        stage.set_profile(**self.settings)
+        rig.set_profile(**self.settings)
 
     def fields(self, listener=None):
         host, port = (listener or self.origin).getsockname()
@@ -61,7 +61,7 @@ class Scene:
         return self.accept()
 
     def ask_ports(self, op, **fields):
-        return self.stage.supervisor.ask("PORTS", op=WIRE[f"PORTS_{op}"], **OWN | fields)
+        return self.rig.supervisor.ask("PORTS", op=WIRE[f"PORTS_{op}"], **OWN | fields)
 
     def visit(self, runner, udp=False, **owner):
         """Publishes a port, and returns a visitor whose first bytes the runner has had."""
@@ -79,16 +79,16 @@ class Scene:
         """Why its sandbox ended. The last frame is a sure end."""
         runner.write(*frames, bytes(4))
         runner.until_closed()
-        self.stage.supervisor.tell()
-        cause = self.stage.server.audit("end")[-1]["cause"]
-        self.stage.check_unharmed()
+        self.rig.supervisor.tell()
+        cause = self.rig.server.audit("end")[-1]["cause"]
+        self.rig.check_unharmed()
         return cause.removeprefix(LOST)
 
 
 @pytest.fixture
-def scene(stage):
+def net(rig):
     with contextlib.ExitStack() as stack:
-        yield Scene(stage, stack)
+        yield Network(rig, stack)
 
 
 def refusal_to(runner, tunnel=OUTWARD):
@@ -113,49 +113,49 @@ def misfit(kind):
 # it, which are sent in one piece with the lie.
 
 
-def unused(scene, runner):
+def unused(net, runner):
     pass
 
 
-def beside_another(scene, runner):
-    scene.dial(runner, OUTWARD + 1)
+def beside_another(net, runner):
+    net.dial(runner, OUTWARD + 1)
 
 
-def dialling(scene, runner):
-    return [scene.connect()]
+def dialling(net, runner):
+    return [net.connect()]
 
 
-def refused(scene, runner):
-    runner.write(scene.connect(**scene.fields(scene.forbidden)))
+def refused(net, runner):
+    runner.write(net.connect(**net.fields(net.forbidden)))
     refusal_to(runner)
 
 
-def connected(scene, runner):
-    scene.dial(runner)
+def connected(net, runner):
+    net.dial(runner)
 
 
-def half_closed(scene, runner):
-    origin = scene.dial(runner)
+def half_closed(net, runner):
+    origin = net.dial(runner)
     runner.send("END_INPUT", OUTWARD)
     assert origin.recv(1) == b""
 
 
-def closed(scene, runner):
-    scene.dial(runner)
+def closed(net, runner):
+    net.dial(runner)
     return [frame("CLOSE", OUTWARD)]
 
 
-def visited(scene, runner):
-    scene.visit(runner)
+def visited(net, runner):
+    net.visit(runner)
 
 
-def visited_by_udp(scene, runner):
-    scene.visit(runner, udp=True)
+def visited_by_udp(net, runner):
+    net.visit(runner, udp=True)
 
 
 OPEN = ["DATA", "END_INPUT", "CLOSE"]
 
-# The tunnel's id, the messages that it takes, and what the broker calls any other. No state has
+# The tunnel's id, the messages that it takes, and what the core calls any other. No state has
 # credit owing.
 STATES = {
     "unused": (unused, OUTWARD, ["CONNECT"], out_of_turn),
@@ -171,51 +171,51 @@ STATES = {
 
 
 @pytest.mark.parametrize("state", STATES)
-def test_every_message_in_every_state(scene, state):
+def test_every_message_in_every_state(net, state):
     enter, tunnel, accepted, blame = STATES[state]
-    for kind in TYPES:
-        runner = scene.stage.create()
-        lead = enter(scene, runner) or []
-        cause = scene.fate(runner, *lead, frame(kind, tunnel, **scene.fields()))
+    for kind in TYPES if state == "connected" else EXTERNAL:
+        runner = net.rig.create()
+        lead = enter(net, runner) or []
+        cause = net.fate(runner, *lead, frame(kind, tunnel, **net.fields()))
         assert cause == (SURVIVED if kind in accepted else blame(kind)), kind
-        while has_visitor(scene.origin):
-            scene.origin.accept()[0].close()
+        while has_visitor(net.origin):
+            net.origin.accept()[0].close()
 
 
-def test_a_runner_reaches_only_what_egress_lists(scene):
-    runner = scene.stage.create()
+def test_a_runner_reaches_only_what_egress_lists(net):
+    runner = net.rig.create()
     for fields, words in [
-        (scene.fields(scene.forbidden), "denied: .* not in `egress`"),
+        (net.fields(net.forbidden), "denied: .* not in `egress`"),
         ({"host": ""}, "invalid_request"),
         ({"host": "127.0.0.1\r\nVia: x"}, "invalid_request"),
         ({"port": 0}, "invalid_request"),
     ]:
-        runner.write(scene.connect(**fields))
+        runner.write(net.connect(**fields))
         assert re.match(words, refusal_to(runner)), fields
         runner.send("CLOSE", OUTWARD)
-    assert not has_visitor(scene.origin) and not has_visitor(scene.forbidden)
-    origin = scene.dial(runner)
+    assert not has_visitor(net.origin) and not has_visitor(net.forbidden)
+    origin = net.dial(runner)
     runner.send("DATA", OUTWARD, bytes=b"there")
     assert origin.recv(9) == b"there"
     origin.send(b"back")
     assert runner.receive()["bytes"] == b"back"
-    assert [line["allowed"] for line in scene.stage.server.audit("egress")] == [False, True]
-    scene.stage.check_unharmed()
+    assert [line["allowed"] for line in net.rig.server.audit("egress")] == [False, True]
+    net.rig.check_unharmed()
 
 
-def test_a_runner_reaches_nothing_without_egress(scene):
-    scene.stage.set_profile()
-    runner = scene.stage.create()
+def test_a_runner_reaches_nothing_without_egress(net):
+    net.rig.set_profile()
+    runner = net.rig.create()
     assert not runner.greeting["proxy"]
-    runner.write(scene.connect())
+    runner.write(net.connect())
     assert re.match("denied: .* not in `egress`", refusal_to(runner))
-    assert not has_visitor(scene.origin)
-    scene.stage.set_profile(**scene.settings)
-    scene.dial(runner, OUTWARD + 1)
-    scene.stage.check_unharmed()
+    assert not has_visitor(net.origin)
+    net.rig.set_profile(**net.settings)
+    net.dial(runner, OUTWARD + 1)
+    net.rig.check_unharmed()
 
 
-def test_a_runner_opens_only_tcp_tunnels_with_outward_ids(scene):
+def test_a_runner_opens_only_tcp_tunnels_with_outward_ids(net):
     for tunnel, udp, cause in [
         (OUTWARD - 1, False, out_of_turn("CONNECT") + " or over a limit"),
         (OUTWARD, True, out_of_turn("CONNECT")),
@@ -224,100 +224,100 @@ def test_a_runner_opens_only_tcp_tunnels_with_outward_ids(scene):
         (BEYOND, False, out_of_turn("CONNECT")),
         (WIRE["BROKER_CALLS_MAX"], False, "a message has a bad type or id"),
     ]:
-        runner = scene.stage.create()
-        scene.dial(runner, INWARD - 1)
-        assert scene.fate(runner, scene.connect(tunnel, udp=udp)) == cause, tunnel
-        assert not has_visitor(scene.origin)
+        runner = net.rig.create()
+        net.dial(runner, INWARD - 1)
+        assert net.fate(runner, net.connect(tunnel, udp=udp)) == cause, tunnel
+        assert not has_visitor(net.origin)
 
 
-def test_a_runner_reaches_nothing_before_it_attests(scene):
-    scene.stage.supervisor.send("CREATE", CALL, key="liar", name="box")
-    assert scene.fate(scene.stage.meet_runner(), scene.connect()) == out_of_turn("CONNECT")
-    assert not has_visitor(scene.origin) and not scene.stage.server.audit("egress")
-    scene.dial(scene.stage.create())
+def test_a_runner_reaches_nothing_before_it_attests(net):
+    net.rig.supervisor.send("CREATE", CALL, key="liar", name="box")
+    assert net.fate(net.rig.meet_runner(), net.connect()) == out_of_turn("CONNECT")
+    assert not has_visitor(net.origin) and not net.rig.server.audit("egress")
+    net.dial(net.rig.create())
 
 
-def test_a_runner_that_uses_every_id_is_held_to_max_connections(scene):
-    runner = scene.stage.create()
-    origins = [scene.dial(runner, tunnel) for tunnel in range(OUTWARD, OUTWARD + CAP)]
+def test_a_runner_that_uses_every_id_is_held_to_max_connections(net):
+    runner = net.rig.create()
+    origins = [net.dial(runner, tunnel) for tunnel in range(OUTWARD, OUTWARD + CAP)]
     excess = range(OUTWARD + CAP, INWARD)
-    runner.write(*map(scene.connect, excess))
+    runner.write(*map(net.connect, excess))
     for tunnel in excess:
         assert refusal_to(runner, tunnel).startswith("over_quota: max_connections")
-    assert not has_visitor(scene.origin)
-    scene.dial(scene.stage.bystander)
+    assert not has_visitor(net.origin)
+    net.dial(net.rig.bystander)
     runner.write(*[frame("CLOSE", tunnel) for tunnel in [*excess, OUTWARD]])
     assert summary(runner.until(OUTWARD, ["CLOSE"])) == "CLOSE"
     with pytest.raises(ConnectionResetError):
         origins[0].recv(1)
-    scene.dial(runner)
+    net.dial(runner)
 
 
-def test_refused_tunnels_that_are_never_closed_leave_room_for_others(scene):
-    stage = scene.stage
-    stage.policy["host"] = {"max_sandboxes": 5}
-    stage.set_profile(**scene.settings, memory="64m", cpus=0.1)
+def test_refused_tunnels_that_are_never_closed_leave_room_for_others(net):
+    rig = net.rig
+    rig.policy["host"] = {"max_sandboxes": 5}
+    rig.set_profile(**net.settings, memory="64m", cpus=0.1)
     for number in range(4):
-        runner = stage.create(name=f"box-{number}")
-        runner.write(*[scene.connect(tunnel, port=0) for tunnel in range(OUTWARD, INWARD)])
+        runner = rig.create(name=f"box-{number}")
+        runner.write(*[net.connect(tunnel, port=0) for tunnel in range(OUTWARD, INWARD)])
         with contextlib.suppress(Closed):
             runner.until(INWARD - 1, ["CLOSE"])
-    scene.dial(stage.bystander)
+    net.dial(rig.bystander)
 
 
-def test_a_forged_id_reaches_nobodys_tunnel(scene):
-    bystander = scene.stage.bystander
-    ends = {OUTWARD: scene.dial(bystander), INWARD: scene.visit(bystander, key="bystander")}
+def test_a_forged_id_reaches_nobodys_tunnel(net):
+    bystander = net.rig.bystander
+    ends = {OUTWARD: net.dial(bystander), INWARD: net.visit(bystander, key="bystander")}
     for kind in *OPEN, "CREDIT":
         for tunnel in *ends, BEYOND - 1, BEYOND, WIRE["BROKER_CALLS_MAX"] - 1:
-            runner = scene.stage.create()
-            beside_another(scene, runner)
-            assert scene.fate(runner, frame(kind, tunnel)) == out_of_turn(kind), (kind, tunnel)
+            runner = net.rig.create()
+            beside_another(net, runner)
+            assert net.fate(runner, frame(kind, tunnel)) == out_of_turn(kind), (kind, tunnel)
     for tunnel, end in ends.items():
         bystander.send("DATA", tunnel, bytes=b"honest")
         assert end.recv(9) == b"honest"
 
 
 @pytest.mark.parametrize("kind", ["CONNECT", "CLOSE"])
-def test_every_field_beyond_its_bound_ends_the_sandbox(scene, kind):
-    for lie, why in malformed(kind, OUTWARD, **scene.fields()):
-        assert scene.fate(scene.stage.create(), lie) == why
-    assert not has_visitor(scene.origin)
+def test_every_field_beyond_its_bound_ends_the_sandbox(net, kind):
+    for lie, why in malformed(kind, OUTWARD, **net.fields()):
+        assert net.fate(net.rig.create(), lie) == why
+    assert not has_visitor(net.origin)
 
 
 @pytest.mark.parametrize("size", [1, WINDOW // 2 - OVERHEAD])
-def test_a_tunnels_data_is_held_to_its_window(scene, size):
+def test_a_tunnels_data_is_held_to_its_window(net, size):
     """A refused tunnel takes what was on its way, and returns no credit."""
     allowed = WINDOW // (size + OVERHEAD)
     for count, cause in (allowed, SURVIVED), (allowed + 1, misfit("DATA")):
-        runner = scene.stage.create()
-        refused(scene, runner)
-        assert scene.fate(runner, frame("DATA", OUTWARD, bytes=bytes(size)) * count) == cause
+        runner = net.rig.create()
+        refused(net, runner)
+        assert net.fate(runner, frame("DATA", OUTWARD, bytes=bytes(size)) * count) == cause
 
 
-def test_a_runner_cannot_fill_the_broker_for_an_origin_that_does_not_read(scene):
-    runner = scene.stage.create()
-    scene.dial(runner)
+def test_a_runner_cannot_fill_the_core_for_an_origin_that_does_not_read(net):
+    runner = net.rig.create()
+    net.dial(runner)
     piece = frame("DATA", OUTWARD, bytes=bytes(WIRE["DATA_MAX"]))
-    assert scene.fate(runner, piece * 512) == misfit("DATA")
+    assert net.fate(runner, piece * 512) == misfit("DATA")
 
 
-def test_nothing_follows_a_close_whose_bytes_are_still_unwritten(scene):
+def test_nothing_follows_a_close_whose_bytes_are_still_unwritten(net):
     for kind in *OPEN, "CREDIT", "CONNECT", None:
-        runner = scene.stage.create()
-        scene.dial(runner)
+        runner = net.rig.create()
+        net.dial(runner)
         # Until the origin's socket is full. The refusal marks where any credit would have come.
         for _ in range(512):
             runner.send("DATA", OUTWARD, bytes=bytes(WIRE["DATA_MAX"]))
-            runner.write(scene.connect(OUTWARD + 1, port=0), frame("CLOSE", OUTWARD + 1))
+            runner.write(net.connect(OUTWARD + 1, port=0), frame("CLOSE", OUTWARD + 1))
             if "CREDIT" not in summary(runner.until(OUTWARD + 1, ["CLOSE"])):
                 break
-        lie = [frame(kind, OUTWARD, **scene.fields())] if kind else []
-        cause = scene.fate(runner, frame("CLOSE", OUTWARD), *lie)
+        lie = [frame(kind, OUTWARD, **net.fields())] if kind else []
+        cause = net.fate(runner, frame("CLOSE", OUTWARD), *lie)
         assert cause == (misfit(kind) if kind else SURVIVED)
 
 
-def test_a_tunnels_credit_is_what_was_spent(scene):
+def test_a_tunnels_credit_is_what_was_spent(net):
     for credits_for, cause in [
         (lambda owed: [owed], SURVIVED),
         (lambda owed: [CREDIT_MIN, owed - CREDIT_MIN], SURVIVED),
@@ -326,123 +326,123 @@ def test_a_tunnels_credit_is_what_was_spent(scene):
         (lambda owed: [CREDIT_MIN - 1], misfit("CREDIT")),
         (lambda owed: [1 << 62], misfit("CREDIT")),
     ]:
-        runner = scene.stage.create()
-        origin = scene.dial(runner)
+        runner = net.rig.create()
+        origin = net.dial(runner)
         origin.sendall(bytes(2 * CREDIT_MIN))
         origin.shutdown(socket.SHUT_WR)
         pieces = runner.until(OUTWARD, ["END_INPUT"])[:-1]
         credits = credits_for(sum(len(each["bytes"]) + OVERHEAD for each in pieces))
         frames = [frame("CREDIT", OUTWARD, credit=credit) for credit in credits]
-        assert scene.fate(runner, *frames) == cause, credits
+        assert net.fate(runner, *frames) == cause, credits
 
 
 @pytest.mark.parametrize("udp", [False, True])
-def test_data_is_never_empty(scene, udp):
+def test_data_is_never_empty(net, udp):
     """An empty datagram still has its leading byte."""
-    runner = scene.stage.create()
-    visitor = scene.visit(runner, udp)
+    runner = net.rig.create()
+    visitor = net.visit(runner, udp)
     runner.send("DATA", INWARD, bytes=b"\0")
     assert visitor.recv(9) == (b"" if udp else b"\0")
-    assert scene.fate(runner, frame("DATA", INWARD, bytes=b"")) == misfit("DATA")
+    assert net.fate(runner, frame("DATA", INWARD, bytes=b"")) == misfit("DATA")
 
 
-def test_a_supervisor_publishes_only_within_ports(scene):
-    runner, ports = scene.stage.create(), scene.ports
+def test_a_supervisor_publishes_only_within_ports(net):
+    runner, ports = net.rig.create(), net.ports
     for udp in False, True:
         for outside in ports[0] - 1, ports[-1] + 1:
-            [answer] = scene.ask_ports("PUBLISH", port=80, host_port=outside, udp=udp)
+            [answer] = net.ask_ports("PUBLISH", port=80, host_port=outside, udp=udp)
             assert str(answer) == "denied" and span(ports) in answer["message"]
-    assert summary(scene.ask_ports("PUBLISH", port=0, host_port=ports[0])) == "invalid_request"
-    scene.stage.set_profile()
-    assert summary(scene.ask_ports("PUBLISH", port=80, host_port=ports[0])) == "denied"
-    assert not scene.stage.server.audit("publish")
-    scene.stage.set_profile(**scene.settings)
+    assert summary(net.ask_ports("PUBLISH", port=0, host_port=ports[0])) == "invalid_request"
+    net.rig.set_profile()
+    assert summary(net.ask_ports("PUBLISH", port=80, host_port=ports[0])) == "denied"
+    assert not net.rig.server.audit("publish")
+    net.rig.set_profile(**net.settings)
     # With no host_port, the sandbox's own number is only a wish.
-    assert scene.ask_ports("PUBLISH", port=ports[-1] + 1)[0]["host_port"] in ports
-    scene.visit(runner)
-    scene.stage.check_unharmed()
+    assert net.ask_ports("PUBLISH", port=ports[-1] + 1)[0]["host_port"] in ports
+    net.visit(runner)
+    net.rig.check_unharmed()
 
 
-def test_a_supervisor_touches_only_its_callers_ports(scene):
-    stage = scene.stage
-    stage.create()
-    [token] = stage.supervisor.ask("MINT", key="bystander", sandbox="box")
-    visitor = scene.visit(stage.bystander, key="bystander")
+def test_a_supervisor_touches_only_its_callers_ports(net):
+    rig = net.rig
+    rig.create()
+    [token] = rig.supervisor.ask("MINT", key="bystander", sandbox="box")
+    visitor = net.visit(rig.bystander, key="bystander")
     refusals = {"liar": "not_found", "admin": "not_found", token["key"]: "denied"}
     for key, refusal in (refusals | {"": "unauthenticated"}).items():
         for op, port in ("LIST", 0), ("PUBLISH", 81), ("WITHDRAW", 80):
-            answer = scene.ask_ports(op, key=key, sandbox=stage.bystander.id, port=port)
+            answer = net.ask_ports(op, key=key, sandbox=rig.bystander.id, port=port)
             wanted = "PORT DONE" if (key, op) == ("admin", "LIST") else refusal
             assert summary(answer) == wanted, (key, op)
     # Its own sandbox has the same name.
-    assert summary(scene.ask_ports("WITHDRAW", port=80)) == "not_found"
+    assert summary(net.ask_ports("WITHDRAW", port=80)) == "not_found"
     taken = visitor.getpeername()[1]
-    assert scene.ask_ports("PUBLISH", port=80, host_port=taken)[0]["host_port"] != taken
-    assert [each["port"] for each in scene.ask_ports("LIST", key="bystander")[:-1]] == [80]
-    stage.bystander.send("DATA", INWARD, bytes=b"honest")
+    assert net.ask_ports("PUBLISH", port=80, host_port=taken)[0]["host_port"] != taken
+    assert [each["port"] for each in net.ask_ports("LIST", key="bystander")[:-1]] == [80]
+    rig.bystander.send("DATA", INWARD, bytes=b"honest")
     assert visitor.recv(9) == b"honest"
-    stage.check_unharmed()
+    rig.check_unharmed()
 
 
-def test_a_supervisor_has_no_say_in_a_tunnel(scene):
-    stage = scene.stage
-    runner = stage.create()
-    ends = {OUTWARD: scene.dial(runner), INWARD: scene.visit(runner)}
+def test_a_supervisor_has_no_say_in_a_tunnel(net):
+    rig = net.rig
+    runner = rig.create()
+    ends = {OUTWARD: net.dial(runner), INWARD: net.visit(runner)}
     for tunnel in *ends, OUTWARD + 1:
-        # On its channel these are the ids of calls, which have ended for all that the broker knows.
+        # On its channel these are the ids of calls, which have ended for all that the core knows.
         lies = [frame(kind, tunnel) for kind in ["DATA", "CREDIT", "END_INPUT", "CANCEL"]]
-        assert stage.supervisor.tell(*lies) == []
+        assert rig.supervisor.tell(*lies) == []
         for kind in "CONNECT", "CONNECTED", "CLOSE":
-            stage.supervisor.send(kind, tunnel, **scene.fields())
-            assert stage.replace_supervisor() == out_of_turn(kind)
-    assert not has_visitor(scene.origin)
-    stage.check_works(runner, "liar")
+            rig.supervisor.send(kind, tunnel, **net.fields())
+            assert rig.replace_supervisor() == out_of_turn(kind)
+    assert not has_visitor(net.origin)
+    rig.check_works(runner, "liar")
     for tunnel, end in ends.items():
         runner.send("DATA", tunnel, bytes=b"honest")
         assert end.recv(9) == b"honest"
-    stage.check_unharmed()
+    rig.check_unharmed()
 
 
 @pytest.mark.parametrize("manner", [{"background": True}, {"rows": 24}, {"port": 80}], ids=str)
-def test_a_supervisor_gets_no_lasting_job_from_tools_that_only_read(stage, manner):
+def test_a_supervisor_gets_no_lasting_job_from_tools_that_only_read(rig, manner):
     job = OWN | {"stream": True} | manner
-    stage.set_profile(tools=["read_file"])
-    runner = stage.create()
+    rig.set_profile(tools=["read_file"])
+    runner = rig.create()
     for tool, refusal in [
         (0, "denied"),
         (WIRE["TOOL_START_PROCESS"], "denied"),
         (WIRE["TOOL_READ_FILE"], "invalid_request"),
     ]:
-        assert summary(stage.supervisor.ask("EXEC", **job, tool=tool)) == refusal, tool
-    assert not stage.server.audit("job")
-    stage.set_profile()
-    stage.supervisor.send("EXEC", CALL, **job, argv=["honest"])
+        assert summary(rig.supervisor.ask("EXEC", **job, tool=tool)) == refusal, tool
+    assert not rig.server.audit("job")
+    rig.set_profile()
+    rig.supervisor.send("EXEC", CALL, **job, argv=["honest"])
     assert (manner | {"argv": ["honest"]}).items() <= runner.receive().fields.items()
-    stage.check_unharmed()
+    rig.check_unharmed()
 
 
-def test_a_supervisor_gets_no_terminal_or_port_from_start_process(stage):
+def test_a_supervisor_gets_no_terminal_or_port_from_start_process(rig):
     job = OWN | {"stream": True, "background": True, "tool": WIRE["TOOL_START_PROCESS"]}
-    stage.set_profile(tools=["start_process", "read_process", "stop_process"])
-    runner = stage.create()
+    rig.set_profile(tools=["start_process", "read_process", "stop_process"])
+    runner = rig.create()
     for manner in {"rows": 24}, {"port": 80}, {"tool": 0}:
-        assert summary(stage.supervisor.ask("EXEC", **job | manner)) == "denied", manner
-    stage.supervisor.send("EXEC", CALL, **job, argv=["honest"])
+        assert summary(rig.supervisor.ask("EXEC", **job | manner)) == "denied", manner
+    rig.supervisor.send("EXEC", CALL, **job, argv=["honest"])
     assert runner.receive()["argv"] == ["honest"]
-    stage.set_profile()
-    stage.check_unharmed()
+    rig.set_profile()
+    rig.check_unharmed()
 
 
 @pytest.mark.root
-def test_a_supervisor_wakes_only_its_callers_sandbox(stage):
+def test_a_supervisor_wakes_only_its_callers_sandbox(rig):
     if not os.access("/dev/loop-control", os.W_OK):
         unavailable("waking is not tested: there are no loop devices")
-    supervisor = stage.supervisor
-    stage.set_profile(teardown="stop", disk="16m")
-    sleeper = stage.create(name="kept")
+    supervisor = rig.supervisor
+    rig.set_profile(teardown="stop", disk="16m")
+    sleeper = rig.create(name="kept")
     supervisor.ask("RENEW", key="liar", sandbox="kept", ttl_ms=1)
     wait_until(lambda: supervisor.ask("LIST", key="liar")[0]["stopped"])
-    stage.create()
+    rig.create()
     [token] = supervisor.ask("MINT", **OWN)
     for name in "kept", sleeper.id:
         for key in "bystander", "admin", token["key"]:
@@ -453,9 +453,9 @@ def test_a_supervisor_wakes_only_its_callers_sandbox(stage):
     assert supervisor.ask("AUTH", key="liar", sandbox=sleeper.id, enters=True)[0]["stopped"]
     assert supervisor.ask("LIST", key="liar")[0]["stopped"]
     supervisor.send("WAKE", CALL, key="liar", sandbox=sleeper.id)
-    runner = stage.meet_runner()
+    runner = rig.meet_runner()
     runner.send("ATTEST", 0, **runner.attestation())
     assert summary(supervisor.until(CALL), CALL) == "DONE"
     runner.id = sleeper.id
-    stage.check_works(runner, "liar", first="NOTICE ")
-    stage.check_unharmed()
+    rig.check_works(runner, "liar", first="NOTICE ")
+    rig.check_unharmed()

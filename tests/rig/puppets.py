@@ -1,7 +1,8 @@
-"""A broker whose supervisor and runners hand their descriptors to the test, which plays them."""
+"""Stubs for a server's processes. Each hands its descriptors to the test, which plays its part."""
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import signal
@@ -12,20 +13,23 @@ import time
 
 import msgpack
 
-from rig.host import BUILD, children, wait_until
+from rig.host import BUILD, proc_text, wait_until
 from rig.server import tenants
 
 WIRE = json.loads(subprocess.check_output(BUILD / "tests/schema"))
 SCHEMA = WIRE["messages"]
 TYPES = list(SCHEMA)
-REQUESTS = TYPES[TYPES.index("AUTH") : TYPES.index("RESTART")]
+REQUESTS = TYPES[TYPES.index("AUTH") : TYPES.index("RESTART") + 1]
+# Neither a supervisor nor a runner ever sends or receives these, so one state is enough for them.
+INTERNAL = TYPES[TYPES.index("SERVER") : TYPES.index("AUTH")] + TYPES[TYPES.index("START") :]
+EXTERNAL = [kind for kind in TYPES if kind not in INTERNAL]
 ENDINGS = ["TENANT", "OFFER", "TOKEN", "DONE", "RESULT", "ERROR"]
 BLANKS = {"number": 0, "bool": False, "text": "", "bytes": b"", "strings": []}
 HELD = ["SANDBOXES", "MEMORY", "MILLICPUS", "JOBS", "QUEUED", "CONNECTIONS"]
 PATIENCE_S = 30
 
 # Ids that the rig keeps for itself.
-ERRAND, MARKER = WIRE["BROKER_CALLS_MAX"] - 2, WIRE["BROKER_CALLS_MAX"] - 1
+OWN_CALL, MARKER = WIRE["BROKER_CALLS_MAX"] - 2, WIRE["BROKER_CALLS_MAX"] - 1
 
 STUB = """#!/usr/bin/python3 -IS
 import _socket, os
@@ -50,14 +54,19 @@ SENSIBLE = {
 
 
 def framed(items):
-    body = msgpack.packb(items)
+    body = msgpack.packb([*items, None])
     return struct.pack(">I", len(body)) + body
+
+
+def short(name):
+    """`start.image` may be called `image`."""
+    return name.rpartition(".")[2]
 
 
 def values_of(kind, /, **given):
     """Takes from `given` the fields that this type has."""
     known = SENSIBLE | given
-    return [known.get(name, BLANKS[form]) for name, form, _ in SCHEMA[kind]]
+    return [known.get(name, known.get(short(name), BLANKS[form])) for name, form, _ in SCHEMA[kind]]
 
 
 def frame(kind, call, /, **given):
@@ -65,7 +74,7 @@ def frame(kind, call, /, **given):
 
 
 def malformed(kind, call, **given):
-    """Yields each way to break one field of the message, with what the broker must call it."""
+    """Yields each way to break one field of the message, with what the core must call it."""
     head, good = [TYPES.index(kind), call], values_of(kind, **given)
     yield framed([*head, *good, 0]), f"{kind} has the wrong number of fields"
     if good:
@@ -78,10 +87,14 @@ def malformed(kind, call, **given):
 
 class Message:
     def __init__(self, number, call, *values):
+        *values, end = values
+        assert end is None
         self.kind, self.call = TYPES[number], call
         self.fields = dict(zip([name for name, _, _ in SCHEMA[self.kind]], values, strict=True))
 
     def __getitem__(self, name):
+        if name not in self.fields:
+            [name] = [each for each in self.fields if short(each) == name]
         return self.fields[name]
 
     def __str__(self):
@@ -101,25 +114,28 @@ def summary(messages, call=None):
 
 
 class Closed(Exception):
-    """The broker has closed the channel."""
+    """The other end has closed the channel."""
 
 
-class Puppet:
-    def __init__(self, door):
-        self.line, _ = door.accept()
-        _, fds, _, _ = socket.recv_fds(self.line, 1, 8)
-        self.sockets = [socket.socket(fileno=fd) for fd in fds]
-        self.channel = self.sockets[0]
+class Channel:
+    def __init__(self, channel):
+        self.channel, self.fds = channel, []
         self.channel.settimeout(PATIENCE_S)
-        self.reader = self.channel.makefile("rb")
-        self.greeting = self.receive()
 
     def close(self):
-        for each in self.reader, *self.sockets, self.line:
-            each.close()
+        self.channel.close()
+        self.drop_fds()
+
+    def drop_fds(self):
+        while self.fds:
+            os.close(self.fds.pop())
+
+    def take_socket(self):
+        """The next of those that came with the messages."""
+        return socket.socket(fileno=self.fds.pop(0))
 
     def write(self, *frames):
-        """In one piece, so the broker takes them all before anything else can happen."""
+        """In one piece, so the other end takes them all before anything else can happen."""
         with contextlib.suppress(ConnectionError):
             self.channel.sendall(b"".join(frames))
 
@@ -127,10 +143,17 @@ class Puppet:
         self.write(frame(kind, call, **fields))
 
     def read(self, size):
-        with contextlib.suppress(ConnectionError):
-            if len(data := self.reader.read(size)) == size:
-                return data
-        raise Closed
+        data = b""
+        while len(data) < size:
+            try:
+                piece, fds, _, _ = socket.recv_fds(self.channel, size - len(data), 64)
+            except ConnectionError:
+                raise Closed from None
+            if not piece:
+                raise Closed
+            data += piece
+            self.fds += fds
+        return data
 
     def receive(self):
         deadline = time.monotonic() + PATIENCE_S
@@ -155,53 +178,86 @@ class Puppet:
         return seen
 
 
+class Puppet(Channel):
+    def __init__(self, listener):
+        self.line, _ = listener.accept()
+        self.line.settimeout(PATIENCE_S)
+        _, fds, _, _ = socket.recv_fds(self.line, 1, 8)
+        self.sockets = [socket.socket(fileno=fd) for fd in fds]
+        super().__init__(self.sockets[0])
+        self.greeting = self.receive()
+
+    def close(self):
+        super().close()
+        for each in *self.sockets, self.line:
+            each.close()
+
+    def await_kill(self):
+        self.until_closed()
+        assert self.line.recv(1) == b""
+        self.close()
+
+
 class Supervisor(Puppet):
     def tell(self, *frames):
-        """Returns all that the broker said before it had dealt with them."""
-        self.write(*frames, frame("AUTH", MARKER, key="admin", free=True))
-        return self.until(MARKER)[:-1]
+        """Returns all that the core said before it had dealt with them."""
+        marker = frame("AUTH", MARKER, key="admin", free=True)
+        self.write(*frames, marker)
+        seen = self.until(MARKER)[:-1]
+        # An answer can wait for the store twice: before the work, and again after it.
+        self.write(marker)
+        return seen + self.until(MARKER)[:-1]
 
     def ask(self, kind, /, **fields):
-        self.send(kind, ERRAND, **fields)
-        return [each for each in self.until(ERRAND) if each.call == ERRAND]
+        self.send(kind, OWN_CALL, **fields)
+        return [each for each in self.until(OWN_CALL) if each.call == OWN_CALL]
 
     def show(self, *fds):
-        """Returns the pass that the broker gives for these descriptors."""
-        desk = self.sockets[1]
-        desk.settimeout(PATIENCE_S)
-        socket.send_fds(desk, [b"."], fds) if fds else desk.send(b".")
-        return desk.recv(1024).decode().removesuffix("\0")
+        """Returns the peer token that the monitor gives for these descriptors."""
+        peers = self.sockets[1]
+        peers.settimeout(PATIENCE_S)
+        socket.send_fds(peers, [b"."], fds) if fds else peers.send(b".")
+        return peers.recv(1024).decode().removesuffix("\0")
 
 
 class Runner(Puppet):
     def attestation(self):
-        honest = {"version": 1, "pid": 1, "uid": self.uid, "gid": self.gid}
+        honest = {"fingerprint": self.greeting["fingerprint"], "pid": 1}
+        honest |= {"uid": self.uid, "gid": self.gid}
         return honest | {"no_new_privs": True, "seccomp": True, "root_read_only": True}
 
 
-def open_door(path):
-    door = socket.socket(socket.AF_UNIX)
-    door.bind(str(path))
+def listen_at(path):
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
     path.chmod(0o666)
-    door.listen()
-    door.settimeout(PATIENCE_S)
-    return door
+    listener.listen()
+    listener.settimeout(PATIENCE_S)
+    return listener
 
 
-class Stage:
+def launchers_of(server):
+    """Sweepers too, and any child that has yet to exec or to be reaped."""
+    pid = server.process.pid
+    found = proc_text(pid, f"task/{pid}/children").split()
+    others = re.compile("cordon-(core|store|supervisor|proxy)|/usr/bin/python3")
+    return [int(each) for each in found if not others.match(proc_text(each, "cmdline"))]
+
+
+class Rig:
     """The host has room for two sandboxes. One is a bystander's, and the other is for `liar`."""
 
     def __init__(self, local, serve, bin_dir, folder, **liar):
-        self.doors = {role: open_door(folder / role) for role in ["supervisor", "runner"]}
+        self.listeners = {role: listen_at(folder / role) for role in ["supervisor", "runner"]}
         stubs = {
-            "supervisor": STUB.format(fds=[3, 4, 5, 6], path=str(folder / "supervisor")),
-            "runner": STUB.format(fds=[0], path="/doors/runner"),
+            "supervisor": STUB.format(fds=[3, 5, 6, 7], path=str(folder / "supervisor")),
+            "runner": STUB.format(fds=[0], path="/stubs/runner"),
         }
         for role, source in stubs.items():
             (bin_dir / f"cordon-{role}").write_text(source)
         shutil.copy(BUILD / "tests/broker-hasty", bin_dir / "cordon-broker")
         self.socket_path = str(folder / "api")
-        policy = local.policy(mounts=[{"host": str(folder), "path": "/doors"}])
+        policy = local.policy(mounts=[{"host": str(folder), "path": "/stubs"}])
         policy |= tenants(liar=liar, bystander={}, admin={"admin": True})
         policy |= {"host": {"max_sandboxes": 2}, "drain": "10m"}
         policy |= {"listen": ["127.0.0.1:0", f"unix:{self.socket_path}"]}
@@ -209,13 +265,13 @@ class Stage:
         self.server = serve(policy, bin_dir=bin_dir)
         self.server.may_restart_supervisor = True
         self.runners, self.log_seen = [], 0
-        self.supervisor = Supervisor(self.doors["supervisor"])
+        self.supervisor = Supervisor(self.listeners["supervisor"])
         self.bystander = self.create("bystander")
 
     def close(self):
         self.server.process.send_signal(signal.SIGINT)
-        wait_until(lambda: not children(self.server.process.pid, "cordon-launcher"), PATIENCE_S)
-        for each in self.supervisor, *self.runners, *self.doors.values():
+        wait_until(lambda: not launchers_of(self.server), PATIENCE_S)
+        for each in self.supervisor, *self.runners, *self.listeners.values():
             each.close()
         self.server.process.wait(PATIENCE_S)
 
@@ -232,22 +288,21 @@ class Stage:
         return news
 
     def replace_supervisor(self):
-        """Returns why the broker closed its channel."""
-        self.supervisor.until_closed()
-        self.supervisor.close()
-        self.supervisor = Supervisor(self.doors["supervisor"])
-        [why] = re.findall("restarting the supervisor: (.*)", self.news())
+        """Returns why the core closed its channel."""
+        self.supervisor.await_kill()
+        self.supervisor = Supervisor(self.listeners["supervisor"])
+        [why] = wait_until(lambda: re.findall("restarting the supervisor: (.*)", self.news()))
         return why
 
     def meet_runner(self):
         """That of the sandbox just asked for. It has its SETUP, and has said nothing."""
-        runner = Runner(self.doors["runner"])
+        runner = Runner(self.listeners["runner"])
         credentials = runner.line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         _, runner.uid, runner.gid = struct.unpack("3I", credentials)
         self.runners.append(runner)
         return runner
 
-    def create(self, key="liar", call=ERRAND, name="box"):
+    def create(self, key="liar", call=OWN_CALL, name="box"):
         self.supervisor.send("CREATE", call, key=key, name=name)
         runner = self.meet_runner()
         runner.send("ATTEST", 0, **runner.attestation())
@@ -263,11 +318,11 @@ class Stage:
 
     def check_works(self, runner, key, first=""):
         """The runner has been sent nothing, and a job goes there and back."""
-        self.supervisor.send("EXEC", ERRAND, key=key, sandbox=runner.id, argv=["honest"])
+        self.supervisor.send("EXEC", OWN_CALL, key=key, sandbox=runner.id, argv=["honest"])
         order = runner.receive()
         assert (order.kind, order.fields.get("argv")) == ("RUN_JOB", ["honest"]), order
         runner.write(frame("DATA", order.call, stream=1), frame("RESULT", order.call))
-        assert summary(self.supervisor.until(ERRAND), ERRAND) == f"{first}DATA exited"
+        assert summary(self.supervisor.until(OWN_CALL), OWN_CALL) == f"{first}DATA exited"
 
     def clear(self):
         """Removes what the liar has. Nothing may then be counted but the bystander's sandbox."""
@@ -277,19 +332,14 @@ class Stage:
         wait_until(lambda: self.held("") == self.held("bystander"))
         assert self.held("")[0] == 1
         # A runner that was launched and never met must not be taken for the next.
-        wait_until(lambda: len(self.broker_children()) == 2)
-        self.doors["runner"].settimeout(0)
+        wait_until(lambda: len(launchers_of(self.server)) == 1)
+        self.listeners["runner"].settimeout(0)
         with contextlib.suppress(BlockingIOError):
             while True:
-                self.doors["runner"].accept()[0].close()
-        self.doors["runner"].settimeout(PATIENCE_S)
+                self.listeners["runner"].accept()[0].close()
+        self.listeners["runner"].settimeout(PATIENCE_S)
         while self.runners[1:]:
             self.runners.pop().close()
-
-    def broker_children(self):
-        pid = self.server.process.pid
-        with open(f"/proc/{pid}/task/{pid}/children") as listing:
-            return listing.read().split()
 
     def check_unharmed(self):
         self.clear()

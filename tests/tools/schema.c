@@ -27,6 +27,7 @@ static json_t *describe(const struct schema *schema)
 int main(void)
 {
 	json_t *messages = json_object(), *errors = json_array(), *statuses = json_array();
+	json_t *kinds = json_array();
 	json_t *all = json_pack("{so so so}", "messages", messages, "errors", errors, "statuses",
 				statuses);
 
@@ -36,6 +37,11 @@ int main(void)
 		json_array_append_new(errors, json_string(error_code_names[code]));
 	for (size_t status = 0; status < JOB_STATUS_COUNT; status++)
 		json_array_append_new(statuses, json_string(job_status_names[status]));
+	json_object_set_new(all, "BUILD_FINGERPRINT", json_string(BUILD_FINGERPRINT));
+	json_object_set_new(all, "LASTING_FINGERPRINT", json_string(LASTING_FINGERPRINT));
+	for (size_t backend = 0; backend < BACKEND_COUNT; backend++)
+		json_array_append_new(kinds, json_string(backend_names[backend]));
+	json_object_set_new(all, "backends", kinds);
 	NUMBER(FRAME_MAX);
 	NUMBER(DATA_MAX);
 	NUMBER(DATA_OVERHEAD);
@@ -50,6 +56,8 @@ int main(void)
 	NUMBER(PORTS_LIST);
 	NUMBER(PORTS_PUBLISH);
 	NUMBER(PORTS_WITHDRAW);
+	NUMBER(WORKSPACE_MAKE);
+	NUMBER(WORKSPACE_OP_COUNT);
 	NUMBER(TOOL_READ_FILE);
 	NUMBER(TOOL_START_PROCESS);
 	NUMBER(COUNTER_SANDBOXES);
