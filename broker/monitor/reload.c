@@ -5,6 +5,7 @@
 
 #include "broker/monitor/children.h"
 #include "broker/monitor/monitor.h"
+#include "broker/monitor/services.h"
 #include "broker/policy/load.h"
 #include "common/base/log.h"
 
@@ -58,6 +59,7 @@ static int replace_policy(int loaded, struct error *err)
 	if (saved < 0)
 		return -1;
 	policy = new;
+	proxies_dismiss();
 	link_attach_fd(core, saved);
 	return close(saved);
 }

@@ -252,6 +252,15 @@ int proxy_start(const struct msg *request, struct error *err)
 	return 0;
 }
 
+void proxies_dismiss(void)
+{
+	struct service *service;
+
+	LIST_FOREACH(service, &services, entry)
+		if (streq(service->child.name, "proxy"))
+			child_limit(&service->child, LEAVING_TIMEOUT_MS);
+}
+
 void services_dismiss(void)
 {
 	struct service *service;

@@ -16,6 +16,9 @@ bool store_is_running(void);
 
 int proxy_start(const struct msg *request, struct error *err);
 
+/* Their rules are the last policy's. An honest core lets go of them at once. */
+void proxies_dismiss(void);
+
 /* The core has gone. They get a moment to finish. */
 void services_dismiss(void);
 

@@ -340,11 +340,15 @@ def test_it_is_held_to_the_hosts_limits(liar):
 
 
 def test_it_cannot_go_by_an_earlier_policy(liar):
+    proxy = liar.start_proxy(tenant="team", profile="default")
+    proxy.send("RESOLVE", 1, **address_of(liar.origin))
+    assert proxy.receive()["is_allowed"]
     liar.server.process.send_signal(signal.SIGHUP)
     assert liar.core.until(0, ["RELOAD"])[-1]["text"] == ""
     liar.core.drop_fds()
     assert "the policy has changed" in liar.refusal(generation=1)
     liar.start(generation=2)
+    assert proxy.until_closed() == []
 
 
 def test_it_names_only_a_user_who_has_called(liar):

@@ -398,7 +398,7 @@ def test_only_a_connection_to_the_unix_socket_earns_a_peer_token(rig, folder):
     others = [client, *accepted(rig, socket.AF_INET), *socket.socketpair()]
     others += [socket.socket(socket.AF_UNIX), (folder / "file").open("w")]
     others += [os.fdopen(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True)]
-    # The channel, the peer socket itself, both listeners, and a connection that another socket accepted.
+    # The channel, the peer socket, both listeners, and a connection that another socket accepted.
     for each in *others, *supervisor.sockets, supervisor.line:
         assert supervisor.show(each.fileno()) == "", each
     for count in 0, 2, 253:
