@@ -4,9 +4,11 @@
 #include <stdio.h>
 
 #include "broker/core/accounts/quota.h"
+#include "common/base/log.h"
 #include "common/wire/state_dir.h"
 
 #define LINE_BYTES_MAX 4096
+#define NO_MEMORY "the audit log cannot be written: out of memory"
 
 /* The rest is enough for every field that we word ourselves. */
 #define TEXT_BYTES_MAX 3072
@@ -246,7 +248,7 @@ static int write_ahead(struct line *line, bool is_counted, struct store_wait *wa
 	    (is_counted && check_quota(line, &text, first_size, err) < 0))
 		return -1;
 	if (send_text(line, buffer_slice(&text), wait) < 0)
-		return error_set(err, ERR_UNAVAILABLE, "the audit log cannot be written: out of memory");
+		return error_set(err, ERR_UNAVAILABLE, NO_MEMORY);
 	return 0;
 }
 
@@ -268,6 +270,8 @@ static void write_after(struct line *line, bool is_counted)
 
 	if (is_counted && check_quota(line, &text, first_size, &no_room) < 0)
 		buffer_truncate(&text, first_size);
+	if (line->has_failed)
+		log_line(NO_MEMORY);
 	dropped += send_text(line, buffer_slice(&text), NULL) < 0;
 }
 
