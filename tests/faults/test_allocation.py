@@ -1,7 +1,7 @@
 """A server's whole life, again and again, with other allocations failing each time.
 
 The suite tries a seeded sample. ALLOCATION_SAMPLE=all tries every allocation, and a list such as
-broker:120:1,children:7:40 (whose, the first to fail, how many in a row) tries those.
+core:120:1,launcher:7:40 (whose, the first to fail, how many in a row) tries those.
 """
 
 import contextlib
@@ -26,7 +26,8 @@ from rig.server import Client, Server, hashed
 
 SAMPLE = os.environ.get("ALLOCATION_SAMPLE", "")
 SAMPLE_SIZE = 24 if IS_SANITIZED else 60
-RATIONS = ["broker", "children"]
+PROGRAMS = {name: f"cordon-{name}" for name in ["setup", "broker", "core", "store"]}
+PROGRAMS["launcher"] = "cordon-launch-local"
 BURST = 40
 USER = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -35,7 +36,7 @@ TRIES = BURST + 2
 
 
 class Exited(Exception):
-    """The broker gave up, which it may."""
+    """The server gave up, which it may."""
 
 
 class Refused(Exception):
@@ -63,31 +64,32 @@ class StarvedServer(Server):
                 raise
 
 
-def write_ration(path, whose="broker", first=1, count=0):
-    spans = [(first, first + count - 1) if each == whose else (1, 0) for each in RATIONS]
-    path.write_bytes(b"".join(struct.pack("3Q", 0, *span) for span in spans))
+def write_rations(bin_dir, whose=None, first=1, count=0):
+    for each, program in PROGRAMS.items():
+        failing = (first, first + count - 1) if each == whose else (1, 0)
+        (bin_dir / f"{program}.ration").write_bytes(struct.pack("3Q", 0, *failing))
 
 
-def allocations(path, whose):
-    return struct.unpack_from("Q", path.read_bytes(), 24 * RATIONS.index(whose))[0]
+def allocations(bin_dir, whose):
+    return struct.unpack_from("Q", (bin_dir / f"{PROGRAMS[whose]}.ration").read_bytes())[0]
 
 
 class Life:
     """Each step is tried until it succeeds, and what it then claims is checked."""
 
     def __init__(self, directory, local, bin_dir, origin, ports, *failure):
-        self.marks, self.ration = directory / "marks", directory / "ration"
+        self.marks, self.bin_dir = directory / "marks", directory / "bin"
         self.marks.mkdir()
         self.marks.chmod(0o777)
-        write_ration(self.ration, *failure)
+        shutil.copytree(bin_dir, self.bin_dir, copy_function=os.link)
+        write_rations(self.bin_dir, *failure)
         mounts = [{"host": str(self.marks), "path": "/marks", "writable": True}]
         self.origin = origin
         self.base = local.policy(mounts=mounts, egress=[origin.address], ports=span(ports))
         self.base |= {"host": {"max_sandboxes": 1}}
         self.base |= {"listen": [f"unix:{directory}/api"]}
         self.serial, self.refusals, self.children = 0, 0, set()
-        env = {"STARVED_RATION": str(self.ration)}
-        self.server = StarvedServer(directory, self.policy("old"), env=env, bin_dir=bin_dir)
+        self.server = StarvedServer(directory, self.policy("old"), bin_dir=self.bin_dir)
 
     def policy(self, key):
         users = {"uids": [os.geteuid()], "per_user": True, "admin": True}
@@ -195,8 +197,10 @@ class Life:
         self.server.process.send_signal(signal.SIGHUP)
         said = wait_until(
             lambda: self.check_running()
-            or re.search("reloaded|old one stays", self.server.log[before:])
+            or re.search("reloaded|old one stays|restarting the core", self.server.log[before:])
         )
+        if said[0] == "restarting the core":
+            raise Refused
         good, bad = ("new", "old") if said[0] == "reloaded" else ("old", "new")
         self.persist(lambda: self.ask("GET", "/v1/sandboxes", key=good))
         self.persist(lambda: self.ask("GET", "/v1/sandboxes", key=bad, expected=[401]))
@@ -249,8 +253,8 @@ class Life:
 
 @pytest.fixture
 def bin_copy(bin_copy):
-    shutil.copy(BUILD / "tests/broker-starved", bin_copy / "cordon-broker")
-    shutil.copy(BUILD / "tests/launcher-starved", bin_copy / "cordon-launch-local")
+    for whose, program in PROGRAMS.items():
+        shutil.copy(BUILD / f"tests/{whose}-starved", bin_copy / program)
     return bin_copy
 
 
@@ -268,7 +272,7 @@ def live(local, bin_copy, folder):
                 error.add_note((directory / "log").read_text())
                 raise
             is_harmed = life.refusals > 0 or life.server.process.returncode != 0
-            return {whose: allocations(life.ration, whose) for whose in RATIONS}, is_harmed
+            return {whose: allocations(life.bin_dir, whose) for whose in PROGRAMS}, is_harmed
 
     with serving("127.0.0.1", Echo) as origin:
         yield run
@@ -279,14 +283,14 @@ def failures_to_try(whose, count, total):
         named = [each.split(":") for each in SAMPLE.split(",")]
         return [int(first) for who, first, many in named if (who, int(many)) == (whose, count)]
     every = range(1, total + 1)
-    size = SAMPLE_SIZE if (whose, count) == ("broker", 1) else SAMPLE_SIZE // 3
+    size = SAMPLE_SIZE if (whose, count) == ("core", 1) else SAMPLE_SIZE // 3
     # After the last sandbox's start, little is left that could make up for a failure.
-    last = every[-85:-65] if (whose, count) == ("broker", BURST) else []
+    last = every[-85:-65] if (whose, count) == ("core", BURST) else []
     return every if SAMPLE == "all" else [*random.Random(count).sample(every, size), *last]
 
 
 @pytest.mark.parametrize("count", [1, BURST])
-@pytest.mark.parametrize("whose", RATIONS)
+@pytest.mark.parametrize("whose", PROGRAMS)
 def test_a_failed_allocation_ends_in_a_refusal_or_a_clean_exit(live, whose, count):
     totals, is_harmed = live()
     assert not is_harmed
@@ -302,23 +306,22 @@ def test_a_failed_allocation_ends_in_a_refusal_or_a_clean_exit(live, whose, coun
         outcomes = list(pool.map(attempt, failures_to_try(whose, count, totals[whose])))
     print(f"{len(outcomes)} of {totals[whose]} tried, and {outcomes.count(True)} were noticed")
     assert not ",".join(each for each in outcomes if isinstance(each, str))
-    # Most of the children's are a sweeper's, on its way through cgroups that are not ours.
-    assert SAMPLE or True in outcomes or (whose, count) == ("children", 1)
+    # Most of the launchers' are a sweeper's, on its way through cgroups that are not ours.
+    assert SAMPLE or True in outcomes or (whose, count) == ("launcher", 1)
 
 
 def test_no_failed_allocation_lets_in_a_uid_range_that_is_in_use(bin_copy, folder):
-    ration, policy = folder / "ration", folder / "policy.yaml"
+    policy = folder / "policy.yaml"
     nobody = pwd.getpwnam("nobody").pw_uid
     policy.write_text(
         f"{{version: 1, uid_range: {nobody - 1}-{nobody}, profiles: {{default: {{images: [a]}}}}}}"
     )
 
     def check(*failure):
-        write_ration(ration, *failure)
-        env = {"STARVED_RATION": str(ration)}
-        return cordon("policy", "check", policy, env=env, bin_dir=bin_copy)
+        write_rations(bin_copy, *failure)
+        return cordon("policy", "check", policy, bin_dir=bin_copy)
 
     assert "user nobody has the number" in check().stderr
-    for first in range(1, allocations(ration, "broker") + 1):
+    for first in range(1, allocations(bin_copy, "setup") + 1):
         for count in 1, BURST:
-            assert check("broker", first, count).returncode in (1, 125), (first, count)
+            assert check("setup", first, count).returncode in (1, 125), (first, count)

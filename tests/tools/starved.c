@@ -1,16 +1,17 @@
 /*
- * A broker whose allocations fail on demand. These definitions come before the C library's and the
+ * A program whose allocations fail on demand. These definitions come before the C library's and the
  * sanitizer's, so they also catch what libevent, jansson, libyaml and the C library itself ask for.
  */
 #include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/mman.h>
 
-#include "common/base/util.h"
+#include "tests/tools/beside.h"
 
-/* The file that STARVED_RATION names holds two: the broker's, and one that its children share. */
+/* In NAME.ration beside the executable. All processes of that name share it. */
 struct ration {
 	_Atomic uint64_t count;
 	uint64_t first_failure, last_failure;
@@ -36,21 +37,25 @@ static void load_name_services(void)
 	endgrent();
 }
 
-__attribute__((constructor)) static void map_ration(int argc, char **argv)
+__attribute__((constructor)) static void map_ration(void)
 {
-	const char *path = getenv("STARVED_RATION");
-	AUTO_FD int fd = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
-	struct ration *both =
-		mmap(NULL, 2 * sizeof(*both), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	char path[PATH_MAX];
 
-	if (both == MAP_FAILED || argc < 2)
+	snprintf(path, sizeof(path), "%s.ration", program_invocation_short_name);
+
+	AUTO_FD int found = open_beside_executable(path);
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", found);
+
+	AUTO_FD int fd = open(path, O_RDWR | O_CLOEXEC);
+	struct ration *shared =
+		mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (shared == MAP_FAILED)
 		abort();
-
-	bool is_child = streq(argv[1], "--launch") || streq(argv[1], "--sweep");
-
-	if (!is_child)
+	if (streq(program_invocation_short_name, "cordon-setup"))
 		load_name_services();
-	ration = &both[is_child];
+	ration = shared;
 }
 
 UNCHECKED static bool must_fail(void)
