@@ -168,7 +168,7 @@ def test_every_field_beyond_its_bound_ends_the_sandbox(rig, kind):
     enter = attesting if kind == "ATTEST" else in_call("FILE", op=1)
     for lie, why in malformed(kind, 0):
         assert fate(rig, enter(rig), lie) == (why, "unavailable")
-    rig.check_unharmed()
+        rig.check_unharmed()
 
 
 FULL = WIRE["WINDOW_SIZE"] // (WIRE["DATA_MAX"] + WIRE["DATA_OVERHEAD"])

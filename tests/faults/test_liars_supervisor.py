@@ -250,7 +250,7 @@ def test_no_request_finds_a_sandbox_that_is_ending(rig):
 
 def test_a_server_that_drains_takes_no_new_work(rig):
     runner = rig.create()
-    rig.supervisor.tell(frame("EXEC", 0, key="bystander", sandbox="box"))
+    rig.supervisor.tell(frame("EXEC", 1, key="bystander", sandbox="box"))
     order = rig.bystander.receive()
     rig.server.process.send_signal(signal.SIGTERM)
     assert rig.supervisor.receive()["draining"]
@@ -261,7 +261,7 @@ def test_a_server_that_drains_takes_no_new_work(rig):
         assert answer == (ANSWERS | new_work).get(kind, answer), kind
     assert runner.until_closed() == []
     rig.bystander.send("RESULT", order.call)
-    assert summary(rig.supervisor.until(0), 0) == "exited"
+    assert summary(rig.supervisor.until(1), 1) == "exited"
 
 
 def test_no_request_reaches_another_tenants_sandbox(rig):
@@ -430,7 +430,8 @@ def test_every_field_beyond_its_bound_closes_the_channel(rig):
         (framed([len(TYPES), 0]), "a message has a bad type or id"),
         (framed([]), "a message has a bad type or id"),
         (request("AUTH", key="liar\0"), "AUTH has a bad key"),
-        (request("AUTH", -1), "a frame is malformed"),
+        (request("AUTH", -1), "a message has a bad type or id"),
+        (request("AUTH")[:-1] + b"\0", "a frame is malformed"),
         (bytes(4), "a frame is malformed"),
         (
             struct.pack(">I", WIRE["FRAME_MAX"] + 1),
@@ -440,6 +441,7 @@ def test_every_field_beyond_its_bound_closes_the_channel(rig):
     for lie, why in lies:
         rig.supervisor.write(lie)
         assert rig.replace_supervisor() == why
+        rig.check_works(rig.bystander, "bystander")
     rig.check_unharmed()
 
 
