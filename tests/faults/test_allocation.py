@@ -84,7 +84,7 @@ class Life:
         shutil.copytree(bin_dir, self.bin_dir, copy_function=os.link)
         write_rations(self.bin_dir, *failure)
         mounts = [{"host": str(self.marks), "path": "/marks", "writable": True}]
-        self.origin = origin
+        self.origin, self.starves_store = origin, "store" in failure
         self.base = local.policy(mounts=mounts, egress=[origin.address], ports=span(ports))
         self.base |= {"host": {"max_sandboxes": 1}}
         self.base |= {"listen": [f"unix:{directory}/api"]}
@@ -238,7 +238,9 @@ class Life:
         log, status = self.server.log, self.server.process.returncode
         assert "Sanitizer" not in log and "runtime error" not in log
         assert not re.search("is malformed|has a bad", log), "a peer is blamed"
-        assert status == 0 or (status in (1, 125) and "memory" in log), f"exit status {status}"
+        # The second is what pthread_create() makes of it.
+        is_explained = re.search("memory|thread.*: Resource temporarily unavailable", log)
+        assert status == 0 or (status in (1, 125) and is_explained), f"exit status {status}"
         wait_until(lambda: not any(map(is_alive, self.children)))
         made = {line["sandbox"] for line in self.audit("create")}
         wait_until(lambda: not cgroups_of(tuple(made)))
@@ -246,7 +248,9 @@ class Life:
         assert "no longer allows" not in str(self.audit("end"))
         begun = str(self.audit("job", "file"))
         assert all(mark.name in begun for mark in self.marks.glob("mark-*"))
-        if status == 0 and "audit log cannot be written" not in log:
+        # A store that ends takes unwritten lines with it, and the next must say so.
+        has_gap = self.starves_store and any("cause" in line for line in self.audit("lost"))
+        if status == 0 and "audit log cannot be written" not in log and not has_gap:
             assert {line["sandbox"] for line in self.audit("end")} == made
             assert len(self.audit("result")) == len(self.audit("job", "file"))
 
