@@ -1,5 +1,6 @@
 #include "runner/jobs/child.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -8,13 +9,13 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "runner/attached.h"
-#include "runner/confine/listeners.h"
+#include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/terminal.h"
-#include "runner/net/forward.h"
+#include "runner/net/loopback.h"
 #include "runner/tools/call.h"
 #include "runner/tools/tools.h"
 
@@ -23,14 +24,10 @@
 #define PRELOAD_MAX (4 * MIB)
 
 /* A child has /proc here until it execs: on some storage drivers, each walk from / is slow. */
-enum {
-	FD_PROC = STREAM_COUNT
-};
+#define FD_PROC STREAM_COUNT
 
-enum {
-	EXIT_NOT_EXECUTABLE = 126,
-	EXIT_NOT_FOUND = 127
-};
+#define EXIT_NOT_EXECUTABLE 126
+#define EXIT_NOT_FOUND 127
 
 static struct report *reports;
 static int null_fd = -1, proc_dir = -1;
@@ -163,7 +160,7 @@ static int run_job(const struct job_request *job, const struct report *report, s
 	if (tool_is_built_in(job->tool) || job->port) {
 		/* With no exec to come, this stays a copy of the runner, which no job may read. */
 		prctl(PR_SET_DUMPABLE, 0);
-		return (job->port ? forward_run(job->port, err)
+		return (job->port ? loopback_forward(job->port, err)
 				  : tools_run(job, &report->input_is_whole, err)) < 0
 			       ? EXIT_REFUSED
 			       : 0;
@@ -181,9 +178,9 @@ static _Noreturn void run_child(const struct child *child, const struct msg *req
 	int status = EXIT_REFUSED;
 
 	/* In a session of its own, a job cannot join the runner's process group. */
-	if (marker_set(child->marker) < 0 || listeners_enter() < 0 || setsid() < 0 ||
+	if (marker_set(child->marker) < 0 || delegate_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
-	    (child->has_terminal && terminal_take_control() < 0))
+	    (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
 		error_sys(&err, "confine the job");
 	else if (request->type == MSG_RUN_JOB)
 		status = run_job(&request->job, child->report, &err);

@@ -215,7 +215,6 @@ static int send_text(const struct line *line, struct slice text, struct store_wa
 	if (line->has_failed || (store_status.is_stalled && text.size > MIB))
 		return -1;
 	msg.type = MSG_AUDIT;
-	msg.audit.is_ahead = wait;
 	if (!store_status.is_log_failing)
 		quota_charge_audit(line->account, line->share, text.size);
 	do {
