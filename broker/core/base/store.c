@@ -1,6 +1,7 @@
 /* Counted in ticks and not read off the clock, since we may have been stopped with the store. */
 #include "broker/core/base/store.h"
 
+#include "broker/core/base/core.h"
 #include "common/base/log.h"
 #include "common/wire/limits.h"
 #include "common/wire/link.h"
@@ -114,7 +115,7 @@ static void on_failure(void *owner UNUSED, const struct error *err)
 {
 	if (err->errnum != EPIPE)
 		log_line("%s", err->message);
-	_exit(store.on_found ? EXIT_REFUSED : 0);
+	_exit(store.on_found || core.is_draining ? EXIT_REFUSED : 0);
 }
 
 int store_init(int (*on_found)(const struct msg *msg, struct error *err), struct error *err)
