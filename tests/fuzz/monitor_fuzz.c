@@ -208,6 +208,17 @@ static const struct msg honest[] = {
 	{ MSG_PONG },
 };
 
+/* A saved corpus drops these, since one refusal covers the same code as the next. */
+static const struct msg dishonest[] = {
+	START(.tenant = "team", .profile = "unlisted"),
+	START(.profile = "unlisted"),
+	START(.tenant = "team", .profile = "boxed", .image = "python:2"),
+	START(.tenant = "team", .profile = "default", .runtime = "ssh:other"),
+	START(.tenant = "team", .profile = "default", .asked.memory = 257 * MIB),
+	START(.workspace_id = "../../etc", .tenant = "team", .profile = "default"),
+	{ MSG_START_PROXY, .start = { .tenant = "team", .profile = "unlisted" } },
+};
+
 static const char *choose(const char *const *words, size_t count, const char *usual, unsigned *seed)
 {
 	size_t at = (size_t)rand_r(seed) % (3 * count);
@@ -246,17 +257,23 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, uns
 	return kept + buffer_size(&frame);
 }
 
+static void feed_one(const struct msg *msg)
+{
+	AUTO_BUFFER struct buffer frame = { 0 };
+	struct error err;
+
+	must(msg_encode(msg, &frame, &err) == 0);
+	feed(buffer_slice(&frame));
+}
+
 /* The checks are worth nothing unless honest requests reach them. */
 static void check_honest_starts(void)
 {
 	for (const struct msg *msg = honest; msg->type == MSG_START; msg++) {
-		AUTO_BUFFER struct buffer frame = { 0 };
 		bool needs_root = streq(msg->start.profile, "personal") && geteuid() != 6000;
-		struct error err;
 
 		launch_count = 0;
-		must(msg_encode(msg, &frame, &err) == 0);
-		feed(buffer_slice(&frame));
+		feed_one(msg);
 		must(launch_count == (geteuid() == 0 || !needs_root));
 	}
 }
@@ -278,6 +295,8 @@ static void set_up(void)
 				  .proof_secret = { secret, sizeof(secret) },
 				  .uids_fd = (uint64_t)journal_new(NULL, 0, &err) };
 	check_honest_starts();
+	for (size_t i = 0; i < COUNT(dishonest); i++)
+		feed_one(&dishonest[i]);
 }
 
 void fuzz(struct slice input, struct arena *arena UNUSED)
