@@ -127,7 +127,7 @@ def lying_supervisor(local, serve, bin_copy):
             bin_copy, "cordon-supervisor", f"channel = socket.socket(fileno=3)\nreceive()\n{source}"
         )
         server = serve(local.policy() | tenants(unknown={}), bin_dir=bin_copy)
-        server.may_restart_supervisor = True
+        server.may_restart = True
         return server
 
     return start

@@ -127,7 +127,7 @@ class Liar:
         (bin_dir / "cordon-core").write_text(stub)
         shutil.copy(BUILD / "tests/broker-hasty", bin_dir / "cordon-broker")
         self.server = serve(self.policy(local), bin_dir=bin_dir)
-        self.server.may_restart_supervisor = True
+        self.server.may_restart = True
         self.core = Core(self.listener)
 
     def policy(self, local):

@@ -263,7 +263,7 @@ class Rig:
         policy |= {"listen": ["127.0.0.1:0", f"unix:{self.socket_path}"]}
         self.policy = policy
         self.server = serve(policy, bin_dir=bin_dir)
-        self.server.may_restart_supervisor = True
+        self.server.may_restart = True
         self.runners, self.log_seen = [], 0
         self.supervisor = Supervisor(self.listeners["supervisor"])
         self.bystander = self.create("bystander")

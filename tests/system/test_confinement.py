@@ -72,7 +72,7 @@ def confined(request, serve, bin_copy):
         profile["allow_unenforced"] = ["memory", "swap", "cpus", "pids"]
         policy = {"profiles": {"default": profile}}
         server = serve(policy, bin_dir=bin_copy, extra_groups=[1], **user)
-        server.may_restart_supervisor = True
+        server.may_restart = True
         yield Confined(server, origin)
 
 
