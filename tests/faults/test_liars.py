@@ -162,7 +162,8 @@ seen = [ask("OPEN", runtime="ssh:box"), ask("OPEN")]
 seen += [tool(number, ["sh"]) for number in (0, 4, 5, 6, 9, 10)]
 seen += [tool(3, ["grep_search"], ["LD_PRELOAD=x"]), tool(1, ["touch", "path=none"])]
 print("answers", *seen, "end", file=sys.stderr, flush=True)
-receive()
+while True:
+    receive()
 """
     replace(bin_copy, "cordon-supervisor", source)
     policy = local.policy(tools=["read_file", "grep_search", "run_code"]) | tenants(a={})
