@@ -168,7 +168,26 @@ static void tell_core(const struct launcher *launcher, uint64_t id)
 	monitor_answer(id, describe(launcher));
 }
 
-static int spawn(const struct msg *request, const struct launch *launch,
+/* It waits in the stream, ahead of whatever the core sends, so the core has no say in it. */
+static int send_setup(int stream, const struct setup *setup, struct error *err)
+{
+	AUTO_BUFFER struct buffer frame = { 0 };
+
+	if (msg_encode(&(struct msg){ MSG_SETUP, .setup = *setup }, &frame, err) < 0)
+		return -1;
+	if (buffer_size(&frame) > DATA_MAX)
+		setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ FRAME_MAX }, sizeof(int));
+	if (send(stream, buffer_bytes(&frame), buffer_size(&frame), MSG_DONTWAIT) !=
+	    (ssize_t)buffer_size(&frame))
+		return error_set(
+			err, ERR_TOO_LARGE,
+			"env: the profile's %zu bytes are over what net.core.wmem_max allows",
+			buffer_size(&frame));
+	return 0;
+}
+
+/* A sweeper has no `setup`. */
+static int spawn(const struct msg *request, const struct launch *launch, const struct setup *setup,
 		 struct launcher_state state, struct error *err)
 {
 	AUTO_FD int spec = journal_new(&(struct msg){ MSG_LAUNCH, .launch = *launch }, 1, err);
@@ -176,7 +195,7 @@ static int spawn(const struct msg *request, const struct launch *launch,
 	AUTO_FD int far_stream = -1;
 	AUTO_FD int control = process_socket_pair(SOCK_STREAM, &far_control, err);
 	AUTO_FD int stream = process_socket_pair(SOCK_STREAM, &far_stream, err);
-	const char *mode = request->type == MSG_START ? "--launch" : "--sweep";
+	const char *mode = setup ? "--launch" : "--sweep";
 	int fds[] = { spec,
 		      -1,
 		      logger_stderr,
@@ -185,7 +204,9 @@ static int spawn(const struct msg *request, const struct launch *launch,
 		      [LAUNCHER_FD_CLAIMS] = (int)server.claims_fd };
 	struct launcher *launcher;
 
-	if (spec < 0 || control < 0 || stream < 0 || !(launcher = add(launch->id, state, err)))
+	if (spec < 0 || control < 0 || stream < 0 ||
+	    (setup && send_setup(stream, setup, err) < 0) ||
+	    !(launcher = add(launch->id, state, err)))
 		return -1;
 	if (child_start(&launcher->child, PROGRAM_LAUNCHER + (enum program)launch->backend,
 			(const char *[]){ mode, BUILD_FINGERPRINT, NULL }, fds, COUNT(fds),
@@ -239,7 +260,7 @@ int launchers_start(const struct msg *request, struct error *err)
 	AUTO_ARENA struct arena arena = { 0 };
 	struct spec spec = { &server, policy, &request->start };
 	const struct sandbox_config *config = &spec.config;
-	struct msg setup = { .type = MSG_SETUP };
+	struct setup setup;
 	struct uid_range range;
 	struct launch launch;
 
@@ -261,15 +282,12 @@ int launchers_start(const struct msg *request, struct error *err)
 		return -1;
 	state.uid = spec.uid;
 	state.gid = spec.gid;
-	/* It is copied to learn, while the request can still be refused, that it fits in a frame.
-	 */
 	if (spec_launch(&spec, &arena, &launch, err) < 0 ||
-	    spec_setup(&spec, &arena, &setup.setup, err) < 0 ||
-	    msg_copy(&setup, &arena, &setup, err) < 0 || spawn(request, &launch, state, err) < 0) {
+	    spec_setup(&spec, &arena, &setup, err) < 0 ||
+	    spawn(request, &launch, &setup, state, err) < 0) {
 		release_uid(spec.uid);
 		return -1;
 	}
-	monitor_answer(request->id, setup);
 	return 0;
 }
 
@@ -288,11 +306,9 @@ int launchers_start_sweeper(const struct msg *request, struct error *err)
 		launch.socket = spec_socket(policy, profile, profile->backend);
 		launch.pod.cluster = profile->pod.cluster;
 	}
-	if (check_ids(&request->start, err) < 0 ||
-	    spawn(request, &launch, (struct launcher_state){ .profile = "" }, err) < 0)
+	if (check_ids(&request->start, err) < 0)
 		return -1;
-	monitor_answer(request->id, (struct msg){ .type = MSG_DONE });
-	return 0;
+	return spawn(request, &launch, NULL, (struct launcher_state){ .profile = "" }, err);
 }
 
 /* These three may cross the launcher's end. */

@@ -32,8 +32,8 @@ static const struct rule {
 	unsigned modes;
 	int (*handle)(const struct msg *request, struct error *err);
 } rules[MSG_COUNT] = {
-	[MSG_START] = { SERVING, launchers_start },                  /* LAUNCHER, SETUP */
-	[MSG_START_SWEEPER] = { ANY_MODE, launchers_start_sweeper }, /* LAUNCHER, DONE */
+	[MSG_START] = { SERVING, launchers_start },                  /* LAUNCHER */
+	[MSG_START_SWEEPER] = { ANY_MODE, launchers_start_sweeper }, /* LAUNCHER */
 	[MSG_STOP] = { ANY_MODE, launchers_stop },
 	[MSG_LEND_CPU] = { SERVING, launchers_lend_cpu },
 	[MSG_PUBLISH] = { SERVING, launchers_publish }, /* PUBLISHED */

@@ -48,10 +48,11 @@ static void close_peers(void)
 	if (!supervisor.peers)
 		return;
 
-	AUTO_FD int fd = event_get_fd(supervisor.peers);
+	int fd = event_get_fd(supervisor.peers);
 
 	loop_interrupt_closes();
 	event_free(supervisor.peers);
+	close(fd);
 	supervisor.peers = NULL;
 }
 
@@ -104,7 +105,8 @@ static struct service *start(enum program program, const char *const *args, int 
 		service ? process_socket_pair(SOCK_STREAM, &theirs, err) : error_no_memory(err);
 
 	fds[FD_CHANNEL] = theirs;
-	if (ours < 0 || child_start(&service->child, program, args, fds, count, err) < 0)
+	if (!service || ours < 0 ||
+	    child_start(&service->child, program, args, fds, count, err) < 0)
 		return NULL;
 	service->child.on_exit = on_service_exit;
 	LIST_INSERT_HEAD(&services, service, entry);

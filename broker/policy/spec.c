@@ -175,6 +175,7 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 				 .is_in_vm = spec->config.backend == BACKEND_VM,
 				 .is_in_gvisor = runtime_is_gvisor(config_runtime(&spec->config)),
 				 .has_docker = profile->vm.has_docker,
+				 .has_time = !*spec->start->tenant,
 				 .is_in_pod = spec->config.backend == BACKEND_KUBERNETES,
 				 .has_any_socket = profile->loopback == LOOPBACK_ANY,
 				 .may_have_network = spec->config.waived >> LIMIT_NETWORK & 1,

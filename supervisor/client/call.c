@@ -8,11 +8,10 @@
  * ends it.
  */
 struct slot {
-	bool is_open;
 	struct call *call;
 	struct window sent, received;
 	struct activity_mark mark;
-	bool is_background;
+	bool is_open, is_background;
 	char sandbox_id[ID_LENGTH + 1], job_id[ID_LENGTH + 1]; /* of a background job */
 };
 

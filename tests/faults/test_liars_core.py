@@ -87,12 +87,12 @@ class Core(Puppet):
 
     def ask(self, kind, /, **fields):
         self.send(kind, CALL, **fields)
-        return self.until(CALL, ["SETUP", "DONE", "PUBLISHED", "PERSON", "ERROR"])
+        return self.until(CALL, ["LAUNCHER", "DONE", "PUBLISHED", "PERSON", "ERROR"])
 
 
 class Sandbox:
-    def __init__(self, core, launcher, setup):
-        self.id, self.pid, self.setup = launcher["sandbox"], launcher["pid"], setup
+    def __init__(self, core, launcher):
+        self.id, self.pid = launcher["sandbox"], launcher["pid"]
         self.control, self.runner = Channel(core.take_socket()), Channel(core.take_socket())
         wait_until(lambda: status_of(self.pid)["Name"] == "cordon-launcher")
         given = Path(f"/proc/{self.pid}/fd/0").read_bytes()
@@ -102,7 +102,6 @@ class Sandbox:
     def begin(self):
         self.control.write(b"\0")
         self.control.until(0, ["LAUNCHED"])
-        self.runner.write(framed([TYPES.index("SETUP"), 0, *self.setup.fields.values()]))
         return self.runner.receive()
 
     def run(self, script):
@@ -171,7 +170,7 @@ class Liar:
 
     def start(self, **fields):
         answers = self.request(fields)
-        assert summary(answers) == "LAUNCHER SETUP", answers
+        assert summary(answers) == "LAUNCHER", answers
         sandbox = Sandbox(self.core, *answers)
         for each in sandbox.control, sandbox.runner:
             self.keep(contextlib.closing(each))
@@ -243,6 +242,13 @@ def test_what_runs_is_what_the_profile_says(liar):
     assert sandbox.launch["runner_path"] == str(liar.bin_dir / "cordon-runner")
 
 
+def test_it_has_no_say_in_how_the_runner_confines_itself(liar):
+    fingerprint, sandbox = liar.start().begin()["fingerprint"], liar.start()
+    sandbox.runner.send("SETUP", 0, fingerprint=fingerprint, seccomp=1)
+    sandbox.control.write(b"\0")
+    assert "SETUP is out of turn" in sandbox.control.until(0, ["ERROR"])[-1]["message"]
+
+
 def test_it_gets_only_a_tenants_profiles_and_the_pools(liar):
     for tenant, profile in [
         ("team", "unlisted"),
@@ -277,7 +283,7 @@ def test_no_id_becomes_a_path(liar):
     launch = liar.launch_for(workspace_id=first.id)
     assert launch["workspace"] == first.id
     assert launch["workspaces_dir"] == f"{liar.server.state_dir}/workspaces"
-    assert summary(liar.core.ask("START_SWEEPER", id=new_id())) == "LAUNCHER DONE"
+    assert summary(liar.core.ask("START_SWEEPER", id=new_id())) == "LAUNCHER"
 
 
 def test_it_gets_only_the_profiles_images_on_the_profiles_engine(liar):

@@ -7,21 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from rig.host import HANG_S, INJECT, status_of, wait_until
+from rig.host import HANG_S, status_of
+from rig.inject import KILLED, inject
 
 pytestmark = pytest.mark.root  # to trace a process that is not dumpable
 
 ORDINARY_UID = 64123
 FIRST_LISTENER = 6
-KILLED = "killed by SIGSYS"
-
-
-def inject(pid, *call):
-    wait_until(lambda: status_of(pid)["State"].startswith("S"))
-    result = subprocess.check_output([INJECT, str(pid), *map(str, call)], text=True).strip()
-    if result == "unsupported":
-        pytest.skip("system calls can be injected on x86-64 only")
-    return result
 
 
 @pytest.fixture(params=["root", "ordinary user"])

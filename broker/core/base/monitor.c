@@ -16,7 +16,7 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 {
 	struct call call = calls[msg->id];
 
-	if (msg->id && msg->type != MSG_LAUNCHER)
+	if (msg->id)
 		calls[msg->id].listener = NULL;
 	call.listener(call.owner, msg);
 	return 0;

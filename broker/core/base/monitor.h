@@ -8,7 +8,7 @@ typedef void monitor_listener(void *owner, const struct msg *msg);
 /* `on_news` gets what answers no request. */
 int monitor_init(monitor_listener *on_news, struct error *err);
 
-/* The owner must last until the answer, which LAUNCHER alone does not end. */
+/* The owner must last until the answer. */
 int monitor_ask(struct msg request, monitor_listener *listener, void *owner, struct error *err);
 void monitor_tell(struct msg msg);
 

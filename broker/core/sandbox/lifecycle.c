@@ -75,6 +75,7 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 		take_from_tenant(sandbox, cause);
 	link_free(sandbox->runner);
 	sandbox->runner = NULL;
+	fd_close(&sandbox->stream);
 	if (sandbox->launcher || sandbox->awaits_monitor)
 		monitor_tell((struct msg){ .type = MSG_STOP, .sandbox = sandbox->launcher_id });
 	lifecycle_observer(sandbox, cause);
@@ -275,17 +276,25 @@ static void on_runner_failure(void *owner, const struct error *err)
 	fail(sandbox, &cause);
 }
 
+static int open_stream(struct sandbox *sandbox, struct error *err)
+{
+	static const struct link_handler handler = { on_runner_message, on_runner_failure,
+						     RUNNER_QUEUE_MAX };
+
+	sandbox->runner = link_new(fd_take(&sandbox->stream), &handler, sandbox);
+	return sandbox->runner ? 0 : error_no_memory(err);
+}
+
 static void on_launched(struct sandbox *sandbox, const struct msg *msg)
 {
+	struct error err;
+
 	sandbox->limit_hint = strdup(msg->launched.limit_hint);
 	sandbox->unenforced = msg->launched.unenforced;
 	snprintf(sandbox->image_id, sizeof(sandbox->image_id), "%s", msg->launched.image_id);
 	enter(sandbox, SANDBOX_ATTESTING);
-	sandbox->setup->id = 0;
-	sandbox->setup->setup.has_time = sandbox_is_spare(sandbox);
-	link_send(sandbox->runner, sandbox->setup);
-	sandbox->setup = NULL;
-	arena_done(&sandbox->setup_texts);
+	if (open_stream(sandbox, &err) < 0)
+		fail(sandbox, &err);
 }
 
 static int on_launcher_message(void *owner, const struct msg *msg, struct error *err UNUSED)
@@ -307,8 +316,7 @@ static int on_launcher_message(void *owner, const struct msg *msg, struct error 
 		waiters_answer(&sandbox->creator, *msg);
 		if (LIST_EMPTY(&sandbox->creator))
 			log_line("%s", msg->text);
-	} else if (msg->type == MSG_LAUNCHED && sandbox->state == SANDBOX_LAUNCHING &&
-		   sandbox->setup) {
+	} else if (msg->type == MSG_LAUNCHED && sandbox->stream >= 0) {
 		on_launched(sandbox, msg);
 	}
 	return 0;
@@ -324,11 +332,8 @@ static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's launcher died");
 	fail(sandbox, &cause);
 	/* Its answer is on the way, and the timer then comes here again. */
-	if (sandbox->awaits_monitor) {
-		link_free(sandbox->launcher);
-		sandbox->launcher = NULL;
+	if (sandbox->awaits_monitor)
 		return;
-	}
 	if (!sandbox->is_cleared && sandbox->launcher) {
 		error_set(&cause, ERR_UNAVAILABLE,
 			  "the sandbox has ended, but its removal is not confirmed; the server "
@@ -419,18 +424,16 @@ struct sandbox *lifecycle_begin(struct account *account, const struct sandbox_co
 	return sandbox_new(account, config, on_timer, err);
 }
 
-static int take_sockets(struct sandbox *sandbox, int control, int stream, struct error *err)
+static int take_sockets(struct sandbox *sandbox, const struct launcher_state *given,
+			struct error *err)
 {
-	static const struct link_handler to_launcher = { on_launcher_message, on_launcher_gone,
-							 KIB };
-	static const struct link_handler to_runner = { on_runner_message, on_runner_failure,
-						       RUNNER_QUEUE_MAX };
+	static const struct link_handler handler = { on_launcher_message, on_launcher_gone, KIB };
 
-	sandbox->launcher = link_new(control, &to_launcher, sandbox);
-	if (sandbox->state == SANDBOX_ENDING)
-		return close(stream);
-	sandbox->runner = link_new(stream, &to_runner, sandbox);
-	return sandbox->launcher && sandbox->runner ? 0 : error_no_memory(err);
+	sandbox->uid = given->uid;
+	sandbox->gid = given->gid;
+	sandbox->launcher = link_new(monitor_take_fd(), &handler, sandbox);
+	sandbox->stream = monitor_take_fd();
+	return sandbox->launcher ? 0 : error_no_memory(err);
 }
 
 static void on_logged(void *owner, struct store_outcome outcome)
@@ -440,23 +443,22 @@ static void on_logged(void *owner, struct store_outcome outcome)
 	sandbox->was_logged &= !outcome.is_unwritten;
 	if (outcome.failure)
 		sandbox_end(sandbox, outcome.failure);
-	else if (sandbox->setup)
+	else if (sandbox->stream >= 0)
 		link_send_frames(sandbox->launcher, LAUNCHER_GO);
 	else if (sandbox->state == SANDBOX_LAUNCHING)
 		become_ready(sandbox);
 }
 
 /* The launcher makes nothing until the log has the sandbox, with the uid that it has been given. */
-static int take_setup(struct sandbox *sandbox, const struct msg *setup, struct error *err)
+static void log_launch(struct sandbox *sandbox)
 {
-	if (!(sandbox->setup = arena_alloc(&sandbox->setup_texts, 1, sizeof(*setup))))
-		return error_no_memory(err);
-	if (msg_copy(setup, &sandbox->setup_texts, sandbox->setup, err) < 0 ||
-	    (!sandbox_is_spare(sandbox) && (keeping_before_launch(sandbox, err) < 0 ||
-					    audit_create(sandbox, false, &sandbox->wait, err) < 0)))
-		return -1;
-	store_await(&sandbox->wait, on_logged, sandbox);
-	return 0;
+	struct error err;
+
+	if (!sandbox_is_spare(sandbox) && (keeping_before_launch(sandbox, &err) < 0 ||
+					   audit_create(sandbox, false, &sandbox->wait, &err) < 0))
+		sandbox_end(sandbox, &err);
+	else
+		store_await(&sandbox->wait, on_logged, sandbox);
 }
 
 static void on_monitor(void *owner, const struct msg *msg)
@@ -464,21 +466,14 @@ static void on_monitor(void *owner, const struct msg *msg)
 	struct sandbox *sandbox = owner;
 	struct error err;
 
-	if (msg->type == MSG_LAUNCHER) {
-		int control = monitor_take_fd();
-
-		sandbox->uid = msg->launcher.uid;
-		sandbox->gid = msg->launcher.gid;
-		if (take_sockets(sandbox, control, monitor_take_fd(), &err) < 0)
-			fail(sandbox, &err);
-		return;
-	}
+	if (msg->type == MSG_LAUNCHER && take_sockets(sandbox, &msg->launcher, &err) < 0)
+		fail(sandbox, &err);
 	sandbox->awaits_monitor = false;
 	if (sandbox->state == SANDBOX_ENDING) {
+		fd_close(&sandbox->stream);
 		sandbox_look_again(sandbox);
-	} else if (msg->type == MSG_SETUP) {
-		if (take_setup(sandbox, msg, &err) < 0)
-			sandbox_end(sandbox, &err);
+	} else if (msg->type == MSG_LAUNCHER) {
+		log_launch(sandbox);
 	} else if (sandbox->policy == core.policy) {
 		fail(sandbox, (struct error[]){ error_of_msg(msg) });
 	} else if (lifecycle_launch(sandbox, &err) < 0) {
@@ -557,11 +552,11 @@ int lifecycle_hand_over(struct sandbox *spare, struct account *account, struct e
 	return 0;
 }
 
-int lifecycle_resume(struct sandbox *sandbox, int control, int stream, struct error *err)
+int lifecycle_resume(struct sandbox *sandbox, const struct launcher_state *given, struct error *err)
 {
 	char nonce[ID_LENGTH + 1];
 
-	if (take_sockets(sandbox, control, stream, err) < 0)
+	if (take_sockets(sandbox, given, err) < 0 || open_stream(sandbox, err) < 0)
 		return -1;
 	random_id(nonce);
 	link_resync(sandbox->runner, nonce);

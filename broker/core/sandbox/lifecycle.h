@@ -17,8 +17,9 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err);
 /* Gives it a ready spare. To its new owner, and in the log, it has just been made. */
 int lifecycle_hand_over(struct sandbox *spare, struct account *account, struct error *err);
 
-/* For one that an earlier core had. It takes the launcher's control socket and the stream. */
-int lifecycle_resume(struct sandbox *sandbox, int control, int stream, struct error *err);
+/* For one that an earlier core had. It takes the sockets that came with its LAUNCHER. */
+int lifecycle_resume(struct sandbox *sandbox, const struct launcher_state *given,
+		     struct error *err);
 
 /* Tells whoever waits for it that it is ready. */
 void sandbox_announce(struct sandbox *sandbox);

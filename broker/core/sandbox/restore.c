@@ -87,8 +87,6 @@ static int restore_work(struct sandbox *sandbox, struct arena *arena, struct err
 
 static int take_launcher(const struct msg *launcher, struct error *err)
 {
-	AUTO_FD int control = monitor_take_fd();
-	AUTO_FD int stream = monitor_take_fd();
 	AUTO_ARENA struct arena arena = { 0 };
 	const struct profile *profile = policy_profile(core.policy, launcher->launcher.profile);
 	struct sandbox *sandbox;
@@ -99,13 +97,13 @@ static int take_launcher(const struct msg *launcher, struct error *err)
 		;
 	if (!slot || !profile || !saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg)) {
 		monitor_tell((struct msg){ .type = MSG_STOP, .sandbox = launcher->sandbox });
+		close(monitor_take_fd());
+		close(monitor_take_fd());
 		return 0;
 	}
 	if (!(sandbox = rebuild(&msg, profile, err)) ||
-	    lifecycle_resume(sandbox, fd_take(&control), fd_take(&stream), err) < 0)
+	    lifecycle_resume(sandbox, &launcher->launcher, err) < 0)
 		return -1;
-	sandbox->uid = launcher->launcher.uid;
-	sandbox->gid = launcher->launcher.gid;
 	saved_resume(slot, sandbox);
 	return restore_work(sandbox, &arena, err);
 }

@@ -99,6 +99,7 @@ struct sandbox *sandbox_new(struct account *account, const struct sandbox_config
 		free(sandbox);
 		return NULL;
 	}
+	sandbox->stream = -1;
 	account_hold(&sandbox->account, account);
 	tally(sandbox, 1);
 	sandbox_set_config(sandbox, config);
@@ -120,7 +121,7 @@ void sandbox_free(struct sandbox *sandbox)
 	link_free(sandbox->runner);
 	link_free(sandbox->launcher);
 	event_release(sandbox->timer);
-	arena_done(&sandbox->setup_texts);
+	fd_close(&sandbox->stream);
 	free(sandbox->limit_hint);
 	free(sandbox->notice);
 	free(sandbox->starters);

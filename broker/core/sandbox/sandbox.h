@@ -79,8 +79,7 @@ struct sandbox {
 	bool awaits_monitor, awaits_pong;
 	bool is_cleared; /* the launcher has left nothing behind */
 	struct link *launcher, *runner;
-	struct msg *setup; /* from the monitor, until the runner is there to take it */
-	struct arena setup_texts;
+	int stream; /* the runner's, unread until the launcher has reported; then -1 */
 	char image_id[80];
 	char *limit_hint;        /* from the launcher: why a limit may be missing */
 	struct network *network; /* NULL until it has had a connection or a port */

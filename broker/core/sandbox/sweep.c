@@ -79,7 +79,6 @@ static void on_monitor(void *owner UNUSED, const struct msg *msg)
 	if (msg->type == MSG_LAUNCHER) {
 		sweep.link = link_new(monitor_take_fd(), &handler, NULL);
 		close(monitor_take_fd());
-		return;
 	}
 	sweep.has_answered = !sweep.link;
 	if (sweep.link) {
