@@ -134,7 +134,6 @@ int child_start(struct child *child, enum program program, const char *const *ar
 	const char *argv[ARGS_MAX] = { name_of(program) };
 	/* Only these act for the server's owner. The rest distrust all, and learn nothing. */
 	bool gets_environment = program == PROGRAM_SETUP || program >= PROGRAM_LAUNCHER;
-	AUTO_FD int log = -1;
 	char path[PATH_MAX];
 
 	for (size_t i = 0; args[i]; i++)
@@ -146,8 +145,10 @@ int child_start(struct child *child, enum program program, const char *const *ar
 	if (child_adopt(child, 0, err) < 0)
 		return -1;
 	child->name = after_prefix(*argv, "cordon-");
-	if ((fds[STDERR_FILENO] == CHILD_LOG &&
-	     (fds[STDERR_FILENO] = log = open_log(child, err)) < 0) ||
+
+	AUTO_FD int log = fds[STDERR_FILENO] == CHILD_LOG ? open_log(child, err) : -1;
+
+	if ((fds[STDERR_FILENO] == CHILD_LOG && (fds[STDERR_FILENO] = log) < 0) ||
 	    (child->pid = process_spawn(path, argv,
 					gets_environment ? (const char *const *)environ
 							 : (const char *[]){ NULL },

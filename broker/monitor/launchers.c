@@ -16,7 +16,7 @@
 #include "common/base/process.h"
 #include "common/wire/journal.h"
 
-#define LAUNCHERS_MAX (3 * SANDBOXES_MAX)
+#define LAUNCHERS_MAX ((size_t)3 * SANDBOXES_MAX)
 #define STOP_TIMEOUT_MS (2 * MINUTE_MS)
 
 struct launcher {
@@ -366,7 +366,7 @@ void launchers_tell_core(void)
 		if (!launcher->state.is_stopping)
 			tell_core(launcher, 0);
 		LIST_FOREACH(port, &launcher->ports, entry)
-			port_tell_core(port, 0);
+			port_tell_core(&port->published, 0);
 	}
 }
 

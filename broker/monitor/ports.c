@@ -66,10 +66,10 @@ static bool is_named_by(const struct port *port, const struct msg *request)
 	       port->published.port.is_udp == request->port.is_udp;
 }
 
-void port_tell_core(const struct port *port, uint64_t id)
+void port_tell_core(const struct msg *published, uint64_t id)
 {
-	link_attach_fd(core, (int)port->published.port.fd);
-	monitor_answer(id, port->published);
+	link_attach_fd(core, (int)published->port.fd);
+	monitor_answer(id, *published);
 }
 
 int ports_publish(struct ports *ports, struct port_range range, const struct msg *request,
@@ -94,7 +94,7 @@ int ports_publish(struct ports *ports, struct port_range range, const struct msg
 		if (ports_add(ports, &published, err) < 0)
 			return -1;
 	}
-	port_tell_core(port ?: LIST_FIRST(ports), request->id);
+	port_tell_core(port ? &port->published : &published, request->id);
 	return 0;
 }
 

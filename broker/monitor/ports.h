@@ -28,4 +28,4 @@ int ports_publish(struct ports *ports, struct port_range range, const struct msg
 /* The one that the request names; or with NULL, all. */
 void ports_withdraw(struct ports *ports, const struct msg *request);
 
-void port_tell_core(const struct port *port, uint64_t id);
+void port_tell_core(const struct msg *published, uint64_t id);

@@ -550,6 +550,7 @@ struct saved_job {
 
 struct msg {
 	enum msg_type type;
+	bool has_stopped; /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
 	uint64_t id;
 	const char *key;     /* in the supervisor's requests, SIGNAL and CANCEL; and in TOKEN */
 	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
@@ -557,7 +558,6 @@ struct msg {
 	uint64_t tenant;     /* an account's id: in TENANT; and in SANDBOX, unless it is stopped */
 	struct slice identity; /* a struct identity: who made, started or published it */
 	struct person person;  /* whom {user} stands for */
-	bool has_stopped; /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
 	union {
 		struct offer offer;
 		struct sandbox_request create;

@@ -35,7 +35,7 @@
 #define FLAG(member) F(#member, member, 1)
 #define NAME(member) F(#member, member, NAME_MAX_LENGTH)
 #define PATH(member) F(#member, member, PATH_MAX - 1)
-#define TEXT(member) F(#member, member, 2 * ERROR_MESSAGE_MAX)
+#define TEXT(member) F(#member, member, UINT64_C(2) * ERROR_MESSAGE_MAX)
 #define ID(member) F(#member, member, ID_MAX)
 #define UP_TO(member, max) F(#member, member, max)
 
@@ -371,7 +371,7 @@ const struct schema schemas[MSG_COUNT] = {
 
 	[MSG_START] = { "START", FIELDS(PERSON,
 		NAME(start.id), NAME(start.workspace_id), NAME(start.tenant), NAME(start.profile),
-		UP_TO(start.image, IMAGE_MAX), UP_TO(start.runtime, 2 * TARGET_MAX),
+		UP_TO(start.image, IMAGE_MAX), UP_TO(start.runtime, UINT64_C(2) * TARGET_MAX),
 		FOUR_LIMITS(start.asked), FLAG(start.may_be_spare), ID(start.uid), ID(start.gid),
 		NUMBER(start.generation)) },
 	[MSG_START_SWEEPER] = { "START_SWEEPER", FIELDS(NAME(start.id), NAME(start.profile)) },

@@ -167,7 +167,8 @@ static void open_call(struct call *call, const struct msg *request)
 
 	replay_reset(request->id, is_background);
 	if (is_background)
-		uplink_send(&(struct msg){ MSG_ADOPTED, request->id, .adoption.is_found = true });
+		uplink_send(
+			&(struct msg){ MSG_ADOPTED, .id = request->id, .adoption.is_found = true });
 	if (!answer_at_once(request))
 		start(call, request);
 }
@@ -178,7 +179,7 @@ static void adopt(struct call *call, const struct msg *request, bool is_running)
 	uint64_t id = request->id;
 
 	uplink_send(
-		&(struct msg){ MSG_ADOPTED, id,
+		&(struct msg){ MSG_ADOPTED, .id = id,
 			       .adoption.is_found = call->state != CALL_FREE || replay_is_on(id) });
 	call->streams.received = (struct window){ 0 };
 	replay_from(id, request->adoption.offset, &call->streams.sent);

@@ -89,7 +89,7 @@ void replay_from(uint64_t id, uint64_t offset, struct window *window)
 				       piece.size };
 
 		window_spend(window, piece.size);
-		uplink_send(&(struct msg){ MSG_DATA, id, .data = { piece.stream, bytes } });
+		uplink_send(&(struct msg){ MSG_DATA, .id = id, .data = { piece.stream, bytes } });
 		at += sizeof(piece) + piece.size;
 	}
 	if (buffer_append(&uplink.out, buffer_bytes(&replay->ending),

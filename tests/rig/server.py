@@ -220,7 +220,7 @@ class Server(Client):
 
     @property
     def log(self):
-        """A thread of the monitor copies each line, so it may be behind an answer that came later."""
+        """A thread of the monitor copies each line, and may lag behind an answer."""
         pid = self.process.pid
         threads = {int(each.name) for each in Path(f"/proc/{pid}/task").glob("*")} - {pid}
         wait_until(lambda: not any(status_of(t).get("State", "S")[0] in "RD" for t in threads))

@@ -129,8 +129,8 @@ struct account *account_open(uint64_t tenant_id, const char *name, const struct 
 		if (account->id == id)
 			break;
 	if (!account) {
-		if (make_room(err) < 0 ||
-		    (!(account = calloc(1, sizeof(*account))) && error_no_memory(err)))
+		error_no_memory(err);
+		if (make_room(err) < 0 || !(account = calloc(1, sizeof(*account))))
 			return NULL;
 		account->id = id;
 		account->tenant_id = tenant_id;

@@ -107,7 +107,7 @@ int request_defer(struct request *request, const struct msg *msg, request_handle
 void request_go_on(void *owner, struct store_outcome outcome)
 {
 	struct request *request = owner;
-	AUTO_ARENA struct arena texts = request->texts;
+	struct arena texts = request->texts;
 	struct error err;
 
 	request->texts = (struct arena){ 0 };
@@ -115,6 +115,7 @@ void request_go_on(void *owner, struct store_outcome outcome)
 		request_fail(request, outcome.failure);
 	else if (request->next_step(request, request->copy, &err) < 0)
 		request_fail(request, &err);
+	arena_done(&texts);
 }
 
 int request_after_store(struct request *request, const struct msg *msg, request_handler *next_step,

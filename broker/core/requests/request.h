@@ -19,10 +19,10 @@ struct request;
 typedef int request_handler(struct request *request, const struct msg *msg, struct error *err);
 
 struct request {
-	struct waiter waiter;     /* first, so that the one can stand for the other */
-	enum request_state state; /* 0 until first used */
+	struct waiter waiter; /* first, so that the one can stand for the other */
 	struct caller caller;
 	struct call *call;        /* while relaying */
+	enum request_state state; /* 0 until first used */
 	char made[ID_LENGTH + 1]; /* while free: the sandbox that its last call created */
 
 	/* For a handler's second step; and for an ending that waits behind the log. */
@@ -52,7 +52,7 @@ int request_keep_open(struct request *request, enum request_state state, struct 
 /* Keeps the message, for request_go_on() to give to the next step. */
 int request_defer(struct request *request, const struct msg *msg, request_handler *next_step,
 		  struct error *err);
-void request_go_on(void *request, struct store_outcome outcome);
+void request_go_on(void *owner, struct store_outcome outcome);
 
 /* Both, with the next step taken once the request's own writes are done. */
 int request_after_store(struct request *request, const struct msg *msg, request_handler *next_step,

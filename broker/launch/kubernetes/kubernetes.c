@@ -122,9 +122,10 @@ static int find_canary(const struct cluster *cluster, char address[static CANARY
 	if (!list)
 		return error_prefix(err, "the canary pods cannot be listed");
 	if (!caller)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "namespace %s needs the two canary pods of network.yaml to be ready",
-				 cluster->namespace);
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"namespace %s needs the two canary pods of network.yaml to be ready",
+			cluster->namespace);
 	if (try_canary(cluster, canary, caller, err) < 0)
 		return -1;
 	snprintf(address, CANARY_ADDRESS_MAX, "%s", address_of(canary));
