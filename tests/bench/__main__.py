@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from bench import (
+    beside,
     chart,
     endurance,
     live,
@@ -60,6 +61,12 @@ def parse_arguments():
     parser.add_argument("cases", nargs="*", metavar="CASE", help="as below; all if none is named")
     parser.add_argument("--brief", action="store_true", help="try each case in a few seconds")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the latencies as SVG")
+    parser.add_argument(
+        "--beside",
+        type=Path,
+        metavar="DIR",
+        help=f"compare with the executables of another build, in {', '.join(beside.PARTS)}",
+    )
     arguments = parser.parse_intermixed_args()
     named = arguments.cases or CASES
     arguments.cases = [
@@ -93,6 +100,9 @@ def main():
         if arguments.brief:
             print("This is a brief run, too small for its figures to count.")
         run = Run(engine, image, Path(directory).resolve(), arguments.brief)
+        if arguments.beside:
+            beside.measure(run, arguments.beside.resolve(), arguments.cases)
+            return
         for name in arguments.cases:
             if name in NEEDS_ROOT and not IS_ROOT:
                 print(f"\n{name}: not measured, since it needs root")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig.engine import Engine
+from rig.host import BIN
 
 
 @dataclass
@@ -13,6 +14,7 @@ class Run:
     busybox_image: str
     directory: Path
     is_brief: bool
+    bin_dir: Path = BIN
     charted: dict = field(default_factory=dict)
 
     def size(self, full, brief):

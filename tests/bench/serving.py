@@ -13,7 +13,8 @@ QUOTAS = {"max_sandboxes": 1024}
 
 @contextlib.contextmanager
 def serving(run, profile):
-    server = Server(run.new_directory(), {"profiles": {"default": profile}, "keyless": QUOTAS})
+    policy = {"profiles": {"default": profile}, "keyless": QUOTAS}
+    server = Server(run.new_directory(), policy, bin_dir=run.bin_dir)
     try:
         yield server
     finally:

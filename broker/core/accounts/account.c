@@ -129,9 +129,12 @@ struct account *account_open(uint64_t tenant_id, const char *name, const struct 
 		if (account->id == id)
 			break;
 	if (!account) {
-		error_no_memory(err);
-		if (make_room(err) < 0 || !(account = calloc(1, sizeof(*account))))
+		if (make_room(err) < 0)
 			return NULL;
+		if (!(account = calloc(1, sizeof(*account)))) {
+			error_no_memory(err);
+			return NULL;
+		}
 		account->id = id;
 		account->tenant_id = tenant_id;
 		snprintf(account->name, sizeof(account->name), "%s", name);
