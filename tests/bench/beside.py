@@ -1,4 +1,4 @@
-"""Each kind of work on this build and on another, taking turns. `cordon` is this build's for both."""
+"""Each kind of work on this build and on another, taking turns."""
 
 import contextlib
 import dataclasses

@@ -9,7 +9,7 @@ from bench import latency, targets
 from bench.calls import timed
 from bench.latency import CORDON, FLOOR, PEER, Contender
 from bench.serving import serving
-from rig.host import BIN, MIB, children, environment, memory_of
+from rig.host import MIB, children, environment, memory_of
 from rig.mortal import runner_of
 
 # Files repeat this, so a reader can check every byte at the speed of memory.
@@ -27,7 +27,7 @@ def memory_file():
 class Transfers:
     def __init__(self, engine, server, blocks, source):
         self.server, self.blocks, self.source = server, blocks, source
-        self.sandbox = server.create()
+        self.sandbox, self.program = server.create(), server.bin_dir / "cordon"
         self.docker_exec = [*engine.command, "exec"]
         self.container = f"cordon-{self.sandbox.id}"
         self.variables = environment(**server.variables)
@@ -44,7 +44,7 @@ class Transfers:
             assert process.stdout.peek(1), f"{command} wrote nothing"
             first = memory_of(process.pid)
             for left in range(self.blocks, 0, -1):
-                if left == LAST_BLOCKS and command[0] == BIN / "cordon":
+                if left == LAST_BLOCKS and command[0] == self.program:
                     peak = memory_of(process.pid, "VmHWM")
                     self.memory_of_command[f"cordon {command[1]}"] = first, peak
                 assert process.stdout.read(MIB) == block, f"{command} wrote the wrong bytes"
@@ -74,7 +74,7 @@ class Transfers:
     def output(self):
         job = ["sh", "-c", f"dd if=/dev/zero bs=64k count={self.blocks * 16} 2>/dev/null"]
         zeros = bytes(MIB)
-        cordon_exec = [BIN / "cordon", "exec", "--timeout=10m", self.sandbox.id, "--"]
+        cordon_exec = [self.program, "exec", "--timeout=10m", self.sandbox.id, "--"]
         return [
             Contender.timing(name, role, lambda prefix=prefix: self.read([*prefix, *job], zeros))
             for name, role, prefix in [
@@ -86,7 +86,7 @@ class Transfers:
 
     def upload(self):
         theirs = [*self.docker_exec, "-i", self.container, "sh", "-c", f"cat > {FILE}"]
-        ours = [BIN / "cordon", "cp", "-", f"{self.sandbox.id}:{FILE}"]
+        ours = [self.program, "cp", "-", f"{self.sandbox.id}:{FILE}"]
         return [
             Contender("docker exec -i cat", PEER, lambda: self.send_and_check(theirs)),
             Contender("cordon cp", CORDON, lambda: self.send_and_check(ours)),
@@ -96,7 +96,7 @@ class Transfers:
     def download(self):
         """Of the file that the last upload left."""
         theirs = [*self.docker_exec, self.container, "cat", FILE]
-        ours = [BIN / "cordon", "cp", f"{self.sandbox.id}:{FILE}", "-"]
+        ours = [self.program, "cp", f"{self.sandbox.id}:{FILE}", "-"]
 
         def on_host():
             self.read(["busybox", "cat"], BLOCK, self.rewound_source())

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench import latency
 from bench.latency import CORDON, FLOOR, PEER, Contender
 from bench.serving import serving
-from rig.host import BIN, MIB, environment, wait_until
+from rig.host import MIB, environment, wait_until
 from rig.origin import free_ports, span
 
 INSIDE = "/bench/traffic"
@@ -95,7 +95,7 @@ def routes_of(run, backend, profile, program, origin):
         job = sandbox.exec(argv=[INSIDE, "serve", LOOPBACK, "0"], background=True)["id"]
         port = int(wait_until(lambda: sandbox.request("GET", f"/jobs/{job}/output").ok()["stdout"]))
         published = sandbox.request("POST", "/ports", {"port": port}).ok()["host_port"]
-        forward = [BIN / "cordon", "port", "--forward", sandbox.id, str(port)]
+        forward = [run.bin_dir / "cordon", "port", "--forward", sandbox.id, str(port)]
 
         def by_proxy(*arguments):
             return sandbox.out(argv=[INSIDE, *arguments, "proxy"])

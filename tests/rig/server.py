@@ -201,7 +201,7 @@ class Sandbox:
 class Server(Client):
     def __init__(self, directory, policy=None, flags=(), env=None, bin_dir=BIN, **options):
         self.directory, self.log_path = directory, directory / "log"
-        self.policy_path = directory / "policy.yaml"
+        self.policy_path, self.bin_dir = directory / "policy.yaml", bin_dir
         if policy is not None:
             self.write_policy(policy)
             flags = ["--policy", self.policy_path, *flags]
