@@ -135,7 +135,7 @@ static void on_news(void *owner UNUSED, const struct msg *msg)
 		service_exit(-1, &err);
 }
 
-/* The last answers wait for the log, and the last lines come after them. */
+/* An answer may be waiting for the log, and the last lines come after it. */
 static bool is_done(void)
 {
 	if (!is_closing && (core.is_leaving || stop_is_done()) && !store_is_behind()) {

@@ -23,9 +23,14 @@ from rig.host import (
     environment,
     installing,
     is_alive,
+    proc_text,
     status_of,
     wait_until,
 )
+
+
+def wait_until_idle(pids):
+    wait_until(lambda: not any(status_of(pid).get("State", "S")[0] in "RD" for pid in pids))
 
 
 def hashed(key):
@@ -223,7 +228,7 @@ class Server(Client):
         """A thread of the monitor copies each line, and may lag behind an answer."""
         pid = self.process.pid
         threads = {int(each.name) for each in Path(f"/proc/{pid}/task").glob("*")} - {pid}
-        wait_until(lambda: not any(status_of(t).get("State", "S")[0] in "RD" for t in threads))
+        wait_until_idle(threads)
         return self.log_path.read_text()
 
     @property
@@ -289,6 +294,11 @@ class Server(Client):
 
     @property
     def audit_path(self):
+        """An answer does not wait for the lines that tell of it, so this does."""
+        pid = self.process.pid
+        family = proc_text(pid, f"task/{pid}/children").split()
+        for name in "cordon-core\n", "cordon-store\n":
+            wait_until_idle([each for each in family if proc_text(each, "comm") == name])
         return self.state_dir / "audit.jsonl"
 
     def audit(self, *events):

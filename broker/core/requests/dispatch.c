@@ -181,15 +181,14 @@ int dispatch_receive(void *owner UNUSED, const struct msg *msg, struct error *er
 	const struct rule *rule = &rules[msg->type];
 	struct request *request = &requests[msg->id];
 	enum request_state state = request->state ?: REQUEST_FREE;
-	bool opens = rule->open || msg->type == MSG_ADOPT;
 
-	if (!(rule->states & state) || (opens && buffer_size(&request->ending)))
+	if (!(rule->states & state))
 		return error_set(err, ERR_INVALID, "it sent %s out of turn", msg_name(msg->type));
 	if (msg->type == MSG_RELEASE)
 		relay_release(msg);
 	else if (msg->type == MSG_ADOPT)
 		adopt(msg);
-	else if (opens)
+	else if (rule->open)
 		return awaits_user(msg) ? 0 : open_call(request, msg, err);
 	else if (state == REQUEST_RELAYING)
 		return relay_from_client(request->call, msg, err);
@@ -218,7 +217,7 @@ void dispatch_forget_all(enum cancel_cause cause)
 	for (struct request *request = requests; request < requests + request_count; request++) {
 		if (request->state > REQUEST_FREE)
 			drop(request, &caller_went_away, cause);
-		request_forget(request);
+		*request->made = '\0';
 	}
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (sandbox->is_one_shot && !relay_has_background_job(sandbox))

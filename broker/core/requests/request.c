@@ -8,15 +8,7 @@ struct request requests[BROKER_CALLS_MAX];
 size_t request_count;
 struct link *supervisor;
 
-static void send_ending(void *owner, struct store_outcome outcome UNUSED)
-{
-	struct request *request = owner;
-
-	link_send_frames(supervisor, buffer_slice(&request->ending));
-	buffer_done(&request->ending);
-}
-
-static void close_request(struct request *request)
+static void request_close(struct request *request)
 {
 	if (request->state == REQUEST_WAITING)
 		account_count(request->caller.account, COUNTER_JOBS, -1);
@@ -27,32 +19,16 @@ static void close_request(struct request *request)
 	arena_done(&request->texts);
 }
 
-void request_forget(struct request *request)
-{
-	close_request(request);
-	buffer_done(&request->ending);
-	*request->made = '\0';
-}
-
-/* Whoever has had an answer can find it in the log, unless that has stalled. */
 int request_answer(struct request *request, struct msg msg)
 {
-	bool is_ending = msg_ends_call(msg.type);
-	struct error no_memory;
 
 	msg.id = (uint64_t)(request - requests);
 	if (request->state == REQUEST_CREATING && msg.type == MSG_SANDBOX)
 		snprintf(request->made, sizeof(request->made), "%s", msg.info.id);
 
-	bool is_held = is_ending && store_is_behind() &&
-		       msg_encode(&msg, &request->ending, &no_memory) == 0;
-
-	if (!is_held)
-		link_send(supervisor, &msg);
-	if (is_ending)
-		close_request(request);
-	if (is_held)
-		store_await(&request->wait, send_ending, request);
+	link_send(supervisor, &msg);
+	if (msg_ends_call(msg.type))
+		request_close(request);
 	return 0;
 }
 

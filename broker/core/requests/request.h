@@ -25,12 +25,11 @@ struct request {
 	enum request_state state; /* 0 until first used */
 	char made[ID_LENGTH + 1]; /* while free: the sandbox that its last call created */
 
-	/* For a handler's second step; and for an ending that waits behind the log. */
+	/* For a handler's second step. */
 	struct store_wait wait;
 	request_handler *next_step;
 	struct msg *copy;
 	struct arena texts;
-	struct buffer ending;
 };
 
 /* By id, up to the highest yet used. */
@@ -57,6 +56,3 @@ void request_go_on(void *owner, struct store_outcome outcome);
 /* Both, with the next step taken once the request's own writes are done. */
 int request_after_store(struct request *request, const struct msg *msg, request_handler *next_step,
 			struct error *err);
-
-/* Its supervisor has gone, and is owed nothing. */
-void request_forget(struct request *request);

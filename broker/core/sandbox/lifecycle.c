@@ -548,7 +548,11 @@ int lifecycle_hand_over(struct sandbox *spare, struct account *account, struct e
 		return -1;
 	}
 	host_account.counters[is_pooled ? COUNTER_POOL_HITS : COUNTER_REUSES]++;
-	store_await(&spare->wait, on_logged, spare);
+	/* Its one job cannot start before its own line is written, and that comes after this. */
+	if (spare->is_one_shot)
+		become_ready(spare);
+	else
+		store_await(&spare->wait, on_logged, spare);
 	return 0;
 }
 

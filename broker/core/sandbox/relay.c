@@ -82,7 +82,6 @@ static void free_call(struct call *call)
 	free(call);
 }
 
-/* The log has the ending before the caller does. */
 static void settle(struct call *call, struct msg ending, bool needs_line)
 {
 	struct account *account = call->sandbox->account;
