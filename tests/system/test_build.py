@@ -34,7 +34,7 @@ LIBRARIES = {
         "sodium",
         "z",
     },
-    "cordon": {"c", "archive", "cap", "curl", "jansson", "sodium"},
+    "cordon": {"c", "archive", "curl", "jansson", "sodium"},
 }
 
 

@@ -71,8 +71,11 @@ int main(int argc, char **argv)
 				   : 0;
 	must(ptrace(PTRACE_SETREGS, pid, NULL, &regs), "write registers");
 
-	must(ptrace(PTRACE_SINGLESTEP, pid, NULL, NULL), "step");
-	must(waitpid(pid, &status, 0), "wait");
+	/* A tick of the process's timer comes before the step, and is dropped. */
+	do {
+		must(ptrace(PTRACE_SINGLESTEP, pid, NULL, NULL), "step");
+		must(waitpid(pid, &status, 0), "wait");
+	} while (WIFSTOPPED(status) && WSTOPSIG(status) == SIGALRM);
 	if (WIFSIGNALED(status))
 		return printf("killed by SIG%s\n", sigabbrev_np(WTERMSIG(status))) < 0;
 
