@@ -77,7 +77,8 @@ int command_gc(struct options *options, struct error *err)
 /* The answer comes from the old build. Until the new one has taken over, a request gets a 503. */
 int command_restart(struct options *options UNUSED, struct error *err)
 {
-	const struct request health = { "GET", .path = "/v1/status",
+	AUTO_JSON json_t *status = NULL;
+	const struct request health = { "GET", .path = "/v1/status", .answer = &status,
 					.timeout_s = RESTART_TIMEOUT_S };
 	uint64_t deadline_ms = now_ms() + RESTART_TIMEOUT_S * SECOND_MS;
 
@@ -88,6 +89,10 @@ int command_restart(struct options *options UNUSED, struct error *err)
 			return error_prefix(err, "the server has not come back");
 		usleep(20000);
 	}
+	if (json_is_true(json_object_get(json_object_get(status, "host"), "restart_failed")))
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"the restart failed, and the old build goes on; the server's log says why");
 	return 0;
 }
 

@@ -47,6 +47,7 @@ static void add_rows(json_t *rows, json_t *warnings, const char *owner, const js
 static void warn_of_failures(const json_t *host)
 {
 	static const char *const failures[][2] = {
+		{ "restart_failed", "the last restart failed, so an older build may be running" },
 		{ "reload_failed", "the last reload was refused, so an older policy is in force" },
 		{ "audit_failing", "the audit log cannot be written, so new work is refused" },
 		{ "sweep_failing", "the last sweep for leftovers failed; an engine may be down" },

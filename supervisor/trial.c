@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include "common/base/io.h"
+#include "common/wire/service.h"
 #include "supervisor/confine.h"
 
 /* Made beforehand, so that connect is tried on its own and not by way of socket. */
@@ -47,6 +48,8 @@ static const struct {
 /* Given only a family, bind picks an abstract name, which an empty root does not hide. */
 static int prepare(struct error *err)
 {
+	if (geteuid() == 0 && dup2(service_make_empty_root(err), STDIN_FILENO) < 0)
+		return -1;
 	if (try_open() < 0 || (listener = try_socket()) < 0 || (caller = try_socket()) < 0 ||
 	    bind(listener, (struct sockaddr *)&address, sizeof(address.sun_family)) < 0 ||
 	    listen(listener, 1) < 0 ||

@@ -101,6 +101,7 @@ static int take_server(const struct msg *msg, struct error *err)
 		return -1;
 	core.server = copy.server;
 	host_account.counters[COUNTER_RELOAD_FAILED] = core.server.reload_failed;
+	host_account.counters[COUNTER_RESTART_FAILED] = core.server.restart_failed;
 	host_account.counters[COUNTER_CORE_RESTARTS] = core.server.core_restarts;
 	return 0;
 }

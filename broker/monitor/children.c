@@ -114,9 +114,23 @@ static void on_deadline(evutil_socket_t fd UNUSED, short what UNUSED, void *cont
 
 void child_limit(struct child *child, uint64_t timeout_ms)
 {
-	if (child->pid && !child->was_killed &&
-	    (!timeout_ms || !evtimer_pending(child->deadline, NULL)))
-		timer_set(child->deadline, timeout_ms);
+	if (!child->pid || child->was_killed || now_ms() + timeout_ms >= child->deadline_ms)
+		return;
+	child->deadline_ms = now_ms() + timeout_ms;
+	timer_set(child->deadline, timeout_ms);
+}
+
+bool children_dismiss_all_but_launchers(void)
+{
+	struct child *child;
+	bool have_gone = true;
+
+	LIST_FOREACH(child, &children, entry)
+		if (!child->is_launcher) {
+			child_limit(child, LEAVING_TIMEOUT_MS);
+			have_gone = false;
+		}
+	return have_gone;
 }
 
 int child_adopt(struct child *child, pid_t pid, struct error *err)
@@ -124,6 +138,7 @@ int child_adopt(struct child *child, pid_t pid, struct error *err)
 	if (!(child->deadline = evtimer_new(loop, on_deadline, child)))
 		return error_no_memory(err);
 	child->pid = pid;
+	child->deadline_ms = UNLIMITED;
 	LIST_INSERT_HEAD(&children, child, entry);
 	return 0;
 }

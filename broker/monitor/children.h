@@ -24,7 +24,8 @@ struct child {
 	pid_t pid;
 	void (*on_exit)(struct child *child, int status); /* may free it */
 	struct event *deadline;
-	bool was_killed;
+	uint64_t deadline_ms;
+	bool was_killed, is_launcher;
 	/* If it has a log of its own. */
 	const char *name;
 	struct event *log;
@@ -43,11 +44,17 @@ int children_init(struct error *err);
 int child_start(struct child *child, enum program program, const char *const *args, int *fds,
 		size_t count, struct error *err);
 
-/* For one that the last build started. */
+/* For a launcher that the last build started. */
 int child_adopt(struct child *child, pid_t pid, struct error *err);
 
 /* Kills it if it is still there after so long, unless an earlier deadline stands. */
 void child_limit(struct child *child, uint64_t timeout_ms);
+
+/* A little longer than the supervisor gives its clients to read their last answers. */
+#define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
+
+/* The next build knows only of launchers. Returns whether the rest have gone. */
+bool children_dismiss_all_but_launchers(void);
 
 void children_reap(void);
 bool children_remain(void);

@@ -145,7 +145,8 @@ static struct launcher *add(const char *id, struct launcher_state state, struct 
 		error_no_memory(err);
 		return NULL;
 	}
-	*launcher = (struct launcher){ .child.on_exit = on_exit_of, .state = state };
+	*launcher = (struct launcher){ .child = { .on_exit = on_exit_of, .is_launcher = true },
+				       .state = state };
 	snprintf(launcher->id, sizeof(launcher->id), "%s", id);
 	snprintf(launcher->profile, sizeof(launcher->profile), "%s", state.profile);
 	launcher->state.profile = launcher->profile;

@@ -91,7 +91,7 @@ static int start_core(struct error *err)
 	AUTO_FD int store = *server.store_dir ? store_provide(err) : -1;
 	AUTO_FD int theirs = -1;
 	AUTO_FD int ours = process_socket_pair(SOCK_STREAM, &theirs, err);
-	int fds[] = { -1,
+	int fds[] = { (int)server.empty_root_fd ?: -1,
 		      server.mode == MODE_SWEEP ? STDOUT_FILENO : -1,
 		      STDERR_FILENO,
 		      [FD_CHANNEL] = theirs,
@@ -184,8 +184,9 @@ static bool after_turn(void)
 		launchers_stop_all();
 		return !children_remain();
 	}
-	if (restart_is_due() && !store_is_running() && !reload_is_running()) {
+	if (restart_is_due() && children_dismiss_all_but_launchers()) {
 		restart_now(&err);
+		server.restart_failed = server.has_crashed = true;
 		log_line("the restart failed, and this build goes on: %s", err.message);
 		timer_set(core_timer, 0);
 	}
@@ -212,6 +213,7 @@ static int run(int argc, char **argv, struct error *err)
 	     event_base_once(loop, (int)server.lifeline_fd, EV_READ, on_lifeline, NULL, NULL) < 0))
 		return error_no_memory(err);
 	timer_set(core_timer, 0);
+	children_reap();
 	return loop_run(after_turn, err);
 }
 

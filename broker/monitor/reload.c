@@ -97,13 +97,8 @@ void reload_start(void)
 	struct error err;
 
 	loader.on_done = on_loaded;
-	wants_another = reload_is_running();
+	wants_another = loader.child.pid;
 	if (!wants_another &&
 	    task_start(&loader, PROGRAM_SETUP, args, -1, LOAD_TIMEOUT_MS, &err) < 0)
 		on_loaded(&loader, &err);
-}
-
-bool reload_is_running(void)
-{
-	return loader.child.pid;
 }

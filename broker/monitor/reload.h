@@ -4,4 +4,3 @@
 #include <stdbool.h>
 
 void reload_start(void);
-bool reload_is_running(void);

@@ -80,7 +80,7 @@ int restart_now(struct error *err)
 	AUTO_FD int journal = journal_new(NULL, 0, err);
 	uint64_t offset = 0;
 
-	is_due = false;
+	is_due = server.restart_failed = false;
 	if (saved < 0 || journal < 0)
 		return -1;
 	server.policy_fd = fd_inherit(saved);

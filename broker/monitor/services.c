@@ -13,8 +13,7 @@
 
 #define PROXIES_MAX 1024
 
-/* A little longer than the supervisor gives its clients to read their last answers. */
-#define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
+#define STARTING_MS (10 * SECOND_MS)
 #define RESTART_PAUSE_MS 100
 
 struct service {
@@ -28,6 +27,7 @@ static size_t service_count;
 static struct {
 	struct service *present; /* earlier ones may still be answering their last clients */
 	uint64_t number, started_ms;
+	bool is_first;
 	char fault[ERROR_MESSAGE_MAX];
 	struct event *peers, *timer;
 	void (*on_failure)(void);
@@ -67,8 +67,8 @@ static void on_supervisor_exit(int status)
 	supervisor.present = NULL;
 	close_peers();
 	/* If one has worked before, the trouble may pass, and the sandboxes are worth keeping. */
-	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED &&
-	    !server.supervisor_restarts && !server.core_restarts) {
+	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED && supervisor.is_first &&
+	    now_ms() < supervisor.started_ms + STARTING_MS) {
 		log_line("the supervisor could not start");
 		supervisor.on_failure();
 		return;
@@ -130,7 +130,7 @@ static int start_supervisor(struct error *err)
 	AUTO_FD int their_peers = -1;
 	AUTO_FD int peers = process_socket_pair(SOCK_SEQPACKET, &their_peers, err);
 	int fds[SUPERVISOR_FD_FIRST_LISTENER + LISTENERS_MAX] = {
-		-1, -1,
+		(int)server.empty_root_fd ?: -1, -1,
 		CHILD_LOG, [FD_JOURNAL] = (int)server.jobs_fd, [SUPERVISOR_FD_PEERS] = their_peers
 	};
 
@@ -148,6 +148,7 @@ static int start_supervisor(struct error *err)
 					 SUPERVISOR_FD_FIRST_LISTENER + listeners.count, err)))
 		return -1;
 	supervisor.started_ms = now_ms();
+	supervisor.is_first = !server.has_served && !supervisor.number;
 	*supervisor.fault = '\0';
 	monitor_answer(0, (struct msg){ .type = MSG_SUPERVISOR,
 					.supervisor = { ++supervisor.number,
@@ -208,11 +209,6 @@ int store_provide(struct error *err)
 	if (!store.pid)
 		start_next_store(NULL, 0);
 	return channel;
-}
-
-bool store_is_running(void)
-{
-	return store.pid;
 }
 
 /* Its connection would be the server's own, which a server with no key takes for its owner's. */

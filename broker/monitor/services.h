@@ -13,7 +13,6 @@ int supervisor_kill(const struct msg *request, struct error *err);
 
 /* Returns the core's end. It starts once the last one has written all that it was sent. */
 int store_provide(struct error *err);
-bool store_is_running(void);
 
 int proxy_start(const struct msg *request, struct error *err);
 

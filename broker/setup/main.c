@@ -138,11 +138,14 @@ static int become_monitor(enum server_mode mode, struct error *err)
 	int saved = policy_save(policy, err);
 	int sandboxes = journal_new(NULL, 0, err), jobs = journal_new(NULL, 0, err);
 
-	if (saved < 0 || sandboxes < 0 || jobs < 0)
+	int empty_root = geteuid() == 0 ? service_make_empty_root(err) : STDIN_FILENO;
+
+	if (saved < 0 || sandboxes < 0 || jobs < 0 || empty_root < 0)
 		return -1;
 	server->policy_fd = fd_inherit(saved);
 	server->sandboxes_fd = fd_inherit(sandboxes);
 	server->jobs_fd = fd_inherit(jobs);
+	server->empty_root_fd = fd_inherit(empty_root);
 	memcpy(msgs + 1, listeners.items, sizeof(listeners.items));
 
 	int journal = journal_new(msgs, 1 + listeners.count, err);

@@ -16,9 +16,13 @@ enum rule {
 	ONLY_OURS = 1,   /* no other account can change it */
 	NO_WRITING = 2,  /* no writable mount holds it */
 	NO_MOUNTING = 4, /* no mount at all holds it */
-	OBEYED = ONLY_OURS | NO_WRITING,
-	SECRET = ONLY_OURS | NO_MOUNTING
+	NOT_STORED = 8, /* it is outside state_dir, where a root server's store has root's rights */
+	OBEYED = ONLY_OURS | NO_WRITING | NOT_STORED,
+	SECRET = ONLY_OURS | NO_MOUNTING | NOT_STORED
 };
+
+/* Zero unless the server is root's, and has one. */
+static struct stat state;
 
 struct guarded {
 	const struct policy *policy;
@@ -111,6 +115,17 @@ static int check_mounts(const struct guarded *it, const char *path, const struct
 	return 0;
 }
 
+static int check_stored(const struct guarded *it, const char *path, const struct stat *status)
+{
+	if (!(it->rules & NOT_STORED) || status->st_dev != state.st_dev ||
+	    status->st_ino != state.st_ino)
+		return 0;
+	return error_set(it->err, ERR_INVALID,
+			 "%s %.150s is in the state_dir %.150s, where the store could change it; "
+			 "keep the two apart",
+			 it->what, it->path, path);
+}
+
 /* `path` has no link in it, but for its last part. */
 static int check_upwards(const struct guarded *it, const char *path, bool is_last)
 {
@@ -120,7 +135,8 @@ static int check_upwards(const struct guarded *it, const char *path, bool is_las
 	path_format(copy, "%s", path);
 	for (char *at = copy;; at = dirname(at), is_last = false) {
 		if (lstat(at, &status) == 0 && (check_owner(it, at, &status, is_last) < 0 ||
-						check_mounts(it, at, &status, is_last) < 0))
+						check_mounts(it, at, &status, is_last) < 0 ||
+						check_stored(it, at, &status) < 0))
 			return -1;
 		if (streq(at, "/"))
 			return 0;
@@ -210,7 +226,8 @@ static int check_named_files(const struct policy *policy, struct error *err)
 		if (guard(policy, "the registry_auth", profile->registry_auth, SECRET, err) < 0 ||
 		    guard(policy, "the kubeconfig", cluster->kubeconfig, SECRET, err) < 0 ||
 		    guard(policy, "the kubectl", cluster->kubectl, OBEYED, err) < 0 ||
-		    guard(policy, "the vm_image", profile->vm.image, NO_WRITING, err) < 0)
+		    guard(policy, "the vm_image", profile->vm.image, NO_WRITING | NOT_STORED, err) <
+			    0)
 			return -1;
 	}
 	/* A job that put a socket of its own there would be sent others' keys. */
@@ -259,11 +276,15 @@ int paths_check(const struct policy *policy, int fd, const char *source, const c
 		struct error *err)
 {
 	/* A cluster's volume is open to all at its top. The directory itself is checked on use. */
-	unsigned of_state = geteuid() == 0 ? OBEYED : NO_WRITING;
+	unsigned of_state = geteuid() == 0 ? ONLY_OURS | NO_WRITING : NO_WRITING;
 
-	if (source && (check_source(policy, fd, source, err) < 0 ||
-		       guard(policy, "the state_dir", state_dir, of_state, err) < 0 ||
-		       check_named_files(policy, err) < 0))
+	if (geteuid() == 0 && state_dir)
+		stat(state_dir, &state);
+	if (source &&
+	    (check_source(policy, fd, source, err) < 0 ||
+	     guard(policy, "Cordon's own program", "/proc/self/exe", NOT_STORED, err) < 0 ||
+	     guard(policy, "the state_dir", state_dir, of_state, err) < 0 ||
+	     check_named_files(policy, err) < 0))
 		return -1;
 	return check_engines(policy, err);
 }

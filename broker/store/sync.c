@@ -10,7 +10,7 @@
 
 static struct {
 	int log_fd, state_fd, directory_fd;
-	sem_t wanted;
+	sem_t started, wanted;
 	atomic_bool is_wanted, has_new_name;
 	atomic_int old_fd, failure;
 } shared = { .has_new_name = true, .old_fd = -1 };
@@ -36,6 +36,7 @@ void audit_sync_now(void)
 
 static void *keep_flushing(void *unused UNUSED)
 {
+	sem_post(&shared.started);
 	while (sem_wait(&shared.wanted) == 0 || errno == EINTR) {
 		shared.is_wanted = false;
 		audit_sync_now();
@@ -52,13 +53,15 @@ int audit_sync_start(int log_fd, int state_fd, struct error *err)
 	shared.log_fd = log_fd;
 	shared.state_fd = state_fd;
 	if ((shared.directory_fd = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-	    sem_init(&shared.wanted, 0, 0) < 0)
+	    sem_init(&shared.started, 0, 0) < 0 || sem_init(&shared.wanted, 0, 0) < 0)
 		return error_sys(err, "open the state_dir");
 
-	int failure = pthread_create(&thread, NULL, keep_flushing, NULL) ?: pthread_detach(thread);
-
-	errno = failure;
-	return failure ? error_sys(err, "start the thread that syncs the audit log") : 0;
+	if ((errno = pthread_create(&thread, NULL, keep_flushing, NULL)))
+		return error_sys(err, "start the thread that syncs the audit log");
+	/* The filter that comes next forbids the calls of a thread's start. */
+	while (sem_wait(&shared.started) < 0)
+		;
+	return 0;
 }
 
 void audit_sync_soon(void)

@@ -77,8 +77,6 @@ void build_store(struct filter *filter)
 	ALLOW("fstat", "newfstatat", "statx", "fstatfs", "getdents64", "dup3", "mkdir", "mkdirat",
 	      "rmdir", "unlinkat", "rename", "renameat", "renameat2", "utimensat", "fsync",
 	      "fdatasync", "clock_nanosleep", "readlink", "readlinkat");
-	/* Its thread may still be starting. */
-	ALLOW("rseq", "set_robust_list");
 }
 
 /*

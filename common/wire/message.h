@@ -307,9 +307,10 @@ enum counter {
 	/* The host's alone. */
 	COUNTER_RESTARTS = COUNTER_REFUSED + ERR_COUNT,
 	COUNTER_CORE_RESTARTS,
-	COUNTER_RELOAD_FAILED, /* 1 if the last one did */
-	COUNTER_AUDIT_FAILING, /* likewise */
-	COUNTER_SWEEP_FAILING, /* likewise */
+	COUNTER_RELOAD_FAILED,  /* 1 if the last one did */
+	COUNTER_RESTART_FAILED, /* likewise */
+	COUNTER_AUDIT_FAILING,  /* likewise */
+	COUNTER_SWEEP_FAILING,  /* likewise */
 	COUNTER_SWEPT,
 	COUNTER_ENDING,       /* sandboxes that are being removed */
 	COUNTER_POOL_READY,   /* in pools */

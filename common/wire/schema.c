@@ -323,6 +323,7 @@ const struct schema schemas[MSG_COUNT] = {
 		ID(server.policy_fd), ID(server.claims_fd), ID(server.uids_fd),
 		ID(server.lifeline_fd), ID(server.sandboxes_fd), ID(server.jobs_fd),
 		FLAG(server.has_served), FLAG(server.has_crashed), FLAG(server.reload_failed),
+		FLAG(server.restart_failed), ID(server.empty_root_fd),
 		NUMBER(server.supervisor_restarts), NUMBER(server.core_restarts)) },
 	[MSG_LISTENER] = { "LISTENER", FIELDS(ID(listener.fd), FLAG(listener.has_our_file)) },
 	[MSG_LAUNCHER] = { "LAUNCHER", FIELDS(SANDBOX,

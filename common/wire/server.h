@@ -56,9 +56,9 @@ struct server {
 	const char *boot_id;        /* what tells this kernel from a VM's */
 	struct strings announcement;
 	struct slice token_secret, proof_secret; /* the core is given only the first */
-	uint64_t policy_fd, claims_fd, uids_fd, lifeline_fd;
+	uint64_t policy_fd, claims_fd, uids_fd, lifeline_fd, empty_root_fd;
 	uint64_t sandboxes_fd, jobs_fd; /* the journals of the core and of the supervisor */
-	bool has_served, has_crashed, reload_failed;
+	bool has_served, has_crashed, reload_failed, restart_failed;
 	uint64_t supervisor_restarts, core_restarts;
 };
 

@@ -29,14 +29,21 @@ int service_init(int argc, char **argv, struct error *err)
 }
 
 /* Nothing can ever be made in a directory that has been removed. */
+int service_make_empty_root(struct error *err)
+{
+	char path[] = "/tmp/cordon-empty-XXXXXX";
+	AUTO_FD int fd = mkdtemp(path) ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+
+	if (fd < 0 || rmdir(path) < 0)
+		return error_sys(err, "make an empty root in /tmp");
+	return fd_take(&fd);
+}
+
 static int enter_root(const char *root, struct error *err)
 {
-	char empty[] = "/tmp/cordon-empty-XXXXXX";
-
-	if (*root)
-		return chdir(root) < 0 || chroot(".") < 0 ? error_sys(err, "enter %s", root) : 0;
-	if (!mkdtemp(empty) || chdir(empty) < 0 || rmdir(empty) < 0 || chroot(".") < 0)
-		return error_sys(err, "make an empty root in /tmp");
+	if ((*root ? chdir(root) : fchdir(STDIN_FILENO)) < 0 || chroot(".") < 0 ||
+	    dup2(STDOUT_FILENO, STDIN_FILENO) < 0)
+		return error_sys(err, "enter %s", *root ? root : "an empty root");
 	return 0;
 }
 

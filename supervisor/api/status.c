@@ -69,12 +69,13 @@ static json_t *quotas_to_json(const struct account_counters *account)
 static json_t *host_to_json(const struct account_counters *host)
 {
 	/* clang-format off */
-	return json_pack("{so s{sI sI} sb sb sb sb}",
+	return json_pack("{so s{sI sI} sb sb sb sb sb}",
 		"quotas", quotas_to_json(host),
 		"spares",
 			"pool", (json_int_t)host->values[COUNTER_POOL_READY],
 			"reuse", (json_int_t)host->values[COUNTER_REUSE_READY],
 		"reload_failed", host->values[COUNTER_RELOAD_FAILED] != 0,
+		"restart_failed", host->values[COUNTER_RESTART_FAILED] != 0,
 		"audit_failing", host->values[COUNTER_AUDIT_FAILING] != 0,
 		"sweep_failing", host->values[COUNTER_SWEEP_FAILING] != 0,
 		"pool_failing", host->values[COUNTER_POOL_FAILING] != 0);

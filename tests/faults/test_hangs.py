@@ -16,7 +16,7 @@ from rig.accounts import OTHER, ClientAs
 from rig.host import children, is_alive, wait_until
 from rig.jobs import Job
 from rig.server import Client, tenants
-from rig.workspaces import with_own_mount
+from rig.workspaces import KEPT, named, stored, with_own_mount
 
 # A runner leaves after 30 seconds of silence.
 LONG_S = 35
@@ -113,6 +113,34 @@ def test_a_core_that_dies_while_the_log_disk_is_stalled(local, own_disk, serve):
         server.run("true").refused(503, "does not answer")
         server.replace("core")
         time.sleep(LONG_S)
+
+
+def test_a_removal_that_a_stalled_store_has_not_made_is_no_success(local, serve):
+    server = serve(
+        local.policy(**KEPT, allow_unenforced=["memory", "swap", "cpus", "pids", "disk"])
+    )
+    sandbox = named(server)
+    sandbox.request("POST", "/stop").ok()
+    os.kill(server.store, signal.SIGSTOP)
+    sandbox.request("DELETE").refused(503, "not confirmed")
+    os.kill(server.store, signal.SIGCONT)
+    wait_until(lambda: not stored(server))
+
+
+def test_a_supervisor_that_hangs_does_not_outlast_a_restart(local, serve):
+    server = serve(local.policy())
+    sandbox, old, core = server.create(), server.supervisor, server.core
+    # With the monitor held, the request gets as far as the core and no further.
+    with contextlib.closing(server.connect()) as connection:
+        connection.request("GET", "/v1/status")
+        connection.getresponse().read()
+        server.process.send_signal(signal.SIGSTOP)
+        connection.request("POST", "/v1/restart")
+        wait_until(lambda: server.audit("restart"))
+        os.kill(old, signal.SIGSTOP)
+        server.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: not is_alive(core))
+    assert sandbox.out("echo on") == "on\n" and not is_alive(old)
 
 
 def test_a_hung_core_is_replaced(local, serve):

@@ -1,20 +1,22 @@
 """What outlasts a crash of the supervisor, the core, the store or a proxy, and `cordon restart`."""
 
+import json
 import os
 import shutil
 import signal
 import socket
+import subprocess
 import urllib.request
 from pathlib import Path
 
 import pytest
 
-from rig.host import BIN, MIB, children, descendants, is_alive, link_of, wait_until
+from rig.host import BIN, MIB, children, cordon, descendants, is_alive, link_of, wait_until
 from rig.jobs import Job
 from rig.origin import Echo, free_ports, serving, span
 from rig.server import Sandbox, tenants
 from rig.tools import Tools
-from rig.workspaces import KEPT, named, states
+from rig.workspaces import KEPT, named, states, with_own_mount
 
 EVENTS = ["supervisor", "core", "store", "restart"]
 
@@ -230,6 +232,49 @@ def test_a_mixed_build_runs_nothing(local, bin_copy, name):
     shutil.copy(BIN / f"cordon-{name}", bin_copy / "new")
     (bin_copy / "new").rename(bin_copy / f"cordon-{name}")
     assert local.run("echo", "ran", bin_dir=bin_copy).stdout == "ran\n"
+
+
+def test_a_restart_that_fails_after_its_check_says_so(local, serve, bin_copy):
+    server = serve(local.policy(), bin_dir=bin_copy)
+    sandbox, monitor = server.create(), bin_copy / "cordon-broker"
+    server.may_restart = True
+    monitor.rename(bin_copy / "real")
+    monitor.write_text('#!/bin/sh\n/bin/chmod a-x "$0"\n')
+    monitor.chmod(0o755)
+    done = server.cordon("restart")
+    assert done.returncode == 125 and "the old build goes on" in done.stderr
+    assert "last restart failed" in server.cordon("status").stderr
+    (bin_copy / "real").rename(monitor)
+    server.replace("restart")
+    assert sandbox.out("echo on") == "on\n"
+
+
+@pytest.mark.root
+def test_a_new_core_needs_nothing_of_tmp(local, serve, folder):
+    server = serve(local.policy(), **with_own_mount(folder, folder, flags=4096))
+    sandbox = server.create()
+    script = "mount --rbind /tmp /tmp && mount --bind $0 $0 && mount -o remount,bind,ro /tmp"
+    in_server = ["nsenter", f"--mount=/proc/{server.process.pid}/ns/mnt", "sh", "-c"]
+    subprocess.run([*in_server, f"{script} && ! test -w /tmp", server.state_dir], check=True)
+    server.replace("core")
+    assert sandbox.out("echo on") == "on\n"
+
+
+@pytest.mark.root
+def test_what_root_obeys_may_not_be_where_the_store_writes(folder, bin_copy):
+    def check(state_dir):
+        policy = {
+            "version": 1,
+            "state_dir": str(state_dir),
+            "profiles": {"a": {"backend": "local"}},
+        }
+        (folder / "policy").write_text(json.dumps(policy))
+        return cordon("policy", "check", folder / "policy", bin_dir=bin_copy)
+
+    for state_dir, what in (folder, "the policy"), (bin_copy, "own program"):
+        done = check(state_dir)
+        assert done.returncode and what in done.stderr and "in the state_dir" in done.stderr
+    assert check(folder / "state").returncode == 0
 
 
 def test_only_an_admin_may_restart(local, serve):

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "common/wire/service.h"
 #include "supervisor/confine.h"
 #include "tests/unit/unit.h"
 
@@ -30,6 +31,8 @@ static int outcome(int (*attempt)(void), bool is_confined)
 	int status = -1;
 	pid_t pid = fork();
 
+	if (pid == 0 && dup2(service_make_empty_root(&err), STDIN_FILENO) < 0)
+		_exit(255);
 	if (pid == 0)
 		_exit(is_confined && confine_supervisor("40000", &err) < 0 ? 255 : attempt());
 	waitpid(pid, &status, 0);

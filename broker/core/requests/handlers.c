@@ -167,6 +167,16 @@ static void on_marked_removed(void *owner, struct store_outcome outcome)
 		waiters_add(NULL, &request->waiter);
 	keeping_note_removed(workspace, request ? &request->caller
 						: &(struct caller){ .account = &host_account });
+	/* A stalled store will get to it, unless it is replaced first. */
+	if (request && outcome.failure) {
+		request_fail(
+			request,
+			&(struct error){ ERR_UNAVAILABLE,
+					 .message = "the removal is not confirmed, since the "
+						    "state_dir's disk does not answer; the "
+						    "workspace may come back after a restart" });
+		request = NULL;
+	}
 	if (sandbox && request)
 		remove_sandbox(request, sandbox);
 	else if (sandbox)
