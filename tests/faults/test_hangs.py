@@ -124,7 +124,7 @@ def test_a_removal_that_a_stalled_store_has_not_made_is_no_success(local, serve)
     os.kill(server.store, signal.SIGSTOP)
     sandbox.request("DELETE").refused(503, "not confirmed")
     os.kill(server.store, signal.SIGCONT)
-    wait_until(lambda: not stored(server))
+    wait_until(lambda: server.request("POST", "/v1/gc").ok() and not stored(server))
 
 
 def test_a_supervisor_that_hangs_does_not_outlast_a_restart(local, serve):
