@@ -20,7 +20,6 @@
 #define POLL_INTERVAL_MS 1000
 #define START_POLL_MS 20
 #define START_TIMEOUT_MS (30 * SECOND_MS)
-#define POLICY_NAME "policy.json"
 
 struct session {
 	const char *path, *policy, *url;
@@ -38,7 +37,8 @@ static int name_session(const char *name, struct session *session, struct error 
 		return -1;
 	}
 	session->path = xasprintf("%s/%s/%s", state, session->kind.folder, name);
-	session->policy = xasprintf("%s/" POLICY_NAME, session->path);
+	/* Beside the directory, which is the state_dir. No sandbox's name has a plus. */
+	session->policy = xasprintf("%s+policy.json", session->path);
 	session->url = xasprintf("unix:%s/socket", session->path);
 	return 0;
 }
@@ -126,9 +126,11 @@ static _Noreturn void run_daemon(const struct session *session)
 		    (session->kind.ends_with_owners || is_removed(owners) || !is_any_running())) {
 			kill(broker, SIGINT);
 			waitpid(broker, NULL, 0);
-			if (session->kind.is_disposable && !is_removed(owners))
+			if (session->kind.is_disposable && !is_removed(owners)) {
+				unlink(session->policy);
 				nftw(session->path, remove_entry, 8,
 				     FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+			}
 			break;
 		}
 		flock(owners, LOCK_UN);
@@ -175,7 +177,8 @@ static int check_same_settings(const struct options *options, const struct sessi
 			       bool is_first, struct error *err)
 {
 	AUTO_JSON json_t *ours = flags_policy(options, session->kind.command, err);
-	AUTO_FD int kept = open_in(session, POLICY_NAME, is_first ? O_WRONLY | O_TRUNC : O_RDONLY);
+	AUTO_FD int kept =
+		open_in(session, session->policy, is_first ? O_WRONLY | O_TRUNC : O_RDONLY);
 
 	if (!ours)
 		return -1;

@@ -117,8 +117,8 @@ static int check_mounts(const struct guarded *it, const char *path, const struct
 
 static int check_stored(const struct guarded *it, const char *path, const struct stat *status)
 {
-	if (!(it->rules & NOT_STORED) || status->st_dev != state.st_dev ||
-	    status->st_ino != state.st_ino)
+	if (!(it->rules & NOT_STORED) || !S_ISDIR(state.st_mode) ||
+	    status->st_dev != state.st_dev || status->st_ino != state.st_ino)
 		return 0;
 	return error_set(it->err, ERR_INVALID,
 			 "%s %.150s is in the state_dir %.150s, where the store could change it; "
