@@ -1,7 +1,7 @@
 /*
- * cordon-runner: PID 1 of a sandbox, or attached to someone else's place. It confines itself,
- * reports what it has, and then starts jobs for the broker until the channel closes or falls
- * silent. It trusts the broker and never a job.
+ * cordon-runner: PID 1 of a sandbox, or attached to a container or a host. It confines itself,
+ * reports what it has, and then starts jobs for the core until the channel closes or falls
+ * silent. It trusts the core and never a job.
  */
 #include <signal.h>
 #include <sys/prctl.h>
@@ -54,7 +54,7 @@ static int set_up(const struct setup *setup, struct error *err)
 	first_setup = *setup;
 	channel_keep_texts(&uplink, &setup_texts);
 
-	/* An unusable path is the likelier cause, and the broker can name its remedy. */
+	/* An unusable path is the likelier cause, and the core can name its remedy. */
 	bool is_usable = !*report.attest.unusable_path;
 
 	if (is_usable &&
@@ -209,14 +209,14 @@ static int turn(struct error *err)
 	poller_watch(uplink.in_fd, POLLIN, on_uplink, NULL);
 	poller_wake_by(heard_ms + SILENCE_MAX_MS);
 
-	/* Read first: time in which busy jobs kept us from looking is not the broker's silence. */
+	/* Read first: time in which busy jobs kept us from looking is not the core's silence. */
 	uint64_t looked_ms = now_ms();
 
 	poller_run();
 
 	/* A hung engine sends no end of file. */
 	if (looked_ms >= heard_ms + SILENCE_MAX_MS)
-		return error_set(err, ERR_UNAVAILABLE, "the broker has gone silent");
+		return error_set(err, ERR_UNAVAILABLE, "the core has gone silent");
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* The runner's one channel, to the broker. */
+/* The runner's one channel, to the core. */
 #pragma once
 
 #include "common/wire/channel.h"
@@ -10,5 +10,5 @@ int uplink_open(const char *handoff, struct error *err);
 
 void uplink_send(const struct msg *msg);
 
-/* Tells the broker why, if it can, and exits. Every job's processes end with it. */
+/* Tells the core why, if it can, and exits. Every job's processes end with it. */
 _Noreturn void uplink_abandon(const struct error *err);

@@ -49,7 +49,7 @@ static void on_core_gone(void)
 
 static int run(int argc, char **argv, struct error *err)
 {
-	static const struct broker_listener listener = { on_configure, on_core_gone };
+	static const struct core_listener listener = { on_configure, on_core_gone };
 
 	if (argc == 2 && streq(argv[1], "--check-tls"))
 		return tls_check_input(err);

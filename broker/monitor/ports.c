@@ -7,7 +7,7 @@
 
 #define TRIES_MAX 1024
 
-/* SO_REUSEADDR lets TCP past an old connection, but would let UDP share with a stranger. */
+/* SO_REUSEADDR lets TCP past an old connection, but would let UDP share it with another socket. */
 static int listen_at(uint64_t number, bool is_udp)
 {
 	const struct sockaddr_in address = { AF_INET,

@@ -1,6 +1,6 @@
 /*
  * One end of a connection that travels on a runner's channel: a socket on one side, messages on the
- * other. The broker and the runner each have an end, and neither end trusts the other.
+ * other. The core and the runner each have an end, and neither end trusts the other.
  *
  * CONNECT opens a tunnel. DATA and CREDIT go both ways, and END_INPUT is a half-close. Each end
  * sends CLOSE once, as its last word, and the id is free when both have. A CLOSE with no END_INPUT

@@ -1,6 +1,6 @@
 /*
  * Flow control. Each direction of a call starts with WINDOW_SIZE of credit. DATA spends it, and the
- * final reader returns it with CREDIT once the bytes have moved on. The broker keeps the same
+ * final reader returns it with CREDIT once the bytes have moved on. The core keeps the same
  * account as they pass, so no queue on the way can hold more than a window for each call.
  */
 #pragma once

@@ -1,4 +1,4 @@
-/* Finds out what the sandbox really has. The runner only reports; the broker verifies. */
+/* Finds out what the sandbox really has. The runner only reports; the core verifies. */
 #pragma once
 
 #include "common/wire/message.h"

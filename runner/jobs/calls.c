@@ -1,4 +1,4 @@
-/* Runs in the runner. Trusts the broker, and nothing that a child does or fails to do. */
+/* Runs in the runner. Trusts the core, and nothing that a child does or fails to do. */
 #include "runner/jobs/calls.h"
 
 #include <signal.h>

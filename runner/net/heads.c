@@ -11,7 +11,7 @@ static int refuse(struct error *err)
 		"this is a proxy: send CONNECT HOST:PORT, or a request for http://HOST/PATH");
 }
 
-/* [USER@]HOST[:PORT]. Only the broker's reading of the host counts, so this need not be strict. */
+/* [USER@]HOST[:PORT]. Only the core's reading of the host counts, so this need not be strict. */
 static int parse_authority(char *text, struct proxy_request *request, struct error *err)
 {
 	char *host = strrchr(text, '@') ? strrchr(text, '@') + 1 : text;

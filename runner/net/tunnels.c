@@ -48,7 +48,7 @@ static bool is_outward(uint64_t id)
 	return id < FIRST_INWARD_ID;
 }
 
-static void to_broker(struct tunnel *tunnel UNUSED, const struct msg *msg)
+static void to_core(struct tunnel *tunnel UNUSED, const struct msg *msg)
 {
 	uplink_send(msg);
 }
@@ -59,7 +59,7 @@ static struct end *add_end(uint64_t id, bool is_udp)
 
 	if (!end)
 		return NULL;
-	tunnel_init(&end->tunnel, id, is_udp, to_broker);
+	tunnel_init(&end->tunnel, id, is_udp, to_core);
 	end->waiting_fd = -1;
 	ends[id - FIRST_OUTWARD_ID] = end;
 	count++;
@@ -223,7 +223,7 @@ static void on_request_bytes(void *context)
 /* For an outward end that is not yet joined. False when it should be freed. */
 static bool proxy_advance(struct end *end)
 {
-	/* The broker has its own deadlines, and always answers. */
+	/* The core has its own deadlines, and always answers. */
 	if (end->step == ASKING)
 		return true;
 	if (now_ms() >= end->deadline_ms)
@@ -293,7 +293,7 @@ int tunnels_receive(const struct msg *msg, struct error *err)
 		return -1;
 	if (end->is_plain)
 		proxy_watch_reply(end, passed);
-	/* At once, since the broker's next message may give the id to another. */
+	/* At once, since the core's next message may give the id to another. */
 	if (tunnel_is_over(&end->tunnel))
 		free_end(end);
 	return 0;

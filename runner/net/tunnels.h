@@ -1,6 +1,6 @@
 /*
  * The runner's ends of its tunnels. An inward one leads from the host to a job's port. An outward
- * one starts at the HTTP proxy on the sandbox's loopback, which asks the broker for each host.
+ * one starts at the HTTP proxy on the sandbox's loopback, which asks the core for each host.
  */
 #pragma once
 

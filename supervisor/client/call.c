@@ -4,7 +4,7 @@
 #include "common/wire/limits.h"
 
 /*
- * A call's id is its slot's index. The slot outlasts an abandoned call, until the broker
+ * A call's id is its slot's index. The slot outlasts an abandoned call, until the core
  * ends it.
  */
 struct slot {
@@ -20,13 +20,13 @@ const struct error call_interrupted = { ERR_UNAVAILABLE, .retry_after_s = 1,
 						   "request may have been carried out in part" };
 
 static struct slot slots[BROKER_CALLS_MAX];
-static struct link *broker;
-static const struct broker_listener *broker_listener;
+static struct link *core;
+static const struct core_listener *core_listener;
 
 static void send_in(const struct slot *slot, struct msg msg)
 {
 	msg.id = (uint64_t)(slot - slots);
-	link_send(broker, &msg);
+	link_send(core, &msg);
 }
 
 static void name_job(struct slot *slot, const char *sandbox_id, const char *job_id)
@@ -53,7 +53,7 @@ static uint64_t return_credit(struct slot *slot)
 int call_open(struct call *call, struct msg request, call_listener *listener, void *owner,
 	      struct error *err)
 {
-	if (!broker) {
+	if (!core) {
 		*err = call_interrupted;
 		return -1;
 	}
@@ -62,7 +62,7 @@ int call_open(struct call *call, struct msg request, call_listener *listener, vo
 	if (request.id == COUNT(slots))
 		return error_set(err, ERR_UNAVAILABLE,
 				 "the server has too many requests in progress");
-	if (link_try_send(broker, &request, err) < 0)
+	if (link_try_send(core, &request, err) < 0)
 		return -1;
 	slots[request.id] = (struct slot){ .is_open = true,
 					   .call = call,
@@ -156,11 +156,11 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 	const struct slot before = *slot;
 
 	if (msg->type == MSG_CONFIGURE)
-		return broker_listener->on_configure(&msg->configuration, err);
+		return core_listener->on_configure(&msg->configuration, err);
 	if (!slot->is_open ||
 	    (msg->type == MSG_DATA && !window_spend(&slot->received, msg->data.bytes.size)) ||
 	    (msg->type == MSG_CREDIT && !window_refill(&slot->sent, msg->credit)))
-		return error_set(err, ERR_INVALID, "the broker sent %s out of turn",
+		return error_set(err, ERR_INVALID, "the core sent %s out of turn",
 				 msg_name(msg->type));
 
 	if (msg->type == MSG_STARTED && slot->is_background)
@@ -178,31 +178,31 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 	if (call)
 		call->listener(call->owner, msg);
 	if (msg->type == MSG_RESULT && *before.job_id)
-		link_send(broker, &(struct msg){ MSG_RELEASE, .sandbox = before.sandbox_id,
-						 .adoption.job_id = before.job_id });
+		link_send(core, &(struct msg){ MSG_RELEASE, .sandbox = before.sandbox_id,
+					       .adoption.job_id = before.job_id });
 	return 0;
 }
 
 void calls_release_unadopted(void)
 {
-	link_send(broker, &(struct msg){ .type = MSG_RELEASE });
+	link_send(core, &(struct msg){ .type = MSG_RELEASE });
 }
 
 static void on_failure(void *owner UNUSED, const struct error *err)
 {
 	if (err->errnum != EPIPE)
 		log_line("%s", err->message);
-	link_free(broker);
-	broker = NULL;
-	broker_listener->on_gone();
+	link_free(core);
+	core = NULL;
+	core_listener->on_gone();
 }
 
-int calls_init(const struct broker_listener *listener, struct error *err)
+int calls_init(const struct core_listener *listener, struct error *err)
 {
 	/* The windows and the tenants' budgets bound the queue. */
 	static const struct link_handler handler = { on_message, on_failure, SIZE_MAX };
 
-	broker_listener = listener;
-	broker = link_new(FD_CHANNEL, &handler, NULL);
-	return broker ? 0 : error_sys(err, "open the channel to the broker");
+	core_listener = listener;
+	core = link_new(FD_CHANNEL, &handler, NULL);
+	return core ? 0 : error_sys(err, "open the channel to the core");
 }

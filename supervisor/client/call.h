@@ -1,4 +1,4 @@
-/* The supervisor's one client of the broker. Every protocol is an adapter over this. */
+/* The supervisor's one client of the core. Every protocol is an adapter over this. */
 #pragma once
 
 #include "common/wire/link.h"
@@ -25,13 +25,13 @@ struct call {
 /* For whatever was under way when the core went. */
 extern const struct error call_interrupted;
 
-/* What the broker says outside any call. */
-struct broker_listener {
+/* What the core says outside any call. */
+struct core_listener {
 	int (*on_configure)(const struct configuration *configuration, struct error *err);
 	void (*on_gone)(void);
 };
 
-int calls_init(const struct broker_listener *listener, struct error *err);
+int calls_init(const struct core_listener *listener, struct error *err);
 
 /* After each job that is still wanted has had its ADOPT: gives up the rest. */
 void calls_release_unadopted(void);

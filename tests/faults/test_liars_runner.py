@@ -1,5 +1,7 @@
 """A runner that sends the core every message in every state."""
 
+import socket
+
 import pytest
 
 from rig.puppets import EXTERNAL, TYPES, WIRE, frame, malformed, summary
@@ -211,4 +213,18 @@ def test_draining_excuses_only_a_runner_that_lacks_credit(rig, clock):
     assert rig.bystander.receive().kind == "CREDIT"
     rig.bystander.send("RESULT", 0)
     assert summary(rig.supervisor.until(1)) == "exited"
+    rig.check_unharmed()
+
+
+def test_a_sandbox_that_is_lost_before_attestation_is_never_listed_as_ready(rig):
+    runner = attesting(rig)
+    runner.channel.shutdown(socket.SHUT_RDWR)
+    # The stub lives on, so the launcher has nothing to report yet.
+    for _ in range(20):
+        [listed, _] = rig.supervisor.ask("LIST", key="liar")
+        assert not listed["ready"]
+    runner.close()
+    assert summary(rig.supervisor.until(CALL), CALL) == "unavailable"
+    rig.create()
+    assert rig.supervisor.ask("LIST", key="liar")[0]["ready"]
     rig.check_unharmed()
