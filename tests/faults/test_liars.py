@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rig.host import wait_until
-from rig.puppets import SCHEMA, TYPES, WIRE, values_of
+from rig.puppets import SCHEMA, SCRIPT, TYPES, WIRE, values_of
 from rig.server import tenants
 
 FIELDS = {
@@ -14,7 +14,7 @@ FIELDS = {
     for kind, fields in SCHEMA.items()
 }
 
-PREAMBLE = f"""#!/usr/bin/python3
+PREAMBLE = f"""{SCRIPT.replace(" -IS", "")}
 import os, socket, struct, sys, time
 import msgpack
 

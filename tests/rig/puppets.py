@@ -31,7 +31,14 @@ PATIENCE_S = 30
 # Ids that the rig keeps for itself.
 OWN_CALL, MARKER = WIRE["BROKER_CALLS_MAX"] - 2, WIRE["BROKER_CALLS_MAX"] - 1
 
-STUB = """#!/usr/bin/python3 -IS
+# Python refuses to start with a directory as its input, which a service's empty root is.
+SCRIPT = """#!/bin/sh
+''''test -d /proc/self/fd/0 && exec </dev/null; exec /usr/bin/python3 -IS "$0" "$@" #'''
+"""
+
+STUB = (
+    SCRIPT
+    + """\
 import _socket, os
 fds = {fds}
 line = _socket.socket(_socket.AF_UNIX)
@@ -42,6 +49,7 @@ for fd in {{0, 1, *fds}}:
     os.close(fd)
 line.recv(1)
 """
+)
 
 # With which a message makes sense wherever it is in turn.
 SENSIBLE = {
