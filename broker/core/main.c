@@ -56,7 +56,7 @@ static int start(struct error *err)
 
 	has_started = true;
 	if (server->keeps_state) {
-		restore_join_workspaces();
+		restore_finish();
 		if (owners_follow_policy(err) < 0)
 			return -1;
 		workspaces_follow_policy();

@@ -244,7 +244,7 @@ def test_no_request_finds_a_sandbox_that_is_ending(rig):
         rig.create()
         seen = rig.supervisor.tell(request("REMOVE", CALL + 1), request(kind))
         assert summary(seen, CALL) == "not_found", kind
-        rig.supervisor.until(CALL + 1)
+        assert summary(seen, CALL + 1) or rig.supervisor.until(CALL + 1)
         rig.check_unharmed()
 
 

@@ -207,12 +207,17 @@ class Puppet(Channel):
 
 
 class Supervisor(Puppet):
+    def __init__(self, listener, server):
+        super().__init__(listener)
+        self.server = server
+
     def tell(self, *frames):
         """Returns all that the core said before it had dealt with them."""
         marker = frame("AUTH", MARKER, key="admin", free=True)
         self.write(*frames, marker)
         seen = self.until(MARKER)[:-1]
-        # An answer can wait for the store twice: before the work, and again after it.
+        # Work waits for the store to write its line.
+        self.server.await_store()
         self.write(marker)
         return seen + self.until(MARKER)[:-1]
 
@@ -273,7 +278,7 @@ class Rig:
         self.server = serve(policy, bin_dir=bin_dir)
         self.server.may_restart = True
         self.runners, self.log_seen = [], 0
-        self.supervisor = Supervisor(self.listeners["supervisor"])
+        self.supervisor = Supervisor(self.listeners["supervisor"], self.server)
         self.bystander = self.create("bystander")
 
     def close(self):
@@ -298,7 +303,7 @@ class Rig:
     def replace_supervisor(self):
         """Returns why the core closed its channel."""
         self.supervisor.await_kill()
-        self.supervisor = Supervisor(self.listeners["supervisor"])
+        self.supervisor = Supervisor(self.listeners["supervisor"], self.server)
         [why] = wait_until(lambda: re.findall("restarting the supervisor: (.*)", self.news()))
         return why
 

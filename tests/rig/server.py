@@ -292,13 +292,17 @@ class Server(Client):
         self.process.send_signal(signal.SIGHUP)
         return wait_until(lambda: re.search("reloaded.*|.*old one stays.*", self.log[before:]))[0]
 
+    def await_store(self):
+        """Until it has written all that the core has for it."""
+        pid = self.process.pid
+        family = proc_text(pid, f"task/{pid}/children").split()
+        for name in "cordon-core\n", "cordon-store\n", "cordon-core\n":
+            wait_until_idle([each for each in family if proc_text(each, "comm") == name])
+
     @property
     def audit_path(self):
         """An answer does not wait for the lines that tell of it, so this does."""
-        pid = self.process.pid
-        family = proc_text(pid, f"task/{pid}/children").split()
-        for name in "cordon-core\n", "cordon-store\n":
-            wait_until_idle([each for each in family if proc_text(each, "comm") == name])
+        self.await_store()
         return self.state_dir / "audit.jsonl"
 
     def audit(self, *events):

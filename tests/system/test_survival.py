@@ -175,6 +175,7 @@ def test_ports_and_egress_work_again(local, serve):
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/page") as page:
                 assert page.read() == b"hello"
         assert "200" in sandbox.out(dial)
+    assert [line["host_port"] for line in server.audit("publish")] == [port] * 3
 
 
 def rename_message(program, name):

@@ -97,12 +97,12 @@ void audit_egress_refused(const struct end *end, const struct ip *special)
 	line_write(&line);
 }
 
-int audit_port(const struct port *port, const struct credential *asker, struct store_wait *wait,
-	       struct error *err)
+int audit_port(const char *event, const struct port *port, const struct credential *asker,
+	       struct store_wait *wait, struct error *err)
 {
 	struct line line;
 
-	line_begin(&line, wait ? "publish" : "withdraw", port->sandbox->account, asker);
+	line_begin(&line, event, port->sandbox->account, asker);
 	line_set_text(&line, "sandbox", port->sandbox->id);
 	line_set_number(&line, "port", port->inside);
 	line_set_number(&line, "host_port", port->outside);

@@ -20,6 +20,6 @@ void audit_egress_unresolved(const struct end *end);
 /* `special` may be NULL. */
 void audit_egress_refused(const struct end *end, const struct ip *special);
 
-/* `asker` is NULL for a reload. With a wait it is published, and otherwise withdrawn. */
-int audit_port(const struct port *port, const struct credential *asker, struct store_wait *wait,
-	       struct error *err);
+/* `asker` is NULL for a reload. With a wait, the line comes ahead of its work. */
+int audit_port(const char *event, const struct port *port, const struct credential *asker,
+	       struct store_wait *wait, struct error *err);

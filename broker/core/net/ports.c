@@ -211,7 +211,7 @@ static void on_published(void *owner, const struct msg *msg)
 
 	port->outside = fd < 0 ? 0 : msg->port.host_port;
 	if (port->sandbox && fd >= 0 &&
-	    audit_port(port, &port->publisher, &port->wait, &err) == 0) {
+	    audit_port("publish", port, &port->publisher, &port->wait, &err) == 0) {
 		port->fd = fd_take(&fd);
 		store_await(&port->wait, open_port, port);
 		return;
@@ -255,6 +255,16 @@ void ports_restore(struct sandbox *sandbox, const struct msg *published, int fd)
 		service_exit(-1, &(struct error){ .message = "out of memory" });
 	port->fd = fd;
 	open_port(port, (struct store_outcome){ 0 });
+}
+
+/* The last core may have died between the monitor's answer and a port's line. */
+void ports_audit_restored(const struct sandbox *sandbox)
+{
+	const struct port *port;
+
+	if (sandbox->network)
+		LIST_FOREACH(port, &sandbox->network->ports, entry)
+			audit_port("publish", port, &port->publisher, NULL, NULL);
 }
 
 static int check_request(const struct sandbox *sandbox, const struct msg *request,
@@ -328,7 +338,7 @@ int ports_withdraw(struct sandbox *sandbox, const struct caller *caller, const s
 		return error_set(err, ERR_NOT_FOUND,
 				 "the sandbox's %s port %" PRIu64 " is not published",
 				 request->port.is_udp ? "UDP" : "TCP", request->port.port);
-	audit_port(port, &caller->credential, NULL, NULL);
+	audit_port("withdraw", port, &caller->credential, NULL, NULL);
 	withdraw(port, &withdrawn);
 	return 0;
 }
@@ -345,7 +355,7 @@ void ports_follow_policy(struct sandbox *sandbox)
 					&port->publisher.identity))
 			continue;
 		if (port->readable)
-			audit_port(port, NULL, NULL, NULL);
+			audit_port("withdraw", port, NULL, NULL, NULL);
 		withdraw(port, &withdrawn);
 	}
 	for (size_t i = 0; i < COUNT(sandbox->network->ends); i++)

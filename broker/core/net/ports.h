@@ -9,6 +9,7 @@ int ports_publish(struct sandbox *sandbox, const struct caller *caller, const st
 
 /* Takes a PUBLISHED from before this core, and its socket. */
 void ports_restore(struct sandbox *sandbox, const struct msg *published, int fd);
+void ports_audit_restored(const struct sandbox *sandbox);
 
 /* Answers with a PORT for each. */
 void ports_list(const struct sandbox *sandbox, struct waiter *client);

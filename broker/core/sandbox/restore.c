@@ -135,18 +135,19 @@ int restore_take(const struct msg *msg, struct error *err)
 	return 0;
 }
 
-void restore_join_workspaces(void)
+void restore_finish(void)
 {
 	struct sandbox *sandbox;
 
-	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		if (sandbox->config.keeps_workspace && sandbox->state != SANDBOX_ENDING) {
-			if ((sandbox->workspace = workspace_with_id(sandbox->id)))
-				sandbox->workspace->sandbox = sandbox;
-			else
-				sandbox_end(
-					sandbox,
-					&(struct error){ ERR_CONFLICT,
-							 .message = "the sandbox was removed" });
-		}
+	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
+		ports_audit_restored(sandbox);
+		if (!sandbox->config.keeps_workspace || sandbox->state == SANDBOX_ENDING)
+			continue;
+		if ((sandbox->workspace = workspace_with_id(sandbox->id)))
+			sandbox->workspace->sandbox = sandbox;
+		else
+			sandbox_end(sandbox,
+				    &(struct error){ ERR_CONFLICT,
+						     .message = "the sandbox was removed" });
+	}
 }

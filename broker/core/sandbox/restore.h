@@ -10,4 +10,4 @@
 int restore_take(const struct msg *msg, struct error *err);
 
 /* Once the store has listed the workspaces. */
-void restore_join_workspaces(void);
+void restore_finish(void);
