@@ -16,7 +16,7 @@ if [ -z "$1" ]; then
     mkdir /new; mount -t tmpfs -o mode=755 tmpfs /new; cp -a /init /usr /etc /bin /lib /new
     exec switch_root /new /init again
 fi
-mkdir /proc /sys /dev; mkdir -m 1777 /tmp; mount -t proc proc /proc; mount -t sysfs sysfs /sys
+mkdir /proc /sys /dev /run; mkdir -m 1777 /tmp; mount -t proc proc /proc; mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev; mount -t cgroup2 cgroup2 /sys/fs/cgroup; ip link set lo up
 /usr/cordon/cordon run -- sh -c 'echo job on $(uname -m); ls /usr | wc -l; unshare -U true'
 /usr/cordon/cordon verify

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from rig.host import ROOT, cordon, wait_until
+from rig.host import IS_ROOT, ROOT, cordon, wait_until
 from rig.server import Client, Sandbox, hashed, tenants
 from rig.tools import Tools
 
@@ -276,4 +276,5 @@ def test_a_state_dir_that_others_can_write_is_refused(audited):
     audited.state_dir.chmod(0o771)
     for command in ["serve", "gc"]:
         done = cordon(command, "--policy", audited.policy_path)
-        assert done.returncode == 125 and "a group can rewrite it" in done.stderr
+        words = "a group can rewrite it" if IS_ROOT else "that nobody else can write"
+        assert done.returncode == 125 and words in done.stderr

@@ -377,6 +377,7 @@ def test_an_upstream_proxy_gains_no_time_by_answering_slowly(local, serve, echo,
             assert "egress_proxy: no answer came in time" in stream.until("stdout")["data"]
 
 
+@pytest.mark.root  # to count the core's descriptors
 def test_connections_are_capped_and_end_with_their_sandbox(local, serve, echo):
     server = serve(local.policy(egress=[echo.address], max_connections=5))
     server.create().request("DELETE").ok()
