@@ -169,12 +169,12 @@ static void on_marked_removed(void *owner, struct store_outcome outcome)
 						: &(struct caller){ .account = &host_account });
 	/* A stalled store will get to it, unless it is replaced first. */
 	if (request && outcome.failure) {
-		request_fail(
-			request,
-			&(struct error){ ERR_UNAVAILABLE,
-					 .message = "the removal is not confirmed, since the "
-						    "state_dir's disk does not answer; the "
-						    "workspace may come back after a restart" });
+		struct error doubt;
+
+		error_set(&doubt, ERR_UNAVAILABLE,
+			  "the removal is not confirmed, since the state_dir's disk does not "
+			  "answer; the workspace may come back after a restart");
+		request_fail(request, &doubt);
 		request = NULL;
 	}
 	if (sandbox && request)
