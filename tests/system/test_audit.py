@@ -188,8 +188,10 @@ def test_nothing_runs_without_its_line(audited):
 
 @pytest.mark.parametrize("way", ["rename", "create", "remove", "truncate"])
 def test_the_log_follows_rotation_unprompted(audited, way):
-    sandbox, path = audited.with_key("alice").create(), audited.audit_path
+    sandbox = audited.with_key("alice").create()
     sandbox.out("echo before")
+    # Only now, since this waits for that job's last line.
+    path = audited.audit_path
     if way in ("rename", "create"):
         path.rename(path.with_suffix(".1"))
     if way in ("create", "truncate"):
