@@ -527,11 +527,11 @@ struct record {
 };
 
 struct saved_sandbox {
-	const char *launcher_id, *name, *account, *profile, *image, *target, *notice;
+	const char *launcher_id, *name, *account, *image, *target, *notice;
 	uint64_t tenant_id, backend;
 	struct limits limits, asked;
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms, ttl_ms, waived, unenforced;
-	uint64_t created_ms, created_unix_ms, call_count, starter_count;
+	uint64_t created_ms, created_unix_ms, starter_count;
 	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp;
 };
 
@@ -539,6 +539,7 @@ struct saved_call {
 	const char *job_id;
 	uint64_t number, starter, started_ms, due_ms, max_input, max_output;
 	bool is_job, is_background, has_ended;
+	bool is_open; /* if not, only its number is left */
 };
 
 struct saved_job {

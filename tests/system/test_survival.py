@@ -46,6 +46,8 @@ def test_a_sandbox_its_token_and_its_jobs_survive(backend, serve):
     assert server.metric("core_restarts_total") == 2
     assert [line["event"] for line in server.audit("create", "end")] == ["create"]
     assert len(server.audit("job", "file")) == len(server.audit("result")) == 3 + len(EVENTS)
+    numbers = [line["call"] for line in server.audit("job", "file")]
+    assert numbers == list(range(1, 4 + len(EVENTS)))
     actions = [line["action"] for line in server.audit("server")]
     assert actions == ["start", "supervisor_restart", "core_restart", "core_restart", "restart"]
 

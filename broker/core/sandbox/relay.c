@@ -198,7 +198,6 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 	}
 	sandbox->call_count++;
 	add_call(*opened = call);
-	saved_update(sandbox);
 	saved_update_call(call);
 	if (call->is_background)
 		saved_begin(sandbox);

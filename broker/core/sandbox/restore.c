@@ -60,7 +60,6 @@ static struct sandbox *rebuild(const struct msg *msg, const struct profile *prof
 	sandbox->unenforced = saved->unenforced;
 	sandbox->created_ms = saved->created_ms;
 	sandbox->created_unix_ms = saved->created_unix_ms;
-	sandbox->call_count = saved->call_count;
 	sandbox->starter_count = saved->starter_count;
 	sandbox->is_one_shot = saved->is_one_shot;
 	sandbox->is_resumed = saved->is_resumed;
@@ -78,10 +77,13 @@ static int restore_work(struct sandbox *sandbox, struct arena *arena, struct err
 	for (size_t i = 0; i < sandbox->starter_count; i++)
 		if (saved_read(slot, MSG_SAVED_STARTER, i, arena, &msg))
 			sandbox->starters[i] = identity_from_bytes(msg.identity);
-	for (size_t i = 0; i < RUNNER_CALLS_MAX; i++)
-		if (saved_read(slot, MSG_SAVED_CALL, i, arena, &msg) &&
-		    relay_restore(sandbox, i, &msg.saved_call, err) < 0)
+	for (size_t i = 0; i < RUNNER_CALLS_MAX; i++) {
+		if (!saved_read(slot, MSG_SAVED_CALL, i, arena, &msg))
+			continue;
+		sandbox->call_count = MAX(sandbox->call_count, msg.saved_call.number);
+		if (msg.saved_call.is_open && relay_restore(sandbox, i, &msg.saved_call, err) < 0)
 			return -1;
+	}
 	return 0;
 }
 

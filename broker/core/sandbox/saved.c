@@ -40,7 +40,6 @@ void saved_update(struct sandbox *sandbox)
 		.name = sandbox->name,
 		.account = sandbox->account->name,
 		.tenant_id = sandbox->account->tenant ? sandbox->account->tenant_id : 0,
-		.profile = config->profile->name,
 		.image = config->image,
 		.target = config->target,
 		.notice = sandbox->notice,
@@ -55,7 +54,6 @@ void saved_update(struct sandbox *sandbox)
 		.unenforced = sandbox->unenforced,
 		.created_ms = sandbox->created_ms,
 		.created_unix_ms = sandbox->created_unix_ms,
-		.call_count = sandbox->call_count,
 		.starter_count = sandbox->starter_count,
 		.is_one_shot = sandbox->is_one_shot,
 		.is_clients_runtime = config->is_clients_runtime,
@@ -79,20 +77,19 @@ void saved_update_starter(struct sandbox *sandbox, size_t number)
 
 void saved_update_call(const struct call *call)
 {
-	const struct saved_call saved = { call->id,         call->number, call->starter,
-					  call->started_ms, call->due_ms, call->max_input,
-					  call->max_output, call->is_job, call->is_background,
-					  call->has_ended };
+	const struct saved_call saved = { call->id,         call->number,   call->starter,
+					  call->started_ms, call->due_ms,   call->max_input,
+					  call->max_output, call->is_job,   call->is_background,
+					  call->has_ended,  .is_open = true };
 
 	save(call->sandbox, call->slot, &(struct msg){ MSG_SAVED_CALL, .saved_call = saved });
 }
 
+/* Its number stays, so that the next core counts on from the highest. */
 void saved_forget_call(const struct call *call)
 {
-	uint64_t slot = call->sandbox->journal_slot;
-
-	if (slot)
-		journal_erase(FD_JOURNAL, offset_of(slot, MSG_SAVED_CALL, call->slot), ITEM_SIZE);
+	save(call->sandbox, call->slot,
+	     &(struct msg){ MSG_SAVED_CALL, .saved_call.number = call->number });
 }
 
 void saved_resume(uint64_t slot, struct sandbox *sandbox)

@@ -34,6 +34,7 @@ int starters_add(struct sandbox *sandbox, const struct caller *caller, uint64_t 
 	}
 	sandbox->starters[vacant] = *identity;
 	saved_update_starter(sandbox, vacant);
+	saved_update(sandbox);
 	*number = vacant;
 	return 0;
 }
