@@ -1,7 +1,6 @@
 #include "broker/store/file.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
@@ -12,7 +11,6 @@
 #define MEASURE_INTERVAL_MS 100
 
 static struct {
-
 	int fd;
 	dev_t device;
 	ino_t inode;

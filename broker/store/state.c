@@ -18,7 +18,7 @@
 static int state_fd = -1;
 
 /* The id in each record after the first; empty in one that is free. */
-static char (*ids)[ID_LENGTH + 1];
+static char ids[SANDBOXES_LISTED_MAX][ID_LENGTH + 1];
 static size_t id_count;
 
 /* Ids and tenants' names have nothing that JSON would escape. */
@@ -76,25 +76,13 @@ static size_t find(const char *id)
 	return at;
 }
 
-static bool note_id(size_t at, const char *id)
-{
-	void *grown = at < id_count ? ids : reallocarray(ids, at + 1, sizeof(*ids));
-
-	if (!grown)
-		return false;
-	ids = grown;
-	id_count = MAX(id_count, at + 1);
-	snprintf(ids[at], sizeof(*ids), "%s", id);
-	return true;
-}
-
 void audit_state_list_sandboxes(void (*take)(const char *id, const char *tenant))
 {
-	for (json_t *record; (record = read_record(1 + id_count)); json_decref(record)) {
+	for (json_t *record; id_count < COUNT(ids) && (record = read_record(1 + id_count));
+	     json_decref(record)) {
 		const char *id = json_text_or(record, "sandbox", "");
 
-		if (!note_id(id_count, id))
-			return;
+		snprintf(ids[id_count++], sizeof(*ids), "%s", id);
 		if (*id)
 			take(id, json_text_or(record, "tenant", ""));
 	}
@@ -104,8 +92,11 @@ void audit_state_add_sandbox(const char *id, const char *tenant)
 {
 	size_t at = find("");
 
-	if (at < SANDBOXES_LISTED_MAX && note_id(at, id))
-		write_record(1 + at, "{\"sandbox\":\"%s\",\"tenant\":\"%s\"}", id, tenant);
+	if (at == COUNT(ids))
+		return;
+	id_count = MAX(id_count, at + 1);
+	snprintf(ids[at], sizeof(*ids), "%s", id);
+	write_record(1 + at, "{\"sandbox\":\"%s\",\"tenant\":\"%s\"}", id, tenant);
 }
 
 void audit_state_remove_sandbox(const char *id)

@@ -17,10 +17,7 @@ int audit_state_open(const char *state_dir, struct audit_state *last, struct err
 /* Once, before the next two: the sandboxes that have no `end` line. */
 void audit_state_list_sandboxes(void (*take)(const char *id, const char *tenant));
 
-/*
- * A failure is not reported: it leaves the file saying that the
- * log is not closed, and so the next start marks a gap.
- */
+/* A failure is not reported: the file then says "not closed", so the next start marks a gap. */
 void audit_state_save(struct audit_state state);
 void audit_state_add_sandbox(const char *id, const char *tenant);
 void audit_state_remove_sandbox(const char *id);

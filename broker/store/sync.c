@@ -47,7 +47,6 @@ static void *keep_flushing(void *unused UNUSED)
 
 int audit_sync_start(int log_fd, int state_fd, struct error *err)
 {
-
 	pthread_t thread;
 
 	shared.log_fd = log_fd;
