@@ -17,6 +17,7 @@
 #include "broker/core/sandbox/queue.h"
 #include "broker/core/sandbox/relay.h"
 #include "broker/core/sandbox/restore.h"
+#include "broker/core/sandbox/saved.h"
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/workspace/owners.h"
 #include "broker/policy/load.h"
@@ -40,8 +41,7 @@ static void on_expired(struct workspace *workspace)
 
 	keeping_note_removed(workspace, NULL);
 	if (sandbox)
-		sandbox_end(sandbox, &(struct error){ ERR_CONFLICT,
-						      .message = "its retention has run out" });
+		sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "its retention has run out"));
 }
 
 static void on_minute(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
@@ -103,7 +103,18 @@ static int take_server(const struct msg *msg, struct error *err)
 	host_account.counters[COUNTER_RELOAD_FAILED] = core.server.reload_failed;
 	host_account.counters[COUNTER_RESTART_FAILED] = core.server.restart_failed;
 	host_account.counters[COUNTER_CORE_RESTARTS] = core.server.core_restarts;
+	restore_begin();
 	return 0;
+}
+
+/* The monitor has handed over all that it had. */
+static int take_ready(struct error *err)
+{
+	saved_empty_unused();
+	if (*core.server.store_dir && store_init(on_found_in_store, err) < 0)
+		return -1;
+	reload_check_sandboxes();
+	return *core.server.store_dir ? 0 : start(err);
 }
 
 static int take_news(const struct msg *msg, struct error *err)
@@ -118,14 +129,13 @@ static int take_news(const struct msg *msg, struct error *err)
 		return reload_take(msg, has_started, err);
 	else if (msg->type == MSG_SERVER)
 		return take_server(msg, err);
-	else if (restore_take(msg, err) < 0)
-		return -1;
-	if (msg->type != MSG_READY)
-		return 0;
-	if (*core.server.store_dir && store_init(on_found_in_store, err) < 0)
-		return -1;
-	reload_check_sandboxes();
-	return *core.server.store_dir ? 0 : start(err);
+	else if (msg->type == MSG_LAUNCHER)
+		return restore_launcher(msg, err);
+	else if (msg->type == MSG_PUBLISHED)
+		restore_port(msg);
+	else if (msg->type == MSG_READY)
+		return take_ready(err);
+	return 0;
 }
 
 static void on_news(void *owner UNUSED, const struct msg *msg)

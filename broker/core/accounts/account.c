@@ -1,9 +1,9 @@
-/* By then every allowance has come back whole. */
 #include "broker/core/accounts/account.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
+/* By then every allowance has come back whole. */
 #define UNUSED_MAX_MS (48 * HOUR_MS)
 
 struct account host_account;
@@ -158,8 +158,7 @@ void accounts_follow_policy(void)
 
 		if (!(account->tenant = tenant))
 			continue;
-		/* Use from under a higher limit would take many periods to leak away under a lower.
-		 */
+		/* Use from under a higher limit would take many periods to leak away now. */
 		account->requests.level =
 			MIN(account->requests.level, (double)tenant->limits[COUNTER_RATE]);
 		account->audit_bytes.level = MIN(account->audit_bytes.level,

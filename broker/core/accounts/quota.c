@@ -166,14 +166,15 @@ int quota_check_job(const struct account *account, struct error *err)
 	return 0;
 }
 
-int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_COUNTERS],
+int quota_check_sandbox(const struct account *account, const struct sandbox_config *config,
 			struct error *err)
 {
 	for (size_t i = 0; i < HELD_COUNTERS; i++) {
 		uint64_t limit = quota_limit(account, i), held = account->counters[i];
+		uint64_t need = config_need(config->backend, &config->limits, i);
 		enum unit unit = quota_units[i];
 
-		if (limit >= UNLIMITED || !need[i] || held + need[i] <= limit)
+		if (limit >= UNLIMITED || !need || held + need <= limit)
 			continue;
 		if (i == COUNTER_SANDBOXES)
 			return error_set(err, ERR_OVER_QUOTA,
@@ -184,7 +185,7 @@ int quota_check_sandbox(const struct account *account, const uint64_t need[stati
 			err, ERR_OVER_QUOTA,
 			"%s: you hold %s of your %s, and this sandbox needs %s; ask for less%s",
 			quota_keys[i], QUANTITY(unit, held), QUANTITY(unit, limit),
-			QUANTITY(unit, need[i]), need[i] > limit ? "" : ", remove one, or wait");
+			QUANTITY(unit, need), need > limit ? "" : ", remove one, or wait");
 	}
 	if (account->counters[COUNTER_SANDBOXES] + account->counters[COUNTER_ENDING] >=
 	    quota_limit(account, COUNTER_SANDBOXES) + ENDING_MAX)

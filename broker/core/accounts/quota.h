@@ -7,7 +7,7 @@
 int quota_take_request(struct account *account, struct error *err);
 
 int quota_check_job(const struct account *account, struct error *err);
-int quota_check_sandbox(const struct account *account, const uint64_t need[static HELD_COUNTERS],
+int quota_check_sandbox(const struct account *account, const struct sandbox_config *config,
 			struct error *err);
 
 int quota_check_audit(struct account *account, struct error *err);

@@ -1,4 +1,3 @@
-/* From here up are `nobody` and the subordinate uids, of which one user commands thousands. */
 #include "broker/core/accounts/users.h"
 
 #include <inttypes.h>
@@ -6,7 +5,9 @@
 
 #include "broker/core/base/monitor.h"
 
+/* From here up are `nobody` and the subordinate uids, of which one user commands thousands. */
 #define FIRST_BORROWED_UID 65534
+
 #define LOOK_UP_INTERVAL_MS SECOND_MS
 
 /* After this, someone who is known goes on as they were. */

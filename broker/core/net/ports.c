@@ -289,7 +289,7 @@ static int check_request(const struct sandbox *sandbox, const struct msg *reques
 		return error_set(err, ERR_DENIED,
 				 "protocol: a pod's UDP port needs `loopback: any` in its profile");
 	if (core.is_draining)
-		return error_set(err, ERR_UNAVAILABLE, "the server is stopping");
+		return core_refuse_as_stopping(err);
 	if (sandbox->state != SANDBOX_READY)
 		return error_set(err, ERR_CONFLICT, "the sandbox is not ready");
 	return 0;

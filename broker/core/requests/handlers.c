@@ -14,7 +14,6 @@
 #include "broker/core/sandbox/spare.h"
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/sandbox/tombstone.h"
-#include "broker/policy/decide.h"
 
 static int require_admin(const struct caller *caller, struct error *err)
 {
@@ -74,16 +73,13 @@ int handle_list(struct request *request, const struct msg *msg, struct error *er
 {
 	const struct caller *caller = &request->caller;
 	const struct workspace *workspace = find_stopped(caller, msg->sandbox);
-	struct sandbox *sandbox;
+	struct sandbox *sandbox = NULL;
 
-	if (workspace) {
-		request_answer(request, workspace_describe(workspace));
-		return request_done(request);
-	}
 	if (*msg->sandbox) {
-		if (!(sandbox = find_to_manage(caller, msg->sandbox, err)))
+		if (!workspace && !(sandbox = find_to_manage(caller, msg->sandbox, err)))
 			return -1;
-		request_answer(request, sandbox_describe(sandbox));
+		request_answer(request, workspace ? workspace_describe(workspace)
+						  : sandbox_describe(sandbox));
 		return request_done(request);
 	}
 	if (msg->wants_all && require_admin(caller, err) < 0)
@@ -112,43 +108,33 @@ static int await_release(struct request *request, const char *id, struct error *
 	return request_keep_open(request, REQUEST_WAITING, &sandbox->sharers);
 }
 
-static int handle_stop(struct request *request, const struct msg *msg, struct error *err)
+static int stop_sandbox(struct request *request, struct sandbox *sandbox, const char *wanted,
+			struct error *err)
 {
-	const struct caller *caller = &request->caller;
-	const struct workspace *stopped = find_stopped(caller, msg->sandbox);
-
-	if (stopped)
-		return await_release(request, stopped->id, err);
-
-	struct sandbox *sandbox = find_to_manage(caller, msg->sandbox, err);
-	struct error cause;
-
-	if (!sandbox)
-		return -1;
 	if (!sandbox->workspace)
 		return error_set(err, ERR_CONFLICT,
 				 "stopping \"%s\" would lose its files: its workspace is not kept, "
 				 "since %s",
-				 msg->sandbox,
+				 wanted,
 				 *sandbox->name && !sandbox->is_one_shot
 					 ? "it was not made under a profile with `teardown: stop`"
 					 : "only a named sandbox's can be");
-	audit_stop(caller, sandbox);
-	error_set(&cause, ERR_CONFLICT, "the sandbox was stopped%s",
-		  sandbox->account == caller->account ? "" : " by an administrator");
-	sandbox_end(sandbox, &cause);
+	audit_remove(&request->caller, sandbox, true);
+	sandbox_end(
+		sandbox,
+		CAUSE(ERR_CONFLICT, "the sandbox was stopped%s",
+		      sandbox->account == request->caller.account ? "" : " by an administrator"));
 	return await_release(request, sandbox->id, err);
 }
 
 static int remove_sandbox(struct request *request, struct sandbox *sandbox)
 {
-	struct error cause;
-
-	audit_remove(&request->caller, sandbox);
-	error_set(&cause, ERR_CONFLICT, "the sandbox was removed%s",
-		  sandbox->account == request->caller.account ? "" : " by an administrator");
+	audit_remove(&request->caller, sandbox, false);
 	request_keep_open(request, REQUEST_PENDING, &sandbox->remover);
-	sandbox_end(sandbox, &cause);
+	sandbox_end(
+		sandbox,
+		CAUSE(ERR_CONFLICT, "the sandbox was removed%s",
+		      sandbox->account == request->caller.account ? "" : " by an administrator"));
 	return 0;
 }
 
@@ -169,34 +155,32 @@ static void on_marked_removed(void *owner, struct store_outcome outcome)
 						: &(struct caller){ .account = &host_account });
 	/* A stalled store will get to it, unless it is replaced first. */
 	if (request && outcome.failure) {
-		struct error doubt;
-
-		error_set(&doubt, ERR_UNAVAILABLE,
-			  "the removal is not confirmed, since the state_dir's disk does not "
-			  "answer; the workspace may come back after a restart");
-		request_fail(request, &doubt);
+		request_fail(
+			request,
+			CAUSE(ERR_UNAVAILABLE,
+			      "the removal is not confirmed, since the state_dir's disk does not "
+			      "answer; the workspace may come back after a restart"));
 		request = NULL;
 	}
 	if (sandbox && request)
 		remove_sandbox(request, sandbox);
 	else if (sandbox)
-		sandbox_end(sandbox,
-			    &(struct error){ ERR_CONFLICT, .message = "the sandbox was removed" });
+		sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "the sandbox was removed"));
 	else if (request)
 		request_done(request);
 }
 
 int handle_remove(struct request *request, const struct msg *msg, struct error *err)
 {
-	if (msg->removal.only_stops)
-		return handle_stop(request, msg, err);
-
 	struct workspace *workspace = find_stopped(&request->caller, msg->sandbox);
 	struct sandbox *sandbox =
 		workspace ? NULL : find_to_manage(&request->caller, msg->sandbox, err);
 
 	if (!workspace && !sandbox)
 		return -1;
+	if (msg->removal.only_stops)
+		return sandbox ? stop_sandbox(request, sandbox, msg->sandbox, err)
+			       : await_release(request, workspace->id, err);
 	if (sandbox && msg->removal.only_if_stopped)
 		return error_set(err, ERR_CONFLICT, "the sandbox has started again, and is left");
 	if (sandbox && !(workspace = sandbox->workspace))

@@ -14,7 +14,6 @@
 #include "broker/core/sandbox/starters.h"
 #include "broker/core/workspace/owners.h"
 #include "broker/core/workspace/workspace.h"
-#include "broker/policy/decide.h"
 #include "broker/policy/load.h"
 #include "common/base/log.h"
 
@@ -40,16 +39,14 @@ static const char *withdrawn_from(const struct sandbox *sandbox)
 void reload_check_sandboxes(void)
 {
 	struct sandbox *sandbox;
-	struct error cause;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
 		const char *withdrawn = withdrawn_from(sandbox);
 
-		if (withdrawn) {
-			error_set(&cause, ERR_DENIED,
-				  "the policy no longer allows the sandbox's %s", withdrawn);
-			sandbox_end(sandbox, &cause);
-		}
+		if (withdrawn)
+			sandbox_end(sandbox, CAUSE(ERR_DENIED,
+						   "the policy no longer allows the sandbox's %s",
+						   withdrawn));
 		starters_follow_policy(sandbox);
 		network_follow_policy(sandbox);
 	}

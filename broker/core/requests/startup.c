@@ -8,7 +8,7 @@
 #include "broker/core/sandbox/pool.h"
 #include "common/base/log.h"
 
-static size_t unsettled;
+static size_t unsettled = 1; /* startup_begin() itself, and its sandboxes */
 
 static void open_to_clients(void *owner UNUSED, struct store_outcome outcome UNUSED)
 {
@@ -41,64 +41,53 @@ static void do_without(const struct account *account, const struct error *cause)
 		 cause->message);
 }
 
-static struct sandbox *start_pinned(const struct caller *server, const struct target *target,
-				    struct error *err)
-{
-	struct sandbox *sandbox = sandbox_create_for_tools(server, target, err);
-
-	if (!sandbox &&
-	    (target->profile->teardown == TEARDOWN_STOP || workspace_find(server, target->name))) {
-		do_without(server->account, err);
-		*err->message = '\0';
-	}
-	return sandbox;
-}
-
-/* NULL with an empty message if the tenant needs none. */
-static struct sandbox *start_for(const struct tenant *tenant, struct error *err)
+static int start_for(const struct tenant *tenant, struct error *err)
 {
 	const struct sandbox_request trial = {
 		.profile = "", .image = "", .name = "", .language = "", .one_shot = true
 	};
-	struct caller server = { 0 };
+	const struct caller server = { .account =
+					       account_open(tenant->id, tenant->name, NULL, err) };
+	struct sandbox *sandbox;
 	struct target target;
 
-	tools_decide_target(core.policy, tenant, "", "", &target, err);
-	*err->message = '\0';
-	if (tenant->is_per_user ||
-	    !(server.account = account_open(tenant->id, tenant->name, NULL, err)))
-		return NULL;
-	if (target.profile->is_pinned && core.server.mode != MODE_PRIVATE)
-		return start_pinned(&server, &target, err);
-	if (core.server.tries_first && tenant == core.policy->tenants)
-		return sandbox_create(&server, &trial, err);
-	return NULL;
+	if (!server.account || tools_decide_target(core.policy, tenant, "", "", &target, err) < 0)
+		return -1;
+
+	bool is_pinned = target.profile->is_pinned && core.server.mode != MODE_PRIVATE;
+
+	if (!is_pinned && (!core.server.tries_first || tenant != core.policy->tenants))
+		return 0;
+	sandbox = is_pinned ? sandbox_create_for_tools(&server, &target, err)
+			    : sandbox_create(&server, &trial, err);
+	if (sandbox) {
+		sandbox->holds_up_start = true;
+		unsettled++;
+	} else if (is_pinned && (target.profile->teardown == TEARDOWN_STOP ||
+				 workspace_find(&server, target.name))) {
+		do_without(server.account, err);
+	} else {
+		return -1;
+	}
+	return 0;
 }
 
 void startup_begin(void)
 {
+	const struct tenant *tenants = core.policy->tenants;
 	struct error err;
 
-	unsettled = 1;
 	/* A later core must not keep the server from those who have work there. */
-	for (size_t i = 0; !core.server.has_served && i < core.policy->tenant_count; i++) {
-		struct sandbox *sandbox = start_for(&core.policy->tenants[i], &err);
-
-		if (sandbox) {
-			sandbox->holds_up_start = true;
-			unsettled++;
-		} else if (*err.message) {
+	for (size_t i = 0; !core.server.has_served && i < core.policy->tenant_count; i++)
+		if (!tenants[i].is_per_user && start_for(&tenants[i], &err) < 0) {
 			give_up(&err);
 			return;
 		}
-	}
 	note_settled();
 }
 
 void startup_settle(struct sandbox *sandbox, const struct error *cause)
 {
-	struct error err;
-
 	if (!sandbox->holds_up_start || core.is_draining)
 		return;
 	sandbox->holds_up_start = false;
@@ -111,9 +100,7 @@ void startup_settle(struct sandbox *sandbox, const struct error *cause)
 		give_up(cause);
 		return;
 	}
-	if (sandbox->is_one_shot) {
-		error_set(&err, ERR_CONFLICT, "the trial is over");
-		sandbox_end(sandbox, &err);
-	}
+	if (sandbox->is_one_shot)
+		sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "the trial is over"));
 	note_settled();
 }

@@ -42,17 +42,14 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 				   const struct sandbox_request *request,
 				   const struct sandbox_config *config, struct error *err)
 {
-	uint64_t need[HELD_COUNTERS];
 	struct sandbox *sandbox;
 
-	for (size_t i = 0; i < HELD_COUNTERS; i++)
-		need[i] = config_need(config->backend, &config->limits, i);
 	if (sandbox_look_up(caller, request->name)) {
 		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
 			  request->name);
 		return NULL;
 	}
-	if (quota_check_sandbox(caller->account, need, err) < 0 ||
+	if (quota_check_sandbox(caller->account, config, err) < 0 ||
 	    decide_person(config->profile, account_person(caller->account), err) < 0)
 		return NULL;
 
@@ -66,9 +63,8 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
 	sandbox->is_one_shot = request->one_shot;
 	sandbox->maker = caller->credential;
-	sandbox->may_be_spare |= spare_is_wanted_after(sandbox);
 	if (spare)
-		return queue_take_spare(spare, caller, config, err) < 0 ? NULL : spare;
+		return lifecycle_hand_over(spare, caller, config, err) < 0 ? NULL : spare;
 	if (queue_check(sandbox, err) == 0 && keeping_begin(sandbox, caller, err) == 0 &&
 	    queue_join(sandbox, err) == 0)
 		return sandbox;

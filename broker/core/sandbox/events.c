@@ -235,22 +235,13 @@ int audit_ttl(const char *event, const struct caller *caller, const struct sandb
 	return line_write_ahead(&line, wait, err);
 }
 
-void audit_stop(const struct caller *caller, const struct sandbox *sandbox)
+void audit_remove(const struct caller *caller, const struct sandbox *sandbox, bool only_stops)
 {
 	struct line line;
 
-	begin_for(&line, "stop", caller, sandbox);
+	begin_for(&line, only_stops ? "stop" : "remove", caller, sandbox);
 	line_set_text(&line, "owner", sandbox->account->name);
-	line_write(&line);
-}
-
-void audit_remove(const struct caller *caller, const struct sandbox *sandbox)
-{
-	struct line line;
-
-	begin_for(&line, "remove", caller, sandbox);
-	line_set_text(&line, "owner", sandbox->account->name);
-	if (sandbox->config.keeps_workspace)
+	if (sandbox->config.keeps_workspace && !only_stops)
 		line_set_text(&line, "workspace", "removed");
 	line_write(&line);
 }

@@ -26,8 +26,7 @@ void audit_result(const struct call *call, const struct msg *ending);
 /* For "renew" and "token". */
 int audit_ttl(const char *event, const struct caller *caller, const struct sandbox *sandbox,
 	      uint64_t ttl_ms, struct store_wait *wait, struct error *err);
-void audit_stop(const struct caller *caller, const struct sandbox *sandbox);
-void audit_remove(const struct caller *caller, const struct sandbox *sandbox);
+void audit_remove(const struct caller *caller, const struct sandbox *sandbox, bool only_stops);
 
 /* Of a stopped sandbox. With no caller, its retention time has run out. */
 void audit_workspace_removed(const struct caller *caller, const struct workspace *workspace);

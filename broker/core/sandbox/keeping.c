@@ -1,7 +1,5 @@
 #include "broker/core/sandbox/keeping.h"
 
-#include <stdio.h>
-
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/sandbox/tombstone.h"
@@ -96,7 +94,6 @@ int keeping_decide(const struct caller *caller, const struct sandbox_request *re
 
 int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct error *err)
 {
-
 	if (!sandbox->config.keeps_workspace)
 		return 0;
 
@@ -105,8 +102,7 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 	if (workspace) {
 		const struct tombstone *last = tombstone_find(caller->account, workspace->id);
 
-		/* The last start's container or cgroup may still be there, so the launcher's id is
-		 * new. */
+		/* The last start's container or cgroup may remain, so the launcher's id is new. */
 		sandbox->is_resumed = true;
 		memcpy(sandbox->id, workspace->id, sizeof(sandbox->id));
 		sandbox->notice = strdup(last ? last->cause
@@ -196,22 +192,13 @@ void keeping_end(struct sandbox *sandbox)
 static void leave_tombstone(const struct workspace *workspace, struct account *owner,
 			    const struct caller *caller)
 {
-	struct tombstone *tombstone = tombstone_add(owner);
-	const struct record *record = &workspace->record;
+	const char *cause = !caller ? "its workspace went unused for the retention time"
+			    : caller->account == owner
+				    ? "the sandbox was removed"
+				    : "the sandbox was removed by an administrator";
 
-	if (!tombstone)
-		return;
-	memcpy(tombstone->id, workspace->id, sizeof(tombstone->id));
-	snprintf(tombstone->name, sizeof(tombstone->name), "%s", record->name);
-	snprintf(tombstone->cause, sizeof(tombstone->cause), "%s",
-		 !caller                    ? "its workspace went unused for the retention time"
-		 : caller->account == owner ? "the sandbox was removed"
-					    : "the sandbox was removed by an administrator");
-	if (caller)
-		return;
-	snprintf(tombstone->profile, sizeof(tombstone->profile), "%s", record->profile);
-	snprintf(tombstone->image, sizeof(tombstone->image), "%s", record->image);
-	tombstone->limits = record->asked;
+	tombstone_add(owner, workspace->id, workspace->record.name, cause,
+		      caller ? NULL : &workspace->record);
 }
 
 void keeping_note_removed(struct workspace *workspace, const struct caller *caller)

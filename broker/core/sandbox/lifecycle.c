@@ -10,7 +10,6 @@
 #include "broker/core/sandbox/relay.h"
 #include "broker/core/sandbox/saved.h"
 #include "broker/core/sandbox/spare.h"
-#include "broker/core/sandbox/starters.h"
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/sandbox/tombstone.h"
 #include "broker/core/sandbox/verify.h"
@@ -38,13 +37,6 @@ static void enter(struct sandbox *sandbox, enum sandbox_state state)
 	sandbox_look_again(sandbox);
 }
 
-/* Whoever waited for a spare's reset now asks again, whatever came of it. */
-static void end_waiting(struct sandbox *spare)
-{
-	waiters_answer(&spare->sharers, (struct msg){ .type = MSG_DONE });
-	spare->awaited_until_ms = UNLIMITED;
-}
-
 /* All that its tenant sees of its end. */
 static void take_from_tenant(struct sandbox *sandbox, const struct error *cause)
 {
@@ -69,8 +61,9 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 		return;
 	enter(sandbox, SANDBOX_ENDING);
 
+	/* Whoever waited for a spare's reset now asks again. */
 	if (sandbox_is_spare(sandbox))
-		end_waiting(sandbox);
+		waiters_answer(&sandbox->sharers, (struct msg){ .type = MSG_DONE });
 	else
 		take_from_tenant(sandbox, cause);
 	link_free(sandbox->runner);
@@ -83,9 +76,9 @@ void sandbox_end(struct sandbox *sandbox, const struct error *cause)
 
 void sandbox_finish(struct sandbox *sandbox, enum job_status status)
 {
-	struct error cause;
+	static const struct error cause = { ERR_CONFLICT,
+					    .message = "the sandbox's one job has ended" };
 
-	error_set(&cause, ERR_CONFLICT, "the sandbox's one job has ended");
 	if (!spare_may_keep(sandbox, status)) {
 		sandbox_end(sandbox, &cause);
 		return;
@@ -111,60 +104,6 @@ static void fail(struct sandbox *sandbox, const struct error *cause)
 	sandbox_end(sandbox, cause);
 }
 
-static void name_unenforced(const struct sandbox *sandbox, const struct attestation *found,
-			    uint64_t unenforced, struct error *err)
-{
-	const char *why = sandbox->limit_hint;
-	bool is_pod = sandbox->config.backend == BACKEND_KUBERNETES;
-
-	if (backend_uses_bubblewrap(sandbox->config.backend) && *core.server.cgroup_problem)
-		why = core.server.cgroup_problem;
-	if (unenforced == 1 << LIMIT_DISK && !is_pod)
-		why = "only a server under root can limit space on disk";
-	error_set(err, ERR_UNAVAILABLE, "this %s cannot limit", is_pod ? "cluster" : "host");
-	for (size_t limit = 0, named = 0; limit < LIMIT_COUNT; limit++)
-		if (unenforced >> limit & 1)
-			error_append(err, "%s %s", named++ ? "," : "", limit_names[limit]);
-	if (why && *why)
-		error_append(err, " (%s)", why);
-	if (unenforced >> LIMIT_DISK & 1 && is_pod)
-		error_append(err, " (`disk` is %s, and the workspace's file system has about %s)",
-			     QUANTITY(UNIT_BYTES, sandbox->config.limits.disk),
-			     QUANTITY(UNIT_BYTES, found->limits.disk / MIB * MIB));
-	if (unenforced >> LIMIT_NETWORK & 1)
-		verify_explain_network(sandbox, found, err);
-}
-
-static int attest(struct sandbox *sandbox, const struct attestation *found, struct error *err)
-{
-	static uint64_t warned_of;
-	uint64_t unenforced = verify_limits(sandbox, found) | sandbox->unenforced;
-	uint64_t refused = unenforced & ~sandbox->config.waived;
-
-	if (verify_isolation(sandbox, found, err) < 0)
-		return -1;
-	if (refused) {
-		name_unenforced(sandbox, found, refused, err);
-		if (refused == 1 << LIMIT_NETWORK && found->has_socket_filter)
-			return error_append(err,
-					    "; nothing was run. `loopback: tcp` needs no proof");
-		return error_append(
-			err, "; nothing was run. To run without the limit, do not ask for it, "
-			     "and in a policy list it in allow_unenforced");
-	}
-	if (unenforced & ~warned_of) {
-		warned_of |= unenforced;
-		name_unenforced(sandbox, found, unenforced, err);
-		log_line(
-			"warning: %s%s", err->message,
-			unenforced >> LIMIT_MEMORY & 1
-				? "; Cordon measures memory instead, which a job can briefly outrun"
-				: "");
-	}
-	sandbox->unenforced = unenforced;
-	return 0;
-}
-
 void sandbox_announce(struct sandbox *sandbox)
 {
 	waiters_answer(&sandbox->creator, sandbox_describe(sandbox));
@@ -185,9 +124,9 @@ static void on_named(void *owner, struct store_outcome outcome)
 static void note_name(struct sandbox *sandbox)
 {
 	uint8_t hash[NAME_HASH_SIZE];
-	char text[PATH_MAX];
+	const char *text =
+		FORMAT("%s %s %s", sandbox->account->name, sandbox->name, core.server.address);
 
-	path_format(text, "%s %s %s", sandbox->account->name, sandbox->name, core.server.address);
 	crypto_generichash(hash, sizeof(hash), (const uint8_t *)text, strlen(text), NULL, 0);
 	if (store_send(&(struct msg){ MSG_NAME, .bytes = { hash, sizeof(hash) } }, &sandbox->wait))
 		store_await(&sandbox->wait, on_named, sandbox);
@@ -215,29 +154,25 @@ static void on_attest(struct sandbox *sandbox, const struct attestation *found)
 {
 	struct error err;
 
-	if (attest(sandbox, found, &err) < 0) {
-		fail(sandbox, &err);
-		return;
-	}
-	if (sandbox_is_spare(sandbox))
-		end_waiting(sandbox);
 	sandbox->pinged_ms = now_ms();
-	become_ready(sandbox);
+	if (verify_attestation(sandbox, found, &err) < 0)
+		fail(sandbox, &err);
+	else
+		become_ready(sandbox);
 }
 
 /* A job can cause this at will, so the log gets only a sample. */
 static void on_unclean(struct sandbox *sandbox, const char *why)
 {
 	static uint64_t quiet_until_ms;
-	struct error cause;
+	const struct error *cause = CAUSE(ERR_CONFLICT, "%.200s", why);
 
-	error_set(&cause, ERR_CONFLICT, "%.200s", why);
 	if (now_ms() >= quiet_until_ms) {
 		quiet_until_ms = now_ms() + MINUTE_MS;
 		log_line("a sandbox of profile %s is not used again: %s",
-			 sandbox->config.profile->name, cause.message);
+			 sandbox->config.profile->name, cause->message);
 	}
-	sandbox_end(sandbox, &cause);
+	sandbox_end(sandbox, cause);
 }
 
 static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
@@ -246,7 +181,7 @@ static int on_runner_message(void *owner, const struct msg *msg, struct error *e
 
 	/* The last job's stray process can ask just as the job ends. */
 	if (msg->id >= FIRST_OUTWARD_ID && sandbox_is_spare(sandbox) && sandbox->kept_for)
-		sandbox_end(sandbox, &(struct error){ .message = "a connection was left" });
+		sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "a connection was left"));
 	else if (msg->id >= FIRST_OUTWARD_ID)
 		return network_from_runner(sandbox, msg, err);
 	else if (msg->type == MSG_ATTEST && sandbox->state == SANDBOX_ATTESTING)
@@ -263,17 +198,14 @@ static int on_runner_message(void *owner, const struct msg *msg, struct error *e
 static void on_runner_failure(void *owner, const struct error *err)
 {
 	struct sandbox *sandbox = owner;
-	struct error cause;
 
 	link_free(sandbox->runner);
 	sandbox->runner = NULL;
-	if (err->errnum == EPIPE) {
+	if (err->errnum == EPIPE)
 		enter(sandbox, SANDBOX_LOST);
-		return;
-	}
-	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's runner broke the protocol: %s",
-		  err->message);
-	fail(sandbox, &cause);
+	else
+		fail(sandbox, CAUSE(ERR_UNAVAILABLE, "the sandbox's runner broke the protocol: %s",
+				    err->message));
 }
 
 static int open_stream(struct sandbox *sandbox, struct error *err)
@@ -300,17 +232,15 @@ static void on_launched(struct sandbox *sandbox, const struct msg *msg)
 static int on_launcher_message(void *owner, const struct msg *msg, struct error *err UNUSED)
 {
 	struct sandbox *sandbox = owner;
-	struct error cause;
 
 	if (msg->type == MSG_ERROR) {
-		cause = error_of_msg(msg);
-		fail(sandbox, &cause);
+		fail(sandbox, (struct error[]){ error_of_msg(msg) });
 	} else if (msg->type == MSG_DONE) {
 		sandbox->is_cleared = true;
 	} else if (msg->type == MSG_OUTDATED) {
 		sandbox->is_outdated = true;
 		if (sandbox_is_spare(sandbox))
-			sandbox_end(sandbox, &(struct error){ .message = "its image has changed" });
+			sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "its image has changed"));
 	} else if (msg->type == MSG_PROGRESS && sandbox->state == SANDBOX_LAUNCHING) {
 		enter(sandbox, SANDBOX_LAUNCHING);
 		waiters_answer(&sandbox->creator, *msg);
@@ -325,20 +255,19 @@ static int on_launcher_message(void *owner, const struct msg *msg, struct error 
 /* A launcher's channel closes when it exits, and it exits when the sandbox is gone. */
 static void on_launcher_gone(void *owner, const struct error *err UNUSED)
 {
+	static const struct error doubt = { ERR_UNAVAILABLE,
+					    .message =
+						    "the sandbox has ended, but its removal is not "
+						    "confirmed; the server will keep trying" };
 	struct sandbox *sandbox = owner;
 	struct msg outcome = { .type = MSG_DONE };
-	struct error cause;
 
-	error_set(&cause, ERR_UNAVAILABLE, "the sandbox's launcher died");
-	fail(sandbox, &cause);
+	fail(sandbox, CAUSE(ERR_UNAVAILABLE, "the sandbox's launcher died"));
 	/* Its answer is on the way, and the timer then comes here again. */
 	if (sandbox->awaits_monitor)
 		return;
 	if (!sandbox->is_cleared && sandbox->launcher) {
-		error_set(&cause, ERR_UNAVAILABLE,
-			  "the sandbox has ended, but its removal is not confirmed; the server "
-			  "will keep trying");
-		outcome = msg_of_error(0, &cause);
+		outcome = msg_of_error(0, &doubt);
 		sweep_soon();
 	}
 	waiters_answer(&sandbox->remover, outcome);
@@ -359,24 +288,21 @@ static uint64_t help_if_late(const struct sandbox *sandbox, uint64_t now)
 	return now + MAX(2 * LATE_MS, (now - due_ms) / 4);
 }
 
-/* Checks a ready sandbox. Returns when to look again, or 0 after ending it. */
-static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
+static void watch_ready(struct sandbox *sandbox, uint64_t now, uint64_t expiry)
 {
-	uint64_t idle_ms = sandbox->config.idle_ms;
-	struct error cause;
-
 	if (relay_is_busy(sandbox))
 		sandbox->used_ms = now;
-	if (now >= sandbox->used_ms + idle_ms) {
-		error_set(&cause, ERR_UNAVAILABLE, "the sandbox was idle");
-		sandbox_end(sandbox, &cause);
-		return 0;
+
+	uint64_t idle_at = sandbox->used_ms + sandbox->config.idle_ms;
+
+	if (now >= idle_at) {
+		sandbox_end(sandbox, CAUSE(ERR_UNAVAILABLE, "the sandbox was idle"));
+		return;
 	}
 	if (relay_is_overdue(sandbox, now) ||
 	    (sandbox->awaits_pong && now >= sandbox->pinged_ms + SILENCE_MAX_MS)) {
-		error_set(&cause, ERR_UNAVAILABLE, "the sandbox's runner missed a deadline");
-		fail(sandbox, &cause);
-		return 0;
+		fail(sandbox, CAUSE(ERR_UNAVAILABLE, "the sandbox's runner missed a deadline"));
+		return;
 	}
 	if (!sandbox->awaits_pong && now >= sandbox->pinged_ms + PING_INTERVAL_MS / 2) {
 		link_send(sandbox->runner, &(struct msg){ .type = MSG_PING });
@@ -386,35 +312,37 @@ static uint64_t watch_ready(struct sandbox *sandbox, uint64_t now)
 
 	uint64_t next = help_if_late(sandbox, now);
 
-	return MIN(next, MIN(now + PING_INTERVAL_MS, sandbox->used_ms + idle_ms));
+	timer_set(sandbox->timer,
+		  MIN(MIN(next, expiry), MIN(now + PING_INTERVAL_MS, idle_at)) - now);
 }
 
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct sandbox *sandbox = context;
-	uint64_t lifetime_ms = sandbox->config.lifetime_ms;
+	uint64_t lifetime_ms = sandbox->config.lifetime_ms, deadline = sandbox->deadline_ms;
 	uint64_t now = now_ms(), expiry = sandbox->created_ms + lifetime_ms;
-	uint64_t next = sandbox->deadline_ms;
-	struct error cause;
 
-	if (sandbox->awaited_until_ms && now >= sandbox->awaited_until_ms)
-		end_waiting(sandbox);
 	if (sandbox->state == SANDBOX_ENDING) {
-		if (now >= next || !sandbox->launcher)
+		if (now >= deadline || !sandbox->launcher)
 			on_launcher_gone(sandbox, NULL);
 		else
-			timer_set(sandbox->timer, next - now);
+			timer_set(sandbox->timer, deadline - now);
 	} else if (now >= expiry) {
-		error_set(&cause, ERR_CONFLICT, "the sandbox reached the end of its lifetime, %s",
-			  QUANTITY(UNIT_MS, lifetime_ms));
-		sandbox_end(sandbox, &cause);
-	} else if (now >= next) {
-		error_set(&cause, ERR_UNAVAILABLE, "the sandbox %s",
-			  sandbox->state == SANDBOX_LOST ? "went away" : "did not start in time");
-		fail(sandbox, &cause);
-	} else if (sandbox->state != SANDBOX_READY || (next = watch_ready(sandbox, now))) {
-		next = MIN(next, sandbox->awaited_until_ms ?: UNLIMITED);
-		timer_set(sandbox->timer, MIN(next, expiry) - now);
+		sandbox_end(sandbox,
+			    CAUSE(ERR_CONFLICT, "the sandbox reached the end of its lifetime, %s",
+				  QUANTITY(UNIT_MS, lifetime_ms)));
+	} else if (now >= deadline) {
+		fail(sandbox,
+		     CAUSE(ERR_UNAVAILABLE, "the sandbox %s",
+			   sandbox->state == SANDBOX_LOST ? "went away" : "did not start in time"));
+	} else if (sandbox->state == SANDBOX_READY) {
+		watch_ready(sandbox, now, expiry);
+	} else if (spare_is_worth_awaiting(sandbox, now)) {
+		timer_set(sandbox->timer, sandbox->used_ms + SPARE_AWAIT_MS - now);
+	} else {
+		if (sandbox_is_spare(sandbox))
+			waiters_answer(&sandbox->sharers, (struct msg){ .type = MSG_DONE });
+		timer_set(sandbox->timer, MIN(deadline, expiry) - now);
 	}
 }
 
@@ -481,8 +409,7 @@ static void on_monitor(void *owner, const struct msg *msg)
 	}
 }
 
-/* The monitor has only the present policy, so one that was asked for under another is decided anew.
- */
+/* The monitor has only the present policy, so one asked for under another is decided anew. */
 static int follow_policy(struct sandbox *sandbox, const struct start *start, struct error *err)
 {
 	const struct sandbox_config *earlier = &sandbox->config;
@@ -503,6 +430,7 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 	const struct sandbox_config *config = &sandbox->config;
 	const struct account *account = sandbox->account;
 	const struct record *kept = sandbox->workspace ? &sandbox->workspace->record : NULL;
+	bool may_be_spare = sandbox_is_spare(sandbox) || spare_is_wanted_after(sandbox);
 	char runtime[2 * TARGET_MAX] = "";
 	struct msg request = { MSG_START, .person = account->person,
 			       .start = { .id = sandbox->launcher_id,
@@ -513,7 +441,7 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 					  .image = config->image,
 					  .runtime = runtime,
 					  .asked = config->asked,
-					  .may_be_spare = sandbox->may_be_spare,
+					  .may_be_spare = may_be_spare,
 					  .uid = kept ? kept->uid : 0,
 					  .gid = kept ? kept->gid : 0,
 					  .generation = core.policy->saved.generation } };
@@ -533,13 +461,15 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 	return 0;
 }
 
-int lifecycle_hand_over(struct sandbox *spare, struct account *account, struct error *err)
+int lifecycle_hand_over(struct sandbox *spare, const struct caller *maker,
+			const struct sandbox_config *config, struct error *err)
 {
 	bool is_pooled = !spare->kept_for;
 
-	starters_clear(spare);
+	spare->maker = maker->credential;
+	sandbox_set_config(spare, config);
 	enter(spare, SANDBOX_LAUNCHING);
-	sandbox_set_account(spare, account);
+	sandbox_set_account(spare, maker->account);
 	sandbox_start_clock(spare);
 	TAILQ_REMOVE(&sandboxes, spare, entry);
 	TAILQ_INSERT_TAIL(&sandboxes, spare, entry);

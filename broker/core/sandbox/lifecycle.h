@@ -14,8 +14,9 @@ struct sandbox *lifecycle_begin(struct account *account, const struct sandbox_co
 				struct error *err);
 int lifecycle_launch(struct sandbox *sandbox, struct error *err);
 
-/* Gives it a ready spare. To its new owner, and in the log, it has just been made. */
-int lifecycle_hand_over(struct sandbox *spare, struct account *account, struct error *err);
+/* Gives the maker a ready spare. To its new owner, and in the log, it has just been made. */
+int lifecycle_hand_over(struct sandbox *spare, const struct caller *maker,
+			const struct sandbox_config *config, struct error *err);
 
 /* For one that an earlier core had. It takes the sockets that came with its LAUNCHER. */
 int lifecycle_resume(struct sandbox *sandbox, const struct launcher_state *given,

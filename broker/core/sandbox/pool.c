@@ -18,14 +18,12 @@
 #define RETRY_MAX_MS MINUTE_MS
 
 static struct pool {
-	uint64_t size, starting;
 	uint64_t backoff_ms; /* 0 unless the last attempt failed */
 	uint64_t retry_ms;
 } pools[PROFILES_MAX];
 
 static struct event *timer;
-static uint64_t due_ms = UNLIMITED;
-static bool has_pools;
+static uint64_t due_ms; /* 0 keeps the timer off, until there are pools to fill */
 
 static struct pool *pool_of(const struct profile *profile)
 {
@@ -36,7 +34,7 @@ static void wake_by(uint64_t when_ms)
 {
 	uint64_t now = now_ms();
 
-	if (!has_pools || when_ms >= due_ms)
+	if (when_ms >= due_ms)
 		return;
 	due_ms = when_ms;
 	timer_set(timer, when_ms - MIN(when_ms, now));
@@ -56,7 +54,6 @@ static void pool_note_success(const struct profile *profile)
 		host_account.counters[COUNTER_POOL_FAILING]--;
 	}
 	pool->backoff_ms = 0;
-	pool_wake();
 }
 
 static void pool_note_failure(const struct profile *profile, const struct error *cause)
@@ -96,50 +93,43 @@ static int start_spare(const struct sandbox_config *config, struct error *err)
 
 	if (!sandbox)
 		return -1;
-	sandbox->may_be_spare = true;
 	if (lifecycle_launch(sandbox, err) == 0)
 		return 0;
 	sandbox_free(sandbox);
 	return -1;
 }
 
-static void take_stock(void)
+static bool wants_another(const struct profile *profile)
 {
+	uint64_t ready = 0, starting = 0;
 	const struct sandbox *sandbox;
 
-	for (size_t i = 0; i < core.policy->profile_count; i++)
-		pools[i].size = pools[i].starting = 0;
-	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
-		if (!sandbox_is_pooled(sandbox) || sandbox->state == SANDBOX_ENDING)
-			continue;
-		pool_of(sandbox->config.profile)->size++;
-		pool_of(sandbox->config.profile)->starting += sandbox->state != SANDBOX_READY;
-	}
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox_is_pooled(sandbox) && sandbox->config.profile == profile &&
+		    sandbox->state != SANDBOX_ENDING) {
+			ready += sandbox->state == SANDBOX_READY;
+			starting += sandbox->state != SANDBOX_READY;
+		}
+	/* Until one has started, the image may be missing, and each would pull it. */
+	return ready + starting < profile->pool &&
+	       starting < (pool_of(profile)->backoff_ms || !ready ? 1 : STARTING_MAX);
 }
 
-/* Returns whether it started one. */
-static bool top_up(const struct profile *profile)
+static void top_up(const struct profile *profile)
 {
-	struct pool *pool = pool_of(profile);
+	const struct pool *pool = pool_of(profile);
 	struct sandbox_config config;
 	struct error err;
 
-	/* Until one has started, the image may be missing, and each would pull it. */
-	if (pool->size >= profile->pool ||
-	    pool->starting >= (pool->backoff_ms || pool->size == pool->starting ? 1 : STARTING_MAX))
-		return false;
 	if (now_ms() < pool->retry_ms) {
 		wake_by(pool->retry_ms);
-		return false;
+	} else if (decide_spare(profile, &config, &err) < 0) {
+		pool_note_failure(profile, &err);
+	} else if (queue_has_room_for(&config) && spare_leaves_uids()) {
+		if (start_spare(&config, &err) < 0)
+			pool_note_failure(profile, &err);
+		pool_wake();
 	}
-	if (decide_spare(profile, &config, &err) == 0) {
-		if (!queue_has_room_for(&config) || !spare_leaves_uids())
-			return false;
-		if (start_spare(&config, &err) == 0)
-			return true;
-	}
-	pool_note_failure(profile, &err);
-	return false;
 }
 
 /* One for each pool at a time, so that pools share what room there is. */
@@ -152,10 +142,9 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 		wake_by(now_ms() + RETRY_FIRST_MS);
 		return;
 	}
-	take_stock();
 	for (size_t i = 0; i < core.policy->profile_count; i++)
-		if (top_up(&core.policy->profiles[i]))
-			pool_wake();
+		if (core.policy->profiles[i].pool && wants_another(&core.policy->profiles[i]))
+			top_up(&core.policy->profiles[i]);
 }
 
 void pool_follow_policy(void)
@@ -164,10 +153,11 @@ void pool_follow_policy(void)
 		sandbox_end(spare, &spare_unwanted);
 	memset(pools, 0, core.policy->profile_count * sizeof(*pools));
 	host_account.counters[COUNTER_POOL_FAILING] = 0;
-	has_pools = false;
+	due_ms = 0;
 	/* A private server would be gone before its pool was of use. */
 	for (size_t i = 0; i < core.policy->profile_count; i++)
-		has_pools |= core.policy->profiles[i].pool && core.server.mode != MODE_PRIVATE;
+		if (core.policy->profiles[i].pool && core.server.mode != MODE_PRIVATE)
+			due_ms = UNLIMITED;
 	wake_by(now_ms());
 }
 

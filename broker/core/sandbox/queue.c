@@ -22,7 +22,7 @@ static size_t shortage(const struct sandbox *sandbox)
 {
 	size_t i = 0;
 
-	while (i < HELD_COUNTERS && has_room(i, sandbox->need[i], spare_account.running[i]))
+	while (i < HELD_COUNTERS && has_room(i, sandbox_need(sandbox, i), spare_account.running[i]))
 		i++;
 	return i;
 }
@@ -117,11 +117,11 @@ static int refuse_as_full(const struct sandbox *sandbox, const char *detail, str
 int queue_check(const struct sandbox *sandbox, struct error *err)
 {
 	for (size_t i = 0; i < HELD_COUNTERS; i++)
-		if (sandbox->need[i] > quota_limit(&host_account, i))
+		if (sandbox_need(sandbox, i) > quota_limit(&host_account, i))
 			return error_set(
 				err, ERR_UNAVAILABLE,
 				"this sandbox needs %s, and the host's %s is %s; ask for less",
-				QUANTITY(quota_units[i], sandbox->need[i]), quota_keys[i],
+				QUANTITY(quota_units[i], sandbox_need(sandbox, i)), quota_keys[i],
 				QUANTITY(quota_units[i], quota_limit(&host_account, i)));
 	if (!can_skip_queue(sandbox) && is_overfull() && last_in_line() == sandbox)
 		return refuse_as_full(sandbox, "and so is its queue", err);
@@ -131,7 +131,7 @@ int queue_check(const struct sandbox *sandbox, struct error *err)
 static int launch(struct sandbox *sandbox, struct error *err)
 {
 	for (size_t i = 0; i < HELD_COUNTERS; i++)
-		while (!has_room(i, sandbox->need[i], 0) && spare_least_wanted())
+		while (!has_room(i, sandbox_need(sandbox, i), 0) && spare_least_wanted())
 			sandbox_end(spare_least_wanted(), &spare_unwanted);
 	sandbox->account->turn = ++turns;
 	return lifecycle_launch(sandbox, err);
@@ -153,25 +153,17 @@ int queue_join(struct sandbox *sandbox, struct error *err)
 	return 0;
 }
 
-int queue_take_spare(struct sandbox *spare, const struct caller *caller,
-		     const struct sandbox_config *config, struct error *err)
-{
-	spare->config = *config;
-	spare->maker = caller->credential;
-	return lifecycle_hand_over(spare, caller->account, err);
-}
-
 static void replace(struct sandbox *queued, struct sandbox *spare)
 {
-	struct error cause = { .code = ERR_CONFLICT,
-			       .message = "a sandbox that was used before took its place" };
+	struct error told_to_creator;
 
+	queued->account->turn = ++turns;
 	memcpy(spare->name, queued->name, sizeof(spare->name));
 	spare->is_one_shot = true;
 	waiters_add(&spare->creator, LIST_FIRST(&queued->creator));
-	sandbox_end(queued, &cause);
-	queue_take_spare(spare, &(struct caller){ queued->maker, queued->account }, &queued->config,
-			 &cause);
+	sandbox_end(queued, CAUSE(ERR_CONFLICT, "a sandbox that was used before took its place"));
+	lifecycle_hand_over(spare, &(struct caller){ queued->maker, queued->account },
+			    &queued->config, &told_to_creator);
 }
 
 static void end_overdue(void)
@@ -198,12 +190,10 @@ static void on_wakeup(evutil_socket_t fd UNUSED, short what UNUSED, void *contex
 
 		if (spare && spare->state != SANDBOX_READY)
 			break;
-		if (spare) {
-			next->account->turn = ++turns;
+		if (spare)
 			replace(next, spare);
-		} else if (launch(next, &err) < 0) {
+		else if (launch(next, &err) < 0)
 			sandbox_end(next, &err);
-		}
 	}
 	if (host_account.counters[COUNTER_QUEUED])
 		timer_set(wakeup, LOOK_AGAIN_MS);

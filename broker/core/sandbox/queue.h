@@ -9,10 +9,6 @@ int queue_check(const struct sandbox *sandbox, struct error *err);
 /* Launches it, or leaves it waiting. */
 int queue_join(struct sandbox *sandbox, struct error *err);
 
-/* Gives a request for this config a spare, which it then has as a sandbox that is starting. */
-int queue_take_spare(struct sandbox *spare, const struct caller *caller,
-		     const struct sandbox_config *config, struct error *err);
-
 /* Whether a spare would take room from nobody. */
 bool queue_has_room_for(const struct sandbox_config *config);
 

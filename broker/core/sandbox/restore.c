@@ -1,4 +1,3 @@
-/* The launcher's id in each slot of the journal. */
 #include "broker/core/sandbox/restore.h"
 
 #include <stdio.h>
@@ -10,12 +9,11 @@
 #include "broker/core/sandbox/saved.h"
 #include "broker/core/workspace/workspace.h"
 
-static char (*launcher_ids)[ID_LENGTH + 1];
+/* The launcher's id in each slot of the journal. */
+static char launcher_ids[1 + JOURNAL_SLOTS][ID_LENGTH + 1];
 
-static int read_launcher_ids(struct error *err)
+void restore_begin(void)
 {
-	if (!(launcher_ids = calloc(1 + JOURNAL_SLOTS, sizeof(*launcher_ids))))
-		return error_no_memory(err);
 	for (uint64_t slot = saved_slot_limit(); --slot;) {
 		AUTO_ARENA struct arena arena = { 0 };
 		struct msg msg;
@@ -24,7 +22,6 @@ static int read_launcher_ids(struct error *err)
 			snprintf(launcher_ids[slot], sizeof(*launcher_ids), "%s",
 				 msg.saved_sandbox.launcher_id);
 	}
-	return 0;
 }
 
 static struct sandbox *rebuild(const struct msg *msg, const struct profile *profile,
@@ -87,7 +84,7 @@ static int restore_work(struct sandbox *sandbox, struct arena *arena, struct err
 	return 0;
 }
 
-static int take_launcher(const struct msg *launcher, struct error *err)
+int restore_launcher(const struct msg *launcher, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	const struct profile *profile = policy_profile(core.policy, launcher->launcher.profile);
@@ -110,8 +107,7 @@ static int take_launcher(const struct msg *launcher, struct error *err)
 	return restore_work(sandbox, &arena, err);
 }
 
-/* It follows its launcher. */
-static void take_port(const struct msg *published)
+void restore_port(const struct msg *published)
 {
 	struct sandbox *sandbox = TAILQ_LAST(&sandboxes, sandboxes);
 	int fd = monitor_take_fd();
@@ -120,21 +116,6 @@ static void take_port(const struct msg *published)
 		ports_restore(sandbox, published, fd);
 	else
 		close(fd);
-}
-
-int restore_take(const struct msg *msg, struct error *err)
-{
-	if (!launcher_ids && read_launcher_ids(err) < 0)
-		return -1;
-	if (msg->type == MSG_LAUNCHER)
-		return take_launcher(msg, err);
-	if (msg->type == MSG_PUBLISHED) {
-		take_port(msg);
-		return 0;
-	}
-	saved_empty_unused();
-	free(launcher_ids);
-	return 0;
 }
 
 void restore_finish(void)
@@ -148,8 +129,6 @@ void restore_finish(void)
 		if ((sandbox->workspace = workspace_with_id(sandbox->id)))
 			sandbox->workspace->sandbox = sandbox;
 		else
-			sandbox_end(sandbox,
-				    &(struct error){ ERR_CONFLICT,
-						     .message = "the sandbox was removed" });
+			sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "the sandbox was removed"));
 	}
 }

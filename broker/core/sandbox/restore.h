@@ -6,8 +6,11 @@
 
 #include "common/wire/message.h"
 
-/* Takes each LAUNCHER and PUBLISHED, and READY after the last. */
-int restore_take(const struct msg *msg, struct error *err);
+void restore_begin(void);
+
+/* These take each LAUNCHER, and each PUBLISHED that follows it. */
+int restore_launcher(const struct msg *launcher, struct error *err);
+void restore_port(const struct msg *published);
 
 /* Once the store has listed the workspaces. */
 void restore_finish(void);

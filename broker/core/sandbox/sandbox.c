@@ -1,7 +1,20 @@
 #include "broker/core/sandbox/sandbox.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 struct account spare_account;
+
+const struct error *cause_into(struct error *cause, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(cause->message, sizeof(cause->message), format, args);
+	va_end(args);
+	return cause;
+}
 
 bool sandbox_is_visible(const struct sandbox *sandbox, const struct caller *caller)
 {
@@ -42,7 +55,7 @@ static void tally(const struct sandbox *sandbox, int sign)
 	if (sandbox->state == SANDBOX_QUEUED)
 		account_count(account, COUNTER_QUEUED, sign);
 	for (size_t i = 0; i < HELD_COUNTERS; i++) {
-		uint64_t change = (uint64_t)sign * sandbox->need[i];
+		uint64_t change = (uint64_t)sign * sandbox_need(sandbox, i);
 
 		account->counters[i] += change;
 		if (sandbox->state != SANDBOX_QUEUED) {
@@ -70,12 +83,9 @@ void sandbox_set_config(struct sandbox *sandbox, const struct sandbox_config *co
 {
 	tally(sandbox, -1);
 	sandbox->config = *config;
-	for (size_t i = 0; i < HELD_COUNTERS; i++)
-		sandbox->need[i] = config_need(config->backend, &config->limits, i);
 	tally(sandbox, 1);
-	policy_hold(core.policy);
 	policy_release(sandbox->policy);
-	sandbox->policy = core.policy;
+	sandbox->policy = policy_hold(core.policy);
 }
 
 void sandbox_start_clock(struct sandbox *sandbox)
@@ -101,8 +111,9 @@ struct sandbox *sandbox_new(struct account *account, const struct sandbox_config
 	}
 	sandbox->stream = -1;
 	account_hold(&sandbox->account, account);
+	sandbox->config = *config;
+	sandbox->policy = policy_hold(core.policy);
 	tally(sandbox, 1);
-	sandbox_set_config(sandbox, config);
 	sandbox_start_clock(sandbox);
 	random_id(sandbox->id);
 	memcpy(sandbox->launcher_id, sandbox->id, sizeof(sandbox->launcher_id));

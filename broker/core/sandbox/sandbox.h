@@ -54,7 +54,6 @@ struct sandbox {
 	struct account *account;
 	struct policy *policy; /* that its config points into */
 	struct sandbox_config config;
-	uint64_t need[HELD_COUNTERS];
 	uint64_t uid, gid;
 	struct workspace *workspace; /* if it has a kept one, until it ends */
 	bool is_one_shot, is_resumed;
@@ -72,8 +71,6 @@ struct sandbox {
 	/* For spare.c. */
 	struct account *kept_for; /* whose jobs it has run, if it has been reset */
 	uint64_t resets;
-	uint64_t awaited_until_ms; /* 0 unless someone has waited for this reset */
-	bool may_be_spare;         /* now, or after a reset */
 	bool is_outdated;
 
 	bool awaits_monitor, awaits_pong;
@@ -110,6 +107,15 @@ static inline bool sandbox_is_pooled(const struct sandbox *sandbox)
 {
 	return sandbox_is_spare(sandbox) && !sandbox->kept_for;
 }
+
+static inline uint64_t sandbox_need(const struct sandbox *sandbox, size_t counter)
+{
+	return config_need(sandbox->config.backend, &sandbox->config.limits, counter);
+}
+
+/* Why a sandbox or a request ends. It lives to the end of the enclosing block. */
+#define CAUSE(code, ...) cause_into(&(struct error){ code }, __VA_ARGS__)
+const struct error *cause_into(struct error *cause, const char *format, ...) PRINTF(2, 3);
 
 /* It is counted as queued. */
 struct sandbox *sandbox_new(struct account *account, const struct sandbox_config *config,

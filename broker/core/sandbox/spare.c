@@ -3,8 +3,6 @@
 #include "broker/core/accounts/quota.h"
 #include "broker/core/sandbox/relay.h"
 
-#define AWAIT_MAX_MS 50
-
 const struct error spare_unwanted = { .message = "the spare sandbox was not needed" };
 
 static bool is_live_spare(const struct sandbox *sandbox)
@@ -12,8 +10,7 @@ static bool is_live_spare(const struct sandbox *sandbox)
 	return sandbox_is_spare(sandbox) && sandbox->state != SANDBOX_ENDING;
 }
 
-/* A profile's address stands for its policy too. The rest of a config is only the core's timers.
- */
+/* A profile's address stands for its policy too. The rest of a config is only the core's timers. */
 static bool satisfies(const struct sandbox *spare, const struct sandbox_config *config)
 {
 	const struct sandbox_config *own = &spare->config;
@@ -24,71 +21,64 @@ static bool satisfies(const struct sandbox *spare, const struct sandbox_config *
 	       !(spare->unenforced & ~config->waived);
 }
 
-struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
-			   bool is_one_shot)
+bool spare_is_worth_awaiting(const struct sandbox *sandbox, uint64_t now)
 {
-	struct sandbox *sandbox, *pooled = NULL;
+	return sandbox->kept_for && sandbox->state == SANDBOX_ATTESTING &&
+	       now < sandbox->used_ms + SPARE_AWAIT_MS;
+}
+
+/*
+ * Among those kept for the account, or with NULL a pool's: a ready one, or else one that soon will
+ * be, and that nobody awaits if there is such. The last used comes first, so that those which a
+ * burst left over reach their idle limit.
+ */
+static struct sandbox *find(const struct account *kept_for, const struct sandbox_config *config)
+{
+	struct sandbox *sandbox, *resetting = NULL;
 
 	if (!spare_account.counters[COUNTER_SANDBOXES])
 		return NULL;
-	/* The last used first, so that those which a burst left over reach their idle limit. */
 	TAILQ_FOREACH_REVERSE(sandbox, &sandboxes, sandboxes, entry)
 	{
-		if (!sandbox_is_spare(sandbox) || sandbox->state != SANDBOX_READY ||
+		if (!sandbox_is_spare(sandbox) || sandbox->kept_for != kept_for ||
 		    !satisfies(sandbox, config))
 			continue;
-		if (!sandbox->kept_for)
-			pooled = sandbox;
-		else if (sandbox->kept_for == account && is_one_shot)
+		if (sandbox->state == SANDBOX_READY)
 			return sandbox;
+		if (spare_is_worth_awaiting(sandbox, now_ms()) &&
+		    (!resetting || LIST_EMPTY(&sandbox->sharers)))
+			resetting = sandbox;
 	}
-	return pooled;
+	return resetting;
+}
+
+struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
+			   bool is_one_shot)
+{
+	struct sandbox *kept = is_one_shot ? find(account, config) : NULL;
+
+	return kept && kept->state == SANDBOX_READY ? kept : find(NULL, config);
 }
 
 struct sandbox *spare_await(const struct account *account, const struct sandbox_request *request)
 {
-	struct sandbox *sandbox, *found = NULL;
+	struct sandbox *kept;
 	struct sandbox_config config;
 	struct error reported_later;
 
 	if (!request->may_wait || !request->one_shot ||
 	    !spare_account.counters[COUNTER_SANDBOXES] ||
 	    decide_sandbox(core.policy, account->tenant, request, &config, &reported_later) < 0 ||
-	    quota_check_job(account, &reported_later) < 0)
+	    quota_check_job(account, &reported_later) < 0 || !(kept = find(account, &config)))
 		return NULL;
-	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
-		if (!sandbox_is_spare(sandbox) || sandbox->kept_for != account ||
-		    !satisfies(sandbox, &config))
-			continue;
-		if (sandbox->state == SANDBOX_READY)
-			return NULL;
-		if (!found && sandbox->state == SANDBOX_ATTESTING && !sandbox->awaited_until_ms)
-			found = sandbox;
-	}
-	if (found) {
-		found->awaited_until_ms = now_ms() + AWAIT_MAX_MS;
-		sandbox_look_again(found);
-	}
-	return found;
+	return kept->state != SANDBOX_READY && LIST_EMPTY(&kept->sharers) ? kept : NULL;
 }
 
 struct sandbox *spare_for_queued(const struct sandbox *queued)
 {
-	struct sandbox *sandbox, *resetting = NULL;
-
 	if (!spare_is_wanted_after(queued) || LIST_EMPTY(&queued->creator))
 		return NULL;
-	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
-		if (!sandbox_is_spare(sandbox) || sandbox->kept_for != queued->account ||
-		    !satisfies(sandbox, &queued->config))
-			continue;
-		if (sandbox->state == SANDBOX_READY)
-			return sandbox;
-		if (sandbox->state == SANDBOX_ATTESTING &&
-		    now_ms() < sandbox->used_ms + AWAIT_MAX_MS)
-			resetting = sandbox;
-	}
-	return resetting;
+	return find(queued->account, &queued->config);
 }
 
 /* Ending a spare would not free its uid in time, so half of them are never a spare's to take. */
@@ -121,9 +111,7 @@ struct sandbox *spare_over_quota(const struct account *account)
 
 	TAILQ_FOREACH_REVERSE(sandbox, &sandboxes, sandboxes, entry)
 	{
-		if (!is_live_spare(sandbox) || sandbox->kept_for != account)
-			continue;
-		if (!left--)
+		if (is_live_spare(sandbox) && sandbox->kept_for == account && !left--)
 			break;
 	}
 	return sandbox;
@@ -137,7 +125,7 @@ void spare_keep(struct sandbox *sandbox)
 	random_id(sandbox->id);
 	sandbox->config.lifetime_ms = UNLIMITED;
 	sandbox->was_ready = sandbox->is_one_shot = false;
-	sandbox->call_count = sandbox->awaited_until_ms = 0;
+	sandbox->call_count = sandbox->starter_count = 0;
 	sandbox->resets++;
 }
 

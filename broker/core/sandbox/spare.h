@@ -7,6 +7,11 @@
 
 #include "broker/core/sandbox/sandbox.h"
 
+/* How long after its job a sandbox that is being reset is waited for. */
+#define SPARE_AWAIT_MS 50
+
+bool spare_is_worth_awaiting(const struct sandbox *sandbox, uint64_t now);
+
 /* A ready one that is just what was granted, or NULL. */
 struct sandbox *spare_find(const struct account *account, const struct sandbox_config *config,
 			   bool is_one_shot);

@@ -47,15 +47,7 @@ void starters_follow_policy(struct sandbox *sandbox)
 		if (decide_work_goes_on(core.policy, sandbox->account->tenant, starter))
 			continue;
 		link_send(sandbox->runner, &(struct msg){ .type = MSG_REVOKE, .job.starter = i });
-		/* This is not saved, so a core that dies before it is sent leaves it to the next.
-		 */
+		/* Not saved, so a core that dies before it is sent leaves it to the next. */
 		*starter = (struct identity){ 0 };
 	}
-}
-
-void starters_clear(struct sandbox *sandbox)
-{
-	free(sandbox->starters);
-	sandbox->starters = NULL;
-	sandbox->starter_count = 0;
 }

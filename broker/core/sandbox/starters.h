@@ -12,6 +12,3 @@ int starters_add(struct sandbox *sandbox, const struct caller *caller, uint64_t 
 
 /* After a reload: ends the processes of each whom the policy has revoked. */
 void starters_follow_policy(struct sandbox *sandbox);
-
-/* For a sandbox in which nothing runs. */
-void starters_clear(struct sandbox *sandbox);

@@ -15,25 +15,22 @@ static struct {
 	struct event *timer; /* the sweeper's deadline, or the next round's start */
 	struct link *link;
 	char id[ID_LENGTH + 1];
-	/*
-	 * Target 0 is the host, and the rest are profiles. A round starts wherever the last
-	 * stopped.
+	/* Target 0 is the host, and the rest are profiles. A round starts where the last stopped.
 	 */
 	size_t target, targets_left;
-	bool is_running, has_answered, wants_another, has_failed;
-	struct error failure;
+	bool is_running, has_answered, wants_another;
+	struct error failure; /* the round's first; its message is empty if there is none */
 } sweep;
 
 struct waiters sweep_waiters;
 
-static void note_failure(const struct error *err)
+static void note_failure(const char *why)
 {
-	if (!sweep.has_failed)
-		sweep.failure = *err;
-	sweep.has_failed = true;
+	if (!*sweep.failure.message)
+		error_set(&sweep.failure, ERR_UNAVAILABLE, "%s", why);
 }
 
-static int on_message(void *owner UNUSED, const struct msg *msg, struct error *err)
+static int on_message(void *owner UNUSED, const struct msg *msg, struct error *err UNUSED)
 {
 	struct line line;
 
@@ -49,8 +46,7 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 		waiters_answer(&sweep_waiters, *msg);
 		timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);
 	} else if (msg->type == MSG_ERROR) {
-		error_set(err, ERR_UNAVAILABLE, "%s", msg->error.message);
-		note_failure(err);
+		note_failure(msg->error.message);
 	}
 	sweep.has_answered |= msg_ends_call(msg->type);
 	return 0;
@@ -60,11 +56,8 @@ static void go_on(void);
 
 static void on_sweeper_gone(void *owner UNUSED, const struct error *why UNUSED)
 {
-	struct error err;
-
-	error_set(&err, ERR_UNAVAILABLE, "the sweep did not finish");
 	if (!sweep.has_answered)
-		note_failure(&err);
+		note_failure("the sweep did not finish");
 	monitor_tell((struct msg){ .type = MSG_STOP, .sandbox = sweep.id });
 	link_free(sweep.link);
 	sweep.link = NULL;
@@ -74,26 +67,23 @@ static void on_sweeper_gone(void *owner UNUSED, const struct error *why UNUSED)
 static void on_monitor(void *owner UNUSED, const struct msg *msg)
 {
 	static const struct link_handler handler = { on_message, on_sweeper_gone, KIB };
-	struct error err = { .code = ERR_UNAVAILABLE, .message = "out of memory" };
 
 	if (msg->type == MSG_LAUNCHER) {
 		sweep.link = link_new(monitor_take_fd(), &handler, NULL);
 		close(monitor_take_fd());
 	}
-	sweep.has_answered = !sweep.link;
 	if (sweep.link) {
 		timer_set(sweep.timer, SWEEPER_TIMEOUT_MS);
 		return;
 	}
-	if (msg->type == MSG_ERROR)
-		err = error_of_msg(msg);
-	note_failure(&err);
+	note_failure(msg->type == MSG_ERROR ? msg->error.message : "out of memory");
 	on_sweeper_gone(NULL, NULL);
 }
 
 static int start_sweeper(const struct profile *profile, struct error *err)
 {
 	random_id(sweep.id);
+	sweep.has_answered = false;
 	timer_set(sweep.timer, UNLIMITED);
 	return monitor_ask(
 		(struct msg){ MSG_START_SWEEPER,
@@ -127,16 +117,18 @@ static bool is_first_on_its_engine(const struct profile *profile)
 static void finish_round(void)
 {
 	bool had_failed = host_account.counters[COUNTER_SWEEP_FAILING];
+	bool has_failed = *sweep.failure.message;
 
-	if (sweep.has_failed && !had_failed)
+	if (has_failed && !had_failed)
 		log_line("warning: cannot look for leftovers: %s", sweep.failure.message);
-	host_account.counters[COUNTER_SWEEP_FAILING] = sweep.has_failed;
-	waiters_answer(&sweep_waiters, sweep.has_failed ? msg_of_error(0, &sweep.failure)
-							: (struct msg){ .type = MSG_DONE });
+	host_account.counters[COUNTER_SWEEP_FAILING] = has_failed;
+	waiters_answer(&sweep_waiters, has_failed ? msg_of_error(0, &sweep.failure)
+						  : (struct msg){ .type = MSG_DONE });
 	/* An engine that has just come back may still be working through what it was asked. */
-	sweep.wants_another |= sweep.has_failed || had_failed;
-	timer_set(sweep.timer, sweep.wants_another ? RETRY_MS : INTERVAL_MS);
-	sweep.is_running = sweep.wants_another = sweep.has_failed = false;
+	timer_set(sweep.timer,
+		  sweep.wants_another || has_failed || had_failed ? RETRY_MS : INTERVAL_MS);
+	sweep.is_running = sweep.wants_another = false;
+	*sweep.failure.message = '\0';
 }
 
 static void go_on(void)
@@ -151,7 +143,7 @@ static void go_on(void)
 			continue;
 		if (start_sweeper(profile, &err) == 0)
 			return;
-		note_failure(&err);
+		note_failure(err.message);
 	}
 	finish_round();
 }

@@ -10,39 +10,35 @@ struct tombstones {
 	struct tombstone items[REMEMBERED_MAX];
 };
 
-struct tombstone *tombstone_add(struct account *account)
+void tombstone_add(struct account *account, const char *id, const char *name, const char *cause,
+		   const struct record *again)
 {
 	struct tombstones **ring = &account->tombstones;
 
 	if (!*ring && !(*ring = calloc(1, sizeof(**ring))))
-		return NULL;
+		return;
 
 	struct tombstone *tombstone = &(*ring)->items[(*ring)->count++ % REMEMBERED_MAX];
 
-	*tombstone = (struct tombstone){ 0 };
-	return tombstone;
+	snprintf(tombstone->id, sizeof(tombstone->id), "%s", id);
+	snprintf(tombstone->name, sizeof(tombstone->name), "%s", name);
+	snprintf(tombstone->cause, sizeof(tombstone->cause), "%s", cause);
+	snprintf(tombstone->profile, sizeof(tombstone->profile), "%s", again ? again->profile : "");
+	snprintf(tombstone->image, sizeof(tombstone->image), "%s", again ? again->image : "");
+	tombstone->limits = again ? again->asked : (struct limits){ 0 };
 }
 
 void tombstone_record(const struct sandbox *sandbox, const struct error *cause)
 {
-	/* The one has no next call, and the other's files stay. */
-	if (sandbox->is_one_shot || backend_is_attached(sandbox->config.backend))
-		return;
-
-	struct tombstone *tombstone = tombstone_add(sandbox->account);
 	const struct sandbox_config *config = &sandbox->config;
+	const struct record again = { .profile = config->profile->name,
+				      .image = config->image,
+				      .asked = config->asked };
 
-	if (!tombstone)
-		return;
-	if (LIST_EMPTY(&sandbox->remover)) {
-		snprintf(tombstone->profile, sizeof(tombstone->profile), "%s",
-			 config->profile->name);
-		memcpy(tombstone->image, config->image, sizeof(tombstone->image));
-		tombstone->limits = config->asked;
-	}
-	memcpy(tombstone->id, sandbox->id, sizeof(tombstone->id));
-	memcpy(tombstone->name, sandbox->name, sizeof(tombstone->name));
-	snprintf(tombstone->cause, sizeof(tombstone->cause), "%s", cause->message);
+	/* The one has no next call, and the other's files stay. */
+	if (!sandbox->is_one_shot && !backend_is_attached(config->backend))
+		tombstone_add(sandbox->account, sandbox->id, sandbox->name, cause->message,
+			      LIST_EMPTY(&sandbox->remover) ? &again : NULL);
 }
 
 const struct tombstone *tombstone_find(const struct account *account, const char *wanted)

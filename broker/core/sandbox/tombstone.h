@@ -12,8 +12,9 @@ struct tombstone {
 
 void tombstone_record(const struct sandbox *sandbox, const struct error *cause);
 
-/* A blank one to fill in, or NULL. */
-struct tombstone *tombstone_add(struct account *account);
+/* `again` is what to make again, or NULL. */
+void tombstone_add(struct account *account, const char *id, const char *name, const char *cause,
+		   const struct record *again);
 
 /* By id or name. NULL if none is remembered. */
 const struct tombstone *tombstone_find(const struct account *account, const char *wanted);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/log.h"
 #include "common/wire/schema.h"
 #include "common/wire/scratch.h"
 
@@ -131,8 +132,8 @@ uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *
 	       (uint64_t)may_reach_network(sandbox, found) << LIMIT_NETWORK;
 }
 
-void verify_explain_network(const struct sandbox *sandbox, const struct attestation *found,
-			    struct error *err)
+static void name_unenforced(const struct sandbox *sandbox, const struct attestation *found,
+			    uint64_t unenforced, struct error *err)
 {
 	static const char *const outcomes[PROBE_COUNT] = {
 		[PROBE_UNTRIED] = "it had no canary pod to call",
@@ -142,11 +143,56 @@ void verify_explain_network(const struct sandbox *sandbox, const struct attestat
 				  "could also cause; only a dropped call is proof",
 		[PROBE_SILENT] = "",
 	};
+	const char *why = sandbox->limit_hint;
 
-	if (sandbox->config.profile->loopback == LOOPBACK_ANY)
+	if (backend_uses_bubblewrap(sandbox->config.backend) && *core.server.cgroup_problem)
+		why = core.server.cgroup_problem;
+	if (unenforced == 1 << LIMIT_DISK && !is_pod(sandbox))
+		why = "only a server under root can limit space on disk";
+	error_set(err, ERR_UNAVAILABLE, "this %s cannot limit",
+		  is_pod(sandbox) ? "cluster" : "host");
+	for (size_t limit = 0, named = 0; limit < LIMIT_COUNT; limit++)
+		if (unenforced >> limit & 1)
+			error_append(err, "%s %s", named++ ? "," : "", limit_names[limit]);
+	if (why && *why)
+		error_append(err, " (%s)", why);
+	if (unenforced >> LIMIT_DISK & 1 && is_pod(sandbox))
+		error_append(err, " (`disk` is %s, and the workspace's file system has about %s)",
+			     QUANTITY(UNIT_BYTES, sandbox->config.limits.disk),
+			     QUANTITY(UNIT_BYTES, found->limits.disk / MIB * MIB));
+	if (unenforced >> LIMIT_NETWORK & 1 && sandbox->config.profile->loopback == LOOPBACK_ANY)
 		error_append(err, " (for `loopback: any`, the pod must be proved cut off, but %s)",
 			     outcomes[found->probe_result]);
-	else
+	else if (unenforced >> LIMIT_NETWORK & 1)
 		error_append(err, " (its node cannot tie sockets to the loopback; `loopback: any` "
 				  "in a policy relies on the cluster instead, and proves it)");
+}
+
+int verify_attestation(struct sandbox *sandbox, const struct attestation *found, struct error *err)
+{
+	static uint64_t warned_of;
+	uint64_t unenforced = verify_limits(sandbox, found) | sandbox->unenforced;
+	uint64_t refused = unenforced & ~sandbox->config.waived;
+
+	if (verify_isolation(sandbox, found, err) < 0)
+		return -1;
+	if (refused) {
+		name_unenforced(sandbox, found, refused, err);
+		return error_append(err, "; nothing was run. %s",
+				    refused == 1 << LIMIT_NETWORK && found->has_socket_filter
+					    ? "`loopback: tcp` needs no proof"
+					    : "To run without the limit, do not ask for it, and in "
+					      "a policy list it in allow_unenforced");
+	}
+	if (unenforced & ~warned_of) {
+		warned_of |= unenforced;
+		name_unenforced(sandbox, found, unenforced, err);
+		if (unenforced >> LIMIT_MEMORY & 1)
+			error_append(
+				err,
+				"; Cordon measures memory instead, which a job can briefly outrun");
+		log_line("warning: %s", err->message);
+	}
+	sandbox->unenforced = unenforced;
+	return 0;
 }

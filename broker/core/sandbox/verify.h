@@ -3,13 +3,13 @@
 
 #include "broker/core/sandbox/sandbox.h"
 
+/* Refuses the sandbox, or notes the limits that it lacks and may go without. It uses the next two.
+ */
+int verify_attestation(struct sandbox *sandbox, const struct attestation *found, struct error *err);
+
 /* For all but the limits that a profile can waive. */
 int verify_isolation(const struct sandbox *sandbox, const struct attestation *found,
 		     struct error *err);
 
 /* A bit for each enum limit that the sandbox has. */
 uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *found);
-
-/* Appends why LIMIT_NETWORK is among them. */
-void verify_explain_network(const struct sandbox *sandbox, const struct attestation *found,
-			    struct error *err);

@@ -61,21 +61,12 @@ static bool overlap(const json_t *a, const json_t *b)
 	return false;
 }
 
-static const struct tenant *tenant_of(const struct policy *policy,
-				      const struct workspace *workspace)
-{
-	for (size_t i = 0; i < policy->tenant_count; i++)
-		if (streq(policy->tenants[i].name, workspace->record.tenant))
-			return &policy->tenants[i];
-	return NULL;
-}
-
 /* Whose it was, if that is not who has the name now. A per_user tenant's record names its user. */
-static json_t *other_owner(const struct policy *policy, const struct workspace *workspace,
-			   const json_t *stored, const json_t *tenants)
+static json_t *other_owner(const struct workspace *workspace, const json_t *stored,
+			   const json_t *tenants)
 {
 	const char *name = workspace->record.tenant;
-	const struct tenant *tenant = tenant_of(policy, workspace);
+	const struct tenant *tenant = policy_tenant(core.policy, name);
 	json_t *owner = json_object_get(json_object_get(stored, "withheld"), workspace->id)
 				?: json_object_get(json_object_get(stored, "tenants"), name);
 
@@ -103,16 +94,16 @@ static bool is_name_taken(const struct workspace *returning, const json_t *was_w
 	return false;
 }
 
-static json_t *revise(const struct policy *policy, const json_t *stored)
+static json_t *revise(const json_t *stored)
 {
 	const json_t *was_withheld = json_object_get(stored, "withheld");
-	AUTO_JSON json_t *tenants = list_tenants(policy);
+	AUTO_JSON json_t *tenants = list_tenants(core.policy);
 	AUTO_JSON json_t *withheld = json_object();
 	const struct workspace *workspace;
 	int failed = 0;
 
 	TAILQ_FOREACH(workspace, &workspaces, entry) {
-		json_t *owner = other_owner(policy, workspace, stored, tenants);
+		json_t *owner = other_owner(workspace, stored, tenants);
 
 		failed |= owner && json_object_set(withheld, workspace->id, owner) < 0;
 	}
@@ -182,9 +173,8 @@ static int save(const json_t *owners)
 
 int owners_follow_policy(struct error *err)
 {
-	const struct policy *policy = core.policy;
 	AUTO_JSON json_t *stored = present ?: parse(err);
-	json_t *owners = present = stored ? revise(policy, stored) : NULL;
+	json_t *owners = present = stored ? revise(stored) : NULL;
 	struct workspace *workspace;
 
 	if (!owners || (!json_equal(stored, owners) && save(owners) < 0))
@@ -192,7 +182,7 @@ int owners_follow_policy(struct error *err)
 	TAILQ_FOREACH(workspace, &workspaces, entry) {
 		workspace->is_withheld =
 			json_object_get(json_object_get(owners, "withheld"), workspace->id);
-		if (workspace->is_withheld && tenant_of(policy, workspace))
+		if (workspace->is_withheld && policy_tenant(core.policy, workspace->record.tenant))
 			log_line(
 				"warning: workspace %s (\"%s\") is withheld from tenant %s, since "
 				"it was made under other keys; to hand it over, list its id in the "
