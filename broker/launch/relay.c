@@ -71,16 +71,13 @@ static int pump_step(struct pump *pump)
 	return -1;
 }
 
-enum wait_result relay_start(int far, struct slice early, struct demuxer *demuxer)
+enum wait_result relay_start(int far, struct demuxer *demuxer)
 {
 	in.from = out.to = LAUNCHER_FD_STREAM;
 	in.to = out.from = far;
 	out.demuxer = demuxer;
-	if (early.size > sizeof(out.bytes) || fd_set_nonblocking(far) < 0 ||
-	    fd_set_nonblocking(LAUNCHER_FD_STREAM) < 0)
+	if (fd_set_nonblocking(far) < 0 || fd_set_nonblocking(LAUNCHER_FD_STREAM) < 0)
 		return WAIT_STOPPED;
-	memcpy(out.bytes, early.bytes, early.size);
-	out.end = demuxer_feed(demuxer, out.bytes, early.size);
 	return WAIT_READY;
 }
 

@@ -16,8 +16,8 @@ struct demuxer {
 /* Moves standard output's bytes to the front and returns how many; the rest joins `tail`. */
 size_t demuxer_feed(struct demuxer *demuxer, uint8_t *bytes, size_t size);
 
-/* `early` came with the reply's headers. Returns as relay_step() does. */
-enum wait_result relay_start(int far, struct slice early, struct demuxer *demuxer);
+/* Returns as relay_step() does. */
+enum wait_result relay_start(int far, struct demuxer *demuxer);
 
 /*
  * Waits once, and moves what it can. It fills in the first RELAY_FDS of `fds`. WAIT_READY to go on,

@@ -118,17 +118,13 @@ static void read_as_call(void)
 
 static void read_as_stream(void)
 {
-	const struct engine_request request = { .method = "POST", .path = "/", .upgrade = true };
+	const struct engine_request request = { .method = "POST", .path = "/" };
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 	struct error err;
 	json_t *value;
 
 	if (engine_open(&(struct engine){ .socket = mock.socket }, request, &reply, &err) < 0)
 		return;
-	if (!engine_succeeded(reply.status)) {
-		must(engine_refusal(&reply, &err) < 0);
-		return;
-	}
 	for (struct slice left = sent_body(); engine_next_value(&reply, &value, &err) > 0;) {
 		const uint8_t *end = memchr(left.bytes, '\n', left.size);
 		size_t size = end ? (size_t)(end - left.bytes) + 1 : left.size;
@@ -139,9 +135,23 @@ static void read_as_stream(void)
 	}
 }
 
+static void read_as_upgrade(void)
+{
+	const struct engine_request request = { .method = "POST", .path = "/", .upgrade = true };
+	AUTO_BUFFER struct buffer rest = { 0 };
+	struct error err;
+	AUTO_FD int fd = engine_connect(&(struct engine){ .socket = mock.socket }, request, &err);
+
+	if (fd < 0)
+		return;
+	must(sent_status() == 101 && read_all(fd, &rest, mock.reply.size) == 0);
+	must(same_bytes(buffer_slice(&rest), sent_body()));
+}
+
 void fuzz(struct slice input, struct arena *arena UNUSED)
 {
-	static void (*const readers[])(void) = { read_as_ping, read_as_call, read_as_stream };
+	static void (*const readers[])(void) = { read_as_ping, read_as_call, read_as_stream,
+						 read_as_upgrade };
 
 	if (!*mock.socket)
 		mock_start();

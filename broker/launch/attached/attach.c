@@ -1,6 +1,5 @@
 #include "broker/launch/attached/attach.h"
 
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -83,55 +82,50 @@ static int send_all(const struct attachment *attachment, struct slice bytes, str
 }
 
 /* Skips whatever comes first, such as a login script's output. Nothing follows until we write. */
-static int await(struct attachment *attachment, const char *line, struct slice early,
-		 struct error *err)
+static int await(struct attachment *attachment, const char *line, struct error *err)
 {
 	uint64_t deadline_ms = now_ms() + START_TIMEOUT_MS;
+	struct demuxer *demuxer = &attachment->demuxer;
 	struct stderr_tail received = { "" }, wanted = { "" };
 	uint8_t bytes[32 * KIB];
-	ssize_t got = (ssize_t)MIN(early.size, sizeof(bytes));
 
 	stderr_tail_add(&wanted, slice_of_text(line));
-	if (got)
-		memcpy(bytes, early.bytes, (size_t)got);
-	do {
-		stderr_tail_add(&received,
-				(struct slice){ bytes, demuxer_feed(&attachment->demuxer, bytes,
-								    (size_t)got) });
-		if (strstr(received.text, wanted.text))
-			return 0;
+	while (!strstr(received.text, wanted.text)) {
 		if (wait_for(attachment, POLLIN, deadline_ms, err) < 0)
 			return -1;
-	} while ((got = read(attachment->fd, bytes, sizeof(bytes))) > 0);
-	/* An engine reports a failed exec on standard output. */
-	return error_set(err, ERR_UNAVAILABLE, "%s",
-			 stderr_tail_text(*attachment->demuxer.tail.text ? &attachment->demuxer.tail
-									 : &received));
+
+		ssize_t got = read(attachment->fd, bytes, sizeof(bytes));
+
+		/* An engine reports a failed exec on standard output. */
+		if (got <= 0)
+			return error_set(
+				err, ERR_UNAVAILABLE, "%s",
+				stderr_tail_text(*demuxer->tail.text ? &demuxer->tail : &received));
+		stderr_tail_add(&received,
+				(struct slice){ bytes, demuxer_feed(demuxer, bytes, (size_t)got) });
+	}
+	return 0;
 }
 
-int attach_start(struct attachment *attachment, bool is_shell, struct slice early,
-		 struct error *err)
+int attach_start(struct attachment *attachment, bool is_shell, struct error *err)
 {
 	struct utsname ours;
 
-	if (!is_shell)
-		return await(attachment, ATTACHED_GREETING, early, err);
 	uname(&ours);
 
 	const char *script =
 		FORMAT(SCRIPT, ours.machine, attachment->runner.size, attachment->launch->id);
 
-	if (send_all(attachment, slice_of_text(script), err) < 0 ||
-	    await(attachment, READY, early, err) < 0 ||
-	    send_all(attachment, attachment->runner, err) < 0)
+	if (is_shell && (send_all(attachment, slice_of_text(script), err) < 0 ||
+			 await(attachment, READY, err) < 0 ||
+			 send_all(attachment, attachment->runner, err) < 0))
 		return -1;
-	return await(attachment, ATTACHED_GREETING, (struct slice){ 0 }, err);
+	return await(attachment, ATTACHED_GREETING, err);
 }
 
 void attach_relay(struct attachment *attachment)
 {
-	enum wait_result result =
-		relay_start(attachment->fd, slice_of_text(""), &attachment->demuxer);
+	enum wait_result result = relay_start(attachment->fd, &attachment->demuxer);
 	struct pollfd fds[RELAY_FDS] = { 0 };
 
 	attachment->demuxer.tail = (struct stderr_tail){ "" };

@@ -17,8 +17,7 @@ struct attachment {
 int attach_init(struct attachment *attachment, const struct launch *launch, struct error *err);
 
 /* The connection leads to `sh`, which is made to receive and start the runner, or to a runner. */
-int attach_start(struct attachment *attachment, bool is_shell, struct slice early,
-		 struct error *err);
+int attach_start(struct attachment *attachment, bool is_shell, struct error *err);
 
 /* Joins the runner to the core's stream, until either ends. */
 void attach_relay(struct attachment *attachment);

@@ -37,21 +37,18 @@ static int inspect(struct host *host, const char *target, struct error *err)
 	if (json_at(found, "Config", "Labels", "cordon.sandbox"))
 		return error_set(err, ERR_DENIED,
 				 "it is a Cordon sandbox, which only its own tenant may enter");
-
-	const json_t *state = json_object_get(found, "State");
-
-	if (!streq(text_at(state, "Status"), "running"))
+	if (!streq(text_at(found, "State", "Status"), "running"))
 		return error_set(
 			err, ERR_UNAVAILABLE,
 			"it is not running (%.32s); Cordon never starts someone else's container",
-			json_text_or(state, "Status", "unknown"));
+			json_text_or(json_at(found, "State"), "Status", "unknown"));
 	host->has_read_only_root = json_is_true(json_at(found, "HostConfig", "ReadonlyRootfs"));
 	return 0;
 }
 
-/* Takes `command`. An empty user or directory is the container's own. */
+/* Takes `command`. An empty user or directory is the container's own. Returns its connection. */
 static int start_exec(struct host *host, json_t *command, const char *user, const char *cwd,
-		      struct engine_reply *reply, struct error *err)
+		      struct error *err)
 {
 	AUTO_JSON json_t *settings =
 		json_pack("{so ss ss sb sb sb}", "Cmd", command, "User", user, "WorkingDir", cwd,
@@ -66,21 +63,16 @@ static int start_exec(struct host *host, json_t *command, const char *user, cons
 	request.path = FORMAT("/exec/%s/start", text_at(created, "Id"));
 	request.body = how;
 	request.upgrade = true;
-	if (engine_open(&host->engine, request, reply, err) < 0)
-		return -1;
-	return reply->status == 101 ? 0 : engine_refusal(reply, err);
+	return engine_connect(&host->engine, request, err);
 }
 
 static int enter(struct host *host, struct attachment *attachment, json_t *command, bool is_shell,
 		 struct error *err)
 {
-	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
-
-	if (start_exec(host, command, host->user, "", &reply, err) < 0)
+	if ((attachment->fd = start_exec(host, command, host->user, "", err)) < 0)
 		return -1;
-	attachment->fd = fd_take(&reply.fd);
 	attachment->demuxer = (struct demuxer){ .was_greeted = true };
-	if (attach_start(attachment, is_shell, buffer_slice(&reply.body), err) == 0)
+	if (attach_start(attachment, is_shell, err) == 0)
 		return 0;
 	attach_close(attachment);
 	return -1;
@@ -111,7 +103,6 @@ static int upload(struct host *host, const char *name, struct slice content, str
 /* For an image with no shell. The engine cannot reach a tmpfs, so the file goes in the root. */
 static int enter_by_upload(struct host *host, struct attachment *attachment, struct error *err)
 {
-	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 	struct error ignored;
 	const char *path = FORMAT("/" ATTACHED_PREFIX "%s", attachment->launch->id);
 
@@ -122,29 +113,28 @@ static int enter_by_upload(struct host *host, struct attachment *attachment, str
 		return -1;
 
 	int result = enter(host, attachment, json_pack("[ss]", path, "--guest"), false, err);
-
 	/* A runner that is root has removed its own file, and this exec then fails. */
-	if (start_exec(host, json_pack("[ss]", path, "--remove"), "0", "/", &reply, &ignored) == 0)
-		attach_close(&(struct attachment){ .fd = fd_take(&reply.fd) });
+	int removal = start_exec(host, json_pack("[ss]", path, "--remove"), "0", "/", &ignored);
+
+	attach_close(&(struct attachment){ .fd = removal });
 	return result;
 }
 
 static int start_runner(struct host *host, struct attachment *attachment, struct error *err)
 {
-	struct error by_shell;
-
 	if (inspect(host, attachment->launch->target, err) < 0)
 		return -1;
-	if (enter(host, attachment, json_pack("[s]", "sh"), true, &by_shell) == 0)
+	if (enter(host, attachment, json_pack("[s]", "sh"), true, err) == 0)
 		return 0;
-	*err = by_shell;
+
+	const char *by_shell = FORMAT("%s", err->message);
+
 	/* After any other failure the runner would not start either, and so not remove itself. */
-	if (!strstr(by_shell.message, "executable file") &&
-	    !strstr(by_shell.message, "nowhere to put"))
+	if (!strstr(by_shell, "executable file") && !strstr(by_shell, "nowhere to put"))
 		return -1;
-	return enter_by_upload(host, attachment, err) == 0
-		       ? 0
-		       : error_append(err, "; and through its shell: %s", by_shell.message);
+	if (enter_by_upload(host, attachment, err) < 0)
+		return error_append(err, "; and through its shell: %s", by_shell);
+	return 0;
 }
 
 /* Root needs a capability only to reach an ordinary user's engine. */

@@ -29,7 +29,7 @@ static void run(struct launch *launch, struct error *cause)
 	    launcher_keep_capabilities(0, cause) == 0 && start_ssh(&ssh, launch, cause) == 0) {
 		attachment.fd = fd_take(&ssh.socket);
 		attachment.demuxer.is_bypassed = true;
-		if (attach_start(&attachment, true, (struct slice){ 0 }, cause) == 0) {
+		if (attach_start(&attachment, true, cause) == 0) {
 			attach_relay(&attachment);
 			error_set(cause, ERR_UNAVAILABLE, "the connection ended");
 		}

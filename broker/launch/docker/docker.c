@@ -34,28 +34,37 @@ struct container {
 	const struct launch *launch;
 	struct engine engine;
 	bool may_exist;
-	bool may_come_late; /* the engine may still be making it when we ask for its removal */
-	int handoff;
-	char limit_hint[ERROR_MESSAGE_MAX];
-	char image_id[80];
-	struct engine_reply image_events;
+	bool may_come_late;      /* the engine may still be making it when we ask for its removal */
+	json_t *image, *created; /* as the engine has described them */
+	int attached, handoff, image_events;
 	uint64_t image_check_ms;  /* when to check the image though no event has come */
 	int cpu_cgroup;           /* -1 until it is needed */
 	uint64_t checked_unix_ms; /* when the mounts' sources last were */
 };
 
-static int create(struct container *container, const json_t *image, const char *identity_dir,
-		  struct error *err)
+static void report_launched(const struct container *container, uint64_t unenforced)
 {
-	AUTO_JSON json_t *settings = settings_for_container(container->launch, image, identity_dir,
-							    container->engine.is_podman, err);
-	const char *path = FORMAT("/containers/create?name=cordon-%s", container->launch->id);
+	/* Some warnings are harmless, so this is quoted only if attestation misses a limit. */
+	const char *warning =
+		json_string_value(json_array_get(json_at(container->created, "Warnings"), 0));
+
+	launcher_launched(FORMAT("%.*s", ERROR_MESSAGE_MAX - 1,
+				 warning ?: "`docker info` shows what the engine can limit"),
+			  text_at(container->image, "Id"), unenforced);
+}
+
+static int create(struct container *container, const char *identity_dir, struct error *err)
+{
+	const struct launch *launch = container->launch;
+	bool is_podman = container->engine.is_podman;
+	AUTO_JSON json_t *settings =
+		settings_for_container(launch, container->image, identity_dir, is_podman, err);
+	const char *path = FORMAT("/containers/create?name=cordon-%s", launch->id);
 	const struct engine_request request = { "POST", path, settings,
-						.is_podmans_own = container->engine.is_podman };
-	AUTO_JSON json_t *created = NULL;
+						.is_podmans_own = is_podman };
 
 	/* The coarse clock must pass the times of the placeholders that were just made. */
-	if (runtime_is_gvisor(container->launch->runtime) && source_at(0))
+	if (runtime_is_gvisor(launch->runtime) && source_at(0))
 		poll(NULL, 0, 2 * TICK_MAX_MS);
 	container->checked_unix_ms = clock_ms(CLOCK_REALTIME_COARSE);
 	/* A pull may have taken minutes. */
@@ -63,31 +72,28 @@ static int create(struct container *container, const json_t *image, const char *
 		return -1;
 	container->may_exist = true;
 
-	int status = engine_call(&container->engine, request, &created, err);
+	int status = engine_call(&container->engine, request, &container->created, err);
 
 	container->may_come_late = status < 0;
+	if (status >= 400 && strstr(err->message, "bind source path"))
+		error_append(err, "; the engine must see the same files as Cordon");
 	if (!engine_succeeded(status))
-		return !strstr(err->message, "bind source path")
-			       ? -1
-			       : error_append(err,
-					      "; the engine must see the same files as Cordon");
-
-	/* The engine has made the start of the container's id its hostname. */
-	const char *hostname = FORMAT("%.*s", SHORT_ID_LENGTH, text_at(created, "Id"));
-
-	if (identity_write(identity_dir, container->launch->uid, container->launch->gid, hostname,
-			   err) < 0)
 		return -1;
+	/* The engine has made the start of the container's id its hostname. */
+	return identity_write(identity_dir, launch->uid, launch->gid,
+			      FORMAT("%.*s", SHORT_ID_LENGTH, text_at(container->created, "Id")),
+			      err);
+}
 
-	/* Some warnings are harmless, so this is quoted only if attestation misses a limit. */
-	const char *warning =
-		json_string_value(json_array_get(json_object_get(created, "Warnings"), 0));
+static json_t *inspect(const struct container *container, uint64_t timeout_ms, struct error *err)
+{
+	const struct engine_request request = { "GET",
+						CONTAINER_PATH(container->launch->id, "/json"),
+						.interruptible = true, .timeout_ms = timeout_ms };
+	json_t *found = NULL;
 
-	snprintf(container->limit_hint, sizeof(container->limit_hint), "%s",
-		 warning ?: "`docker info` shows what the engine can limit");
-	if (!container->launch->runtime[0])
-		launcher_launched(container->limit_hint, text_at(image, "Id"), 0);
-	return 0;
+	engine_call(&container->engine, request, &found, err);
+	return found;
 }
 
 /* -1 unless it is the container's own: the engine may see other pids than we do. */
@@ -144,14 +150,13 @@ static int attest_gvisor(const struct launch *launch, const json_t *container, u
 }
 
 /* A runner cannot tell what started it, so it is not set up until this has passed. */
-static int confirm_runtime(struct container *container, const json_t *image, struct error *err)
+static int confirm_runtime(struct container *container, struct error *err)
 {
 	const struct launch *launch = container->launch;
-	const struct engine_request inspect = { "GET", CONTAINER_PATH(launch->id, "/json") };
-	AUTO_JSON json_t *found = NULL;
+	AUTO_JSON json_t *found = inspect(container, 0, err);
 	uint64_t unenforced = 0;
 
-	if (!engine_succeeded(engine_call(&container->engine, inspect, &found, err)))
+	if (!found)
 		return -1;
 	if (!streq(text_at(found, "HostConfig", "Runtime"), launch->runtime))
 		return error_set(
@@ -162,12 +167,11 @@ static int confirm_runtime(struct container *container, const json_t *image, str
 	    (runtime_is_gvisor(launch->runtime) &&
 	     sources_confirm_unmoved(container->checked_unix_ms, err) < 0))
 		return -1;
-	launcher_launched(container->limit_hint, text_at(image, "Id"), unenforced);
+	report_launched(container, unenforced);
 	return 0;
 }
 
-static int attach_and_start(struct container *container, struct engine_reply *attached,
-			    struct error *err)
+static int attach_and_start(struct container *container, struct error *err)
 {
 	const char *id = container->launch->id;
 	const struct engine_request attach = {
@@ -177,11 +181,12 @@ static int attach_and_start(struct container *container, struct engine_reply *at
 	const struct engine_request start = { "POST", CONTAINER_PATH(id, "/start"),
 					      .timeout_ms = MINUTE_MS };
 
-	if (engine_open(&container->engine, attach, attached, err) < 0)
+	if (!*container->launch->runtime)
+		report_launched(container, 0);
+	if ((container->attached = engine_connect(&container->engine, attach, err)) < 0 ||
+	    !engine_succeeded(engine_call(&container->engine, start, NULL, err)))
 		return -1;
-	if (attached->status != 101)
-		return engine_refusal(attached, err);
-	return engine_succeeded(engine_call(&container->engine, start, NULL, err)) ? 0 : -1;
+	return *container->launch->runtime ? confirm_runtime(container, err) : 0;
 }
 
 /*
@@ -225,8 +230,7 @@ static void watch_image(struct container *container)
 	struct error ignored;
 
 	container->image_check_ms = now_ms() + IMAGE_CHECK_INTERVAL_MS;
-	if (engine_open(&container->engine, request, &container->image_events, &ignored) < 0)
-		engine_reply_done(&container->image_events);
+	container->image_events = engine_connect(&container->engine, request, &ignored);
 }
 
 /* Tells the core when the image's name no longer stands for the ID that a spare was made from. */
@@ -237,15 +241,15 @@ static void check_image(struct container *container, bool has_event)
 	struct error err;
 
 	/* An event's content is not needed, since the image is asked for its ID. */
-	if (has_event && read(container->image_events.fd, events, sizeof(events)) <= 0)
-		engine_reply_done(&container->image_events);
+	if (has_event && read(container->image_events, events, sizeof(events)) <= 0)
+		fd_close(&container->image_events);
 	container->image_check_ms = now_ms() + IMAGE_CHECK_INTERVAL_MS;
 	/* An engine that cannot answer has said nothing, and is asked again later. */
 	if (pull_inspect(&container->engine, container->launch->image, &image, &err) != 404 &&
-	    streq(json_text_or(image, "Id", container->image_id), container->image_id))
+	    (!json_at(image, "Id") || streq(text_at(image, "Id"), text_at(container->image, "Id"))))
 		return;
 	launcher_outdated();
-	engine_reply_done(&container->image_events);
+	fd_close(&container->image_events);
 	container->image_check_ms = UNLIMITED;
 }
 
@@ -259,10 +263,9 @@ static int make_files(struct container *container, const char *directory, struct
 }
 
 /* The directory's files need their names only until the container has mounted them. */
-static int start(struct container *container, struct engine_reply *attached, struct error *err)
+static int start(struct container *container, struct error *err)
 {
 	const struct launch *launch = container->launch;
-	AUTO_JSON json_t *image = NULL;
 	const char *directory = FORMAT("%s/%s", launch->temporary_dir, LAUNCH_NAME(launch));
 
 	if (engine_init(&container->engine, launch, err) < 0 ||
@@ -270,16 +273,14 @@ static int start(struct container *container, struct engine_reply *attached, str
 		return -1;
 	if (launch->may_be_spare)
 		watch_image(container);
-	if (!(image = pull_if_missing(&container->engine, launch, err)))
+	if (!(container->image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
-	snprintf(container->image_id, sizeof(container->image_id), "%s", text_at(image, "Id"));
 	if (mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
 	bool started = make_files(container, directory, err) == 0 &&
-		       create(container, image, directory, err) == 0 &&
-		       attach_and_start(container, attached, err) == 0 &&
-		       (!*launch->runtime || confirm_runtime(container, image, err) == 0);
+		       create(container, directory, err) == 0 &&
+		       attach_and_start(container, err) == 0;
 
 	directory_remove(directory, &(struct error){ 0 });
 	disk_withdraw();
@@ -299,7 +300,7 @@ static void find_exit_cause(struct container *container, struct stderr_tail *tai
 	bool saw_oom = false;
 	int status = -1;
 
-	if (engine_open(&container->engine, request, &events, cause) < 0) {
+	if (engine_open(&container->engine, request, &events, cause) < 0 && !events.status) {
 		error_prefix(cause, "the sandbox was lost with its engine");
 		return;
 	}
@@ -327,26 +328,20 @@ static void find_exit_cause(struct container *container, struct stderr_tail *tai
 
 static void lend_cpu(struct container *container)
 {
-	const struct engine_request inspect = { "GET",
-						CONTAINER_PATH(container->launch->id, "/json"),
-						.interruptible = true,
-						.timeout_ms = EXIT_CAUSE_TIMEOUT_MS };
-	AUTO_JSON json_t *found = NULL;
-	struct error ignored;
+	if (container->cpu_cgroup < 0) {
+		AUTO_JSON json_t *found =
+			inspect(container, EXIT_CAUSE_TIMEOUT_MS, &(struct error){ 0 });
 
-	if (container->cpu_cgroup < 0 &&
-	    engine_succeeded(engine_call(&container->engine, inspect, &found, &ignored)))
 		container->cpu_cgroup = inspected_open_cgroup(found, "cpu");
+	}
 	cpu_lend(container->cpu_cgroup);
 }
 
-static void wait_for_end(struct container *container, const struct engine_reply *attached,
-			 struct error *cause)
+static void wait_for_end(struct container *container, struct error *cause)
 {
 	AUTO_FD int cpu_requests = cpu_open_requests();
 	struct demuxer demuxer = { 0 };
-	enum wait_result result =
-		relay_start(attached->fd, buffer_slice(&attached->body), &demuxer);
+	enum wait_result result = relay_start(container->attached, &demuxer);
 	bool is_relayed = false;
 
 	while (result == WAIT_READY) {
@@ -356,7 +351,7 @@ static void wait_for_end(struct container *container, const struct engine_reply 
 			fd_close(&container->handoff);
 
 		struct pollfd fds[] = { [RELAY_FDS] = { container->handoff, POLLIN },
-					{ container->image_events.fd, POLLIN },
+					{ container->image_events, POLLIN },
 					{ cpu_requests, POLLIN } };
 
 		if ((result = relay_step(fds, COUNT(fds), container->image_check_ms, is_relayed)) !=
@@ -397,20 +392,22 @@ static int remove_container(const struct engine *engine, const char *id, struct 
 static void run(struct launch *launch, struct error *cause)
 {
 	struct container container = { .launch = launch,
+				       .attached = -1,
 				       .handoff = -1,
-				       .image_events.fd = -1,
+				       .image_events = -1,
 				       .image_check_ms = UNLIMITED,
 				       .cpu_cgroup = -1 };
-	struct engine_reply attached = { .fd = -1 };
 	const char *name = FORMAT("container cordon-%s", launch->id);
 	struct error trouble;
 
 	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
 		return;
-	if (start(&container, &attached, cause) == 0)
-		wait_for_end(&container, &attached, cause);
-	engine_reply_done(&container.image_events);
-	engine_reply_done(&attached);
+	if (start(&container, cause) == 0)
+		wait_for_end(&container, cause);
+	json_decref(container.image);
+	json_decref(container.created);
+	fd_close(&container.image_events);
+	fd_close(&container.attached);
 	fd_close(&container.handoff);
 	fd_close(&container.cpu_cgroup);
 	launcher_ended(cause);
@@ -434,60 +431,56 @@ static json_t *describe(struct launch *launch)
 						backend_is_podman(launch->backend), &err));
 }
 
-/* Labels pass into an image that is committed from a sandbox, and from it to others' containers. */
-static bool is_ours(const json_t *container, const char *server_id, const char *sandbox_id)
-{
-	const char *name =
-		json_string_value(json_array_get(json_object_get(container, "Names"), 0));
-
-	return streq(text_at(container, "Labels", "cordon.server"), server_id) &&
-	       streq(after_prefix(name ?: "", "/cordon-") ?: "", sandbox_id);
-}
-
 /* Those of one kind that have the server's label. */
-static int list_ours(const struct engine *engine, const char *kind, const char *server_id,
-		     json_t **list, struct error *err)
+static json_t *list_ours(const struct engine *engine, const char *kind, const char *server_id,
+			 struct error *err)
 {
 	const char *path =
 		FORMAT("%s?all=1&" ENGINE_FILTER("label", "cordon.server=%s"), kind, server_id);
-	int status = engine_call(engine, (struct engine_request){ "GET", path }, list, err);
+	json_t *list = NULL;
 
-	return engine_succeeded(status) ? 0 : -1;
+	engine_call(engine, (struct engine_request){ "GET", path }, &list, err);
+	return list;
+}
+
+static bool is_leftover(const json_t *listed, const char *server_id)
+{
+	return streq(text_at(listed, "Labels", "cordon.server"), server_id) &&
+	       lock_is_free(text_at(listed, "Labels", "cordon.sandbox"));
 }
 
 /* Docker, when it starts again, removes our containers but not their volumes. */
 static int sweep_volumes(const struct engine *engine, const char *server_id, struct error *err)
 {
-	AUTO_JSON json_t *list = NULL;
+	AUTO_JSON json_t *list = list_ours(engine, "/volumes", server_id, err);
 	json_t *volume;
 	size_t index;
 
-	if (list_ours(engine, "/volumes", server_id, &list, err) < 0)
-		return -1;
 	json_array_foreach(json_object_get(list, "Volumes"), index, volume) {
-		const json_t *labels = json_object_get(volume, "Labels");
 		const char *path = FORMAT("/volumes/%s", text_at(volume, "Name"));
 
-		if (streq(text_at(labels, "cordon.server"), server_id) &&
-		    lock_is_free(text_at(labels, "cordon.sandbox")))
+		if (is_leftover(volume, server_id))
 			engine_call(engine, (struct engine_request){ "DELETE", path }, NULL, err);
 	}
-	return 0;
+	return list ? 0 : -1;
 }
 
 static int sweep_containers(const struct engine *engine, const char *server_id, struct error *err)
 {
-	AUTO_JSON json_t *containers = NULL;
+	AUTO_JSON json_t *list = list_ours(engine, "/containers/json", server_id, err);
 	json_t *container;
 	size_t index;
-	int result = 0;
+	int result = list ? 0 : -1;
 
-	if (list_ours(engine, "/containers/json", server_id, &containers, err) < 0)
-		return -1;
-	json_array_foreach(containers, index, container) {
+	json_array_foreach(list, index, container) {
 		const char *id = text_at(container, "Labels", "cordon.sandbox");
+		const char *name =
+			json_string_value(json_array_get(json_at(container, "Names"), 0));
 
-		if (!is_ours(container, server_id, id) || !lock_is_free(id))
+		/* Labels pass into an image that is committed from a sandbox, and from it to
+		 * others' containers. */
+		if (!is_leftover(container, server_id) ||
+		    !streq(name ?: "", FORMAT("/cordon-%s", id)))
 			continue;
 
 		int removed = remove_container(engine, id, err);

@@ -15,6 +15,7 @@
 #define PING_TIMEOUT_MS (10 * SECOND_MS)
 #define SERVICE_TIMEOUT_MS (30 * SECOND_MS)
 #define REPLY_MAX (32 * MIB) /* a list of every sandbox that a server can have */
+#define HEAD_MAX (64 * KIB)
 #define READ_SIZE (16 * KIB)
 
 /* Docker 20.10 stops at 1.41, and 29.0 starts at 1.44. What we send means the same in each. */
@@ -24,6 +25,7 @@
 void engine_reply_done(struct engine_reply *reply)
 {
 	fd_close(&reply->fd);
+	free(reply->head);
 	buffer_done(&reply->body);
 }
 
@@ -52,13 +54,12 @@ static int connect_engine(const struct engine *engine, uint64_t timeout_ms, stru
 			    "the local backend (no --image)");
 }
 
-/* 1 if it read something, 0 at the end. */
-static int read_more(struct engine_reply *reply, struct error *err)
+int engine_read(struct engine_reply *reply, struct error *err)
 {
-	uint64_t timeout_ms = reply->request.timeout_ms ?: TIMEOUT_MS;
+	uint64_t timeout_ms = reply->request.timeout_ms;
 	uint8_t *room = buffer_reserve(&reply->body, READ_SIZE);
 
-	if (!room || buffer_size(&reply->body) > REPLY_MAX)
+	if (!room || buffer_size(&reply->body) > (reply->head ? REPLY_MAX : HEAD_MAX))
 		return error_set(err, ERR_UNAVAILABLE, "the engine's reply is too large");
 
 	enum wait_result result =
@@ -71,7 +72,8 @@ static int read_more(struct engine_reply *reply, struct error *err)
 	if (result == WAIT_STOPPED)
 		return launcher_stopped(err);
 
-	ssize_t got = read(reply->fd, room, READ_SIZE);
+	/* What follows an upgrade's headers is left for whoever gets the connection. */
+	ssize_t got = read(reply->fd, room, reply->request.upgrade && !reply->head ? 1 : READ_SIZE);
 
 	if (got < 0)
 		return error_sys(err, "read from the engine");
@@ -79,84 +81,56 @@ static int read_more(struct engine_reply *reply, struct error *err)
 	return got > 0;
 }
 
-static int read_headers(struct engine_reply *reply, struct error *err)
+/* Reads until `body` has the mark, or to its end. Returns the size up to there, or -1. */
+static ssize_t read_through(struct engine_reply *reply, const char *mark, struct error *err)
 {
-	const uint8_t *end;
+	for (;;) {
+		struct slice held = buffer_slice(&reply->body);
+		const uint8_t *at = mark ? memmem(held.bytes, held.size, mark, strlen(mark)) : NULL;
 
-	while (!(end = memmem(buffer_bytes(&reply->body), buffer_size(&reply->body), "\r\n\r\n",
-			      4))) {
-		int got = read_more(reply, err);
+		if (at)
+			return at + strlen(mark) - held.bytes;
+
+		int got = engine_read(reply, err);
 
 		if (got <= 0)
-			return got < 0 ? -1 : error_set(err, ERR_UNAVAILABLE, "the engine hung up");
+			return got < 0 ? -1 : (ssize_t)held.size;
 	}
+}
 
-	size_t size = (size_t)(end - buffer_bytes(&reply->body)) + 4;
-	AUTO_FREE char *head = strndup((const char *)buffer_bytes(&reply->body), size);
+static int read_head(struct engine_reply *reply, struct error *err)
+{
+	ssize_t size = read_through(reply, "\r\n\r\n", err);
+	const char *bytes = (const char *)buffer_bytes(&reply->body);
 
-	if (!head || !after_prefix(head, "HTTP/1.") || !strchr(head, ' '))
+	if (size < 0)
+		return -1;
+	if (!memmem(bytes, (size_t)size, "\r\n\r\n", 4))
+		return error_set(err, ERR_UNAVAILABLE, "the engine hung up");
+	reply->head = strndup(bytes, (size_t)size);
+	if (!reply->head || !after_prefix(reply->head, "HTTP/1.") || !strchr(reply->head, ' '))
 		return error_set(err, ERR_UNAVAILABLE,
 				 "what answers on the engine's socket is not HTTP");
 
-	long status = strtol(strchr(head, ' '), NULL, 10);
-	const char *version = strcasestr(head, "\r\nApi-Version:");
+	long status = strtol(strchr(reply->head, ' '), NULL, 10);
 
 	if (status < 100 || status > 999)
 		return error_set(err, ERR_UNAVAILABLE, "the engine sent no status");
 	reply->status = (int)status;
-	if (version)
-		sscanf(strchr(version, ':') + 1, "%15s", reply->api_version);
-	reply->is_podmans = strcasestr(head, "\r\nLibpod-Api-Version:");
-	buffer_consume(&reply->body, size);
+	buffer_consume(&reply->body, (size_t)size);
 	return 0;
 }
 
-int engine_open(const struct engine *engine, struct engine_request request,
-		struct engine_reply *reply, struct error *err)
+/* Of one line, or of the whole body. Returns as engine_next_value() does. */
+static int read_value(struct engine_reply *reply, bool is_line, json_t **value, struct error *err)
 {
-	const struct slice *archive = &request.archive;
-	AUTO_ARENA struct arena arena = { 0 };
-	AUTO_FREE char *body = request.body ? json_dumps(request.body, JSON_COMPACT) : strdup("");
-	const char *text =
-		!body ? NULL
-		      : arena_printf(&arena,
-				     "%s %s%s %s\r\nHost: docker\r\n%s"
-				     "Content-Type: application/%s\r\n"
-				     "Content-Length: %zu\r\n\r\n%s",
-				     request.method,
-				     request.is_podmans_own ? "/v4.0.0/libpod" : engine->version,
-				     request.path,
-				     request.upgrade ? "HTTP/1.1\r\nConnection: Upgrade\r\n"
-						       "Upgrade: tcp"
-						     : "HTTP/1.0",
-				     request.header ?: "", archive->size ? "x-tar" : "json",
-				     strlen(body) + archive->size, body);
+	ssize_t size = read_through(reply, is_line ? "\n" : NULL, err);
 
-	reply->request = request;
-	if (!text)
-		return error_no_memory(err);
-	if ((reply->fd = connect_engine(engine, request.timeout_ms ?: TIMEOUT_MS, err)) < 0)
-		return -1;
-	/* One send each: the socket's timeout bounds it, and a short one counts as a failure. */
-	if (send(reply->fd, text, strlen(text), MSG_NOSIGNAL) != (ssize_t)strlen(text) ||
-	    (archive->size && send(reply->fd, archive->bytes, archive->size, MSG_NOSIGNAL) !=
-				      (ssize_t)archive->size))
-		return error_sys(err, "write to the engine");
-	return read_headers(reply, err);
-}
-
-int engine_copy_some(struct engine_reply *reply, int file, struct error *err)
-{
-	if (write_all(file, buffer_bytes(&reply->body), buffer_size(&reply->body)) < 0)
-		return error_sys(err, "keep the engine's reply");
-	buffer_consume(&reply->body, buffer_size(&reply->body));
-	return read_more(reply, err);
-}
-
-static int take_value(struct engine_reply *reply, size_t size, json_t **value, struct error *err)
-{
-	*value = json_loadb((const char *)buffer_bytes(&reply->body), size, JSON_ALLOW_NUL, NULL);
-	buffer_consume(&reply->body, size);
+	if (size < 0 || (size == 0 && is_line))
+		return (int)size;
+	*value = json_loadb((const char *)buffer_bytes(&reply->body), (size_t)size, JSON_ALLOW_NUL,
+			    NULL);
+	buffer_consume(&reply->body, (size_t)size);
 	return *value ? 1
 		      : error_set(err, ERR_UNAVAILABLE, "the engine's reply (%d) is not JSON",
 				  reply->status);
@@ -164,40 +138,58 @@ static int take_value(struct engine_reply *reply, size_t size, json_t **value, s
 
 int engine_next_value(struct engine_reply *reply, json_t **value, struct error *err)
 {
-	for (;;) {
-		const uint8_t *start = buffer_bytes(&reply->body);
-		const uint8_t *newline = memchr(start, '\n', buffer_size(&reply->body));
-
-		if (newline)
-			return take_value(reply, (size_t)(newline - start) + 1, value, err);
-
-		int got = read_more(reply, err);
-
-		if (got == 0 && buffer_size(&reply->body))
-			return take_value(reply, buffer_size(&reply->body), value, err);
-		if (got <= 0)
-			return got;
-	}
+	return read_value(reply, true, value, err);
 }
 
-static int read_whole_value(struct engine_reply *reply, json_t **value, struct error *err)
+static int send_request(const struct engine *engine, int fd, const struct engine_request *request,
+			struct error *err)
 {
-	int got;
+	AUTO_BUFFER struct buffer text = { 0 };
+	AUTO_FREE char *json = json_dumps(request->body, JSON_COMPACT);
+	struct slice body = json ? slice_of_text(json) : request->archive;
+	const char *version = request->is_podmans_own ? "/v4.0.0/libpod" : engine->version;
+	const char *protocol =
+		request->upgrade ? "1.1\r\nConnection: Upgrade\r\nUpgrade: tcp" : "1.0";
 
-	while ((got = read_more(reply, err)) > 0)
-		;
-	return got < 0 ? -1 : take_value(reply, buffer_size(&reply->body), value, err);
+	if ((request->body && !json) ||
+	    buffer_printf(&text,
+			  "%s %s%s HTTP/%s\r\nHost: docker\r\n%s"
+			  "Content-Type: application/%s\r\nContent-Length: %zu\r\n\r\n",
+			  request->method, version, request->path, protocol, request->header ?: "",
+			  request->archive.size ? "x-tar" : "json", body.size) < 0 ||
+	    buffer_append(&text, body.bytes, body.size) < 0)
+		return error_no_memory(err);
+	/* One send: the socket's timeout bounds it, and a short one counts as a failure. */
+	if (send(fd, buffer_bytes(&text), buffer_size(&text), MSG_NOSIGNAL) !=
+	    (ssize_t)buffer_size(&text))
+		return error_sys(err, "write to the engine");
+	return 0;
 }
 
-int engine_refusal(struct engine_reply *reply, struct error *err)
+int engine_open(const struct engine *engine, struct engine_request request,
+		struct engine_reply *reply, struct error *err)
 {
-	AUTO_JSON json_t *body = NULL;
+	AUTO_JSON json_t *refusal = NULL;
 
+	request.timeout_ms = request.timeout_ms ?: TIMEOUT_MS;
+	reply->request = request;
+	if ((reply->fd = connect_engine(engine, request.timeout_ms, err)) < 0 ||
+	    send_request(engine, reply->fd, &request, err) < 0 || read_head(reply, err) < 0)
+		return -1;
+	if (request.upgrade ? reply->status == 101 : reply->status < 400)
+		return 0;
 	/* After a refused upgrade the connection stays open, so there is no end to read up to. */
-	if ((reply->request.upgrade ? engine_next_value : read_whole_value)(reply, &body, err) < 0)
+	if (read_value(reply, request.upgrade, &refusal, err) < 0)
 		return -1;
 	return error_set(err, ERR_UNAVAILABLE, "the engine said: %s",
-			 json_text_or(body, "message", "nothing"));
+			 json_text_or(refusal, "message", "nothing"));
+}
+
+int engine_connect(const struct engine *engine, struct engine_request request, struct error *err)
+{
+	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+
+	return engine_open(engine, request, &reply, err) < 0 ? -1 : fd_take(&reply.fd);
 }
 
 int engine_call(const struct engine *engine, struct engine_request request, json_t **answer,
@@ -206,34 +198,30 @@ int engine_call(const struct engine *engine, struct engine_request request, json
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 
 	if (engine_open(engine, request, &reply, err) < 0)
-		return -1;
-	if (reply.status >= 400)
-		engine_refusal(&reply, err);
-	else if (answer && read_whole_value(&reply, answer, err) < 0)
-		return -1;
-	return reply.status;
+		return reply.status ?: -1;
+	return answer && read_value(&reply, false, answer, err) < 0 ? -1 : reply.status;
 }
 
 static int negotiate(struct engine *engine, struct error *err)
 {
-	const struct engine_request ping = { .method = "GET",
-					     .path = "/_ping",
-					     .interruptible = true,
+	const struct engine_request ping = { "GET", "/_ping", .interruptible = true,
 					     .timeout_ms = PING_TIMEOUT_MS };
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
+	char version[16] = "";
 
-	if (engine_open(engine, ping, &reply, err) < 0)
+	if (engine_open(engine, ping, &reply, err) < 0 && !reply.status)
 		return -1;
+	sscanf(strcasestr(reply.head, "\r\nApi-Version:") ?: "", "%*[^:]:%15s", version);
 
-	const char *digits = after_prefix(reply.api_version, "1.");
+	const char *digits = after_prefix(version, "1.");
 	long minor = digits ? strtol(digits, NULL, 10) : 0;
 
 	if (minor < MINOR_OLDEST)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "the engine at %s has API \"%s\"; Cordon needs 1.%d (Docker "
 				 "20.10) or later",
-				 engine->socket, reply.api_version, MINOR_OLDEST);
-	engine->is_podman = reply.is_podmans;
+				 engine->socket, version, MINOR_OLDEST);
+	engine->is_podman = strcasestr(reply.head, "\r\nLibpod-Api-Version:");
 	snprintf(engine->version, sizeof(engine->version), "/v1.%d", (int)MIN(minor, MINOR_NEWEST));
 	return 0;
 }
@@ -252,7 +240,7 @@ static int start_service(struct engine *engine, const struct launch *launch, str
 	/* Its helpers leave files where it starts. */
 	if (!mkdtemp(directory) || chdir(directory) < 0)
 		return error_sys(err, "start Podman's service");
-	engine->has_service = true;
+	path_format(engine->service_dir, "%s", directory);
 	engine->service.prepare = unblock_errors;
 	path_format(engine->podman_socket, "%s/socket", directory);
 
@@ -298,10 +286,8 @@ int engine_init(struct engine *engine, const struct launch *launch, struct error
 
 void engine_done(struct engine *engine)
 {
-	if (!engine->has_service)
-		return;
 	program_reap(&engine->service, SIGTERM);
 	program_done(&engine->service);
-	*strrchr(engine->podman_socket, '/') = '\0';
-	directory_remove(engine->podman_socket, &(struct error){ 0 });
+	if (*engine->service_dir)
+		directory_remove(engine->service_dir, &(struct error){ 0 });
 }

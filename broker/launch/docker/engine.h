@@ -8,7 +8,7 @@ struct engine {
 	char version[16]; /* "/v1.44", once negotiated */
 	bool is_podman;
 	char podman_socket[PATH_MAX]; /* if the launch names none: this user's, or the service's */
-	bool has_service;             /* a Podman for this launch alone */
+	char service_dir[PATH_MAX];   /* of a Podman for this launch alone; or empty */
 	struct program service;
 };
 
@@ -29,8 +29,7 @@ struct engine_request {
 struct engine_reply {
 	int fd, status;
 	struct engine_request request;
-	char api_version[16];
-	bool is_podmans;
+	char *head;
 	struct buffer body; /* what has been read past the headers */
 };
 
@@ -47,18 +46,18 @@ static inline bool engine_succeeded(int status)
 	return status >= 200 && status < 400;
 }
 
-/* Sends the request and reads the headers. `reply` must start with an fd of -1. */
+/* Sends the request and reads the headers. A refusal fails. `reply` must start with an fd of -1. */
 int engine_open(const struct engine *engine, struct engine_request request,
 		struct engine_reply *reply, struct error *err);
 
+/* The same, but returns only the connection. After an upgrade, none of its stream has been read. */
+int engine_connect(const struct engine *engine, struct engine_request request, struct error *err);
+
+/* Adds to `body`. 1 if it read something, and 0 at the end. */
+int engine_read(struct engine_reply *reply, struct error *err);
+
 /* For streams of JSON lines: 1 with a value that the caller owns, or 0 at the end. */
 int engine_next_value(struct engine_reply *reply, json_t **value, struct error *err);
-
-/* For a body of any size: 1 while there is more, and 0 at the end. */
-int engine_copy_some(struct engine_reply *reply, int file, struct error *err);
-
-/* Reads an error reply's message into `err`. Returns -1. */
-int engine_refusal(struct engine_reply *reply, struct error *err);
 
 /*
  * A whole exchange. Returns the HTTP status, or -1 if there was none; for 400 and over, `err` has

@@ -27,49 +27,43 @@ static const json_t *find_login(json_t *config, const char *registry)
 }
 
 /* The file has base64 of "user:password"; the engine wants base64 of JSON. */
+static int encode_login(const char *stored, const char *registry, char header[static 2 * AUTH_MAX])
+{
+	char decoded[AUTH_MAX] = "", plain[AUTH_MAX], encoded[AUTH_MAX + AUTH_MAX / 2];
+	char *password = decoded;
+
+	if (sodium_base642bin((uint8_t *)decoded, sizeof(decoded) - 1, stored, strlen(stored), NULL,
+			      NULL, NULL, sodium_base64_VARIANT_ORIGINAL) < 0)
+		return -1;
+	strsep(&password, ":");
+
+	AUTO_JSON json_t *auth = json_pack("{ss ss ss}", "username", decoded, "password", password,
+					   "serveraddress", registry);
+	size_t size = json_dumpb(auth, plain, sizeof(plain), JSON_COMPACT);
+
+	if (size == 0 || size > sizeof(plain))
+		return -1;
+	sodium_bin2base64(encoded, sizeof(encoded), (const uint8_t *)plain, size,
+			  sodium_base64_VARIANT_URLSAFE);
+	return snprintf(header, 2 * AUTH_MAX, "X-Registry-Auth: %s\r\n", encoded);
+}
+
+/* Leaves it empty if the file has no login for the image's registry. */
 static int make_auth_header(const struct launch *launch, char header[static 2 * AUTH_MAX],
 			    struct error *err)
 {
 	const char *registry = FORMAT("%.*s", (int)strcspn(launch->image, "/"), launch->image);
-	char encoded[AUTH_MAX + AUTH_MAX / 2];
-
-	*header = '\0';
-	if (!*launch->registry_auth)
-		return 0;
-
 	AUTO_JSON json_t *config = json_load_file(launch->registry_auth, 0, NULL);
+	const char *stored = json_text_or(find_login(config, registry), "auth", NULL);
 
 	/* The parser's own text may quote the file, which holds passwords. */
 	if (!config)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "registry_auth: %s is unreadable or not JSON",
 				 launch->registry_auth);
-
-	const char *stored = json_text_or(find_login(config, registry), "auth", NULL);
-
-	if (!stored)
-		return 0;
-
-	char plain[AUTH_MAX] = "";
-	AUTO_FREE char *decoded = calloc(1, strlen(stored) + 1);
-	char *colon = NULL;
-
-	if (decoded && sodium_base642bin((uint8_t *)decoded, strlen(stored), stored, strlen(stored),
-					 NULL, NULL, NULL, sodium_base64_VARIANT_ORIGINAL) == 0)
-		colon = strchr(decoded, ':');
-
-	AUTO_JSON json_t *auth =
-		!colon ? NULL
-		       : json_pack("{ss% ss ss}", "username", decoded, (size_t)(colon - decoded),
-				   "password", colon + 1, "serveraddress", registry);
-	size_t size = json_dumpb(auth, plain, sizeof(plain), JSON_COMPACT);
-
-	if (size == 0 || size > sizeof(plain))
+	if (stored && encode_login(stored, registry, header) < 0)
 		return error_set(err, ERR_UNAVAILABLE, "registry_auth: the entry for %s is damaged",
 				 registry);
-	sodium_bin2base64(encoded, sizeof(encoded), (const uint8_t *)plain, size,
-			  sodium_base64_VARIANT_URLSAFE);
-	snprintf(header, 2 * AUTH_MAX, "X-Registry-Auth: %s\r\n", encoded);
 	return 0;
 }
 
@@ -92,7 +86,7 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 static int pull(const struct engine *engine, const struct launch *launch, struct error *err)
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
-	char header[2 * AUTH_MAX];
+	char header[2 * AUTH_MAX] = "";
 	const struct engine_request request = {
 		"POST", FORMAT("/images/create?fromImage=%s", launch->image), .header = header,
 		.interruptible = true, .timeout_ms = PULL_TIMEOUT_MS
@@ -100,11 +94,9 @@ static int pull(const struct engine *engine, const struct launch *launch, struct
 	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
 
 	launcher_progress(FORMAT("pulling %s", image_familiar(launch->image)));
-	if (make_auth_header(launch, header, err) < 0 ||
+	if ((*launch->registry_auth && make_auth_header(launch, header, err) < 0) ||
 	    engine_open(engine, request, &reply, err) < 0)
 		return -1;
-	if (reply.status >= 400)
-		return engine_refusal(&reply, err);
 
 	/* A pull can fail inside a 200. */
 	while (now_ms() < deadline_ms) {

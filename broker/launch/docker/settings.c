@@ -12,19 +12,43 @@
 
 #define CPU_PERIOD_US 100000
 
-static int add_tmpfs(json_t *tmpfs, const struct launch *launch, struct scratch_mount mount)
+/* The parts of the request that vary in number, in the form that the engine wants. */
+struct parts {
+	const struct launch *launch;
+	bool is_podman;
+	json_t *tmpfs; /* Docker has these apart from the other mounts, by path */
+	json_t *mounts, *command;
+	char runner[PATH_MAX]; /* in the container */
+	int failed;
+};
+
+static void add_mount(struct parts *parts, json_t *mount)
+{
+	parts->failed |= json_array_append_new(parts->mounts, mount);
+}
+
+/*
+ * Podman 4 knows only some of tmpfs's options, and looks at the start of each. So the limit on
+ * inodes and the owner are appended to the size, which is why its imitation of Docker's request
+ * will not do.
+ */
+static void add_tmpfs(struct parts *parts, struct scratch_mount mount)
 {
 	struct tmpfs_options options =
-		scratch_options(mount.bytes, launch->uid, launch->gid, mount.mode);
+		scratch_options(mount.bytes, parts->launch->uid, parts->launch->gid, mount.mode);
 
-	return json_object_set_new(tmpfs, mount.path,
-				   json_sprintf("rw,exec,nosuid,nodev,%s", options.text));
+	parts->failed |= json_object_set_new(parts->tmpfs, mount.path,
+					     json_sprintf("rw,exec,nosuid,nodev,%s", options.text));
+	if (parts->is_podman)
+		add_mount(parts, json_pack("{ss ss ss s[ssssss]}", "type", "tmpfs", "source",
+					   "tmpfs", "destination", mount.path, "options", "rw",
+					   "exec", "nosuid", "nodev", "notmpcopyup", options.text));
 }
 
 /* A VOLUME with nothing mounted at exactly its path becomes host disk with no quota. */
-static int cover_volumes(json_t *tmpfs, const struct launch *launch, json_t *volumes,
-			 struct error *err)
+static int cover_volumes(struct parts *parts, json_t *volumes, struct error *err)
 {
+	const struct launch *launch = parts->launch;
 	size_t count = json_object_size(volumes);
 	const char *declared;
 	json_t *unused;
@@ -48,100 +72,85 @@ static int cover_volumes(json_t *tmpfs, const struct launch *launch, json_t *vol
 				err, ERR_DENIED,
 				"image: its volume %.200s would hide part of a kept workspace",
 				path);
-		if (!json_object_get(tmpfs, path) && !strings_contain(launch->mount_paths, path) &&
-		    add_tmpfs(tmpfs, launch, (struct scratch_mount){ path, bytes, 0755 }) < 0)
-			return error_no_memory(err);
+		if (!json_object_get(parts->tmpfs, path) &&
+		    !strings_contain(launch->mount_paths, path))
+			add_tmpfs(parts, (struct scratch_mount){ path, bytes, 0755 });
 	}
 	return 0;
 }
 
-static int add_scratch(json_t *tmpfs, const struct launch *launch, const json_t *image,
-		       struct error *err)
-{
-	struct scratch_mount mounts[SCRATCH_MOUNTS];
-	size_t count = launch_scratch_mounts(launch, mounts);
-
-	for (size_t i = 0; i < count; i++)
-		if (add_tmpfs(tmpfs, launch, mounts[i]) < 0)
-			return error_no_memory(err);
-	return cover_volumes(tmpfs, launch, unconst(json_at(image, "Config", "Volumes")), err);
-}
-
 /* Before API 1.44, what is mounted below a read-only bind stays writable; so leave it out. */
-static int add_bind(json_t *mounts, const char *host, const char *path, bool writable)
+static void add_bind(struct parts *parts, const char *host, const char *path, bool writable)
 {
-	return json_array_append_new(mounts,
-				     json_pack("{ss ss ss sb s{sb}}", "Type", "bind", "Source",
-					       host, "Target", path, "ReadOnly", !writable,
-					       "BindOptions", "NonRecursive", !writable));
+	if (parts->is_podman)
+		add_mount(parts, json_pack("{ss ss ss s[ss]}", "type", "bind", "source", host,
+					   "destination", path, "options",
+					   writable ? "rbind" : "bind", writable ? "rw" : "ro"));
+	else
+		add_mount(parts, json_pack("{ss ss ss sb s{sb}}", "Type", "bind", "Source", host,
+					   "Target", path, "ReadOnly", !writable, "BindOptions",
+					   "NonRecursive", !writable));
 }
 
 /* The engine finds a source by its name, so the runner is told which file it must get. */
-static int add_inode(json_t *command, const struct launch *launch, const struct source *source,
-		     const char *path)
+static void add_inode(struct parts *parts, const struct source *source, const char *path)
 {
 	/* gVisor numbers all files anew. */
-	if (!source || source->kind == COVER_BLANK || runtime_is_gvisor(launch->runtime))
-		return 0;
-	return json_array_append_new(command, json_sprintf("%ju:%ju:%s", (uintmax_t)source->device,
-							   (uintmax_t)source->inode, path));
+	if (source && source->kind != COVER_BLANK && !runtime_is_gvisor(parts->launch->runtime))
+		parts->failed |= json_array_append_new(
+			parts->command, json_sprintf("%ju:%ju:%s", (uintmax_t)source->device,
+						     (uintmax_t)source->inode, path));
 }
 
-static int add_covered(json_t *mounts, json_t *command, const struct launch *launch, size_t index,
-		       const char *identity_dir)
+static void add_covered(struct parts *parts, size_t index, const char *blank)
 {
+	const struct launch *launch = parts->launch;
 	const char *host = launch->mount_hosts.items[index],
 		   *top = launch->mount_paths.items[index];
 	const struct source *cover;
-	const char *blank = FORMAT("%s/" BLANK_NAME, identity_dir);
 	char path[PATH_MAX];
-	int failed = add_bind(mounts, host, top, launch_mount_is_writable(launch, index)) |
-		     add_inode(command, launch, source_find(SOURCE_MOUNT, host), top);
 
+	add_bind(parts, host, top, launch_mount_is_writable(launch, index));
+	add_inode(parts, source_find(SOURCE_MOUNT, host), top);
 	for (size_t i = 0; (cover = source_at(i)); i++) {
 		const char *below = source_path_in(cover, launch, index);
 
 		if (!below)
 			continue;
-		failed |= path_format(path, "%s%s", top, below);
-		failed |= add_bind(mounts, cover->kind == COVER_BLANK ? blank : cover->host, path,
-				   cover->kind == COVER_PIN);
-		failed |= add_inode(command, launch, cover, path);
+		parts->failed |= path_format(path, "%s%s", top, below);
+		add_bind(parts, cover->kind == COVER_BLANK ? blank : cover->host, path,
+			 cover->kind == COVER_PIN);
+		add_inode(parts, cover, path);
 	}
-	return failed;
 }
 
-static int add_binds(json_t *mounts, json_t *command, const struct launch *launch,
-		     const char *identity_dir, const char *runner)
+static void add_binds(struct parts *parts, const char *identity_dir)
 {
-	int failed = add_bind(mounts, launch->runner_path, runner, false);
+	const struct launch *launch = parts->launch;
 
+	add_bind(parts, launch->runner_path, parts->runner, false);
 	/* gVisor mounts no socket. A runner that finds none uses the attached stream. */
 	if (!runtime_is_gvisor(launch->runtime))
-		failed |= add_bind(mounts, FORMAT("%s/" HANDOFF_NAME, identity_dir),
-				   SANDBOX_HANDOFF, false);
+		add_bind(parts, FORMAT("%s/" HANDOFF_NAME, identity_dir), SANDBOX_HANDOFF, false);
 	for (size_t i = 0; i < IDENTITY_FILES; i++) {
-		const char *host = FORMAT("%s/%s", identity_dir, identity_files[i]);
 		const char *path = FORMAT("/etc/%s", identity_files[i]);
 
 		if (!strings_contain(launch->mount_paths, path))
-			failed |= add_bind(mounts, host, path, false);
+			add_bind(parts, FORMAT("%s/%s", identity_dir, identity_files[i]), path,
+				 false);
 	}
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
-		failed |= add_covered(mounts, command, launch, i, identity_dir);
-	return failed;
+		add_covered(parts, i, FORMAT("%s/" BLANK_NAME, identity_dir));
 }
 
-/*
- * Docker's own /dev/pts has no limit, and a volume is its one way to mount another. gVisor has its
- * own terminals.
- */
-static int add_terminals(json_t *binds, const struct launch *launch)
+/* An engine's own /dev/pts has no limit, and a volume is Docker's one way to mount another. */
+static json_t *terminals(const struct launch *launch, bool is_podman)
 {
-	if (runtime_is_gvisor(launch->runtime))
-		return 0;
+	if (is_podman)
+		return json_pack("{ss ss ss s[s]}", "type", "devpts", "source", "devpts",
+				 "destination", "/dev/pts", "options", TERMINAL_OPTIONS);
 	/* clang-format off */
-	return json_array_append_new(binds, json_pack("{ss ss s{sb s{ss ss} s{ss s{ss ss ss}}}}",
+	return json_pack("{ss ss s{sb s{ss ss} s{ss s{ss ss ss}}}}",
 		"Type", "volume",
 		"Target", "/dev/pts",
 		"VolumeOptions",
@@ -149,32 +158,28 @@ static int add_terminals(json_t *binds, const struct launch *launch)
 			"Labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
 			"DriverConfig",
 				"Name", "local",
-				"Options", "type", "devpts", "device", "devpts", "o", TERMINAL_OPTIONS));
+				"Options", "type", "devpts", "device", "devpts", "o", TERMINAL_OPTIONS);
 	/* clang-format on */
 }
 
-/* gVisor counts RLIMIT_NPROC within each sandbox. */
-static int add_runtime(json_t *host, const struct launch *launch)
+static json_t *docker_limit(const char *name, uint64_t most)
 {
-	json_int_t pids = (json_int_t)launch->limits.pids;
-
-	if (*launch->runtime &&
-	    json_object_set_new(host, "Runtime", json_string(launch->runtime)) < 0)
-		return -1;
-	if (!runtime_is_gvisor(launch->runtime))
-		return 0;
-	return json_array_append_new(
-		json_object_get(host, "Ulimits"),
-		json_pack("{ss sI sI}", "Name", "nproc", "Soft", pids, "Hard", pids));
+	return json_pack("{ss sI sI}", "Name", name, "Soft", (json_int_t)most, "Hard",
+			 (json_int_t)most);
 }
 
-static json_t *for_docker(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const char *runner, json_t *command)
+static json_t *for_docker(const struct parts *parts, const json_t *image)
 {
+	const struct launch *launch = parts->launch;
 	const struct limits *limits = &launch->limits;
+	/* gVisor counts RLIMIT_NPROC within each sandbox. */
+	json_t *ulimits = runtime_is_gvisor(launch->runtime)
+				  ? json_pack("[oo]", docker_limit("nofile", limits->open_files),
+					      docker_limit("nproc", limits->pids))
+				  : json_pack("[o]", docker_limit("nofile", limits->open_files));
 
 	/* clang-format off */
-	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI s[{ss sI sI}] s{ss} sb sO sO}",
+	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI so s{ss} sb sO sO ss*}",
 		"CapDrop", "ALL",
 		"SecurityOpt", "no-new-privileges",
 		"Privileged", false,
@@ -190,25 +195,19 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 		"CpuPeriod", (json_int_t)CPU_PERIOD_US,
 		"CpuQuota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
 		"PidsLimit", (json_int_t)settings_host_pids(launch),
-		"Ulimits",
-			"Name", "nofile",
-			"Soft", (json_int_t)limits->open_files,
-			"Hard", (json_int_t)limits->open_files,
+		"Ulimits", ulimits,
 		"LogConfig", "Type", "none",
 		"AutoRemove", true,
-		"Tmpfs", tmpfs,
-		"Mounts", binds);
+		"Tmpfs", parts->tmpfs,
+		"Mounts", parts->mounts,
+		"Runtime", unless_empty(launch->runtime));
 
-	if (add_runtime(host, launch) < 0 || add_terminals(binds, launch) < 0) {
-		json_decref(host);
-		return NULL;
-	}
 	return json_pack("{ss so s[s] sO ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
 		/* By ID, since a tag can move after the image was inspected. */
 		"Image", json_text_or(image, "Id", NULL),
 		"User", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"Entrypoint", runner,
-		"Cmd", command,
+		"Entrypoint", parts->runner,
+		"Cmd", parts->command,
 		"WorkingDir", "/",
 		"Healthcheck", "Test", "NONE",
 		/* gVisor needs the namespace that this would save making. */
@@ -225,40 +224,6 @@ static json_t *for_docker(const struct launch *launch, const json_t *image, json
 	/* clang-format on */
 }
 
-/*
- * Podman 4 knows only some of tmpfs's options, and looks at the start of each. So the limit on
- * inodes and the owner are appended to the size, which is why its imitation of Docker's request
- * will not do.
- */
-static json_t *podman_mounts(json_t *tmpfs, json_t *binds)
-{
-	AUTO_JSON json_t *mounts = json_array();
-	const char *path;
-	json_t *each;
-	size_t index;
-	int failed = json_array_append_new(
-		mounts, json_pack("{ss ss ss s[s]}", "type", "devpts", "source", "devpts",
-				  "destination", "/dev/pts", "options", TERMINAL_OPTIONS));
-
-	json_object_foreach(tmpfs, path, each)
-		failed |= json_array_append_new(
-			mounts,
-			json_pack("{ss ss ss s[ssssss]}", "type", "tmpfs", "source", "tmpfs",
-				  "destination", path, "options", "rw", "exec", "nosuid", "nodev",
-				  "notmpcopyup", strstr(json_string_value(each), "size=")));
-	json_array_foreach(binds, index, each) {
-		bool is_read_only = json_is_true(json_object_get(each, "ReadOnly"));
-
-		failed |= json_array_append_new(
-			mounts,
-			json_pack("{ss sO sO s[ss]}", "type", "bind", "source",
-				  json_object_get(each, "Source"), "destination",
-				  json_object_get(each, "Target"), "options",
-				  is_read_only ? "bind" : "rbind", is_read_only ? "ro" : "rw"));
-	}
-	return failed ? NULL : json_incref(mounts);
-}
-
 /* Podman's default for RLIMIT_NPROC is above what it has itself. The cgroup has the real limit. */
 static json_int_t most_processes(void)
 {
@@ -270,9 +235,9 @@ static json_int_t most_processes(void)
 	return (json_int_t)MIN(ours.rlim_max, strtoull(text, NULL, 10));
 }
 
-static json_t *for_podman(const struct launch *launch, const json_t *image, json_t *tmpfs,
-			  json_t *binds, const char *runner, json_t *command)
+static json_t *for_podman(const struct parts *parts, const json_t *image)
 {
+	const struct launch *launch = parts->launch;
 	const struct limits *limits = &launch->limits;
 	/* Without root, Podman would map this uid to another, which cannot use its files. */
 	bool keeps_id = geteuid() != 0 && launch->uid == geteuid();
@@ -287,12 +252,12 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 
 	return json_pack("{so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
 			 " s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
-			 " sb si ss sb sb sb sb sb s[ss] so}",
+			 " sb si ss sb sb sb sb sb s[ss] sO}",
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
 		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
-		"entrypoint", runner,
-		"command", command,
+		"entrypoint", parts->runner,
+		"command", parts->command,
 		"work_dir", "/",
 		"healthconfig", "Test", "NONE",
 		"stdin", true,
@@ -335,7 +300,7 @@ static json_t *for_podman(const struct launch *launch, const json_t *image, json
 		"httpproxy", false,
 		"env_host", false,
 		"unsetenv", "TERM", "container",
-		"mounts", podman_mounts(tmpfs, binds));
+		"mounts", parts->mounts);
 	/* clang-format on */
 }
 
@@ -343,20 +308,28 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 			       const char *identity_dir, bool is_podman, struct error *err)
 {
 	AUTO_JSON json_t *tmpfs = json_object();
-	AUTO_JSON json_t *binds = json_array();
+	AUTO_JSON json_t *mounts = json_array();
 	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_HANDOFF);
-	char directory[PATH_MAX], runner[PATH_MAX];
-	json_t *settings = NULL;
+	struct parts parts = { launch, is_podman, tmpfs, mounts, command };
+	struct scratch_mount scratch[SCRATCH_MOUNTS];
+	char directory[PATH_MAX];
 
-	if (launcher_choose_runner_mount(directory, runner) < 0) {
+	if (launcher_choose_runner_mount(directory, parts.runner) < 0) {
 		error_sys(err, "choose a mount point for the runner");
 		return NULL;
 	}
-	if (add_scratch(tmpfs, launch, image, err) < 0)
+	for (size_t i = 0, count = launch_scratch_mounts(launch, scratch); i < count; i++)
+		add_tmpfs(&parts, scratch[i]);
+	if (cover_volumes(&parts, unconst(json_at(image, "Config", "Volumes")), err) < 0)
 		return NULL;
-	if (add_binds(binds, command, launch, identity_dir, runner) == 0)
-		settings = (is_podman ? for_podman : for_docker)(launch, image, tmpfs, binds,
-								 runner, command);
+	add_binds(&parts, identity_dir);
+	/* gVisor has its own terminals. */
+	if (is_podman || !runtime_is_gvisor(launch->runtime))
+		add_mount(&parts, terminals(launch, is_podman));
+
+	json_t *settings =
+		parts.failed ? NULL : (is_podman ? for_podman : for_docker)(&parts, image);
+
 	if (!settings)
 		error_set(err, ERR_UNAVAILABLE,
 			  "cannot describe the container; is every path UTF-8?");

@@ -161,13 +161,16 @@ static int copy_archive(struct engine_reply *reply, int file, uint64_t most, str
 {
 	int more;
 
-	while ((more = engine_copy_some(reply, file, err)) > 0) {
+	do {
+		if (write_all(file, buffer_bytes(&reply->body), buffer_size(&reply->body)) < 0)
+			return error_sys(err, "keep the engine's reply");
+		buffer_consume(&reply->body, buffer_size(&reply->body));
 		if ((uint64_t)lseek(file, 0, SEEK_CUR) > most)
 			return error_set(err, ERR_UNAVAILABLE, "the images are larger than `disk`");
 		if (ext4_require_room(file, MIB, err) < 0)
 			return -1;
 		launcher_still_working("still copying the images to preload");
-	}
+	} while ((more = engine_read(reply, err)) > 0);
 	return more;
 }
 
@@ -191,8 +194,7 @@ static int save_images(const struct engine *engine, const struct launch *launch,
 
 	if (engine_open(engine, request, &reply, err) < 0)
 		return -1;
-	return engine_succeeded(reply.status) ? copy_archive(&reply, file, launch->limits.disk, err)
-					      : engine_refusal(&reply, err);
+	return copy_archive(&reply, file, launch->limits.disk, err);
 }
 
 /* An archive of the images to preload, from the host's engine. */
