@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 
 #define REPORT_INTERVAL_MS (30 * SECOND_MS)
+#define OWN_MOUNTS_MAX 3 /* beside the profile's */
 
 static struct channel control;
 static uint64_t reported_ms;
@@ -30,16 +31,17 @@ static int lock_sandbox(const char *id, struct error *err)
 {
 	struct flock lock = lock_of(id);
 
-	return fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0 ? error_sys(err, "lock in state_dir")
-							     : 0;
+	if (fcntl(LAUNCHER_FD_CLAIMS, F_SETLK, &lock) < 0)
+		return error_sys(err, "lock in state_dir");
+	return 0;
 }
 
 bool lock_is_free(const char *id)
 {
 	struct flock lock = lock_of(id);
 
-	return strlen(id) == ID_LENGTH && text_is_made_of(id, CHARS_HEX) &&
-	       fcntl(LAUNCHER_FD_CLAIMS, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+	return text_is_id(id) && fcntl(LAUNCHER_FD_CLAIMS, F_GETLK, &lock) == 0 &&
+	       lock.l_type == F_UNLCK;
 }
 
 bool lock_is_free_for_name(const char *name, const char *server_id)
@@ -242,6 +244,29 @@ void launcher_explain_end(const struct launch *launch, int status, bool saw_oom,
 			  status - 128);
 	else
 		error_set(cause, ERR_UNAVAILABLE, "the sandbox's runner went away");
+}
+
+struct launch launch_without_mounts(const struct launch *launch)
+{
+	static const char *hosts[MOUNTS_MAX + OWN_MOUNTS_MAX], *paths[MOUNTS_MAX + OWN_MOUNTS_MAX];
+	struct launch copy = *launch;
+
+	copy.mount_hosts = (struct strings){ hosts, 0 };
+	copy.mount_paths = (struct strings){ paths, 0 };
+	copy.writable_mounts = 0;
+	return copy;
+}
+
+void launch_add_mount(struct launch *launch, const char *host, const char *path, bool is_writable)
+{
+	static char texts[MOUNTS_MAX + OWN_MOUNTS_MAX][2][PATH_MAX + 1];
+	size_t at = launch->mount_hosts.count;
+
+	launch->mount_hosts.items[launch->mount_hosts.count++] =
+		format_into(texts[at][0], "%s", host);
+	launch->mount_paths.items[launch->mount_paths.count++] =
+		format_into(texts[at][1], "%s", path);
+	launch->writable_mounts |= (uint64_t)is_writable << at;
 }
 
 int launcher_choose_runner_mount(char directory[static PATH_MAX], char runner[static PATH_MAX])

@@ -110,6 +110,10 @@ static inline bool launch_mount_is_writable(const struct launch *launch, size_t 
 	return launch->writable_mounts >> index & 1;
 }
 
+/* A copy to add other mounts to. Their memory is static, so a process can make only one. */
+struct launch launch_without_mounts(const struct launch *launch);
+void launch_add_mount(struct launch *launch, const char *host, const char *path, bool is_writable);
+
 /*
  * Where the runner is mounted in a container. An engine follows the image's links, and a link can
  * lead one way for the mount and another for the exec, to a program of the image's own. No image

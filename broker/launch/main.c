@@ -7,15 +7,6 @@
 #include "common/base/process.h"
 #include "common/wire/journal.h"
 
-static int describe(struct launch *spec, struct error *err)
-{
-	AUTO_JSON json_t *settings = DRIVER.describe ? DRIVER.describe(spec) : NULL;
-
-	if (json_dumpfd(settings, STDOUT_FILENO, JSON_COMPACT) < 0)
-		return error_set(err, ERR_INVALID, "cannot describe the launch");
-	return 0;
-}
-
 static int run(int argc, char **argv, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
@@ -28,9 +19,15 @@ static int run(int argc, char **argv, struct error *err)
 	if (schema_check(argv[2], MSG_COUNT, argv[0], err) < 0 ||
 	    journal_expect(STDIN_FILENO, &(uint64_t){ 0 }, MSG_LAUNCH, &arena, &spec, err) < 0)
 		return -1;
-	if (streq(argv[1], "--describe"))
-		return describe(&spec.launch, err);
-	launcher_main(&DRIVER, &spec.launch, streq(argv[1], "--sweep"));
+	if (!streq(argv[1], "--describe")) {
+		launcher_main(&DRIVER, &spec.launch, streq(argv[1], "--sweep"));
+		return 0;
+	}
+
+	AUTO_JSON json_t *settings = DRIVER.describe ? DRIVER.describe(&spec.launch) : NULL;
+
+	if (json_dumpfd(settings, STDOUT_FILENO, JSON_COMPACT) < 0)
+		return error_set(err, ERR_INVALID, "cannot describe the launch");
 	return 0;
 }
 

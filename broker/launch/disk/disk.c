@@ -23,8 +23,7 @@ static struct volume {
 	uint64_t bytes;
 	mode_t mode;
 	bool is_kept;
-	char base[PATH_MAX],
-		source[PATH_MAX]; /* WORKSPACE_FILES, and the directory that it is in */
+	char base[PATH_MAX]; /* which holds its WORKSPACE_FILES */
 } volumes[DISK_VOLUMES_MAX];
 static size_t volume_count;
 
@@ -32,59 +31,49 @@ static char disk_dir[PATH_MAX];
 static bool has_disk_dir;
 static int kept_directory = -1, kept_root = -1;
 
-static int locate(struct volume *volume, const struct launch *launch)
+static int add_volume(struct launch *launch, struct volume volume)
 {
-	int result = volume->is_kept && geteuid() != 0
-			     ? path_format(volume->base, "%s/%s", launch->workspaces_dir,
+	int result = volume.is_kept && geteuid() != 0
+			     ? path_format(volume.base, "%s/%s", launch->workspaces_dir,
 					   launch->workspace_id)
-			     : path_format(volume->base, "%s%s", disk_dir, volume->path);
+			     : path_format(volume.base, "%s%s", disk_dir, volume.path);
 
-	return result | path_format(volume->source, "%s/" WORKSPACE_FILES, volume->base);
+	volumes[volume_count++] = volume;
+	launch_add_mount(launch, FORMAT("%s/" WORKSPACE_FILES, volume.base), volume.path, true);
+	return result;
 }
 
 int disk_add_mounts(struct launch *launch, struct error *err)
 {
-	static const char *hosts[DISK_VOLUMES_MAX + MOUNTS_MAX],
-		*paths[DISK_VOLUMES_MAX + MOUNTS_MAX];
-	const struct limits *limits = &launch->limits;
+	const struct launch asked = *launch;
+	const char *parent = disk_dirs_parent(launch);
 	char real[PATH_MAX];
-	size_t count = 0;
 
-	if (!limits->on_disk)
+	if (!asked.limits.on_disk)
 		return 0;
-	if (limits->on_disk & ON_DISK_WORKSPACE)
-		volumes[count++] = (struct volume){ SANDBOX_WORKSPACE, limits->disk, 0755,
-						    .is_kept = *launch->workspace_id };
-	if (limits->on_disk & ON_DISK_TMP)
-		volumes[count++] = (struct volume){ SANDBOX_TMP, limits->tmp, 01777 };
-	volume_count = count;
 
 	/* A mount's source can have no link in it, and TMPDIR may. */
-	int failed =
-		path_format(disk_dir, "%s/%s" DISK_DIR_SUFFIX,
-			    realpath(disk_dirs_parent(launch), real) ?: disk_dirs_parent(launch),
-			    LAUNCH_NAME(launch));
+	int failed = path_format(disk_dir, "%s/%s" DISK_DIR_SUFFIX,
+				 realpath(parent, real) ?: parent, LAUNCH_NAME(launch));
 
-	for (size_t i = 0; i < volume_count; i++) {
-		failed |= locate(&volumes[i], launch);
-		hosts[i] = volumes[i].source;
-		paths[i] = volumes[i].path;
-		launch->writable_mounts = launch->writable_mounts << 1 | 1;
-	}
-	for (size_t i = 0; i < launch->mount_hosts.count; i++, count++) {
-		hosts[count] = launch->mount_hosts.items[i];
-		paths[count] = launch->mount_paths.items[i];
-	}
-	launch->mount_hosts = (struct strings){ hosts, count };
-	launch->mount_paths = (struct strings){ paths, count };
-	return failed ? error_sys(err, "find room in %s", disk_dirs_parent(launch)) : 0;
+	*launch = launch_without_mounts(&asked);
+	if (asked.limits.on_disk & ON_DISK_WORKSPACE)
+		failed |=
+			add_volume(launch, (struct volume){ SANDBOX_WORKSPACE, asked.limits.disk,
+							    0755, .is_kept = *asked.workspace_id });
+	if (asked.limits.on_disk & ON_DISK_TMP)
+		failed |=
+			add_volume(launch, (struct volume){ SANDBOX_TMP, asked.limits.tmp, 01777 });
+	for (size_t i = 0; i < asked.mount_hosts.count; i++)
+		launch_add_mount(launch, asked.mount_hosts.items[i], asked.mount_paths.items[i],
+				 launch_mount_is_writable(&asked, i));
+	return failed ? error_sys(err, "find room in %s", parent) : 0;
 }
 
-/* A job can change the directory's mode, which must not lock its tenant out; but not replace it. */
-static int make_files(int parent, mode_t mode, uid_t uid, gid_t gid, struct error *err)
+int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct error *err)
 {
 	if ((mkdirat(parent, WORKSPACE_FILES, mode) < 0 && errno != EEXIST) ||
-	    fchownat(parent, WORKSPACE_FILES, uid, gid, AT_SYMLINK_NOFOLLOW) < 0 ||
+	    fchownat(parent, WORKSPACE_FILES, (uid_t)uid, (gid_t)gid, AT_SYMLINK_NOFOLLOW) < 0 ||
 	    fchmodat(parent, WORKSPACE_FILES, mode, 0) < 0)
 		return error_sys(err, "make its directory");
 	return 0;
@@ -103,7 +92,7 @@ static int provide_directory(const struct volume *volume, const struct launch *l
 	AUTO_FD int base = open(volume->base, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	return base < 0 ? error_sys(err, "open %s", volume->base)
-			: make_files(base, volume->mode, (uid_t)-1, (gid_t)-1, err);
+			: disk_make_files(base, volume->mode, (uid_t)-1, (gid_t)-1, err);
 }
 
 /* It has no name, so its space is freed with its last mount, even if we are killed. */
@@ -123,7 +112,7 @@ static int prepare_kept(int mount, const struct volume *volume, const struct lau
 	if ((kept_root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return error_sys(err, "open the image's root");
 	if (kept_require(kept_directory, mount, WORKSPACE_FILES, err) < 0 ||
-	    make_files(mount, volume->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
+	    disk_make_files(mount, volume->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
 		return -1;
 	return loop_map_owner(mount, WORKSPACE_OWNER, launch->uid, launch->gid, err);
 }
@@ -140,10 +129,12 @@ static int provide_image(const struct volume *volume, const struct launch *launc
 	AUTO_FD int mount = loop_mount(image, volume->is_kept, err);
 
 	if (mount < 0 || (volume->is_kept ? prepare_kept(mount, volume, launch, err)
-					  : make_files(mount, volume->mode, (uid_t)launch->uid,
-						       (gid_t)launch->gid, err)) < 0)
+					  : disk_make_files(mount, volume->mode, launch->uid,
+							    launch->gid, err)) < 0)
 		return -1;
-	return loop_attach(mount, volume->base, err);
+	if (move_mount(mount, "", AT_FDCWD, volume->base, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return error_sys(err, "mount the image at %s", volume->base);
+	return 0;
 }
 
 static int provide(const struct volume *volume, const struct launch *launch, struct error *err)

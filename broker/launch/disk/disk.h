@@ -9,6 +9,12 @@
 /* Puts those mounts before the profile's. It makes nothing, and its memory is static. */
 int disk_add_mounts(struct launch *launch, struct error *err);
 
+/*
+ * Makes WORKSPACE_FILES, or gives it its mode and owner back. A job can change the mode, which must
+ * not lock its tenant out; but not replace the directory.
+ */
+int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct error *err);
+
 /* Adds them, and makes their sources. Always call disk_release(). */
 int disk_provide(struct launch *launch, struct error *err);
 

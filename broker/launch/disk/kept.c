@@ -142,23 +142,6 @@ static int replace_image(int directory, const char *name, int old, uint64_t byte
 	return -1;
 }
 
-/* A container can outlive a killed launcher, and two mounts would ruin the image. */
-static int lock_named(int directory, const char *name, int image, struct stat *status,
-		      struct error *err)
-{
-	struct stat named;
-
-	if (lock(image, err) < 0)
-		return -1;
-	if (fstat(image, status) < 0 || fstatat(directory, name, &named, 0) < 0)
-		return error_sys(err, "open the image");
-	/* Whoever had the lock may have been restoring it. */
-	if (status->st_ino != named.st_ino)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "the image has just been replaced; try again");
-	return 0;
-}
-
 /* Locked. One that is missing is made, and leaves `status` as it was. */
 static int open_or_make(int directory, const char *name, uint64_t bytes, struct stat *status,
 			struct error *err)
@@ -166,12 +149,20 @@ static int open_or_make(int directory, const char *name, uint64_t bytes, struct 
 	unlinkat(directory, IMAGE_DRAFT, 0);
 
 	AUTO_FD int image = openat(directory, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	struct stat named;
 
 	if (image < 0 && errno == ENOENT)
 		return replace_image(directory, name, -1, bytes, err);
-	if (image < 0)
+	/* A container can outlive a killed launcher, and two mounts would ruin the image. */
+	if (image >= 0 && lock(image, err) < 0)
+		return -1;
+	if (image < 0 || fstat(image, status) < 0 || fstatat(directory, name, &named, 0) < 0)
 		return error_sys(err, "open the image");
-	return lock_named(directory, name, image, status, err) < 0 ? -1 : fd_take(&image);
+	/* Whoever had the lock may have been restoring it. */
+	if (status->st_ino != named.st_ino)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "the image has just been replaced; try again");
+	return fd_take(&image);
 }
 
 int kept_open_image(int directory, uint64_t bytes, struct error *err)

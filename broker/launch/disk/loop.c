@@ -1,12 +1,11 @@
-/* By syscall(), since the C library has the calls for mounts only from 2.36. */
 #include "broker/launch/disk/loop.h"
 
 #include <inttypes.h>
 #include <linux/loop.h>
-#include <linux/mount.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -48,12 +47,6 @@ static int open_device(int image, char path[static PATH_MAX])
 	return -1;
 }
 
-static bool set(int context, const char *key, const char *value)
-{
-	return syscall(SYS_fsconfig, context, value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, key,
-		       value, 0) == 0;
-}
-
 int loop_mount(int image, bool must_last, struct error *err)
 {
 	char path[PATH_MAX];
@@ -62,19 +55,20 @@ int loop_mount(int image, bool must_last, struct error *err)
 	if (device < 0)
 		return refuse("get a loop device", err);
 
-	AUTO_FD int context = (int)syscall(SYS_fsopen, "ext4", FSOPEN_CLOEXEC);
+	AUTO_FD int context = fsopen("ext4", FSOPEN_CLOEXEC);
 
 	if (context < 0)
 		return refuse("mount the image", err);
 	/* Zeroing the tables of inodes would punch holes in what has been reserved. */
-	if (!set(context, "source", path) || !set(context, "noinit_itable", NULL) ||
-	    !set(context, "errors", "remount-ro") ||
-	    !set(context, must_last ? "barrier" : "nobarrier", NULL) ||
-	    syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+	if (fsconfig(context, FSCONFIG_SET_STRING, "source", path, 0) < 0 ||
+	    fsconfig(context, FSCONFIG_SET_FLAG, "noinit_itable", NULL, 0) < 0 ||
+	    fsconfig(context, FSCONFIG_SET_STRING, "errors", "remount-ro", 0) < 0 ||
+	    fsconfig(context, FSCONFIG_SET_FLAG, must_last ? "barrier" : "nobarrier", NULL, 0) <
+		    0 ||
+	    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
 		return error_sys(err, "mount the image");
 
-	int mount = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC,
-				 MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+	int mount = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 
 	return mount < 0 ? error_sys(err, "mount the image") : mount;
 }
@@ -126,18 +120,9 @@ static int open_mapping(uint64_t stored, uint64_t uid, uint64_t gid)
 int loop_map_owner(int mount, uint64_t stored, uint64_t uid, uint64_t gid, struct error *err)
 {
 	AUTO_FD int mapping = open_mapping(stored, uid, gid);
-	const struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP,
-					   .userns_fd = (uint32_t)mapping };
+	struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint32_t)mapping };
 
-	if (mapping < 0 ||
-	    syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0)
+	if (mapping < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0)
 		return refuse("give the files to the sandbox's user", err);
-	return 0;
-}
-
-int loop_attach(int mount, const char *path, struct error *err)
-{
-	if (syscall(SYS_move_mount, mount, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-		return error_sys(err, "mount the image at %s", path);
 	return 0;
 }

@@ -11,5 +11,3 @@ int loop_mount(int image, bool must_last, struct error *err);
 
 /* Shows the files of `stored`, a uid and gid, as another user's. No file is touched. */
 int loop_map_owner(int mount, uint64_t stored, uint64_t uid, uint64_t gid, struct error *err);
-
-int loop_attach(int mount, const char *path, struct error *err);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "broker/launch/disk/disk.h"
+
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/program.h"
 #include "broker/launch/vm/contract.h"
@@ -17,9 +19,8 @@
 #define DEVICE_TIMEOUT_MS (20 * SECOND_MS)
 #define DEVICE_POLL_MS 5
 
-/* The kernel's headers have these only from 5.13, or where they clash with <sys/mount.h>. */
+/* EXT4_IOC_RESIZE_FS, which Debian 12's kernel headers lack. */
 #define GROW_EXT4 _IOW('f', 16, uint64_t)
-#define TREE_CLONE 1
 
 static int mount_at(const char *path, const char *type, const char *source, unsigned long flags,
 		    const char *options, struct error *err)
@@ -117,33 +118,28 @@ static int enter_root(struct error *err)
 	return 0;
 }
 
-/* While mounted, where the journal makes it safe to cut short. */
-static int grow(uint64_t bytes, struct error *err)
-{
-	AUTO_FD int top = open(GUEST_DISK, O_RDONLY | O_CLOEXEC);
-
-	return top < 0 || ioctl(top, GROW_EXT4, &(uint64_t){ bytes / DISK_BLOCK_BYTES }) < 0
-		       ? error_sys(err, "grow the VM's disk")
-		       : 0;
-}
-
 /* As on the host: a kept workspace's files have one owner, whoever the sandbox's user is. */
 static int provide_workspace(const struct launch *launch, struct error *err)
 {
-	static const char files[] = GUEST_DISK "/" WORKSPACE_FILES;
+	AUTO_FD int top = open(GUEST_DISK, O_RDONLY | O_CLOEXEC);
 	bool is_kept = *launch->workspace_id;
 
-	if ((mkdir(files, 0755) < 0 && errno != EEXIST) || chmod(files, 0755) < 0 ||
-	    chown(files, is_kept ? WORKSPACE_OWNER : (uid_t)launch->uid,
-		  is_kept ? WORKSPACE_OWNER : (gid_t)launch->gid) < 0 ||
-	    mkdir(GUEST_WORKSPACE, 0755) < 0)
-		return error_sys(err, "make " SANDBOX_WORKSPACE);
+	/* While mounted, where the journal makes it safe to cut short. */
+	if (is_kept &&
+	    ioctl(top, GROW_EXT4, &(uint64_t){ launch->limits.disk / DISK_BLOCK_BYTES }) < 0)
+		return error_sys(err, "grow the VM's disk");
+	if (disk_make_files(top, 0755, is_kept ? WORKSPACE_OWNER : launch->uid,
+			    is_kept ? WORKSPACE_OWNER : launch->gid, err) < 0)
+		return error_prefix(err, SANDBOX_WORKSPACE);
 
-	AUTO_FD int tree = (int)syscall(SYS_open_tree, AT_FDCWD, files, TREE_CLONE | O_CLOEXEC);
+	AUTO_FD int tree = open_tree(top, WORKSPACE_FILES, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 
 	if (is_kept && loop_map_owner(tree, WORKSPACE_OWNER, launch->uid, launch->gid, err) < 0)
 		return -1;
-	return loop_attach(tree, GUEST_WORKSPACE, err);
+	if (mkdir(GUEST_WORKSPACE, 0755) < 0 ||
+	    move_mount(tree, "", AT_FDCWD, GUEST_WORKSPACE, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		return error_sys(err, "make " SANDBOX_WORKSPACE);
+	return 0;
 }
 
 static int mount_own_disk(const struct launch *launch, struct error *err)
@@ -158,8 +154,7 @@ static int mount_own_disk(const struct launch *launch, struct error *err)
 		return error_prefix(
 			err, "the VM's disk is damaged; restore a backup, or remove the sandbox");
 	if (mount_at(GUEST_DISK, "ext4", FORMAT("/proc/self/fd/%d", disk), 0,
-		     "noinit_itable,errors=remount-ro", err) < 0 ||
-	    (is_kept && grow(launch->limits.disk, err) < 0))
+		     "noinit_itable,errors=remount-ro", err) < 0)
 		return -1;
 	return provide_workspace(launch, err);
 }

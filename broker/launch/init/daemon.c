@@ -42,15 +42,6 @@ static int write_client_config(const struct launch *launch, struct error *err)
 	return boot_bind(GUEST_DISK "/lost+found", GUEST_DOCKER_CONFIG "/.disk", err);
 }
 
-/* So that a path means the same to a job and in `docker run --volume`. */
-static int show_mounts(const struct launch *launch, struct error *err)
-{
-	for (size_t i = 0; i < launch->mount_paths.count; i++)
-		if (boot_bind(launch->mount_hosts.items[i], launch->mount_paths.items[i], err) < 0)
-			return -1;
-	return 0;
-}
-
 static int spawn(const struct launch *launch, struct error *err)
 {
 	static const char *const env[] = { "PATH=/usr/sbin:/usr/bin", "HTTP_PROXY=" DAEMONS_PROXY,
@@ -109,10 +100,13 @@ static int preload(struct error *err)
 
 int daemon_start(const struct launch *launch, struct error *err)
 {
+	/* So that a path means the same to a job and in `docker run --volume`. */
+	for (size_t i = 0; i < launch->mount_paths.count; i++)
+		if (boot_bind(launch->mount_hosts.items[i], launch->mount_paths.items[i], err) < 0)
+			return -1;
 	if (program_run((const char *[]){ "ip", "link", "set", "lo", "up", NULL }, -1, 0, false,
 			err) < 0 ||
-	    show_mounts(launch, err) < 0 || write_client_config(launch, err) < 0 ||
-	    spawn(launch, err) < 0 || await(err) < 0)
+	    write_client_config(launch, err) < 0 || spawn(launch, err) < 0 || await(err) < 0)
 		return -1;
 	return launch->vm.preload.count ? preload(err) : 0;
 }

@@ -54,22 +54,18 @@ static int add_entry(struct buffer *archive, const char *name, struct slice cont
 	       buffer_append(archive, content.bytes, content.size) | align(archive);
 }
 
-static int add_program(struct buffer *archive, const char *name, const char *path,
-		       struct error *err)
+static int append_file(struct buffer *into, const char *path, struct error *err)
 {
-	AUTO_BUFFER struct buffer content = { 0 };
 	AUTO_FD int file = open(path, O_RDONLY | O_CLOEXEC);
 
-	if (file < 0 || read_all(file, &content, INITRD_PART_MAX) < 0 ||
-	    add_entry(archive, name, buffer_slice(&content)) < 0)
+	if (file < 0 || read_all(file, into, INITRD_PART_MAX) < 0)
 		return error_sys(err, "read %s", path);
 	return 0;
 }
 
 /* The guest learns nothing of the host's paths. */
-static int add_spec(struct buffer *archive, const struct launch *launch, struct error *err)
+static int encode_spec(const struct launch *launch, struct buffer *frame, struct error *err)
 {
-	AUTO_BUFFER struct buffer frame = { 0 };
 	const struct msg spec = { .type = MSG_LAUNCH,
 				  .launch = { .id = launch->id,
 					      .server_id = "vm",
@@ -82,29 +78,27 @@ static int add_spec(struct buffer *archive, const struct launch *launch, struct 
 					      .vm = { .has_docker = launch->vm.has_docker,
 						      .preload = launch->vm.preload } } };
 
-	if (msg_encode(&spec, &frame, err) < 0)
-		return -1;
-	return add_entry(archive, GUEST_SPEC, buffer_slice(&frame)) < 0 ? error_no_memory(err) : 0;
+	return msg_encode(&spec, frame, err);
 }
 
 int image_make_initrd(const struct launch *launch, struct error *err)
 {
 	AUTO_BUFFER struct buffer archive = { 0 };
+	AUTO_BUFFER struct buffer init = { 0 };
+	AUTO_BUFFER struct buffer runner = { 0 };
+	AUTO_BUFFER struct buffer spec = { 0 };
 	AUTO_FD int initrd = memfd_create("initrd", MFD_CLOEXEC);
-	char init[PATH_MAX], base[PATH_MAX];
+	char path[PATH_MAX];
 
-	if (image_find(launch, "initrd", base, err) < 0 ||
-	    process_sibling("cordon-init", init, err) < 0)
+	if (image_find(launch, "initrd", path, err) < 0 || append_file(&archive, path, err) < 0 ||
+	    process_sibling("cordon-init", path, err) < 0 || append_file(&init, path, err) < 0 ||
+	    append_file(&runner, launch->runner_path, err) < 0 ||
+	    encode_spec(launch, &spec, err) < 0)
 		return -1;
-
-	AUTO_FD int modules = open(base, O_RDONLY | O_CLOEXEC);
-
-	if (modules < 0 || read_all(modules, &archive, INITRD_PART_MAX) < 0)
-		return error_sys(err, "read %s", base);
-	if (add_program(&archive, "/init", init, err) < 0 ||
-	    add_program(&archive, GUEST_RUNNER, launch->runner_path, err) < 0 ||
-	    add_spec(&archive, launch, err) < 0)
-		return -1;
+	if (add_entry(&archive, "/init", buffer_slice(&init)) < 0 ||
+	    add_entry(&archive, GUEST_RUNNER, buffer_slice(&runner)) < 0 ||
+	    add_entry(&archive, GUEST_SPEC, buffer_slice(&spec)) < 0)
+		return error_no_memory(err);
 	if (initrd < 0 || write_all(initrd, buffer_bytes(&archive), buffer_size(&archive)) < 0)
 		return error_sys(err, "write the guest's initrd");
 	return fd_take(&initrd);

@@ -134,16 +134,15 @@ static void add_devices(struct qemu *qemu, const struct launch *launch)
 	add(qemu, "-device", "virtio-9p-device,fsdev=share,mount_tag=" SHARE_TAG);
 }
 
-static void add_mount(struct qemu *qemu, const char *host, const char *path)
+static int plan_sandbox(struct qemu *qemu, const struct launch *launch, uint64_t cpus,
+			struct error *err)
 {
-	qemu->failed |= !host || !path;
-	qemu->mount_hosts[qemu->sandbox.mount_hosts.count++] = host;
-	qemu->mount_paths[qemu->sandbox.mount_paths.count++] = path;
-}
+	char kernel[PATH_MAX], root[PATH_MAX];
 
-static void plan_sandbox(struct qemu *qemu, const struct launch *launch, uint64_t cpus)
-{
-	qemu->sandbox = *launch;
+	if (image_find(launch, "kernel", kernel, err) < 0 ||
+	    image_find(launch, "root", root, err) < 0)
+		return -1;
+	qemu->sandbox = launch_without_mounts(launch);
 	qemu->sandbox.vm.has_docker = qemu->sandbox.may_be_spare = false;
 	qemu->sandbox.limits = (struct limits){ .memory = vm_host_memory(&launch->limits),
 						.millicpus = launch->limits.millicpus,
@@ -152,23 +151,12 @@ static void plan_sandbox(struct qemu *qemu, const struct launch *launch, uint64_
 						.disk = SCRATCH_MIN,
 						.tmp = SCRATCH_MIN,
 						.shm = SCRATCH_MIN };
-	qemu->sandbox.mount_hosts = (struct strings){ qemu->mount_hosts, 0 };
-	qemu->sandbox.mount_paths = (struct strings){ qemu->mount_paths, 0 };
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
-		add_mount(qemu, launch->mount_hosts.items[i],
-			  arena_printf(&qemu->arena, SHARE_PATH "/%zu", i));
-}
-
-/* It is mounted, since a file's owner could open a passed descriptor again to write it. */
-static int add_image_file(struct qemu *qemu, const struct launch *launch, const char *name,
-			  struct error *err)
-{
-	char path[PATH_MAX];
-
-	if (image_find(launch, name, path, err) < 0)
-		return -1;
-	add_mount(qemu, arena_printf(&qemu->arena, "%s", path),
-		  arena_printf(&qemu->arena, IMAGE_PATH "/%s", name));
+		launch_add_mount(&qemu->sandbox, launch->mount_hosts.items[i],
+				 FORMAT(SHARE_PATH "/%zu", i), launch_mount_is_writable(launch, i));
+	/* Mounted, since a file's owner could open a passed descriptor again to write it. */
+	launch_add_mount(&qemu->sandbox, kernel, IMAGE_PATH "/kernel", false);
+	launch_add_mount(&qemu->sandbox, root, IMAGE_PATH "/root", false);
 	return 0;
 }
 
@@ -209,9 +197,5 @@ int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err)
 	OPTION(qemu, "-append", KERNEL_OPTIONS " tsc_early_khz=%" PRIu64,
 	       has_kvm ? 0 : counter_khz());
 	add_devices(qemu, launch);
-	plan_sandbox(qemu, launch, cpus);
-	if (add_image_file(qemu, launch, "kernel", err) < 0 ||
-	    add_image_file(qemu, launch, "root", err) < 0)
-		return -1;
-	return qemu->failed ? error_no_memory(err) : 0;
+	return qemu->failed ? error_no_memory(err) : plan_sandbox(qemu, launch, cpus, err);
 }

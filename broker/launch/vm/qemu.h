@@ -18,10 +18,10 @@ struct qemu {
 	struct arena arena;
 	struct launch sandbox;
 	struct payload payload;
-	const char *argv[64], *mount_hosts[MOUNTS_MAX], *mount_paths[MOUNTS_MAX];
+	const char *argv[64];
 	size_t argc;
 	bool failed;
 };
 
-/* Always call arena_done() on its arena. */
+/* What it allocates lasts as long as the launcher. */
 int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err);

@@ -255,7 +255,7 @@ static void run(struct launch *launch, struct error *cause)
 		-1, PROGRAM_ERRORS, PROGRAM_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1, -1, -1
 	};
 	struct vm vm = { 0 };
-	struct qemu qemu = { 0 };
+	static struct qemu qemu;
 	bool has_started = mounts_check(launch, cause) == 0 &&
 			   qemu_plan(&qemu, launch, cause) == 0 &&
 			   bubblewrap_prepare(&vm.box, &qemu.sandbox, &qemu.payload, cause) == 0 &&
@@ -270,19 +270,16 @@ static void run(struct launch *launch, struct error *cause)
 	if (has_started)
 		wait_for_end(&vm, launch, cause);
 	bubblewrap_done(&vm.box);
-	arena_done(&qemu.arena);
 }
 
 static json_t *describe(struct launch *launch)
 {
-	struct qemu qemu;
+	static struct qemu qemu;
 	struct error err;
-	json_t *settings = qemu_plan(&qemu, launch, &err) < 0
-				   ? json_pack("{ss}", "refused", err.message)
-				   : bubblewrap_describe(&qemu.sandbox, &qemu.payload);
 
-	arena_done(&qemu.arena);
-	return settings;
+	if (qemu_plan(&qemu, launch, &err) < 0)
+		return json_pack("{ss}", "refused", err.message);
+	return bubblewrap_describe(&qemu.sandbox, &qemu.payload);
 }
 
 const struct backend_driver vm_driver = { run, mounts_release, describe };
