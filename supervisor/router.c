@@ -10,9 +10,7 @@
 #include "supervisor/http/guard.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
-#include "supervisor/mcp/mcp.h"
 #include "supervisor/tools/invocation.h"
-#include "supervisor/tools/llama.h"
 
 /* A sandbox may have to finish stopping, then be started, and may stop again before it is used. */
 #define WAKES_MAX 4
@@ -58,7 +56,7 @@ static const struct route {
 	{ "GET",    "/metrics",                      status_metrics,   NULL,   KEYED },
 	{ "GET",    "/v1/status",                    status_report,    "all",  KEYED },
 	{ "POST",   "/v1/gc",                        sandboxes_sweep,  NULL,   KEYED },
-	{ "POST",   "/v1/restart",                   status_restart,   NULL,   KEYED },
+	{ "POST",   "/v1/restart",                   sandboxes_restart, NULL,  KEYED },
 	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED,    FIELDS_SANDBOX | FIELDS_JOB },
 	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED,    FIELDS_SANDBOX },
 	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all",  KEYED },

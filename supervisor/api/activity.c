@@ -2,7 +2,7 @@
 #include "supervisor/client/activity.h"
 
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/provision.h"
+#include "supervisor/api/show.h"
 
 static json_t *job_to_json(const struct past_job *job)
 {

@@ -1,12 +1,11 @@
 /* /v1/sandboxes/{id}/jobs/{job}: reaching a job from a second request. */
 
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/job.h"
-#include "supervisor/http/reply.h"
+#include "supervisor/jobs/handle.h"
 
 static struct handle *find_running(struct exchange *exchange)
 {
-	struct handle *job = output_find_job(exchange);
+	struct handle *job = request_find_job(exchange);
 
 	if (!job || job->call->slot)
 		return job;
@@ -29,7 +28,7 @@ static void send_to_job(struct exchange *exchange, struct msg msg)
 /* It leaves a result alone, since a job may end just as it is cancelled. */
 void control_cancel(struct exchange *exchange)
 {
-	const struct handle *job = output_find_job(exchange);
+	const struct handle *job = request_find_job(exchange);
 
 	if (job) {
 		call_send(job->call, (struct msg){ .type = MSG_CANCEL,
@@ -52,11 +51,10 @@ void control_signal(struct exchange *exchange)
 
 static size_t on_input(struct exchange *exchange, struct slice bytes)
 {
-	struct handle *job = exchange->state;
-	struct call *call = job->call;
+	const struct handle *job = exchange->state;
 
 	/* The input that came with the job goes first. */
-	return call->input.size ? 0 : call_write(call, bytes);
+	return job->call->input.size ? 0 : call_write(job->call, bytes);
 }
 
 static void release_job(struct exchange *exchange)
@@ -71,11 +69,10 @@ static void release_job(struct exchange *exchange)
 static void on_input_end(struct exchange *exchange)
 {
 	struct handle *job = exchange->state;
-	struct call *call = job->call;
 
 	if (request_switch(exchange, "eof")) {
 		job->input_stays_open = false;
-		call_feed(call, call->input, true);
+		call_feed(job->call, job->call->input, true);
 	}
 	release_job(exchange);
 	reply_empty(exchange);

@@ -15,12 +15,6 @@ enum field_set {
 	FIELDS_LIMITS = 128
 };
 
-enum encoding {
-	ENCODING_UTF8,
-	ENCODING_BASE64,
-	ENCODING_RAW /* only in a stream */
-};
-
 /* What was not given is zero. */
 struct fields {
 	struct sandbox_request sandbox; /* its ttl_ms is a lease's too */

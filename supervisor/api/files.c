@@ -6,7 +6,7 @@ static void start_transfer(struct exchange *exchange, enum file_op op, exchange_
 	struct msg request = { MSG_FILE, .file = { op, request_parameter(exchange, "path") } };
 
 	if (request_charge_stream(exchange))
-		request_try(exchange, request, listener);
+		request_ask(exchange, request, listener);
 }
 
 /* The status waits for the first byte, by when the file is known to be readable. */
@@ -15,7 +15,7 @@ static void on_download_message(struct exchange *exchange, const struct msg *msg
 	if (msg->type == MSG_DATA) {
 		exchange_stream_open(exchange, "application/octet-stream");
 		exchange_stream_write(exchange, msg->data.bytes.bytes, msg->data.bytes.size);
-	} else if (msg_ends_call(msg->type) && request_transfer_succeeded(exchange, msg)) {
+	} else if (request_ends_transfer(exchange, msg)) {
 		exchange_stream_open(exchange, "application/octet-stream");
 		exchange_stream_end(exchange, true);
 	}
@@ -37,7 +37,7 @@ static void on_upload_message(struct exchange *exchange, const struct msg *msg)
 		exchange_accept(exchange);
 	else if (msg->type == MSG_CREDIT)
 		exchange_wake(exchange);
-	else if (msg_ends_call(msg->type) && request_transfer_succeeded(exchange, msg))
+	else if (request_ends_transfer(exchange, msg))
 		reply_empty(exchange);
 }
 

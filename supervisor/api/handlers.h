@@ -8,10 +8,11 @@
 
 /* sandboxes.c */
 exchange_action sandboxes_create, sandboxes_list, sandboxes_stop, sandboxes_remove, sandboxes_sweep,
-	sandboxes_renew, sandboxes_mint;
+	sandboxes_renew, sandboxes_mint, sandboxes_restart, ports_publish, ports_list,
+	ports_withdraw;
 
 /* status.c */
-exchange_action status_report, status_metrics, status_restart;
+exchange_action status_report, status_metrics;
 
 /* activity.c */
 exchange_action activity_report;
@@ -28,8 +29,13 @@ exchange_action control_cancel, control_signal, control_resize, control_input;
 /* output.c */
 exchange_action output_list_jobs, output_inspect, output_read;
 
-/* ports.c */
-exchange_action ports_publish, ports_list, ports_withdraw;
-
 /* files.c */
 exchange_action files_read, files_write, files_pack, files_unpack;
+
+/* tools/llama.c */
+exchange_action llama_list, llama_call;
+exchange_refuser llama_refuse;
+
+/* mcp/mcp.c */
+exchange_action mcp_post;
+exchange_refuser mcp_refuse;

@@ -1,55 +1,44 @@
 /* /v1/run and /v1/sandboxes/{id}/exec: one job, with its output collected or streamed. */
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/job.h"
 #include "supervisor/api/provision.h"
+#include "supervisor/api/show.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/jobs/background.h"
 
 struct job {
 	struct provision provision; /* used by /v1/run */
-	struct exchange *exchange;
-	const struct fields *fields;
-	/* Collected output; or in a stream, the start of a character that is not yet whole. */
-	struct buffer outputs[2];
-	bool lost_output; /* to the tenant's budget */
-	const char *notice;
-	struct handle handle;
+	bool lost_output;           /* to the tenant's budget */
 };
 
-const char *const stream_names[] = { "stdout", "stderr" };
-
-static void send_output_event(struct job *job, size_t index, bool is_last)
+/* In a stream, the exchange's outputs hold only the start of a character that is not yet whole. */
+static void send_text(struct exchange *exchange, size_t index, bool is_last)
 {
-	struct buffer *output = &job->outputs[index];
+	struct buffer *output = &exchange->outputs[index];
 	struct slice whole = buffer_slice(output);
 
 	if (!is_last)
 		whole.size -= utf8_unfinished(whole.bytes, whole.size);
 	if (whole.size)
-		reply_text_event(job->exchange, stream_names[index], "data", whole);
+		reply_bytes_event(exchange, stream_names[index], "data", whole, 0);
 	buffer_consume(output, whole.size);
 }
 
-static void stream_output(struct job *job, size_t index, struct slice bytes)
+static void stream_output(struct exchange *exchange, size_t index, struct slice bytes)
 {
-	struct exchange *exchange = job->exchange;
-
-	if (job->fields->encoding == ENCODING_RAW)
-		reply_raw_event(exchange, stream_names[index], bytes);
-	else if (job->fields->encoding == ENCODING_BASE64)
-		reply_base64_event(exchange, stream_names[index], bytes);
-	else if (buffer_append(&job->outputs[index], bytes.bytes, bytes.size) == 0)
-		send_output_event(job, index, false);
+	if (exchange->encoding != ENCODING_UTF8)
+		reply_bytes_event(exchange, stream_names[index], "data", bytes, 0);
+	else if (buffer_append(&exchange->outputs[index], bytes.bytes, bytes.size) == 0)
+		send_text(exchange, index, false);
 	else
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	/* Escaping can make a window six times as large. */
 	request_charge_stream(exchange);
 }
 
-static void collect_output(struct job *job, size_t index, struct slice bytes)
+static void collect_output(struct exchange *exchange, size_t index, struct slice bytes)
 {
-	struct exchange *exchange = job->exchange;
-	struct buffer *kept = &job->outputs[index];
+	struct job *job = exchange->state;
+	struct buffer *kept = &exchange->outputs[index];
 	struct error err;
 
 	/* Not a 429, which would invite the caller to run the job again. */
@@ -62,40 +51,12 @@ static void collect_output(struct job *job, size_t index, struct slice bytes)
 	exchange_return_credit(exchange);
 }
 
-static json_t *message_of(const struct job_result *result, bool uses_shell)
-{
-	if (result->status == JOB_START_FAILED && uses_shell && result->exit_code == 127)
-		return json_string(
-			"sh is missing from the sandbox, and `command` needs it; use `argv`");
-	return *result->message ? json_lossy_text(result->message) : NULL;
-}
-
-json_t *result_to_json(const struct job_result *result, bool uses_shell)
-{
-	bool has_exit_code = result->signal == 0 && result->status != JOB_SANDBOX_LOST;
-
-	/* clang-format off */
-	return json_pack("{ss so so ss ss sI sI sb sI sI sI so* so*}",
-		"status", job_status_names[result->status],
-		"exit_code", number_if(has_exit_code, result->exit_code),
-		"signal", number_if(result->signal, result->signal),
-		"stdout", "",
-		"stderr", "",
-		"stdout_bytes", (json_int_t)result->written[0],
-		"stderr_bytes", (json_int_t)result->written[1],
-		"truncated", result->truncated,
-		"wall_ms", (json_int_t)result->wall_ms,
-		"cpu_ms", (json_int_t)result->cpu_ms,
-		"max_rss_bytes", (json_int_t)result->max_rss_bytes,
-		"output_left_open", result->output_left_open ? json_true() : NULL,
-		"message", message_of(result, uses_shell));
-	/* clang-format on */
-}
-
-static json_t *describe_result(const struct job *job, struct job_result result)
+static json_t *describe_result(const struct exchange *exchange, struct job_result result)
 {
 	static const char *const head_names[] = { "stdout_head_bytes", "stderr_head_bytes" };
-	bool has_gap = job->fields->job.keep == KEEP_BOTH && result.truncated && !job->lost_output;
+	const struct job *job = exchange->state;
+	bool has_gap =
+		exchange->fields->job.keep == KEEP_BOTH && result.truncated && !job->lost_output;
 	int failed = 0;
 
 	result.truncated |= job->lost_output;
@@ -103,75 +64,40 @@ static json_t *describe_result(const struct job *job, struct job_result result)
 		result.message = "output was dropped, since your requests held all that the "
 				 "server allows; run fewer at once, or stream";
 
-	AUTO_JSON json_t *shown = result_to_json(&result, job->fields->uses_shell);
+	AUTO_JSON json_t *shown = result_to_json(&result, exchange->fields->uses_shell);
 
-	if (job->notice)
-		failed |= json_object_set_new(shown, "notice", json_lossy_text(job->notice));
-	for (size_t i = 0; has_gap && i < COUNT(job->outputs); i++)
+	if (exchange->notice)
+		failed |= json_object_set_new(shown, "notice", json_lossy_text(exchange->notice));
+	for (size_t i = 0; has_gap && i < COUNT(head_names); i++)
 		failed |= json_object_set_new(shown, head_names[i],
 					      number_if(true, result.head_size[i]));
 	return failed ? NULL : json_incref(shown);
 }
 
-static void on_result(struct job *job, const struct job_result *result)
-{
-	/* The core ends a one-shot sandbox with its job. */
-	job->provision.owns_sandbox = false;
-	if (job->fields->job.streamed) {
-		for (size_t i = 0; i < COUNT(job->outputs); i++)
-			send_output_event(job, i, true);
-		reply_event(job->exchange, "result", describe_result(job, *result));
-		exchange_stream_end(job->exchange, true);
-	} else {
-		for (size_t i = 0; i < COUNT(job->outputs); i++)
-			reply_attach(job->exchange, stream_names[i], &job->outputs[i],
-				     job->fields->encoding == ENCODING_BASE64);
-		reply_json(job->exchange, MHD_HTTP_OK, describe_result(job, *result));
-	}
-}
-
-static void leave_running(struct job *job, const struct msg *started)
-{
-	struct background *left = background_adopt(job->exchange, &job->fields->job, started);
-
-	if (!left)
-		return;
-	left->handle.input_stays_open = job->fields->input_stays_open;
-	left->uses_shell = job->fields->uses_shell;
-	left->notice = job->notice ? json_lossy_text(job->notice) : NULL;
-	left->max_kept = MIN(left->max_kept, job->fields->max_kept ?: UNLIMITED);
-	background_save(left);
-	job->provision.owns_sandbox = false;
-	reply_json(job->exchange, MHD_HTTP_ACCEPTED, handle_to_json(&left->handle));
-}
-
 static void on_job_message(struct exchange *exchange, const struct msg *msg)
 {
-	struct job *job = exchange->state;
+	const struct fields *fields = exchange->fields;
+	struct background *left;
 
-	if (msg->type == MSG_NOTICE) {
-		job->notice = notice_text(msg, &exchange->arena);
-	} else if (msg->type == MSG_STARTED && job->fields->job.is_background) {
-		leave_running(job, msg);
+	if (msg->type == MSG_STARTED && fields->job.is_background) {
+		if ((left = background_adopt(exchange, msg, fields->uses_shell,
+					     fields->max_kept ?: UNLIMITED)))
+			reply_json(exchange, MHD_HTTP_ACCEPTED, handle_to_json(&left->handle));
 	} else if (msg->type == MSG_STARTED) {
-		handle_register(&job->handle, exchange, &job->fields->job, msg);
-		job->handle.input_stays_open = job->fields->input_stays_open;
 		reply_event(exchange, "start",
-			    json_pack("{ss ss}", "id", job->handle.id, "sandbox",
-				      job->handle.sandbox_id));
+			    json_pack("{ss ss}", "id", msg->started.job_id, "sandbox",
+				      msg->started.sandbox_id));
 	} else if (msg->type == MSG_DATA) {
-		(job->fields->job.streamed ? stream_output : collect_output)(
-			job, msg->data.stream == STREAM_STDERR, msg->data.bytes);
-	} else if (msg->type == MSG_CREDIT && job->handle.feeder) {
-		exchange_wake(job->handle.feeder);
+		(fields->job.streamed ? stream_output : collect_output)(
+			exchange, msg->data.stream == STREAM_STDERR, msg->data.bytes);
+	} else if (msg->type == MSG_RESULT && fields->job.streamed) {
+		for (size_t i = 0; i < COUNT(exchange->outputs); i++)
+			send_text(exchange, i, true);
+		reply_last_event(exchange, "result", describe_result(exchange, msg->result));
 	} else if (msg->type == MSG_RESULT) {
-		on_result(job, &msg->result);
+		reply_with_outputs(exchange, describe_result(exchange, msg->result));
 	} else if (msg->type == MSG_ERROR) {
 		request_pass_error(exchange, msg);
-	}
-	if (!exchange->call.slot) {
-		handle_unregister(&job->handle);
-		provision_done(exchange);
 	}
 }
 
@@ -179,38 +105,23 @@ static void start_job(struct exchange *exchange)
 {
 	const struct fields *fields = exchange->fields;
 
-	if (request_try(exchange, (struct msg){ .type = MSG_EXEC, .job = fields->job },
-			on_job_message) < 0)
-		provision_done(exchange);
-	else if (fields->job.has_input)
-		call_feed(&exchange->call, fields->input, !fields->input_stays_open);
-}
-
-static void on_close(struct exchange *exchange)
-{
-	struct job *job = exchange->state;
-
-	handle_unregister(&job->handle);
-	provision_done(exchange);
-	for (size_t i = 0; i < COUNT(job->outputs); i++)
-		buffer_done(&job->outputs[i]);
+	request_exec(exchange, &fields->job, fields->input, fields->input_stays_open,
+		     on_job_message);
 }
 
 void jobs_start(struct exchange *exchange)
 {
-	struct job *job = request_new_state(exchange, sizeof(*job), on_close);
 	struct fields *fields = exchange->fields;
 
-	if (!job || (fields->job.streamed && !request_charge_stream(exchange)))
+	if (!(exchange->state = request_alloc(exchange, sizeof(struct job))) ||
+	    (fields->job.streamed && !request_charge_stream(exchange)))
 		return;
-	job->exchange = exchange;
-	job->fields = fields;
 	fields->sandbox.one_shot = true;
-	exchange->has_raw_events = fields->encoding == ENCODING_RAW;
+	exchange->encoding = fields->encoding;
 	if (*exchange->sandbox)
 		start_job(exchange);
 	else
-		provision_start(exchange, fields, start_job);
+		provision_start(exchange, start_job);
 }
 
 /* The job is the runner's own code, so this needs nothing of the image. */

@@ -17,13 +17,13 @@ bool request_switch(const struct exchange *exchange, const char *name)
 	return streq(request_parameter(exchange, name) ?: "", "true");
 }
 
-void *request_new_state(struct exchange *exchange, size_t size, exchange_action *on_close)
+void *request_alloc(struct exchange *exchange, size_t size)
 {
-	if ((exchange->state = arena_alloc(&exchange->arena, 1, size)))
-		exchange->on_close = on_close;
-	else
+	void *memory = arena_alloc(&exchange->arena, 1, size);
+
+	if (!memory)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
-	return exchange->state;
+	return memory;
 }
 
 bool request_charge_stream(struct exchange *exchange)
@@ -40,14 +40,56 @@ bool request_charge_stream(struct exchange *exchange)
 	return true;
 }
 
+/* What a caller is told when its sandbox is not the one that ran its last job. */
+static const char *notice_text(const struct msg *notice, struct arena *arena)
+{
+	const char *news = notice->has_stopped
+				   ? "the sandbox has started again; " SANDBOX_WORKSPACE
+				     " is as it was, but its processes and " SANDBOX_TMP " are gone"
+				   : "this is a new sandbox, and the last one's files are gone, "
+				     "apart from mounted folders";
+
+	return arena_printf(arena, "%s: %s", news, notice->text) ?: news;
+}
+
+static void follow_job(struct exchange *exchange, const struct msg *msg)
+{
+	if (msg->type == MSG_NOTICE)
+		exchange->notice = notice_text(msg, &exchange->arena);
+	else if (msg->type == MSG_STARTED && !exchange->handle->is_background)
+		handle_register(exchange->handle, msg->started.job_id, msg->started.sandbox_id,
+				msg->started.sandbox_name);
+	else if (msg->type == MSG_CREDIT && exchange->handle->feeder)
+		exchange_wake(exchange->handle->feeder);
+	else if (msg_ends_call(msg->type))
+		handle_unregister(exchange->handle);
+	/* The core ends a one-shot sandbox with its job. */
+	if (msg->type == MSG_RESULT)
+		exchange->owns_sandbox = false;
+}
+
+static void on_abandon(struct exchange *exchange)
+{
+	struct msg removal = { .type = MSG_REMOVE,
+			       .key = exchange->connection->key,
+			       .sandbox = exchange->sandbox };
+	struct error left_to_idle;
+
+	if (exchange->handle)
+		handle_unregister(exchange->handle);
+	if (exchange->owns_sandbox)
+		call_open(NULL, removal, NULL, NULL, &left_to_idle);
+	exchange->owns_sandbox = false;
+}
+
 /* Turning output into JSON is the tenant's work, as parsing its bodies is. */
 static void on_answer(void *owner, const struct msg *msg)
 {
 	struct exchange *exchange = owner;
 	uint64_t start = share_start_work(exchange->connection->tenant);
 
-	if (exchange->handle && msg_ends_call(msg->type))
-		handle_unregister(exchange->handle);
+	if (exchange->handle)
+		follow_job(exchange, msg);
 	if (msg->type == MSG_ERROR && !exchange->listener_takes_errors)
 		request_pass_error(exchange, msg);
 	else
@@ -64,16 +106,11 @@ int request_try(struct exchange *exchange, struct msg request, exchange_listener
 	request.sandbox = exchange->sandbox;
 	exchange->listener = listener;
 	exchange->listener_takes_errors = true;
+	exchange->on_abandon = on_abandon;
 	if (call_open(&exchange->call, request, on_answer, exchange, &err) < 0) {
 		reply_error(exchange, &err);
 		return -1;
 	}
-	if (request.type == MSG_EXEC && !request.job.port)
-		call_mark(&exchange->call, activity_note_job(exchange->connection->tenant,
-							     exchange->sandbox, &request.job));
-	if (request.type == MSG_EXEC && !request.job.is_background &&
-	    (!request.job.streamed || request.job.tool != TOOL_NONE))
-		handle_register_unplaced(exchange, &request.job);
 	return 0;
 }
 
@@ -83,29 +120,61 @@ void request_ask(struct exchange *exchange, struct msg request, exchange_listene
 	exchange->listener_takes_errors = false;
 }
 
-void request_reply_empty(struct exchange *exchange, const struct msg *msg UNUSED)
+void request_exec(struct exchange *exchange, const struct job_request *job, struct slice input,
+		  bool input_stays_open, exchange_listener *listener)
 {
-	reply_empty(exchange);
+	struct handle *handle = exchange->handle = request_alloc(exchange, sizeof(*handle));
+	char id[ID_LENGTH + 1];
+
+	if (!handle || request_try(exchange, (struct msg){ MSG_EXEC, .job = *job }, listener) < 0)
+		return;
+	*handle = (struct handle){ .tenant = exchange->connection->tenant,
+				   .call = &exchange->call,
+				   .is_background = job->is_background,
+				   .has_terminal = job->terminal.rows,
+				   .input_stays_open = input_stays_open };
+	activity_summarize(job->argv, handle->command);
+	if (!job->port)
+		call_mark(&exchange->call,
+			  activity_note_job(handle->tenant, exchange->sandbox, job));
+	/* No STARTED will name it, or its sandbox, which waits for handle_place(). */
+	if (!job->streamed) {
+		random_id(id);
+		handle_register(handle, id, exchange->connection->only_sandbox, exchange->sandbox);
+	}
+	if (job->has_input)
+		call_feed(&exchange->call, input, !input_stays_open);
 }
 
-static void free_list(struct exchange *exchange)
+static void on_whose_sandbox(struct exchange *exchange, const struct msg *msg)
 {
-	json_decref(exchange->state);
+	if (msg->type == MSG_SANDBOX)
+		reply_failure(exchange, ERR_DENIED,
+			      "sandbox \"%s\" is tenant %s's: an admin can list its jobs, and stop "
+			      "or remove it, but cannot read or steer a job",
+			      exchange->sandbox, msg->info.tenant);
+	else
+		reply_failure(exchange, ERR_NOT_FOUND,
+			      "sandbox \"%s\" has no running job \"%s\", and no result of one",
+			      exchange->sandbox, exchange->job);
 }
 
-void request_ask_list(struct exchange *exchange, struct msg request, exchange_listener *listener)
+/* An admin, who can list another tenant's job, is told why it is refused. */
+struct handle *request_find_job(struct exchange *exchange)
 {
-	exchange->on_close = free_list;
-	exchange->state = json_array();
-	request_ask(exchange, request, listener);
+	struct handle *job = handle_find(exchange, exchange->job);
+
+	if (!job && handle_is_anothers(exchange))
+		request_try(exchange, (struct msg){ .type = MSG_LIST }, on_whose_sandbox);
+	else if (!job)
+		on_whose_sandbox(exchange, &(struct msg){ .type = MSG_DONE });
+	return job;
 }
 
 void request_pass_error(struct exchange *exchange, const struct msg *msg)
 {
-	struct error err;
+	struct error err = error_of_msg(msg);
 
-	error_set(&err, (enum error_code)msg->error.code, "%s", msg->error.message);
-	err.retry_after_s = msg->error.retry_after_s;
 	reply_error(exchange, &err);
 }
 
@@ -137,13 +206,13 @@ bool request_is_still_authorized(struct exchange *exchange)
 	return false;
 }
 
-bool request_transfer_succeeded(struct exchange *exchange, const struct msg *ending)
+bool request_ends_transfer(struct exchange *exchange, const struct msg *msg)
 {
-	const struct job_result *result = &ending->result;
+	const struct job_result *result = &msg->result;
 
-	if (ending->type == MSG_ERROR)
-		request_pass_error(exchange, ending);
-	else if (result->status != JOB_EXITED || result->exit_code != 0)
+	if (msg->type != MSG_RESULT)
+		return false;
+	if (result->status != JOB_EXITED || result->exit_code != 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "the transfer was cut short: %s",
 			      result->message);
 	else if (result->truncated)
@@ -152,15 +221,4 @@ bool request_transfer_succeeded(struct exchange *exchange, const struct msg *end
 	else
 		return true;
 	return false;
-}
-
-const char *notice_text(const struct msg *notice, struct arena *arena)
-{
-	const char *news = notice->has_stopped
-				   ? "the sandbox has started again; " SANDBOX_WORKSPACE
-				     " is as it was, but its processes and " SANDBOX_TMP " are gone"
-				   : "this is a new sandbox, and the last one's files are gone, "
-				     "apart from mounted folders";
-
-	return arena_printf(arena, "%s: %s", news, notice->text) ?: news;
 }

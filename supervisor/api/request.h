@@ -10,8 +10,8 @@ const char *request_parameter(const struct exchange *exchange, const char *name)
 /* One that is true or false, and false if absent. */
 bool request_switch(const struct exchange *exchange, const char *name);
 
-/* Makes the exchange's state, zeroed. If it returns NULL, it has answered. */
-void *request_new_state(struct exchange *exchange, size_t size, exchange_action *on_close);
+/* Zeroed memory that ends with the exchange. If it returns NULL, it has answered. */
+void *request_alloc(struct exchange *exchange, size_t size);
 
 /*
  * Charges the tenant for the most that a stream has held. Call it before the work starts, and as it
@@ -23,10 +23,12 @@ bool request_charge_stream(struct exchange *exchange);
 int request_try(struct exchange *exchange, struct msg request, exchange_listener *listener);
 /* The same, but the core's ERROR goes to the client and not to the listener. */
 void request_ask(struct exchange *exchange, struct msg request, exchange_listener *listener);
-/* A listener for a request that has nothing to report. */
-exchange_listener request_reply_empty;
-/* As request_ask(), with an empty JSON array as the exchange's state. */
-void request_ask_list(struct exchange *exchange, struct msg request, exchange_listener *listener);
+/* As request_try(), for a job. It sees to the job's input, its handle and any notice. */
+void request_exec(struct exchange *exchange, const struct job_request *job, struct slice input,
+		  bool input_stays_open, exchange_listener *listener);
+
+/* The job that the path names. If it is not the caller's, it has answered, and returns NULL. */
+struct handle *request_find_job(struct exchange *exchange);
 
 /* The core has just accepted the request's key. */
 void request_note_authorized(struct exchange *exchange);
@@ -40,8 +42,5 @@ bool request_is_still_authorized(struct exchange *exchange);
 /* Answers with an ERROR message from the core. */
 void request_pass_error(struct exchange *exchange, const struct msg *msg);
 
-/* Takes the message that ended a transfer. If it returns false, it has answered with the error. */
-bool request_transfer_succeeded(struct exchange *exchange, const struct msg *ending);
-
-/* What a caller is told, on a NOTICE, when its sandbox is not the one that ran its last job. */
-const char *notice_text(const struct msg *notice, struct arena *arena);
+/* Whether the message is a transfer's success. A failure is answered. */
+bool request_ends_transfer(struct exchange *exchange, const struct msg *msg);

@@ -1,87 +1,121 @@
-/* /v1/sandboxes: making, listing, renewing and removing, and minting tokens; and /v1/gc. */
+/* /v1/sandboxes, with their tokens and ports; and /v1/gc and /v1/restart. */
+#include "common/base/units.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"
+#include "supervisor/api/show.h"
 
 static void on_created(struct exchange *exchange)
 {
-	struct provision *provision = exchange->state;
-
-	provision->owns_sandbox = false;
-	if (exchange->fields->job.streamed) {
-		reply_event(exchange, "sandbox", json_incref(provision->sandbox));
-		exchange_stream_end(exchange, true);
-	} else {
-		reply_json(exchange, MHD_HTTP_CREATED, json_incref(provision->sandbox));
-	}
+	exchange->owns_sandbox = false;
+	if (exchange->fields->job.streamed)
+		reply_last_event(exchange, "sandbox", json_incref(exchange->collected));
+	else
+		reply_json(exchange, MHD_HTTP_CREATED, json_incref(exchange->collected));
 }
 
 void sandboxes_create(struct exchange *exchange)
 {
-	if (request_new_state(exchange, sizeof(struct provision), provision_done))
-		provision_start(exchange, exchange->fields, on_created);
+	if ((exchange->state = request_alloc(exchange, sizeof(struct provision))))
+		provision_start(exchange, on_created);
 }
 
-static void on_listed(struct exchange *exchange, const struct msg *msg)
-{
-	json_t *found = exchange->state;
+/* Each of the other routes is one request to the core, whose answers make the reply. */
+struct relay {
+	unsigned status;
+	const char *list; /* the member that holds them all; NULL if there is only one */
+};
 
-	if (msg->type == MSG_DONE)
-		reply_json(exchange, MHD_HTTP_OK,
-			   *exchange->sandbox ? json_incref(json_array_get(found, 0))
-					      : json_pack("{sO}", "sandboxes", found));
-	else if (json_array_append_new(found, sandbox_to_json(&msg->info)) < 0)
+static void on_relayed(struct exchange *exchange, const struct msg *msg)
+{
+	const struct relay *relay = exchange->state;
+	json_t *all = exchange->collected;
+
+	if (msg->type != MSG_DONE && json_array_append_new(all, answer_to_json(msg)) < 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+	else if (msg_ends_call(msg->type) && relay->status == MHD_HTTP_NO_CONTENT)
+		reply_empty(exchange);
+	else if (msg_ends_call(msg->type))
+		reply_json(exchange, relay->status,
+			   relay->list ? json_pack("{sO}", relay->list, all)
+				       : json_incref(json_array_get(all, 0)));
+}
+
+static void relay(struct exchange *exchange, struct msg request, unsigned status, const char *list)
+{
+	struct relay *relay = exchange->state = request_alloc(exchange, sizeof(*relay));
+
+	if (!relay)
+		return;
+	*relay = (struct relay){ status, list };
+	exchange->collected = json_array();
+	request_ask(exchange, request, on_relayed);
 }
 
 void sandboxes_list(struct exchange *exchange)
 {
-	request_ask_list(exchange,
-			 (struct msg){ MSG_LIST, .wants_all = request_switch(exchange, "all") },
-			 on_listed);
-}
-
-static void on_swept(struct exchange *exchange, const struct msg *msg)
-{
-	if (msg->type == MSG_PROGRESS)
-		json_array_append_new(exchange->state, json_lossy_text(msg->text));
-	else
-		reply_json(exchange, MHD_HTTP_OK, json_pack("{sO}", "removed", exchange->state));
+	relay(exchange, (struct msg){ MSG_LIST, .wants_all = request_switch(exchange, "all") },
+	      MHD_HTTP_OK, *exchange->sandbox ? NULL : "sandboxes");
 }
 
 void sandboxes_sweep(struct exchange *exchange)
 {
-	request_ask_list(exchange, (struct msg){ .type = MSG_SWEEP }, on_swept);
+	relay(exchange, (struct msg){ MSG_SWEEP }, MHD_HTTP_OK, "removed");
+}
+
+void sandboxes_restart(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_RESTART }, MHD_HTTP_NO_CONTENT, NULL);
 }
 
 void sandboxes_stop(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ .type = MSG_REMOVE, .removal.only_stops = true },
-		    request_reply_empty);
+	relay(exchange, (struct msg){ MSG_REMOVE, .removal.only_stops = true }, MHD_HTTP_NO_CONTENT,
+	      NULL);
 }
 
 void sandboxes_remove(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ .type = MSG_REMOVE }, request_reply_empty);
-}
-
-static void on_lease(struct exchange *exchange, const struct msg *msg)
-{
-	if (msg->type == MSG_SANDBOX)
-		reply_json(exchange, MHD_HTTP_OK, sandbox_to_json(&msg->info));
-	else if (msg->type == MSG_TOKEN)
-		reply_json(exchange, MHD_HTTP_CREATED,
-			   json_pack("{ss ss so}", "token", msg->key, "sandbox", msg->info.id,
-				     "expires_at", time_to_json(msg->info.expires_unix_ms)));
+	relay(exchange, (struct msg){ MSG_REMOVE }, MHD_HTTP_NO_CONTENT, NULL);
 }
 
 void sandboxes_renew(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ MSG_RENEW, .ttl_ms = exchange->fields->sandbox.ttl_ms },
-		    on_lease);
+	relay(exchange, (struct msg){ MSG_RENEW, .ttl_ms = exchange->fields->sandbox.ttl_ms },
+	      MHD_HTTP_OK, NULL);
 }
 
 void sandboxes_mint(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ MSG_MINT, .ttl_ms = exchange->fields->sandbox.ttl_ms },
-		    on_lease);
+	relay(exchange, (struct msg){ MSG_MINT, .ttl_ms = exchange->fields->sandbox.ttl_ms },
+	      MHD_HTTP_CREATED, NULL);
+}
+
+void ports_publish(struct exchange *exchange)
+{
+	const struct fields *fields = exchange->fields;
+	struct msg request = { MSG_PORTS,
+			       .port = { PORTS_PUBLISH, fields->job.port, fields->host_port,
+					 .is_udp = fields->protocol == PROTOCOL_UDP } };
+
+	relay(exchange, request, MHD_HTTP_CREATED, NULL);
+}
+
+void ports_list(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_PORTS, .port.op = PORTS_LIST }, MHD_HTTP_OK, "ports");
+}
+
+void ports_withdraw(struct exchange *exchange)
+{
+	const char *protocol = request_parameter(exchange, "protocol") ?: "tcp";
+	struct msg request = { .type = MSG_PORTS,
+			       .port = { PORTS_WITHDRAW, .is_udp = streq(protocol, "udp") } };
+	struct error err;
+
+	if (!request.port.is_udp && !streq(protocol, "tcp"))
+		reply_failure(exchange, ERR_INVALID, "protocol: expected tcp or udp");
+	else if (quantity_parse(UNIT_COUNT, exchange->job, &request.port.port, &err) < 0)
+		reply_failure(exchange, ERR_INVALID, "port: \"%s\" is not a number", exchange->job);
+	else
+		relay(exchange, request, MHD_HTTP_NO_CONTENT, NULL);
 }

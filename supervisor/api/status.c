@@ -1,13 +1,20 @@
-/* /v1/status and /metrics: use against quota. The exchange's `body` collects the counters. */
+/* /v1/status and /metrics: use against quota. */
 #include <stdio.h>
 
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/provision.h"
+#include "supervisor/api/show.h"
 
-/* One account's counters. */
 struct account_counters {
+	struct account_counters *next;
 	char tenant[TENANT_NAME_MAX + 1]; /* empty for the host */
 	uint64_t values[COUNTER_COUNT], limits[COUNTER_COUNT];
+};
+
+typedef void reporter(struct exchange *exchange, const struct account_counters *first);
+
+struct census {
+	struct account_counters *first, *last;
+	reporter *report;
 };
 
 static const char *const quota_names[LIMITED_COUNTERS] = {
@@ -17,32 +24,35 @@ static const char *const quota_names[LIMITED_COUNTERS] = {
 	[COUNTER_QUEUED] = "queued",
 };
 
-static struct account_counters *accounts_of(const struct exchange *exchange, size_t *count)
+/* Each account's counters come together, in order. */
+static void on_counter(struct exchange *exchange, const struct msg *msg)
 {
-	*count = buffer_size(&exchange->body) / sizeof(struct account_counters);
-	return unconst(buffer_bytes(&exchange->body));
-}
+	struct census *census = exchange->state;
+	struct account_counters *account = census->last;
 
-/* Returns whether they have all come. Each account's counters come together, in order. */
-static bool collect(struct exchange *exchange, const struct msg *msg)
-{
-	static const struct account_counters blank;
-	size_t count;
-
-	if (msg->type != MSG_COUNTER)
-		return msg->type == MSG_DONE;
-	if (msg->counter.which == 0 && buffer_append(&exchange->body, &blank, sizeof(blank)) < 0) {
-		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
-		return false;
+	if (msg->type != MSG_COUNTER) {
+		census->report(exchange, census->first);
+		return;
 	}
-
-	struct account_counters *account = accounts_of(exchange, &count);
-
-	account += count - 1;
-	snprintf(account->tenant, sizeof(account->tenant), "%s", msg->counter.tenant);
+	if (msg->counter.which == 0) {
+		if (!(account = request_alloc(exchange, sizeof(*account))))
+			return;
+		snprintf(account->tenant, sizeof(account->tenant), "%s", msg->counter.tenant);
+		*(census->last ? &census->last->next : &census->first) = account;
+		census->last = account;
+	}
 	account->values[msg->counter.which] = msg->counter.value;
 	account->limits[msg->counter.which] = msg->counter.limit;
-	return false;
+}
+
+static void take_census(struct exchange *exchange, bool wants_all, reporter *report)
+{
+	struct census *census = exchange->state = request_alloc(exchange, sizeof(*census));
+
+	if (!census)
+		return;
+	census->report = report;
+	request_ask(exchange, (struct msg){ MSG_STATUS, .wants_all = wants_all }, on_counter);
 }
 
 static json_t *amount_to_json(size_t counter, uint64_t amount)
@@ -82,17 +92,11 @@ static json_t *host_to_json(const struct account_counters *host)
 	/* clang-format on */
 }
 
-static void on_status_message(struct exchange *exchange, const struct msg *msg)
+static void report_status(struct exchange *exchange, const struct account_counters *first)
 {
-	if (!collect(exchange, msg))
-		return;
-
-	size_t count;
-	const struct account_counters *accounts = accounts_of(exchange, &count);
 	json_t *tenants = json_array(), *host = NULL;
 
-	for (const struct account_counters *account = accounts; account < accounts + count;
-	     account++) {
+	for (const struct account_counters *account = first; account; account = account->next) {
 		if (*account->tenant)
 			json_array_append_new(tenants,
 					      json_pack("{ss so}", "name", account->tenant,
@@ -105,14 +109,7 @@ static void on_status_message(struct exchange *exchange, const struct msg *msg)
 
 void status_report(struct exchange *exchange)
 {
-	request_ask(exchange,
-		    (struct msg){ MSG_STATUS, .wants_all = request_switch(exchange, "all") },
-		    on_status_message);
-}
-
-void status_restart(struct exchange *exchange)
-{
-	request_ask(exchange, (struct msg){ .type = MSG_RESTART }, request_reply_empty);
+	take_census(exchange, request_switch(exchange, "all"), report_status);
 }
 
 enum scope {
@@ -191,43 +188,34 @@ static int format_samples(const char *name, const struct metric *metric,
 	return 0;
 }
 
-static int format_family(const char *prefix, const struct metric *metric,
-			 const struct account_counters *accounts, size_t count, struct buffer *out)
+static int format_family(const struct metric *metric, enum scope scope,
+			 const struct account_counters *first, struct buffer *out)
 {
-	char name[64];
+	const char *name = FORMAT("cordon_%s%s", scope == TENANTS ? "tenant_" : "", metric->name);
 
-	snprintf(name, sizeof(name), "%s%s", prefix, metric->name);
-	if (buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name,
-			  metric->is_counter ? "counter" : "gauge") < 0)
-		return -1;
-	for (size_t i = 0; i < count; i++)
-		if (format_samples(name, metric, &accounts[i], out) < 0)
-			return -1;
-	return 0;
+	if (!(metric->scopes & scope))
+		return 0;
+
+	int failed = buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name,
+				   metric->is_counter ? "counter" : "gauge");
+
+	for (const struct account_counters *account = first; account; account = account->next)
+		if (scope == (*account->tenant ? TENANTS : HOST))
+			failed |= format_samples(name, metric, account, out);
+	return failed;
 }
 
-/* In Prometheus's text format. The host's counters come first. */
-static int metrics_format(const struct account_counters *accounts, size_t count, struct buffer *out)
+/* In Prometheus's text format. */
+static void report_metrics(struct exchange *exchange, const struct account_counters *first)
 {
-	for (const struct metric *metric = metrics; metric < metrics + COUNT(metrics); metric++)
-		if (((metric->scopes & HOST) &&
-		     format_family("cordon_", metric, accounts, 1, out) < 0) ||
-		    ((metric->scopes & TENANTS) &&
-		     format_family("cordon_tenant_", metric, accounts + 1, count - 1, out) < 0))
-			return -1;
-	return 0;
-}
-
-static void on_metrics_message(struct exchange *exchange, const struct msg *msg)
-{
-	if (!collect(exchange, msg))
-		return;
-
-	size_t count;
-	const struct account_counters *accounts = accounts_of(exchange, &count);
 	struct buffer text = { 0 };
+	int failed = 0;
 
-	if (metrics_format(accounts, count, &text) == 0) {
+	for (const struct metric *metric = metrics; metric < metrics + COUNT(metrics); metric++) {
+		failed |= format_family(metric, HOST, first, &text);
+		failed |= format_family(metric, TENANTS, first, &text);
+	}
+	if (!failed) {
 		exchange_reply(exchange, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
 			       (char *)text.memory, buffer_size(&text));
 	} else {
@@ -238,6 +226,5 @@ static void on_metrics_message(struct exchange *exchange, const struct msg *msg)
 
 void status_metrics(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ .type = MSG_STATUS, .wants_all = true },
-		    on_metrics_message);
+	take_census(exchange, true, report_metrics);
 }

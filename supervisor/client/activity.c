@@ -35,19 +35,20 @@ static void cut_at_a_character(char *text)
 	text[strlen(text) - utf8_unfinished((const uint8_t *)text, strlen(text))] = '\0';
 }
 
-void activity_summarize(struct strings argv, char summary[static SUMMARY_MAX])
+void activity_summarize(struct strings argv, char summary[static JOB_SUMMARY_MAX])
 {
 	bool is_shells =
 		argv.count > 2 && streq(argv.items[0], "/bin/sh") && streq(argv.items[1], "-c");
 	size_t used = 0;
 
 	*summary = '\0';
-	for (size_t i = is_shells ? argv.count - 1 : 0; i < argv.count && used < SUMMARY_MAX; i++)
-		used += (size_t)snprintf(summary + used, SUMMARY_MAX - used, "%s%.*s",
-					 used ? " " : "", SUMMARY_MAX, argv.items[i]);
-	if (used < SUMMARY_MAX)
+	for (size_t i = is_shells ? argv.count - 1 : 0; i < argv.count && used < JOB_SUMMARY_MAX;
+	     i++)
+		used += (size_t)snprintf(summary + used, JOB_SUMMARY_MAX - used, "%s%.*s",
+					 used ? " " : "", JOB_SUMMARY_MAX, argv.items[i]);
+	if (used < JOB_SUMMARY_MAX)
 		return;
-	summary[SUMMARY_MAX - sizeof("...")] = '\0';
+	summary[JOB_SUMMARY_MAX - sizeof("...")] = '\0';
 	cut_at_a_character(summary);
 	memcpy(summary + strlen(summary), "...", sizeof("..."));
 }

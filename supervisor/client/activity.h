@@ -8,12 +8,11 @@
 #include "common/wire/message.h"
 
 #define ACTIVITY_KEPT 32
-#define SUMMARY_MAX 256
 
 struct past_job {
 	uint64_t serial; /* 0 in a place that is empty */
 	uint64_t started_unix_ms, tool;
-	char sandbox[NAME_MAX_LENGTH + 1], command[SUMMARY_MAX];
+	char sandbox[NAME_MAX_LENGTH + 1], command[JOB_SUMMARY_MAX];
 	enum {
 		PAST_RUNNING,
 		PAST_ENDED,
@@ -25,7 +24,7 @@ struct past_job {
 struct past_refusal {
 	uint64_t unix_ms; /* 0 in a place that is empty */
 	enum error_code code;
-	char request[SUMMARY_MAX], message[SUMMARY_MAX];
+	char request[JOB_SUMMARY_MAX], message[JOB_SUMMARY_MAX];
 };
 
 /* Two rings. The newest of each lies just before its count. */
@@ -55,4 +54,4 @@ void activity_note_refusal(uint64_t tenant, const char *method, const char *path
 			   const struct error *err);
 
 /* The start of a command line, without the shell if it is a shell's. */
-void activity_summarize(struct strings argv, char summary[static SUMMARY_MAX]);
+void activity_summarize(struct strings argv, char summary[static JOB_SUMMARY_MAX]);

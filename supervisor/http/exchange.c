@@ -6,31 +6,51 @@
 /* Work on less than this takes a millisecond or two, and is done in the loop. */
 #define OFFLOAD_MIN (64 * KIB)
 
+static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
+{
+	exchange_return_credit(context);
+	exchange_wake(context);
+}
+
+static void set_charge(struct exchange *exchange, uint64_t size)
+{
+	share_set_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
+			 &exchange->charged, size);
+}
+
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path)
 {
-	struct exchange *exchange = connection->exchange = malloc(sizeof(*exchange));
+	struct exchange *exchange = malloc(sizeof(*exchange));
+	struct event *pause = exchange ? evtimer_new(loop, on_pause_over, exchange) : NULL;
 
-	if (exchange)
-		*exchange = (struct exchange){ .connection = connection,
-					       .method = method,
-					       .path = path };
+	if (!pause) {
+		free(exchange);
+		return NULL;
+	}
+	*exchange = (struct exchange){ connection, method, path, .pause = pause };
 	connections_touch(connection);
-	return exchange;
+	return connection->exchange = exchange;
+}
+
+void exchange_abandon(struct exchange *exchange)
+{
+	call_abandon(&exchange->call);
+	if (exchange->on_abandon)
+		exchange->on_abandon(exchange);
 }
 
 void exchange_free(struct exchange *exchange)
 {
-	call_abandon(&exchange->call);
+	exchange_abandon(exchange);
 	if (exchange->on_close)
 		exchange->on_close(exchange);
-	if (exchange->on_free)
-		exchange->on_free(exchange);
+	if (exchange->watched)
+		LIST_REMOVE(exchange, watcher);
 	exchange_allow_silence(exchange, false);
 	if (exchange->response)
 		MHD_destroy_response(exchange->response);
-	share_release_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
-			     exchange->charged);
-	event_release(exchange->pause);
+	set_charge(exchange, 0);
+	event_free(exchange->pause);
 	exchange->connection->exchange = NULL;
 	arena_done(&exchange->arena);
 	buffer_done(&exchange->body);
@@ -38,8 +58,9 @@ void exchange_free(struct exchange *exchange)
 	decoder_free(exchange->decoder);
 	json_decref(exchange->parsed);
 	json_decref(exchange->draft.value);
-	for (size_t i = 0; i < exchange->draft.attachment_count; i++)
-		buffer_done(&exchange->draft.attachments[i].bytes);
+	json_decref(exchange->collected);
+	for (size_t i = 0; i < COUNT(exchange->outputs); i++)
+		buffer_done(&exchange->outputs[i]);
 	free(exchange->draft.text);
 	free(exchange);
 }
@@ -68,16 +89,8 @@ uint64_t exchange_declared_size(const struct exchange *exchange)
 	return MIN(size, UNLIMITED - 1);
 }
 
-static void do_work(void *context)
+static void on_work_done(struct exchange *exchange)
 {
-	struct exchange *exchange = context;
-
-	exchange->work(exchange);
-}
-
-static void on_work_done(void *context)
-{
-	struct exchange *exchange = context;
 	exchange_action *then = exchange->then;
 	uint64_t start = share_start_work(exchange->task.tenant);
 
@@ -107,12 +120,8 @@ void exchange_offload(struct exchange *exchange, uint64_t size, exchange_action 
 		then(exchange);
 		return;
 	}
-	exchange->task = (struct task){ .tenant = exchange->connection->tenant,
-					.size = size,
-					.run = do_work,
-					.on_done = on_work_done,
-					.context = exchange };
-	exchange->work = work;
+	exchange->task =
+		(struct task){ exchange->connection->tenant, size, exchange, work, on_work_done };
 	exchange->then = then;
 	hand_over(exchange);
 }
@@ -148,53 +157,30 @@ void exchange_allow_silence(struct exchange *exchange, bool may_be_silent)
 	exchange->may_be_silent = may_be_silent;
 }
 
-static void charge(struct exchange *exchange, uint64_t size)
-{
-	share_hold_memory(exchange->connection->tenant, exchange->connection->only_sandbox, size);
-	exchange->charged += size;
-}
-
 int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 {
 	if (share_check_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
 			       size, err) < 0)
 		return -1;
-	charge(exchange, size);
+	set_charge(exchange, exchange->charged + size);
 	return 0;
-}
-
-static void on_pause_over(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
-{
-	struct exchange *exchange = context;
-
-	if (exchange->owes_credit)
-		exchange_return_credit(exchange);
-	else
-		exchange_wake(exchange);
-}
-
-bool exchange_pause(struct exchange *exchange, uint64_t delay_ms)
-{
-	if (!exchange->pause)
-		exchange->pause = evtimer_new(loop, on_pause_over, exchange);
-	if (exchange->pause)
-		timer_set(exchange->pause, delay_ms);
-	return exchange->pause;
 }
 
 bool exchange_pause_if_over_share(struct exchange *exchange)
 {
 	uint64_t delay_ms = share_delay_ms(exchange->connection->tenant);
 
-	return delay_ms && exchange_pause(exchange, delay_ms);
+	if (delay_ms)
+		timer_set(exchange->pause, delay_ms);
+	return delay_ms;
 }
 
 void exchange_return_credit(struct exchange *exchange)
 {
-	exchange->owes_credit = exchange_pause_if_over_share(exchange);
-	if (!exchange->owes_credit)
-		share_expect_output(exchange->connection->tenant,
-				    call_return_credit(&exchange->call));
+	uint64_t delay_ms = share_return_credit(exchange->connection->tenant, &exchange->call);
+
+	if (delay_ms)
+		timer_set(exchange->pause, delay_ms);
 }
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
@@ -245,7 +231,7 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 	if (exchange->status)
 		return;
 	if (exchange->connection->knows_key)
-		charge(exchange, size);
+		set_charge(exchange, exchange->charged + size);
 	if (response)
 		exchange->reply_body = (struct slice){ (const uint8_t *)body, size };
 	exchange_allow_silence(exchange, false);
@@ -256,22 +242,21 @@ static void send_draft(struct exchange *exchange)
 {
 	struct draft *draft = &exchange->draft;
 	char *text = draft->text;
+	unsigned status = text ? exchange->status : MHD_HTTP_SERVICE_UNAVAILABLE;
 
 	/* The text is charged in the draft's place. */
-	share_release_memory(exchange->connection->tenant, exchange->connection->only_sandbox,
-			     draft->charged);
-	exchange->charged -= draft->charged;
+	set_charge(exchange, exchange->charged - draft->charged);
 	exchange->status = 0;
 	draft->text = NULL;
-	exchange_reply(exchange, text ? draft->status : MHD_HTTP_SERVICE_UNAVAILABLE, draft->type,
-		       text, draft->size);
+	exchange_reply(exchange, status, draft->type, text, draft->size);
 }
 
-void exchange_reply_drafted(struct exchange *exchange, uint64_t size, exchange_action *write)
+void exchange_reply_drafted(struct exchange *exchange, unsigned status, uint64_t size,
+			    exchange_action *write)
 {
-	exchange->status = exchange->draft.status;
-	if (exchange->connection->knows_key)
-		charge(exchange, exchange->draft.charged = size);
+	exchange->status = status;
+	exchange->draft.charged = exchange->connection->knows_key ? size : 0;
+	set_charge(exchange, exchange->charged + exchange->draft.charged);
 	exchange_offload(exchange, size, write, send_draft);
 }
 
@@ -279,9 +264,9 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 {
 	struct exchange *exchange = context;
 
-	if (exchange->on_room && exchange->stream == STREAM_OPEN &&
+	if (exchange->on_wake && exchange->stream == STREAM_OPEN &&
 	    buffer_size(&exchange->unsent) < DATA_MAX && !exchange_pause_if_over_share(exchange))
-		exchange->on_room(exchange);
+		exchange->on_wake(exchange);
 
 	size_t size = MIN(capacity, buffer_size(&exchange->unsent));
 

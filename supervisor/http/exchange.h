@@ -24,10 +24,11 @@ typedef void exchange_action(struct exchange *exchange);
 /* Gets each answer to the exchange's call. */
 typedef void exchange_listener(struct exchange *exchange, const struct msg *msg);
 
-enum exchange_phase {
-	PHASE_HEADERS,
-	PHASE_BODY,
-	PHASE_REPLY
+/* How a job's output is written in JSON. */
+enum encoding {
+	ENCODING_UTF8,
+	ENCODING_BASE64,
+	ENCODING_RAW /* only in a stream */
 };
 
 struct exchange {
@@ -55,6 +56,9 @@ struct exchange {
 	struct offer offer; /* if that came with one, it names a sandbox */
 	struct arena arena; /* outlasts on_close, so the state may be in it */
 	void *state;
+	json_t *collected;        /* of the core's answers, for the reply */
+	struct buffer outputs[2]; /* a job's, as far as they are held for the reply */
+	enum encoding encoding;
 
 	/* The handler's callbacks. Any of them may be NULL. */
 	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
@@ -64,18 +68,30 @@ struct exchange {
 	exchange_action *on_close;
 	/* Asked before each of the first two. After false, it must answer or wake it. */
 	bool (*may_proceed)(struct exchange *exchange);
-	/* For a stream with no call behind it: the client has read nearly all that was written. */
-	exchange_action *on_room;
+	/*
+	 * For a handler that waits with no call. After the body: it has been woken, or its client
+	 * has read nearly all of its stream.
+	 */
+	exchange_action *on_wake;
 
-	/* For handle_register_unplaced(). */
+	/* For request.c: what it has of a job and a sandbox, which on_abandon gives up. */
 	struct handle *handle;
-	exchange_action *on_free;
+	const char *notice; /* if the sandbox is not the one that ran the caller's last job */
+	bool owns_sandbox;
+	exchange_action *on_abandon;
 
-	enum exchange_phase phase;
-	bool owes_credit;
+	/* For background_watch(). NULL again if the job is forgotten. */
+	struct background *watched;
+	LIST_ENTRY(exchange) watcher;
+
+	enum {
+		PHASE_HEADERS,
+		PHASE_BODY,
+		PHASE_REPLY
+	} phase;
 	bool body_may_never_end; /* as a job's input from a terminal */
-	struct event *pause;     /* while its tenant is over its share of time */
-	bool is_accepted, is_suspended, may_be_silent, sends_events, has_raw_events;
+	struct event *pause;     /* a timer that wakes it */
+	bool is_accepted, is_suspended, may_be_silent, sends_events;
 	uint64_t charged, charged_for_stream, discarded;
 	unsigned status; /* 0 until there is a reply */
 	struct MHD_Response *response;
@@ -90,20 +106,14 @@ struct exchange {
 
 	/* What exchange_offload() was given; `then` is NULL if there is nothing. */
 	struct task task;
-	exchange_action *work, *then;
+	exchange_action *then;
 	bool is_with_worker;
 
 	/* For reply.c: a reply that is yet to be written out. */
 	struct draft {
-		unsigned status;
 		const char *type;
 		json_t *value;
-		struct attachment {
-			const char *name;
-			struct buffer bytes;
-			bool as_base64;
-		} attachments[2];
-		size_t attachment_count;
+		bool has_outputs;
 		char *text;
 		size_t size, charged;
 	} draft;
@@ -113,8 +123,7 @@ struct exchange {
 struct exchange *exchange_new(struct connection *connection, const char *method, const char *path);
 void exchange_free(struct exchange *exchange);
 enum MHD_Result exchange_suspend(struct exchange *exchange);
-/* Each returns whether it has set a timer that will wake the exchange. */
-bool exchange_pause(struct exchange *exchange, uint64_t delay_ms);
+/* Returns whether it has set the timer. */
 bool exchange_pause_if_over_share(struct exchange *exchange);
 
 /* NULL if absent. */
@@ -124,6 +133,9 @@ const char *exchange_setting(const struct exchange *exchange, const char *name);
 
 /* UNLIMITED if the body comes in chunks. */
 uint64_t exchange_declared_size(const struct exchange *exchange);
+
+/* Cancels its call, and gives up what that has made. Safe to repeat. */
+void exchange_abandon(struct exchange *exchange);
 
 /* Starts reading the body. */
 void exchange_accept(struct exchange *exchange);
@@ -149,8 +161,9 @@ int exchange_charge(struct exchange *exchange, uint64_t size, struct error *err)
 /* Only the first reply counts. Takes `body`, which is from malloc() or NULL. */
 void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,
 		    size_t size);
-/* Claims the reply with the draft's status. `write`, which is offloaded, makes the draft's text. */
-void exchange_reply_drafted(struct exchange *exchange, uint64_t size, exchange_action *write);
+/* Claims the reply. `write`, which is offloaded, makes the draft's text. */
+void exchange_reply_drafted(struct exchange *exchange, unsigned status, uint64_t size,
+			    exchange_action *write);
 /* A 200, of static bytes. */
 void exchange_reply_constant(struct exchange *exchange, const char *type, struct slice body);
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);

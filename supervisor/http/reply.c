@@ -8,6 +8,9 @@
 
 #define EVENT_STREAM "text/event-stream"
 #define RAW_EVENT_STREAM "application/vnd.cordon.events"
+#define REPLACEMENT "\xef\xbf\xbd"
+
+const char *const stream_names[] = { "stdout", "stderr" };
 
 static const unsigned statuses[ERR_COUNT] = {
 	[ERR_INVALID] = 400,    [ERR_UNAUTHENTICATED] = 401, [ERR_DENIED] = 403,
@@ -40,13 +43,12 @@ static void write_draft(struct exchange *exchange)
 	struct draft *draft = &exchange->draft;
 	int failed = 0;
 
-	for (size_t i = 0; i < draft->attachment_count; i++) {
-		struct attachment *each = &draft->attachments[i];
-
+	for (size_t i = 0; draft->has_outputs && i < COUNT(exchange->outputs); i++) {
 		failed |= json_object_set_new(
-			draft->value, each->name,
-			(each->as_base64 ? json_base64 : json_lossy)(buffer_slice(&each->bytes)));
-		buffer_done(&each->bytes);
+			draft->value, stream_names[i],
+			(exchange->encoding == ENCODING_BASE64 ? json_base64 : json_lossy)(
+				buffer_slice(&exchange->outputs[i])));
+		buffer_done(&exchange->outputs[i]);
 	}
 	if (!failed && (draft->text = json_dumps(draft->value, JSON_COMPACT))) {
 		draft->size = strlen(draft->text);
@@ -54,17 +56,6 @@ static void write_draft(struct exchange *exchange)
 	}
 	json_decref(draft->value);
 	draft->value = NULL;
-}
-
-void reply_attach(struct exchange *exchange, const char *name, struct buffer *bytes, bool as_base64)
-{
-	struct draft *draft = &exchange->draft;
-
-	if (exchange->status || draft->attachment_count == COUNT(draft->attachments))
-		return;
-	draft->attachments[draft->attachment_count++] =
-		(struct attachment){ name, *bytes, as_base64 };
-	*bytes = (struct buffer){ 0 };
 }
 
 void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value)
@@ -76,17 +67,23 @@ void reply_json_as(struct exchange *exchange, unsigned status, const char *type,
 		json_decref(value);
 		return;
 	}
-	draft->status = status;
 	draft->type = type;
 	draft->value = value;
-	for (size_t i = 0; i < draft->attachment_count; i++)
-		size += buffer_size(&draft->attachments[i].bytes);
-	exchange_reply_drafted(exchange, size, write_draft);
+	for (size_t i = 0; draft->has_outputs && i < COUNT(exchange->outputs); i++)
+		size += buffer_size(&exchange->outputs[i]);
+	exchange_reply_drafted(exchange, status, size, write_draft);
 }
 
 void reply_json(struct exchange *exchange, unsigned status, json_t *value)
 {
 	reply_json_as(exchange, status, "application/json", value);
+}
+
+void reply_with_outputs(struct exchange *exchange, json_t *value)
+{
+	if (!exchange->status)
+		exchange->draft.has_outputs = true;
+	reply_json(exchange, MHD_HTTP_OK, value);
 }
 
 void reply_empty(struct exchange *exchange)
@@ -108,18 +105,14 @@ static void write_text(struct exchange *exchange, const char *text)
 void reply_open_events(struct exchange *exchange)
 {
 	exchange->sends_events = true;
-	exchange_stream_open(exchange, exchange->has_raw_events ? RAW_EVENT_STREAM : EVENT_STREAM);
+	exchange_stream_open(exchange,
+			     exchange->encoding == ENCODING_RAW ? RAW_EVENT_STREAM : EVENT_STREAM);
 }
 
 static void begin_event(struct exchange *exchange, const char *name)
 {
 	reply_open_events(exchange);
-	if (name) {
-		write_text(exchange, "event: ");
-		write_text(exchange, name);
-		write_text(exchange, "\n");
-	}
-	write_text(exchange, "data: ");
+	write_text(exchange, name ? FORMAT("event: %s\ndata: ", name) : "data: ");
 }
 
 void reply_event(struct exchange *exchange, const char *name, json_t *value)
@@ -131,24 +124,10 @@ void reply_event(struct exchange *exchange, const char *name, json_t *value)
 	json_decref(value);
 }
 
-/* base64 needs no escaping, so it can skip jansson, which looks at every character. */
-void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes)
+void reply_last_event(struct exchange *exchange, const char *name, json_t *value)
 {
-	begin_event(exchange, name);
-	write_text(exchange, "{\"data\":\"");
-	if (exchange->stream == STREAM_OPEN && base64_encode(bytes, &exchange->unsent) < 0)
-		exchange_stream_end(exchange, false);
-	write_text(exchange, "\"}\n\n");
-}
-
-void reply_raw_event(struct exchange *exchange, const char *name, struct slice bytes)
-{
-	char head[64];
-
-	snprintf(head, sizeof(head), "event: %s\nbytes: %zu\n\n", name, bytes.size);
-	reply_open_events(exchange);
-	write_text(exchange, head);
-	exchange_stream_write(exchange, bytes.bytes, bytes.size);
+	reply_event(exchange, name, value);
+	exchange_stream_end(exchange, true);
 }
 
 /* Writes at most 6 bytes for each that it reads. Returns how many. */
@@ -166,7 +145,7 @@ static size_t escape_lossy(struct slice bytes, uint8_t *out)
 		length = byte < 0x80 ? 1 : utf8_char_length(bytes.bytes + at, bytes.size - at);
 		if (length != 1) {
 			out = length ? mempcpy(out, bytes.bytes + at, length)
-				     : mempcpy(out, "\xef\xbf\xbd", 3);
+				     : mempcpy(out, REPLACEMENT, strlen(REPLACEMENT));
 		} else if (short_forms[byte]) {
 			*out++ = '\\';
 			*out++ = short_forms[byte];
@@ -181,23 +160,37 @@ static size_t escape_lossy(struct slice bytes, uint8_t *out)
 	return (size_t)(out - start);
 }
 
-/* jansson calls back for each escape, which is slow enough to hold up every other caller. */
-void reply_text_event(struct exchange *exchange, const char *name, const char *field,
-		      struct slice bytes)
+static void write_escaped(struct exchange *exchange, struct slice bytes)
 {
 	static uint8_t escaped[6 * (16 * KIB)];
 
-	begin_event(exchange, name);
-	write_text(exchange, "{\"");
-	write_text(exchange, field);
-	write_text(exchange, "\":\"");
 	while (bytes.size) {
 		struct slice piece = { bytes.bytes, utf8_fitting(bytes, sizeof(escaped) / 6) };
 
 		exchange_stream_write(exchange, escaped, escape_lossy(piece, escaped));
 		bytes = slice_after(bytes, piece.size);
 	}
-	write_text(exchange, "\"}\n\n");
+}
+
+/* jansson calls back for each escape, which is slow enough to hold up every other caller. */
+void reply_bytes_event(struct exchange *exchange, const char *name, const char *field,
+		       struct slice bytes, uint64_t next_offset)
+{
+	if (exchange->encoding == ENCODING_RAW) {
+		reply_open_events(exchange);
+		write_text(exchange, FORMAT("event: %s\nbytes: %zu\n\n", name, bytes.size));
+		exchange_stream_write(exchange, bytes.bytes, bytes.size);
+		return;
+	}
+	begin_event(exchange, name);
+	write_text(exchange, FORMAT("{\"%s\":\"", field));
+	if (exchange->encoding == ENCODING_UTF8)
+		write_escaped(exchange, bytes);
+	else if (exchange->stream == STREAM_OPEN && base64_encode(bytes, &exchange->unsent) < 0)
+		exchange_stream_end(exchange, false);
+	write_text(exchange, next_offset
+				     ? FORMAT("\",\"next_offset\":%" PRIu64 "}\n\n", next_offset)
+				     : "\"}\n\n");
 }
 
 static void refuse_plainly(struct exchange *exchange, const struct error *err)
@@ -214,11 +207,10 @@ static void refuse_plainly(struct exchange *exchange, const struct error *err)
 void reply_error(struct exchange *exchange, const struct error *err)
 {
 	bool has_begun = exchange->status;
-	char seconds[32];
 
 	call_send(&exchange->call,
 		  (struct msg){ .type = MSG_CANCEL, .cancel_cause = CANCEL_ERROR });
-	call_abandon(&exchange->call);
+	exchange_abandon(exchange);
 	if (!has_begun || exchange->sends_events) {
 		if (exchange->authorized_ms && exchange->connection->knows_key)
 			activity_note_refusal(exchange->connection->tenant, exchange->method,
@@ -228,9 +220,9 @@ void reply_error(struct exchange *exchange, const struct error *err)
 	exchange_stream_end(exchange, exchange->sends_events);
 	if (!has_begun && exchange->status == MHD_HTTP_UNAUTHORIZED)
 		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
-	snprintf(seconds, sizeof(seconds), "%" PRIu64, err->retry_after_s ?: 1);
 	if (!has_begun && (exchange->status == MHD_HTTP_TOO_MANY_REQUESTS || err->retry_after_s))
-		exchange_add_header(exchange, "Retry-After", seconds);
+		exchange_add_header(exchange, "Retry-After",
+				    FORMAT("%" PRIu64, err->retry_after_s ?: 1));
 }
 
 void reply_failure(struct exchange *exchange, enum error_code code, const char *format, ...)
@@ -246,29 +238,18 @@ void reply_failure(struct exchange *exchange, enum error_code code, const char *
 
 json_t *json_lossy(struct slice bytes)
 {
-	static const char replacement[] = "\xef\xbf\xbd";
-	AUTO_BUFFER struct buffer mended = { 0 };
-	size_t valid_from = 0;
+	json_t *valid = json_stringn((const char *)bytes.bytes, bytes.size);
+	AUTO_FREE char *mended = valid ? NULL : malloc(strlen(REPLACEMENT) * bytes.size + 1);
+	char *out = mended;
 
-	for (size_t at = 0; at < bytes.size;) {
-		size_t length = bytes.bytes[at] < 0x80
-					? 1
-					: utf8_char_length(bytes.bytes + at, bytes.size - at);
-
-		if (length == 0) {
-			if (buffer_append(&mended, bytes.bytes + valid_from, at - valid_from) < 0 ||
-			    buffer_append(&mended, replacement, strlen(replacement)) < 0)
-				return NULL;
-			valid_from = at + 1;
-		}
-		at += length ?: 1;
+	if (!mended)
+		return valid;
+	for (size_t at = 0, length; at < bytes.size; at += MAX(length, 1)) {
+		length = utf8_char_length(bytes.bytes + at, bytes.size - at);
+		out = length ? mempcpy(out, bytes.bytes + at, length)
+			     : mempcpy(out, REPLACEMENT, strlen(REPLACEMENT));
 	}
-	if (valid_from) {
-		if (buffer_append(&mended, bytes.bytes + valid_from, bytes.size - valid_from) < 0)
-			return NULL;
-		bytes = buffer_slice(&mended);
-	}
-	return json_stringn_nocheck((const char *)bytes.bytes, bytes.size);
+	return json_stringn_nocheck(mended, (size_t)(out - mended));
 }
 
 json_t *json_lossy_text(const char *text)

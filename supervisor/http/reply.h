@@ -4,32 +4,29 @@
 #include "common/base/json.h"
 #include "supervisor/http/exchange.h"
 
+extern const char *const stream_names[2];
+
 /* A large one is written later, on another thread, and so can be given no more headers. */
 void reply_json(struct exchange *exchange, unsigned status, json_t *value);
 void reply_json_as(struct exchange *exchange, unsigned status, const char *type, json_t *value);
 void reply_empty(struct exchange *exchange);
 
-/* For the next reply's object, at most twice: a member that costs much to make. Takes the bytes. */
-void reply_attach(struct exchange *exchange, const char *name, struct buffer *bytes,
-		  bool as_base64);
+/* A 200, with the exchange's outputs in its encoding added as "stdout" and "stderr". */
+void reply_with_outputs(struct exchange *exchange, json_t *value);
 
 /*
  * The first event opens the stream, so that a refusal before it still gets its own status. `name`
  * may be NULL.
  */
 void reply_event(struct exchange *exchange, const char *name, json_t *value);
+void reply_last_event(struct exchange *exchange, const char *name, json_t *value);
 
 /* Opens it sooner. */
 void reply_open_events(struct exchange *exchange);
 
-/* An event of {FIELD: TEXT}, where what is not UTF-8 becomes U+FFFD. */
-void reply_text_event(struct exchange *exchange, const char *name, const char *field,
-		      struct slice bytes);
-
-/* An event of {"data": BASE64}. */
-void reply_base64_event(struct exchange *exchange, const char *name, struct slice bytes);
-/* Only with `has_raw_events`. */
-void reply_raw_event(struct exchange *exchange, const char *name, struct slice bytes);
+/* An event of {FIELD: BYTES} in the exchange's encoding, with `next_offset` unless that is 0. */
+void reply_bytes_event(struct exchange *exchange, const char *name, const char *field,
+		       struct slice bytes, uint64_t next_offset);
 
 /* Ends the exchange and abandons its call. In a stream of events, it is the last event. */
 void reply_error(struct exchange *exchange, const struct error *err);

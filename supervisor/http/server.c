@@ -32,7 +32,7 @@ static struct {
 	exchange_action *router;
 	struct event *accepts[LISTENERS_MAX], *retry;
 	size_t listener_count;
-	bool is_accepting, is_finished;
+	bool is_finished;
 	uint64_t finish_by_ms; /* 0 until it is finishing */
 	int hangups;
 } server;
@@ -51,14 +51,12 @@ static void on_activity(evutil_socket_t fd UNUSED, short what UNUSED, void *cont
 
 static void set_accepting(bool wanted)
 {
-	wanted &= !server.finish_by_ms;
-	for (size_t i = 0; wanted != server.is_accepting && i < server.listener_count; i++) {
-		if (wanted)
+	for (size_t i = 0; i < server.listener_count; i++) {
+		if (wanted && !server.finish_by_ms)
 			event_add(server.accepts[i], NULL);
 		else
 			event_del(server.accepts[i]);
 	}
-	server.is_accepting = wanted;
 }
 
 void server_open(void)
@@ -230,12 +228,11 @@ static bool write_past_library(const struct connection *connection, const void *
 static void interrupt_upload(const struct exchange *exchange)
 {
 	const struct slice *body = &exchange->reply_body;
-	char head[160];
+	const char *head = FORMAT(
+		"HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
+		"Content-Length: %zu\r\n\r\n",
+		exchange->status, body->size);
 
-	snprintf(head, sizeof(head),
-		 "HTTP/1.1 %u Refused\r\nConnection: close\r\nContent-Type: application/json\r\n"
-		 "Content-Length: %zu\r\n\r\n",
-		 exchange->status, body->size);
 	if (write_past_library(exchange->connection, head, strlen(head)) &&
 	    write_past_library(exchange->connection, body->bytes, body->size))
 		shutdown(exchange->connection->fd, SHUT_WR);
@@ -253,35 +250,32 @@ static enum MHD_Result discard_body(struct exchange *exchange, size_t *size)
 	return exchange->discarded > 2 * DISCARD_MAX ? MHD_NO : MHD_YES;
 }
 
-static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
-{
-	if (!exchange->status && exchange->on_body)
-		*size -=
-			exchange->on_body(exchange, (struct slice){ (const uint8_t *)body, *size });
-	if (exchange->status || !exchange->on_body)
-		return discard_body(exchange, size);
-	return *size ? exchange_suspend(exchange) : MHD_YES;
-}
-
 /* One piece for each turn of the loop, since a few compressed bytes can expand to very many. */
-static enum MHD_Result offer_decoded(struct exchange *exchange, const char *body, size_t *size)
+static size_t offer_decoded(struct exchange *exchange, struct slice input)
 {
 	uint64_t tenant = exchange->connection->tenant, start = share_start_work(tenant);
 	struct slice piece;
 	struct error err;
 
-	if (decoder_peek(exchange->decoder, (struct slice){ (const uint8_t *)body, *size }, &piece,
-			 &err) < 0)
+	if (decoder_peek(exchange->decoder, input, &piece, &err) < 0)
 		reply_error(exchange, &err);
 
 	size_t taken = piece.size ? exchange->on_body(exchange, piece) : 0;
+	size_t used = decoder_take(exchange->decoder, taken);
 
 	share_end_work(tenant, start);
-	if (exchange->status)
+	if (used < input.size && taken == piece.size)
+		timer_set(exchange->pause, share_delay_ms(tenant));
+	return used;
+}
+
+static enum MHD_Result offer_body(struct exchange *exchange, const char *body, size_t *size)
+{
+	if (!exchange->status && exchange->on_body)
+		*size -= (exchange->decoder ? offer_decoded : exchange->on_body)(
+			exchange, (struct slice){ (const uint8_t *)body, *size });
+	if (exchange->status || !exchange->on_body)
 		return discard_body(exchange, size);
-	*size -= decoder_take(exchange->decoder, taken);
-	if (*size && taken == piece.size && !exchange_pause(exchange, share_delay_ms(tenant)))
-		return MHD_NO;
 	return *size ? exchange_suspend(exchange) : MHD_YES;
 }
 
@@ -339,12 +333,12 @@ static enum MHD_Result step(struct exchange *exchange, const char *body, size_t 
 	}
 	if (exchange->phase == PHASE_BODY && must_wait(exchange, *body_size == 0))
 		return exchange_suspend(exchange);
-	if (*body_size && exchange->decoder && exchange->on_body && !exchange->status)
-		return offer_decoded(exchange, body, body_size);
 	if (*body_size)
 		return offer_body(exchange, body, body_size);
 	if (exchange->phase == PHASE_BODY)
 		end_body(exchange);
+	if (!exchange->status && exchange->on_wake)
+		exchange->on_wake(exchange);
 	return exchange->status && !exchange->then ? queue_reply(exchange)
 						   : exchange_suspend(exchange);
 }

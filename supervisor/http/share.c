@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "common/wire/message.h"
-
 #define TENANT_BUDGET (256 * MIB)
 #define SERVER_BUDGET GIB
 
@@ -55,20 +53,13 @@ int share_check_memory(uint64_t tenant, const char *sandbox_id, uint64_t size, s
 	return 0;
 }
 
-void share_hold_memory(uint64_t tenant, const char *sandbox_id, uint64_t size)
+void share_set_memory(uint64_t tenant, const char *sandbox_id, uint64_t *charged, uint64_t size)
 {
 	if (*sandbox_id)
-		held_for[share_bucket_of(sandbox_id)] += size;
-	held_by[share_slot_of(tenant)] += size;
-	held_by_all += size;
-}
-
-void share_release_memory(uint64_t tenant, const char *sandbox_id, uint64_t size)
-{
-	if (*sandbox_id)
-		held_for[share_bucket_of(sandbox_id)] -= size;
-	held_by[share_slot_of(tenant)] -= size;
-	held_by_all -= size;
+		held_for[share_bucket_of(sandbox_id)] += size - *charged;
+	held_by[share_slot_of(tenant)] += size - *charged;
+	held_by_all += size - *charged;
+	*charged = size;
 }
 
 static uint64_t clock_us(clockid_t clock)
@@ -100,11 +91,10 @@ static bool has_company(uint64_t tenant)
 void share_spend(uint64_t tenant, uint64_t spent_us)
 {
 	uint64_t now = clock_us(CLOCK_MONOTONIC), saved_us = MIN(now, TIME_PARTS * BURST_US);
+	uint64_t *paid_up = &paid_up_at_us[share_slot_of(tenant)];
 
 	if (has_company(tenant))
-		paid_up_at_us[share_slot_of(tenant)] =
-			MAX(paid_up_at_us[share_slot_of(tenant)], now - saved_us) +
-			TIME_PARTS * spent_us;
+		*paid_up = MAX(*paid_up, now - saved_us) + TIME_PARTS * spent_us;
 }
 
 /* In CPU time, so that no tenant pays for a busy machine. That clock costs a system call. */
@@ -119,16 +109,19 @@ void share_end_work(uint64_t tenant, uint64_t start)
 		share_spend(tenant, share_thread_us() - start);
 }
 
-void share_expect_output(uint64_t tenant, uint64_t size)
-{
-	share_spend(tenant, size / COPIED_BYTES_PER_US);
-}
-
 uint64_t share_delay_ms(uint64_t tenant)
 {
-	uint64_t now = clock_us(CLOCK_MONOTONIC);
+	uint64_t now = clock_us(CLOCK_MONOTONIC), paid_up = paid_up_at_us[share_slot_of(tenant)];
 
-	return paid_up_at_us[share_slot_of(tenant)] <= now
-		       ? 0
-		       : (paid_up_at_us[share_slot_of(tenant)] - now) / 1000 + 1;
+	return paid_up <= now ? 0 : (paid_up - now) / 1000 + 1;
+}
+
+/* Output is charged ahead, so that a tenant's many streams are let go one by one. */
+uint64_t share_return_credit(uint64_t tenant, struct call *call)
+{
+	uint64_t delay_ms = share_delay_ms(tenant);
+
+	if (!delay_ms)
+		share_spend(tenant, call_return_credit(call) / COPIED_BYTES_PER_US);
+	return delay_ms;
 }

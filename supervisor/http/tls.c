@@ -7,16 +7,14 @@
 
 #define CHAIN_MAX 16
 
-struct pair {
-	struct pair *older;
-	char *certificate;
+/* A handshake may still be using an older one, so none is freed. Only a renewal adds one. */
+static struct arena pairs;
+static struct pair {
+	const char *certificate;
 	gnutls_pcert_st chain[CHAIN_MAX];
 	unsigned length;
 	gnutls_privkey_t key;
-};
-
-/* A handshake may still be using an older one, so none is freed. Only a renewal adds one. */
-static struct pair *current;
+} * current;
 
 static gnutls_datum_t datum_of(const char *text)
 {
@@ -46,26 +44,18 @@ int tls_install(const char *certificate, const char *key, struct error *err)
 	if (current && streq(current->certificate, certificate))
 		return 0;
 
-	struct pair *pair = calloc(1, sizeof(*pair));
+	struct pair *pair = arena_alloc(&pairs, 1, sizeof(*pair));
 
-	if (!pair)
+	if (!pair || !(pair->certificate = arena_text(&pairs, certificate, chain_text.size)))
 		return error_no_memory(err);
-	*pair = (struct pair){ .older = current,
-			       .certificate = strdup(certificate),
-			       .length = CHAIN_MAX };
-	if (!pair->certificate)
-		code = GNUTLS_E_MEMORY_ERROR;
-	if (code < 0 || (code = gnutls_privkey_init(&pair->key)) < 0 ||
+	pair->length = CHAIN_MAX;
+	if ((code = gnutls_privkey_init(&pair->key)) < 0 ||
 	    (code = gnutls_privkey_import_x509_raw(pair->key, &key_text, GNUTLS_X509_FMT_PEM, NULL,
 						   0)) < 0 ||
 	    (code = gnutls_pcert_list_import_x509_raw(
 		     pair->chain, &pair->length, &chain_text, GNUTLS_X509_FMT_PEM,
-		     GNUTLS_X509_CRT_LIST_IMPORT_FAIL_IF_EXCEED | GNUTLS_X509_CRT_LIST_SORT)) < 0) {
-		gnutls_privkey_deinit(pair->key);
-		free(pair->certificate);
-		free(pair);
+		     GNUTLS_X509_CRT_LIST_IMPORT_FAIL_IF_EXCEED | GNUTLS_X509_CRT_LIST_SORT)) < 0)
 		return error_set(err, ERR_INVALID, "%s", gnutls_strerror(code));
-	}
 	current = pair;
 	return 0;
 }

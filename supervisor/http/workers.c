@@ -40,7 +40,7 @@ static void *work(void *context)
 
 		uint64_t start_us = share_thread_us();
 
-		worker->task->run(worker->task->context);
+		worker->task->run(worker->task->exchange);
 		worker->task->spent_us = share_thread_us() - start_us;
 		sem_post(&reported);
 		if (write_all(reports[1], &number, 1) < 0)
@@ -75,25 +75,22 @@ static bool may_start(const struct task *task)
 }
 
 /* The smallest goes first. */
-static void assign(struct worker *worker)
-{
-	struct task *task, *chosen = NULL;
-
-	TAILQ_FOREACH(task, &waiting, entry)
-		if ((!chosen || task->size < chosen->size) && may_start(task))
-			chosen = task;
-	if (!chosen)
-		return;
-	TAILQ_REMOVE(&waiting, chosen, entry);
-	worker->task = chosen;
-	sem_post(&worker->turn);
-}
-
 static void assign_all(void)
 {
-	for (struct worker *worker = workers; worker < workers + WORKERS; worker++)
-		if (!worker->task)
-			assign(worker);
+	for (struct worker *worker = workers; worker < workers + WORKERS; worker++) {
+		struct task *task, *chosen = NULL;
+
+		if (worker->task)
+			continue;
+		TAILQ_FOREACH(task, &waiting, entry)
+			if ((!chosen || task->size < chosen->size) && may_start(task))
+				chosen = task;
+		if (!chosen)
+			return;
+		TAILQ_REMOVE(&waiting, chosen, entry);
+		worker->task = chosen;
+		sem_post(&worker->turn);
+	}
 }
 
 void workers_submit(struct task *task)
@@ -113,7 +110,7 @@ static void on_report(evutil_socket_t fd, short what UNUSED, void *context UNUSE
 	const struct task *task = workers[number].task;
 
 	workers[number].task = NULL;
-	task->on_done(task->context);
+	task->on_done(task->exchange);
 	assign_all();
 }
 

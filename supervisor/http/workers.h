@@ -11,10 +11,10 @@
 /* It must stay where it is until on_done. */
 struct task {
 	uint64_t tenant, size;
-	void (*run)(void *context);     /* on a worker */
-	void (*on_done)(void *context); /* in the loop */
-	void *context;
-	uint64_t spent_us; /* by `run` */
+	struct exchange *exchange;
+	void (*run)(struct exchange *exchange);     /* on a worker */
+	void (*on_done)(struct exchange *exchange); /* in the loop */
+	uint64_t spent_us;                          /* by `run` */
 	TAILQ_ENTRY(task) entry;
 };
 

@@ -1,10 +1,9 @@
 #include "supervisor/jobs/background.h"
 
 #include <signal.h>
+#include <stdio.h>
 
-#include "common/wire/link.h"
 #include "supervisor/http/reply.h"
-#include "supervisor/http/server.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/saved.h"
 
@@ -16,37 +15,17 @@
 /* Kept however little room there is, since the last lines say why a job failed. */
 #define KEPT_MIN (16 * KIB)
 
-void watcher_start(struct watcher *watcher, struct background *job, struct exchange *exchange,
-		   void (*on_change)(struct exchange *exchange))
+void background_watch(struct background *job, struct exchange *exchange, exchange_action *on_wake)
 {
-	*watcher = (struct watcher){ .job = job, .exchange = exchange, .on_change = on_change };
-	LIST_INSERT_HEAD(&job->watchers, watcher, entry);
-}
-
-void watcher_stop(struct watcher *watcher)
-{
-	if (watcher->job)
-		LIST_REMOVE(watcher, entry);
-	watcher->job = NULL;
-}
-
-static void tell_watchers(struct background *job)
-{
-	for (struct watcher *watcher = LIST_FIRST(&job->watchers), *next; watcher; watcher = next) {
-		next = LIST_NEXT(watcher, entry);
-		watcher->on_change(watcher->exchange);
-	}
-}
-
-static void charge(struct background *job, uint64_t size)
-{
-	share_release_memory(job->handle.tenant, job->handle.sandbox_id, job->charged);
-	share_hold_memory(job->handle.tenant, job->handle.sandbox_id, job->charged = size);
+	exchange->watched = job;
+	exchange->on_wake = on_wake;
+	LIST_INSERT_HEAD(&job->watchers, exchange, watcher);
 }
 
 static void settle_charge(struct background *job)
 {
-	charge(job, sizeof(*job) + job->input.capacity + backlog_size(&job->backlog));
+	share_set_memory(job->handle.tenant, job->handle.sandbox_id, &job->charged,
+			 sizeof(*job) + job->input.capacity + backlog_size(&job->backlog));
 }
 
 static int save(const struct background *job, struct error *err)
@@ -92,11 +71,13 @@ static void on_sent(void *job)
 
 static void forget(struct background *job)
 {
-	for (struct watcher *watcher; (watcher = LIST_FIRST(&job->watchers));) {
-		watcher_stop(watcher);
-		watcher->on_change(watcher->exchange);
+	struct exchange *exchange;
+
+	LIST_FOREACH(exchange, &job->watchers, watcher) {
+		exchange->watched = NULL;
+		exchange_wake(exchange);
 	}
-	charge(job, 0);
+	share_set_memory(job->handle.tenant, job->handle.sandbox_id, &job->charged, 0);
 	shelf_remove(&job->shelved);
 	handle_unregister(&job->handle);
 	saved_end(&job->backlog);
@@ -108,31 +89,25 @@ static void forget(struct background *job)
 
 static void shelve(struct background *job)
 {
-	struct shelf *shelf = shelf_add(&job->shelved, job, job->handle.tenant,
-					job->handle.sandbox_id, backlog_size(&job->backlog));
-
-	if (!shelf)
-		forget(job);
-	while (shelf && (job = shelf_surplus(shelf)))
-		forget(job);
+	shelf_add(&job->shelved, &job->handle, backlog_size(&job->backlog));
+	for (struct handle *surplus; (surplus = shelf_surplus(&job->shelved));)
+		forget(background_of(surplus));
 }
 
 /* As for a stream, a tenant who is over its share of our time waits for its credit. */
 static void return_credit(struct background *job)
 {
-	uint64_t delay_ms = share_delay_ms(job->handle.tenant);
+	uint64_t delay_ms = share_return_credit(job->handle.tenant, &job->call);
 
 	if (delay_ms)
 		timer_set(job->timer, delay_ms);
-	else
-		share_expect_output(job->handle.tenant, call_return_credit(&job->call));
 }
 
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
 	struct background *job = context;
 
-	(job->has_ended ? forget : return_credit)(job);
+	(job->ended_ms ? forget : return_credit)(job);
 }
 
 static void on_output(struct background *job, const struct msg *msg)
@@ -157,8 +132,7 @@ static void take_result(struct background *job, const struct job_result *result,
 	error_set(&job->note, ERR_UNAVAILABLE, "%s", result->message);
 	job->result.message = job->note.message;
 	job->ended_ms = ended_ms;
-	job->has_ended = ended_ms != 0;
-	if (job->has_ended)
+	if (ended_ms)
 		timer_set(job->timer, RESULT_KEEPS_MS - MIN(now_ms() - ended_ms, RESULT_KEEPS_MS));
 }
 
@@ -186,6 +160,7 @@ static void on_end(struct background *job, const struct msg *msg)
 static void on_message(void *owner, const struct msg *msg)
 {
 	struct background *job = owner;
+	struct exchange *exchange;
 
 	if (msg->type == MSG_CREDIT && job->handle.feeder)
 		exchange_wake(job->handle.feeder);
@@ -194,8 +169,9 @@ static void on_message(void *owner, const struct msg *msg)
 	else if (msg_ends_call(msg->type))
 		on_end(job, msg);
 	settle_charge(job);
-	tell_watchers(job);
-	if (job->has_ended)
+	LIST_FOREACH(exchange, &job->watchers, watcher)
+		exchange_wake(exchange);
+	if (job->ended_ms)
 		shelve(job);
 }
 
@@ -209,30 +185,35 @@ static struct background *new_job(void)
 	return NULL;
 }
 
-struct background *background_adopt(struct exchange *exchange, const struct job_request *request,
-				    const struct msg *started)
+struct background *background_adopt(struct exchange *exchange, const struct msg *started,
+				    bool uses_shell, uint64_t max_kept)
 {
 	struct background *job = new_job();
 	struct slice unsent = exchange->call.input;
 	struct error err;
 
 	error_no_memory(&err);
-	if (!job || saved_begin(&job->backlog, &err) < 0) {
-		event_release(job ? job->timer : NULL);
-		free(job);
+	if (!job) {
 		reply_error(exchange, &err);
 		return NULL;
 	}
-	handle_register(&job->handle, exchange, request, started);
+	job->handle = *exchange->handle;
+	job->handle.call = &job->call;
+	handle_register(&job->handle, started->started.job_id, started->started.sandbox_id,
+			started->started.sandbox_name);
 	job->call = exchange->call;
-	job->max_kept = started->started.max_kept;
-	if (buffer_append(&job->input, unsent.bytes, unsent.size) < 0 || save(job, &err) < 0) {
+	job->notice = exchange->notice ? json_lossy_text(exchange->notice) : NULL;
+	job->max_kept = MIN(started->started.max_kept, max_kept);
+	job->uses_shell = uses_shell;
+	if (buffer_append(&job->input, unsent.bytes, unsent.size) < 0 ||
+	    saved_begin(&job->backlog, &err) < 0 || save(job, &err) < 0) {
 		forget(job);
 		reply_error(exchange, &err);
 		return NULL;
 	}
+	/* The core ends a one-shot sandbox with its job. */
+	exchange->owns_sandbox = false;
 	call_move(&exchange->call, &job->call, on_message, job);
-	job->handle.call = &job->call;
 	job->call.input = buffer_slice(&job->input);
 	job->call.on_sent = on_sent;
 	settle_charge(job);
@@ -261,7 +242,14 @@ static int restore(const struct msg *msg, uint64_t backlog_base, struct error *e
 
 	if (!job)
 		return error_no_memory(err);
-	handle_restore(&job->handle, msg, &job->call);
+	job->handle = (struct handle){ .tenant = msg->tenant,
+				       .started_unix_ms = saved->started_unix_ms,
+				       .call = &job->call,
+				       .is_background = true,
+				       .has_terminal = saved->has_terminal,
+				       .input_stays_open = saved->input_stays_open };
+	snprintf(job->handle.command, sizeof(job->handle.command), "%s", saved->command);
+	handle_register(&job->handle, saved->id, msg->sandbox, saved->sandbox_name);
 	job->backlog = (struct backlog){ backlog_base, saved->output_start, saved->output_end };
 	job->notice = *saved->notice ? json_lossy_text(saved->notice) : NULL;
 	job->max_kept = saved->max_kept;
@@ -269,7 +257,7 @@ static int restore(const struct msg *msg, uint64_t backlog_base, struct error *e
 	job->uses_shell = saved->uses_shell;
 	take_result(job, &saved->result, saved->ended_ms);
 	settle_charge(job);
-	if (!job->has_ended)
+	if (!job->ended_ms)
 		return ask_for_the_rest(job, saved, err);
 	shelve(job);
 	return 0;
@@ -288,7 +276,7 @@ struct slice background_text_at(const struct background *job, uint64_t offset, s
 {
 	struct slice text = backlog_at(&job->backlog, offset, is_stderr);
 	bool may_go_on =
-		text.size > max || (!job->has_ended && offset + text.size == job->backlog.end);
+		text.size > max || (!job->ended_ms && offset + text.size == job->backlog.end);
 
 	text.size = MIN(text.size, max);
 	if (may_go_on)

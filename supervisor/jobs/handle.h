@@ -1,9 +1,7 @@
 /* What lets other requests find a job and reach it. */
 #pragma once
 
-#include "common/base/json.h"
 #include "common/wire/limits.h"
-#include "supervisor/client/activity.h"
 #include "supervisor/http/exchange.h"
 
 struct handle {
@@ -11,7 +9,7 @@ struct handle {
 	char id[ID_LENGTH + 1]; /* empty unless it is registered */
 	uint64_t tenant;
 	char sandbox_id[NAME_MAX_LENGTH + 1], sandbox_name[NAME_MAX_LENGTH + 1];
-	char command[SUMMARY_MAX]; /* the start of it, for listings */
+	char command[JOB_SUMMARY_MAX]; /* the start of it, for listings */
 	uint64_t started_unix_ms;
 
 	struct call *call; /* closed once the job has ended */
@@ -22,18 +20,9 @@ struct handle {
 /* The oldest come first. */
 extern TAILQ_HEAD(handles, handle) handles;
 
-/* Gives the exchange's job an id, on its STARTED. */
-void handle_register(struct handle *handle, struct exchange *exchange,
-		     const struct job_request *job, const struct msg *started);
-
-/* For a background job that an earlier supervisor registered. Takes its SAVED_JOB. */
-void handle_restore(struct handle *handle, const struct msg *saved, struct call *call);
-
-/*
- * For a job whose own caller is told no id, as it is asked for. Until handle_place(), its sandbox
- * is known only by what the caller called it.
- */
-void handle_register_unplaced(struct exchange *exchange, const struct job_request *job);
+/* With no sandbox's id, that is known only by what the caller called it, until handle_place(). */
+void handle_register(struct handle *handle, const char *id, const char *sandbox_id,
+		     const char *sandbox_name);
 
 /* Whether it is in the sandbox that this SANDBOX describes, whoever's that is. */
 bool handle_place(struct handle *handle, const struct msg *sandbox);

@@ -13,7 +13,7 @@ static bool is_used[SLOTS];
 
 struct found {
 	uint64_t slot;
-	struct msg *job;
+	struct msg job;
 };
 
 static uint64_t backlog_base(uint64_t slot)
@@ -31,8 +31,8 @@ static bool is_sound(const struct saved_job *job)
 
 static int by_start(const void *a, const void *b)
 {
-	uint64_t first = ((const struct found *)a)->job->saved_job.started_unix_ms;
-	uint64_t second = ((const struct found *)b)->job->saved_job.started_unix_ms;
+	uint64_t first = ((const struct found *)a)->job.saved_job.started_unix_ms;
+	uint64_t second = ((const struct found *)b)->job.saved_job.started_unix_ms;
 
 	return (first > second) - (first < second);
 }
@@ -41,7 +41,6 @@ int saved_open(saved_reader *reader, struct error *err)
 {
 	AUTO_ARENA struct arena arena = { 0 };
 	size_t count = 0;
-	struct msg job;
 
 	if (fcntl(FD_JOURNAL, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) < 0)
 		return error_sys(err, "lock the background jobs' journal");
@@ -50,27 +49,24 @@ int saved_open(saved_reader *reader, struct error *err)
 	uint64_t slot_count = MIN(size / SLOT_SIZE + 1, SLOTS);
 	struct found *found = arena_alloc(&arena, slot_count, sizeof(*found));
 
-	for (uint64_t slot = 0; found && slot < slot_count; slot++) {
+	if (!found)
+		return error_no_memory(err);
+	for (uint64_t slot = 0; slot < slot_count; slot++) {
+		struct msg *job = &found[count].job;
 		int result = journal_expect(FD_JOURNAL, &(uint64_t){ slot * SLOT_SIZE },
-					    MSG_SAVED_JOB, &arena, &job, err);
+					    MSG_SAVED_JOB, &arena, job, err);
 
 		/* Another supervisor may have the memory that this one lacks. */
 		if (result < 0 && err->code == ERR_UNAVAILABLE)
 			return -1;
-		if (!(is_used[slot] = result == 0 && is_sound(&job.saved_job))) {
+		if ((is_used[slot] = result == 0 && is_sound(&job->saved_job)))
+			found[count++].slot = slot;
+		else
 			journal_erase(FD_JOURNAL, slot * SLOT_SIZE, SLOT_SIZE);
-			continue;
-		}
-		found[count] = (struct found){ slot, arena_alloc(&arena, 1, sizeof(job)) };
-		if (!found[count].job)
-			return error_no_memory(err);
-		*found[count++].job = job;
 	}
-	if (!found)
-		return error_no_memory(err);
 	qsort(found, count, sizeof(*found), by_start);
 	for (size_t i = 0; i < count; i++)
-		if (reader(found[i].job, backlog_base(found[i].slot), err) < 0)
+		if (reader(&found[i].job, backlog_base(found[i].slot), err) < 0)
 			return -1;
 	return 0;
 }
@@ -103,6 +99,8 @@ int saved_update(const struct backlog *backlog, const struct msg *job, struct er
 
 void saved_end(struct backlog *backlog)
 {
+	if (!backlog->base)
+		return;
 	journal_erase(FD_JOURNAL, backlog->base - JOURNAL_PAGE, JOURNAL_PAGE);
 	backlog_done(backlog);
 	is_used[backlog->base / SLOT_SIZE] = false;

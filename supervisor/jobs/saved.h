@@ -15,4 +15,4 @@ void saved_close(void);
 /* These name a slot by its backlog. */
 int saved_begin(struct backlog *backlog, struct error *err);
 int saved_update(const struct backlog *backlog, const struct msg *job, struct error *err);
-void saved_end(struct backlog *backlog);
+void saved_end(struct backlog *backlog); /* also takes one that never began */

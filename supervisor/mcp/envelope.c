@@ -1,7 +1,5 @@
 #include "supervisor/mcp/envelope.h"
 
-#include <stdarg.h>
-
 #include "common/base/base64.h"
 #include "supervisor/http/reply.h"
 
@@ -30,21 +28,15 @@ json_t *envelope_versions(void)
 	return versions;
 }
 
-json_t *rpc_error(enum rpc_code code, const char *format, ...)
+json_t *rpc_error(enum rpc_code code, const char *message)
 {
-	char message[ERROR_MESSAGE_MAX];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(message, sizeof(message), format, args);
-	va_end(args);
 	return json_pack("{si so}", "code", code, "message", json_lossy_text(message));
 }
 
 static json_t *unsupported(const char *version)
 {
-	json_t *error =
-		rpc_error(RPC_UNSUPPORTED_VERSION, "unsupported protocol version %.64s", version);
+	json_t *error = rpc_error(RPC_UNSUPPORTED_VERSION,
+				  FORMAT("unsupported protocol version %.64s", version));
 
 	json_object_set_new(error, "data",
 			    json_pack("{so so}", "supported", envelope_versions(), "requested",
@@ -86,8 +78,8 @@ static json_t *check_stateless(const struct envelope *envelope, const struct exc
 		 !header_is(exchange, "Mcp-Name", tool))
 		mismatch = "Mcp-Name";
 	if (mismatch)
-		return rpc_error(RPC_HEADER_MISMATCH, "the %s header does not match the body",
-				 mismatch);
+		return rpc_error(RPC_HEADER_MISMATCH,
+				 FORMAT("the %s header does not match the body", mismatch));
 	return streq(version, MCP_STATELESS_VERSION) ? NULL : unsupported(version);
 }
 

@@ -19,7 +19,7 @@ struct envelope {
 /* Returns NULL if it is sound, or else a JSON-RPC error object, to be sent with status 400. */
 json_t *envelope_read(struct envelope *envelope, const struct exchange *exchange, json_t *body);
 
-json_t *rpc_error(enum rpc_code code, const char *format, ...) PRINTF(2, 3);
+json_t *rpc_error(enum rpc_code code, const char *message);
 
 /* All that are served, newest first. */
 json_t *envelope_versions(void);

@@ -1,8 +1,8 @@
-#include "supervisor/mcp/mcp.h"
-
+/* /mcp: the Model Context Protocol over Streamable HTTP. It has tools and nothing else. */
 #include <sodium.h>
 #include <sys/queue.h>
 
+#include "supervisor/api/handlers.h"
 #include "supervisor/http/body.h"
 #include "supervisor/mcp/envelope.h"
 #include "supervisor/tools/answer.h"
@@ -18,10 +18,9 @@ struct request {
 	struct envelope envelope;
 	struct event *keep_alive;
 	LIST_ENTRY(request) entry;
-	bool is_listed;
 };
 
-/* The calls that a notification can cancel. */
+/* For a notification to cancel. */
 static LIST_HEAD(, request) calls = LIST_HEAD_INITIALIZER(calls);
 
 /* Takes `value`, which is the "result" or the "error". */
@@ -31,12 +30,10 @@ static void respond(struct exchange *exchange, unsigned status, const char *memb
 	json_t *response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id",
 				     request ? request->envelope.id : NULL, member, value);
 
-	if (exchange->sends_events) {
-		reply_event(exchange, "message", response);
-		exchange_stream_end(exchange, true);
-	} else {
+	if (exchange->sends_events)
+		reply_last_event(exchange, "message", response);
+	else
 		reply_json(exchange, status, response);
-	}
 }
 
 static json_t *server_info(void)
@@ -103,7 +100,7 @@ void mcp_refuse(struct exchange *exchange, const struct error *err)
 			"error",
 			rpc_error(err->code == ERR_UNAVAILABLE ? RPC_INTERNAL_ERROR
 							       : RPC_INVALID_REQUEST,
-				  "%s", err->message));
+				  err->message));
 }
 
 static json_t *describe(const struct offer *offer, enum tool tool)
@@ -152,7 +149,8 @@ static void on_offer(struct exchange *exchange)
 	else if (tool == TOOL_NONE)
 		respond(exchange,
 			request->envelope.is_stateless ? MHD_HTTP_BAD_REQUEST : MHD_HTTP_OK,
-			"error", rpc_error(RPC_INVALID_PARAMS, "unknown tool \"%.200s\"", name));
+			"error",
+			rpc_error(RPC_INVALID_PARAMS, FORMAT("unknown tool \"%.200s\"", name)));
 	else
 		tool_run(exchange, tool, json_object_get(request->envelope.params, "arguments"));
 }
@@ -172,8 +170,6 @@ static void call_tool(struct request *request)
 {
 	const char *accepted = exchange_header(request->exchange, "Accept") ?: "";
 
-	LIST_INSERT_HEAD(&calls, request, entry);
-	request->is_listed = true;
 	if (strstr(accepted, "text/event-stream") &&
 	    (request->keep_alive = evtimer_new(loop, on_keep_alive, request)))
 		timer_set(request->keep_alive, KEEP_ALIVE_MS);
@@ -251,7 +247,8 @@ static void dispatch(struct request *request)
 	} else {
 		/* To an older client, a 404 would mean that its session had ended. */
 		respond(exchange, envelope->is_stateless ? MHD_HTTP_NOT_FOUND : MHD_HTTP_OK,
-			"error", rpc_error(RPC_NO_SUCH_METHOD, "unknown method %.200s", method));
+			"error",
+			rpc_error(RPC_NO_SUCH_METHOD, FORMAT("unknown method %.200s", method)));
 	}
 }
 
@@ -259,8 +256,7 @@ static void on_close(struct exchange *exchange)
 {
 	struct request *request = exchange->state;
 
-	if (request->is_listed)
-		LIST_REMOVE(request, entry);
+	LIST_REMOVE(request, entry);
 	event_release(request->keep_alive);
 	tool_close(exchange);
 }
@@ -268,7 +264,7 @@ static void on_close(struct exchange *exchange)
 static void on_body_end(struct exchange *exchange)
 {
 	static const struct invocation_handler handler = { on_offer, .on_answer = on_answer };
-	struct request *request = request_new_state(exchange, sizeof(*request), on_close);
+	struct request *request = exchange->state = request_alloc(exchange, sizeof(*request));
 	const struct error *err = &exchange->parse_error;
 	json_t *fault;
 
@@ -276,11 +272,13 @@ static void on_body_end(struct exchange *exchange)
 		return;
 	request->invocation.handler = &handler;
 	request->exchange = exchange;
+	LIST_INSERT_HEAD(&calls, request, entry);
+	exchange->on_close = on_close;
 	if (!exchange->parsed)
 		respond(exchange, error_status(err), "error",
 			rpc_error(strstr(err->message, "not valid JSON") ? RPC_PARSE_ERROR
 									 : RPC_INVALID_REQUEST,
-				  "%s", err->message));
+				  err->message));
 	else if ((fault = envelope_read(&request->envelope, exchange, exchange->parsed)))
 		respond(exchange, MHD_HTTP_BAD_REQUEST, "error", fault);
 	else

@@ -72,11 +72,9 @@ static json_t *answer_command(const struct tool_spec *spec, const struct job_res
 	const char *note = !timed_out ? result->message
 				      : after_prefix(strstr(result->message, "; ") ?: "; ", "; ");
 
-	if (result->status == JOB_START_FAILED) {
-		if (buffer_printf(&text, "failed to spawn process: %s\n[exit code: -1]", note) < 0)
-			return NULL;
-		return answer_plain(buffer_slice(&text));
-	}
+	if (result->status == JOB_START_FAILED)
+		return answer_plain(slice_of_text(
+			FORMAT("failed to spawn process: %s\n[exit code: -1]", note)));
 
 	int failed = append_output(spec, result, output, &text);
 
@@ -137,25 +135,23 @@ json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
 {
 	uint64_t tool = spec->job.tool;
 	json_t *path = json_object_get(parameters, "path");
-	struct error err;
+	struct slice bytes = buffer_slice(output);
 
-	if (result->status == JOB_SANDBOX_LOST) {
-		error_set(&err, ERR_UNAVAILABLE, "the sandbox was lost during this call: %s",
-			  result->message);
-		return answer_error(err.message);
-	}
+	if (result->status == JOB_SANDBOX_LOST)
+		return answer_error(
+			FORMAT("the sandbox was lost during this call: %s", result->message));
 	if (!tool_is_built_in(tool) &&
 	    !(tool == TOOL_RUN_CODE && result->status == JOB_START_FAILED))
-		return answer_command(spec, result, buffer_slice(output));
+		return answer_command(spec, result, bytes);
 	if (result->status != JOB_EXITED || result->exit_code != 0)
 		return answer_error(*result->message ? result->message : "the tool failed");
 	if (result->truncated)
 		return answer_error("the answer is over this profile's max_stream");
 	if (tool == TOOL_READ_FILE && spec->is_raw)
-		return json_pack("{so sI}", "base64", json_base64(buffer_slice(output)),
-				 "size_bytes", (json_int_t)buffer_size(output));
+		return json_pack("{so sI}", "base64", json_base64(bytes), "size_bytes",
+				 (json_int_t)bytes.size);
 	if (tool == TOOL_READ_FILE && spec->takes_images)
-		return answer_text_or_image(buffer_slice(output));
+		return answer_text_or_image(bytes);
 	if (tool == TOOL_WRITE_FILE)
 		return json_pack("{ss sO sI}", "result", "file written successfully", "path", path,
 				 "bytes", (json_int_t)spec->input.size);
@@ -164,9 +160,8 @@ json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
 				 "edits_applied",
 				 (json_int_t)json_array_size(json_object_get(parameters, "edits")));
 	if (tool == TOOL_FILE_GLOB_SEARCH)
-		return answer_listing(buffer_slice(output));
-	return tool == TOOL_GET_INFO ? answer_info(buffer_slice(output))
-				     : answer_plain(buffer_slice(output));
+		return answer_listing(bytes);
+	return tool == TOOL_GET_INFO ? answer_info(bytes) : answer_plain(bytes);
 }
 
 json_t *answer_text(const json_t *answer)

@@ -2,6 +2,7 @@
 
 #include "common/wire/codec.h"
 #include "supervisor/client/settings.h"
+#include "supervisor/jobs/background.h"
 #include "supervisor/tools/answer.h"
 
 /* A sandbox may have to finish ending, then be made, and may die again before it is used. */
@@ -85,21 +86,31 @@ void invocation_answer(struct exchange *exchange, json_t *answer)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 		return;
 	}
-	if (invocation->notice)
-		answer_add_notice(answer, invocation->notice);
+	if (exchange->notice)
+		answer_add_notice(answer, exchange->notice);
 	invocation->handler->on_answer(exchange, answer);
 }
 
 /* A notice is the first text of a stream, and is then left out of the answer. */
 static void on_started(struct exchange *exchange)
 {
-	struct invocation *invocation = exchange->state;
-	const char *text = invocation->notice
-				   ? arena_printf(&exchange->arena, "[%s]\n", invocation->notice)
-				   : NULL;
+	const struct invocation *invocation = exchange->state;
 
-	invocation->notice = NULL;
-	invocation->handler->on_output(exchange, slice_of_text(text ?: ""));
+	invocation->handler->on_output(
+		exchange,
+		slice_of_text(exchange->notice ? FORMAT("[%s]\n", exchange->notice) : ""));
+	exchange->notice = NULL;
+}
+
+static void leave_running(struct exchange *exchange, const struct msg *started)
+{
+	const struct background *job = background_adopt(exchange, started, false, UNLIMITED);
+
+	if (job)
+		invocation_answer(exchange,
+				  json_pack("{so ss}", "plain_text_response",
+					    json_sprintf("started process %s", job->handle.id),
+					    "id", job->handle.id));
 }
 
 /* Only the result says where the middle was left out, so what may lie near or past that waits. */
@@ -166,33 +177,25 @@ static void on_job_message(struct exchange *exchange, const struct msg *msg)
 {
 	struct invocation *invocation = exchange->state;
 
-	if (msg->type == MSG_NOTICE) {
-		invocation->notice = notice_text(msg, &exchange->arena);
-	} else if (msg->type == MSG_STARTED && invocation->spec.job.is_background) {
-		invocation->on_background(exchange, msg);
-	} else if (msg->type == MSG_STARTED) {
+	if (msg->type == MSG_STARTED && invocation->spec.job.is_background)
+		leave_running(exchange, msg);
+	else if (msg->type == MSG_STARTED)
 		on_started(exchange);
-	} else if (msg->type == MSG_DATA) {
+	else if (msg->type == MSG_DATA)
 		on_output(exchange, msg->data.bytes);
-	} else if (msg->type == MSG_ERROR) {
+	else if (msg->type == MSG_ERROR)
 		on_refused(exchange, msg);
-	} else if (msg->type == MSG_RESULT && invocation->on_success &&
-		   msg->result.status == JOB_EXITED && !msg->result.exit_code) {
+	else if (msg->type == MSG_RESULT && invocation->on_success &&
+		 msg->result.status == JOB_EXITED && !msg->result.exit_code)
 		invocation->on_success(exchange);
-	} else if (msg->type == MSG_RESULT) {
-		/* The core ends a one-shot sandbox with its job. */
-		invocation->provision.owns_sandbox = false;
+	else if (msg->type == MSG_RESULT)
 		invocation_answer(exchange, answer_of(&invocation->spec, invocation->parameters,
 						      &msg->result, &invocation->output));
-	}
 }
 
 void invocation_start_job(struct exchange *exchange)
 {
 	const struct tool_spec *spec = &((struct invocation *)exchange->state)->spec;
 
-	if (request_try(exchange, (struct msg){ .type = MSG_EXEC, .job = spec->job },
-			on_job_message) == 0 &&
-	    spec->job.has_input)
-		call_feed(&exchange->call, spec->input, true);
+	request_exec(exchange, &spec->job, spec->input, false, on_job_message);
 }

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "supervisor/api/provision.h"
-#include "supervisor/jobs/background.h"
 #include "supervisor/tools/spec.h"
 
 struct invocation_handler {
@@ -23,12 +22,6 @@ enum invocation_stage {
 	STAGE_OFFERED,
 	STAGE_READING, /* the tool is known */
 	STAGE_RUNNING  /* and its parameters are sound */
-};
-
-/* For process.c. */
-struct process_wait {
-	struct watcher watcher;
-	struct event *timer;
 };
 
 /* For deploy.c. */
@@ -49,11 +42,9 @@ struct invocation {
 	const json_t *parameters;
 	struct tool_spec spec;
 	unsigned attempts;
-	const char *notice;
 	struct buffer output;
-	void (*on_background)(struct exchange *exchange, const struct msg *started);
 	exchange_action *on_success; /* if set, it makes the answer of a job that exits with 0 */
-	struct process_wait wait;
+	uint64_t wait_until_ms;      /* for process.c */
 	struct deployment deployment;
 };
 

@@ -1,5 +1,5 @@
-#include "supervisor/tools/llama.h"
-
+/* /tools, as llama-server has it. docs/differences.md lists where this departs from that. */
+#include "supervisor/api/handlers.h"
 #include "supervisor/client/settings.h"
 #include "supervisor/http/body.h"
 #include "supervisor/tools/answer.h"
@@ -15,8 +15,7 @@ static bool wants_stream(const struct exchange *exchange)
 
 static void end_stream(struct exchange *exchange, json_t *error)
 {
-	reply_event(exchange, NULL, json_pack("{sb so*}", "done", true, "error", error));
-	exchange_stream_end(exchange, true);
+	reply_last_event(exchange, NULL, json_pack("{sb so*}", "done", true, "error", error));
 }
 
 /* The contract has three shapes of error, by how far the request had got. */
@@ -130,11 +129,12 @@ static void on_offer_to_list(struct exchange *exchange)
 
 static void begin(struct exchange *exchange, const struct invocation_handler *handler)
 {
-	struct invocation *invocation =
-		request_new_state(exchange, sizeof(*invocation), tool_close);
+	struct invocation *invocation = request_alloc(exchange, sizeof(*invocation));
 
 	if (!invocation)
 		return;
+	exchange->state = invocation;
+	exchange->on_close = tool_close;
 	invocation->handler = handler;
 	invocation_ask_offer(exchange);
 }
@@ -171,7 +171,7 @@ static void on_output(struct exchange *exchange, struct slice text)
 	while (text.size) {
 		struct slice chunk = { text.bytes, utf8_fitting(text, CHUNK_MAX) };
 
-		reply_text_event(exchange, NULL, "chunk", chunk);
+		reply_bytes_event(exchange, NULL, "chunk", chunk, 0);
 		text = slice_after(text, chunk.size);
 	}
 }

@@ -2,30 +2,18 @@
 
 #include <inttypes.h>
 
-#include "supervisor/http/reply.h"
+#include "supervisor/jobs/background.h"
 #include "supervisor/tools/answer.h"
 
 #define WAIT_MAX_S 60
 /* Room for a log's summary. */
 #define LATEST_MAX (2 * KIB)
 
-void process_started(struct exchange *exchange, const struct msg *started)
-{
-	const struct invocation *invocation = exchange->state;
-	const struct background *job = background_adopt(exchange, &invocation->spec.job, started);
-
-	if (job)
-		invocation_answer(exchange,
-				  json_pack("{so ss}", "plain_text_response",
-					    json_sprintf("started process %s", job->handle.id),
-					    "id", job->handle.id));
-}
-
 static int describe_state(const struct background *job, struct buffer *text)
 {
 	const struct job_result *result = &job->result;
 
-	if (!job->has_ended)
+	if (!job->ended_ms)
 		return buffer_printf(text, "\n[still running]");
 	if (*result->message && buffer_printf(text, "\n[%s]", result->message) < 0)
 		return -1;
@@ -87,7 +75,7 @@ static json_t *answer_reading(const struct tool_spec *spec, struct background *j
 	failed |= append_output(job, &offset, TOOL_TEXT_MAX, &text);
 	job->read_to = offset;
 	background_save(job);
-	if (job->backlog.end - offset >= (job->has_ended ? 1 : UTF8_CHAR_MAX)) {
+	if (job->backlog.end - offset >= (job->ended_ms ? 1 : UTF8_CHAR_MAX)) {
 		failed |= buffer_printf(
 			&text, "\n[%" PRIu64 " more bytes follow, from offset %" PRIu64 "]",
 			job->backlog.end - offset, offset);
@@ -97,43 +85,23 @@ static json_t *answer_reading(const struct tool_spec *spec, struct background *j
 	if (failed || describe_state(job, &text) < 0)
 		return NULL;
 	return json_pack("{so ss sI}", "plain_text_response", json_lossy(buffer_slice(&text)),
-			 "status",
-			 job->has_ended ? job_status_names[job->result.status] : "running",
+			 "status", job->ended_ms ? job_status_names[job->result.status] : "running",
 			 "next_offset", (json_int_t)offset);
 }
 
-void process_wait_done(struct process_wait *wait)
-{
-	watcher_stop(&wait->watcher);
-	event_release(wait->timer);
-	wait->timer = NULL;
-}
-
 /* The core does not see a read, so after a wait it is asked whether the key still holds. */
-static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
-{
-	struct exchange *exchange = context;
-	struct invocation *invocation = exchange->state;
-	struct background *job = invocation->wait.watcher.job;
-
-	if (exchange->status && exchange->stream != STREAM_OPEN)
-		return;
-	if (!request_is_still_authorized(exchange)) {
-		timer_set(invocation->wait.timer, 1);
-		return;
-	}
-	process_wait_done(&invocation->wait);
-	invocation_answer(exchange, job ? answer_reading(&invocation->spec, job)
-					: answer_error("the process's output is no longer kept"));
-}
-
-static void on_change(struct exchange *exchange)
+static void on_wake(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
-	const struct background *job = invocation->wait.watcher.job;
+	struct background *job = exchange->watched;
+	uint64_t now = now_ms();
 
-	if (!job || job->has_ended)
-		timer_set(invocation->wait.timer, 0);
+	if (job && !job->ended_ms && now < invocation->wait_until_ms)
+		timer_set(exchange->pause, invocation->wait_until_ms - now);
+	else if (request_is_still_authorized(exchange))
+		invocation_answer(exchange,
+				  job ? answer_reading(&invocation->spec, job)
+				      : answer_error("the process's output is no longer kept"));
 }
 
 void process_read_or_stop(struct exchange *exchange)
@@ -150,17 +118,13 @@ void process_read_or_stop(struct exchange *exchange)
 				"there is no such process here; give the id from start_process"));
 		return;
 	}
-	if (!(invocation->wait.timer = evtimer_new(loop, on_timer, exchange))) {
-		invocation_answer(exchange, NULL);
-		return;
-	}
 	if (spec->job.tool == TOOL_STOP_PROCESS) {
 		call_send(&job->call, (struct msg){ .type = MSG_CANCEL,
 						    .key = exchange->connection->key,
 						    .cancel_cause = CANCEL_KILL });
 		wait_s = WAIT_MAX_S;
 	}
-	timer_set(invocation->wait.timer, (uint64_t)wait_s * SECOND_MS);
-	watcher_start(&invocation->wait.watcher, job, exchange, on_change);
-	on_change(exchange);
+	invocation->wait_until_ms = now_ms() + (uint64_t)wait_s * SECOND_MS;
+	background_watch(job, exchange, on_wake);
+	exchange_wake(exchange);
 }

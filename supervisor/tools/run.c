@@ -8,8 +8,6 @@ static void start_in_fresh_sandbox(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
 	const char *language = invocation->spec.job.argv.items[0];
-	const struct fields fields = { .sandbox = { exchange->offer.profile, .language = language,
-						    .one_shot = true } };
 	struct error err;
 
 	if (!strings_contain(exchange->offer.languages, language)) {
@@ -20,7 +18,12 @@ static void start_in_fresh_sandbox(struct exchange *exchange)
 		invocation_answer(exchange, answer_error(err.message));
 		return;
 	}
-	provision_start(exchange, &fields, invocation_start_job);
+	if (!(exchange->fields = request_alloc(exchange, sizeof(*exchange->fields))))
+		return;
+	exchange->fields->sandbox =
+		(struct sandbox_request){ exchange->offer.profile, .language = language,
+					  .one_shot = true };
+	provision_start(exchange, invocation_start_job);
 }
 
 void tool_run(struct exchange *exchange, enum tool tool, const json_t *parameters)
@@ -42,7 +45,6 @@ void tool_run(struct exchange *exchange, enum tool tool, const json_t *parameter
 		return;
 	}
 	invocation->stage = STAGE_RUNNING;
-	invocation->on_background = process_started;
 	if (tool == TOOL_GET_DATETIME)
 		invocation_answer(exchange, answer_datetime());
 	else if (tool == TOOL_RUN_CODE)
@@ -59,8 +61,6 @@ void tool_close(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
 
-	provision_done(exchange);
-	process_wait_done(&invocation->wait);
 	buffer_done(&invocation->output);
 	buffer_done(&invocation->deployment.ports);
 	buffer_done(&invocation->spec.edits);

@@ -5,8 +5,8 @@
 
 #include "supervisor/http/reply.h"
 
-#define PARAMETERS_MAX 10
 #define DOCKER_VALUES_MAX 512
+#define ARGV_MAX (DOCKER_VALUES_MAX + 64)
 #define DOCKER_VALUE_SIZE_MAX (64 * KIB)
 /* A search stops by itself after three quarters of this. */
 #define BUILT_IN_TIMEOUT_MS (20 * SECOND_MS)
@@ -23,7 +23,7 @@ struct reading {
 /* NULL is for a lack of memory. */
 static int push(struct tool_spec *spec, const char *word, struct error *err)
 {
-	if (!word || spec->job.argv.count == spec->argv_max)
+	if (!word || spec->job.argv.count == ARGV_MAX)
 		return error_no_memory(err);
 	spec->job.argv.items[spec->job.argv.count++] = word;
 	return 0;
@@ -290,9 +290,7 @@ int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *p
 	struct job_request *job = &spec->job;
 
 	spec->arena = arena;
-	spec->argv_max =
-		tool_is_for_docker(job->tool) ? DOCKER_VALUES_MAX + 64 : 3 + PARAMETERS_MAX;
-	if (!(job->argv.items = arena_alloc(arena, spec->argv_max, sizeof(char *))))
+	if (!(job->argv.items = arena_alloc(arena, ARGV_MAX, sizeof(char *))))
 		return error_no_memory(err);
 	job->argv.items[job->argv.count++] = tool_names[job->tool];
 	if (!tool_is_for_docker(job->tool)) {

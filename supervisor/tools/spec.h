@@ -7,7 +7,6 @@
 struct tool_spec {
 	struct job_request job;
 	struct arena *arena;
-	size_t argv_max;
 	struct slice input;
 	bool is_raw;        /* read_file, for bytes */
 	bool takes_images;  /* read_file, for a client that can show one */

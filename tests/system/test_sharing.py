@@ -129,3 +129,14 @@ def test_a_tokens_connections_make_way_before_its_tenants(shared):
             )
             assert connection.getresponse().read()
         assert not select.select([idle.sock], [], [], 0)[0]
+
+
+def test_a_reader_of_kept_output_goes_on_after_waiting_for_its_share_of_time(local, serve):
+    quotas = {"max_rate": "none"}
+    server = serve(local.policy(max_output="16m") | tenants(ann=quotas, bob=quotas))
+    sandbox = server.with_key("ann").create()
+    path = finish(sandbox, f"head -c {8 * MIB} /dev/zero") + "/output?stream=true"
+    # Together these take more than the first 0.1 s.
+    for _ in range(8):
+        server.with_key("bob").request("GET", "/v1/status").ok()
+        assert b"event: result\n" in sandbox.request("GET", path).body
