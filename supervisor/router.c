@@ -1,19 +1,14 @@
 #include "supervisor/router.h"
 
 #include <stdio.h>
-#include <strings.h>
 
-#include "common/wire/limits.h"
 #include "supervisor/api/handlers.h"
+#include "supervisor/authenticate.h"
 #include "supervisor/client/settings.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
-#include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
 #include "supervisor/tools/invocation.h"
-
-/* A sandbox may have to finish stopping, then be started, and may stop again before it is used. */
-#define WAKES_MAX 4
 
 static void serve_health(struct exchange *exchange)
 {
@@ -200,78 +195,13 @@ static void enter_route(struct exchange *exchange)
 	}
 }
 
-static exchange_listener on_authenticated;
-
-static void on_woken(struct exchange *exchange, const struct msg *msg UNUSED)
+static struct auth auth_of(struct exchange *exchange)
 {
-	const struct msg again = { .type = MSG_AUTH,
-				   .auth = { .is_free = true,
-					     .enters = ++exchange->wakes < WAKES_MAX } };
+	enum access access = exchange->route->access;
 
-	request_try(exchange, again, on_authenticated);
-}
-
-static void on_authenticated(struct exchange *exchange, const struct msg *msg)
-{
-	struct connection *connection = exchange->connection;
-
-	connection->knows_key = msg->type == MSG_TENANT;
-	if (connection->knows_key) {
-		request_note_authorized(exchange);
-		invocation_keep_offer(exchange, &msg->offer);
-		share_note_request(msg->tenant);
-		connection->tenant = msg->tenant;
-		snprintf(connection->only_sandbox, sizeof(connection->only_sandbox), "%s",
-			 msg->sandbox);
-	}
-	connections_regroup(connection);
-	if (connection->knows_key && msg->has_stopped)
-		request_ask(exchange, (struct msg){ .type = MSG_WAKE }, on_woken);
-	else if (connection->knows_key)
-		enter_route(exchange);
-	else
-		request_pass_error(exchange, msg);
-}
-
-/*
- * A local user needs no key: the monitor looks at their connection, and gives a token for one, or
- * nothing. This blocks, since the monitor answers at once.
- */
-static void fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
-{
-	static int monitor = SUPERVISOR_FD_PEERS;
-	ssize_t size = fd_send(monitor, connection_fd) < 0 ? 0 : read(monitor, token, KEY_MAX);
-
-	/* An answer that came late would be taken for the next client's. */
-	if (size < 0)
-		fd_close(&monitor);
-	token[MAX(size, 0)] = '\0';
-}
-
-/* This counts the request, and comes before the body. The core checks each call too. */
-static void authenticate(struct exchange *exchange)
-{
-	struct connection *connection = exchange->connection;
-	const char *header = exchange_setting(exchange, "Authorization") ?: exchange_setting(exchange, "X-Api-Key") ?: "";
-	const char *key = strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : header;
-	struct msg request = { .type = MSG_AUTH };
-
-	key += strspn(key, " ");
-	connection->knows_key = false;
-	/* With no keys, the first peer token serves for all of the connection's requests. */
-	if (!settings.is_keyless &&
-	    (size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {
-		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
-		return;
-	}
-	if (!*connection->key && (connection->is_unix || settings.is_keyless))
-		fetch_peer_token(connection->fd, connection->key);
-	request.auth.is_free =
-		exchange->route->access == UNMETERED && handle_is_running(exchange->job);
-	request.auth.enters = exchange->route->access == ENTERING;
-	request.auth.wants_offer =
-		exchange->route->access == FOR_TOOLS && invocation_expect(exchange);
-	request_try(exchange, request, on_authenticated);
+	return (struct auth){ .is_free = access == UNMETERED && handle_is_running(exchange->job),
+			      .enters = access == ENTERING,
+			      .wants_offer = access == FOR_TOOLS && invocation_expect(exchange) };
 }
 
 void router_route(struct exchange *exchange)
@@ -296,5 +226,5 @@ void router_route(struct exchange *exchange)
 	if (exchange->route->access == PUBLIC)
 		exchange->route->handler(exchange);
 	else if (guard_admit_caller(exchange))
-		authenticate(exchange);
+		authenticate(exchange, auth_of(exchange), enter_route);
 }

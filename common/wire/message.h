@@ -359,6 +359,12 @@ struct sandbox_info {
 	uint64_t unenforced;   /* a bit for each enum limit */
 };
 
+struct auth {
+	bool is_free;     /* it concerns a running job, so max_rate does not count it */
+	bool wants_offer; /* TENANT is to have what TOOLS would get, unless that fails */
+	bool enters;      /* the request needs its sandbox to be running */
+};
+
 struct offer {
 	const char *sandbox, *profile;
 	uint64_t tools;
@@ -553,6 +559,7 @@ struct saved_job {
 struct msg {
 	enum msg_type type;
 	bool has_stopped; /* a kept sandbox: in TENANT, so WAKE must come next; and in NOTICE */
+	bool may_repeat;  /* in TENANT: the same question would get the same answer once more */
 	uint64_t id;
 	const char *key;     /* in the supervisor's requests, SIGNAL and CANCEL; and in TOKEN */
 	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
@@ -646,12 +653,7 @@ struct msg {
 		} supervisor;
 		struct slice bytes; /* POLICY_TEXT, OWNERS and NAME */
 		bool drains;        /* SHUT_DOWN */
-		struct {
-			bool is_free; /* it concerns a running job, so max_rate does not count it */
-			bool wants_offer; /* TENANT is to have what TOOLS would get, unless that
-					     fails */
-			bool enters;      /* the request needs its sandbox to be running */
-		} auth;
+		struct auth auth;
 		struct {
 			bool only_stops; /* the workspace stays */
 			bool only_if_stopped;

@@ -160,6 +160,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("tenant", tenant, ANY),
 		F("token_for", sandbox, NAME_MAX_LENGTH),
 		F("stopped", has_stopped, 1),
+		F("may_repeat", may_repeat, 1),
 		OFFER) },
 	[MSG_OFFER] = { "OFFER", FIELDS(OFFER) },
 	[MSG_TOKEN] = { "TOKEN", FIELDS(KEY,

@@ -82,6 +82,8 @@ void connections_add(struct connection *connection, const struct sockaddr *peer)
 
 void connections_remove(struct connection *connection)
 {
+	call_abandon(&connection->last.call);
+	arena_done(&connection->last.texts);
 	leave(connection);
 	TAILQ_REMOVE(&table.all, connection, entry);
 	table.count--;

@@ -9,7 +9,24 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-#include "common/wire/message.h"
+#include "supervisor/client/call.h"
+
+/* How long what the core has said of a key, and of the tools on offer, is taken to hold. */
+#define ANSWER_KEEPS_MS 20
+
+/*
+ * A request that repeats the last goes by the core's answer to that, and so saves a round trip. It
+ * is still counted: its own question goes along, and the answer is kept for the next.
+ */
+struct last_answer {
+	const struct route *route;
+	char sandbox[NAME_MAX_LENGTH + 1];
+	struct auth auth;
+	struct call call;
+	struct msg answer;
+	struct arena texts;
+	uint64_t until_ms, generation;
+};
 
 struct connection {
 	struct MHD_Connection *http;
@@ -24,6 +41,7 @@ struct connection {
 	char key[KEY_MAX + 1];
 	uint64_t tenant;
 	char only_sandbox[NAME_MAX_LENGTH + 1]; /* empty unless it is a token */
+	struct last_answer last;
 
 	/* For connections.c. */
 	TAILQ_ENTRY(connection) entry;

@@ -63,7 +63,7 @@ struct exchange {
 	/* The handler's callbacks. Any of them may be NULL. */
 	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
 	size_t (*on_body)(struct exchange *exchange, struct slice bytes);
-	exchange_action *on_body_end;
+	exchange_action *on_authenticated, *on_body_end;
 	/* However the exchange ends. Its call has been abandoned by then. */
 	exchange_action *on_close;
 	/* Asked before each of the first two. After false, it must answer or wake it. */

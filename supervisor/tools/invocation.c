@@ -8,9 +8,6 @@
 /* A sandbox may have to finish ending, then be made, and may die again before it is used. */
 #define ATTEMPTS_MAX 4
 
-/* An offer that came before a slow body is asked for again. */
-#define OFFER_KEEPS_MS 20
-
 bool invocation_expect(struct exchange *exchange)
 {
 	const char *name = exchange_setting(exchange, "X-Cordon-Sandbox");
@@ -67,7 +64,7 @@ void invocation_ask_offer(struct exchange *exchange)
 			      "X-Cordon-Sandbox: \"%.100s\" is not " NAME_RULE, name);
 	} else if (exchange->offer.sandbox &&
 		   exchange->authorized_generation == settings.generation &&
-		   now_ms() < exchange->authorized_ms + OFFER_KEEPS_MS) {
+		   now_ms() < exchange->authorized_ms + ANSWER_KEEPS_MS) {
 		take_offer(exchange);
 	} else {
 		snprintf(exchange->sandbox, sizeof(exchange->sandbox), "%s", name ?: "");

@@ -286,16 +286,23 @@ static bool needs_waking(const struct workspace *workspace)
 int handle_auth(struct request *request, const struct msg *msg, struct error *err)
 {
 	const struct caller *caller = &request->caller;
+	const struct workspace *kept = workspace_find(caller, msg->sandbox);
+	struct account *account = caller->account;
+
+	account_count(account, COUNTER_REQUESTS, 1);
+	if (!msg->auth.is_free && quota_take_request(account, err) < 0)
+		return -1;
+
+	/* A kept sandbox may stop, a token may expire, and max_rate must have room for every
+	 * repeat. */
 	const struct msg reply = { .type = MSG_TENANT,
-				   .tenant = caller->account->id,
-				   .has_stopped =
-					   msg->auth.enters &&
-					   needs_waking(workspace_find(caller, msg->sandbox)),
+				   .tenant = account->id,
+				   .has_stopped = msg->auth.enters && needs_waking(kept),
+				   .may_repeat = !kept && !caller_has_token(caller) &&
+						 quota_use(account, COUNTER_RATE) <=
+							 quota_limit(account, COUNTER_RATE) / 2,
 				   .sandbox = caller->credential.sandbox };
 
-	account_count(caller->account, COUNTER_REQUESTS, 1);
-	if (!msg->auth.is_free && quota_take_request(caller->account, err) < 0)
-		return -1;
 	if (msg->auth.wants_offer && answer_with_offer(request, msg, reply, err) == 0)
 		return 0;
 	return request_answer(request, reply);

@@ -1,0 +1,10 @@
+/*
+ * Asks the core whose a request's key is. That counts the request, and comes before its body. The
+ * core checks each later call too.
+ */
+#pragma once
+
+#include "supervisor/http/exchange.h"
+
+/* Answers a refusal itself. `then` may be called at once. */
+void authenticate(struct exchange *exchange, struct auth auth, exchange_action *then);
