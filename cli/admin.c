@@ -5,7 +5,6 @@
 #include "cli/key.h"
 #include "cli/misc.h"
 #include "cli/server.h"
-#include "common/base/log.h"
 
 /* llama-server's, so that its environment serves for us too. A flag wins. */
 static void take_llama_variables(struct options *options)
@@ -25,24 +24,20 @@ static void take_llama_variables(struct options *options)
 		*variables[i].option = *variables[i].option ?: env_text(variables[i].name);
 }
 
-int command_serve(struct options *options, struct error *err)
+int command_serve(struct options *options, struct error *err UNUSED)
 {
 	const char *host = options->host ?: "127.0.0.1", *words[7] = { "--serve" };
 	bool needs_brackets = strchr(host, ':') && *host != '[';
 	size_t count = 1;
 
 	if (options->policy && options->policy_flag)
-		return error_set(
-			err, ERR_INVALID,
-			"--%s: only --host and --port may join --policy; put the rest in the file",
-			options->policy_flag);
+		fatal("--%s: only --host and --port may join --policy; put the rest in the file",
+		      options->policy_flag);
 	if (!options->policy)
 		take_llama_variables(options);
-
 	/* llama-server's status for a start that fails is 1. */
-	bool replaces_llama = options->tools || options->tools_runtime;
-
-	if (replaces_llama) {
+	if (options->tools || options->tools_runtime) {
+		failure_status = 1;
 		words[count++] = "--fail-with-1";
 		words[count++] = "--try";
 	}
@@ -53,11 +48,7 @@ int command_serve(struct options *options, struct error *err)
 		words[count++] = xasprintf(needs_brackets ? "[%s]:%s" : "%s:%s", host,
 					   options->port ?: "7420");
 	}
-	server_become(options, CMD_SERVE, words, err);
-	if (!replaces_llama)
-		return -1;
-	log_line("%s", err->message);
-	return 1;
+	server_become(options, CMD_SERVE, words);
 }
 
 int command_policy(struct options *options, struct error *err)
@@ -65,7 +56,7 @@ int command_policy(struct options *options, struct error *err)
 	if (!streq(options->operands.items[0], "check"))
 		return error_set(err, ERR_INVALID, "usage: cordon policy check FILE");
 	options->policy = options->operands.items[1];
-	return server_become(options, 0, (const char *[]){ "--check", NULL }, err);
+	server_become(options, 0, (const char *[]){ "--check", NULL });
 }
 
 int command_key(struct options *options, struct error *err)

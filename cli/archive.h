@@ -4,22 +4,18 @@
  */
 #pragma once
 
-#include "common/base/buffer.h"
 #include "common/base/error.h"
 
 #define EXIT_INCOMPLETE 1
 
-enum pack_choice {
-	PACK_AS_IT_IS,
-	PACK_NOT,
-	PACK_INSTEAD /* a file, with `content` for its own */
-};
-
 struct packing {
 	const char *source;
 	const char *name; /* of the top entry */
-	/* May be NULL. `below` is what follows the source's own path in `path`. */
-	enum pack_choice (*choose)(const char *path, const char *below, struct buffer *content);
+	/*
+	 * May be NULL. Whether to pack the entry; as a file of this `content`, if it allocates one.
+	 * `below` is what follows the source's own path in `path`.
+	 */
+	bool (*choose)(const char *path, const char *below, char **content);
 };
 
 int archive_pack(const struct packing *packing, int out_fd, struct error *err);

@@ -3,7 +3,9 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/misc.h"
 #include "cli/server.h"
+#include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
 
@@ -17,45 +19,45 @@ static const char *events[] = { "server", "create", "ready",  "end",    "job",  
 				"gc",     "swept",  "lost",   "egress", "publish", "withdraw",
 				"expire", "stop",   "signal", "lookup", "restart", "unknown" };
 
-struct filter {
+static struct {
 	const struct options *options;
 	char since[32]; /* times are UTC in one format, so they compare as text */
 	size_t shown;
 	json_t *hosts;     /* for --egress */
 	json_t *named_ids; /* the sandboxes that have had the name that was asked for */
-};
+} filter;
 
-static int read_since(const char *text, struct filter *filter, struct error *err)
+static void read_since(const char *text)
 {
 	struct tm parts = { 0 };
 	const char *rest = strptime(text, "%Y-%m-%d", &parts);
+	struct error err;
 	uint64_t ago_ms;
 
 	if (rest && *rest == 'T')
 		rest = strptime(rest, "T%H:%M:%S", &parts) ?: strptime(rest, "T%H:%M", &parts);
 	if (!rest || (*rest && !streq(rest, "Z"))) {
-		if (quantity_parse(UNIT_MS, text, &ago_ms, err) < 0)
-			return error_set(err, ERR_INVALID,
-					 "--since: \"%.64s\" is not a time such as 2h, 2030-01-31 "
-					 "or 2030-01-31T09:00",
-					 text);
+		if (quantity_parse(UNIT_MS, text, &ago_ms, &err) < 0)
+			fatal("--since: \"%.64s\" is not a time such as 2h, 2030-01-31 or "
+			      "2030-01-31T09:00",
+			      text);
 
 		uint64_t now = clock_ms(CLOCK_REALTIME);
 
 		gmtime_r(&(time_t){ (time_t)((now - MIN(ago_ms, now)) / SECOND_MS) }, &parts);
 	}
-	strftime(filter->since, sizeof(filter->since), "%Y-%m-%dT%H:%M:%S", &parts);
-	return 0;
+	strftime(filter.since, sizeof(filter.since), "%Y-%m-%dT%H:%M:%S", &parts);
 }
 
-static int check_event(const char *event, struct error *err)
+static void check_event(const char *event)
 {
-	if (!event || strings_contain((struct strings){ events, COUNT(events) }, event))
-		return 0;
-	error_set(err, ERR_INVALID, "--event: \"%.64s\" is not one of", event);
-	for (size_t i = 0; i < COUNT(events); i++)
-		error_append(err, "%s %s", i ? "," : ":", events[i]);
-	return -1;
+	const char *known = events[0];
+
+	if (strings_contain((struct strings){ events, COUNT(events) }, event))
+		return;
+	for (size_t i = 1; i < COUNT(events); i++)
+		known = xasprintf("%s, %s", known, events[i]);
+	fatal("--event: \"%.64s\" is not one of: %s", event, known);
 }
 
 /* A per_user tenant's name stands for all of its users. */
@@ -66,20 +68,20 @@ static bool is_tenant(const json_t *line, const char *field, const char *wanted)
 	return rest && (!*rest || *rest == '/');
 }
 
-static bool passes(const json_t *line, const struct filter *filter)
+static bool passes(const json_t *line)
 {
-	const struct options *options = filter->options;
+	const struct options *options = filter.options;
 	const char *sandbox = json_text_or(line, "sandbox", "");
 
 	if (options->name && json_text_is(line, "name", options->name))
-		json_object_set_new(filter->named_ids, sandbox, json_true());
-	return strcmp(json_text_or(line, "time", ""), filter->since) >= 0 &&
+		json_object_set_new(filter.named_ids, sandbox, json_true());
+	return strcmp(json_text_or(line, "time", ""), filter.since) >= 0 &&
 	       (!options->profile || json_text_is(line, "profile", options->profile)) &&
 	       (!options->event || json_text_is(line, "event", options->event)) &&
 	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
 		is_tenant(line, "owner", options->tenant)) &&
 	       (!options->name || streq(sandbox, options->name) ||
-		json_object_get(filter->named_ids, sandbox));
+		json_object_get(filter.named_ids, sandbox));
 }
 
 /* Whatever a tenant wrote stays quoted, and in ASCII. */
@@ -140,7 +142,6 @@ static void count_host(json_t *hosts, const json_t *line)
 	const char *address =
 		json_string_value(json_array_get(json_object_get(line, "addresses"), 0));
 	const char *verdict = json_flag(line, "allowed") ? "allowed" : "refused";
-	char rule[300];
 
 	/* A job chose the host, and as a rule this name would allow every other. */
 	if (!text_is_name(profile) || !text_is_made_of(host, CHARS_ALNUM ".-_:") ||
@@ -148,9 +149,8 @@ static void count_host(json_t *hosts, const json_t *line)
 		return;
 	if (json_is_false(json_object_get(line, "resolved")))
 		return;
-	snprintf(rule, sizeof(rule), strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host,
-		 json_int(line, "port"));
-
+	const char *rule =
+		FORMAT(strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host, json_int(line, "port"));
 	json_t *tally = child_of(child_of(hosts, profile), rule);
 
 	json_object_set_new(tally, verdict, json_integer(json_int(tally, verdict) + 1));
@@ -192,20 +192,25 @@ static void print_hosts(json_t *hosts)
 	}
 }
 
-static int show(json_t *line, struct filter *filter, struct error *err)
+/* Takes the entry, if there is one, and leaves NULL. */
+static void show(json_t **entry)
 {
-	if (!line || !passes(line, filter))
-		return 0;
-	filter->shown++;
-	if (filter->options->lists_egress) {
-		count_host(filter->hosts, line);
-		return 0;
+	AUTO_JSON json_t *line = *entry;
+
+	*entry = NULL;
+	if (!line || !passes(line))
+		return;
+	filter.shown++;
+	if (filter.options->lists_egress) {
+		count_host(filter.hosts, line);
+		return;
 	}
-	if (filter->options->json)
+	if (filter.options->json)
 		print_value(line);
 	else
 		print_for_people(line);
-	return putchar('\n') == EOF ? error_sys(err, "write the output") : 0;
+	if (putchar('\n') == EOF)
+		fatal("write the output: %m");
 }
 
 static int append_text(json_t *text, const json_t *more)
@@ -259,10 +264,10 @@ static bool join(json_t *entry, json_t *line, json_int_t part)
 	return true;
 }
 
-static int filter_stream(FILE *in, const char *path, struct filter *filter, struct error *err)
+static void filter_stream(FILE *in, const char *path)
 {
 	static char text[LINE_BYTES_MAX];
-	AUTO_JSON json_t *entry = NULL; /* while parts of it are still to come */
+	json_t *entry = NULL; /* while parts of it are still to come */
 	json_int_t parts_read = 0;
 	size_t damaged = 0;
 
@@ -271,76 +276,65 @@ static int filter_stream(FILE *in, const char *path, struct filter *filter, stru
 		json_int_t version = json_int(line, "v");
 
 		if (!damaged && after_prefix(text, "\x1f\x8b"))
-			return error_set(err, ERR_INVALID,
-					 "%s is compressed; run: zcat FILE | cordon audit -", path);
+			fatal("%s is compressed; run: zcat FILE | cordon audit -", path);
 		if (version > FORMAT_VERSION)
-			return error_set(err, ERR_INVALID,
-					 "%s has lines of version %lld, from a later Cordon", path,
-					 version);
+			fatal("%s has lines of version %lld, from a later Cordon", path, version);
 		damaged += version < 1 && *text != '\n';
 		if (version < 1)
 			continue;
 		if (!join(entry, line, ++parts_read)) {
-			if (show(entry, filter, err) < 0)
-				return -1;
-			json_decref(entry);
+			show(&entry);
 			entry = json_incref(line);
 			parts_read = 1;
 		}
-		if (json_int(entry, "parts"))
-			continue;
-		if (show(entry, filter, err) < 0)
-			return -1;
-		json_decref(entry);
-		entry = NULL;
+		if (!json_int(entry, "parts"))
+			show(&entry);
 	}
 	if (ferror(in))
-		return error_sys(err, "read %s", path);
+		fatal("read %s: %m", path);
 	if (damaged)
 		log_line("warning: %s: lines that are torn or not Cordon's were skipped: %zu", path,
 			 damaged);
-	return show(entry, filter, err);
+	show(&entry);
 }
 
-static int filter_file(const char *path, struct filter *filter, struct error *err)
+static void filter_file(const char *path)
 {
 	FILE *in = streq(path, "-") ? stdin : fopen(path, "re");
 
-	if (!in) {
-		error_sys(err, "open %s", path);
-		return error_append(err, "%s",
-				    err->errnum == EACCES
-					    ? "; only the server's user can read it"
-					    : "; a server that has --policy keeps one in its "
-					      "state_dir, which is different for each user");
-	}
-
-	int result = filter_stream(in, path, filter, err);
-
+	if (!in && errno == EACCES)
+		fatal("open %s: %m; only the server's user can read it", path);
+	if (!in)
+		fatal("open %s: %m; a server that has --policy keeps one in its state_dir, which "
+		      "is "
+		      "different for each user",
+		      path);
+	filter_stream(in, path);
 	if (in != stdin)
 		fclose(in);
-	return result;
 }
 
 /* Rotation has left the day before under the next name, and perhaps no current file yet. */
-static int filter_latest(struct options *options, struct filter *filter, struct error *err)
+static int filter_latest(const char *policy, struct error *err)
 {
-	AUTO_FREE char *path = server_ask(&(struct options){ .policy = options->policy },
+	AUTO_FREE char *path = server_ask(&(struct options){ .policy = policy },
 					  (const char *[]){ "--audit-path", NULL }, err);
-	char rotated[PATH_MAX], older[PATH_MAX];
 
 	if (!path)
 		return -1;
 
-	bool has_rotated = path_format(rotated, "%s.1", path) == 0 && access(rotated, F_OK) == 0;
+	const char *rotated = FORMAT("%s.1", path);
+	bool has_rotated = access(rotated, F_OK) == 0;
 
-	if (path_format(older, "%s.2.gz", path) == 0 && access(older, F_OK) == 0)
+	if (access(FORMAT("%s.2.gz", path), F_OK) == 0)
 		log_line("older lines are not searched; for those, run: zcat %s.*.gz | cordon "
 			 "audit -",
 			 path);
-	if (has_rotated && filter_file(rotated, filter, err) < 0)
-		return -1;
-	return has_rotated && access(path, F_OK) < 0 ? 0 : filter_file(path, filter, err);
+	if (has_rotated)
+		filter_file(rotated);
+	if (!has_rotated || access(path, F_OK) == 0)
+		filter_file(path);
+	return 0;
 }
 
 static void hint_at_filters(const struct options *options)
@@ -357,30 +351,28 @@ static void hint_at_filters(const struct options *options)
 
 int command_audit(struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *named_ids = json_object();
-	AUTO_JSON json_t *hosts = json_object();
-	struct filter filter = { .options = options, .hosts = hosts, .named_ids = named_ids };
-
 	if (options->lists_egress && (options->event || options->json))
-		return error_set(err, ERR_INVALID,
-				 "--egress: for the lines themselves, use --event egress");
+		fatal("--egress: for the lines themselves, use --event egress");
 	if (options->profile && !options->lists_egress)
-		return error_set(err, ERR_INVALID, "--profile: it is only for --egress");
+		fatal("--profile: it is only for --egress");
+	if (options->policy && options->operands.count)
+		fatal("give either --policy or files");
 	if (options->lists_egress)
 		options->event = "egress";
-	if (check_event(options->event, err) < 0 ||
-	    (options->since && read_since(options->since, &filter, err) < 0))
-		return -1;
+	if (options->event)
+		check_event(options->event);
+	if (options->since)
+		read_since(options->since);
+	filter.options = options;
+	filter.hosts = json_object();
+	filter.named_ids = json_object();
 	/* As with any filter, a reader such as `head` may leave early. */
 	signal(SIGPIPE, SIG_DFL);
-	if (options->policy && options->operands.count)
-		return error_set(err, ERR_INVALID, "give either --policy or files");
 	for (size_t i = 0; i < options->operands.count; i++)
-		if (filter_file(options->operands.items[i], &filter, err) < 0)
-			return -1;
-	if (!options->operands.count && filter_latest(options, &filter, err) < 0)
+		filter_file(options->operands.items[i]);
+	if (!options->operands.count && filter_latest(options->policy, err) < 0)
 		return -1;
-	print_hosts(hosts);
+	print_hosts(filter.hosts);
 	if (!filter.shown)
 		hint_at_filters(options);
 	return 0;

@@ -52,34 +52,30 @@ int command_logs(struct options *options, struct error *err)
 		return error_set(err, ERR_NOT_FOUND,
 				 "sandbox %s has no background job; `cordon exec -d` starts one",
 				 sandbox);
-	return job_follow_output(sandbox, id, options->follow, err);
+	return job_follow_output(options, sandbox, id, err);
 }
 
-static int add_signal(json_t *body, const char *word, struct error *err)
+static uint64_t signal_named(const char *word)
 {
 	const char *name = strncasecmp(word, "SIG", 3) == 0 ? word + 3 : word;
-	uint64_t number = 0;
+	struct error err;
+	uint64_t number;
 
 	for (int known = 1; known <= SIGSYS; known++)
 		if (strcasecmp(name, sigabbrev_np(known)) == 0)
-			number = (uint64_t)known;
-	if (!number && (quantity_parse(UNIT_COUNT, word, &number, err) < 0 || !number))
-		return error_set(err, ERR_INVALID,
-				 "--signal: \"%.64s\" is not a signal's name or number", word);
-	json_set_number(body, "signal", number);
-	return 0;
+			return (uint64_t)known;
+	if (quantity_parse(UNIT_COUNT, word, &number, &err) < 0 || !number)
+		fatal("--signal: \"%.64s\" is not a signal's name or number", word);
+	return number;
 }
 
 int command_kill(struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *body = options->signal ? json_object() : NULL;
-	const struct request request = { .method = body ? "POST" : "DELETE",
-					 .sandbox = options->operands.items[0],
-					 .job = options->operands.items[1],
-					 .path = body ? "/signal" : NULL,
-					 .json = body };
+	const char *sandbox = options->operands.items[0], *job = options->operands.items[1];
+	AUTO_JSON json_t *body = json_object();
 
-	if (body && add_signal(body, options->signal, err) < 0)
-		return -1;
-	return client_send(&request, err);
+	if (!options->signal)
+		return client_send(&(struct request){ "DELETE", sandbox, job }, err);
+	json_set_number(body, "signal", signal_named(options->signal));
+	return client_send(&(struct request){ "POST", sandbox, job, "/signal", .json = body }, err);
 }

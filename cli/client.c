@@ -40,26 +40,14 @@ static void init(void)
 		server.url = access(SYSTEM_SOCKET, F_OK) == 0 ? "unix:" SYSTEM_SOCKET : DEFAULT_URL;
 	server.key = env_text("CORDON_KEY");
 	server.authorities = env_text("CORDON_CA");
-	/* If this fails, so does curl_easy_init(). */
-	curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
-static int check_request(const struct request *request, struct error *err)
-{
 	if (!after_prefix(server.url, "unix:") && !after_prefix(server.url, "http://") &&
 	    !after_prefix(server.url, "https://"))
-		return error_set(
-			err, ERR_INVALID,
-			"CORDON_URL: \"%.200s\" does not start with http://, https:// or unix:",
-			server.url);
+		fatal("CORDON_URL: \"%.200s\" does not start with http://, https:// or unix:",
+		      server.url);
 	if (server.key && strpbrk(server.key, "\r\n"))
-		return error_set(err, ERR_INVALID, "CORDON_KEY: it holds a line break");
-	if (request->sandbox && !text_is_name(request->sandbox))
-		return error_set(err, ERR_INVALID, "\"%.100s\" is not a sandbox's id or name",
-				 request->sandbox);
-	if (request->job && !text_is_name(request->job))
-		return error_set(err, ERR_INVALID, "\"%.100s\" is not a job's id", request->job);
-	return 0;
+		fatal("CORDON_KEY: it holds a line break");
+	/* If this fails, so does curl_easy_init(). */
+	curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
 static int take_error(const json_t *body, struct error *err)
@@ -120,30 +108,34 @@ static int hold(struct transfer *transfer, const uint8_t *bytes, size_t size)
 	return 0;
 }
 
-/* Takes raw bytes, or as much as there is of one line. Returns how many, or -1. */
-static ssize_t take_some_events(struct transfer *transfer, struct slice bytes)
+static int take_events(struct transfer *transfer, struct slice bytes)
 {
+	const struct request *request = transfer->request;
 	struct buffer *line = &transfer->held;
 
-	if (transfer->raw_left) {
-		bytes.size = MIN(bytes.size, transfer->raw_left);
-		transfer->raw_left -= bytes.size;
-		return transfer->request->on_bytes(transfer->request->context, transfer->event,
-						   bytes, transfer->err) < 0
-			       ? -1
-			       : (ssize_t)bytes.size;
-	}
+	for (size_t size; bytes.size; bytes = slice_after(bytes, size)) {
+		if (transfer->raw_left) {
+			size = MIN(bytes.size, transfer->raw_left);
+			transfer->raw_left -= size;
+			if (request->on_bytes(request->context, transfer->event,
+					      (struct slice){ bytes.bytes, size },
+					      transfer->err) < 0)
+				return -1;
+			continue;
+		}
 
-	const uint8_t *end = memchr(bytes.bytes, '\n', bytes.size);
-	size_t size = end ? (size_t)(end - bytes.bytes) + 1 : bytes.size;
+		const uint8_t *end = memchr(bytes.bytes, '\n', bytes.size);
 
-	if (hold(transfer, bytes.bytes, size) < 0 ||
-	    (end && take_event_line(transfer, (const char *)buffer_bytes(line),
-				    buffer_size(line) - 1) < 0))
-		return -1;
-	if (end)
+		if (!end)
+			return hold(transfer, bytes.bytes, bytes.size);
+		size = (size_t)(end - bytes.bytes) + 1;
+		if (hold(transfer, bytes.bytes, size) < 0 ||
+		    take_event_line(transfer, (const char *)buffer_bytes(line),
+				    buffer_size(line) - 1) < 0)
+			return -1;
 		buffer_consume(line, buffer_size(line));
-	return (ssize_t)size;
+	}
+	return 0;
 }
 
 static int take_bytes(struct transfer *transfer, const uint8_t *bytes, size_t size)
@@ -162,10 +154,7 @@ static int take_bytes(struct transfer *transfer, const uint8_t *bytes, size_t si
 			       : 0;
 	if (status >= 300 || !request->on_event)
 		return hold(transfer, bytes, size);
-	for (ssize_t taken; size; bytes += taken, size -= (size_t)taken)
-		if ((taken = take_some_events(transfer, (struct slice){ bytes, size })) < 0)
-			return -1;
-	return 0;
+	return take_events(transfer, (struct slice){ bytes, size });
 }
 
 static size_t on_download(char *bytes, size_t one UNUSED, size_t size, void *context)
@@ -236,13 +225,12 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 {
 	const struct request *request = transfer->request;
 	AUTO_FREE char *url = make_url(request);
-	AUTO_FREE char *bearer =
-		server.key ? xasprintf("Authorization: Bearer %s", server.key) : NULL;
+	AUTO_FREE char *bearer = xasprintf("Authorization: Bearer %s", server.key ?: "");
 	AUTO_FREE char *body = request->json ? json_dumps(request->json, JSON_COMPACT) : NULL;
 	struct curl_slist *headers = NULL;
 	CURL *curl = transfer->curl;
 
-	if (bearer)
+	if (server.key)
 		headers = curl_slist_append(headers, bearer);
 	for (const char *const *header = request->headers; header && *header; header++)
 		headers = curl_slist_append(headers, *header);
@@ -344,13 +332,15 @@ int client_send(const struct request *request, struct error *err)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, init);
-	if (check_request(request, err) < 0)
-		return -1;
+	if (request->sandbox && !text_is_name(request->sandbox))
+		return error_set(err, ERR_INVALID, "\"%.100s\" is not a sandbox's id or name",
+				 request->sandbox);
+	if (request->job && !text_is_name(request->job))
+		return error_set(err, ERR_INVALID, "\"%.100s\" is not a job's id", request->job);
 
-	struct transfer transfer = { .request = request, .curl = curl_easy_init(), .err = err };
+	struct transfer transfer = { request, allocated(curl_easy_init()), .err = err };
 	char reason[CURL_ERROR_SIZE] = "";
-	int result = transfer.curl ? conclude(&transfer, perform(&transfer, reason), reason)
-				   : error_no_memory(err);
+	int result = conclude(&transfer, perform(&transfer, reason), reason);
 
 	curl_easy_cleanup(transfer.curl);
 	buffer_done(&transfer.held);

@@ -54,8 +54,7 @@ static int copy_tree(struct side source, struct side target, struct error *err)
 		name = last_name(target.path);
 		if (!target.sandbox &&
 		    (streq(name, ".") || (ends_in_slash && !is_directory(source))))
-			return error_set(err, ERR_INVALID, "%s: there is no such directory",
-					 target.path);
+			fatal("%s: there is no such directory", target.path);
 	}
 	if (target.sandbox)
 		return tree_upload(&(struct packing){ source.path, name }, target.sandbox,
@@ -78,10 +77,8 @@ int command_cp(struct options *options, struct error *err)
 	const struct side target = parse_side(options->operands.items[1]);
 
 	if (!source.sandbox == !target.sandbox || !*source.path || !*target.path)
-		return error_set(
-			err, ERR_INVALID,
-			"cp: one side must be SANDBOX:PATH, and the other a path on this machine "
-			"(start it with ./ if it has a colon)");
+		fatal("cp: one side must be SANDBOX:PATH, and the other a path on this machine "
+		      "(start it with ./ if it has a colon)");
 	if (target.sandbox && streq(source.path, "-"))
 		return copy_stream("PUT", target, STDIN_FILENO, err);
 	if (source.sandbox && streq(target.path, "-"))

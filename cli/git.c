@@ -1,6 +1,7 @@
 #include "cli/git.h"
 
 #include "cli/misc.h"
+#include "common/base/io.h"
 
 #define GIT "/usr/bin/env", "git"
 
@@ -10,10 +11,7 @@ static char *run_git(const char *const *argv)
 	struct error ignored;
 	char *text = NULL;
 
-	if (program_output(argv, environ, -1, -1, &text, &ignored) == 0)
-		return text;
-	free(text);
-	return NULL;
+	return program_output(argv, environ, -1, -1, &text, &ignored) == 0 ? text : NULL;
 }
 
 char *git_list_settings(const char *file)
@@ -36,14 +34,10 @@ static json_t *ask_git(const char *directory, const char *command, const char *o
 
 static void add_setting(json_t *env, size_t *count, const char *key, json_t *value)
 {
-	char name[32];
-
 	if (!value)
 		return;
-	snprintf(name, sizeof(name), "GIT_CONFIG_KEY_%zu", *count);
-	json_object_set_new(env, name, json_string(key));
-	snprintf(name, sizeof(name), "GIT_CONFIG_VALUE_%zu", *count);
-	json_object_set_new(env, name, value);
+	json_object_set_new(env, FORMAT("GIT_CONFIG_KEY_%zu", *count), json_string(key));
+	json_object_set_new(env, FORMAT("GIT_CONFIG_VALUE_%zu", *count), value);
 	json_object_set_new(env, "GIT_CONFIG_COUNT", json_sprintf("%zu", ++*count));
 }
 

@@ -20,12 +20,10 @@
 
 /* Static, since the threads outlive job_follow(). */
 static struct {
-	bool collects, has_input, has_terminal, reported_missing_file;
-	bool keeps_signals;
-	bool needs_whole_output; /* nobody asked for a part, and a script would not notice one */
-	struct buffer collected[2];
+	const struct options *options;
+	bool has_input, keeps_signals, reported_missing_file;
+	struct buffer collected[2]; /* for --json */
 	struct mask masks[2];
-	const char *limit_name;
 	json_t *result;
 	sigset_t signals;
 	atomic_bool has_started; /* after which these two are set */
@@ -40,25 +38,26 @@ static bool input_is_null(void)
 	       S_ISCHR(input.st_mode) && input.st_rdev == null.st_rdev;
 }
 
-json_t *job_describe(const struct options *options, struct strings argv, struct error *err)
+json_t *job_describe(const struct options *options, struct strings argv)
 {
-	AUTO_JSON json_t *body = json_pack("{so s{} sb sb ss}", "argv", json_list(argv), "env",
-					   "stream", true, "stdin_open", !input_is_null(),
-					   "encoding", options->json ? "utf8" : "raw");
+	json_t *body = options->background ? json_pack("{s{} sb}", "env", "background", true)
+					   : json_pack("{s{} sb sb ss}", "env", "stream", true,
+						       "stdin_open", !input_is_null(), "encoding",
+						       options->json ? "utf8" : "raw");
 	json_t *env = json_object_get(body, "env");
-	char name[PATH_MAX];
 
+	json_set_list(body, "argv", argv);
 	if (options->tty) {
 		json_object_set_new(body, "terminal", terminal_size());
 		json_set_text(env, "TERM", getenv("TERM"));
 	}
 	for (size_t i = 0; i < options->env.count; i++)
-		json_set_text(env, name, flags_split_env(options->env.items[i], name));
+		flags_set_env(env, options->env.items[i]);
 	json_set_number(body, "timeout_ms", options->timeout_ms);
 	json_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
 	json_set_text(body, "cwd", options->cwd);
 	json_set_text(body, "keep", options->keep);
-	return json_check_utf8("the job", body, err) < 0 ? NULL : json_incref(body);
+	return body;
 }
 
 /* A failure here means that the job is over, which the output's request reports. */
@@ -112,7 +111,7 @@ static void *pass_signals(void *context UNUSED)
 		in_a_row = now_ms() < last_ms + REPEAT_WINDOW_MS ? in_a_row + 1 : 1;
 		last_ms = now_ms();
 		/* On a terminal Ctrl-C is a key like any other, so a signal is meant for us. */
-		if (!job.has_started || job.has_terminal || in_a_row == 3 ||
+		if (!job.has_started || job.options->tty || in_a_row == 3 ||
 		    tell_job("/signal", body, NULL) < 0)
 			leave(number);
 	}
@@ -136,7 +135,7 @@ void job_ending_signals(sigset_t *signals)
 static int watch_signals(struct error *err)
 {
 	job_ending_signals(&job.signals);
-	if (job.has_terminal)
+	if (job.options->tty)
 		sigaddset(&job.signals, SIGWINCH);
 	pthread_sigmask(SIG_BLOCK, &job.signals, NULL);
 	return thread_start(NULL, pass_signals, NULL, err);
@@ -154,48 +153,20 @@ static void look_for_missing_file(struct slice text)
 
 static int show(bool is_stderr, struct slice bytes, struct error *err)
 {
-	if (job.collects)
-		return buffer_append(&job.collected[is_stderr], bytes.bytes, bytes.size) < 0
-			       ? error_no_memory(err)
-			       : 0;
-	if (is_stderr)
+	if (is_stderr && !job.options->json)
 		look_for_missing_file(bytes);
-	return write_all(is_stderr ? STDERR_FILENO : STDOUT_FILENO, bytes.bytes, bytes.size) < 0
-		       ? error_sys(err, "write the output")
-		       : 0;
+	if (job.options->json)
+		xappend(&job.collected[is_stderr], bytes.bytes, bytes.size);
+	else if (write_all(is_stderr ? STDERR_FILENO : STDOUT_FILENO, bytes.bytes, bytes.size) < 0)
+		return error_sys(err, "write the output");
+	return 0;
 }
 
 static int on_bytes(void *context UNUSED, const char *name, struct slice bytes, struct error *err)
 {
-	AUTO_BUFFER struct buffer masked = { 0 };
 	bool is_stderr = streq(name, "stderr");
 
-	if (!job.masks[is_stderr].secrets.count)
-		return show(is_stderr, bytes, err);
-	return mask_feed(&job.masks[is_stderr], bytes, &masked) < 0
-		       ? error_no_memory(err)
-		       : show(is_stderr, buffer_slice(&masked), err);
-}
-
-/* The result's message can quote the command, and so a secret. */
-static int end_masks(bool was_cut, struct error *err)
-{
-	const char *message = json_text_or(job.result, "message", NULL);
-	AUTO_BUFFER struct buffer text = { 0 };
-
-	for (size_t i = 0; i < COUNT(job.masks); i++) {
-		AUTO_BUFFER struct buffer rest = { 0 };
-
-		if (mask_end(&job.masks[i], was_cut, &rest) < 0)
-			return error_no_memory(err);
-		if (show(i, buffer_slice(&rest), err) < 0)
-			return -1;
-	}
-	if (message && (mask_text(job.masks->secrets, message, &text) < 0 ||
-			json_object_set_new(job.result, "message",
-					    json_string((const char *)buffer_bytes(&text))) < 0))
-		return error_no_memory(err);
-	return 0;
+	return show(is_stderr, mask_feed(&job.masks[is_stderr], bytes), err);
 }
 
 static int on_event(void *context UNUSED, const char *name, json_t *data, struct error *err)
@@ -218,7 +189,7 @@ static int on_event(void *context UNUSED, const char *name, json_t *data, struct
 	snprintf(job.sandbox, sizeof(job.sandbox), "%s", json_text_or(data, "sandbox", ""));
 	snprintf(job.id, sizeof(job.id), "%s", json_text_or(data, "id", ""));
 	job.has_started = true;
-	if (job.has_terminal) {
+	if (job.options->tty) {
 		terminal_make_raw();
 		/* The size may have changed while the sandbox started. */
 		kill(getpid(), SIGWINCH);
@@ -252,10 +223,18 @@ void job_report_notice(const json_t *description)
 
 static void report(const char *status)
 {
+	const struct options *options = job.options;
 	const char *message = json_text_or(job.result, "message", NULL);
+	const char *limit = options->keep && !streq(options->keep, "head")
+				    ? "the profile's max_output"
+				    : "the profile's max_stream";
 	uint64_t signal = result_number("signal");
 
-	if (job.collects) {
+	if (options->json) {
+		/* It can quote the command, and so a secret. */
+		if (message)
+			json_set_text(job.result, "message",
+				      mask_text(job.masks->secrets, message));
 		for (size_t i = 0; i < COUNT(job.collected); i++)
 			json_object_set_new(
 				job.result, i ? "stderr" : "stdout",
@@ -267,7 +246,8 @@ static void report(const char *status)
 	job_report_notice(job.result);
 	if (json_flag(job.result, "truncated"))
 		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
-			 job.limit_name, QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
+			 options->max_output ? "--max-output" : limit,
+			 QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
 			 QUANTITY(UNIT_BYTES, result_number("stderr_bytes")));
 	/* A shell says nothing of these two either. */
 	if (message && !(streq(status, "signaled") && (signal == SIGINT || signal == SIGPIPE)))
@@ -281,18 +261,18 @@ static int follow(struct request request, struct job_outcome *outcome, struct er
 
 	int result = client_send(&request, err);
 	const char *status = json_text_or(job.result, "status", "");
-	bool is_truncated = json_flag(job.result, "truncated");
+	bool was_cut = !streq(status, "exited") || json_flag(job.result, "truncated");
 
 	terminal_restore(!streq(status, "exited"));
 	if (result < 0)
 		return err->errnum == EPIPE ? 128 + SIGPIPE : -1;
 	if (!job.result)
 		return error_set(err, ERR_UNAVAILABLE, "the server's reply has no result");
-	if (job.masks->secrets.count &&
-	    end_masks(!streq(status, "exited") || is_truncated, err) < 0)
-		return -1;
+	for (size_t i = 0; i < COUNT(job.masks); i++)
+		if (show(i, mask_end(&job.masks[i], was_cut), err) < 0)
+			return -1;
 	report(status);
-	result = exit_status(status) ?: job.needs_whole_output && is_truncated ? EXIT_REFUSED : 0;
+	result = exit_status(status);
 	outcome->was_lost = streq(status, "sandbox_lost");
 	outcome->missed_a_file =
 		result && (job.reported_missing_file || streq(status, "start_failed"));
@@ -302,40 +282,48 @@ static int follow(struct request request, struct job_outcome *outcome, struct er
 int job_follow(const struct options *options, const char *sandbox, const json_t *body,
 	       struct job_outcome *outcome, struct error *err)
 {
-	const char *path = sandbox ? "/exec" : "/v1/run";
+	const struct request request = { "POST", sandbox, .path = sandbox ? "/exec" : "/v1/run",
+					 .json = body };
+	/* Nobody asked for a part, and a script would not notice one. */
+	bool needs_whole_output = !options->json && !options->max_output && !options->keep;
 
-	job.collects = options->json;
-	job.needs_whole_output = !options->json && !options->max_output && !options->keep;
-	job.limit_name = options->max_output ? "--max-output"
-			 : options->keep && !streq(options->keep, "head")
-				 ? "the profile's max_output"
-				 : "the profile's max_stream";
+	job.options = options;
 	job.has_input = json_flag(body, "stdin_open");
-	job.has_terminal = options->tty;
 	/* In the background, reading the terminal then fails instead of stopping us. */
 	signal(SIGTTIN, SIG_IGN);
-	if ((job.has_terminal && terminal_prepare(err) < 0) ||
+	if ((options->tty && terminal_prepare(err) < 0) ||
 	    (!job.keeps_signals && watch_signals(err) < 0))
 		return -1;
-	return follow((struct request){ "POST", sandbox, .path = path, .json = body }, outcome,
-		      err);
+	return follow(request, outcome, err)
+		       ?: needs_whole_output && json_flag(job.result, "truncated") ? EXIT_REFUSED
+										   : 0;
+}
+
+/* Our own messages quote a job's words, such as the names of its files. */
+static void censor(char *text, size_t capacity)
+{
+	AUTO_FREE char *masked = mask_text(job.masks->secrets, text);
+
+	snprintf(text, capacity, "%s", masked);
 }
 
 void job_set_step(struct strings secrets)
 {
 	job.keeps_signals = true;
 	job.masks[0].secrets = job.masks[1].secrets = secrets;
+	log_censor = censor;
 }
 
-int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err)
+int job_follow_output(const struct options *options, const char *sandbox, const char *id,
+		      struct error *err)
 {
 	const char *path =
-		until_end ? "/output?encoding=raw&follow=true" : "/output?encoding=raw&stream=true";
+		FORMAT("/output?encoding=raw&%s=true", options->follow ? "follow" : "stream");
 	struct job_outcome outcome;
 
-	job.limit_name = "the profile's max_stream";
+	job.options = options;
 
 	int status = follow((struct request){ "GET", sandbox, id, path }, &outcome, err);
 
-	return until_end || status < 0 ? status : 0;
+	return options->follow || status < 0 ? status : 0;
 }

@@ -7,7 +7,7 @@
 #include "common/base/json.h"
 
 /* The fields that the job's flags and its command line stand for. */
-json_t *job_describe(const struct options *options, struct strings argv, struct error *err);
+json_t *job_describe(const struct options *options, struct strings argv);
 
 /* Those by which a user ends a command. */
 void job_ending_signals(sigset_t *signals);
@@ -27,5 +27,6 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 /* For a step of CI, before job_follow(): signals stay with the caller, and secrets are masked. */
 void job_set_step(struct strings secrets);
 
-/* A background job's output, with no input and no signals. Its status only if `until_end`. */
-int job_follow_output(const char *sandbox, const char *id, bool until_end, struct error *err);
+/* A background job's output, with no input and no signals. Its status only with --follow. */
+int job_follow_output(const struct options *options, const char *sandbox, const char *id,
+		      struct error *err);

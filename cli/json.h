@@ -13,12 +13,12 @@ bool json_text_is(const json_t *object, const char *key, const char *text);
 /* 0 sets nothing. */
 void json_set_number(json_t *object, const char *key, uint64_t value);
 
-/* These take any bytes, so json_check_utf8() must see the finished value. NULL sets nothing. */
-void json_set_text(json_t *object, const char *key, const char *text);
-json_t *json_list(struct strings texts);
+/* Returns the text. One that JSON cannot hold is fatal, and the message starts with `name`. */
+const char *require_utf8(const char *name, const char *text);
 
-/* The error names the member that holds the bad text, or else `name`. */
-int json_check_utf8(const char *name, json_t *value, struct error *err);
+/* These require UTF-8. NULL sets nothing. */
+void json_set_text(json_t *object, const char *key, const char *text);
+void json_set_list(json_t *object, const char *key, struct strings texts);
 
 /* To standard output. Returns 0. */
 int json_print(const json_t *value);

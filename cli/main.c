@@ -185,7 +185,7 @@ static void print_overview(FILE *out, const char *group)
 		*group ? "" : " `cordon --version` gives the release.");
 }
 
-static const struct command *find_command(const char *name, struct error *err)
+static const struct command *find_command(const char *name)
 {
 	const char *names[COUNT(commands)];
 
@@ -198,89 +198,73 @@ static const struct command *find_command(const char *name, struct error *err)
 	const char *nearest = text_nearest(name, (struct strings){ names, COUNT(names) });
 
 	if (text_is_near(name, nearest))
-		error_set(err, ERR_INVALID, "%.64s: unknown command; the nearest is `%s`", name,
-			  nearest);
-	else
-		error_set(err, ERR_INVALID, "%.64s: unknown command; see --help", name);
-	return NULL;
+		fatal("%.64s: unknown command; the nearest is `%s`", name, nearest);
+	fatal("%.64s: unknown command; see --help", name);
 }
 
-/* It is a script in our directory, with flags of its own. `words` ends with NULL. */
-static int exec_script(struct strings words, struct error *err)
+/* It is a script in our directory, with flags of its own. */
+static int exec_script(char **words, bool wants_help, struct error *err)
 {
+	const char *help[] = { *words, "--help", NULL };
 	char path[PATH_MAX];
 
-	if (process_sibling(xasprintf("cordon-%s", words.items[0]), path, err) < 0)
+	if (process_sibling(FORMAT("cordon-%s", *words), path, err) < 0)
 		return -1;
 	process_default_signals();
-	execv(path, unconst(words.items));
+	execv(path, wants_help ? unconst(help) : words);
 	return error_sys(err, "run %s", path);
 }
 
-static int run_command(const struct command *command, struct strings words, struct options *options,
-		       struct error *err)
+static int run_command(const struct command *command, struct options *options, struct error *err)
 {
 	const char *name = command->name;
+	size_t count = options->operands.count;
 
-	if (options_parse(options, command->bit, command->leading,
-			  (struct strings){ words.items + 1, words.count - 1 }, err) < 0)
-		return -1;
 	if (options->help) {
 		printf("Usage: cordon %s %s\n\n%c%s.\n\n%s", name, command->usage,
 		       command->summary[0] - 'a' + 'A', command->summary + 1, command->details);
 		options_print_help(command->bit);
 		return 0;
 	}
-
-	size_t count = options->operands.count;
-
 	if (count > command->operands_max)
-		return error_set(
-			err, ERR_INVALID, "\"%.100s\" is an argument too many; usage: cordon %s %s",
-			options->operands.items[command->operands_max], name, command->usage);
+		fatal("\"%.100s\" is an argument too many; usage: cordon %s %s",
+		      options->operands.items[command->operands_max], name, command->usage);
 	if (count < command->operands_min && !options->dry_run)
-		return error_set(err, ERR_INVALID, "an argument is missing; usage: cordon %s %s",
-				 name, command->usage);
+		fatal("an argument is missing; usage: cordon %s %s", name, command->usage);
 	return command->run(options, err);
 }
 
-static int dispatch(struct strings words, struct options *options, struct error *err)
+static bool take_word(char ***words, const char *wanted)
 {
-	const char *name = words.items[0];
-	char two_words[NAME_MAX_LENGTH];
+	bool is_there = **words && streq(**words, wanted);
 
-	if (streq(name, "help") && (words.count == 2 || words.count == 3)) {
-		const char *asked[] = { words.items[1], words.items[words.count - 1], NULL, NULL };
+	*words += is_there;
+	return is_there;
+}
 
-		asked[words.count - 1] = "--help";
-		return dispatch((struct strings){ asked, words.count }, options, err);
-	}
-	if (streq(name, "--help") || streq(name, "-h") || streq(name, "help")) {
-		print_overview(stdout, "");
-		return 0;
-	}
-	if (streq(name, "ci") && (words.count == 1 || *words.items[1] == '-')) {
-		bool was_asked = words.count > 1 &&
-				 (streq(words.items[1], "--help") || streq(words.items[1], "-h"));
-
-		print_overview(was_asked ? stdout : stderr, "ci ");
-		return was_asked ? 0 : EXIT_REFUSED;
-	}
-	if (streq(name, "ci")) {
-		words = (struct strings){ words.items + 1, words.count - 1 };
-		snprintf(two_words, sizeof(two_words), "ci %s", words.items[0]);
-		name = two_words;
-	}
-	if (streq(name, "--version")) {
+static int dispatch(char **words, struct options *options, struct error *err)
+{
+	if (take_word(&words, "--version")) {
 		printf("cordon " CORDON_VERSION "\n");
 		return 0;
 	}
+	options->help = take_word(&words, "help");
 
-	const struct command *command = find_command(name, err);
+	const char *group = take_word(&words, "ci") ? "ci " : "";
 
-	if (!command)
-		return -1;
-	return command->run ? run_command(command, words, options, err) : exec_script(words, err);
+	if (!*words || streq(*words, "--help") || streq(*words, "-h")) {
+		bool was_asked = options->help || *words;
+
+		print_overview(was_asked ? stdout : stderr, group);
+		return was_asked ? 0 : EXIT_REFUSED;
+	}
+
+	const struct command *command = find_command(FORMAT("%s%s", group, *words));
+
+	if (!command->run)
+		return exec_script(words, options->help, err);
+	options_parse(options, command->bit, command->leading, words + 1);
+	return run_command(command, options, err);
 }
 
 int main(int argc, char **argv)
@@ -288,22 +272,17 @@ int main(int argc, char **argv)
 	struct options options = { 0 };
 	struct error err;
 
-	if (argc < 2) {
-		print_overview(stderr, "");
-		return EXIT_REFUSED;
-	}
+	if (process_init() < 0 || sodium_init() < 0)
+		fatal("start: %m");
 
-	int status = process_init() < 0 || sodium_init() < 0
-			     ? error_sys(&err, "start")
-			     : dispatch((struct strings){ unconst(argv + 1), (size_t)argc - 1 },
-					&options, &err);
+	int status = dispatch(argv + (argc > 0), &options, &err);
 
 	if (!server_stop_private())
 		status = EXIT_REFUSED;
-	if (status >= 0 && fflush(stdout) != 0)
-		status = error_sys(&err, "write the output");
 	if (status < 0)
-		log_line("%s", err.message);
+		fatal("%s", err.message);
+	if (fflush(stdout) != 0)
+		fatal("write the output: %m");
 	/* Not exit(): libraries' exit handlers would free what a job's input thread still uses. */
-	_exit(status < 0 ? EXIT_REFUSED : status);
+	_exit(status);
 }

@@ -62,7 +62,7 @@ int command_gc(struct options *options, struct error *err)
 	size_t index;
 
 	if (options->policy)
-		return server_become(options, 0, (const char *[]){ "--gc", NULL }, err);
+		server_become(options, 0, (const char *[]){ "--gc", NULL });
 	if (!(answer = client_ask("POST", NULL, "/v1/gc", NULL, err)))
 		return after_prefix(err->message, "no server")
 			       ? error_append(err, "; `cordon gc --policy FILE` needs none")
@@ -89,10 +89,8 @@ int command_restart(struct options *options UNUSED, struct error *err)
 			return error_prefix(err, "the server has not come back");
 		usleep(20000);
 	}
-	if (json_is_true(json_object_get(json_object_get(status, "host"), "restart_failed")))
-		return error_set(
-			err, ERR_UNAVAILABLE,
-			"the restart failed, and the old build goes on; the server's log says why");
+	if (json_flag(json_object_get(status, "host"), "restart_failed"))
+		fatal("the restart failed, and the old build goes on; the server's log says why");
 	return 0;
 }
 

@@ -2,7 +2,7 @@
  * mcp: carries each line of standard input to a server's /mcp, and each response back. The protocol
  * is the supervisor's. This reads only what HTTP needs: the headers, and which call to hang up on.
  */
-#include <poll.h>
+#include <semaphore.h>
 
 #include "cli/client.h"
 #include "cli/commands.h"
@@ -22,19 +22,17 @@ struct message {
 	json_t *id; /* NULL if it has none */
 	const char *headers[HEADERS_MAX];
 	struct arena arena;
-	atomic_bool is_cancelled, is_done;
-	pthread_t thread;
+	atomic_bool is_cancelled, is_busy;
 };
 
-/* The tool calls in progress, each on its own thread. Only the main thread touches this. */
-static struct message *calls[CALLS_MAX];
+/* Each tool call in progress has a thread, which frees all but the id that a cancel looks for. */
+static struct message calls[CALLS_MAX];
+static sem_t idle_calls;
 
-static void message_free(struct message *message)
+static void message_done(struct message *message)
 {
 	buffer_done(&message->text);
 	arena_done(&message->arena);
-	json_decref(message->id);
-	free(message);
 }
 
 /* Takes `response`. A client that has stopped reading will close our input too. */
@@ -54,9 +52,8 @@ static void respond_with_error(json_t *id, enum rpc_code code, const char *text)
 			  "message", json_string(text) ?: json_string("the server failed")));
 }
 
-static void *forward(void *context)
+static void forward(struct message *message)
 {
-	struct message *message = context;
 	AUTO_JSON json_t *response = NULL;
 	const struct request request = { .method = "POST",
 					 .path = "/mcp",
@@ -79,8 +76,6 @@ static void *forward(void *context)
 		respond(json_incref(response));
 	else if (!message->is_cancelled && result < 0 && message->id)
 		respond_with_error(message->id, RPC_INTERNAL_ERROR, err.message);
-	message->is_done = true;
-	return NULL;
 }
 
 static const char *make_header(struct arena *arena, const char *name, const char *value)
@@ -111,56 +106,59 @@ static void add_headers(struct message *message, const json_t *body, const char 
 	*header = make_header(&message->arena, "Mcp-Name", json_text_or(params, "name", ""));
 }
 
-static void collect_calls(bool waits)
+static void *run_call(void *context)
 {
-	for (size_t i = 0; i < COUNT(calls); i++)
-		if (calls[i] && (waits || calls[i]->is_done)) {
-			pthread_join(calls[i]->thread, NULL);
-			message_free(calls[i]);
-			calls[i] = NULL;
-		}
-}
+	struct message *call = context;
 
-/* Takes the message. While every thread is busy, the client's further lines wait in the pipe. */
-static void start_call(struct message *message)
+	forward(call);
+	message_done(call);
+	call->is_busy = false;
+	sem_post(&idle_calls);
+	return NULL;
+}
+/* While every thread is busy, the client's further lines wait in the pipe. */
+static void start_call(const struct message *message)
 {
-	for (;; poll(NULL, 0, 1)) {
-		collect_calls(false);
-		for (size_t i = 0; i < COUNT(calls); i++)
-			if (!calls[i] &&
-			    pthread_create(&message->thread, NULL, forward, message) == 0) {
-				calls[i] = message;
-				return;
-			}
-	}
+	struct message *call = calls;
+	struct error ignored;
+
+	sem_wait(&idle_calls);
+	while (call->is_busy)
+		call++;
+	json_decref(call->id);
+	*call = *message;
+	call->is_busy = true;
+	if (thread_start(NULL, run_call, call, &ignored) < 0)
+		run_call(call);
 }
 
 static void cancel_call(const json_t *id)
 {
 	for (size_t i = 0; i < COUNT(calls); i++)
-		if (calls[i] && json_equal(calls[i]->id, id))
-			calls[i]->is_cancelled = true;
+		if (json_equal(calls[i].id, id))
+			calls[i].is_cancelled = true;
 }
 
-/* Takes the message. */
-static void receive(struct message *message, const char *sandbox)
+/* Takes the line. */
+static void receive(struct buffer line, const char *sandbox)
 {
-	AUTO_JSON json_t *body = json_loadb((const char *)buffer_bytes(&message->text),
-					    buffer_size(&message->text), JSON_ALLOW_NUL, NULL);
+	AUTO_JSON json_t *body = json_loadb((const char *)buffer_bytes(&line), buffer_size(&line),
+					    JSON_ALLOW_NUL, NULL);
 	const char *method = json_text_or(body, "method", "");
 	json_t *id = json_object_get(body, "id");
+	struct message message = { line, json_is_string(id) || json_is_integer(id) ? id : NULL };
 
-	message->id = json_is_string(id) || json_is_integer(id) ? json_deep_copy(id) : NULL;
-	add_headers(message, body, sandbox);
-	if (streq(method, "tools/call") && message->id) {
-		start_call(message);
+	add_headers(&message, body, sandbox);
+	if (streq(method, "tools/call") && message.id) {
+		message.id = json_deep_copy(id);
+		start_call(&message);
 		return;
 	}
 	if (streq(method, "notifications/cancelled"))
 		cancel_call(json_object_get(json_object_get(body, "params"), "requestId"));
 	else
-		forward(message);
-	message_free(message);
+		forward(&message);
+	message_done(&message);
 }
 
 /*
@@ -189,18 +187,13 @@ static int relay(const char *sandbox, struct error *err)
 {
 	if (client_tell("GET", NULL, "/health", NULL, err) < 0)
 		return -1;
-	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 }) {
-		struct message *message = buffer_size(&line) ? calloc(1, sizeof(*message)) : NULL;
-
-		if (message) {
-			message->text = line;
-			receive(message, sandbox);
-		} else if (buffer_size(&line)) {
-			return error_no_memory(err);
-		}
-	}
+	sem_init(&idle_calls, 0, CALLS_MAX);
+	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 })
+		if (buffer_size(&line))
+			receive(line, sandbox);
 	/* What was piped in is answered before we leave. */
-	collect_calls(true);
+	for (size_t i = 0; i < CALLS_MAX; i++)
+		sem_wait(&idle_calls);
 	return 0;
 }
 
@@ -213,20 +206,16 @@ int command_mcp(struct options *options, struct error *err)
 	if (check_name("--sandbox", options->name, err) < 0)
 		return -1;
 	if (is_remote && (own_flag || options->policy))
-		return error_set(err, ERR_DENIED,
-				 "--%s: the tools would run on a server, whose own policy decides "
-				 "that; unset CORDON_URL to run them here",
-				 own_flag ?: "policy");
+		fatal("--%s: the tools would run on a server, whose own policy decides that; unset "
+		      "CORDON_URL to run them here",
+		      own_flag ?: "policy");
 	if (options->policy && own_flag)
-		return error_set(err, ERR_DENIED, "--%s: with --policy, only the file decides that",
-				 own_flag);
+		fatal("--%s: with --policy, only the file decides that", own_flag);
 	if (options->deploy && deploy_configure(options, &session.ends_with_owners, err) < 0)
 		return -1;
-	if (options->deploy && options->name) {
-		if (session_join(options, session, err) < 0)
-			return -1;
-	} else if (!is_remote && server_start_private(options, CMD_MCP, STDERR_FILENO, err) < 0) {
+	if (options->deploy && options->name)
+		session_join(options, session);
+	else if (!is_remote && server_start_private(options, CMD_MCP, STDERR_FILENO, err) < 0)
 		return -1;
-	}
 	return relay(options->name, err);
 }

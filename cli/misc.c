@@ -11,10 +11,29 @@
 
 #define OUTPUT_MAX (4 * MIB)
 
-static _Noreturn void out_of_memory(void)
+int failure_status = EXIT_REFUSED;
+
+void fatal(const char *format, ...)
 {
-	log_line("out of memory");
-	_exit(EXIT_REFUSED);
+	char text[ERROR_MESSAGE_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	fflush(stdout);
+	log_line("%s", text);
+	_exit(failure_status);
+}
+
+void *allocated(void *memory)
+{
+	/* Masking a message would need memory too. */
+	if (!memory) {
+		log_line_to(STDERR_FILENO, "out of memory");
+		_exit(failure_status);
+	}
+	return memory;
 }
 
 char *xasprintf(const char *format, ...)
@@ -24,15 +43,20 @@ char *xasprintf(const char *format, ...)
 
 	va_start(args, format);
 	if (vasprintf(&text, format, args) < 0)
-		out_of_memory();
+		text = NULL;
 	va_end(args);
-	return text;
+	return allocated(text);
+}
+
+void xappend(struct buffer *buffer, const void *bytes, size_t size)
+{
+	memcpy(allocated(buffer_reserve(buffer, size)), bytes, size);
+	buffer_commit(buffer, size);
 }
 
 void strings_add(struct strings *list, const char *item)
 {
-	if (!(list->items = reallocarray(list->items, list->count + 1, sizeof(*list->items))))
-		out_of_memory();
+	list->items = allocated(reallocarray(list->items, list->count + 1, sizeof(*list->items)));
 	list->items[list->count++] = item;
 }
 
@@ -48,6 +72,15 @@ const char *env_text(const char *name)
 	const char *value = getenv(name);
 
 	return value && *value ? value : NULL;
+}
+
+const char *working_directory(void)
+{
+	static char here[PATH_MAX];
+
+	if (!*here && !getcwd(here, sizeof(here)))
+		fatal("find the current folder: %m");
+	return here;
 }
 
 bool contains_home(const char *directory)

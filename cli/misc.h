@@ -3,10 +3,21 @@
 
 #include <pthread.h>
 
+#include "common/base/buffer.h"
 #include "common/base/error.h"
+
+/* What the command exits with when it fails. It starts as EXIT_REFUSED. */
+extern int failure_status;
+
+/* Only while there is nothing to undo. Once a sandbox has to be removed, errors are returned. */
+_Noreturn void fatal(const char *format, ...) PRINTF(1, 2);
+
+/* Passes on what an allocation returned. */
+void *allocated(void *memory);
 
 /* What is needed until the command ends is never freed. */
 char *xasprintf(const char *format, ...) PRINTF(1, 2);
+void xappend(struct buffer *buffer, const void *bytes, size_t size);
 void strings_add(struct strings *list, const char *item);
 
 /* Adds each item of a text that has commas or spaces between them. */
@@ -14,6 +25,9 @@ void strings_add_list(struct strings *list, const char *text);
 
 /* NULL if the variable is unset or empty. */
 const char *env_text(const char *name);
+
+/* Found once, so only the first call can be fatal. */
+const char *working_directory(void);
 
 /* Whether this real path is the user's home directory, or lies above it. */
 bool contains_home(const char *directory);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/misc.h"
+#include "common/base/io.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
@@ -104,58 +105,50 @@ static bool applies(const struct flag *flag, unsigned command)
 	return flag->commands == ~0U || (flag->commands & command);
 }
 
-static const struct flag *find_flag(const char *word, unsigned command, struct error *err)
+/* `letter` is the one that is meant of a word such as -it, or 0 for a long flag. */
+static const struct flag *find_flag(const char *word, char letter, unsigned command)
 {
+	const char *name = FORMAT("%.*s", (int)MIN(strcspn(word, "="), NAME_MAX_LENGTH), word);
+	const char *bare = name + strspn(name, "-"), *names[COUNT(flags)];
 	const struct flag *elsewhere = NULL;
-	const char *names[COUNT(flags)];
-	char name[NAME_MAX_LENGTH];
 	size_t count = 0;
 
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(word, "="), word);
 	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
-		bool is_named = after_prefix(name, "--")
-					? streq(name + 2, flag->name)
-					: name[1] == flag->letter && flag->letter && !name[2];
+		bool is_named = letter ? letter == flag->letter : streq(name + 2, flag->name);
 
 		if (is_named && applies(flag, command))
 			return flag;
-		if (is_named)
+		if (is_named && (!letter || !name[2]))
 			elsewhere = flag;
 		if (applies(flag, command))
 			names[count++] = flag->name;
 	}
-	if (elsewhere) {
-		error_set(err, ERR_INVALID, "%s: this command does not take it%s", name,
-			  elsewhere->commands == OWN_POLICY ? "; a server's policy decides that"
-							    : "");
-		return NULL;
-	}
+	if (elsewhere)
+		fatal("%s: this command does not take it%s", name,
+		      elsewhere->commands == OWN_POLICY ? "; a server's policy decides that" : "");
 
-	const char *bare = name + strspn(name, "-");
 	const char *nearest = text_nearest(bare, (struct strings){ names, count });
 
 	if (text_is_near(bare, nearest))
-		error_set(err, ERR_INVALID, "%s: unknown flag; the nearest is --%s", name, nearest);
-	else
-		error_set(err, ERR_INVALID, "%s: unknown flag; see --help", name);
-	return NULL;
+		fatal("%s: unknown flag; the nearest is --%s", name, nearest);
+	fatal("%s: unknown flag; see --help", name);
 }
 
-static int set_flag(struct options *options, const struct flag *flag, const char *value,
-		    struct error *err)
+static void set_flag(struct options *options, const struct flag *flag, const char *value)
 {
 	static const char *outside_policies[] = { "policy", "host", "port", "sandbox", "name" };
 	void *member = (char *)options + flag->offset;
+	struct error err;
 
 	if (!strings_contain((struct strings){ outside_policies, COUNT(outside_policies) },
 			     flag->name))
 		options->policy_flag = options->policy_flag ?: flag->name;
 	if (flag->commands == OWN_POLICY)
 		options->own_policy_flag = options->own_policy_flag ?: flag->name;
-	if ((flag->kind == SWITCH) != !value || (value && !*value))
-		return flag->argument
-			       ? error_set(err, ERR_INVALID, "it needs a value, %s", flag->argument)
-			       : error_set(err, ERR_INVALID, "it takes no value");
+	if (flag->kind == SWITCH && value)
+		fatal("--%s: it takes no value", flag->name);
+	if (flag->kind != SWITCH && (!value || !*value))
+		fatal("--%s: it needs a value, %s", flag->name, flag->argument);
 	switch (flag->kind) {
 	case SWITCH:
 		*(bool *)member = true;
@@ -167,69 +160,46 @@ static int set_flag(struct options *options, const struct flag *flag, const char
 		strings_add(member, value);
 		break;
 	case QUANTITY:
-		if (quantity_parse(flag->unit, value, member, err) < 0)
-			return -1;
-		return *(uint64_t *)member
-			       ? 0
-			       : error_set(err, ERR_INVALID, "%s must be above 0", value);
+		if (quantity_parse(flag->unit, value, member, &err) < 0)
+			fatal("--%s: %s", flag->name, err.message);
+		if (!*(uint64_t *)member)
+			fatal("--%s: %s must be above 0", flag->name, value);
 	}
-	return 0;
 }
 
-/* As in -it. Every flag that has a letter is a switch. */
-static bool set_letters(struct options *options, unsigned command, const char *word)
-{
-	const struct flag *flag;
-	struct error named_whole_later;
-
-	while (*++word)
-		if (!(flag = find_flag((char[]){ '-', *word, '\0' }, command,
-				       &named_whole_later)) ||
-		    set_flag(options, flag, NULL, &named_whole_later) < 0)
-			return false;
-	return true;
-}
-
-int options_parse(struct options *options, unsigned command, int leading, struct strings words,
-		  struct error *err)
+void options_parse(struct options *options, unsigned command, int leading, char **words)
 {
 	bool takes_flags = true;
 
-	for (size_t i = 0; i < words.count; i++) {
-		const char *word = words.items[i];
+	for (const char *word; (word = *words++);) {
+		const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
 
 		if (takes_flags && streq(word, "--")) {
 			takes_flags = false;
 		} else if (!takes_flags || word[0] != '-' || !word[1]) {
 			strings_add(&options->operands, word);
 			takes_flags &= leading < 0 || options->operands.count <= (size_t)leading;
-		} else if (!set_letters(options, command, word)) {
-			const struct flag *flag = find_flag(word, command, err);
-			const char *value = strchr(word, '=') ? strchr(word, '=') + 1 : NULL;
+		} else if (word[1] != '-') {
+			/* Every flag that has a letter is a switch. */
+			for (const char *letter = word + 1; *letter; letter++)
+				set_flag(options, find_flag(word, *letter, command), value);
+		} else {
+			const struct flag *flag = find_flag(word, 0, command);
 
-			if (!flag)
-				return -1;
-			if (flag->argument && !value && i + 1 < words.count &&
-			    !streq(words.items[i + 1], "--"))
-				value = words.items[++i];
-			if (set_flag(options, flag, value, err) < 0)
-				return error_prefix(err, "--%s", flag->name);
+			if (flag->argument && !value && *words && !streq(*words, "--"))
+				value = *words++;
+			set_flag(options, flag, value);
 		}
 	}
-	return 0;
 }
 
 void options_print_help(unsigned command)
 {
 	printf("\nFlags:\n");
-	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
-		char usage[64];
-
-		if (flag->letter)
-			snprintf(usage, sizeof(usage), "--%s, -%c", flag->name, flag->letter);
-		else
-			snprintf(usage, sizeof(usage), "--%s %s", flag->name, flag->argument ?: "");
+	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++)
 		if (applies(flag, command))
-			printf("  %-27s%s\n", usage, flag->help);
-	}
+			printf("  %-27s%s\n",
+			       flag->letter ? FORMAT("--%s, -%c", flag->name, flag->letter)
+					    : FORMAT("--%s %s", flag->name, flag->argument ?: ""),
+			       flag->help);
 }

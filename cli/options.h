@@ -49,9 +49,8 @@ struct options {
 
 /*
  * `leading` operands come before a job's command line, whose flags are its own. It is -1 for a
- * command that runs no job.
+ * command that runs no job. `words` ends with NULL. A bad flag is fatal.
  */
-int options_parse(struct options *options, unsigned command, int leading, struct strings words,
-		  struct error *err);
+void options_parse(struct options *options, unsigned command, int leading, char **words);
 
 void options_print_help(unsigned command);

@@ -79,14 +79,11 @@ static int pack_all(struct archive *disk, struct archive *tar, const char *sourc
 			    0)
 			return error_sys(err, "%.200s", found);
 
-		AUTO_BUFFER struct buffer content = { 0 };
+		AUTO_FREE char *content = NULL;
 		unsigned type = archive_entry_filetype(entry);
-		enum pack_choice choice =
-			packing->choose
-				? packing->choose(path, renamed + strlen(packing->name), &content)
-				: PACK_AS_IT_IS;
 
-		if (choice == PACK_NOT)
+		if (packing->choose &&
+		    !packing->choose(path, renamed + strlen(packing->name), &content))
 			continue;
 		if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK) {
 			log_line("left out %s: it is not a file, directory or link", path);
@@ -94,8 +91,8 @@ static int pack_all(struct archive *disk, struct archive *tar, const char *sourc
 			continue;
 		}
 		archive_entry_copy_pathname(entry, renamed);
-		if ((choice == PACK_INSTEAD ? pack_instead(tar, entry, buffer_slice(&content), err)
-					    : pack_entry(disk, tar, entry, path, err)) < 0)
+		if ((content ? pack_instead(tar, entry, slice_of_text(content), err)
+			     : pack_entry(disk, tar, entry, path, err)) < 0)
 			return -1;
 	}
 	return archive_write_close(tar) < ARCHIVE_OK && archive_errno(tar) != EPIPE

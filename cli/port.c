@@ -44,19 +44,16 @@ static bool parse_number(const char *text, uint64_t *port)
 	return quantity_parse(UNIT_COUNT, text, port, &unused) == 0 && *port && *port <= UINT16_MAX;
 }
 
-static int parse_wanted(const char *word, struct wanted *wanted, struct error *err)
+static struct wanted parse_wanted(const char *word)
 {
-	const char *slash = strchr(word, '/');
-	char numbers[32], *inside = numbers;
+	char *protocol = xasprintf("%s", word), *inside = strsep(&protocol, "/");
+	struct wanted wanted = { .protocol = protocol ?: "tcp" };
 
-	*wanted = (struct wanted){ .protocol = slash ? slash + 1 : "tcp" };
-	snprintf(numbers, sizeof(numbers), "%.*s", (int)strcspn(word, "/"), word);
-	if ((!strchr(numbers, ':') || parse_number(strsep(&inside, ":"), &wanted->host_port)) &&
-	    parse_number(inside, &wanted->port) &&
-	    (streq(wanted->protocol, "tcp") || streq(wanted->protocol, "udp")))
-		return 0;
-	return error_set(err, ERR_INVALID,
-			 "\"%.100s\" is not a port such as 8000, 9000:8000 or 53/udp", word);
+	if ((strchr(inside, ':') && !parse_number(strsep(&inside, ":"), &wanted.host_port)) ||
+	    !parse_number(inside, &wanted.port) ||
+	    (!streq(wanted.protocol, "tcp") && !streq(wanted.protocol, "udp")))
+		fatal("\"%.100s\" is not a port such as 8000, 9000:8000 or 53/udp", word);
+	return wanted;
 }
 
 static int list(const struct options *options, struct error *err)
@@ -100,8 +97,7 @@ static int publish(const struct options *options, const struct wanted *wanted, s
 
 static int withdraw(const char *sandbox, const struct wanted *wanted, struct error *err)
 {
-	AUTO_FREE char *path =
-		xasprintf("/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
+	const char *path = FORMAT("/ports/%" PRIu64 "?protocol=%s", wanted->port, wanted->protocol);
 
 	return client_tell("DELETE", sandbox, path, NULL, err);
 }
@@ -150,9 +146,21 @@ static int on_event(void *context, const char *name, json_t *data, struct error 
 	return connection->has_sender ? 0 : -1;
 }
 
+static void connection_free(struct connection *connection)
+{
+	if (!connection->is_whole)
+		socket_reset_on_close(connection->fd);
+	shutdown(connection->fd, SHUT_RD);
+	if (connection->has_sender)
+		pthread_join(connection->sender, NULL);
+	close(connection->fd);
+	free(connection);
+	sem_post(&forwarding.room);
+}
+
 static void *forward_connection(void *context)
 {
-	AUTO_FREE struct connection *connection = context;
+	struct connection *connection = context;
 	AUTO_JSON json_t *body =
 		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
 	const struct request request = { .method = "POST",
@@ -166,13 +174,7 @@ static void *forward_connection(void *context)
 
 	if (client_send(&request, &err) < 0 && err.errnum != EPIPE && err.errnum != ECONNRESET)
 		log_line("%s", err.message);
-	if (!connection->is_whole)
-		socket_reset_on_close(connection->fd);
-	shutdown(connection->fd, SHUT_RD);
-	if (connection->has_sender)
-		pthread_join(connection->sender, NULL);
-	close(connection->fd);
-	sem_post(&forwarding.room);
+	connection_free(connection);
 	return NULL;
 }
 
@@ -194,29 +196,28 @@ static bool admit(int fd)
 
 static void accept_one(int listener)
 {
-	struct connection *connection = calloc(1, sizeof(*connection));
+	struct connection *connection = allocated(calloc(1, sizeof(*connection)));
 	struct error ignored;
 
 	sem_wait(&forwarding.room);
-	if (connection && (connection->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+	if ((connection->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
 		setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 		if (admit(connection->fd) &&
 		    thread_start(NULL, forward_connection, connection, &ignored) == 0)
 			return;
-		socket_reset_on_close(connection->fd);
-		close(connection->fd);
 	}
-	free(connection);
-	sem_post(&forwarding.room);
+	connection_free(connection);
 }
 
 /* On the wanted port, or else on any. */
-static int listen_here(uint16_t wanted, struct error *err)
+static int listen_here(uint16_t wanted)
 {
 	int listener = listen_on_loopback(&wanted);
 
+	if (listener < 0 && wanted)
+		return listen_here(0);
 	if (listener < 0)
-		return wanted ? listen_here(0, err) : error_sys(err, "listen on 127.0.0.1");
+		fatal("listen on 127.0.0.1: %m");
 	forwarding.host_port = wanted;
 	printf("127.0.0.1:%u\n", wanted);
 	fflush(stdout);
@@ -227,47 +228,43 @@ static int listen_here(uint16_t wanted, struct error *err)
  * Each connection is a job, with a thread and a blocking request for each of its directions.
  * Returns only on failure, as when the sandbox has gone.
  */
-static int forward_port(const char *sandbox, uint16_t port, uint16_t local_port, struct error *err)
+static int forward_port(const char *sandbox, const struct wanted *wanted, struct error *err)
 {
-	AUTO_JSON json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
-	AUTO_FD int listener = found ? listen_here(local_port, err) : -1;
+	/* Never freed, since the threads outlive this function. */
+	const json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
 
-	/* A copy, since the threads outlive this function. */
-	forwarding.sandbox = xasprintf("%s", json_text_or(found, "id", sandbox));
-	forwarding.port = port;
+	if (!found)
+		return -1;
+	forwarding.sandbox = json_text_or(found, "id", sandbox);
+	forwarding.port = (uint16_t)wanted->port;
 	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
-	while (listener >= 0) {
-		if (poll(&(struct pollfd){ .fd = listener, .events = POLLIN }, 1,
-			 POLL_INTERVAL_MS) > 0)
+	for (int listener = listen_here((uint16_t)(wanted->host_port ?: wanted->port));;)
+		if (poll(&(struct pollfd){ listener, POLLIN }, 1, POLL_INTERVAL_MS) > 0)
 			accept_one(listener);
 		/* Asking also keeps the sandbox from being idle while its port is forwarded. */
 		else if (client_tell("GET", forwarding.sandbox, NULL, NULL, err) < 0 &&
 			 err->code != ERR_OVER_QUOTA)
-			break;
-	}
-	return -1;
+			return -1;
 }
 
 int command_port(struct options *options, struct error *err)
 {
 	const char *sandbox = options->operands.items[0];
-	struct wanted wanted;
 
 	if (options->forward && options->remove)
-		return error_set(err, ERR_INVALID, "give only one of --forward and --remove");
+		fatal("give only one of --forward and --remove");
+	if (options->operands.count == 1 && (options->forward || options->remove))
+		fatal("the port is missing");
 	if (options->operands.count == 1)
-		return options->forward || options->remove
-			       ? error_set(err, ERR_INVALID, "the port is missing")
-			       : list(options, err);
-	if (parse_wanted(options->operands.items[1], &wanted, err) < 0)
-		return -1;
+		return list(options, err);
+
+	const struct wanted wanted = parse_wanted(options->operands.items[1]);
+
 	if (options->remove)
 		return withdraw(sandbox, &wanted, err);
 	if (!options->forward)
 		return publish(options, &wanted, err);
 	if (streq(wanted.protocol, "udp"))
-		return error_set(err, ERR_INVALID,
-				 "--forward carries only TCP; a UDP port can be published");
-	return forward_port(sandbox, (uint16_t)wanted.port,
-			    (uint16_t)(wanted.host_port ?: wanted.port), err);
+		fatal("--forward carries only TCP; a UDP port can be published");
+	return forward_port(sandbox, &wanted, err);
 }

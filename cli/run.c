@@ -9,31 +9,20 @@
 #include "cli/table.h"
 #include "common/base/log.h"
 
-static int start_in_background(const struct options *options, json_t *body, struct error *err)
+int command_exec(struct options *options, struct error *err)
 {
-	json_object_del(body, "stream");
-	json_object_del(body, "stdin_open");
-	json_object_del(body, "encoding");
-	json_object_set_new(body, "background", json_true());
+	const char *sandbox = options->operands.items[0];
+	struct strings argv = { options->operands.items + 1, options->operands.count - 1 };
+	AUTO_JSON json_t *body = job_describe(options, argv);
 
-	AUTO_JSON json_t *job = client_ask("POST", options->operands.items[0], "/exec", body, err);
+	if (!options->background)
+		return job_follow(options, sandbox, body, &(struct job_outcome){ 0 }, err);
+
+	AUTO_JSON json_t *job = client_ask("POST", sandbox, "/exec", body, err);
 
 	if (!options->json)
 		job_report_notice(job);
 	return print_answer(job, "id", options->json);
-}
-
-int command_exec(struct options *options, struct error *err)
-{
-	struct strings argv = { options->operands.items + 1, options->operands.count - 1 };
-	AUTO_JSON json_t *body = job_describe(options, argv, err);
-
-	if (!body)
-		return -1;
-	if (options->background)
-		return start_in_background(options, body, err);
-	return job_follow(options, options->operands.items[0], body, &(struct job_outcome){ 0 },
-			  err);
 }
 
 static bool is_hidden_host_file(const struct options *options, const char *word)
@@ -52,12 +41,6 @@ static bool is_hidden_host_file(const struct options *options, const char *word)
 
 static void hint_at_mount(const struct options *options)
 {
-	struct runtime runtime;
-	struct error reported_earlier;
-
-	if (flags_runtime(options, &runtime, &reported_earlier) < 0 ||
-	    backend_is_attached(runtime.backend))
-		return;
 	for (size_t i = 0; i < options->operands.count; i++) {
 		AUTO_FREE char *words = strdup(options->operands.items[i]);
 
@@ -75,18 +58,16 @@ static void hint_at_mount(const struct options *options)
 int command_run(struct options *options, struct error *err)
 {
 	struct job_outcome outcome = { 0 };
-	bool is_remote;
+	bool is_remote = server_is_remote(options);
 
-	if (server_choose(options, &is_remote, err) < 0)
-		return -1;
 	if (options->dry_run)
-		return server_become(options, CMD_RUN, server_explain_words(options), err);
+		server_become(options, CMD_RUN, server_explain_words(options));
 
-	AUTO_JSON json_t *body = job_describe(options, options->operands, err);
+	AUTO_JSON json_t *body = job_describe(options, options->operands);
 	bool flags_are_policy = !is_remote && !options->policy;
 
-	if (!body || sandbox_add_fields(body, options, err) < 0 ||
-	    (!is_remote && server_start_private(options, CMD_RUN, STDERR_FILENO, err) < 0))
+	sandbox_add_fields(body, options);
+	if (!is_remote && server_start_private(options, CMD_RUN, STDERR_FILENO, err) < 0)
 		return -1;
 	/* The profile has it already, and asking again would rule out the runner's own limit. */
 	if (flags_are_policy)
@@ -94,7 +75,8 @@ int command_run(struct options *options, struct error *err)
 
 	int status = job_follow(options, NULL, body, &outcome, err);
 
-	if (outcome.missed_a_file && flags_are_policy)
+	if (outcome.missed_a_file && flags_are_policy &&
+	    !backend_is_attached(flags_runtime(options).backend))
 		hint_at_mount(options);
 	return status;
 }
@@ -113,9 +95,7 @@ int command_shell(struct options *options, struct error *err)
 	}
 	if (options->own_policy_flag || options->policy || options->profile || options->image ||
 	    options->dry_run || limits->memory || limits->millicpus || limits->pids || limits->disk)
-		return error_set(err, ERR_INVALID,
-				 "sandbox %.64s is made already, so it takes only a job's flags",
-				 *words);
+		fatal("sandbox %.64s is made already, so it takes only a job's flags", *words);
 	options->operands = (struct strings){ words, COUNT(words) };
 	return command_exec(options, err);
 }

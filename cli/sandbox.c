@@ -6,7 +6,7 @@
 /* So that a command that is killed leaves nothing on a server for long. */
 #define LIFETIME_MS (15 * MINUTE_MS)
 
-int sandbox_add_fields(json_t *body, const struct options *options, struct error *err)
+void sandbox_add_fields(json_t *body, const struct options *options)
 {
 	json_t *limits = json_object();
 
@@ -21,7 +21,6 @@ int sandbox_add_fields(json_t *body, const struct options *options, struct error
 	json_set_text(body, "profile", options->profile);
 	json_set_text(body, "image", options->image);
 	json_set_text(body, "name", options->name);
-	return json_check_utf8("the sandbox", body, err);
 }
 
 static int on_event(void *sandbox, const char *name, json_t *data, struct error *err UNUSED)
@@ -41,7 +40,8 @@ json_t *sandbox_create(const struct options *options, struct error *err)
 					 .on_event = on_event,
 					 .context = &sandbox };
 
-	if (sandbox_add_fields(body, options, err) < 0 || client_send(&request, err) < 0)
+	sandbox_add_fields(body, options);
+	if (client_send(&request, err) < 0)
 		return NULL;
 	if (json_is_string(json_object_get(sandbox, "id")))
 		return json_incref(sandbox);

@@ -5,7 +5,7 @@
 #include "common/base/json.h"
 
 /* Adds the fields that the sandbox flags stand for. */
-int sandbox_add_fields(json_t *body, const struct options *options, struct error *err);
+void sandbox_add_fields(json_t *body, const struct options *options);
 
 /* The sandbox's description; or NULL. ERR_INVALID means that the request itself is at fault. */
 json_t *sandbox_create(const struct options *options, struct error *err);

@@ -32,25 +32,21 @@ static bool uses_server(const struct options *options)
 	return options->image || (geteuid() != 0 && !options->own_policy_flag && !options->dry_run);
 }
 
-int server_choose(const struct options *options, bool *is_remote, struct error *err)
+bool server_is_remote(const struct options *options)
 {
 	const char *own = options->own_policy_flag;
 	const char *local = options->policy ? "policy" : options->dry_run ? "dry-run" : own;
+	bool is_remote = uses_server(options);
 
-	*is_remote = uses_server(options);
-	if (*is_remote && local)
-		return error_set(err, ERR_DENIED,
-				 "--%s: this would run on a server, whose own policy decides that; "
-				 "%s to run it here",
-				 local,
-				 env_text("CORDON_URL") ? "unset CORDON_URL" : "leave out --image");
+	if (is_remote && local)
+		fatal("--%s: this would run on a server, whose own policy decides that; %s to run "
+		      "it here",
+		      local, env_text("CORDON_URL") ? "unset CORDON_URL" : "leave out --image");
 	if (options->policy && own)
-		return error_set(err, ERR_DENIED, "--%s: with --policy, only the file decides that",
-				 own);
-	if (options->profile && !options->policy && !*is_remote)
-		return error_set(err, ERR_INVALID,
-				 "--profile: it needs --policy FILE or CORDON_URL");
-	return 0;
+		fatal("--%s: with --policy, only the file decides that", own);
+	if (options->profile && !options->policy && !is_remote)
+		fatal("--profile: it needs --policy FILE or CORDON_URL");
+	return is_remote;
 }
 
 /* Makes cordon-setup's command line. Returns a descriptor to read the policy from. */
@@ -69,11 +65,8 @@ static int prepare(const struct options *options, unsigned command, const char *
 	while (*words)
 		strings_add(argv, *words++);
 	strings_add(argv, NULL);
-	if (!options->policy) {
-		AUTO_JSON json_t *policy = flags_policy(options, command, err);
-
-		return policy ? flags_policy_write(policy, err) : -1;
-	}
+	if (!options->policy)
+		return flags_policy_write(flags_policy(options, command), err);
 
 	int fd = open(options->policy, O_RDONLY | O_CLOEXEC);
 
@@ -86,18 +79,18 @@ bool server_is_activated(void)
 	       streq(getenv("LISTEN_FDS") ?: "", "1");
 }
 
-int server_become(const struct options *options, unsigned command, const char *const *words,
-		  struct error *err)
+void server_become(const struct options *options, unsigned command, const char *const *words)
 {
 	struct strings argv = { 0 };
-	int policy = prepare(options, command, words, &argv, err);
+	struct error err;
+	int policy = prepare(options, command, words, &argv, &err);
 	const int fds[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, policy, SYSTEMD_FIRST_FD };
 
 	if (policy < 0)
-		return -1;
+		fatal("%s", err.message);
 	if (process_prepare_child(fds, COUNT(fds) - !server_is_activated()) == 0)
 		execv(argv.items[0], unconst(argv.items));
-	return error_sys(err, "run %s", argv.items[0]);
+	fatal("run %s: %m", argv.items[0]);
 }
 
 int server_last_error(int log, struct error *err)
@@ -123,12 +116,9 @@ char *server_ask(const struct options *options, const char *const *words, struct
 	int status =
 		policy < 0 ? -1 : program_output(argv.items, environ, log, policy, &answer, err);
 
-	if (status == 0)
-		return answer;
-	free(answer);
 	if (status > 0)
 		server_last_error(log, err);
-	return NULL;
+	return status == 0 ? answer : NULL;
 }
 
 const char *const *server_explain_words(const struct options *options)

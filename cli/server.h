@@ -7,15 +7,14 @@
 #include "cli/options.h"
 #include "common/base/json.h"
 
-/* Chooses as `cordon run` does, and refuses the flags that only a policy may then decide. */
-int server_choose(const struct options *options, bool *is_remote, struct error *err);
+/* Chooses as `cordon run` does. A flag that only a policy may then decide is fatal. */
+bool server_is_remote(const struct options *options);
 
 /* Whether systemd has handed this process a socket, which server_become() passes on. */
 bool server_is_activated(void);
 
-/* Replaces this process. Returns only on failure. */
-int server_become(const struct options *options, unsigned command, const char *const *words,
-		  struct error *err);
+_Noreturn void server_become(const struct options *options, unsigned command,
+			     const char *const *words);
 
 /* What it would print, which is the caller's to free; or NULL, with its last error in `err`. */
 char *server_ask(const struct options *options, const char *const *words, struct error *err);

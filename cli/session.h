@@ -15,7 +15,7 @@ struct session_kind {
 };
 
 /* Makes this process an owner until it ends, and sends all requests to the session's server. */
-int session_join(struct options *options, struct session_kind kind, struct error *err);
+void session_join(struct options *options, struct session_kind kind);
 
 /* The same only if that name's server is running. It starts none. */
 bool session_find(const char *name, struct session_kind kind);

@@ -12,14 +12,12 @@
 
 const char *path_in_checkout(const char *path)
 {
-	char here[PATH_MAX], parts[PATH_MAX];
-	const char *plain = "";
+	const char *here = working_directory(), *plain = "";
+	char *rest = xasprintf("%s", *path == '/' ? after_prefix(path, here) ?: "" : path);
 
-	if (*path == '/' && (!getcwd(here, sizeof(here)) || !path_is_within(path, here)))
+	if (*path == '/' && !path_is_within(path, here))
 		return NULL;
-	if (path_format(parts, "%s", *path == '/' ? path + strlen(here) : path) < 0)
-		return NULL;
-	for (char *rest = parts, *part; (part = strsep(&rest, "/"));)
+	for (const char *part; (part = strsep(&rest, "/"));)
 		if (streq(part, ".."))
 			return NULL;
 		else if (*part && !streq(part, "."))
@@ -27,28 +25,25 @@ const char *path_in_checkout(const char *path)
 	return *plain ? plain : NULL;
 }
 
-int artifacts_resolve(struct options *options, struct error *err)
+void artifacts_resolve(struct options *options)
 {
 	for (size_t i = 0; i < options->artifacts.count; i++) {
 		const char *asked = options->artifacts.items[i], *path = path_in_checkout(asked);
 
 		if (!path || strcasestr(xasprintf("/%s/", path), "/.git/"))
-			return error_set(err, ERR_INVALID,
-					 "--artifact: \"%.200s\" is not a file or a folder below "
-					 "the checkout, outside .git",
-					 asked);
+			fatal("--artifact: \"%.200s\" is not a file or a folder below the "
+			      "checkout, outside .git",
+			      asked);
 		options->artifacts.items[i] = path;
 	}
-	return 0;
 }
 
 /* The checkout is as untrusted as the job, and so are its links. */
 static int open_parent(const char *path, struct error *err)
 {
 	AUTO_FD int directory = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	char parts[PATH_MAX], *rest = parts;
+	char *rest = xasprintf("%s", path);
 
-	path_format(parts, "%s", path);
 	for (const char *part; directory >= 0 && (part = strsep(&rest, "/")) && rest;) {
 		AUTO_FD int above = fd_take(&directory);
 
@@ -81,11 +76,10 @@ bool artifacts_collect(const struct options *options, const char *sandbox)
 
 	for (size_t i = 0; i < options->artifacts.count; i++) {
 		const char *path = options->artifacts.items[i];
-		char inside[PATH_MAX];
+		const char *inside = xasprintf(SANDBOX_WORKSPACE "/%s", path);
 		struct error err;
 
-		if (path_format(inside, SANDBOX_WORKSPACE "/%s", path) < 0 ||
-		    tree_is_missing(sandbox, inside)) {
+		if (tree_is_missing(sandbox, inside)) {
 			log_line("warning: artifact %s: the job did not make it%s", path,
 				 strpbrk(path, "*?") ? "; a name is not a pattern" : "");
 			continue;

@@ -4,7 +4,7 @@
 #include "cli/options.h"
 
 /* Makes each path a plain one below the checkout, or refuses it. */
-int artifacts_resolve(struct options *options, struct error *err);
+void artifacts_resolve(struct options *options);
 
 /* Logs each failure. False if an artifact that is there could not be brought back. */
 bool artifacts_collect(const struct options *options, const char *sandbox);

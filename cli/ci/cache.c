@@ -28,7 +28,7 @@ static const char *below_home(const char *path)
 			  : NULL;
 }
 
-int cache_resolve(struct options *options, struct error *err)
+void cache_resolve(struct options *options)
 {
 	for (size_t i = 0; i < options->caches.count; i++) {
 		const char *asked = options->caches.items[i], *top = SANDBOX_WORKSPACE;
@@ -39,13 +39,10 @@ int cache_resolve(struct options *options, struct error *err)
 			top = SANDBOX_HOME;
 		}
 		if (!path)
-			return error_set(
-				err, ERR_INVALID,
-				"--cache: \"%.200s\" is not a folder below the checkout or below ~",
-				asked);
+			fatal("--cache: \"%.200s\" is not a folder below the checkout or below ~",
+			      asked);
 		options->caches.items[i] = xasprintf("%s/%s", top, path);
 	}
-	return 0;
 }
 
 static int find_store(char store[static PATH_MAX], struct error *err)
@@ -60,29 +57,22 @@ static int find_store(char store[static PATH_MAX], struct error *err)
 	return 0;
 }
 
-static int find_file(const struct options *options, const char *folder, char file[static PATH_MAX],
-		     struct error *err)
+static const char *find_file(const struct options *options, const char *folder, struct error *err)
 {
-	char store[PATH_MAX], here[PATH_MAX];
-
-	if (find_store(store, err) < 0)
-		return -1;
-	if (!getcwd(here, sizeof(here)))
-		return error_sys(err, "find the checkout");
-
-	const char *owner = options->cache_key ?: here;
+	const char *owner = options->cache_key ?: working_directory();
 	AUTO_FREE char *identity = xasprintf("%c%zu %s%s", options->cache_key ? 'k' : 'c',
 					     strlen(owner), owner, folder);
+	char store[PATH_MAX];
 
-	if (path_format(file, "%s/%s.tar", store, key_hash(identity).text + strlen("sha256:")) < 0)
-		return error_sys(err, "name a file in %s", store);
-	return 0;
+	if (find_store(store, err) < 0)
+		return NULL;
+	return xasprintf("%s/%s.tar", store, key_hash(identity).text + strlen("sha256:"));
 }
 
 static int restore(const struct options *options, const char *sandbox, const char *folder,
 		   struct error *err)
 {
-	char path[PATH_MAX];
+	const char *path;
 
 	if (note_is_there(sandbox, "cache", folder))
 		return 0;
@@ -91,7 +81,7 @@ static int restore(const struct options *options, const char *sandbox, const cha
 		return error_set(err, ERR_CONFLICT,
 				 "the checkout or an earlier step has that path already, so it "
 				 "will not be saved either");
-	if (find_file(options, folder, path, err) < 0 ||
+	if (!(path = find_file(options, folder, err)) ||
 	    note_write(sandbox, "cache", folder, err) < 0)
 		return -1;
 
@@ -112,11 +102,11 @@ static int restore(const struct options *options, const char *sandbox, const cha
 static int save(const struct options *options, const char *sandbox, const char *folder,
 		struct error *err)
 {
-	char path[PATH_MAX];
+	const char *path;
 
 	if (!note_is_there(sandbox, "cache", folder))
 		return 0;
-	if (find_file(options, folder, path, err) < 0)
+	if (!(path = find_file(options, folder, err)))
 		return -1;
 	if (!tree_is_directory(sandbox, folder))
 		return error_set(err, ERR_NOT_FOUND, "the job made no such folder");

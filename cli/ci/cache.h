@@ -7,7 +7,7 @@
 #include "cli/options.h"
 
 /* Makes each path the sandbox's own absolute one, or refuses it. */
-int cache_resolve(struct options *options, struct error *err);
+void cache_resolve(struct options *options);
 
 /* A folder that the sandbox has from elsewhere is neither restored nor saved. */
 void cache_restore(const struct options *options, const char *sandbox);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "cli/git.h"
+#include "cli/misc.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
@@ -43,15 +44,15 @@ static bool matches_any(const char *text, const char *const *patterns)
 	return false;
 }
 
-static int append_quoted(struct buffer *out, const char *text, size_t length)
+static void print_quoted(FILE *out, const char *lead, const char *text, size_t length)
 {
-	int failed = buffer_append(out, "\"", 1);
-
+	fprintf(out, "%s\"", lead);
 	for (const char *at = text; at < text + length; at++)
-		failed |= *at == '\n' ? buffer_printf(out, "\\n")
-				      : buffer_printf(out, "%s%c", strchr("\"\\", *at) ? "\\" : "",
-						      *at);
-	return failed | buffer_append(out, "\"", 1);
+		if (*at == '\n')
+			fputs("\\n", out);
+		else
+			fprintf(out, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
+	fputc('"', out);
 }
 
 /* In place. A token can be a URL's user, its password or in its query. */
@@ -77,30 +78,27 @@ static void scrub_url(char *value)
 }
 
 /* A key is SECTION.NAME or SECTION.SUBSECTION.NAME. */
-static int append_setting(struct buffer *out, const char *key, char *value)
+static void print_setting(FILE *out, const char *key, char *value)
 {
 	const char *first = strchr(key, '.'), *last = strrchr(key, '.');
-	int failed = buffer_printf(out, "[%.*s", (int)(first - key), key);
 
-	if (last != first) {
-		failed |= buffer_append(out, " ", 1);
-		failed |= append_quoted(out, first + 1, (size_t)(last - first - 1));
-	}
-	failed |= buffer_printf(out, "]\n\t%s", last + 1);
+	fprintf(out, "[%.*s", (int)(first - key), key);
+	if (last != first)
+		print_quoted(out, " ", first + 1, (size_t)(last - first - 1));
+	fprintf(out, "]\n\t%s", last + 1);
 	if (value) {
 		scrub_url(value);
-		failed |= buffer_printf(out, " = ");
-		failed |= append_quoted(out, value, strlen(value));
+		print_quoted(out, " = ", value, strlen(value));
 	}
-	return failed | buffer_append(out, "\n", 1);
+	fputc('\n', out);
 }
 
-static int rewrite_config(const char *path, struct buffer *out)
+static bool rewrite_config(char *listing, char **content)
 {
-	AUTO_FREE char *listing = git_list_settings(path);
-	int failed = listing ? 0 : -1;
+	size_t size;
+	FILE *out = allocated(open_memstream(content, &size));
 
-	for (char *next = listing; !failed && *next;) {
+	for (char *next = listing; *next;) {
 		char *value = next;
 
 		next += strlen(next) + 1;
@@ -109,33 +107,30 @@ static int rewrite_config(const char *path, struct buffer *out)
 
 		/* A remote's name can be its URL. */
 		if (matches_any(key, harmless_keys) && !strstr(key, "://"))
-			failed = append_setting(out, key, value);
+			print_setting(out, key, value);
 	}
-	return failed;
+	/* With no content, the file would go in as it is. */
+	return fclose(out) == 0 && *content;
 }
 
 /* A .git; or a submodule's, which lies in one and has a name of any number of parts. */
 static bool is_repository(const char *directory, const char *below)
 {
-	char objects[PATH_MAX], head[PATH_MAX];
 	struct stat status;
 
 	if (streq(strrchr(directory, '/') ?: "", "/.git") && strstr(below, "/.git/"))
 		return true;
 	return strstr(below, "/.git/modules/") &&
-	       path_format(objects, "%s/objects", directory) == 0 &&
-	       path_format(head, "%s/HEAD", directory) == 0 && access(objects, F_OK) == 0 &&
-	       stat(head, &status) == 0 && S_ISREG(status.st_mode);
+	       access(FORMAT("%s/objects", directory), F_OK) == 0 &&
+	       stat(FORMAT("%s/HEAD", directory), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 static bool is_part_of_repository(const char *directory, const char *part, const char *below)
 {
 	size_t length = strlen(directory) - MIN(strlen(directory), strlen(part));
-	char repository[PATH_MAX];
 
 	return streq(directory + length, part) &&
-	       path_format(repository, "%.*s", (int)length, directory) == 0 &&
-	       is_repository(repository, below);
+	       is_repository(FORMAT("%.*s", (int)length, directory), below);
 }
 
 /* Git LFS logs the GIT_ variables, which hold `git -c` values. Old releases log in `objects`. */
@@ -145,20 +140,21 @@ static bool is_lfs_log(const char *directory, const char *name, const char *belo
 	       (is_part_of_repository(directory, "/lfs/objects", below) && streq(name, "logs"));
 }
 
-enum pack_choice checkout_choose(const char *path, const char *below, struct buffer *content)
+bool checkout_choose(const char *path, const char *below, char **content)
 {
 	const char *name = strrchr(path, '/') + 1;
-	char directory[PATH_MAX];
+	const char *directory = FORMAT("%.*s", (int)(name - 1 - path), path);
 
-	path_format(directory, "%.*s", (int)(name - 1 - path), path);
 	if (streq(name, ".git-credentials") || is_lfs_log(directory, name, below))
-		return PACK_NOT;
+		return false;
 	if (!is_repository(directory, below) || matches_any(name, history))
-		return PACK_AS_IT_IS;
+		return true;
 	if (!streq(name, "config") && !streq(name, "config.worktree"))
-		return PACK_NOT;
-	if (rewrite_config(path, content) == 0)
-		return PACK_INSTEAD;
-	log_line("left out %s: git is missing here, or cannot read it", below + 1);
-	return PACK_NOT;
+		return false;
+
+	AUTO_FREE char *listing = git_list_settings(path);
+
+	if (!listing)
+		log_line("left out %s: git is missing here, or cannot read it", below + 1);
+	return listing && rewrite_config(listing, content);
 }

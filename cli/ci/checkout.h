@@ -1,7 +1,7 @@
 /* A CI system leaves its credentials in the checkout's .git, in many forms. */
 #pragma once
 
-#include "cli/archive.h"
+#include <stdbool.h>
 
 /* For archive_pack(). Of a .git it passes what is known to be history, and harmless settings. */
-enum pack_choice checkout_choose(const char *path, const char *below, struct buffer *content);
+bool checkout_choose(const char *path, const char *below, char **content);

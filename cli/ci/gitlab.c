@@ -28,29 +28,27 @@
 #define SYSTEM_FAILURE "SYSTEM_FAILURE_EXIT_CODE"
 
 /* From JOB_RESPONSE_FILE, since a job can forge every CUSTOM_ENV_ variable. */
-struct gitlab_job {
-	char sandbox[NAME_MAX_LENGTH + 1]; /* the same in each stage, and in no other job */
-	const char *image;                 /* NULL if it names none */
-	const char *server;                /* GitLab's HOST:PORT */
-	uint64_t timeout_ms;
-	bool has_services, needs_git;
-};
+static struct {
+	json_t *response;
+	const char *sandbox; /* the same in each stage, and in no other job */
+	const char *server;  /* GitLab's HOST:PORT */
+} job;
 
 /* The last of a name wins, as in the runner. */
-static const char *variable(const json_t *response, const char *name)
+static const char *variable(const char *name)
 {
 	const char *value = "";
 	const json_t *each;
 	size_t index;
 
-	json_array_foreach(json_object_get(response, "variables"), index, each)
+	json_array_foreach(json_object_get(job.response, "variables"), index, each)
 		if (json_text_is(each, "key", name))
 			value = json_text_or(each, "value", "");
 	return value;
 }
 
 /* GitLab leaves $NAME and ${NAME} in an image's name to the runner. */
-static const char *expand(const json_t *response, const char *text)
+static const char *expand(const char *text)
 {
 	const char *done = "";
 
@@ -59,7 +57,7 @@ static const char *expand(const json_t *response, const char *text)
 		size_t length = strspn(name, CHARS_ALNUM "_");
 
 		done = xasprintf("%s%.*s%s", done, (int)(dollar - text), text,
-				 variable(response, xasprintf("%.*s", (int)length, name)));
+				 variable(FORMAT("%.*s", (int)length, name)));
 		text = name + length + (dollar[1] == '{' && name[length] == '}');
 	}
 	return xasprintf("%s%s", done, text);
@@ -69,73 +67,49 @@ static const char *expand(const json_t *response, const char *text)
 static const char *host_and_port(const char *url)
 {
 	CURLU *parsed = curl_url();
-	char *host = NULL, *port = NULL;
-	bool is_whole = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0) &&
-			!curl_url_get(parsed, CURLUPART_HOST, &host, 0) &&
-			!curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT);
-	const char *both = is_whole ? xasprintf("%s:%s", host, port) : NULL;
+	char *host, *port;
 
-	curl_free(host);
-	curl_free(port);
-	curl_url_cleanup(parsed);
-	return both;
+	if (!parsed || curl_url_set(parsed, CURLUPART_URL, url, 0) ||
+	    curl_url_get(parsed, CURLUPART_HOST, &host, 0) ||
+	    curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT))
+		return NULL;
+	return xasprintf("%s:%s", host, port);
 }
 
-static int read_job(struct gitlab_job *job, struct error *err)
+static void read_job(void)
 {
 	const char *path = getenv("JOB_RESPONSE_FILE");
 
 	if (!path)
-		return error_set(err, ERR_INVALID,
-				 "JOB_RESPONSE_FILE is not set; GitLab Runner calls this, as a "
-				 "custom executor");
-
-	AUTO_JSON json_t *response = json_load_file(path, JSON_ALLOW_NUL, NULL);
-	json_int_t id = json_int(response, "id");
-	json_int_t timeout_s = json_int(json_object_get(response, "runner_info"), "timeout");
-	const char *image = json_text_or(json_object_get(response, "image"), "name", "");
-	const char *strategy = variable(response, "GIT_STRATEGY");
-
+		fatal("JOB_RESPONSE_FILE is not set; GitLab Runner calls this, as a custom "
+		      "executor");
 	/* jansson's own message would quote the file, which is full of secrets. */
-	if (!response)
-		return error_set(err, ERR_INVALID,
-				 "JOB_RESPONSE_FILE: %.200s cannot be read, or is not JSON", path);
-	*job = (struct gitlab_job){
-		.timeout_ms = (uint64_t)MIN(MAX(timeout_s, 0), INT32_MAX) * SECOND_MS,
-		.has_services = json_array_size(json_object_get(response, "services")),
-		.needs_git = !streq(strategy, "none") && !streq(strategy, "empty")
-	};
-	job->server =
-		host_and_port(json_text_or(json_object_get(response, "git_info"), "repo_url", ""));
-	if (id <= 0 || !job->server)
-		return error_set(err, ERR_INVALID,
-				 "JOB_RESPONSE_FILE: it has no job's id, or no git_info.repo_url");
-	job->image = *image ? expand(response, image) : NULL;
+	if (!(job.response = json_load_file(path, JSON_ALLOW_NUL, NULL)))
+		fatal("JOB_RESPONSE_FILE: %.200s cannot be read, or is not JSON", path);
+
+	const json_t *git = json_object_get(job.response, "git_info");
+	json_int_t id = json_int(job.response, "id");
+
+	if (id <= 0 || !(job.server = host_and_port(json_text_or(git, "repo_url", ""))))
+		fatal("JOB_RESPONSE_FILE: it has no job's id, or no git_info.repo_url");
 	/* One runner can serve several GitLabs, each of which counts its jobs from 1. */
-	snprintf(job->sandbox, sizeof(job->sandbox), "gitlab-%" JSON_INTEGER_FORMAT "-%.8s", id,
-		 key_hash(job->server).text + strlen("sha256:"));
-	return 0;
+	job.sandbox =
+		xasprintf("gitlab-%lld-%.8s", id, key_hash(job.server).text + strlen("sha256:"));
 }
 
-struct attempt {
-	const char *sandbox, *server;
-	char reply[REPLY_LINE_MAX];
-};
-
-static int on_event(void *context, const char *name, json_t *data, struct error *err)
+static int on_event(void *reply UNUSED, const char *name, json_t *data, struct error *err)
 {
-	const struct attempt *attempt = context;
-	AUTO_FREE char *head = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", attempt->server,
-					 attempt->server);
-	const struct request input = { "POST", attempt->sandbox, json_text_or(data, "id", ""),
-				       "/stdin", .json_text = slice_of_text(head) };
+	const char *head =
+		FORMAT("CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", job.server, job.server);
+	const struct request input = { "POST", job.sandbox, json_text_or(data, "id", ""), "/stdin",
+				       .json_text = slice_of_text(head) };
 
 	return streq(name, "start") ? client_send(&input, err) : 0;
 }
 
 static int on_bytes(void *context, const char *name UNUSED, struct slice bytes, struct error *err)
 {
-	char *reply = ((struct attempt *)context)->reply;
+	char *reply = context;
 	size_t used = strlen(reply);
 
 	snprintf(reply + used, REPLY_LINE_MAX - used, "%.*s", (int)bytes.size,
@@ -147,44 +121,42 @@ static int on_bytes(void *context, const char *name UNUSED, struct slice bytes, 
 }
 
 /* It asks the sandbox's proxy as git would, but needs no program of the image's. */
-static int check_egress(const struct gitlab_job *job, long proxy_port, struct error *err)
+static int check_egress(long proxy_port, struct error *err)
 {
 	AUTO_JSON json_t *body = json_pack("{si}", "port", (int)proxy_port);
-	struct attempt attempt = { job->sandbox, job->server };
+	char reply[REPLY_LINE_MAX] = "";
 	const struct request request = { .method = "POST",
-					 .sandbox = job->sandbox,
+					 .sandbox = job.sandbox,
 					 .path = "/connect",
 					 .json = body,
 					 .on_event = on_event,
 					 .on_bytes = on_bytes,
-					 .context = &attempt };
+					 .context = reply };
+	struct error failure = { .message = "the profile has no `egress`" };
 
-	error_set(err, ERR_UNAVAILABLE, "the profile has no `egress`");
 	if (proxy_port)
-		client_send(&request, err);
-	if (after_prefix(attempt.reply, "HTTP/1.1 200"))
+		client_send(&request, &failure);
+	if (after_prefix(reply, "HTTP/1.1 200"))
 		return 0;
+	reply[strcspn(reply, "\r")] = '\0';
 
-	const char *why = strstr(attempt.reply, "Cordon: ");
+	const char *why = strstr(reply, "Cordon: ");
 
-	if (why)
-		error_set(err, ERR_UNAVAILABLE, "%.*s",
-			  (int)strcspn(why + strlen("Cordon: "), "\r"), why + strlen("Cordon: "));
-	err->code = ERR_UNAVAILABLE;
-	return error_prefix(err, "jobs cannot reach GitLab, for which `egress` needs \"%s\"",
-			    job->server);
+	return error_set(err, ERR_UNAVAILABLE,
+			 "jobs cannot reach GitLab, for which `egress` needs \"%s\": %s",
+			 job.server, why ? why + strlen("Cordon: ") : failure.message);
 }
 
 /*
  * GitLab's scripts fail late and obscurely if the sandbox lacks something, so this names all that
  * is lacking. ERR_INVALID if only another image would help.
  */
-static int check_needs(const struct gitlab_job *job, const json_t *sandbox, struct error *err)
+static int check_needs(const json_t *sandbox, struct error *err)
 {
 	AUTO_JSON json_t *survey = json_pack("{ss}", "command", SURVEY);
 	AUTO_JSON json_t *result = sandbox_exec(sandbox, survey, err);
 	const char *found = json_text_or(result, "stdout", "");
-	struct error no_route;
+	const char *strategy = variable("GIT_STRATEGY");
 
 	if (!result)
 		return -1;
@@ -200,16 +172,17 @@ static int check_needs(const struct gitlab_job *job, const json_t *sandbox, stru
 		log_line("warning: the image lacks gitlab-runner, so artifacts and caches will not "
 			 "work");
 
-	bool lacks_route = check_egress(job, strtol(found, NULL, 10), &no_route) < 0;
-	bool lacks_git = job->needs_git && strstr(found, "\ngit\n");
+	bool needs_git = !streq(strategy, "none") && !streq(strategy, "empty");
+	bool lacks_git = needs_git && strstr(found, "\ngit\n");
 
-	if (lacks_route && (lacks_git || !job->needs_git))
-		log_line("warning: %s", no_route.message);
-	if (lacks_git)
-		return error_set(err, ERR_INVALID,
-				 "the image lacks git, which fetches the sources");
-	*err = no_route;
-	return lacks_route && job->needs_git ? -1 : 0;
+	if (check_egress(strtol(found, NULL, 10), err) < 0) {
+		if (needs_git && !lacks_git)
+			return -1;
+		log_line("warning: %s", err->message);
+	}
+	return lacks_git ? error_set(err, ERR_INVALID,
+				     "the image lacks git, which fetches the sources")
+			 : 0;
 }
 
 static int status_from(const char *variable)
@@ -219,82 +192,86 @@ static int status_from(const char *variable)
 	return status > 0 && status < 256 ? (int)status : EXIT_REFUSED;
 }
 
-static int fail(const char *variable, const struct error *err)
+/* Returns -1. */
+static int blame_job_if(bool is_at_fault)
 {
-	log_line("%s", err->message);
-	return status_from(variable);
+	if (is_at_fault)
+		failure_status = status_from(BUILD_FAILURE);
+	return -1;
 }
 
-static int configure(const struct gitlab_job *job)
+static int configure(void)
 {
 	/* clang-format off */
 	AUTO_JSON json_t *settings = json_pack("{ss ss sb ss s{ss ss}}",
 		"builds_dir", SANDBOX_WORKSPACE "/builds",
 		"cache_dir", SANDBOX_WORKSPACE "/cache",
 		"builds_dir_is_shared", false,
-		"hostname", job->sandbox,
+		"hostname", job.sandbox,
 		"driver", "name", "cordon", "version", CORDON_VERSION);
 	/* clang-format on */
 
 	return json_print(settings);
 }
 
-static int prepare(struct options *options, const struct gitlab_job *job, struct error *err)
+static int prepare(struct options *options, struct error *err)
 {
-	if (job->has_services) {
-		error_set(err, ERR_INVALID,
-			  "services: a sandbox has no network to share with one; start it from the "
-			  "script instead");
-		return fail(BUILD_FAILURE, err);
+	const char *image = json_text_or(json_object_get(job.response, "image"), "name", "");
+
+	if (json_array_size(json_object_get(job.response, "services"))) {
+		failure_status = status_from(BUILD_FAILURE);
+		fatal("services: a sandbox has no network to share with one; start it from the "
+		      "script instead");
 	}
 	/* The runner tries this stage up to three times. */
-	if (sandbox_remove(job->sandbox, err) < 0)
+	if (sandbox_remove(job.sandbox, err) < 0)
 		return -1;
-	options->name = job->sandbox;
-	options->image = job->image ?: options->image;
+	options->name = job.sandbox;
+	options->image = *image ? expand(image) : options->image;
 
 	AUTO_JSON json_t *sandbox = sandbox_create(options, err);
 
 	if (!sandbox)
-		return after_prefix(err->message, "image:") && err->code != ERR_UNAVAILABLE
-			       ? fail(BUILD_FAILURE, err)
-			       : -1;
-	if (check_needs(job, sandbox, err) < 0) {
+		return blame_job_if(after_prefix(err->message, "image:") &&
+				    err->code != ERR_UNAVAILABLE);
+	if (check_needs(sandbox, err) < 0) {
 		sandbox_close(&sandbox);
-		return err->code == ERR_INVALID ? fail(BUILD_FAILURE, err) : -1;
+		return blame_job_if(err->code == ERR_INVALID);
 	}
-	log_line("sandbox %s, of profile %s, with %s", job->sandbox,
+	log_line("sandbox %s, of profile %s, with %s", job.sandbox,
 		 json_text_or(sandbox, "profile", "?"),
 		 json_text_or(sandbox, "image", "this machine's programs"));
 	return 0;
 }
 
 /* A signal ends this process, and so the stage. The sandbox stays for after_script. */
-static int run(struct options *options, const struct gitlab_job *job, struct error *err)
+static int run(struct options *options, struct error *err)
 {
 	const char *path = options->operands.items[1], *code_file = getenv("BUILD_EXIT_CODE_FILE");
 	AUTO_FD int script = open(path, O_RDONLY | O_CLOEXEC);
 	AUTO_JSON json_t *body = json_pack("{s[ssss] sb ss}", "argv", "/bin/sh", "-c", GITLAB_SHELL,
 					   SCRIPT_PATH, "stream", true, "encoding", "raw");
-	const struct request upload = { "PUT", job->sandbox, .path = "/files", .file = SCRIPT_PATH,
+	const struct request upload = { "PUT", job.sandbox, .path = "/files", .file = SCRIPT_PATH,
 					.fd = &script };
+	json_int_t timeout_s = json_int(json_object_get(job.response, "runner_info"), "timeout");
 	struct job_outcome outcome = { 0 };
 
 	if (script < 0)
 		return error_sys(err, "open %s", path);
 	/* An earlier stage can have filled /tmp, or put something in the way. */
 	if (client_send(&upload, err) < 0)
-		return after_prefix(err->message, "path:") ? fail(BUILD_FAILURE, err) : -1;
-	json_set_number(body, "timeout_ms", job->timeout_ms);
+		return blame_job_if(after_prefix(err->message, "path:"));
+	json_set_number(body, "timeout_ms",
+			(uint64_t)MIN(MAX(timeout_s, 0), INT32_MAX) * SECOND_MS);
 	job_set_step((struct strings){ 0 });
 
-	int result = job_follow(options, job->sandbox, body, &outcome, err);
+	int result = job_follow(options, job.sandbox, body, &outcome, err);
 
 	if (result < 0 && err->code == ERR_DENIED && after_prefix(err->message, "timeout_ms:")) {
 		log_line("warning: this stage gets the profile's `timeout`, and not the job's: %s",
 			 err->message);
 		json_object_del(body, "timeout_ms");
-		result = job_follow(options, job->sandbox, body, &outcome, err);
+		result = job_follow(options, job.sandbox, body, &outcome, err);
 	}
 	if (outcome.was_lost)
 		return status_from(SYSTEM_FAILURE);
@@ -302,8 +279,7 @@ static int run(struct options *options, const struct gitlab_job *job, struct err
 		return result;
 	if (code_file &&
 	    file_create_text(AT_FDCWD, code_file, O_TRUNC, 0600, xasprintf("%d", result)) < 0)
-		log_line("warning: GitLab will not learn the exit code, %d: %s", result,
-			 strerror(errno));
+		log_line("warning: GitLab will not learn the exit code, %d: %m", result);
 	return status_from(BUILD_FAILURE);
 }
 
@@ -311,23 +287,16 @@ int command_ci_gitlab(struct options *options, struct error *err)
 {
 	static const char *stages[] = { "config", "prepare", "run", "cleanup" };
 	const char *stage = options->operands.items[0];
-	struct gitlab_job job = { 0 };
-	int status;
 
 	if (!strings_contain((struct strings){ stages, COUNT(stages) }, stage) ||
 	    options->operands.count != (streq(stage, "run") ? 3 : 1))
-		return error_set(err, ERR_INVALID,
-				 "expected config, prepare, run SCRIPT STAGE or cleanup; see "
-				 "`cordon ci gitlab --help`");
-	if (read_job(&job, err) < 0)
-		status = -1;
-	else if (streq(stage, "config"))
-		status = configure(&job);
-	else if (streq(stage, "prepare"))
-		status = prepare(options, &job, err);
-	else if (streq(stage, "run"))
-		status = run(options, &job, err);
-	else
-		status = sandbox_remove(job.sandbox, err);
-	return status < 0 ? fail(SYSTEM_FAILURE, err) : status;
+		fatal("expected config, prepare, run SCRIPT STAGE or cleanup; see `cordon ci "
+		      "gitlab --help`");
+	failure_status = status_from(SYSTEM_FAILURE);
+	read_job();
+	if (streq(stage, "config"))
+		return configure();
+	if (streq(stage, "prepare"))
+		return prepare(options, err);
+	return streq(stage, "run") ? run(options, err) : sandbox_remove(job.sandbox, err);
 }

@@ -42,16 +42,16 @@ static bool look_at(struct mask *mask, struct slice rest, enum ending ending)
 	return true;
 }
 
-static int release(struct mask *mask, enum ending ending, struct buffer *out)
+static struct slice release(struct mask *mask, enum ending ending)
 {
 	struct slice held = buffer_slice(&mask->held);
 	size_t at = 0, shown_from = 0;
-	int failed = 0;
 
+	buffer_truncate(&mask->shown, 0);
 	for (; at < held.size && look_at(mask, slice_after(held, at), ending); at++) {
 		if (mask->hidden && !mask->is_hiding) {
-			failed |= buffer_append(out, held.bytes + shown_from, at - shown_from);
-			failed |= buffer_append(out, STARS, strlen(STARS));
+			xappend(&mask->shown, held.bytes + shown_from, at - shown_from);
+			xappend(&mask->shown, STARS, strlen(STARS));
 		}
 		mask->is_hiding = mask->hidden;
 		if (mask->hidden) {
@@ -59,32 +59,31 @@ static int release(struct mask *mask, enum ending ending, struct buffer *out)
 			shown_from = at + 1;
 		}
 	}
-	failed |= buffer_append(out, held.bytes + shown_from, at - shown_from);
+	xappend(&mask->shown, held.bytes + shown_from, at - shown_from);
 	buffer_consume(&mask->held, at);
-	return failed;
+	return buffer_slice(&mask->shown);
 }
 
-int mask_feed(struct mask *mask, struct slice bytes, struct buffer *out)
+struct slice mask_feed(struct mask *mask, struct slice bytes)
 {
-	return buffer_append(&mask->held, bytes.bytes, bytes.size) < 0
-		       ? -1
-		       : release(mask, MORE_MAY_COME, out);
+	if (!mask->secrets.count)
+		return bytes;
+	xappend(&mask->held, bytes.bytes, bytes.size);
+	return release(mask, MORE_MAY_COME);
 }
 
-int mask_end(struct mask *mask, bool was_cut, struct buffer *out)
+struct slice mask_end(struct mask *mask, bool was_cut)
 {
-	int result = release(mask, was_cut ? WAS_CUT : ENDED, out);
-
-	buffer_done(&mask->held);
-	mask->is_hiding = false;
-	return result;
+	return release(mask, was_cut ? WAS_CUT : ENDED);
 }
 
-int mask_text(struct strings secrets, const char *text, struct buffer *out)
+char *mask_text(struct strings secrets, const char *text)
 {
 	struct mask mask = { .secrets = secrets };
-	int failed = mask_feed(&mask, slice_of_text(text), out);
 
-	failed |= mask_end(&mask, false, out);
-	return failed | buffer_append(out, "", 1);
+	/* With its NUL, which no secret holds. */
+	xappend(&mask.held, text, strlen(text) + 1);
+	release(&mask, ENDED);
+	buffer_done(&mask.held);
+	return (char *)mask.shown.memory;
 }

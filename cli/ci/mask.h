@@ -9,16 +9,17 @@ struct mask {
 	struct buffer held; /* what may turn out to be the start of one */
 	size_t hidden;      /* how much of that is the end of another */
 	bool is_hiding;
+	struct buffer shown;
 };
 
 /* Adds the texts to hide for a value: itself, and each of its lines, since line ends get changed.
  */
 void mask_add(struct strings *secrets, const char *value);
 
-/* Both append to `out` what is now decided, and fail only for lack of memory. */
-int mask_feed(struct mask *mask, struct slice bytes, struct buffer *out);
+/* Both return what is now decided, which is valid until the next call. */
+struct slice mask_feed(struct mask *mask, struct slice bytes);
 /* If the stream `was_cut`, what is held may be all that came of a secret. */
-int mask_end(struct mask *mask, bool was_cut, struct buffer *out);
+struct slice mask_end(struct mask *mask, bool was_cut);
 
-/* Both, for a whole text. It appends the NUL too. */
-int mask_text(struct strings secrets, const char *text, struct buffer *out);
+/* For a whole text. The caller frees the result. */
+char *mask_text(struct strings secrets, const char *text);

@@ -84,11 +84,7 @@ static int start_server(struct verification *run, struct error *err)
 int command_verify(struct options *options, struct error *err)
 {
 	struct verification run = { options };
-	bool is_remote;
-
-	if (server_choose(options, &is_remote, err) < 0)
-		return -1;
-
+	bool is_remote = server_is_remote(options);
 	int status = is_remote || start_server(&run, err) == 0 ? run_checks(&run, err) : -1;
 
 	sandbox_close(&run.sandbox);

@@ -4,6 +4,11 @@
 
 #define TEXT_MAX 48
 
+static void keep(struct buffer *out, struct slice shown)
+{
+	ck_assert_int_eq(buffer_append(out, shown.bytes, shown.size), 0);
+}
+
 /* The secrets have a comma between them. A piece of 0 is of a random size. */
 static const char *masked(const char *list, const char *text, size_t piece, bool was_cut)
 {
@@ -16,10 +21,12 @@ static const char *masked(const char *list, const char *text, size_t piece, bool
 	buffer_truncate(&out, 0);
 	for (size_t size; *text; text += size) {
 		size = strnlen(text, piece ?: 1 + (size_t)random() % 5);
-		ck_assert_int_eq(
-			mask_feed(&mask, (struct slice){ (const uint8_t *)text, size }, &out), 0);
+		keep(&out, mask_feed(&mask, (struct slice){ (const uint8_t *)text, size }));
 	}
-	ck_assert_int_eq(mask_end(&mask, was_cut, &out) | buffer_append(&out, "", 1), 0);
+	keep(&out, mask_end(&mask, was_cut));
+	ck_assert_int_eq(buffer_append(&out, "", 1), 0);
+	buffer_done(&mask.held);
+	buffer_done(&mask.shown);
 	while (mask.secrets.count)
 		free(unconst(mask.secrets.items[--mask.secrets.count]));
 	free(mask.secrets.items);
@@ -41,11 +48,11 @@ END_TEST
 START_TEST(only_what_may_be_a_secret_is_held_back)
 {
 	struct mask mask = { .secrets = { (const char *[]){ "secret" }, 1 } };
-	AUTO_BUFFER struct buffer out = { 0 };
+	const struct slice shown = mask_feed(&mask, slice_of_text("so sec"));
 
-	ck_assert_int_eq(mask_feed(&mask, (struct slice){ (const uint8_t *)"so sec", 6 }, &out), 0);
-	ck_assert_uint_eq(buffer_size(&out), 3);
+	ck_assert_uint_eq(shown.size, 3);
 	buffer_done(&mask.held);
+	buffer_done(&mask.shown);
 }
 END_TEST
 
