@@ -31,6 +31,12 @@ struct extraction {
 	bool keeps_types; /* fails where it would replace something with a file of another type */
 };
 
+/* A relative path without "." and empty parts, which the caller frees. NULL if it has a "..". */
+char *path_simplify(const char *path);
+
+/* Opens the folder that holds such a path in `directory`. A link on the way is ENOTDIR. */
+int path_open_parent(const char *directory, const char *path, bool makes_folders);
+
 /* The archive is hostile: nothing outside that one name is written, and no link out of it is made
  * or followed. */
 int archive_extract(int in_fd, const struct extraction *to, struct error *err);

@@ -9,16 +9,17 @@
 #include <sys/stat.h>
 
 #include "cli/archive.h"
+#include "cli/misc.h"
 #include "common/base/file_type.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
 
 /* Where an entry goes. */
 struct destination {
-	char path[PATH_MAX]; /* from the target's directory; for messages */
-	char name[NAME_MAX + 1];
+	const char *path;  /* from the target's directory */
+	const char *below; /* the same from the target, and so empty for that itself */
+	const char *name;
 	int dir;
-	size_t depth; /* how far `dir` lies below the target itself, plus one; 0 for the target */
 };
 
 static int damaged(struct archive *tar, struct error *err)
@@ -29,48 +30,48 @@ static int damaged(struct archive *tar, struct error *err)
 	return -1;
 }
 
-static int walk_to(struct destination *dest, const char *top, const char *entry_name,
-		   struct error *err)
+char *path_simplify(const char *path)
 {
-	char parts[PATH_MAX];
-	const char *below = entry_name + strcspn(entry_name, "/");
+	AUTO_FREE char *parts = xasprintf("%s", path);
+	char *simple = allocated(calloc(1, strlen(path) + 1)), *end = simple;
 
-	if (*entry_name == '/' || path_format(dest->path, "%s%s", top, below) < 0)
-		return error_set(err, ERR_DENIED, "the sandbox sent the bad name %.200s",
-				 entry_name);
-	path_format(parts, "%s", dest->path);
 	for (char *rest = parts, *part; (part = strsep(&rest, "/"));) {
-		if (part != parts && (!*part || streq(part, ".")))
-			continue;
-		if (streq(part, "..") || strlen(part) > NAME_MAX)
-			return error_set(err, ERR_DENIED, "the sandbox sent the bad name %.200s",
-					 entry_name);
-		if (part != parts) {
-			int next = openat(dest->dir, dest->name,
-					  O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-
-			if (next < 0)
-				return error_sys(err, "write %s", dest->path);
-			close(dest->dir);
-			dest->dir = next;
-			dest->depth++;
+		if (streq(part, "..")) {
+			free(simple);
+			return NULL;
 		}
-		memcpy(dest->name, part, strlen(part) + 1);
+		if (*part && !streq(part, "."))
+			end = stpcpy(stpcpy(end, *simple ? "/" : ""), part);
 	}
-	return 0;
+	return simple;
+}
+
+int path_open_parent(const char *directory, const char *path, bool makes_folders)
+{
+	AUTO_FREE char *parts = xasprintf("%s", path);
+	int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	for (char *rest = parts, *part; dir >= 0 && (part = strsep(&rest, "/")) && rest;) {
+		AUTO_FD int above = dir;
+
+		if (makes_folders && mkdirat(above, part, 0777) < 0 && errno != EEXIST)
+			return -1;
+		dir = openat(above, part, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	}
+	return dir;
 }
 
 /* A ".." after a name could climb out by way of another link, so it may only come first. */
-static bool stays_inside(const char *target, size_t depth)
+static bool stays_inside(const char *target, const char *below)
 {
 	char framed[PATH_MAX];
 
-	if (*target == '/' || depth == 0 || path_format(framed, "/%s/", target) < 0)
+	if (*target == '/' || !*below || path_format(framed, "/%s/", target) < 0)
 		return false;
 
 	const char *rest = framed;
 
-	for (; depth > 1 && after_prefix(rest, "/../"); depth--)
+	for (; (below = strchr(below, '/')) && after_prefix(rest, "/../"); below++)
 		rest += strlen("/..");
 	return !strstr(rest, "/../");
 }
@@ -132,7 +133,7 @@ static int extract_entry(struct archive *tar, struct archive_entry *entry,
 			return error_sys(err, "write %s", dest->path);
 		return 0;
 	}
-	if (type == AE_IFREG || (type == AE_IFLNK && *target && stays_inside(target, dest->depth)))
+	if (type == AE_IFREG || (type == AE_IFLNK && *target && stays_inside(target, dest->below)))
 		return replace(tar, entry, dest, err);
 	if (type == AE_IFLNK)
 		log_line("left out %s: it links to %s, outside the copy", dest->path, target);
@@ -155,27 +156,44 @@ static int charge(struct archive_entry *entry, uint64_t *room, struct error *err
 	return 0;
 }
 
-/* A repository's settings can name programs, which any later `git` there would run. */
-static int leave_out_repository(struct archive_entry *entry)
+/*
+ * A repository's settings can name programs, which any later `git` there would run. A HEAD file can
+ * make any folder a repository.
+ */
+static bool leaves_out_repository(struct archive_entry *entry, const char *below)
 {
-	log_line("left out %s: git would take it for a repository, and obey that",
-		 archive_entry_pathname(entry));
-	return EXIT_INCOMPLETE;
+	const char *framed = FORMAT("/%s/", below), *dot_git = strcasestr(framed, "/.git/");
+	bool is_head = strcasecmp(basename(below), "HEAD") == 0 &&
+		       archive_entry_filetype(entry) != AE_IFDIR;
+
+	if (dot_git ? !dot_git[strlen("/.git/")] : is_head)
+		log_line("left out %s: git would take it for a repository, and obey that",
+			 archive_entry_pathname(entry));
+	return dot_git || is_head;
 }
 
-/* A HEAD file can make any folder a repository. The archive may spell its name in many ways. */
-static bool is_git_head(struct archive_entry *entry, const struct destination *dest)
+static int place_entry(struct archive *tar, struct archive_entry *entry,
+		       const struct extraction *to, struct error *err)
 {
-	return dest->depth > 0 && strcasecmp(dest->name, "HEAD") == 0 &&
-	       archive_entry_filetype(entry) != AE_IFDIR;
-}
+	const char *sent = archive_entry_pathname(entry);
+	AUTO_FREE char *below = path_simplify(sent + strcspn(sent, "/"));
+	char path[PATH_MAX];
 
-static bool is_in_dot_git(const char *entry_name, bool *is_top)
-{
-	for (const char *at = entry_name; (at = strcasestr(at, "/.git")); at++)
-		if ((*is_top = !at[5] || streq(at + 5, "/")) || at[5] == '/')
-			return true;
-	return false;
+	if (*sent == '/' || !below ||
+	    path_format(path, "%s%s%s", to->name, *below ? "/" : "", below) < 0)
+		return error_set(err, ERR_DENIED, "the sandbox sent the bad name %.200s", sent);
+	if (to->leaves_out_git && leaves_out_repository(entry, below))
+		return EXIT_INCOMPLETE;
+
+	AUTO_FD int dir = path_open_parent(to->directory, path, false);
+	const struct destination dest = { path, below, basename(path), dir };
+
+	if (dir < 0)
+		return error_sys(err, "write %s in %s", path, to->directory);
+	if (to->keeps_types &&
+	    file_check_type(dir, dest.name, path, archive_entry_filetype(entry), err) < 0)
+		return -1;
+	return extract_entry(tar, entry, &dest, err);
 }
 
 static int extract_all(struct archive *tar, const struct extraction *to, struct error *err)
@@ -186,35 +204,8 @@ static int extract_all(struct archive *tar, const struct extraction *to, struct 
 	while ((result = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF) {
 		if (result < ARCHIVE_WARN || !archive_entry_pathname(entry))
 			return damaged(tar, err);
-
-		if (charge(entry, to->room, err) < 0)
-			return -1;
-
-		bool is_top;
-
-		if (to->leaves_out_git && is_in_dot_git(archive_entry_pathname(entry), &is_top)) {
-			if (is_top)
-				leave_out_repository(entry);
-			status = EXIT_INCOMPLETE;
-			continue;
-		}
-
-		struct destination dest = { .dir = open(to->directory,
-							O_PATH | O_DIRECTORY | O_CLOEXEC) };
-
-		if (dest.dir < 0)
-			return error_sys(err, "%s", to->directory);
-		result = walk_to(&dest, to->name, archive_entry_pathname(entry), err);
-		if (result == 0 && to->leaves_out_git && is_git_head(entry, &dest))
-			result = leave_out_repository(entry);
-		else if (result == 0 && to->keeps_types &&
-			 file_check_type(dest.dir, dest.name, dest.path,
-					 archive_entry_filetype(entry), err) < 0)
-			result = -1;
-		else if (result == 0)
-			result = extract_entry(tar, entry, &dest, err);
-		close(dest.dir);
-		if (result < 0)
+		if (charge(entry, to->room, err) < 0 ||
+		    (result = place_entry(tar, entry, to, err)) < 0)
 			return -1;
 		status |= result;
 	}
@@ -223,15 +214,12 @@ static int extract_all(struct archive *tar, const struct extraction *to, struct 
 
 int archive_extract(int in_fd, const struct extraction *to, struct error *err)
 {
-	struct archive *tar = archive_read_new();
-	int status;
+	struct archive *tar = allocated(archive_read_new());
+	int status = archive_read_support_format_tar(tar) < ARCHIVE_OK ||
+				     archive_read_open_fd(tar, in_fd, 64 * KIB) < ARCHIVE_OK
+			     ? damaged(tar, err)
+			     : extract_all(tar, to, err);
 
-	if (!tar || archive_read_support_format_tar(tar) < ARCHIVE_OK)
-		status = error_no_memory(err);
-	else if (archive_read_open_fd(tar, in_fd, 64 * KIB) < ARCHIVE_OK)
-		status = damaged(tar, err);
-	else
-		status = extract_all(tar, to, err);
 	archive_read_free(tar);
 	return status;
 }

@@ -4,7 +4,6 @@
  */
 #include "cli/job.h"
 
-#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "cli/ci/mask.h"
@@ -80,29 +79,17 @@ static void *pass_input(void *context UNUSED)
 	return NULL;
 }
 
-static void pass_size(void)
-{
-	AUTO_JSON json_t *size = terminal_size();
-
-	if (job.has_started)
-		tell_job("/resize", size, NULL);
-}
-
-/* Exiting closes the connection, which cancels the job. */
-static _Noreturn void leave(int signal)
-{
-	terminal_restore(true);
-	_exit(128 + signal);
-}
-
 static void *pass_signals(void *context UNUSED)
 {
 	uint64_t last_ms = 0;
-	int number, in_a_row = 0;
+	int number = 0, in_a_row = 0;
 
 	while (sigwait(&job.signals, &number) == 0) {
 		if (number == SIGWINCH) {
-			pass_size();
+			AUTO_JSON json_t *size = terminal_size();
+
+			if (job.has_started)
+				tell_job("/resize", size, NULL);
 			continue;
 		}
 
@@ -113,9 +100,11 @@ static void *pass_signals(void *context UNUSED)
 		/* On a terminal Ctrl-C is a key like any other, so a signal is meant for us. */
 		if (!job.has_started || job.options->tty || in_a_row == 3 ||
 		    tell_job("/signal", body, NULL) < 0)
-			leave(number);
+			break;
 	}
-	return NULL;
+	/* Exiting closes the connection, which cancels the job. */
+	terminal_restore(true);
+	_exit(128 + number);
 }
 
 void job_ending_signals(sigset_t *signals)

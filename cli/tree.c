@@ -14,12 +14,11 @@ struct host_work {
 /* Reading a directory as a file is a conflict, and only a directory has a "." in it. */
 bool tree_is_directory(const char *sandbox, const char *path)
 {
-	char inner[PATH_MAX];
-	const struct request probe = { "GET", sandbox, .path = "/files", .file = inner };
+	const struct request probe = { "GET", sandbox, .path = "/files",
+				       .file = FORMAT("%s/.", path) };
 	struct error answer;
 
-	return path_format(inner, "%s/.", path) == 0 && client_send(&probe, &answer) < 0 &&
-	       answer.code == ERR_CONFLICT;
+	return client_send(&probe, &answer) < 0 && answer.code == ERR_CONFLICT;
 }
 
 bool tree_is_missing(const char *sandbox, const char *path)

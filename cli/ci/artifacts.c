@@ -1,7 +1,5 @@
 #include "cli/ci/artifacts.h"
 
-#include <sys/stat.h>
-
 #include "cli/misc.h"
 #include "cli/tree.h"
 #include "common/base/io.h"
@@ -12,17 +10,12 @@
 
 const char *path_in_checkout(const char *path)
 {
-	const char *here = working_directory(), *plain = "";
-	char *rest = xasprintf("%s", *path == '/' ? after_prefix(path, here) ?: "" : path);
+	const char *here = working_directory();
 
 	if (*path == '/' && !path_is_within(path, here))
 		return NULL;
-	for (const char *part; (part = strsep(&rest, "/"));)
-		if (streq(part, ".."))
-			return NULL;
-		else if (*part && !streq(part, "."))
-			plain = xasprintf("%s%s%s", plain, *plain ? "/" : "", part);
-	return *plain ? plain : NULL;
+	path = path_simplify(*path == '/' ? path + strlen(here) : path);
+	return path && *path ? path : NULL;
 }
 
 void artifacts_resolve(struct options *options)
@@ -39,33 +32,21 @@ void artifacts_resolve(struct options *options)
 }
 
 /* The checkout is as untrusted as the job, and so are its links. */
-static int open_parent(const char *path, struct error *err)
-{
-	AUTO_FD int directory = open(".", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	char *rest = xasprintf("%s", path);
-
-	for (const char *part; directory >= 0 && (part = strsep(&rest, "/")) && rest;) {
-		AUTO_FD int above = fd_take(&directory);
-
-		if (mkdirat(above, part, 0777) == 0 || errno == EEXIST)
-			directory =
-				openat(above, part, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	}
-	if (directory >= 0)
-		return fd_take(&directory);
-	return errno == ENOTDIR ? error_set(err, ERR_DENIED,
-					    "its way in the checkout is through a link or a file")
-				: error_sys(err, "make its folder");
-}
-
 static int collect(const char *sandbox, const char *inside, const char *path, uint64_t *room,
 		   struct error *err)
 {
-	AUTO_FD int parent = open_parent(path, err);
-	AUTO_FREE char *directory = xasprintf("/proc/self/fd/%d", parent);
-	const struct extraction to = { directory, basename(path), room, .leaves_out_git = true };
+	AUTO_FD int parent = path_open_parent(".", path, true);
 
-	return parent < 0 ? -1 : tree_download(sandbox, inside, &to, err);
+	if (parent < 0 && errno == ENOTDIR)
+		return error_set(err, ERR_DENIED,
+				 "its way in the checkout is through a link or a file");
+	if (parent < 0)
+		return error_sys(err, "make its folder");
+
+	const struct extraction to = { FORMAT("/proc/self/fd/%d", parent), basename(path), room,
+				       .leaves_out_git = true };
+
+	return tree_download(sandbox, inside, &to, err);
 }
 
 bool artifacts_collect(const struct options *options, const char *sandbox)

@@ -111,13 +111,12 @@ static int save(const struct options *options, const char *sandbox, const char *
 	if (!tree_is_directory(sandbox, folder))
 		return error_set(err, ERR_NOT_FOUND, "the job made no such folder");
 
-	AUTO_FREE char *contents = xasprintf("%s/.", folder);
 	AUTO_FREE char *draft = xasprintf("%s.XXXXXX", path);
 	AUTO_FD int file = mkostemp(draft, O_CLOEXEC);
 	const struct request request = { .method = "GET",
 					 .sandbox = sandbox,
 					 .path = "/archive",
-					 .file = contents,
+					 .file = FORMAT("%s/.", folder),
 					 .fd = &file,
 					 .download_max = options->max_cache ?: DEFAULT_MAX_BYTES };
 

@@ -246,6 +246,11 @@ def test_the_command_filters(audited):
     assert "later Cordon" in cordon("audit", "-", input='{"v":2}\n').stderr
 
 
+def test_lines_that_were_read_are_shown_before_an_error():
+    done = cordon("audit", "--json", VERSION_1, "/no/such")
+    assert (done.stdout, done.returncode) == (VERSION_1.read_text(), 125)
+
+
 def test_a_log_of_version_1_is_read_whole_and_can_be_continued(local, serve, folder):
     stored = VERSION_1.read_text()
     done = cordon("audit", "--json", VERSION_1)

@@ -169,6 +169,9 @@ def test_with_no_policy_the_limits_are_the_laptops_and_there_is_no_timeout():
         ("create --mount .", ["--mount", "policy"]),
         ("exce", ["exce", "exec"]),
         ("run --rm true", ["--rm", "see --help"]),
+        ("run -ix true", ["-ix", "unknown flag"]),
+        ("run -memory 1g true", ["nearest is --memory"]),
+        ("run -t=1 true", ["--tty", "no value"]),
         ("create work", ["work", "too many"]),
     ],
 )
@@ -185,6 +188,10 @@ def test_every_command_has_help(name):
     assert f"\n  {name} " in cordon("--help").stdout
     done = cordon(name, "--help")
     assert done.returncode == 0 and done.stdout.startswith(f"Usage: cordon {name} ")
+
+
+def test_help_never_runs_the_command():
+    assert cordon("help", "run", "true").stdout.startswith("Usage: cordon run ")
 
 
 def test_a_missing_engine_gets_its_remedy(folder):
