@@ -6,12 +6,6 @@
 
 #define PREFIX "DOCKER_SANDBOX"
 
-enum teardown {
-	TEARDOWN_NONE,
-	TEARDOWN_REMOVE,
-	TEARDOWN_STOP
-};
-
 /* Leaves *index alone if the variable is not set. */
 static int read_choice(const char *name, struct strings choices, size_t *index, struct error *err)
 {
@@ -45,7 +39,7 @@ static int read_amount(const char *name, enum unit unit, uint64_t *amount, struc
 	return 0;
 }
 
-static int adjust_profile(struct options *options, enum teardown teardown, struct error *err)
+static int adjust_profile(struct options *options, bool keeps_disk, struct error *err)
 {
 	bool autocreates = true, stays_alive = false;
 
@@ -53,10 +47,9 @@ static int adjust_profile(struct options *options, enum teardown teardown, struc
 	    read_switch(PREFIX "_KEEPALIVE", &stays_alive, err) < 0)
 		return -1;
 	if (!autocreates && !options->name)
-		return error_set(
-			err, ERR_INVALID,
-			PREFIX
-			"_AUTOCREATE: nothing else could make a VM that has no name; set " PREFIX);
+		return error_set(err, ERR_INVALID,
+				 "%s: nothing else could make a VM that has no name; set %s",
+				 PREFIX "_AUTOCREATE", PREFIX);
 
 	/* As flags, these defaults could not be waived on a host that lacks cgroups. */
 	json_t *profile = json_pack(
@@ -64,7 +57,7 @@ static int adjust_profile(struct options *options, enum teardown teardown, struc
 		options->limits.memory ? NULL : "2g", "cpus",
 		options->limits.millicpus ? NULL : "2", "idle", stays_alive ? "none" : NULL);
 
-	if (options->name && teardown != TEARDOWN_REMOVE)
+	if (options->name && keeps_disk)
 		json_object_update_new(
 			profile, json_pack("{ss ss}", "teardown", "stop", "retention", "none"));
 	options->adjustments = json_pack("{s{so}}", "profiles", "default", profile);
@@ -89,7 +82,7 @@ static int check_folder(struct error *err)
 int deploy_configure(struct options *options, bool *ends_with_owners, struct error *err)
 {
 	static const char *teardowns[] = { "none", "remove", "stop" };
-	size_t chosen = TEARDOWN_NONE;
+	size_t chosen = 0;
 	uint64_t gc_hours = 0;
 	bool is_read_only = false, passes_all = false;
 
@@ -111,6 +104,6 @@ int deploy_configure(struct options *options, bool *ends_with_owners, struct err
 		    is_read_only ? ".:" SANDBOX_WORKSPACE : ".:" SANDBOX_WORKSPACE ":rw");
 	if (!options->egress.count)
 		strings_add(&options->egress, "public");
-	*ends_with_owners = chosen != TEARDOWN_NONE;
-	return adjust_profile(options, (enum teardown)chosen, err);
+	*ends_with_owners = !streq(teardowns[chosen], "none");
+	return adjust_profile(options, !streq(teardowns[chosen], "remove"), err);
 }

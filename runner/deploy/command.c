@@ -23,21 +23,6 @@ char *text_make(const char *format, ...)
 	return text;
 }
 
-struct command *command_new(const struct tool_call *call, const char *words, const char *next)
-{
-	struct command *command = calloc(1, sizeof(*command));
-	char *rest = text_make("/usr/bin/%s", words);
-
-	if (!command)
-		_exit(EXIT_FAILURE);
-	command->call = call;
-	for (const char *word; (word = strsep(&rest, " "));)
-		command_add(command, word);
-	if (next)
-		command_add(command, next);
-	return command;
-}
-
 void command_add(struct command *command, const char *word)
 {
 	if (command->count < COMMAND_WORDS_MAX)
@@ -45,21 +30,31 @@ void command_add(struct command *command, const char *word)
 	command->count++;
 }
 
-void command_add_each(struct command *command, const char *prefix, const char *name)
+struct command *command_extend(struct command *command, const char *words, const char *last)
 {
-	size_t at = 0;
+	for (char *rest = text_make("%s", words), *word; (word = strsep(&rest, " "));) {
+		const char *mark = strpbrk(word, "$@"), *value;
 
-	for (const char *value; (value = call_next(command->call, name, &at));)
-		if (*value)
-			command_add(command, text_make("%s%s", prefix, value));
+		if (!mark)
+			command_add(command, word);
+		for (size_t at = 0; mark && (value = call_next(command->call, mark + 1, &at));)
+			if (*value || *mark == '@')
+				command_add(command,
+					    text_make("%.*s%s", (int)(mark - word), word, value));
+	}
+	if (last)
+		command_add(command, last);
+	return command;
 }
 
-void command_add_words(struct command *command, const char *name)
+struct command *command_new(const struct tool_call *call, const char *words, const char *last)
 {
-	size_t at = 0;
+	struct command *command = calloc(1, sizeof(*command));
 
-	for (const char *value; (value = call_next(command->call, name, &at));)
-		command_add(command, value);
+	if (!command)
+		_exit(EXIT_FAILURE);
+	command->call = call;
+	return command_extend(command, text_make("/usr/bin/%s", words), last);
 }
 
 /* False if the time ran out first. */
@@ -126,9 +121,9 @@ struct command *command_run(struct command *command)
 	return command;
 }
 
-struct command *command_do(const struct tool_call *call, const char *words, const char *next)
+struct command *command_do(const struct tool_call *call, const char *words, const char *last)
 {
-	return command_run(command_new(call, words, next));
+	return command_run(command_new(call, words, last));
 }
 
 void say(const char *format, ...)

@@ -23,21 +23,19 @@ struct command {
 char *text_make(const char *format, ...) PRINTF(1, 2);
 
 /*
- * `words` are ours, with spaces between. `next` is one more word, taken whole; or NULL. If that is
- * a caller's text, `words` must end with `--`.
+ * `words` are ours, with spaces between. One that ends in $NAME stands for a word for each value of
+ * that parameter that is not empty, and @NAME for all of its values as they are. `last` is one more
+ * word, taken whole; or NULL. A caller's text must be a flag's value or follow `--`.
  */
-struct command *command_new(const struct tool_call *call, const char *words, const char *next);
+struct command *command_new(const struct tool_call *call, const char *words, const char *last);
+struct command *command_extend(struct command *command, const char *words, const char *last);
+
+/* One word, taken whole. */
 void command_add(struct command *command, const char *word);
-
-/* Adds PREFIX and the value as one word, for each value of the parameter that is not empty. */
-void command_add_each(struct command *command, const char *prefix, const char *name);
-
-/* The parameter's values as they are, empty ones too. */
-void command_add_words(struct command *command, const char *name);
 
 /* Both return the command, with its output and status. The second makes it too. */
 struct command *command_run(struct command *command);
-struct command *command_do(const struct tool_call *call, const char *words, const char *next);
+struct command *command_do(const struct tool_call *call, const char *words, const char *last);
 
 /* Returns whether it succeeded, having said all that it has to. */
 typedef bool deploy_function(const struct tool_call *call);

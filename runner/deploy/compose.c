@@ -20,13 +20,10 @@ static const char *find_file(const struct tool_call *call)
 /* Left to find the file, Compose also takes the override that lies beside it. */
 static struct command *compose(const struct tool_call *call, const char *words)
 {
-	struct command *command = command_new(
-		call, "docker compose --ansi=never",
-		*call_text(call, "file") ? text_make("--file=%s", find_file(call)) : NULL);
+	const char *file =
+		*call_text(call, "file") ? text_make("--file=%s", find_file(call)) : NULL;
 
-	for (char *rest = text_make("%s", words), *word; (word = strsep(&rest, " "));)
-		command_add(command, word);
-	return command;
+	return command_extend(command_new(call, "docker compose --ansi=never", file), words, NULL);
 }
 
 /* Otherwise one service's request to another would go to the proxy, which knows no such host. */
@@ -117,12 +114,8 @@ bool deploy_compose(const struct tool_call *call)
 
 	if (is_up || streq(action, "run") || streq(action, "create"))
 		keep_services_from_proxy(call);
-	if (!takes_command)
-		command_add_words(command, "extraArgs");
-	command_add(command, "--");
-	command_add_each(command, "", "service");
-	if (takes_command)
-		command_add_words(command, "extraArgs");
+	command_extend(command, takes_command ? "-- $service @extraArgs" : "@extraArgs -- $service",
+		       NULL);
 
 	bool succeeded = command_run(command)->status == 0 && is_up ? check_services(call)
 								    : say_output(command);

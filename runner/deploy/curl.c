@@ -71,22 +71,16 @@ bool deploy_curl(const struct tool_call *call)
 	if (*method && !text_is_made_of(method, CHARS_ALNUM))
 		return say_failure("method: expected a word such as GET or POST.");
 
-	const char *const options[][2] = {
-		{ "--max-time", text_make("%" PRId64, MAX(call_number(call, "timeoutSec"), 1)) },
-		{ "--request", streq(method, "HEAD") ? "" : method },
-		{ "--header", *call_text(call, "body") ? "Content-Type: application/json" : "" },
-		{ "--data-raw", call_text(call, "body") },
-		{ "--header", "Expect:" },
-		{ "--url", url },
-	};
+	int64_t timeout_s = MAX(call_number(call, "timeoutSec"), 1);
 
-	for (size_t i = 0; i < COUNT(options); i++)
-		if (*options[i][1]) {
-			command_add(curl, options[i][0]);
-			command_add(curl, options[i][1]);
-		}
+	command_extend(curl, "--header Expect: --max-time", text_make("%" PRId64, timeout_s));
+	command_extend(curl, "--url", url);
 	if (streq(method, "HEAD"))
 		command_add(curl, "--head");
+	else if (*method)
+		command_extend(curl, "--request", method);
+	if (*call_text(call, "body"))
+		command_extend(curl, "--data-raw $body --header", "Content-Type: application/json");
 	curl->keeps_head = true;
 	return say_reply(command_run(curl)->output);
 }

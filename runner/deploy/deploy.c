@@ -13,10 +13,6 @@
 
 #define WARNING_PERCENT 85
 
-struct usage {
-	uint64_t used, size;
-};
-
 static bool list_images(const struct tool_call *call)
 {
 	return say_output(command_do(
@@ -36,7 +32,7 @@ static bool list_containers(const struct tool_call *call)
 
 static bool pull(const struct tool_call *call)
 {
-	const struct command *pulled = command_do(call, "docker pull --", call_text(call, "image"));
+	const struct command *pulled = command_do(call, "docker pull -- @image", NULL);
 
 	say("%s", strstr(pulled->output, "Digest: ") ?: pulled->output);
 	return pulled->status == 0;
@@ -60,13 +56,10 @@ static void add_ports(struct command *run, const struct tool_call *call)
 
 	for (const char *each; (each = call_next(call, "ports", &at));) {
 		unsigned long wanted = strtoul(each, &rest, 10);
+		bool gives_way = *rest == ':' && is_taken(wanted, strstr(rest, "/udp"));
 
 		if (*each)
-			command_add(run,
-				    text_make("--publish=%s",
-					      *rest == ':' && is_taken(wanted, strstr(rest, "/udp"))
-						      ? rest + 1
-						      : each));
+			command_add(run, text_make("--publish=%s", gives_way ? rest + 1 : each));
 	}
 }
 
@@ -83,22 +76,15 @@ static bool stays_up(const struct tool_call *call, const char *id)
 	if (streq(state->output, "running,0,0"))
 		return true;
 	if (state->status != 0)
-		say("It has ended already, and `rm` has removed it with its log.");
-	else if (after_prefix(state->output, "exited"))
+		return say_failure("It has ended already, and `rm` has removed it with its log.");
+	if (after_prefix(state->output, "exited"))
 		say("It has exited with code %s. The end of its log:",
 		    strrchr(state->output, ',') + 1);
 	else
 		say("It has exited, and is being restarted until it is stopped. The end of its "
 		    "log:");
-	if (state->status == 0)
-		say_output(command_do(call, "docker logs --tail=40 --", id));
+	say_output(command_do(call, "docker logs --tail=40 --", id));
 	return streq(state->output, "exited,0,0");
-}
-
-/* A pull's progress comes before the id, and a warning may. */
-static const char *last_line(const char *text)
-{
-	return strrchr(text, '\n') ? strrchr(text, '\n') + 1 : text;
 }
 
 static bool start_container(const struct tool_call *call)
@@ -110,18 +96,10 @@ static bool start_container(const struct tool_call *call)
 	command_add(run, removes ? "--rm=true" : "--rm=false");
 	if (detaches && !removes && !*call_text(call, "restart"))
 		command_add(run, "--restart=unless-stopped");
-	command_add_each(run, "--restart=", "restart");
-	command_add_each(run, "--name=", "name");
-	command_add_each(run, "--env=", "env");
-	command_add_each(run, "--memory=", "memory");
-	command_add_each(run, "--volume=", "volumes");
-	command_add_each(run, "--network=", "network");
-	command_add_each(run, "--workdir=", "workdir");
+	command_extend(run, "--restart=$restart --name=$name --env=$env --memory=$memory", NULL);
+	command_extend(run, "--volume=$volumes --network=$network --workdir=$workdir", NULL);
 	add_ports(run, call);
-	command_add(run, "--");
-	command_add(run, call_text(call, "image"));
-	command_add_words(run, "command");
-	command_run(run);
+	command_run(command_extend(run, "-- @image @command", NULL));
 	if (run->status < 0 || run->status == EXIT_REFUSED || (detaches && run->status))
 		return say_output(run);
 	if (!detaches) {
@@ -129,9 +107,13 @@ static bool start_container(const struct tool_call *call)
 		say("[exit code: %d]", run->status);
 		return true;
 	}
-	say("Started container %.12s.", last_line(run->output));
 
-	bool is_up = stays_up(call, last_line(run->output));
+	/* A pull's progress comes before the id, and a warning may. */
+	const char *id = strrchr(text_make("\n%s", run->output), '\n') + 1;
+
+	say("Started container %.12s.", id);
+
+	bool is_up = stays_up(call, id);
 
 	bindings_report(call, "");
 	return is_up;
@@ -148,10 +130,8 @@ static bool change_container(const struct tool_call *call)
 	const struct command *change = command_do(call, verbs[call->tool][0], id);
 
 	/* With --force, removing nothing is a success that only says so. */
-	if (change->status != 0 || after_prefix(change->output, "Error")) {
-		say_output(change);
-		return false;
-	}
+	if (change->status != 0 || after_prefix(change->output, "Error"))
+		return say_failure("%s", change->output);
 	say("%s %s.", verbs[call->tool][1], id);
 
 	bool is_well = call->tool != TOOL_DOCKER_START || stays_up(call, id);
@@ -162,23 +142,19 @@ static bool change_container(const struct tool_call *call)
 
 static bool show_logs(const struct tool_call *call)
 {
-	struct command *logs = command_new(call, "docker logs",
+	struct command *logs = command_new(call, "docker logs --tail=$tail",
 					   call_number(call, "timestamps") ? "--timestamps" : NULL);
 
-	command_add_each(logs, "--tail=", "tail");
-	command_add(logs, "--");
-	command_add(logs, call_text(call, "id"));
-	command_run(logs);
+	command_run(command_extend(logs, "-- @id", NULL));
 	say("%s", *logs->output ? logs->output : "[the log is empty]");
 	return logs->status == 0;
 }
 
 static bool exec_in(const struct tool_call *call)
 {
-	struct command *exec = command_new(call, "docker exec --", call_text(call, "id"));
+	const struct command *exec = command_do(call, "docker exec -- @id @command", NULL);
 
-	command_add_words(exec, "command");
-	say_output(command_run(exec));
+	say_output(exec);
 	if (exec->status < 0 || after_prefix(exec->output, "Error response from daemon"))
 		return false;
 	say("[exit code: %d]", exec->status);
@@ -187,18 +163,16 @@ static bool exec_in(const struct tool_call *call)
 
 static bool build(const struct tool_call *call)
 {
-	struct command *builder = command_new(call, "docker build --progress=plain", NULL);
+	struct command *builder =
+		command_new(call, "docker build --progress=plain --tag=@tag", NULL);
 	const char *context = deploy_path(call, call_text(call, "context"));
 	const char *file = call_text(call, "dockerfile"), *tag = call_text(call, "tag");
-	const char *in_context = text_make("%s/%s", context, file);
+	const char *path = text_make("%s/%s", context, file);
 
-	command_add(builder, text_make("--tag=%s", tag));
-	if (*file)
-		command_add(builder,
-			    text_make("--file=%s", *file != '/' && access(in_context, F_OK) == 0
-							   ? in_context
-							   : deploy_path(call, file)));
-	command_add_each(builder, "--build-arg=", "buildargs");
+	if (*file == '/' || access(path, F_OK) < 0)
+		path = deploy_path(call, file);
+	command_extend(builder, "--build-arg=$buildargs",
+		       *file ? text_make("--file=%s", path) : NULL);
 	command_add(builder, context);
 	if (command_run(builder)->status != 0) {
 		say("The build failed. The end of its log:");
@@ -215,6 +189,10 @@ static bool prune(const struct tool_call *call)
 	       (!call_number(call, "volumes") ||
 		say_output(command_do(call, "docker volume prune --force --all", NULL)));
 }
+
+struct usage {
+	uint64_t used, size;
+};
 
 /* How full the VM's disk is. */
 static struct usage disk_usage(void)
@@ -247,8 +225,6 @@ static const char *workspace_mode(void)
 		if (streq(mount->mnt_dir, SANDBOX_WORKSPACE) && streq(mount->mnt_type, "9p"))
 			mode = hasmntopt(mount, "rw") ? "the host's folder, writable"
 						      : "the host's folder, read-only";
-	if (table)
-		endmntent(table);
 	return mode;
 }
 

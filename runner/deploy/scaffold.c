@@ -4,51 +4,42 @@
 #include "runner/deploy/command.h"
 
 /* clang-format off */
-#define FROM(image) "ARG BASE_IMAGE=" image "\nFROM ${BASE_IMAGE}\nWORKDIR /app\n"
-#define SERVE(port, command) "ENV PORT=" port "\nEXPOSE " port "\nCMD " command "\n"
-
 /* The first whose manifest is there wins. */
 static const struct kind {
-	const char *name, *manifests, *port, *dockerfile, *ignored;
+	const char *name, *manifests, *image, *port, *ignored, *steps, *command;
 } kinds[] = {
-	{ "pnpm", "pnpm-lock.yaml pnpm-workspace.yaml", "3000",
-	  FROM("node:22-slim")
+	{ "pnpm", "pnpm-lock.yaml pnpm-workspace.yaml", "node:22-slim", "3000", "node_modules\n",
 	  "RUN npm install --global pnpm\n"
 	  "COPY . .\n"
-	  "RUN pnpm install && pnpm run --if-present build\n"
-	  SERVE("3000", "[\"pnpm\", \"start\"]"), "node_modules\n" },
-	{ "node", "package.json", "3000",
-	  FROM("node:22-slim")
+	  "RUN pnpm install && pnpm run --if-present build\n",
+	  "[\"pnpm\", \"start\"]" },
+	{ "node", "package.json", "node:22-slim", "3000", "node_modules\n",
 	  "COPY package*.json ./\n"
 	  "RUN if [ -f package-lock.json ]; then npm ci; else npm install; fi\n"
 	  "COPY . .\n"
-	  "RUN npm run --if-present build\n"
-	  SERVE("3000", "[\"npm\", \"start\"]"), "node_modules\n" },
-	{ "go", "go.mod", "8080",
-	  FROM("golang:1")
+	  "RUN npm run --if-present build\n",
+	  "[\"npm\", \"start\"]" },
+	{ "go", "go.mod", "golang:1", "8080", "",
 	  "COPY go.* ./\n"
 	  "RUN go mod download\n"
 	  "COPY . .\n"
-	  "RUN go build -o /usr/local/bin/app .\n"
-	  SERVE("8080", "[\"app\"]"), "" },
-	{ "python", "pyproject.toml requirements.txt setup.py", "8000",
-	  FROM("python:3.13-slim")
+	  "RUN go build -o /usr/local/bin/app .\n",
+	  "[\"app\"]" },
+	{ "python", "pyproject.toml requirements.txt setup.py", "python:3.13-slim", "8000",
+	  "__pycache__\n.venv\nvenv\n",
 	  "ENV PYTHONUNBUFFERED=1\n"
 	  "COPY . .\n"
 	  "RUN if [ -f requirements.txt ]; then pip install --no-cache-dir -r requirements.txt; \\\n"
-	  "    elif [ -f pyproject.toml ] || [ -f setup.py ]; then pip install --no-cache-dir .; fi\n"
-	  SERVE("8000", "[\"sh\", \"-c\", \"exec python3 $(ls main.py app.py 2>/dev/null | head -n 1)\"]"),
-	  "__pycache__\n.venv\nvenv\n" },
-	{ "rust", "Cargo.toml", "8080",
-	  FROM("rust:1-slim")
+	  "    elif [ -f pyproject.toml ] || [ -f setup.py ]; then pip install --no-cache-dir .; fi\n",
+	  "[\"sh\", \"-c\", \"exec python3 $(ls main.py app.py 2>/dev/null | head -n 1)\"]" },
+	{ "rust", "Cargo.toml", "rust:1-slim", "8080", "target\n",
 	  "COPY . .\n"
-	  "RUN cargo install --path . --root /opt/app && ln -s \"$(ls /opt/app/bin/* | head -n 1)\" /usr/local/bin/app\n"
-	  SERVE("8080", "[\"app\"]"), "target\n" },
-	{ "generic", ".", "8000",
-	  FROM("busybox:stable")
+	  "RUN cargo install --path . --root /opt/app && ln -s \"$(ls /opt/app/bin/* | head -n 1)\" /usr/local/bin/app\n",
+	  "[\"app\"]" },
+	{ "generic", ".", "busybox:stable", "8000", "",
 	  "COPY . .\n"
-	  "# This serves the files. Put the project's own steps and command in its place.\n"
-	  SERVE("8000", "[\"httpd\", \"-f\", \"-v\", \"-p\", \"8000\"]"), "" },
+	  "# This serves the files. Put the project's own steps and command in its place.\n",
+	  "[\"httpd\", \"-f\", \"-v\", \"-p\", \"8000\"]" },
 };
 /* clang-format on */
 
@@ -103,9 +94,15 @@ bool deploy_init(const struct tool_call *call)
 		return say_failure(
 			"lang: \"%.64s\" is not one of pnpm, node, go, python, rust and generic.",
 			call_text(call, "lang"));
+
+	const char *dockerfile =
+		text_make("ARG BASE_IMAGE=%s\nFROM ${BASE_IMAGE}\nWORKDIR /app\n%s"
+			  "ENV PORT=%s\nEXPOSE %s\nCMD %s\n",
+			  kind->image, kind->steps, kind->port, kind->port, kind->command);
+
 	say("%s is a %s project. The image expects it to listen on 0.0.0.0:%s; check the CMD.",
 	    context, kind->name, kind->port);
-	return write_file(directory, "Dockerfile", kind->dockerfile, call_number(call, "force")) &&
+	return write_file(directory, "Dockerfile", dockerfile, call_number(call, "force")) &&
 	       write_file(directory, ".dockerignore",
 			  text_make(".git\n.env\n.env.*\n%s", kind->ignored), false) &&
 	       (!call_number(call, "compose") ||

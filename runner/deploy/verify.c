@@ -8,34 +8,22 @@
 
 #include "runner/deploy/command.h"
 
-static bool say_check(bool holds, const char *claim, const char *evidence)
+static bool has_failed;
+
+static void say_check(bool holds, const char *claim, const char *evidence)
 {
 	say("%s  %s: %s", holds ? "PASS" : "FAIL", claim, evidence);
-	return holds;
+	has_failed |= !holds;
 }
 
-static bool check_variables(const struct tool_call *call)
+static void check_variable(const char *claim, const char *name)
 {
-	bool has_dockers = getenv(PLANTED_DOCKER_VARIABLE),
-	     has_other = getenv(PLANTED_OTHER_VARIABLE);
-	bool holds = say_check(!has_dockers, "the host's DOCKER_ variables stay out",
-			       has_dockers ? PLANTED_DOCKER_VARIABLE " has arrived"
-					   : "the server has " PLANTED_DOCKER_VARIABLE
-					     ", and the VM does not");
-
-	if (has_other && strchr(call_text(call, "forwarded"), '*')) {
-		say("WARN  passthrough is on: the host's other variables, with any secrets in "
-		    "them, are in the VM");
-		return holds;
-	}
-	return say_check(!has_other, "unlisted variables stay out",
-			 has_other ? PLANTED_OTHER_VARIABLE " has arrived"
-				   : "the server has " PLANTED_OTHER_VARIABLE
-				     ", and the VM does not") &&
-	       holds;
+	say_check(!getenv(name), claim,
+		  getenv(name) ? text_make("%s has arrived", name)
+			       : text_make("the server has %s, and the VM does not", name));
 }
 
-static bool check_daemon(const struct tool_call *call)
+static void check_daemon(const struct tool_call *call)
 {
 	const char *hosts = call_text(call, "host_boot_id");
 	const char *found =
@@ -45,13 +33,12 @@ static bool check_daemon(const struct tool_call *call)
 
 	uname(&ours);
 	file_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id));
-	return say_check(
-		*hosts && *boot_id && !streq(hosts, boot_id) &&
-			streq(found, text_make("%s,%s", ours.nodename, ours.release)),
-		"the daemon is not the host's",
-		text_make("its machine and kernel are %s; this is %s, whose boot is %s and "
-			  "the host's %s",
-			  found, ours.nodename, boot_id, hosts));
+	say_check(*hosts && *boot_id && !streq(hosts, boot_id) &&
+			  streq(found, text_make("%s,%s", ours.nodename, ours.release)),
+		  "the daemon is not the host's",
+		  text_make("its machine and kernel are %s; this is %s, whose boot is %s and "
+			    "the host's %s",
+			    found, ours.nodename, boot_id, hosts));
 }
 
 /* The first path in or at a mount that should not be there, or NULL. */
@@ -74,7 +61,7 @@ static const char *find_private(const char *mount)
 	return NULL;
 }
 
-static bool check_mounts(void)
+static void check_mounts(void)
 {
 	FILE *table = setmntent("/proc/self/mounts", "re");
 	const char *shared = "",
@@ -85,25 +72,22 @@ static bool check_mounts(void)
 			shared = text_make("%s %s", shared, mount->mnt_dir);
 			exposed = find_private(text_make("%s", mount->mnt_dir));
 		}
-	if (table)
-		endmntent(table);
-	return say_check(
-		!exposed, "no socket, home, or SSH or Docker settings of the host's are visible",
-		exposed ? text_make("%s is there", exposed)
-			: text_make("the host shares only%s", *shared ? shared : " nothing"));
+	say_check(!exposed, "no socket, home, or SSH or Docker settings of the host's are visible",
+		  exposed ? text_make("%s is there", exposed)
+			  : text_make("the host shares only%s", *shared ? shared : " nothing"));
 }
 
-static bool check_contexts(const struct tool_call *call)
+static void check_contexts(const struct tool_call *call)
 {
 	const char *found =
 		command_do(call, "docker context ls --format={{.Name}}={{.DockerEndpoint}}", NULL)
 			->output;
 
-	return say_check(streq(found, "default=unix://" SANDBOX_DOCKER_SOCKET),
-			 "there is only the default context", found);
+	say_check(streq(found, "default=unix://" SANDBOX_DOCKER_SOCKET),
+		  "there is only the default context", found);
 }
 
-static bool check_ports(const struct tool_call *call)
+static void check_ports(const struct tool_call *call)
 {
 	const char *all = "";
 	bool holds = true;
@@ -113,17 +97,21 @@ static bool check_ports(const struct tool_call *call)
 		all = text_make("%s %.*s", all, (int)strcspn(each, " "), each);
 		holds &= after_prefix(each, "127.0.0.1:") != NULL;
 	}
-	return say_check(holds, "ports are on the host's loopback only",
-			 text_make("it listens on%s", *all ? all : " none"));
+	say_check(holds, "ports are on the host's loopback only",
+		  text_make("it listens on%s", *all ? all : " none"));
 }
 
 bool deploy_verify(const struct tool_call *call)
 {
-	bool holds = check_variables(call);
-
-	holds &= check_daemon(call);
-	holds &= check_mounts();
-	holds &= check_contexts(call);
-	holds &= check_ports(call);
-	return holds;
+	check_variable("the host's DOCKER_ variables stay out", PLANTED_DOCKER_VARIABLE);
+	if (getenv(PLANTED_OTHER_VARIABLE) && strchr(call_text(call, "forwarded"), '*'))
+		say("WARN  passthrough is on: the host's other variables, with any secrets in "
+		    "them, are in the VM");
+	else
+		check_variable("unlisted variables stay out", PLANTED_OTHER_VARIABLE);
+	check_daemon(call);
+	check_mounts();
+	check_contexts(call);
+	check_ports(call);
+	return !has_failed;
 }
