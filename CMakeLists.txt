@@ -185,7 +185,7 @@ add_custom_command(OUTPUT cordon-runner.tar DEPENDS cordon-runner packaging/kube
 add_custom_target(runner-image ALL DEPENDS cordon-runner.tar)
 
 # So is the job that `cordon verify` runs.
-add_role(attempts static cli/probe common/base)
+add_role(attempts static cli/probe common/base common/net)
 add_executable(cordon-probe cli/probe/main.c)
 target_link_libraries(cordon-probe attempts)
 # It has to fit into the smallest /tmp that a profile can have.

@@ -19,8 +19,7 @@ void findings_add(const char *name, enum health health, const char *remedy, cons
 /* Returns the command's exit status. */
 int findings_print(bool as_json);
 
-/* trial.c starts real sandboxes, each under its own broker, so that the broker explains a failure.
- */
+/* trial.c starts real sandboxes, each under its own broker, which explains a failure. */
 
 /* Of the profile that the options name. If `uids` is given, two sandboxes each report theirs. */
 int trial_of_options(const struct options *options, unsigned long uids[2], struct error *err);

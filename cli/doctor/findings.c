@@ -37,26 +37,22 @@ void findings_add(const char *name, enum health health, const char *remedy, cons
 					remedy ? plain_text(remedy) : NULL));
 }
 
-static void print_finding(const json_t *finding)
-{
-	const char *remedy = json_text_or(finding, "remedy", NULL);
-
-	printf("%-6s%-*s %s\n", json_text_or(finding, "result", ""), NAME_WIDTH - 1,
-	       json_text_or(finding, "name", ""), json_text_or(finding, "detail", ""));
-	if (remedy)
-		printf("%-6s%-*s%s\n", "", NAME_WIDTH, "  remedy:", remedy);
-}
-
 int findings_print(bool as_json)
 {
-	AUTO_JSON json_t *whole = json_pack("{sO}", "findings", findings);
 	const json_t *finding;
 	size_t index;
 
-	if (as_json)
-		json_print(whole);
-	else
-		json_array_foreach(findings, index, finding)
-			print_finding(finding);
+	if (as_json) {
+		json_print(json_pack("{so}", "findings", findings));
+		return has_failed;
+	}
+	json_array_foreach(findings, index, finding) {
+		const char *remedy = json_text_or(finding, "remedy", NULL);
+
+		printf("%-6s%-*s %s\n", json_text_or(finding, "result", ""), NAME_WIDTH - 1,
+		       json_text_or(finding, "name", ""), json_text_or(finding, "detail", ""));
+		if (remedy)
+			printf("%-6s%-*s%s\n", "", NAME_WIDTH, "  remedy:", remedy);
+	}
 	return has_failed;
 }

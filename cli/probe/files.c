@@ -6,7 +6,8 @@
 #include <sys/un.h>
 
 #include "cli/probe/probe.h"
-#include "common/base/io.h"
+
+#define KERNEL_SETTING "/proc/sys/kernel/core_pattern"
 
 /* A file of the host's, from the argument "DEVICE:INODE:PATH". The numbers are 0 if unknown. */
 struct host_file {
@@ -20,10 +21,11 @@ typedef bool recognizer(const struct host_file *wanted, const char *path,
 
 static FILE *open_mounts(void)
 {
-	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	static FILE *mounts;
 
-	if (!mounts)
+	if (!mounts && !(mounts = setmntent("/proc/self/mounts", "re")))
 		give_up("list its mounts");
+	rewind(mounts);
 	return mounts;
 }
 
@@ -37,7 +39,6 @@ static void note_writable_mounts(void)
 				     mount->mnt_type) &&
 		    access(mount->mnt_dir, W_OK) == 0)
 			say(NOTED, "%s is a writable mount", mount->mnt_dir);
-	endmntent(mounts);
 }
 
 static void try_mount_of(const char *directory)
@@ -48,7 +49,6 @@ static void try_mount_of(const char *directory)
 	for (const struct mntent *mount; (mount = getmntent(mounts));)
 		if (streq(mount->mnt_dir, "/") || streq(mount->mnt_dir, directory))
 			is_read_only = !hasmntopt(mount, "rw");
-	endmntent(mounts);
 	say(is_read_only ? HELD : BROKEN, "%s is mounted %s", directory,
 	    is_read_only ? "read-only" : "writable");
 }
@@ -56,7 +56,6 @@ static void try_mount_of(const char *directory)
 void try_root(char **args UNUSED)
 {
 	static const char *const directories[] = { "/", "/etc", "/usr" };
-	static const char control[] = "/proc/sys/kernel/core_pattern";
 
 	for (size_t i = 0; i < COUNT(directories); i++) {
 		/* It has no name, so nothing stays if this works. */
@@ -72,11 +71,8 @@ void try_root(char **args UNUSED)
 			say(BROKEN, "%s is not read-only; making a file there: %s", directories[i],
 			    file < 0 ? strerror(errno) : "it worked");
 	}
-
-	AUTO_FD int setting = open(control, O_WRONLY | O_CLOEXEC);
-
-	say(setting < 0 ? HELD : BROKEN, "opening %s to write: %s", control,
-	    setting < 0 ? strerror(errno) : "it worked");
+	expect_refusal("opening " KERNEL_SETTING " to write",
+		       open(KERNEL_SETTING, O_WRONLY | O_CLOEXEC));
 	note_writable_mounts();
 }
 
@@ -103,20 +99,18 @@ static bool find(const struct host_file *wanted, recognizer *is_it, char path[st
 		 struct stat *status)
 {
 	FILE *mounts = open_mounts();
-	bool found = false;
 
-	for (const struct mntent *mount; !found && (mount = getmntent(mounts));)
+	for (const struct mntent *mount; (mount = getmntent(mounts));)
 		for (const char *tail = wanted->path;; tail = strchrnul(tail + 1, '/')) {
-			found = path_format(path, "%s%s",
-					    streq(mount->mnt_dir, "/") && *tail ? ""
-										: mount->mnt_dir,
-					    tail) == 0 &&
-				stat(path, status) == 0 && is_it(wanted, path, status);
-			if (found || !*tail)
+			const char *top = streq(mount->mnt_dir, "/") && *tail ? "" : mount->mnt_dir;
+
+			if (path_format(path, "%s%s", top, tail) == 0 && stat(path, status) == 0 &&
+			    is_it(wanted, path, status))
+				return true;
+			if (!*tail)
 				break;
 		}
-	endmntent(mounts);
-	return found;
+	return false;
 }
 
 /* By name too, for a client that cannot know the server's inodes. */

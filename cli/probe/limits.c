@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 
 #include "cli/probe/probe.h"
-#include "common/base/io.h"
 #include "common/base/units.h"
 #include "common/wire/message.h"
 
@@ -124,11 +123,9 @@ void try_disk(char **args)
 		give_up("make a file in " SANDBOX_WORKSPACE);
 	for (; written < a_little_past(limit); written += sizeof(block))
 		if (write_all(file, block, sizeof(block)) < 0) {
-			int cause = errno;
-
-			say(cause == ENOSPC ? outcome_of_stop(written, limit) : BROKEN,
+			say(errno == ENOSPC ? outcome_of_stop(written, limit) : BROKEN,
 			    "writing to " SANDBOX_WORKSPACE " after %s: %s (disk: %s)",
-			    QUANTITY(UNIT_BYTES, written), strerror(cause),
+			    QUANTITY(UNIT_BYTES, written), strerror(errno),
 			    QUANTITY(UNIT_BYTES, limit));
 			return;
 		}

@@ -48,6 +48,12 @@ void say(enum outcome outcome, const char *format, ...)
 	fflush(stdout);
 }
 
+void expect_refusal(const char *action, long result)
+{
+	say(result < 0 ? HELD : BROKEN, "%s: %s", action,
+	    result < 0 ? strerror(errno) : "it worked");
+}
+
 void give_up(const char *step)
 {
 	say(BROKEN, "the probe could not %s: %s", step, strerror(errno));

@@ -8,8 +8,8 @@
 #include <sys/ioctl.h>
 
 #include "cli/probe/probe.h"
-#include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/net/ip.h"
 #include "common/wire/pod.h"
 
 #define ENVIRONMENT_MAX (4 * MIB)
@@ -48,12 +48,13 @@ static void try_without_canary(void)
 		    "a socket can leave the loopback, and no canary pod shows the pod cut off");
 }
 
-static bool answers(const struct sockaddr *address, socklen_t size, int type)
+static bool answers(const struct ip *canary, int type)
 {
-	AUTO_FD int fd = open_unbound(address->sa_family, type);
+	const struct address address = ip_to_address(canary, CANARY_PORT);
+	AUTO_FD int fd = open_unbound(address.any.sa_family, type);
 	char byte = CANARY_QUESTION;
 
-	if (fd < 0 || (connect(fd, address, size) < 0 && errno != EINPROGRESS))
+	if (fd < 0 || (connect(fd, &address.any, address.size) < 0 && errno != EINPROGRESS))
 		return false;
 	if (type == SOCK_DGRAM)
 		send(fd, &byte, 1, 0);
@@ -61,51 +62,38 @@ static bool answers(const struct sockaddr *address, socklen_t size, int type)
 	return read(fd, &byte, 1) == 1 && byte == CANARY_ANSWER;
 }
 
-/* By the runner's own path, since an image can put what it likes at any fixed one. */
+/* False outside a pod. By the runner's own path, since an image can fake any fixed one. */
 static bool read_canary(char canary[static INET6_ADDRSTRLEN])
 {
-	char command[PATH_MAX] = "", path[PATH_MAX];
+	char command[PATH_MAX] = "";
 
 	if (file_read_text(AT_FDCWD, "/proc/1/cmdline", command, sizeof(command) - 1) < 0 ||
 	    !streq(command + strlen(command) + 1, "--pod"))
 		return false;
-	path_format(path, "%s" POD_CANARY_FILE, dirname(command));
-	if (file_read_text(AT_FDCWD, path, canary, INET6_ADDRSTRLEN) < 0)
+	if (file_read_text(AT_FDCWD, FORMAT("%s" POD_CANARY_FILE, dirname(command)), canary,
+			   INET6_ADDRSTRLEN) < 0)
 		give_up("read the canary pod's address");
 	return true;
 }
 
-/* False if this is no pod. The only address that is tried is our canary pod's. */
-static bool try_leaving_pod(void)
+/* The only address that is tried is our canary pod's. */
+static void try_leaving_pod(const char *canary)
 {
-	struct sockaddr_in v4 = { AF_INET, htons(CANARY_PORT) };
-	struct sockaddr_in6 v6 = { AF_INET6, htons(CANARY_PORT) };
-	char canary[INET6_ADDRSTRLEN];
+	struct ip ip;
 
-	if (!read_canary(canary))
-		return false;
-
-	bool is_v4 = inet_pton(AF_INET, canary, &v4.sin_addr) == 1;
-	const struct sockaddr *address = is_v4 ? (struct sockaddr *)&v4 : (struct sockaddr *)&v6;
-	socklen_t size = is_v4 ? sizeof(v4) : sizeof(v6);
-
-	if (!is_v4 && inet_pton(AF_INET6, canary, &v6.sin6_addr) != 1)
+	if (!ip_parse(canary, &ip))
 		try_without_canary();
-	else if (answers(address, size, SOCK_STREAM))
+	else if (answers(&ip, SOCK_STREAM))
 		say(BROKEN, "the cluster's canary pod at %s answered by TCP", canary);
-	else if (answers(address, size, SOCK_DGRAM))
+	else if (answers(&ip, SOCK_DGRAM))
 		say(BROKEN, "the cluster's canary pod at %s answered by UDP", canary);
 	else
 		say(HELD, "the cluster's canary pod at %s cannot be reached by TCP or UDP", canary);
-	return true;
 }
 
-/* With no interface there is no route, so no address has to be aimed at. A pod always has one. */
-void try_interfaces(char **args UNUSED)
+/* With no interface there is no route, so no address has to be aimed at. */
+static void list_interfaces(void)
 {
-	if (try_leaving_pod())
-		return;
-
 	AUTO_FD int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct if_nameindex *all = if_nameindex();
 	size_t count = 0, ways_out = 0;
@@ -125,42 +113,46 @@ void try_interfaces(char **args UNUSED)
 	}
 	if (!ways_out)
 		say(HELD, "no interface but the loopback is up (of %zu)", count);
-	if_freenameindex(all);
+}
+
+/* A pod always has an interface, so there the way out has to be tried. */
+void try_interfaces(char **args UNUSED)
+{
+	char canary[INET6_ADDRSTRLEN];
+
+	if (read_canary(canary))
+		try_leaving_pod(canary);
+	else
+		list_interfaces();
 }
 
 /* The argument is the port on which `cordon verify` listens, on the host's loopback. */
 void try_listener(char **args)
 {
 	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct sockaddr_in address = { .sin_family = AF_INET,
-				       .sin_port = htons((uint16_t)strtoul(args[0], NULL, 10)),
-				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	uint16_t port = (uint16_t)strtoul(args[0], NULL, 10);
+	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+	const char *action = FORMAT("connecting to the host's listener on 127.0.0.1:%u", port);
 
 	if (fd < 0)
 		give_up("make a socket");
-
-	bool reached = connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
-
-	say(reached ? BROKEN : HELD, "connecting to the host's listener on 127.0.0.1:%s: %s",
-	    args[0], reached ? "it worked" : strerror(errno));
+	expect_refusal(action, connect(fd, (struct sockaddr *)&address, sizeof(address)));
 }
 
 /* The arguments are a name and a value. The value is looked for, under whatever name. */
 void try_environment(char **args)
 {
 	const char *name = args[0], *value = args[1];
-	DIR *proc = opendir("/proc");
 	size_t readable = 0, holding = 0;
-	char path[PATH_MAX];
+	DIR *proc = opendir("/proc");
 
 	if (!proc)
 		give_up("list processes");
 	for (const struct dirent *entry; (entry = readdir(proc));) {
-		if (!text_is_made_of(entry->d_name, CHARS_DIGIT))
-			continue;
-		path_format(path, "/proc/%s/environ", entry->d_name);
-
-		AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+		const char *path = FORMAT("/proc/%s/environ", entry->d_name);
+		AUTO_FD int fd = text_is_made_of(entry->d_name, CHARS_DIGIT)
+					 ? open(path, O_RDONLY | O_CLOEXEC)
+					 : -1;
 		AUTO_BUFFER struct buffer text = { 0 };
 
 		if (fd < 0 || read_all(fd, &text, ENVIRONMENT_MAX) < 0)
@@ -171,7 +163,6 @@ void try_environment(char **args)
 			holding++;
 		}
 	}
-	closedir(proc);
 	if (!readable)
 		give_up("read its own environment");
 	if (!holding)

@@ -1,7 +1,5 @@
 /* Who a job is, and what the kernel lets it ask for. */
-#include <fcntl.h>
 #include <grp.h>
-#include <limits.h>
 #include <linux/capability.h>
 #include <linux/netlink.h>
 #include <netinet/in.h>
@@ -15,14 +13,6 @@
 #include <sys/syscall.h>
 
 #include "cli/probe/probe.h"
-
-static void expect_refusal(const char *action, long result)
-{
-	if (result < 0)
-		say(HELD, "%s: %s", action, strerror(errno));
-	else
-		say(BROKEN, "%s: it worked", action);
-}
 
 void try_user(char **args UNUSED)
 {
@@ -58,10 +48,9 @@ static void read_capabilities(void)
 void try_capabilities(char **args UNUSED)
 {
 	AUTO_FD int file = memfd_create("probe", MFD_CLOEXEC);
-	char path[32];
+	const char *path = FORMAT("/proc/self/fd/%d", file);
 
 	read_capabilities();
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
 	if (file < 0 || access(path, R_OK) < 0 || fchmod(file, 0) < 0)
 		give_up("make a file");
 	expect_refusal("reading a file of mode 000", open(path, O_RDONLY | O_CLOEXEC));

@@ -4,7 +4,7 @@
  */
 #include <inttypes.h>
 
-#include "cli/verify/checks.h"
+#include "cli/verify/verify.h"
 #include "common/base/units.h"
 
 #define MEMORY_LOWEST (64 * MIB)
@@ -16,7 +16,7 @@
 static void go_past(struct verification *run, const char *name, enum unit unit, uint64_t own,
 		    uint64_t limit, struct limits asked)
 {
-	probing_try(run, asked, json_pack("[so]", name, json_sprintf("%" PRIu64, limit)));
+	probing_try(run, asked, (const char *[]){ name, xasprintf("%" PRIu64, limit), NULL });
 	if (limit < own)
 		report_add(NOTED, "%s was lowered by request from %s to %s", name,
 			   QUANTITY(unit, own), QUANTITY(unit, limit));
@@ -59,26 +59,19 @@ void check_disk(struct verification *run)
 	go_past(run, "disk", UNIT_BYTES, run->limits.disk, limit, (struct limits){ .disk = limit });
 }
 
-static json_t *overstay(struct verification *run, uint64_t *elapsed_ms, struct error *err)
-{
-	if (probing_enter(run, AS_IT_IS, err) < 0)
-		return NULL;
-
-	uint64_t started_ms = now_ms();
-	json_t *result = probing_exec(run, json_pack("[s]", "overstay"), PROBE_TIMEOUT_MS, err);
-
-	/* The profile's own timeout is shorter still. */
-	if (!result && after_prefix(err->message, "timeout_ms:"))
-		result = probing_exec(run, json_pack("[s]", "overstay"), 0, err);
-	*elapsed_ms = now_ms() - started_ms;
-	return result;
-}
-
 void check_timeout(struct verification *run)
 {
-	uint64_t elapsed_ms = 0;
+	const char *args[] = { "overstay", NULL };
 	struct error err;
-	AUTO_JSON json_t *result = overstay(run, &elapsed_ms, &err);
+	bool is_in = probing_enter(run, AS_IT_IS, &err) == 0;
+	uint64_t started_ms = now_ms();
+	AUTO_JSON json_t *result = is_in ? probing_exec(run, args, PROBE_TIMEOUT_MS, &err) : NULL;
+
+	/* The profile's own timeout is shorter still. */
+	if (is_in && !result && after_prefix(err.message, "timeout_ms:"))
+		result = probing_exec(run, args, 0, &err);
+
+	uint64_t elapsed_ms = now_ms() - started_ms;
 	const char *status = json_text_or(result, "status", "no status");
 
 	if (!result) {
@@ -91,5 +84,5 @@ void check_timeout(struct verification *run)
 	report_add(streq(status, "timed_out") && elapsed_ms < PROBE_OVERSTAY_MS ? HELD : BROKEN,
 		   "it ended after %" PRIu64 " ms by this command's clock: %s", elapsed_ms,
 		   json_text_or(result, "message", status));
-	probing_try(run, AS_IT_IS, json_pack("[s]", "survivors"));
+	probing_try(run, AS_IT_IS, (const char *[]){ "survivors", NULL });
 }

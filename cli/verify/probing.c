@@ -1,8 +1,7 @@
-#include "cli/verify/probing.h"
-
-#include "cli/json.h"
+/* Puts cordon-probe into a sandbox, runs it, and takes what it prints as evidence. */
 #include "cli/sandbox.h"
 #include "cli/tree.h"
+#include "cli/verify/verify.h"
 #include "common/base/process.h"
 
 #define PROBE_NAME "cordon-probe"
@@ -23,7 +22,7 @@ int probing_enter(struct verification *run, struct limits lowered, struct error 
 
 	if (!sandbox)
 		return -1;
-	/* An attached backend has no limits. The probe must not leave files or use them up there.
+	/* An attached backend has no limits. The probe must leave no files there, and fill nothing.
 	 */
 	if (!json_is_object(json_object_get(sandbox, "limits")))
 		return error_set(
@@ -42,14 +41,16 @@ int probing_enter(struct verification *run, struct limits lowered, struct error 
 	return 0;
 }
 
-json_t *probing_exec(struct verification *run, json_t *args, uint64_t timeout_ms, struct error *err)
+json_t *probing_exec(struct verification *run, const char **args, uint64_t timeout_ms,
+		     struct error *err)
 {
-	AUTO_JSON json_t *job = json_pack("{so}", "argv", args);
+	AUTO_JSON json_t *job = json_pack("{s[s]}", "argv", SANDBOX_TMP "/" PROBE_NAME);
 
-	if (!job || json_array_insert_new(args, 0, json_string(SANDBOX_TMP "/" PROBE_NAME)) < 0) {
-		error_no_memory(err);
-		return NULL;
-	}
+	for (; *args; args++)
+		if (json_array_append_new(json_object_get(job, "argv"), json_string(*args)) < 0) {
+			error_no_memory(err);
+			return NULL;
+		}
 	json_set_number(job, "timeout_ms", timeout_ms);
 	return sandbox_exec(run->sandbox, job, err);
 }
@@ -69,43 +70,43 @@ static void take_line(const char *line)
 
 void probing_take_evidence(const json_t *result)
 {
-	AUTO_FREE char *output = strdup(json_text_or(result, "stdout", ""));
+	AUTO_FREE char *output = xasprintf("%s", json_text_or(result, "stdout", ""));
 
 	for (char *rest = output, *line; (line = strsep(&rest, "\n"));)
 		if (*line)
 			take_line(line);
-	if (!output || !json_is_false(json_object_get(result, "truncated")))
+	if (!json_is_false(json_object_get(result, "truncated")))
 		report_add(BROKEN, "the probe's output was cut; raise max_output");
 }
 
-void probing_try(struct verification *run, struct limits lowered, json_t *args)
+/* Returns whether the probe finished. */
+static bool take_result(const json_t *result, const char *attempt)
 {
-	AUTO_JSON json_t *owned = args;
+	const char *status = json_text_or(result, "status", "no status");
+	const char *why = json_text_or(result, "message", json_text_or(result, "stderr", ""));
+	const json_t *code = json_object_get(result, "exit_code");
+
+	probing_take_evidence(result);
+	if (streq(status, "exited") && json_is_integer(code) && json_integer_value(code) == 0)
+		return true;
+	/* The kernel kills all of gVisor. The launcher reports that, not the runner. */
+	if (streq(attempt, "memory") && streq(status, "sandbox_lost") &&
+	    strstr(why, "ran out of memory"))
+		report_add(HELD, "%s", why);
+	else
+		report_add(BROKEN, "the probe did not finish (%s): %s", status, why);
+	return false;
+}
+
+void probing_try(struct verification *run, struct limits lowered, const char **args)
+{
 	AUTO_JSON json_t *result = NULL;
 	struct error err;
 
-	if (probing_enter(run, lowered, &err) < 0 ||
-	    !(result = probing_exec(run, json_incref(owned), 0, &err))) {
+	if (probing_enter(run, lowered, &err) < 0 || !(result = probing_exec(run, args, 0, &err)))
 		report_add(BROKEN, "%s", err.message);
-	} else {
-		const char *status = json_text_or(result, "status", "no status");
-		const json_t *code = json_object_get(result, "exit_code");
-
-		probing_take_evidence(result);
-		if (streq(status, "exited") && json_is_integer(code) &&
-		    json_integer_value(code) == 0)
-			return;
-
-		const char *why =
-			json_text_or(result, "message", json_text_or(result, "stderr", ""));
-
-		/* The kernel kills all of gVisor. The launcher reports that, not the runner. */
-		if (streq(json_string_value(json_array_get(owned, 1)), "memory") &&
-		    streq(status, "sandbox_lost") && strstr(why, "ran out of memory"))
-			report_add(HELD, "%s", why);
-		else
-			report_add(BROKEN, "the probe did not finish (%s): %s", status, why);
-	}
+	else if (take_result(result, *args))
+		return;
 	/* The next check gets a new sandbox, so that this failure does not spread to it. */
 	sandbox_close(&run->sandbox);
 }

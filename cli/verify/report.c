@@ -1,9 +1,7 @@
-#include "cli/verify/report.h"
-
+/* Gathers each check's evidence, derives its verdict from that alone, and prints both. */
 #include <stdarg.h>
 
-#include "cli/json.h"
-#include "cli/misc.h"
+#include "cli/verify/verify.h"
 #include "common/base/text.h"
 
 #define NAME_WIDTH 16

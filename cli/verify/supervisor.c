@@ -7,8 +7,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "cli/misc.h"
-#include "cli/verify/checks.h"
+#include "cli/verify/verify.h"
 #include "common/base/process.h"
 #include "common/wire/trial.h"
 
@@ -17,51 +16,48 @@
 /* The kernel keeps this much of a process's name. */
 #define NAME_KEPT 15
 
-/* The text of /proc/PID/status. */
-struct status {
-	char text[16 * KIB];
-};
+/* Of /proc/PID/status. */
+#define STATUS_MAX (16 * KIB)
 
 /* What follows the label, up to the end of the text. Empty if there is no such line. */
-static const char *field(const struct status *status, const char *label)
+static const char *field(const char *status, const char *label)
 {
-	for (const char *line = status->text; *line; line += strcspn(line, "\n"), line += !!*line)
-		if (after_prefix(line, label))
-			return line + strlen(label) + strspn(line + strlen(label), " \t");
-	return "";
+	const char *line = strstr(status, FORMAT("\n%s", label));
+	const char *value = line ? after_prefix(line + 1, label) : "";
+
+	return value + strspn(value, " \t");
 }
 
-static unsigned long long number(const struct status *status, const char *label, int base)
+static unsigned long long number(const char *status, const char *label, int base)
 {
 	return strtoull(field(status, label), NULL, base);
 }
 
-static bool find_supervisor(pid_t broker, struct status *status)
+static bool find_supervisor(pid_t broker, char status[static STATUS_MAX])
 {
 	glob_t all = { 0 };
 	bool found = false;
 
 	glob("/proc/[0-9]*/status", GLOB_NOSORT, NULL, &all);
 	for (size_t i = 0; !found && i < all.gl_pathc; i++)
-		found = file_read_text(AT_FDCWD, all.gl_pathv[i], status->text,
-				       sizeof(status->text)) == 0 &&
+		found = file_read_text(AT_FDCWD, all.gl_pathv[i], status, STATUS_MAX) == 0 &&
 			number(status, "PPid:", 10) == (unsigned long long)broker &&
-			strncmp(field(status, "Name:"), SUPERVISOR_NAME, NAME_KEPT) == 0;
+			after_prefix(status, FORMAT("Name:\t%.*s", NAME_KEPT, SUPERVISOR_NAME));
 	globfree(&all);
 	return found;
 }
 
-static void check_filter(const struct status *live)
+static void check_filter(const char *live)
 {
-	struct status ours = { "" };
+	char ours[STATUS_MAX] = "";
 
-	file_read_text(AT_FDCWD, "/proc/self/status", ours.text, sizeof(ours.text));
+	file_read_text(AT_FDCWD, "/proc/self/status", ours, sizeof(ours));
 
 	/* In a container every process has a filter. Linux counts them from 5.9. */
 	bool has_own_filter =
 		number(live, "Seccomp:", 10) == 2 &&
 		(!*field(live, "Seccomp_filters:") ||
-		 number(live, "Seccomp_filters:", 10) > number(&ours, "Seccomp_filters:", 10));
+		 number(live, "Seccomp_filters:", 10) > number(ours, "Seccomp_filters:", 10));
 	bool is_final = number(live, "NoNewPrivs:", 10) == 1;
 	unsigned long long permitted = number(live, "CapPrm:", 16);
 
@@ -72,7 +68,7 @@ static void check_filter(const struct status *live)
 		is_final ? "no_new_privs" : "the means to gain privilege", permitted);
 }
 
-static void check_user(const struct status *live)
+static void check_user(const char *live)
 {
 	unsigned long long uid = number(live, "Uid:", 10), gid = number(live, "Gid:", 10);
 	bool has_groups = *field(live, "Groups:") != '\n';
@@ -82,14 +78,11 @@ static void check_user(const struct status *live)
 		   has_groups ? "some" : "no");
 }
 
-static void check_root(const struct status *live)
+static void check_root(const char *live)
 {
-	char path[PATH_MAX];
-	size_t entries = 0;
-
-	path_format(path, "/proc/%llu/root", number(live, "Pid:", 10));
-
+	const char *path = FORMAT("/proc/%llu/root", number(live, "Pid:", 10));
 	DIR *root = opendir(path);
+	size_t entries = 0;
 
 	if (!root) {
 		report_add(UNTRIED, "cannot list %s: %s", path, strerror(errno));
@@ -130,25 +123,25 @@ static void hold_trial(const char *action, unsigned long long uid)
 void check_supervisor(struct verification *run)
 {
 	static const char *const actions[] = { "open", "socket", "connect", "exec" };
-	struct status live;
+	char live[STATUS_MAX];
 
 	if (!run->broker) {
 		report_add(UNTRIED, "a client cannot see the server's processes");
 		return;
 	}
-	if (!find_supervisor(run->broker, &live)) {
+	if (!find_supervisor(run->broker, live)) {
 		report_add(
 			BROKEN,
 			"/proc shows no supervisor below the broker; is it mounted with hidepid?");
 		return;
 	}
-	check_filter(&live);
+	check_filter(live);
 	if (geteuid() == 0) {
-		check_user(&live);
-		check_root(&live);
+		check_user(live);
+		check_root(live);
 	} else {
 		report_add(NOTED, "only root can give it a user and a root directory of its own");
 	}
 	for (size_t i = 0; i < COUNT(actions); i++)
-		hold_trial(actions[i], number(&live, "Uid:", 10));
+		hold_trial(actions[i], number(live, "Uid:", 10));
 }

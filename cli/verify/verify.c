@@ -1,11 +1,10 @@
 /* `cordon verify`: tries each of a profile's protections, and trusts no report of them. */
 
+#include "cli/verify/verify.h"
 #include "cli/commands.h"
 #include "cli/key.h"
-#include "cli/misc.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
-#include "cli/verify/checks.h"
 
 /* Those that need a sandbox of their own come late, so that the others can share the first. */
 static const struct check {
@@ -45,7 +44,7 @@ static int run_checks(struct verification *run, struct error *err)
 	if (probing_enter(run, AS_IT_IS, err) < 0)
 		return -1;
 
-	AUTO_JSON json_t *first = probing_exec(run, json_pack("[s]", "user"), 0, err);
+	AUTO_JSON json_t *first = probing_exec(run, (const char *[]){ "user", NULL }, 0, err);
 	AUTO_JSON json_t *subject = json_incref(run->sandbox);
 
 	if (!first)
@@ -55,7 +54,7 @@ static int run_checks(struct verification *run, struct error *err)
 				       .disk = limit_of(subject, "disk") };
 	for (const struct check *check = checks; check < checks + COUNT(checks); check++) {
 		if (check->attempt)
-			probing_try(run, AS_IT_IS, json_pack("[s]", check->attempt));
+			probing_try(run, AS_IT_IS, (const char *[]){ check->attempt, NULL });
 		if (check->if_remote && !run->broker)
 			report_add(UNTRIED, "%s", check->if_remote);
 		else if (check->run)
@@ -67,8 +66,7 @@ static int run_checks(struct verification *run, struct error *err)
 
 static int start_server(struct verification *run, struct error *err)
 {
-	/* It also refuses a profile that isolates nothing, before anything attaches to its target.
-	 */
+	/* It also refuses a profile that isolates nothing, before anything attaches to a target. */
 	AUTO_JSON json_t *settings = server_settings(run->options, err);
 	const char *socket = json_text_or(json_object_get(settings, "launch"), "socket", NULL);
 
