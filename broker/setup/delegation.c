@@ -6,7 +6,6 @@
 #include "broker/setup/delegation.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -18,19 +17,17 @@
 static int claim(const char *path)
 {
 	AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	char members[64], only_us[32];
+	char members[64];
 
 	if (dir < 0 || faccessat(dir, "cgroup.subtree_control", W_OK, 0) < 0)
 		return -1;
 	/* The machine's top cgroup has no type, and is exempt from the rule. */
-	if (faccessat(dir, "cgroup.type", F_OK, 0) == 0) {
-		snprintf(only_us, sizeof(only_us), "%d\n", getpid());
-		if (file_read_text(dir, "cgroup.procs", members, sizeof(members)) < 0 ||
-		    !streq(members, only_us) ||
-		    (mkdirat(dir, "server", 0755) < 0 && errno != EEXIST) ||
-		    file_write_text(dir, "server/cgroup.procs", "0") < 0)
-			return -1;
-	}
+	if (faccessat(dir, "cgroup.type", F_OK, 0) == 0 &&
+	    (file_read_text(dir, "cgroup.procs", members, sizeof(members)) < 0 ||
+	     !streq(members, FORMAT("%d\n", getpid())) ||
+	     (mkdirat(dir, "server", 0755) < 0 && errno != EEXIST) ||
+	     file_write_text(dir, "server/cgroup.procs", "0") < 0))
+		return -1;
 	/* One at a time, so that one that was not delegated does not cost the others. */
 	file_write_text(dir, "cgroup.subtree_control", "+memory");
 	file_write_text(dir, "cgroup.subtree_control", "+cpu");
@@ -42,10 +39,7 @@ static int ask_for_scope(const char *unit)
 {
 	const int no_fds[] = { -1, -1, -1 };
 	struct error ignored;
-	char pid[32];
 	int status;
-
-	snprintf(pid, sizeof(pid), "%d", getpid());
 
 	/* clang-format off */
 	const char *argv[] = {
@@ -53,7 +47,7 @@ static int ask_for_scope(const char *unit)
 		"org.freedesktop.systemd1", "/org/freedesktop/systemd1",
 		"org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))",
 		unit, "fail", "4",
-		"PIDs", "au", "1", pid,
+		"PIDs", "au", "1", FORMAT("%d", getpid()),
 		"Delegate", "b", "true",
 		"CollectMode", "s", "inactive-or-failed",
 		"Description", "s", "Cordon sandboxes",
@@ -72,9 +66,8 @@ static int ask_for_scope(const char *unit)
 static int move_to_scope(char path[static PATH_MAX])
 {
 	uint64_t deadline_ms = now_ms() + SCOPE_TIMEOUT_MS;
-	char unit[64];
+	const char *unit = FORMAT("cordon-%d-%u.scope", getpid(), (unsigned)deadline_ms);
 
-	snprintf(unit, sizeof(unit), "cordon-%d-%u.scope", getpid(), (unsigned)deadline_ms);
 	if (ask_for_scope(unit) < 0)
 		return -1;
 	for (; now_ms() < deadline_ms; poll(NULL, 0, 1))
@@ -83,14 +76,16 @@ static int move_to_scope(char path[static PATH_MAX])
 	return -1;
 }
 
-void delegation_claim(char parent[static PATH_MAX], struct error *problem)
+void delegation_claim(struct server *server)
 {
-	if (!cgroup_is_v2() || (cgroup_of("/proc/self", "", parent) == 0 && claim(parent) == 0) ||
-	    (move_to_scope(parent) == 0 && claim(parent) == 0))
+	static char parent[PATH_MAX];
+
+	if (!cgroup_is_v2())
 		return;
-	*parent = '\0';
-	error_set(problem, ERR_UNAVAILABLE,
-		  "systemd gave no cgroup; log in with dbus-user-session installed, or run as a "
-		  "service "
-		  "with Delegate=yes");
+	if ((cgroup_of("/proc/self", "", parent) == 0 && claim(parent) == 0) ||
+	    (move_to_scope(parent) == 0 && claim(parent) == 0))
+		server->cgroup_parent = parent;
+	else
+		server->cgroup_problem = "systemd gave no cgroup; log in with dbus-user-session "
+					 "installed, or run as a service with Delegate=yes";
 }

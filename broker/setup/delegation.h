@@ -1,8 +1,7 @@
 /* On cgroup v2, gets the broker a cgroup of its own to divide. Runs once, before it serves. */
 #pragma once
 
-#include "common/base/error.h"
-#include "common/base/io.h"
+#include "common/wire/message.h"
 
-/* Fills in `parent`, or says in `problem` why it could not. On version 1 it does neither. */
-void delegation_claim(char parent[static PATH_MAX], struct error *problem);
+/* Sets the server's cgroup_parent, or else its cgroup_problem. On version 1 it does neither. */
+void delegation_claim(struct server *server);

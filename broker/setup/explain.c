@@ -18,15 +18,14 @@ static json_t *launcher_describe(const struct launch *launch)
 	struct error err;
 	AUTO_FD int input = journal_new(&(struct msg){ MSG_LAUNCH, .launch = *launch }, 1, &err);
 	AUTO_FD int output = journal_new(NULL, 0, &err);
+	const char *const argv[] = { "cordon-launcher", "--describe", BUILD_FINGERPRINT, NULL };
+	const int fds[] = { input, output, STDERR_FILENO };
 	char path[PATH_MAX];
 
 	if (process_sibling(backends[launch->backend].launcher, path, &err) < 0)
 		return NULL;
 
-	pid_t pid = process_spawn(
-		path, (const char *[]){ "cordon-launcher", "--describe", BUILD_FINGERPRINT, NULL },
-		(const char *const *)environ, (const int[]){ input, output, STDERR_FILENO }, 3,
-		&err);
+	pid_t pid = process_spawn(path, argv, unconst(environ), fds, COUNT(fds), &err);
 
 	if (pid < 0 || waitpid(pid, NULL, 0) < 0 || lseek(output, 0, SEEK_SET) < 0)
 		return NULL;

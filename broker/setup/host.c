@@ -134,10 +134,10 @@ struct policy *host_load_policy(int fd, const char *source, bool is_private, str
 	policy->saved.source = source;
 	policy->saved.server_uid = geteuid();
 	policy->saved.starter_uid = peer_starter();
-	if (paths_check(policy, fd, source,
-			source && !is_private && host_state_dir(policy, state, err) == 0 ? state
-											 : NULL,
-			err) < 0 ||
+
+	bool has_state = source && !is_private && host_state_dir(policy, state, err) == 0;
+
+	if (paths_check(policy, fd, source, has_state ? state : NULL, err) < 0 ||
 	    (is_private && policy_make_private(policy, err) < 0)) {
 		policy_release(policy);
 		return NULL;

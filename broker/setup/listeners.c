@@ -15,14 +15,12 @@ static int clear_socket_file(const struct address *address)
 {
 	const char *path = address->local.sun_path;
 	AUTO_FD int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	char parent[PATH_MAX];
 	struct stat status;
 
 	if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode) &&
 	    connect(probe, &address->any, address->size) < 0 && errno == ECONNREFUSED)
 		return unlink(path);
-	path_format(parent, "%.*s", (int)(strrchr(path, '/') - path), path);
-	return path_make_directories(parent, 0755);
+	return path_make_directories(FORMAT("%.*s", (int)(strrchr(path, '/') - path), path), 0755);
 }
 
 static int bind_address(int fd, const struct address *address, mode_t mode)
@@ -63,12 +61,6 @@ static void announce(struct listeners *listeners, const struct address *address,
 		    "put a TLS proxy in front");
 	SAY(listeners, "listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "",
 	    host, is_v6 ? "]" : "", port);
-}
-
-static int cannot_listen(const char *address, struct error *err)
-{
-	error_sys(err, "listen on %s", address);
-	return err->errnum == EADDRINUSE ? error_append(err, "; choose another with --port") : -1;
 }
 
 static bool may_stand_for(int fd, const struct address *wanted)
@@ -141,8 +133,12 @@ int listeners_open(struct listeners *listeners, const struct policy *policy, con
 
 		if (fd < 0 ||
 		    (!is_given && bind_address(fd, &address, policy_socket_mode(policy)) < 0) ||
-		    listen(fd, SOMAXCONN) < 0)
-			return cannot_listen(wanted.items[i], err);
+		    listen(fd, SOMAXCONN) < 0) {
+			error_sys(err, "listen on %s", wanted.items[i]);
+			return err->errnum == EADDRINUSE
+				       ? error_append(err, "; choose another with --port")
+				       : -1;
+		}
 		listeners_add(listeners, fd_take(&fd),
 			      !is_given && address.any.sa_family == AF_UNIX);
 	}

@@ -3,7 +3,6 @@
  * the state, binds the listeners and becomes the monitor. Later the monitor runs it to read the
  * policy again, or to look up a user. Its flags are not a public interface.
  */
-#include <fcntl.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -52,18 +51,12 @@ static void raise_file_limit(void)
 }
 
 /* A reload may bring the first profile that needs one, when the server is no longer alone in it. */
-static void claim_cgroup(struct server *server)
+static bool needs_cgroup(const struct server *server)
 {
-	static char parent[PATH_MAX];
-	static struct error problem;
-	bool is_needed = server->keeps_state;
-
 	for (size_t i = 0; i < policy->profile_count; i++)
-		is_needed |= backend_uses_bubblewrap(policy->profiles[i].backend);
-	if (is_needed)
-		delegation_claim(parent, &problem);
-	server->cgroup_parent = parent;
-	server->cgroup_problem = problem.message;
+		if (backend_uses_bubblewrap(policy->profiles[i].backend))
+			return true;
+	return server->keeps_state;
 }
 
 /* With no state_dir it stores only names, and the same address makes it the same server. */
@@ -99,7 +92,8 @@ static int prepare_to_serve(struct server *server, struct error *err)
 	    (server->keeps_state ? host_open_state(policy, server, err)
 				 : host_go_stateless(server, err)) < 0)
 		return -1;
-	claim_cgroup(server);
+	if (needs_cgroup(server))
+		delegation_claim(server);
 	if (server->mode == MODE_PRIVATE) {
 		listeners_add(&listeners, FD_LISTENER, false);
 		server->lifeline_fd = FD_LIFELINE;
@@ -124,6 +118,8 @@ static int become_monitor(enum server_mode mode, struct error *err)
 				   .tries_first = options.tries_first,
 				   .failure_status = (uint64_t)options.failure_status,
 				   .runner_path = runner_path,
+				   .cgroup_parent = "",
+				   .cgroup_problem = "",
 				   .token_secret = { secrets[0], SECRET_SIZE },
 				   .proof_secret = { secrets[1], SECRET_SIZE } };
 	randombytes_buf(secrets, sizeof(secrets));
@@ -137,7 +133,6 @@ static int become_monitor(enum server_mode mode, struct error *err)
 
 	int saved = policy_save(policy, err);
 	int sandboxes = journal_new(NULL, 0, err), jobs = journal_new(NULL, 0, err);
-
 	int empty_root = geteuid() == 0 ? service_make_empty_root(err) : STDIN_FILENO;
 
 	if (saved < 0 || sandboxes < 0 || jobs < 0 || empty_root < 0)

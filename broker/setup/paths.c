@@ -3,7 +3,6 @@
 #include <grp.h>
 #include <libgen.h>
 #include <pwd.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
@@ -21,15 +20,16 @@ enum rule {
 	SECRET = ONLY_OURS | NO_MOUNTING | NOT_STORED
 };
 
-/* Zero unless the server is root's, and has one. */
-static struct stat state;
-
-struct guarded {
+/* One look at all of a policy's files. It stops at the first fault. */
+struct survey {
 	const struct policy *policy;
+	struct stat state; /* zero unless the server is root's, and has a state_dir */
+	struct error *err;
+	bool has_failed;
+
+	/* The file whose turn it is. */
 	const char *what, *path;
 	unsigned rules;
-	int links; /* followed so far */
-	struct error *err;
 };
 
 /* Many systems give each user a group of their own, and let it write all that they make. */
@@ -57,11 +57,9 @@ static bool others_can_write(const char *path, const struct stat *status, bool i
 	return statvfs(path, &fs) < 0 || !(fs.f_flag & ST_RDONLY);
 }
 
-static int check_owner(const struct guarded *it, const char *path, const struct stat *status,
+static int check_owner(const struct survey *it, const char *path, const struct stat *status,
 		       bool is_last)
 {
-	if (!(it->rules & ONLY_OURS))
-		return 0;
 	if (status->st_uid != 0 && status->st_uid != geteuid())
 		return error_set(it->err, ERR_INVALID,
 				 "%s %.150s could be changed by uid %u, who owns %.150s; keep it "
@@ -77,27 +75,32 @@ static int check_owner(const struct guarded *it, const char *path, const struct 
 }
 
 /* By inode, since a directory that is bound in two places has two real paths. */
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static bool is_source(const struct mount *mount, const char *path, const struct stat *status)
 {
 	const char *mark = strstr(mount->host, USER_MARK), *name = strrchr(path, '/') + 1;
-	char host[PATH_MAX];
+	const char *host =
+		mark ? FORMAT("%.*s%s", (int)(mark - mount->host), mount->host, name) : mount->host;
 	struct stat source;
 
-	path_format(host, "%.*s%s", (int)(mark ? mark - mount->host : PATH_MAX), mount->host,
-		    mark ? name : "");
-	return lstat(host, &source) == 0 && source.st_dev == status->st_dev &&
-	       source.st_ino == status->st_ino && (!mark || getpwnam(name));
+	return lstat(host, &source) == 0 && is_same_file(&source, status) &&
+	       (!mark || getpwnam(name));
 }
 
-static int check_mounts(const struct guarded *it, const char *path, const struct stat *status,
+static int check_mounts(const struct survey *it, const char *path, const struct stat *status,
 			bool is_last)
 {
+	bool is_all = it->rules & NO_MOUNTING;
+
 	for (size_t i = 0; i < it->policy->profile_count; i++) {
 		const struct profile *profile = &it->policy->profiles[i];
 
 		for (size_t j = 0; j < profile->mounts.count; j++) {
 			const struct mount *mount = &profile->mounts.items[j];
-			bool is_all = it->rules & NO_MOUNTING;
 
 			if ((is_all || mount->writable) &&
 			    (is_source(mount, path, status) ||
@@ -115,28 +118,28 @@ static int check_mounts(const struct guarded *it, const char *path, const struct
 	return 0;
 }
 
-static int check_stored(const struct guarded *it, const char *path, const struct stat *status)
+static int check_step(const struct survey *it, const char *path, const struct stat *status,
+		      bool is_last)
 {
-	if (!(it->rules & NOT_STORED) || !S_ISDIR(state.st_mode) ||
-	    status->st_dev != state.st_dev || status->st_ino != state.st_ino)
-		return 0;
-	return error_set(it->err, ERR_INVALID,
-			 "%s %.150s is in the state_dir %.150s, where the store could change it; "
-			 "keep the two apart",
-			 it->what, it->path, path);
+	if (((it->rules & ONLY_OURS) && check_owner(it, path, status, is_last) < 0) ||
+	    check_mounts(it, path, status, is_last) < 0)
+		return -1;
+	if ((it->rules & NOT_STORED) && S_ISDIR(it->state.st_mode) &&
+	    is_same_file(status, &it->state))
+		return error_set(it->err, ERR_INVALID,
+				 "%s %.150s is in the state_dir %.150s, where the store could "
+				 "change it; keep the two apart",
+				 it->what, it->path, path);
+	return 0;
 }
 
 /* `path` has no link in it, but for its last part. */
-static int check_upwards(const struct guarded *it, const char *path, bool is_last)
+static int check_upwards(const struct survey *it, const char *path, bool is_last)
 {
-	char copy[PATH_MAX];
 	struct stat status;
 
-	path_format(copy, "%s", path);
-	for (char *at = copy;; at = dirname(at), is_last = false) {
-		if (lstat(at, &status) == 0 && (check_owner(it, at, &status, is_last) < 0 ||
-						check_mounts(it, at, &status, is_last) < 0 ||
-						check_stored(it, at, &status) < 0))
+	for (char *at = FORMAT("%s", path);; at = dirname(at), is_last = false) {
+		if (lstat(at, &status) == 0 && check_step(it, at, &status, is_last) < 0)
 			return -1;
 		if (streq(at, "/"))
 			return 0;
@@ -144,7 +147,7 @@ static int check_upwards(const struct guarded *it, const char *path, bool is_las
 }
 
 /* Resolves the path as far as it exists. Each link on the way counts, as does where it leads. */
-static int check_path(struct guarded *it, const char *path)
+static int check_path(const struct survey *it, const char *path, int links_left)
 {
 	char real[PATH_MAX] = "", rest[PATH_MAX], next[PATH_MAX], target[PATH_MAX];
 	char *left = rest;
@@ -171,120 +174,110 @@ static int check_path(struct guarded *it, const char *path)
 		if (check_upwards(it, next, false) < 0)
 			return -1;
 		errno = ELOOP;
-		if (++it->links > LINKS_MAX ||
-		    path_format(next, "%s/%s/%s", *target == '/' ? "" : real, target, left ?: "") <
-			    0)
+		if (!links_left || path_format(next, "%s/%s/%s", *target == '/' ? "" : real, target,
+					       left ?: "") < 0)
 			return error_sys(it->err, "%s %.200s", it->what, it->path);
-		return check_path(it, next);
+		return check_path(it, next, links_left - 1);
 	}
 	return check_upwards(it, *real ? real : "/", true);
 }
 
-static int guard(const struct policy *policy, const char *what, const char *path, unsigned rules,
-		 struct error *err)
+static void guard(struct survey *it, const char *what, const char *path, unsigned rules)
 {
-	return path ? check_path(&(struct guarded){ policy, what, path, rules, 0, err }, path) : 0;
+	if (!path || it->has_failed)
+		return;
+	it->what = what;
+	it->path = path;
+	it->rules = rules;
+	it->has_failed = check_path(it, path, LINKS_MAX) < 0;
 }
 
-static int check_source(const struct policy *policy, int fd, const char *source, struct error *err)
+static int guard_source(struct survey *it, int fd, const char *source)
 {
-	unsigned rules = *policy->egress_proxy.login ? SECRET : OBEYED;
-	char link[32], opened[PATH_MAX] = "";
+	bool has_password = *it->policy->egress_proxy.login;
+	char opened[PATH_MAX] = "";
 	struct stat status;
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	if (fstat(fd, &status) < 0 || readlink(link, opened, sizeof(opened) - 1) < 0)
-		return error_sys(err, "examine %s", source);
+	if (fstat(fd, &status) < 0 ||
+	    readlink(FORMAT("/proc/self/fd/%d", fd), opened, sizeof(opened) - 1) < 0)
+		return error_sys(it->err, "examine %s", source);
 	/* A pipe or a terminal comes from whoever started us. */
 	if (*opened != '/' || !status.st_nlink || S_ISCHR(status.st_mode))
 		return 0;
-	if (*policy->egress_proxy.login &&
-	    ((status.st_mode & S_IROTH) ||
-	     ((status.st_mode & S_IRGRP) && status.st_gid != getegid())))
-		return error_set(err, ERR_INVALID,
+	if (has_password && ((status.st_mode & S_IROTH) ||
+			     ((status.st_mode & S_IRGRP) && status.st_gid != getegid())))
+		return error_set(it->err, ERR_INVALID,
 				 "%.200s holds the password of egress_proxy, and others can read "
 				 "it; run chmod 600 on it",
 				 source);
 	/* What the name leads to now may not be what was opened. */
-	if (guard(policy, "the policy", source, rules, err) < 0)
-		return -1;
-	return guard(policy, "the policy", opened, rules, err);
+	guard(it, "the policy", source, has_password ? SECRET : OBEYED);
+	guard(it, "the policy", opened, has_password ? SECRET : OBEYED);
+	return 0;
 }
 
-static int check_named_files(const struct policy *policy, struct error *err)
+static void guard_named_files(struct survey *it, const struct policy *policy)
 {
 	struct address address;
+	struct error ignored;
 
-	if (guard(policy, "the TLS certificate", policy->tls.certificate_path, OBEYED, err) < 0 ||
-	    guard(policy, "the TLS key", policy->tls.key_path, SECRET, err) < 0 ||
-	    guard(policy, "the ssh_config", policy->ssh_config, OBEYED, err) < 0)
-		return -1;
+	guard(it, "the TLS certificate", policy->tls.certificate_path, OBEYED);
+	guard(it, "the TLS key", policy->tls.key_path, SECRET);
+	guard(it, "the ssh_config", policy->ssh_config, OBEYED);
 	for (size_t i = 0; i < policy->profile_count; i++) {
 		const struct profile *profile = &policy->profiles[i];
-		const struct cluster *cluster = &profile->pod.cluster;
 
-		if (guard(policy, "the registry_auth", profile->registry_auth, SECRET, err) < 0 ||
-		    guard(policy, "the kubeconfig", cluster->kubeconfig, SECRET, err) < 0 ||
-		    guard(policy, "the kubectl", cluster->kubectl, OBEYED, err) < 0 ||
-		    guard(policy, "the vm_image", profile->vm.image, NO_WRITING | NOT_STORED, err) <
-			    0)
-			return -1;
+		guard(it, "the registry_auth", profile->registry_auth, SECRET);
+		guard(it, "the kubeconfig", profile->pod.cluster.kubeconfig, SECRET);
+		guard(it, "the kubectl", profile->pod.cluster.kubectl, OBEYED);
+		guard(it, "the vm_image", profile->vm.image, NO_WRITING | NOT_STORED);
 	}
 	/* A job that put a socket of its own there would be sent others' keys. */
 	for (size_t i = 0; i < policy->listen.count; i++)
-		if (address_parse(policy->listen.items[i], &address, err) == 0 &&
-		    address.any.sa_family == AF_UNIX &&
-		    guard(policy, "the server's socket", address.local.sun_path, NO_WRITING, err) <
-			    0)
-			return -1;
-	return 0;
-}
-
-static int guard_engine(const struct policy *policy, const char *socket, struct error *err)
-{
-	return guard(policy, "an engine's socket", socket, NO_MOUNTING, err);
+		if (address_parse(policy->listen.items[i], &address, &ignored) == 0 &&
+		    address.any.sa_family == AF_UNIX)
+			guard(it, "the server's socket", address.local.sun_path, NO_WRITING);
 }
 
 /* Whoever can reach an engine has its rights, whether or not the policy makes use of it. */
-static int check_engines(const struct policy *policy, struct error *err)
+static void guard_engines(struct survey *it, const struct policy *policy)
 {
+	static const char what[] = "an engine's socket";
 	static const char *const usual[] = { "docker.sock", "docker/containerd/containerd.sock",
 					     "podman/podman.sock", "containerd/containerd.sock",
 					     "crio/crio.sock" };
-	const char *const named[] = { policy->docker_socket, policy->podman_socket,
-				      after_prefix(getenv("DOCKER_HOST") ?: "", "unix://"),
-				      after_prefix(getenv("CONTAINER_HOST") ?: "", "unix://") };
-	char own[32], path[PATH_MAX];
+	const char *own = FORMAT("/run/user/%u", geteuid());
 	const char *const folders[] = { "/run", own, getenv("XDG_RUNTIME_DIR") ?: own };
+	char path[PATH_MAX];
 
-	snprintf(own, sizeof(own), "/run/user/%u", geteuid());
-	for (size_t i = 0; i < COUNT(folders) * COUNT(usual); i++)
-		if (path_format(path, "%s/%s", folders[i / COUNT(usual)],
-				usual[i % COUNT(usual)]) == 0 &&
-		    access(path, F_OK) == 0 && guard_engine(policy, path, err) < 0)
-			return -1;
-	for (size_t i = 0; i < COUNT(named); i++)
-		if (guard_engine(policy, named[i], err) < 0)
-			return -1;
+	for (size_t i = 0; i < COUNT(folders); i++)
+		for (size_t j = 0; j < COUNT(usual); j++)
+			if (path_format(path, "%s/%s", folders[i], usual[j]) == 0 &&
+			    access(path, F_OK) == 0)
+				guard(it, what, path, NO_MOUNTING);
+	guard(it, what, policy->docker_socket, NO_MOUNTING);
+	guard(it, what, policy->podman_socket, NO_MOUNTING);
+	guard(it, what, after_prefix(getenv("DOCKER_HOST") ?: "", "unix://"), NO_MOUNTING);
+	guard(it, what, after_prefix(getenv("CONTAINER_HOST") ?: "", "unix://"), NO_MOUNTING);
 	for (size_t i = 0; i < policy->profile_count; i++)
-		if (guard_engine(policy, policy->profiles[i].socket, err) < 0)
-			return -1;
-	return 0;
+		guard(it, what, policy->profiles[i].socket, NO_MOUNTING);
 }
 
 int paths_check(const struct policy *policy, int fd, const char *source, const char *state_dir,
 		struct error *err)
 {
-	/* A cluster's volume is open to all at its top. The directory itself is checked on use. */
-	unsigned of_state = geteuid() == 0 ? ONLY_OURS | NO_WRITING : NO_WRITING;
+	struct survey it = { policy, .err = err };
 
 	if (geteuid() == 0 && state_dir)
-		stat(state_dir, &state);
-	if (source &&
-	    (check_source(policy, fd, source, err) < 0 ||
-	     guard(policy, "Cordon's own program", "/proc/self/exe", NOT_STORED, err) < 0 ||
-	     guard(policy, "the state_dir", state_dir, of_state, err) < 0 ||
-	     check_named_files(policy, err) < 0))
-		return -1;
-	return check_engines(policy, err);
+		stat(state_dir, &it.state);
+	if (source) {
+		if (guard_source(&it, fd, source) < 0)
+			return -1;
+		guard(&it, "Cordon's own program", "/proc/self/exe", NOT_STORED);
+		/* A cluster's volume is open to all at its top. The directory is checked on use. */
+		guard(&it, "the state_dir", state_dir, NO_WRITING | (geteuid() ? 0 : ONLY_OURS));
+		guard_named_files(&it, policy);
+	}
+	guard_engines(&it, policy);
+	return it.has_failed ? -1 : 0;
 }
