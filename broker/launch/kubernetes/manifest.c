@@ -25,14 +25,15 @@ static json_t *amounts(uint64_t memory, uint64_t millicpus)
 /* clang-format off */
 
 /* Memory is reserved in full, so that no node runs out of it and evicts. */
-static json_t *container(const struct launch *launch, const char *name, json_t *command)
+static json_t *container(const struct launch *launch, const char *name, json_t *command,
+			 const char *last_message, json_t *mounts)
 {
 	bool is_sandbox = streq(name, CONTAINER_SANDBOX);
 	uint64_t memory = is_sandbox ? launch->limits.memory : HELPER_MEMORY;
 	uint64_t millicpus = is_sandbox ? launch->limits.millicpus : HELPER_MILLICPUS;
 	uint64_t reserved = is_sandbox ? launch->pod.reserved_millicpus : HELPER_RESERVED_MILLICPUS;
 
-	return json_pack("{ss ss ss so ss ss s{so so} s{sb sb s{s[s]}}}",
+	return json_pack("{ss ss ss so ss ss s{so so} s{sb sb s{s[s]}} ss* so}",
 		"name", name,
 		"image", is_sandbox ? launch->image : launch->pod.runner_image,
 		"imagePullPolicy", launch->may_pull ? "IfNotPresent" : "Never",
@@ -45,7 +46,9 @@ static json_t *container(const struct launch *launch, const char *name, json_t *
 		"securityContext",
 			"allowPrivilegeEscalation", false,
 			"readOnlyRootFilesystem", true,
-			"capabilities", "drop", "ALL");
+			"capabilities", "drop", "ALL",
+		"terminationMessagePath", last_message,
+		"volumeMounts", mounts);
 }
 
 static json_t *mount(const char *volume, const char *path, const char *part, bool is_read_only)
@@ -54,25 +57,15 @@ static json_t *mount(const char *volume, const char *path, const char *part, boo
 		"name", volume, "mountPath", path, "subPath", part, "readOnly", is_read_only);
 }
 
-/* Takes both, and fails if either is NULL. */
-static json_t *with(json_t *object, json_t *more)
-{
-	if (json_object_update_new(object, more) == 0)
-		return object;
-	json_decref(object);
-	return NULL;
-}
-
 static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 {
 	json_t *command = json_pack("[ssss]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
 		is_workspace_used ? "used" : "new");
 
-	return with(container(launch, "deliver", command), json_pack("{s[ooo]}",
-		"volumeMounts",
-			mount("delivery", POD_DELIVERY, NULL, false),
-			mount("workspace", SANDBOX_WORKSPACE, NULL, false),
-			mount("tmp", SANDBOX_TMP, NULL, false)));
+	return container(launch, "deliver", command, NULL, json_pack("[ooo]",
+		mount("delivery", POD_DELIVERY, NULL, false),
+		mount("workspace", SANDBOX_WORKSPACE, NULL, false),
+		mount("tmp", SANDBOX_TMP, NULL, false)));
 }
 
 static json_t *sandbox(const struct launch *launch)
@@ -81,12 +74,8 @@ static json_t *sandbox(const struct launch *launch)
 
 	if (launcher_choose_runner_mount(directory, runner) < 0)
 		return NULL;
-
-	json_t *command = json_pack("[ss]", runner, "--pod");
-
-	return with(container(launch, CONTAINER_SANDBOX, command), json_pack("{ss+ s[oooooooo]}",
-		"terminationMessagePath", directory, POD_LAST_MESSAGE,
-		"volumeMounts",
+	return container(launch, CONTAINER_SANDBOX, json_pack("[ss]", runner, "--pod"),
+		FORMAT("%s" POD_LAST_MESSAGE, directory), json_pack("[oooooooo]",
 			mount("delivery", directory, NULL, true),
 			mount("delivery", "/etc/passwd", "passwd", true),
 			mount("delivery", "/etc/group", "group", true),
@@ -102,8 +91,8 @@ static json_t *relay(const struct launch *launch)
 	json_t *command = json_pack("[sso]", POD_PROGRAM, "--sidecar",
 		decimal(launch->pod.start_timeout_ms));
 
-	return with(container(launch, CONTAINER_RELAY, command), json_pack("{s[o]}",
-		"volumeMounts", mount("delivery", POD_DELIVERY, NULL, false)));
+	return container(launch, CONTAINER_RELAY, command, NULL,
+		json_pack("[o]", mount("delivery", POD_DELIVERY, NULL, false)));
 }
 
 static json_t *scratch(const char *name, uint64_t size, bool is_on_disk)
@@ -131,28 +120,30 @@ static json_t *volumes(const struct launch *launch)
 /* A claim's volume starts as root's, and the group lets the first container write in it. */
 static json_t *security(const struct launch *launch)
 {
-	json_t *context = json_pack("{sb sI sI s{ss}}",
+	bool has_claim = *launch->workspace_id;
+
+	return json_pack("{sb sI sI s{ss} so* ss*}",
 		"runAsNonRoot", true,
 		"runAsUser", (json_int_t)launch->uid,
 		"runAsGroup", (json_int_t)launch->gid,
-		"seccompProfile", "type", "RuntimeDefault");
-
-	return !*launch->workspace_id ? context : with(context, json_pack("{sI ss}",
-		"fsGroup", (json_int_t)launch->gid,
-		"fsGroupChangePolicy", "OnRootMismatch"));
+		"seccompProfile", "type", "RuntimeDefault",
+		"fsGroup", has_claim ? json_integer((json_int_t)launch->gid) : NULL,
+		"fsGroupChangePolicy", has_claim ? "OnRootMismatch" : NULL);
 }
 
 static json_t *node_selector(struct strings labels)
 {
-	json_t *selector = json_object();
+	AUTO_JSON json_t *selector = json_object();
 
 	for (size_t i = 0; i < labels.count; i++) {
 		size_t length = strcspn(labels.items[i], "=");
+		json_t *label = json_pack("{s%s}", labels.items[i], length,
+			labels.items[i] + length + 1);
 
-		selector = with(selector,
-			json_pack("{s%s}", labels.items[i], length, labels.items[i] + length + 1));
+		if (json_object_update_new(selector, label) < 0)
+			return NULL;
 	}
-	return selector;
+	return json_incref(selector);
 }
 
 static json_t *pull_secrets(const char *name)
