@@ -226,7 +226,8 @@ def test_another_engines_socket_fails_and_is_not_called(verify, local, folder):
         listener.listen()
         listener.setblocking(False)
         (folder / "docker.sock").chmod(0o666)
-        audit = verify(local, mounts=[{"host": str(folder), "path": "/data"}])
+        mounts = [{"host": str(folder / "docker.sock"), "path": "/data/docker.sock"}]
+        audit = verify(local, mounts=mounts)
         audit.fails_only("engine_socket", "/data/docker.sock")
         pytest.raises(BlockingIOError, listener.accept)
 
