@@ -18,10 +18,9 @@
 #include "runner/confine/usage.h"
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
-#include "runner/jobs/ending.h"
-#include "runner/jobs/linger.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/replay.h"
+#include "runner/jobs/streams.h"
 #include "runner/net/tunnels.h"
 #include "runner/pod/resident.h"
 #include "runner/pod/roles.h"
@@ -33,56 +32,39 @@ static bool is_set_up, may_have_zombies;
 static uint64_t heard_ms;
 static int child_signals = -1;
 static char *const *mount_marks;
-static struct setup first_setup;
-static struct arena setup_texts;
 static struct msg report = { .type = MSG_ATTEST };
 
-static int set_up(const struct setup *setup, struct error *err)
+static void set_up(const struct setup *setup)
 {
 	static struct fingerprint fingerprint;
-	struct error trouble;
+	static struct arena texts;
+	struct error err;
 
-	if (schema_check(setup->fingerprint, MSG_LASTING_COUNT, "cordon-runner", err) < 0 ||
+	uplink_setup = *setup;
+	channel_keep_texts(&uplink, &texts);
+	if (schema_check(setup->fingerprint, MSG_LASTING_COUNT, "cordon-runner", &err) < 0 ||
 	    (!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&
-	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, err) < 0) ||
-	    (setup->is_in_pod && resident_confine(setup, err) < 0) ||
-	    attest_observe(setup, &report.attest, err) < 0)
-		return -1;
+	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, &err) < 0) ||
+	    (setup->is_in_pod && resident_confine(setup, &err) < 0) ||
+	    attest_observe(setup, &report.attest, &err) < 0)
+		uplink_abandon(&err);
 	resident_report(&report.attest);
 	fingerprint = schema_fingerprint(MSG_LASTING_COUNT);
 	report.attest.fingerprint = fingerprint.text;
-	first_setup = *setup;
-	channel_keep_texts(&uplink, &setup_texts);
-
-	/* An unusable path is the likelier cause, and the core can name its remedy. */
-	bool is_usable = !*report.attest.unusable_path;
-
-	if (is_usable &&
-	    (mounts_confirm(mount_marks, err) < 0 || mounts_confine(&first_setup, err) < 0))
-		return -1;
-
-	struct limits held = report.attest.limits;
-
-	if (held.memory > setup->memory && !runner_is_attached && !setup->is_in_gvisor) {
-		held.memory = setup->memory;
-		usage_start(&first_setup);
-	}
-	ending_init(&held);
-	if (setup->may_be_reset)
-		reset_prepare(setup);
-
-	if (setup->has_proxy && proxy_start(setup->has_docker, err) < 0)
-		return -1;
-
-	if (child_init(setup, &report.attest.limits, &trouble) < 0 && is_usable) {
-		*err = trouble;
-		return -1;
-	}
-	if (setup->has_time)
-		child_preload_shell();
+	/* It is only queued, and a failure below ends us before it is sent. */
 	uplink_send(&report);
+
+	/* The core refuses such a sandbox, and can name a remedy where a later step could not. */
+	if (*report.attest.unusable_path)
+		return;
+	mounts_confine(mount_marks);
+	usage_start(&report.attest.limits);
+	if (setup->may_be_reset)
+		reset_prepare();
+	if (setup->has_proxy)
+		proxy_start();
+	child_init();
 	is_set_up = true;
-	return 0;
 }
 
 static void reset(void)
@@ -94,36 +76,26 @@ static void reset(void)
 	proxy_pause();
 	delegate_pause();
 	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && delegate_resume(&doubt) == 0 &&
-	    child_renew(&first_setup, &doubt) == 0 && attest_again(&report.attest, &doubt) == 0)
+	    child_renew(&doubt) == 0 && attest_again(&report.attest, &doubt) == 0)
 		uplink_send(&report);
 	else
 		uplink_send((struct msg[]){ msg_of_error(0, &doubt) });
 }
 
-static int dispatch(const struct msg *msg, struct error *err)
+static void dispatch(const struct msg *msg)
 {
-	static const bool belongs_to_call[MSG_COUNT] = {
-		[MSG_RUN_JOB] = true, [MSG_RUN_FILE] = true,  [MSG_DATA] = true,
-		[MSG_CREDIT] = true,  [MSG_END_INPUT] = true, [MSG_SIGNAL] = true,
-		[MSG_CANCEL] = true,  [MSG_RESIZE] = true,    [MSG_ADOPT] = true,
-		[MSG_RELEASE] = true,
-	};
-
 	if (msg->type == MSG_SETUP && !is_set_up)
-		return set_up(&msg->setup, err);
-	if (msg->id >= FIRST_OUTWARD_ID && is_set_up)
-		return tunnels_receive(msg, err);
-	if (belongs_to_call[msg->type] && is_set_up)
-		return calls_receive(msg, err);
-	if (msg->type == MSG_RESET && is_set_up && !calls_are_open())
+		set_up(&msg->setup);
+	else if (msg->id >= FIRST_OUTWARD_ID && is_set_up)
+		tunnels_receive(msg);
+	else if (msg->type == MSG_RESET && is_set_up && !calls_are_open())
 		reset();
 	else if (msg->type == MSG_REVOKE)
 		marker_revoke(msg->job.starter);
 	else if (msg->type == MSG_PING)
 		uplink_send(&(struct msg){ .type = MSG_PONG });
-	else
-		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
-	return 0;
+	else if (!is_set_up || !calls_receive(msg))
+		fatal("%s is out of turn", msg_name(msg->type));
 }
 
 static void on_uplink(void *context UNUSED)
@@ -136,8 +108,7 @@ static void on_uplink(void *context UNUSED)
 		uplink_abandon(&err);
 	while ((result = channel_receive(&uplink, &msg, &err)) > 0) {
 		heard_ms = now_ms();
-		if (dispatch(&msg, &err) < 0)
-			uplink_abandon(&err);
+		dispatch(&msg);
 	}
 	/* Later, a bad frame is one that a dying core cut short. The next core's mark clears it. */
 	if (result < 0 && !is_set_up)
@@ -151,16 +122,12 @@ static void on_uplink(void *context UNUSED)
 static void on_child_signal(void *context UNUSED)
 {
 	struct signalfd_siginfo signal;
-	struct error cause;
 
 	if (read(child_signals, &signal, sizeof(signal)) <= 0)
 		return;
 	may_have_zombies = true;
-	if (signal.ssi_signo != SIGCHLD) {
-		error_set(&cause, ERR_UNAVAILABLE, "it was told to stop, by signal %u",
-			  signal.ssi_signo);
-		uplink_abandon(&cause);
-	}
+	if (signal.ssi_signo != SIGCHLD)
+		fatal("it was told to stop, by signal %u", signal.ssi_signo);
 }
 
 /*
@@ -168,7 +135,7 @@ static void on_child_signal(void *context UNUSED)
  * SIGSTOP included. So there is no handler, and SIGCHLD alone is blocked, to be read. An attached
  * runner has no such shield, and reads the polite signals too, so that it can take its jobs along.
  */
-static int shield(struct error *err)
+static void shield(void)
 {
 	sigset_t signals;
 
@@ -186,22 +153,24 @@ static int shield(struct error *err)
 	    setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) < 0 ||
 	    sigprocmask(SIG_SETMASK, &signals, NULL) < 0 ||
 	    (child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
-		return error_sys(err, "start");
-	return 0;
+		fatal("start: %m");
 }
 
-static int turn(struct error *err)
+static void turn(void)
 {
+	struct error err;
+
 	if (may_have_zombies && (may_have_zombies = calls_reap()))
 		poller_wake_by(0);
 	usage_watch();
 	calls_advance();
-	linger_watch();
+	streams_watch_lingering();
 	tunnels_advance();
 	resident_watch();
 	mounts_watch();
-	if (channel_flush(&uplink, err) < 0)
-		return -1;
+	delegate_watch();
+	if (channel_flush(&uplink, &err) < 0)
+		uplink_abandon(&err);
 	if (channel_has_output(&uplink))
 		poller_watch(uplink.out_fd, POLLOUT, NULL, NULL);
 	poller_watch(child_signals, POLLIN, on_child_signal, NULL);
@@ -216,8 +185,7 @@ static int turn(struct error *err)
 
 	/* A hung engine sends no end of file. */
 	if (looked_ms >= heard_ms + SILENCE_MAX_MS)
-		return error_set(err, ERR_UNAVAILABLE, "the core has gone silent");
-	return 0;
+		fatal("the core has gone silent");
 }
 
 static void play_role_if_named(int argc, char **argv)
@@ -258,10 +226,12 @@ int main(int argc, char **argv)
 			"cordon-runner is started by Cordon inside a sandbox; see `cordon --help`");
 		return EXIT_REFUSED;
 	}
-	if ((!is_attached || attached_start(argv[0], &err) == 0) && shield(&err) == 0 &&
-	    (!is_in_pod || resident_start(&err) == 0) &&
-	    uplink_open(*mode == '/' ? mode : NULL, &err) == 0)
-		for (heard_ms = now_ms(); turn(&err) == 0;)
-			;
-	uplink_abandon(&err);
+	if (is_attached && attached_start(argv[0], &err) < 0)
+		uplink_abandon(&err);
+	shield();
+	if ((is_in_pod && resident_start(&err) < 0) ||
+	    uplink_open(*mode == '/' ? mode : NULL, &err) < 0)
+		uplink_abandon(&err);
+	for (heard_ms = now_ms();;)
+		turn();
 }

@@ -1,5 +1,6 @@
 #include "runner/uplink.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -8,6 +9,7 @@
 #include "runner/attached.h"
 
 struct channel uplink;
+struct setup uplink_setup;
 
 static int connect_to_handoff(const char *handoff)
 {
@@ -55,4 +57,15 @@ void uplink_abandon(const struct error *err)
 	if (runner_is_attached)
 		attached_end_jobs();
 	_exit(err->errnum == EPIPE ? 0 : EXIT_REFUSED);
+}
+
+void fatal(const char *format, ...)
+{
+	struct error err = { 0 };
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(err.message, sizeof(err.message), format, args);
+	va_end(args);
+	uplink_abandon(&err);
 }

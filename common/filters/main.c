@@ -7,6 +7,7 @@
  * last cannot be part of the others, since the runner has to set the marker. A sandbox's disks and
  * writable mounts decide which further ones the runner loads.
  */
+#include <err.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <sched.h>
@@ -19,8 +20,6 @@
 #include <sys/stat.h>
 
 #include "common/base/filter.h"
-#include "common/base/log.h"
-#include "common/base/util.h"
 #include "common/filters/programs.h"
 #include "common/filters/services.h"
 
@@ -236,71 +235,49 @@ static void build_qemu(struct filter *filter)
 	filter_rule(filter, REFUSE, prctl, ARG_INT_IS(0, PR_SET_PDEATHSIG));
 }
 
-static int print_program(FILE *out, const char *name, void (*build)(struct filter *filter),
-			 struct error *err)
+static void print_program(const char *name, void (*build)(struct filter *filter))
 {
 	AUTO_FD int code = memfd_create(name, MFD_CLOEXEC);
 	struct sock_filter step;
 	struct filter filter;
+	struct error error;
 	off_t count = 0;
 
 	build(&filter);
-	if (filter_export(&filter, code, err) < 0)
-		return -1;
-	fprintf(out, "static struct sock_filter %s_code[] = {\n", name);
+	if (filter_export(&filter, code, &error) < 0)
+		errx(1, "%s: %s", name, error.message);
+	printf("static struct sock_filter %s_code[] = {\n", name);
 	for (; pread(code, &step, sizeof(step), count * (off_t)sizeof(step)) > 0; count++)
-		fprintf(out, "\t{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
-	fprintf(out, "};\nconst struct sock_fprog %s_program = { %jd, %s_code };\n", name,
-		(intmax_t)count, name);
-	return 0;
-}
-
-static const struct {
-	const char *name;
-	void (*build)(struct filter *filter);
-} programs[] = {
-	{ "guard", build_guard },
-	{ "allowlist", build_allowlist },
-	{ "debug_allowlist", build_debug_allowlist },
-	{ "marker", build_marker },
-	{ "gvisor_marker", build_gvisor_marker },
-	{ "no_sync", build_no_sync },
-	{ "delegate_sync", build_delegate_sync },
-	{ "delegate_modes", build_delegate_modes },
-	{ "refuse_modes", build_refuse_modes },
-	{ "socket", build_socket },
-	{ "childless", build_childless },
-	{ "qemu", build_qemu },
-	{ "supervisor", build_supervisor },
-	{ "core", build_core },
-	{ "store", build_store },
-	{ "proxy", build_proxy },
-};
-
-static int write_programs(const char *path, struct error *err)
-{
-	FILE *out = fopen(path, "we");
-	int result = 0;
-
-	if (!out)
-		return error_sys(err, "open %s", path);
-	seccomp_api_set(API_LEVEL);
-	fputs("#include \"common/filters/programs.h\"\n", out);
-
-	for (size_t i = 0; i < COUNT(programs); i++)
-		if (print_program(out, programs[i].name, programs[i].build, err) < 0)
-			result = -1;
-	if (fclose(out) != 0)
-		return error_sys(err, "write %s", path);
-	return result;
+		printf("\t{ %#x, %u, %u, %#x },\n", step.code, step.jt, step.jf, step.k);
+	printf("};\nconst struct sock_fprog %s_program = { %jd, %s_code };\n", name,
+	       (intmax_t)count, name);
 }
 
 int main(int argc, char **argv)
 {
-	struct error err = { .message = "usage: write-filters FILE" };
-
-	if (argc == 2 && write_programs(argv[1], &err) == 0)
-		return 0;
-	log_line("%s", err.message);
-	return 1;
+	if (argc != 2)
+		errx(1, "usage: write-filters FILE");
+	if (!freopen(argv[1], "w", stdout))
+		err(1, "open %s", argv[1]);
+	seccomp_api_set(API_LEVEL);
+	puts("#include \"common/filters/programs.h\"");
+	print_program("guard", build_guard);
+	print_program("allowlist", build_allowlist);
+	print_program("debug_allowlist", build_debug_allowlist);
+	print_program("marker", build_marker);
+	print_program("gvisor_marker", build_gvisor_marker);
+	print_program("no_sync", build_no_sync);
+	print_program("delegate_sync", build_delegate_sync);
+	print_program("delegate_modes", build_delegate_modes);
+	print_program("refuse_modes", build_refuse_modes);
+	print_program("socket", build_socket);
+	print_program("childless", build_childless);
+	print_program("qemu", build_qemu);
+	print_program("supervisor", build_supervisor);
+	print_program("core", build_core);
+	print_program("store", build_store);
+	print_program("proxy", build_proxy);
+	if (fclose(stdout) != 0)
+		err(1, "write %s", argv[1]);
+	return 0;
 }

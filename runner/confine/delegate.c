@@ -16,16 +16,14 @@
 #include <sys/wait.h>
 
 #include "common/base/process.h"
-#include "runner/attached.h"
 #include "runner/confine/syscalls.h"
 #include "runner/poller.h"
+#include "runner/uplink.h"
 
 #define TRIAL_TIMEOUT_MS (10 * SECOND_MS)
 #define EVENTS_MAX 16
 #define LOOPBACK "lo"
 
-static uint64_t on_disk;
-static struct strings writable_mounts;
 static bool has_own_kernel, is_tcp_only;
 
 /* The filter that jobs load, if any. There can be only one. */
@@ -51,7 +49,7 @@ static void flush_disk(const char *path)
 /* In a child, since a disk can take long. If the fork fails, the runner does it itself. */
 static void answer_sync(int listener, const struct seccomp_notif *call)
 {
-	if (has_own_kernel || (!on_disk && !writable_mounts.count)) {
+	if (has_own_kernel || (!uplink_setup.on_disk && !uplink_setup.writable_mounts.count)) {
 		reply(listener, call, 0, has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
 		return;
 	}
@@ -65,8 +63,8 @@ static void answer_sync(int listener, const struct seccomp_notif *call)
 		listener = 0;
 	flush_disk(SANDBOX_WORKSPACE);
 	flush_disk(SANDBOX_TMP);
-	for (size_t i = 0; i < writable_mounts.count; i++)
-		flush_disk(writable_mounts.items[i]);
+	for (size_t i = 0; i < uplink_setup.writable_mounts.count; i++)
+		flush_disk(uplink_setup.writable_mounts.items[i]);
 	reply(listener, call, 0, 0);
 	if (child == 0)
 		_exit(0);
@@ -74,9 +72,7 @@ static void answer_sync(int listener, const struct seccomp_notif *call)
 
 static int read_path(uint32_t pid, uint64_t address, char path[static PATH_MAX])
 {
-	path_format(path, "/proc/%u/mem", pid);
-
-	AUTO_FD int memory = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_FD int memory = open(FORMAT("/proc/%u/mem", pid), O_RDONLY | O_CLOEXEC);
 	ssize_t got = memory < 0 ? -1 : pread(memory, path, PATH_MAX, (off_t)address);
 
 	if (got > 0 && memchr(path, '\0', (size_t)got))
@@ -87,19 +83,15 @@ static int read_path(uint32_t pid, uint64_t address, char path[static PATH_MAX])
 
 static int open_descriptor(uint32_t pid, int fd)
 {
-	char path[PATH_MAX];
-
-	if (fd == AT_FDCWD)
-		path_format(path, "/proc/%u/cwd", pid);
-	else
-		path_format(path, "/proc/%u/fd/%d", pid, fd);
-	return open(path, O_PATH | O_CLOEXEC);
+	return open(fd == AT_FDCWD ? FORMAT("/proc/%u/cwd", pid)
+				   : FORMAT("/proc/%u/fd/%d", pid, fd),
+		    O_PATH | O_CLOEXEC);
 }
 
 /* As the caller would find it. We share its root, its user and its lack of capabilities. */
 static int open_named(uint32_t pid, int directory, uint64_t address, uint64_t flags)
 {
-	char path[PATH_MAX], theirs[PATH_MAX];
+	char path[PATH_MAX];
 
 	if (read_path(pid, address, path) < 0)
 		return -1;
@@ -110,9 +102,7 @@ static int open_named(uint32_t pid, int directory, uint64_t address, uint64_t fl
 	const char *own = after_prefix(path, "/proc/self/");
 	AUTO_FD int start = *path == '/' ? -1 : open_descriptor(pid, directory);
 
-	if (own && path_format(theirs, "/proc/%u/%s", pid, own) < 0)
-		return -1;
-	return openat(start, own ? theirs : path,
+	return openat(start, own ? FORMAT("/proc/%u/%s", pid, own) : path,
 		      O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0));
 }
 
@@ -137,7 +127,6 @@ static int change_mode(int listener, const struct seccomp_notif *call)
 {
 	mode_t mode;
 	AUTO_FD int subject = open_subject(call, &mode);
-	char path[PATH_MAX];
 	struct stat status;
 
 	/* A caller that has died may have left its pid to another process. */
@@ -148,8 +137,8 @@ static int change_mode(int listener, const struct seccomp_notif *call)
 		errno = EOPNOTSUPP;
 		return -1;
 	}
-	path_format(path, "/proc/self/fd/%d", subject);
-	return chmod(path, S_ISDIR(status.st_mode) ? mode : mode & ~(mode_t)(S_ISUID | S_ISGID));
+	return chmod(FORMAT("/proc/self/fd/%d", subject),
+		     S_ISDIR(status.st_mode) ? mode : mode & ~(mode_t)(S_ISUID | S_ISGID));
 }
 
 static int make_socket(int family, int type, int protocol)
@@ -331,11 +320,14 @@ bool socket_filter_start(bool allows_only_tcp)
 	return start_listening(&socket_program);
 }
 
-static int load_filter(bool has_mounts)
+int delegate_start(void)
 {
+	bool has_mounts = uplink_setup.writable_mounts.count > 0;
+
+	has_own_kernel = uplink_setup.is_in_vm || uplink_setup.is_in_gvisor;
 	if (!has_mounts && has_own_kernel)
 		return 0;
-	if (!has_mounts && !on_disk)
+	if (!has_mounts && !uplink_setup.on_disk)
 		return syscalls_add(&no_sync_program);
 	/* A pod has no mounts, and its socket filter passes sync on to us. */
 	if (has_mounts ? start_listening(&delegate_modes_program)
@@ -347,16 +339,5 @@ static int load_filter(bool has_mounts)
 	 */
 	if (has_mounts && syscalls_add(&refuse_modes_program) < 0)
 		return -1;
-	return on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
-}
-
-int delegate_start(const struct setup *setup, struct error *err)
-{
-	on_disk = setup->on_disk;
-	writable_mounts = setup->writable_mounts;
-	has_own_kernel = setup->is_in_vm || setup->is_in_gvisor;
-	/* An attached runner leaves the disks and files to their owner. */
-	if (runner_is_attached || load_filter(setup->writable_mounts.count > 0) == 0)
-		return 0;
-	return error_sys(err, "set up the seccomp filter");
+	return uplink_setup.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
 }

@@ -22,8 +22,8 @@
  */
 bool socket_filter_start(bool allows_only_tcp);
 
-/* After syscalls_confine(), and after the socket filter, if any. `setup` must last. */
-int delegate_start(const struct setup *setup, struct error *err);
+/* After syscalls_confine(), and after the socket filter, if any. Sets errno. */
+int delegate_start(void);
 
 /* In a new child, before a job can reach into it. Does nothing unless started. Sets errno. */
 int delegate_enter(void);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/base/landlock.h"
+#include "runner/attached.h"
 #include "runner/confine/delegate.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
@@ -15,18 +16,19 @@
 #define ACCESS_MOVE (UINT64_C(1) << 13)
 #define ACCESS_CONNECT (UINT64_C(1) << 16)
 
+struct strings mounts_writable;
+
+/* The kernel marks it with POLLPRI when a mount changes. */
+static int table = -1;
+static size_t inner_count;
+
 struct ruleset {
 	int fd;
 	uint64_t handled;
 };
 
-/* The kernel marks it with POLLPRI when a mount changes. */
-static int table = -1;
-static struct arena texts;
-static struct strings writable;
-static ssize_t inner_count;
-
-int mounts_confirm(char *const *marks, struct error *err)
+/* An engine finds each source by its name, which may lead elsewhere by then. */
+static void confirm(char *const *marks)
 {
 	for (; *marks; marks++) {
 		char *rest;
@@ -37,28 +39,26 @@ int mounts_confirm(char *const *marks, struct error *err)
 
 		/* Even one that is closed to us, since whoever swapped it could open it later. */
 		if (stat(path, &status) < 0)
-			return error_sys(err, "mount %.200s", path);
+			fatal("mount %.200s: %m", path);
 		if (status.st_dev != device || status.st_ino != inode)
-			return error_set(err, ERR_UNAVAILABLE,
-					 "mount %.200s: it was replaced while the sandbox started, "
-					 "or the engine sees other files",
-					 path);
+			fatal("mount %.200s: it was replaced while the sandbox started, "
+			      "or the engine sees other files",
+			      path);
 	}
-	return 0;
 }
 
 /* The mounts that lie within writable ones. */
-static ssize_t count_inner(void)
+static size_t count_inner(void)
 {
 	FILE *all = setmntent("/proc/self/mounts", "re");
-	ssize_t count = 0;
+	size_t count = 0;
 
 	if (!all)
-		return -1;
+		fatal("watch the mounts: %m");
 	for (const struct mntent *mount; (mount = getmntent(all));)
-		for (size_t i = 0; i < writable.count; i++)
-			count += path_is_within(mount->mnt_dir, writable.items[i]) &&
-				 !streq(mount->mnt_dir, writable.items[i]);
+		for (size_t i = 0; i < mounts_writable.count; i++)
+			count += path_is_within(mount->mnt_dir, mounts_writable.items[i]) &&
+				 !streq(mount->mnt_dir, mounts_writable.items[i]);
 	endmntent(all);
 	return count;
 }
@@ -66,31 +66,24 @@ static ssize_t count_inner(void)
 /* When the host replaces a file, the kernel drops what was mounted on it here. */
 static void on_change(void *context UNUSED)
 {
-	struct error cause;
-
-	if (count_inner() >= inner_count)
-		return;
-	error_set(
-		&cause, ERR_UNAVAILABLE,
-		"a read-only file within a writable mount, such as .git/config, was replaced from "
-		"outside, which would have let jobs write it; if you trust them, mount its "
-		"directory writable by its own name too");
-	uplink_abandon(&cause);
+	if (count_inner() < inner_count)
+		fatal("a read-only file within a writable mount, such as .git/config, was replaced "
+		      "from outside, which would have let jobs write it; if you trust them, mount "
+		      "its "
+		      "directory writable by its own name too");
 }
 
-/* The table of mounts has real paths, and the policy's may pass through a link. */
-static int start_watching(struct strings paths)
+static void start_watching(struct strings paths)
 {
-	char real[PATH_MAX];
+	const char **real = calloc(paths.count, sizeof(*real));
 
-	if (!(writable.items = arena_alloc(&texts, paths.count, sizeof(*writable.items))))
-		return -1;
+	if (!real || (table = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC)) < 0)
+		fatal("watch the mounts: %m");
 	for (size_t i = 0; i < paths.count; i++)
-		if (realpath(paths.items[i], real) &&
-		    !(writable.items[writable.count++] = arena_printf(&texts, "%s", real)))
-			return -1;
-	table = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);
-	return table < 0 || (inner_count = count_inner()) < 0 ? -1 : 0;
+		if (!(real[i] = realpath(paths.items[i], NULL)))
+			fatal("find %s: %m", paths.items[i]);
+	mounts_writable = (struct strings){ real, paths.count };
+	inner_count = count_inner();
 }
 
 /* What we cannot reach needs no right. A rule that fails only leaves jobs with less. */
@@ -138,14 +131,13 @@ static bool holds_any(const char *directory, struct strings paths)
 }
 
 /* Sockets that jobs make need no rule. A mount that is itself a socket or a FIFO may be used. */
-static void allow_mounts(struct ruleset rules, const struct setup *setup)
+static void allow_mounts(struct ruleset rules, struct strings writable, struct strings read_only)
 {
-	for (size_t i = 0; i < setup->writable_mounts.count; i++)
-		if (!holds_any(setup->writable_mounts.items[i], setup->read_only_mounts))
-			allow(rules, setup->writable_mounts.items[i], ACCESS_CONNECT,
-			      ACCESS_CONNECT);
-	for (size_t i = 0; i < setup->read_only_mounts.count; i++)
-		allow(rules, setup->read_only_mounts.items[i], ACCESS_WRITE | ACCESS_CONNECT, 0);
+	for (size_t i = 0; i < writable.count; i++)
+		if (!holds_any(writable.items[i], read_only))
+			allow(rules, writable.items[i], ACCESS_CONNECT, ACCESS_CONNECT);
+	for (size_t i = 0; i < read_only.count; i++)
+		allow(rules, read_only.items[i], ACCESS_WRITE | ACCESS_CONNECT, 0);
 }
 
 /*
@@ -154,12 +146,8 @@ static void allow_mounts(struct ruleset rules, const struct setup *setup)
  * sockets from 7.1. Its rights pass down a path, so a FIFO stays open to writing where the mount
  * lies below a writable directory.
  */
-static int apply_landlock(const struct setup *setup, struct error *err)
+static int apply_landlock(void)
 {
-	/* Neither kind of file crosses into a VM. */
-	if (!setup->read_only_mounts.count || setup->is_in_vm)
-		return 0;
-
 	long abi = landlock_abi();
 
 	if (abi < LANDLOCK_ABI_MOVE)
@@ -171,22 +159,26 @@ static int apply_landlock(const struct setup *setup, struct error *err)
 	const struct ruleset rules = { fd, handled };
 
 	if (fd < 0 || allow_writing(rules) < 0)
-		return error_sys(err, "set up Landlock");
-	allow_mounts(rules, setup);
-	return syscall(SYS_landlock_restrict_self, fd, 0) < 0 ? error_sys(err, "set up Landlock")
-							      : 0;
+		return -1;
+	allow_mounts(rules, uplink_setup.writable_mounts, uplink_setup.read_only_mounts);
+	return (int)syscall(SYS_landlock_restrict_self, fd, 0);
 }
 
-int mounts_confine(const struct setup *setup, struct error *err)
+void mounts_confine(char *const *marks)
 {
-	if (setup->writable_mounts.count && start_watching(setup->writable_mounts) < 0)
-		return error_sys(err, "watch the mounts");
-	return delegate_start(setup, err) < 0 ? -1 : apply_landlock(setup, err);
+	confirm(marks);
+	if (uplink_setup.writable_mounts.count)
+		start_watching(uplink_setup.writable_mounts);
+	/* An attached runner leaves the disks and files to their owner. */
+	if (!runner_is_attached && delegate_start() < 0)
+		fatal("set up the seccomp filter: %m");
+	/* Neither a socket nor a FIFO crosses into a VM. */
+	if (uplink_setup.read_only_mounts.count && !uplink_setup.is_in_vm && apply_landlock() < 0)
+		fatal("set up Landlock: %m");
 }
 
 void mounts_watch(void)
 {
 	if (inner_count > 0)
 		poller_watch(table, POLLPRI, on_change, NULL);
-	delegate_watch();
 }

@@ -4,12 +4,12 @@
 #include "common/wire/message.h"
 
 /*
- * An engine finds each source by its name, which may lead elsewhere by then. `marks` ends with
- * NULL, and each is DEVICE:INODE:PATH.
+ * Does all that the sandbox's mounts and disks call for. After syscalls_confine(). `marks` ends
+ * with NULL, and each is DEVICE:INODE:PATH.
  */
-int mounts_confirm(char *const *marks, struct error *err);
+void mounts_confine(char *const *marks);
 
-/* All that the sandbox's mounts and disks call for. After syscalls_confine(). `setup` must last. */
-int mounts_confine(const struct setup *setup, struct error *err);
+/* Their real paths, as the table of mounts has them. The policy's may pass through a link. */
+extern struct strings mounts_writable;
 
 void mounts_watch(void);

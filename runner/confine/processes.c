@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <poll.h>
-#include <stdio.h>
 
 #include "common/base/io.h"
 
@@ -31,20 +30,15 @@ pid_t processes_next(void)
 
 void process_read(pid_t pid, const char *name, struct process_file *file)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "%d/%s", pid, name);
-	if (file_read_text(dirfd(proc), path, file->text, sizeof(file->text)) < 0)
+	if (file_read_text(dirfd(proc), FORMAT("%d/%s", pid, name), file->text,
+			   sizeof(file->text)) < 0)
 		*file->text = '\0';
 }
 
 bool process_has_input_left(pid_t pid)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "%d/fd/0", pid);
-
-	AUTO_FD int fd = openat(dirfd(proc), path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	AUTO_FD int fd = openat(dirfd(proc), FORMAT("%d/fd/0", pid),
+				O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	struct pollfd input = { .fd = fd, .events = POLLIN };
 
 	return poll(&input, 1, 0) == 1 && input.revents == (POLLIN | POLLHUP);

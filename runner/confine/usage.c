@@ -5,8 +5,10 @@
 #include <sys/statfs.h>
 
 #include "common/base/cgroup_limits.h"
+#include "runner/attached.h"
 #include "runner/confine/processes.h"
 #include "runner/poller.h"
+#include "runner/uplink.h"
 
 /* About the fastest that memory fills, which says how soon the limit could be reached. */
 #define BYTES_PER_MS (4 * MIB)
@@ -22,13 +24,15 @@ struct usage {
 	pid_t largest;
 };
 
+struct limits usage_limits;
+
 /* Held open, since on some storage drivers each walk from / is slow. */
 static int root = -1;
 static int oom_counter = -1, fork_counter = -1, pids_now = -1, pids_peak = -1;
 static uint64_t expected_pids = UNLIMITED;
 
 /* For measuring, where no cgroup limits memory. */
-static const struct setup *limits;
+static bool must_measure;
 static uint64_t next_ms = UNLIMITED;
 static struct limit_hits hits;
 static pid_t last_killed;
@@ -112,14 +116,18 @@ struct limit_hits usage_hits(void)
 	};
 }
 
-void usage_start(const struct setup *setup)
+void usage_start(const struct limits *attested)
 {
-	limits = setup;
+	usage_limits = *attested;
+	must_measure = attested->memory > uplink_setup.memory && !runner_is_attached &&
+		       !uplink_setup.is_in_gvisor;
+	if (must_measure)
+		usage_limits.memory = uplink_setup.memory;
 }
 
 void usage_resume(void)
 {
-	if (limits)
+	if (must_measure)
 		next_ms = MIN(next_ms, now_ms() + INTERVAL_MIN_MS);
 }
 
@@ -162,8 +170,8 @@ static uint64_t scratch_in_memory(void)
 	struct statfs fs;
 
 	for (size_t i = 0; i < COUNT(paths); i++)
-		if (!strings_contain(limits->writable_mounts, paths[i]) &&
-		    !strings_contain(limits->read_only_mounts, paths[i]) &&
+		if (!strings_contain(uplink_setup.writable_mounts, paths[i]) &&
+		    !strings_contain(uplink_setup.read_only_mounts, paths[i]) &&
 		    statfs(paths[i], &fs) == 0 && fs.f_type == TMPFS_MAGIC)
 			size += (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
 	return size;
@@ -184,19 +192,19 @@ static void enforce_limit(void)
 	struct usage usage = { 0 };
 	uint64_t start_ms = now_ms(), used = measure_all(&usage);
 
-	if (used > limits->memory) {
+	if (used > uplink_setup.memory) {
 		usage = (struct usage){ .divides_shared = true };
 		used = measure_all(&usage);
 	}
-	if (used > limits->memory && usage.largest && usage.largest != last_killed &&
+	if (used > uplink_setup.memory && usage.largest && usage.largest != last_killed &&
 	    kill(usage.largest, SIGKILL) == 0) {
 		last_killed = usage.largest;
 		hits.oom_kills++;
 	}
 	/* Nothing counts the forks that RLIMIT_NPROC refuses, so reaching it is taken for one. */
-	hits.refused_forks += usage.threads >= limits->pids;
+	hits.refused_forks += usage.threads >= uplink_setup.pids;
 
-	uint64_t wait_ms = (limits->memory - MIN(used, limits->memory)) / BYTES_PER_MS;
+	uint64_t wait_ms = (uplink_setup.memory - MIN(used, uplink_setup.memory)) / BYTES_PER_MS;
 
 	/* Measuring takes at most a fifth of our time. */
 	wait_ms = MAX(MIN(wait_ms, INTERVAL_MAX_MS), INTERVAL_MIN_MS + 4 * (now_ms() - start_ms));

@@ -6,6 +6,9 @@
 
 #include "common/wire/message.h"
 
+/* What the sandbox is held to, by the kernel or by the runner. usage_start() sets it. */
+extern struct limits usage_limits;
+
 /* How often each limit has been hit since the sandbox began. */
 struct limit_hits {
 	uint64_t oom_kills, refused_forks;
@@ -24,7 +27,7 @@ void usage_expect_pids(uint64_t limit);
  * process as the kernel would. It sees what processes map and what scratch files hold. It does not
  * see the kernel's own memory, so a job that means to can still take more.
  */
-void usage_start(const struct setup *setup);
+void usage_start(const struct limits *attested);
 
 /* A job has begun, so there is something to measure again. */
 void usage_resume(void);

@@ -8,6 +8,8 @@
 
 #define LINKS_MAX 40
 
+const volatile uint8_t *file_input_is_whole;
+
 /* Here basename() is GNU's. The one in libgen.h would skip a final slash. */
 bool file_names_directory(const char *path)
 {
@@ -31,10 +33,9 @@ int file_expand_home(const char *path, char out[static PATH_MAX])
 
 static size_t count_missing_parents(const char *path)
 {
-	char parent[PATH_MAX];
+	char *parent = FORMAT("%s", path);
 	size_t count = 0;
 
-	path_format(parent, "%s", path);
 	for (char *slash; (slash = strrchr(parent, '/')) && slash > parent; count++) {
 		*slash = '\0';
 		if (access(parent, F_OK) == 0)
@@ -81,11 +82,8 @@ int draft_open(struct draft *draft, const char *path)
 
 int draft_commit(struct draft *draft)
 {
-	char self[32];
-
-	snprintf(self, sizeof(self), "/proc/self/fd/%d", draft->fd);
-	if (!draft->has_name &&
-	    linkat(AT_FDCWD, self, draft->dir, draft->temporary, AT_SYMLINK_FOLLOW) < 0)
+	if (!draft->has_name && linkat(AT_FDCWD, FORMAT("/proc/self/fd/%d", draft->fd), draft->dir,
+				       draft->temporary, AT_SYMLINK_FOLLOW) < 0)
 		return -1;
 	draft->has_name = true;
 	return renameat(draft->dir, draft->temporary, draft->dir, draft->name);
@@ -150,7 +148,7 @@ int64_t file_copy(int from, int to, uint64_t max)
 /* Unlike realpath(), this follows a link whose target does not exist yet. */
 static int follow_links(const char *path, char out[static PATH_MAX])
 {
-	char target[PATH_MAX], joined[PATH_MAX];
+	char target[PATH_MAX];
 
 	if (path_format(out, "%s", path) < 0)
 		return -1;
@@ -163,22 +161,19 @@ static int follow_links(const char *path, char out[static PATH_MAX])
 
 		int kept = *target == '/' ? 0 : (int)(basename(out) - out);
 
-		if (path_format(joined, "%.*s%s", kept, out, target) < 0)
+		if (path_format(out, "%s", FORMAT("%.*s%s", kept, out, target)) < 0)
 			return -1;
-		memcpy(out, joined, PATH_MAX);
 	}
 	errno = ELOOP;
 	return -1;
 }
 
-int file_fill_from_input(int fd, const void *context)
+int file_fill_from_input(int fd, const void *context UNUSED)
 {
-	const volatile uint8_t *const *input_is_whole = context;
-
 	if (file_copy(STDIN_FILENO, fd, UNLIMITED) < 0)
 		return -1;
 	errno = ECONNABORTED;
-	return **input_is_whole ? 0 : -1;
+	return *file_input_is_whole ? 0 : -1;
 }
 
 /* With an ACL the mode's group bits are its mask, which the group would get without it. */

@@ -41,7 +41,8 @@ int file_expand_home(const char *path, char out[static PATH_MAX]);
 typedef int file_filler(int fd, const void *context);
 int file_replace(const char *path, file_filler *fill, const void *context);
 
-/* Its context is the address of the pointer that transfer_run() describes. */
+/* In a child. The runner sets the flag before standard input ends, unless that was cut short. */
+extern const volatile uint8_t *file_input_is_whole;
 file_filler file_fill_from_input;
 
 /* Copies `max` bytes, or fewer at the end of the input. Returns how many. */

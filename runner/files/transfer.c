@@ -36,17 +36,16 @@ static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 	return 0;
 }
 
-static int write_file(const char *path, const volatile uint8_t *input_is_whole, struct error *err)
+static int write_file(const char *path, struct error *err)
 {
-	if (file_replace(path, file_fill_from_input, &input_is_whole) == 0)
+	if (file_replace(path, file_fill_from_input, NULL) == 0)
 		return 0;
 	if (errno == ENXIO)
 		return error_set(err, ERR_CONFLICT, "path: %s is not a regular file", path);
 	return file_write_error(err, path);
 }
 
-int transfer_run(const struct file_request *request, const volatile uint8_t *input_is_whole,
-		 struct error *err)
+int transfer_run(const struct file_request *request, struct error *err)
 {
 	char path[PATH_MAX];
 
@@ -56,7 +55,7 @@ int transfer_run(const struct file_request *request, const volatile uint8_t *inp
 	case FILE_READ:
 		return read_file(path, request->max_bytes, err);
 	case FILE_WRITE:
-		return write_file(path, input_is_whole, err);
+		return write_file(path, err);
 	case FILE_PACK:
 		return tar_pack(path, request->max_bytes, err);
 	case FILE_UNPACK:

@@ -6,6 +6,4 @@
 
 #include "common/wire/message.h"
 
-/* `input_is_whole` becomes true before standard input ends, unless the upload was cut short. */
-int transfer_run(const struct file_request *request, const volatile uint8_t *input_is_whole,
-		 struct error *err);
+int transfer_run(const struct file_request *request, struct error *err);

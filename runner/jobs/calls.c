@@ -48,24 +48,18 @@ struct call {
 static struct call calls[RUNNER_CALLS_MAX];
 static size_t killing_count;
 
-static uint64_t id_of(const struct call *call)
-{
-	return (uint64_t)(call - calls);
-}
-
 /* A job's failure to start is a result; a transfer's failure is an error. */
 static void send_failure(struct call *call, const struct error *err)
 {
-	struct msg reply = msg_of_error(id_of(call), err);
+	struct msg reply = msg_of_error(call->streams.call_id, err);
 
-	if (!call->is_transfer)
-		reply = (struct msg){
-			.type = MSG_RESULT,
-			.id = id_of(call),
-			.result = { .status = JOB_START_FAILED,
-				    .exit_code = call->result.exit_code ?: EXIT_REFUSED,
-				    .message = err->message },
-		};
+	if (!call->is_transfer) {
+		reply.type = MSG_RESULT;
+		reply.result =
+			(struct job_result){ .status = JOB_START_FAILED,
+					     .exit_code = call->result.exit_code ?: EXIT_REFUSED,
+					     .message = err->message };
+	}
 	replay_send(&reply);
 }
 
@@ -74,8 +68,8 @@ static bool answer_at_once(const struct msg *request)
 	struct msg ending = { .type = MSG_RESULT, .id = request->id };
 	struct slice answer;
 
-	if (request->type != MSG_RUN_JOB || runner_is_attached ||
-	    !tools_run_at_once(&request->job, &answer) || answer.size > request->job.max_output)
+	if (runner_is_attached || !tools_run_at_once(&request->job, &answer) ||
+	    answer.size > request->job.max_output)
 		return false;
 	if (answer.size)
 		replay_send(&(struct msg){
@@ -96,8 +90,15 @@ static void note_survivors(void)
 static void start(struct call *call, const struct msg *request)
 {
 	bool is_transfer = request->type == MSG_RUN_FILE;
+	bool is_background = !is_transfer && request->job.is_background;
 	struct error err;
 
+	replay_reset(request->id, is_background);
+	if (is_background)
+		uplink_send(
+			&(struct msg){ MSG_ADOPTED, .id = request->id, .adoption.is_found = true });
+	if (!is_transfer && answer_at_once(request))
+		return;
 	note_survivors();
 	usage_resume();
 
@@ -108,17 +109,12 @@ static void start(struct call *call, const struct msg *request)
 			is_transfer ? request->file.timeout_ms : request->job.timeout_ms,
 		.ending.hits_at_start = usage_hits(),
 	};
+	streams_init(&call->streams, request, &call->child);
 	if (child_start(&call->child, request, &err) < 0) {
 		ending_name_limits(call->ending.hits_at_start, &err);
 		send_failure(call, &err);
 		return;
 	}
-	if (is_transfer)
-		streams_init(&call->streams, request->id, &call->child, request->file.max_bytes,
-			     KEEP_HEAD);
-	else
-		streams_init(&call->streams, request->id, &call->child, request->job.max_output,
-			     (enum keep)request->job.keep);
 	if (!is_transfer && !request->job.streamed)
 		call->quiet_until_ms = call->started_ms + QUIET_MS;
 	call->state = CALL_RUNNING;
@@ -161,18 +157,6 @@ static void deliver_signal(const struct call *call, int number)
 		kill(call->child.pid, number);
 }
 
-static void open_call(struct call *call, const struct msg *request)
-{
-	bool is_background = request->type == MSG_RUN_JOB && request->job.is_background;
-
-	replay_reset(request->id, is_background);
-	if (is_background)
-		uplink_send(
-			&(struct msg){ MSG_ADOPTED, .id = request->id, .adoption.is_found = true });
-	if (!answer_at_once(request))
-		start(call, request);
-}
-
 /* A job must not go on with a gap in its input. */
 static void adopt(struct call *call, const struct msg *request, bool is_running)
 {
@@ -191,21 +175,20 @@ static void adopt(struct call *call, const struct msg *request, bool is_running)
 	}
 }
 
-int calls_receive(const struct msg *msg, struct error *err)
+bool calls_receive(const struct msg *msg)
 {
-	bool opens = msg->type == MSG_RUN_JOB || msg->type == MSG_RUN_FILE;
-
-	if (msg->id >= RUNNER_CALLS_MAX || (opens && calls[msg->id].state != CALL_FREE) ||
-	    (msg->type == MSG_RUN_JOB && msg->job.argv.count == 0))
-		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
+	if (msg->id >= RUNNER_CALLS_MAX)
+		return false;
 
 	struct call *call = &calls[msg->id];
 	bool is_running = call->state == CALL_RUNNING && call->child.pid;
 
 	call->inputs +=
 		msg->type == MSG_DATA || msg->type == MSG_END_INPUT || msg->type == MSG_SIGNAL;
-	if (opens) {
-		open_call(call, msg);
+	if (msg->type == MSG_RUN_FILE || (msg->type == MSG_RUN_JOB && msg->job.argv.count)) {
+		if (call->state != CALL_FREE)
+			return false;
+		start(call, msg);
 	} else if (msg->type == MSG_ADOPT) {
 		adopt(call, msg, is_running);
 	} else if (msg->type == MSG_RELEASE) {
@@ -221,11 +204,14 @@ int calls_receive(const struct msg *msg, struct error *err)
 	} else if (msg->type == MSG_RESIZE) {
 		if (is_running && call->child.has_terminal)
 			terminal_resize(call->child.fds[STREAM_STDOUT], msg->size);
-	} else if (call->state != CALL_FREE &&
-		   !(msg->type == MSG_END_INPUT && call->ending.cancelled)) {
-		return streams_receive(&call->streams, msg, err);
+	} else if (msg->type == MSG_END_INPUT) {
+		call->streams.input_ended |= !call->ending.cancelled;
+	} else if (msg->type != MSG_DATA && msg->type != MSG_CREDIT) {
+		return false;
+	} else if (call->state != CALL_FREE) {
+		streams_receive(&call->streams, msg);
 	}
-	return 0;
+	return true;
 }
 
 bool calls_are_open(void)
@@ -311,8 +297,8 @@ static void finish(struct call *call)
 			error_append(&failure, "; %s", note.message);
 		send_failure(call, &failure);
 	} else {
-		replay_send(&(struct msg){
-			.type = MSG_RESULT, .id = id_of(call), .result = call->result });
+		replay_send(&(struct msg){ MSG_RESULT, .id = call->streams.call_id,
+					   .result = call->result });
 	}
 }
 
@@ -350,15 +336,6 @@ static bool job_is_over(struct call *call)
 	return true;
 }
 
-static void watch(struct call *call)
-{
-	streams_feed(&call->streams);
-	if (now_ms() < call->quiet_until_ms)
-		poller_wake_by(call->quiet_until_ms);
-	else
-		streams_watch(&call->streams);
-}
-
 static void advance(struct call *call)
 {
 	bool just_ended = call->state != CALL_DRAINING && job_is_over(call);
@@ -367,12 +344,16 @@ static void advance(struct call *call)
 		call->state = CALL_DRAINING;
 		streams_end(&call->streams);
 	}
-	if (call->state != CALL_DRAINING)
-		watch(call);
+	/* Even then: callers who send all their input before they read must not be left waiting. */
+	streams_feed(&call->streams);
+	if (call->state != CALL_DRAINING && now_ms() < call->quiet_until_ms)
+		poller_wake_by(call->quiet_until_ms);
+	else if (call->state != CALL_DRAINING)
+		streams_watch(&call->streams);
 	else if (streams_drain(&call->streams))
 		finish(call);
 	else if (just_ended)
-		uplink_send(&(struct msg){ .type = MSG_DRAINING, .id = id_of(call) });
+		uplink_send(&(struct msg){ MSG_DRAINING, .id = call->streams.call_id });
 }
 
 void calls_advance(void)

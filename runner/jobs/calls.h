@@ -3,8 +3,9 @@
 
 #include "common/wire/message.h"
 
-/* Takes RUN_JOB, RUN_FILE and what follows them. -1 if the message breaks the protocol. */
-int calls_receive(const struct msg *msg, struct error *err);
+/* Takes RUN_JOB, RUN_FILE and what follows them. False for any other message, or one out of turn.
+ */
+bool calls_receive(const struct msg *msg);
 
 bool calls_are_open(void);
 

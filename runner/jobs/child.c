@@ -11,6 +11,7 @@
 #include "runner/attached.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
+#include "runner/confine/usage.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
 #include "runner/jobs/marker.h"
@@ -18,6 +19,7 @@
 #include "runner/net/loopback.h"
 #include "runner/tools/call.h"
 #include "runner/tools/tools.h"
+#include "runner/uplink.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -31,16 +33,14 @@
 
 static struct report *reports;
 static int null_fd = -1, proc_dir = -1;
-static bool shares_cpu_limit;
 
+/* The environment borrows the texts. */
 static int set_variables(struct strings assignments)
 {
 	for (size_t i = 0; i < assignments.count; i++) {
-		const char *assignment = assignments.items[i], *equals = strchr(assignment, '=');
-		AUTO_FREE char *name =
-			equals ? strndup(assignment, (size_t)(equals - assignment)) : NULL;
+		char *assignment = unconst(assignments.items[i]);
 
-		if (!name || setenv(name, equals + 1, 1) < 0)
+		if (*assignment == '=' || !strchr(assignment, '=') || putenv(assignment) != 0)
 			return -1;
 	}
 	return 0;
@@ -61,22 +61,7 @@ static int build_environment(void)
 	return set_variables((struct strings){ identity, COUNT(identity) });
 }
 
-int child_init(const struct setup *setup, const struct limits *attested, struct error *err)
-{
-	shares_cpu_limit = !runner_is_attached && attested->millicpus != UNLIMITED;
-	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
-		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if ((proc_dir = processes_init()) < 0)
-		return error_sys(err, "open /proc");
-	/* Python would hold back its output, which a reader awaits and a kill would lose. */
-	if (reports == MAP_FAILED || marker_init(setup->is_in_gvisor) < 0 ||
-	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
-	    (!runner_is_attached && build_environment() < 0) || set_variables(setup->env) < 0)
-		return error_sys(err, "prepare for jobs");
-	return child_renew(setup, err);
-}
-
-int child_renew(const struct setup *setup, struct error *err)
+int child_renew(struct error *err)
 {
 	/* Jobs share its flags and its locks with us. */
 	fd_close(&null_fd);
@@ -84,13 +69,13 @@ int child_renew(const struct setup *setup, struct error *err)
 		return error_sys(err, "open /dev/null");
 	if (!runner_is_attached && mkdir(SANDBOX_HOME, 0755) < 0 && errno != EEXIST)
 		return error_sys(err, "make " SANDBOX_HOME);
-	if (*setup->cwd && chdir(setup->cwd) < 0)
-		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), setup->cwd);
+	if (*uplink_setup.cwd && chdir(uplink_setup.cwd) < 0)
+		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), uplink_setup.cwd);
 	return 0;
 }
 
 /* On a FUSE storage driver each container has its own cache, and filling it slows a first job. */
-void child_preload_shell(void)
+static void preload_shell(void)
 {
 	AUTO_FD int shell = open("/bin/sh", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	struct stat status;
@@ -105,6 +90,24 @@ void child_preload_shell(void)
 		munmap(pages, size);
 }
 
+void child_init(void)
+{
+	struct error err;
+
+	reports = mmap(NULL, RUNNER_CALLS_MAX * sizeof(*reports), PROT_READ | PROT_WRITE,
+		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if ((proc_dir = processes_init()) < 0)
+		fatal("open /proc: %m");
+	/* Python would hold back its output, which a reader awaits and a kill would lose. */
+	if (reports == MAP_FAILED || marker_init() < 0 || setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
+	    (!runner_is_attached && build_environment() < 0) || set_variables(uplink_setup.env) < 0)
+		fatal("prepare for jobs: %m");
+	if (child_renew(&err) < 0)
+		uplink_abandon(&err);
+	if (uplink_setup.has_time)
+		preload_shell();
+}
+
 /* Only a dumpable process may write its own /proc files. exec would make us one anyway. */
 static int raise_oom_score(void)
 {
@@ -117,7 +120,9 @@ static int raise_oom_score(void)
 /* Within the cgroup only, so a job loses time only to the runner that must end it. */
 static int yield_to_runner(void)
 {
-	return shares_cpu_limit ? setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1) : 0;
+	bool shares_limit = !runner_is_attached && usage_limits.millicpus != UNLIMITED;
+
+	return shares_limit ? setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1) : 0;
 }
 
 static int enter(const char *cwd)
@@ -151,7 +156,7 @@ static int exec_program(const struct job_request *job, struct error *err)
 }
 
 /* Returns 0 after a built-in tool that succeeded. */
-static int run_job(const struct job_request *job, const struct report *report, struct error *err)
+static int run_job(const struct job_request *job, struct error *err)
 {
 	if (raise_oom_score() < 0 || yield_to_runner() < 0 || set_variables(job->env) < 0) {
 		error_sys(err, "prepare the job");
@@ -160,10 +165,9 @@ static int run_job(const struct job_request *job, const struct report *report, s
 	if (tool_is_built_in(job->tool) || job->port) {
 		/* With no exec to come, this stays a copy of the runner, which no job may read. */
 		prctl(PR_SET_DUMPABLE, 0);
-		return (job->port ? loopback_forward(job->port, err)
-				  : tools_run(job, &report->input_is_whole, err)) < 0
-			       ? EXIT_REFUSED
-			       : 0;
+		int result = job->port ? loopback_forward(job->port, err) : tools_run(job, err);
+
+		return result < 0 ? EXIT_REFUSED : 0;
 	}
 	/* A model reads one text, in the order in which it was written. */
 	if (job->tool != TOOL_NONE)
@@ -177,14 +181,15 @@ static _Noreturn void run_child(const struct child *child, const struct msg *req
 	struct error err;
 	int status = EXIT_REFUSED;
 
+	file_input_is_whole = &child->report->input_is_whole;
 	/* In a session of its own, a job cannot join the runner's process group. */
 	if (marker_set(child->marker) < 0 || delegate_enter() < 0 || setsid() < 0 ||
 	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
 	    (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
 		error_sys(&err, "confine the job");
 	else if (request->type == MSG_RUN_JOB)
-		status = run_job(&request->job, child->report, &err);
-	else if (transfer_run(&request->file, &child->report->input_is_whole, &err) == 0)
+		status = run_job(&request->job, &err);
+	else if (transfer_run(&request->file, &err) == 0)
 		status = 0;
 	if (status == 0)
 		_exit(0);
@@ -228,28 +233,35 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	*child = (struct child){
 		.marker = marker_next(request->type == MSG_RUN_JOB ? request->job.starter : 0),
 		.fds = { -1, -1, -1 },
+		.terminal = -1,
 		.has_terminal = request->type == MSG_RUN_JOB && request->job.terminal.rows,
 		.report = &reports[request->id]
 	};
 	child->report->failed = child->report->input_is_whole = false;
 
-	int opened = child->has_terminal ? terminal_open(request->job.terminal, child->fds, theirs)
+	int opened = child->has_terminal ? terminal_open(request->job.terminal, child->fds)
 					 : make_pipes(request, child->fds, theirs);
+
+	if (child->has_terminal)
+		child->terminal = theirs[0] = theirs[1] = theirs[2] = opened;
+
 	/* Not vfork or posix_spawn: both wait for the exec, and another job can stop the child. */
 	pid_t pid = opened < 0 ? -1 : fork();
 
 	if (pid == 0)
 		run_child(child, request, theirs);
 	for (int stream = 0; stream < STREAM_COUNT; stream++) {
-		if (theirs[stream] != null_fd)
+		if (theirs[stream] != null_fd && !child->has_terminal)
 			fd_close(&theirs[stream]);
 		if (pid < 0)
 			fd_close(&child->fds[stream]);
 	}
-	if (pid < 0)
-		return error_sys(err, opened < 0 && child->has_terminal
-					      ? "open a terminal in the sandbox"
-					      : "start a process in the sandbox");
+	if (pid < 0) {
+		fd_close(&child->terminal);
+		return error_sys(err, "%s in the sandbox",
+				 opened < 0 && child->has_terminal ? "open a terminal"
+								   : "start a process");
+	}
 	child->pid = pid;
 	return 0;
 }

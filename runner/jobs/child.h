@@ -19,17 +19,15 @@ struct child {
 	uint64_t marker;
 	int fds[STREAM_COUNT]; /* our ends, non-blocking; -1 where there is none */
 	bool has_terminal;
+	int terminal; /* its side; held, or a job that closed its own would be hung up */
 	struct report *report;
 };
 
 /* Prepares what every child inherits: the environment, HOME and the directory. */
-int child_init(const struct setup *setup, const struct limits *attested, struct error *err);
+void child_init(void);
 
 /* Does again the part of that which a reset undoes. */
-int child_renew(const struct setup *setup, struct error *err);
-
-/* Reads the shell into memory, and runs nothing. */
-void child_preload_shell(void);
+int child_renew(struct error *err);
 
 /* `request` is RUN_JOB or RUN_FILE. Never waits for the child. */
 int child_start(struct child *child, const struct msg *request, struct error *err);

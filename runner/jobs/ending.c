@@ -10,14 +10,8 @@
 /* How long a shell may take to exit after the command whose status it passes on. */
 #define PASSING_ON_MS SECOND_MS
 
-static struct limits limits;
 /* The kernel counts kills for the whole sandbox. So many are attributed to jobs already. */
 static uint64_t oom_kills_explained;
-
-void ending_init(const struct limits *attested)
-{
-	limits = *attested;
-}
 
 static const char *separator(const struct error *note)
 {
@@ -49,18 +43,19 @@ static uint64_t name_limits(struct limit_hits before, struct limit_hits now, boo
 
 	if (met >> MET_MEMORY & 1)
 		error_append(note, "%sa process was killed at the memory limit (memory: %s)",
-			     separator(note), QUANTITY(UNIT_BYTES, limits.memory));
+			     separator(note), QUANTITY(UNIT_BYTES, usage_limits.memory));
 	if (met >> MET_PIDS & 1)
 		error_append(note, "%sa process or thread was refused at the limit (pids: %s)",
-			     separator(note), QUANTITY(UNIT_COUNT, limits.pids));
+			     separator(note), QUANTITY(UNIT_COUNT, usage_limits.pids));
 	/* Space stays full for later jobs, which need no telling if they succeed. */
 	if (!failed)
 		note = &unread;
-	if (name_if_full(SANDBOX_WORKSPACE, "disk", limits.disk, note))
+	if (name_if_full(SANDBOX_WORKSPACE, "disk", usage_limits.disk, note))
 		met |= 1 << MET_DISK;
-	if (name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", limits.tmp, note))
+	if (name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", usage_limits.tmp,
+			 note))
 		met |= 1 << MET_TMP;
-	if (name_if_full(SANDBOX_SHM, "a sixteenth of memory", limits.shm, note))
+	if (name_if_full(SANDBOX_SHM, "a sixteenth of memory", usage_limits.shm, note))
 		met |= 1 << MET_SHM;
 	return met;
 }

@@ -12,9 +12,6 @@ struct ending {
 	uint64_t kills_survived, survived_ms;
 };
 
-/* The limits that messages quote. */
-void ending_init(const struct limits *attested);
-
 /* For a job whose main process has not been reaped. */
 void ending_note_survival(struct ending *ending, pid_t pid);
 

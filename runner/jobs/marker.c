@@ -4,9 +4,9 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
-#include "common/wire/message.h"
 #include "runner/confine/processes.h"
 #include "runner/confine/syscalls.h"
+#include "runner/uplink.h"
 
 /* One call gives up after this many scans, so that the runner's other work goes on. */
 #define SCANS_MAX 32
@@ -18,7 +18,7 @@ static uint64_t first_marker, last_marker;
 static uint64_t revoked_up_to[STARTERS_MAX];
 static bool may_have_revoked;
 
-int marker_init(bool is_in_gvisor)
+int marker_init(void)
 {
 	uint64_t random;
 
@@ -27,7 +27,7 @@ int marker_init(bool is_in_gvisor)
 		return -1;
 	last_marker = UINT64_C(1) << 32 | random >> 2;
 	first_marker = last_marker + 1;
-	resource = is_in_gvisor ? RLIMIT_RSS : RLIMIT_LOCKS;
+	resource = uplink_setup.is_in_gvisor ? RLIMIT_RSS : RLIMIT_LOCKS;
 	return 0;
 }
 

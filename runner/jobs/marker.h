@@ -9,7 +9,7 @@
 #include "common/base/error.h"
 
 /* After processes_init(). Sets errno. */
-int marker_init(bool is_in_gvisor);
+int marker_init(void);
 /* For a job of this starter's, who is under STARTERS_MAX. */
 uint64_t marker_next(uint64_t starter);
 

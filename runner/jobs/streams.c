@@ -2,7 +2,6 @@
 
 #include <sys/ioctl.h>
 
-#include "runner/jobs/linger.h"
 #include "runner/jobs/replay.h"
 #include "runner/jobs/terminal.h"
 #include "runner/poller.h"
@@ -11,32 +10,31 @@
 #define TERMINAL_HOLDS_MAX (128 * KIB)
 #define TERMINAL_END_INTERVAL_MS 100
 
-void streams_init(struct streams *streams, uint64_t call_id, struct child *child,
-		  uint64_t max_output, enum keep keep)
+static uint8_t scratch[DATA_MAX];
+static int lingering[LINGERING_MAX];
+static size_t lingering_count;
+
+void streams_init(struct streams *streams, const struct msg *request, struct child *child)
 {
-	*streams = (struct streams){ .call_id = call_id, .child = child, .terminal_peer = -1 };
+	bool is_job = request->type == MSG_RUN_JOB;
+
+	*streams = (struct streams){ .call_id = request->id, .child = child };
 	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
 		streams->outputs[i].streams = streams;
 		streams->outputs[i].stream = i == 0 ? STREAM_STDOUT : STREAM_STDERR;
-		clip_init(&streams->outputs[i].clip, max_output, keep);
+		clip_init(&streams->outputs[i].clip,
+			  is_job ? request->job.max_output : request->file.max_bytes,
+			  is_job ? (enum keep)request->job.keep : KEEP_HEAD);
 	}
 }
 
-int streams_receive(struct streams *streams, const struct msg *msg, struct error *err)
+void streams_receive(struct streams *streams, const struct msg *msg)
 {
-	bool ok = true;
-
-	if (msg->type == MSG_CREDIT) {
-		ok = window_refill(&streams->sent, msg->credit);
+	if (msg->type == MSG_CREDIT && window_refill(&streams->sent, msg->credit))
 		replay_credit(streams->call_id, msg->credit);
-	} else if (msg->type == MSG_END_INPUT) {
-		streams->input_ended = true;
-	} else {
-		ok = window_spend(&streams->received, msg->data.bytes.size) &&
-		     buffer_append(&streams->input, msg->data.bytes.bytes, msg->data.bytes.size) ==
-			     0;
-	}
-	return ok ? 0 : error_set(err, ERR_INVALID, "%s does not fit", msg_name(msg->type));
+	else if (msg->type != MSG_DATA || !window_spend(&streams->received, msg->data.bytes.size) ||
+		 buffer_append(&streams->input, msg->data.bytes.bytes, msg->data.bytes.size) < 0)
+		fatal("%s does not fit", msg_name(msg->type));
 }
 
 /*
@@ -47,7 +45,7 @@ static void end_terminal_input(struct streams *streams, int fd)
 {
 	if (now_ms() >= streams->next_end_ms) {
 		streams->next_end_ms = now_ms() + TERMINAL_END_INTERVAL_MS;
-		terminal_type_end(fd, streams->terminal_peer);
+		terminal_type_end(fd, streams->child->terminal);
 	}
 	poller_wake_by(streams->next_end_ms);
 }
@@ -57,8 +55,6 @@ void streams_feed(struct streams *streams)
 	struct buffer *input = &streams->input;
 	int *fd = &streams->child->fds[STREAM_STDIN];
 
-	if (*fd >= 0 && streams->child->has_terminal && streams->terminal_peer < 0)
-		streams->terminal_peer = terminal_open_peer(*fd);
 	if (*fd >= 0 && buffer_size(input)) {
 		ssize_t written = write(*fd, buffer_bytes(input), buffer_size(input));
 
@@ -108,17 +104,22 @@ static size_t readable_size(const struct output *output)
 	return clip_passable(&output->clip) ? window_room(&output->streams->sent) : DATA_MAX;
 }
 
-static size_t read_output(struct output *output, size_t max)
+/* Into `scratch`. It closes the pipe at its end. */
+static size_t read_pipe(int *fd, size_t max)
 {
-	static uint8_t bytes[DATA_MAX];
-	ssize_t size = read(*fd_of(output), bytes, max);
+	ssize_t size = read(*fd, scratch, max);
 
 	if (size == 0 || (size < 0 && errno != EAGAIN))
-		fd_close(fd_of(output));
-	if (size <= 0)
-		return 0;
-	send_output(output, (struct slice){ bytes, clip_feed(&output->clip, bytes, (size_t)size) });
-	return (size_t)size;
+		fd_close(fd);
+	return (size_t)MAX(size, 0);
+}
+
+static size_t read_output(struct output *output, size_t max)
+{
+	size_t size = read_pipe(fd_of(output), max);
+
+	send_output(output, (struct slice){ scratch, clip_feed(&output->clip, scratch, size) });
+	return size;
 }
 
 static void on_output(void *context)
@@ -163,14 +164,12 @@ bool streams_have_writer(const struct streams *streams)
 void streams_end(struct streams *streams)
 {
 	fd_close(&streams->child->fds[STREAM_STDIN]);
-	fd_close(&streams->terminal_peer);
+	fd_close(&streams->child->terminal);
 	for (size_t i = 0; i < COUNT(streams->outputs); i++) {
 		struct output *output = &streams->outputs[i];
 		int held;
 
-		/*
-		 * A terminal does not say how much is on its way, but a read waits for all of it.
-		 */
+		/* A terminal does not say how much is coming, but a read waits for all of it. */
 		if (*fd_of(output) >= 0 && streams->child->has_terminal)
 			output->unread = TERMINAL_HOLDS_MAX;
 		else if (*fd_of(output) >= 0 && ioctl(*fd_of(output), FIONREAD, &held) == 0)
@@ -192,8 +191,9 @@ static bool drain_output(struct output *output)
 	if (!output->finished) {
 		output->finished = true;
 		output->head_size = clip_finish(&output->clip);
-		if (*fd_of(output) >= 0)
-			linger_adopt(fd_take(fd_of(output)));
+		if (*fd_of(output) >= 0 && lingering_count < LINGERING_MAX)
+			lingering[lingering_count++] = fd_take(fd_of(output));
+		fd_close(fd_of(output));
 	}
 	while (!clip_is_empty(&output->clip) && window_room(window))
 		send_output(output, clip_take(&output->clip, window_room(window)));
@@ -202,8 +202,6 @@ static bool drain_output(struct output *output)
 
 bool streams_drain(struct streams *streams)
 {
-	/* Callers who send all their input before they read must not wait on a job that is over. */
-	streams_feed(streams);
 	return drain_output(&streams->outputs[0]) && drain_output(&streams->outputs[1]);
 }
 
@@ -218,4 +216,27 @@ void streams_done(struct streams *streams, struct job_result *result)
 		clip_done(&output->clip);
 	}
 	buffer_done(&streams->input);
+}
+
+static void on_lingering(void *context)
+{
+	read_pipe(context, 16 * KIB);
+}
+
+void streams_watch_lingering(void)
+{
+	for (size_t i = 0; i < lingering_count;) {
+		int *fd = &lingering[i];
+
+		if (*fd < 0)
+			*fd = lingering[--lingering_count];
+		else
+			poller_watch(*fd, POLLIN, on_lingering, &lingering[i++]);
+	}
+}
+
+void streams_close_lingering(void)
+{
+	while (lingering_count)
+		fd_close(&lingering[--lingering_count]);
 }

@@ -20,16 +20,14 @@ struct streams {
 	struct window sent, received;
 	struct buffer input;
 	bool input_ended;
-	int terminal_peer; /* held, or a job that closed its own would be hung up */
 	uint64_t next_end_ms;
 	struct output outputs[2];
 };
 
-void streams_init(struct streams *streams, uint64_t call_id, struct child *child,
-		  uint64_t max_output, enum keep keep);
+void streams_init(struct streams *streams, const struct msg *request, struct child *child);
 
-/* Takes DATA, END_INPUT and CREDIT. */
-int streams_receive(struct streams *streams, const struct msg *msg, struct error *err);
+/* Takes DATA and CREDIT. */
+void streams_receive(struct streams *streams, const struct msg *msg);
 
 /* Once a turn while the job runs: for its input, and for its output. */
 void streams_feed(struct streams *streams);
@@ -49,3 +47,9 @@ bool streams_drain(struct streams *streams);
 
 /* Fills in the result's counts. */
 void streams_done(struct streams *streams, struct job_result *result);
+
+/* Reads and drops what background processes write after their job, so that writing stays safe. */
+void streams_watch_lingering(void);
+
+/* For when no writer is left. */
+void streams_close_lingering(void);

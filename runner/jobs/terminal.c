@@ -5,42 +5,34 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
-int terminal_open(struct terminal_size size, int *ours, int *theirs)
+int terminal_open(struct terminal_size size, int *ours)
 {
-	int master = ours[STREAM_STDOUT] =
-		open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+	int master = ours[STREAM_STDOUT] = open("/dev/ptmx", flags | O_NONBLOCK);
 	struct termios modes;
 
-	/* By the descriptor and not by name, which another job could have taken over. */
 	if (master < 0 || unlockpt(master) < 0 ||
-	    (theirs[STREAM_STDIN] = terminal_open_peer(master)) < 0 ||
-	    (theirs[STREAM_STDOUT] = fcntl(theirs[STREAM_STDIN], F_DUPFD_CLOEXEC, 0)) < 0 ||
-	    (theirs[STREAM_STDERR] = fcntl(theirs[STREAM_STDIN], F_DUPFD_CLOEXEC, 0)) < 0 ||
-	    (ours[STREAM_STDIN] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0 ||
-	    tcgetattr(master, &modes) < 0)
+	    (ours[STREAM_STDIN] = fcntl(master, F_DUPFD_CLOEXEC, 0)) < 0)
+		return -1;
+
+	/* By the descriptor and not by name, which another job could have taken over. */
+	AUTO_FD int peer = ioctl(master, TIOCGPTPEER, flags);
+
+	/* gVisor has only the older way. */
+	if (peer < 0 && errno == ENOTTY)
+		peer = open(ptsname(master) ?: "", flags);
+	if (peer < 0 || tcgetattr(master, &modes) < 0)
 		return -1;
 	/* So that erasing takes a whole character. */
 	modes.c_iflag |= IUTF8;
 	terminal_resize(master, size);
-	return tcsetattr(master, TCSANOW, &modes);
+	return tcsetattr(master, TCSANOW, &modes) < 0 ? -1 : fd_take(&peer);
 }
 
 void terminal_resize(int fd, struct terminal_size size)
 {
 	ioctl(fd, TIOCSWINSZ,
 	      &(struct winsize){ (unsigned short)size.rows, (unsigned short)size.columns });
-}
-
-int terminal_open_peer(int fd)
-{
-	const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-	int peer = ioctl(fd, TIOCGPTPEER, flags);
-	char name[32];
-
-	/* gVisor has only the older way. */
-	if (peer < 0 && errno == ENOTTY && ptsname_r(fd, name, sizeof(name)) == 0)
-		return open(name, flags);
-	return peer;
 }
 
 void terminal_type_end(int fd, int peer)

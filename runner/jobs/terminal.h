@@ -3,12 +3,11 @@
 
 #include "common/wire/message.h"
 
-/* Fills in our input and output, and all three of the job's. Sets errno. */
-int terminal_open(struct terminal_size size, int *ours, int *theirs);
+/* Fills in our input and output, and returns the job's side. Sets errno. */
+int terminal_open(struct terminal_size size, int *ours);
 
-/* These take our side. */
+/* This and the next take our side. */
 void terminal_resize(int fd, struct terminal_size size);
-int terminal_open_peer(int fd); /* the job's side */
 
 /* Types Ctrl-D, unless the job has input left to read. It never waits. */
 void terminal_type_end(int fd, int peer);

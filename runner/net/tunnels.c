@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 
 #include "runner/net/heads.h"
@@ -112,23 +111,20 @@ static void on_connected(void *context)
 		tunnel_close(&end->tunnel, NULL);
 }
 
-int proxy_start(bool serves_containers, struct error *err)
+void proxy_start(void)
 {
-	static const char *const proxies[] = { "http_proxy", "https_proxy", "HTTP_PROXY",
-					       "HTTPS_PROXY" };
 	static const char own[] = "localhost,127.0.0.1,::1";
-	char url[32];
-	int failed = 0;
 
-	port = serves_containers ? SANDBOX_DOCKER_PROXY_PORT : 0;
-	if ((listener = loopback_listen(&port, serves_containers)) < 0)
-		return error_sys(err, "start the proxy");
-	snprintf(url, sizeof(url), "http://127.0.0.1:%" PRIu64, port);
-	for (size_t i = 0; i < COUNT(proxies); i++)
-		failed |= setenv(proxies[i], url, 1);
-	return failed | setenv("no_proxy", own, 1) | setenv("NO_PROXY", own, 1)
-		       ? error_no_memory(err)
-		       : 0;
+	port = uplink_setup.has_docker ? SANDBOX_DOCKER_PROXY_PORT : 0;
+	if ((listener = loopback_listen(&port, uplink_setup.has_docker)) < 0)
+		fatal("start the proxy: %m");
+
+	const char *url = FORMAT("http://127.0.0.1:%" PRIu64, port);
+
+	if (setenv("http_proxy", url, 1) < 0 || setenv("https_proxy", url, 1) < 0 ||
+	    setenv("HTTP_PROXY", url, 1) < 0 || setenv("HTTPS_PROXY", url, 1) < 0 ||
+	    setenv("no_proxy", own, 1) < 0 || setenv("NO_PROXY", own, 1) < 0)
+		fatal("start the proxy: %m");
 }
 
 void proxy_pause(void)
@@ -220,34 +216,27 @@ static void on_request_bytes(void *context)
 				   .connect = { request.host, request.port } });
 }
 
-/* For an outward end that is not yet joined. False when it should be freed. */
-static bool proxy_advance(struct end *end)
+/* For an outward end that is not yet joined. */
+static void proxy_advance(struct end *end)
 {
 	/* The core has its own deadlines, and always answers. */
 	if (end->step == ASKING)
-		return true;
-	if (now_ms() >= end->deadline_ms)
-		return false;
+		return;
+	if (now_ms() >= end->deadline_ms) {
+		free_end(end);
+		return;
+	}
 	poller_wake_by(end->deadline_ms);
 	poller_watch(end->waiting_fd, POLLIN, on_request_bytes, end);
-	return true;
 }
 
-static int proxy_take_answer(struct end *end, const struct msg *msg, struct error *err)
+static void proxy_join(struct end *end)
 {
-	if (msg->type == MSG_CLOSE) {
-		tunnel_close(&end->tunnel, NULL);
-		refuse(end, (enum error_code)msg->error.code, msg->error.message);
-		return 0;
-	}
-	if (msg->type != MSG_CONNECTED)
-		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
 	if (!end->is_plain)
 		dprintf(end->waiting_fd, "HTTP/1.1 200 Connected\r\n\r\n");
 	tunnel_send(&end->tunnel, buffer_slice(&end->head));
 	buffer_done(&end->head);
 	end_join(end);
-	return 0;
 }
 
 /* After each message for a plain end. `passed` of the unwritten bytes have been checked before. */
@@ -270,33 +259,40 @@ static void proxy_watch_reply(struct end *end, size_t passed)
 	end->is_plain = false;
 }
 
-int tunnels_receive(const struct msg *msg, struct error *err)
+static void receive_joined(struct end *end, const struct msg *msg)
 {
-	bool is_valid = msg->id < FIRST_INWARD_ID + TUNNELS_MAX;
-	struct end *end = is_valid ? ends[msg->id - FIRST_OUTWARD_ID] : NULL;
-
-	if (is_valid && !end && msg->type == MSG_CONNECT && !is_outward(msg->id)) {
-		if (!(end = add_end(msg->id, msg->connect.is_udp)))
-			return error_no_memory(err);
-		end->port = msg->connect.port;
-		connect_inward(end, AF_INET);
-		return 0;
-	}
-	if (!end)
-		return error_set(err, ERR_INVALID, "%s is out of turn", msg_name(msg->type));
-	if (is_outward(msg->id) && end->step == ASKING)
-		return proxy_take_answer(end, msg, err);
-
 	size_t passed = buffer_size(&end->tunnel.unwritten);
+	struct error err;
 
-	if (tunnel_receive(&end->tunnel, msg, err) < 0)
-		return -1;
+	if (tunnel_receive(&end->tunnel, msg, &err) < 0)
+		uplink_abandon(&err);
 	if (end->is_plain)
 		proxy_watch_reply(end, passed);
 	/* At once, since the core's next message may give the id to another. */
 	if (tunnel_is_over(&end->tunnel))
 		free_end(end);
-	return 0;
+}
+
+void tunnels_receive(const struct msg *msg)
+{
+	bool is_valid = msg->id < FIRST_INWARD_ID + TUNNELS_MAX;
+	struct end *end = is_valid ? ends[msg->id - FIRST_OUTWARD_ID] : NULL;
+
+	if (end && end->step != ASKING) {
+		receive_joined(end, msg);
+	} else if (end && msg->type == MSG_CONNECTED) {
+		proxy_join(end);
+	} else if (end && msg->type == MSG_CLOSE) {
+		tunnel_close(&end->tunnel, NULL);
+		refuse(end, (enum error_code)msg->error.code, msg->error.message);
+	} else if (is_valid && !is_outward(msg->id) && msg->type == MSG_CONNECT) {
+		if (!(end = add_end(msg->id, msg->connect.is_udp)))
+			fatal("out of memory");
+		end->port = msg->connect.port;
+		connect_inward(end, AF_INET);
+	} else {
+		fatal("%s is out of turn", msg_name(msg->type));
+	}
 }
 
 static void on_socket(void *context)
@@ -309,11 +305,14 @@ static void advance(struct end *end)
 	struct tunnel *tunnel = &end->tunnel;
 
 	if (is_outward(tunnel->id) && end->step != JOINED) {
-		if (!proxy_advance(end))
-			free_end(end);
+		proxy_advance(end);
 		return;
 	}
 	tunnel_advance(tunnel);
+
+	int events =
+		tunnel_wants_to_read(tunnel) * POLLIN | tunnel_wants_to_write(tunnel) * POLLOUT;
+
 	if (tunnel_is_over(tunnel)) {
 		free_end(end);
 	} else if (tunnel->sent_close) {
@@ -321,11 +320,8 @@ static void advance(struct end *end)
 		tunnel_release(tunnel);
 	} else if (end->step != JOINED) {
 		poller_watch(end->waiting_fd, POLLOUT, on_connected, end);
-	} else if (tunnel_wants_to_read(tunnel) || tunnel_wants_to_write(tunnel)) {
-		poller_watch(tunnel->fd,
-			     (short)((tunnel_wants_to_read(tunnel) ? POLLIN : 0) |
-				     (tunnel_wants_to_write(tunnel) ? POLLOUT : 0)),
-			     on_socket, tunnel);
+	} else if (events) {
+		poller_watch(tunnel->fd, (short)events, on_socket, tunnel);
 	}
 }
 

@@ -6,8 +6,8 @@
 
 #include "common/wire/tunnel.h"
 
-/* Takes any message with a tunnel's id. -1 if it breaks the protocol. */
-int tunnels_receive(const struct msg *msg, struct error *err);
+/* Takes any message with a tunnel's id. */
+void tunnels_receive(const struct msg *msg);
 
 /* Once a turn. */
 void tunnels_advance(void);
@@ -16,7 +16,7 @@ void tunnels_advance(void);
 void tunnels_reset_all(void);
 
 /* The proxy listens, and sets the variables that jobs inherit. */
-int proxy_start(bool serves_containers, struct error *err);
+void proxy_start(void);
 
 /* Around a reset, which must find no socket. These do nothing if it was never started. */
 void proxy_pause(void);

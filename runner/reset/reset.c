@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "runner/confine/usage.h"
-#include "runner/jobs/linger.h"
+#include "runner/jobs/streams.h"
 #include "runner/reset/tree.h"
 
 static bool is_prepared;
@@ -29,10 +29,10 @@ static int prepare_kernel(struct error *err)
 	return 0;
 }
 
-void reset_prepare(const struct setup *setup)
+void reset_prepare(void)
 {
 	is_prepared = getpid() == 1 && prepare_kernel(&prepare_error) == 0 &&
-		      trees_note(setup, &prepare_error) == 0;
+		      trees_note(&prepare_error) == 0;
 }
 
 /* The kernel signals them all under one lock, so no fork gets past it. */
@@ -140,7 +140,7 @@ int reset_run(struct error *err)
 		return -1;
 	if (usage_hits().oom_kills)
 		return error_set(err, ERR_UNAVAILABLE, "a process was killed at the memory limit");
-	linger_drop_all();
+	streams_close_lingering();
 	/* These outlive a process, and are in no file system. */
 	if (!clear(remove_segments) || !clear(remove_semaphores) || !clear(remove_queues))
 		return error_set(err, ERR_UNAVAILABLE, "System V IPC is left");

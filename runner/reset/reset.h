@@ -7,7 +7,7 @@
 #include "common/wire/message.h"
 
 /* Before HOME is made. What goes wrong here is reported by reset_run(). */
-void reset_prepare(const struct setup *setup);
+void reset_prepare(void);
 
 /* Blocks, so no call may be open. -1 unless the sandbox is known to be clean. */
 int reset_run(struct error *err);

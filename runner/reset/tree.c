@@ -10,6 +10,8 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#include "runner/confine/mounts.h"
+
 #define TREES_MAX 64
 #define ENTRIES_MAX 512
 
@@ -152,29 +154,22 @@ static int add_tree(const char *path, bool holds_files, struct error *err)
 	return 0;
 }
 
-/* The table of mounts has real paths, and the policy's may pass through a link. */
-static int add_mount(const struct mntent *mount, const struct setup *setup, struct error *err)
+static int add_mount(const struct mntent *mount, struct error *err)
 {
 	bool holds_files = streq(mount->mnt_type, "tmpfs") || streq(mount->mnt_type, "mqueue");
 	const char *path = mount->mnt_dir;
-	char real[PATH_MAX];
-	bool is_within = false;
 
-	if (!hasmntopt(mount, "rw") || (!holds_files && !streq(mount->mnt_type, "devpts")))
+	if (!hasmntopt(mount, "rw") || (!holds_files && !streq(mount->mnt_type, "devpts")) ||
+	    strings_contain(mounts_writable, path))
 		return 0;
-	for (size_t i = 0; i < setup->writable_mounts.count; i++) {
-		if (!realpath(setup->writable_mounts.items[i], real))
-			return error_sys(err, "find %s", setup->writable_mounts.items[i]);
-		if (streq(path, real))
-			return 0;
-		is_within |= path_is_within(path, real);
-	}
 	/* It may be the host's, which must be kept, or an image's volume, which must not. */
-	return is_within ? error_set(err, ERR_UNAVAILABLE, "%s lies in a writable mount", path)
-			 : add_tree(path, holds_files, err);
+	for (size_t i = 0; i < mounts_writable.count; i++)
+		if (path_is_within(path, mounts_writable.items[i]))
+			return error_set(err, ERR_UNAVAILABLE, "%s lies in a writable mount", path);
+	return add_tree(path, holds_files, err);
 }
 
-int trees_note(const struct setup *setup, struct error *err)
+int trees_note(struct error *err)
 {
 	FILE *table = setmntent("/proc/self/mounts", "re");
 	bool shows_queues = false;
@@ -184,7 +179,7 @@ int trees_note(const struct setup *setup, struct error *err)
 		return error_sys(err, "read /proc/self/mounts");
 	for (const struct mntent *mount; result == 0 && (mount = getmntent(table));) {
 		shows_queues |= streq(mount->mnt_type, "mqueue") && hasmntopt(mount, "rw");
-		result = add_mount(mount, setup, err);
+		result = add_mount(mount, err);
 	}
 	endmntent(table);
 	if (result == 0 && !shows_queues)

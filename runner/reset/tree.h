@@ -7,7 +7,7 @@
 #include "common/wire/message.h"
 
 /* Notes what each holds now. The policy's mounts are the host's, and are never touched. */
-int trees_note(const struct setup *setup, struct error *err);
+int trees_note(struct error *err);
 
 /* Brings each back to that, and checks it. */
 int trees_restore(struct error *err);

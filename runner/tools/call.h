@@ -12,7 +12,6 @@ struct tool_call {
 	const char *cwd;     /* as the caller gave it; or "" */
 	const char *given;   /* the `path` parameter, likewise; every message has this spelling */
 	char path[PATH_MAX]; /* the same, absolute and tidied */
-	const volatile uint8_t *input_is_whole;
 	uint64_t give_up_ms; /* when a search or a command should stop and say what it has */
 };
 

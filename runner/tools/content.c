@@ -80,11 +80,6 @@ static uint32_t unit_at(struct slice file, size_t at)
 	return (uint32_t)file.bytes[at + !is_big_endian] << 8 | file.bytes[at + is_big_endian];
 }
 
-bool content_is_utf16(struct slice file)
-{
-	return file.size >= 2 && unit_at(file, 0) == BYTE_ORDER_MARK;
-}
-
 /* A static program has no iconv for this. */
 int content_decode(struct content *content)
 {
@@ -92,7 +87,7 @@ int content_decode(struct content *content)
 	struct buffer text = { 0 };
 	size_t size = 0;
 
-	if (!content_is_utf16(file))
+	if (file.size < 2 || unit_at(file, 0) != BYTE_ORDER_MARK)
 		return 0;
 	if (file.size > TOOL_FILE_MAX) {
 		errno = EFBIG;

@@ -14,9 +14,7 @@ struct content {
 /* Replaces what it held. Sets errno: EISDIR for a directory, and ENXIO for a FIFO or a device. */
 int content_load(struct content *content, int dir, const char *path);
 
-/* By its byte order mark. */
-bool content_is_utf16(struct slice file);
-/* Turns UTF-16 into UTF-8, and leaves all else. Sets errno. */
+/* Turns UTF-16 with a byte order mark into UTF-8, and leaves all else. Sets errno. */
 int content_decode(struct content *content);
 void content_done(struct content *content);
 

@@ -13,15 +13,16 @@ struct matches {
 	bool lacks_memory;
 };
 
-static bool on_entry(void *context, const struct listed *entry)
+static bool on_entry(struct listing *listing, int dir UNUSED, const char *name UNUSED,
+		     bool is_directory)
 {
-	struct matches *matches = context;
+	struct matches *matches = listing->context;
 
 	if (++matches->total > matches->limit)
 		return true;
-	printf("%c%s%c", entry->is_directory ? 'd' : 'f', entry->path, '\0');
-	matches->lacks_memory |= buffer_printf(&matches->text, "%s%s\n", name_shown(entry->path),
-					       entry->is_directory ? "/" : "") < 0;
+	printf("%c%s%c", is_directory ? 'd' : 'f', listing->path, '\0');
+	matches->lacks_memory |= buffer_printf(&matches->text, "%s%s\n", name_shown(listing->path),
+					       is_directory ? "/" : "") < 0;
 	return true;
 }
 

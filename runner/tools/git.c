@@ -11,17 +11,15 @@
 #define OUTPUT_MAX (64 * MIB)
 #define WANTED_MAX 128
 #define DEPTH_MAX 1000
+#define GIT "git", "-c", "core.fsmonitor=", "-c", "safe.directory=*"
 #define SUBMODULE_MODE "160000 "
 #define UNREADABLE_WARNING "warning: could not open directory '"
 
 bool git_may_know(const char *path)
 {
-	char sought[PATH_MAX];
-
 	for (size_t length = strlen(path) + 1; length--;)
 		if ((path[length] == '/' || !path[length]) &&
-		    path_format(sought, "%.*s/.git", (int)length, path) == 0 &&
-		    access(sought, F_OK) == 0)
+		    access(FORMAT("%.*s/.git", (int)length, path), F_OK) == 0)
 			return true;
 	return false;
 }
@@ -31,13 +29,8 @@ bool git_may_know(const char *path)
  * one from HOME, and it can start no process, whichever hook or helper a repository names. That
  * also makes someone else's repository safe to read.
  */
-static void exec_git(const char *const *words)
+static void exec_git(const char *const *argv)
 {
-	const char *argv[16 + WANTED_MAX] = { "git", "-c", "core.fsmonitor=", "-c",
-					      "safe.directory=*" };
-
-	for (size_t count = 5; *words;)
-		argv[count++] = *words++;
 	if (syscalls_forbid_forks() == 0 && setenv("LC_ALL", "C", 1) == 0 &&
 	    setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 1) == 0)
 		execvp(argv[0], unconst(argv));
@@ -86,7 +79,7 @@ static size_t depth_in_repository(int dir)
 }
 
 struct command {
-	const char *words[8 + WANTED_MAX];
+	const char *words[16 + WANTED_MAX];
 	size_t count, tries;
 	struct arena arena;
 };
@@ -119,14 +112,14 @@ static void unignore(struct command *command, const char *glob)
 bool git_ask(struct git_files *files, int dir, const char *wanted)
 {
 	/* Records end with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME". */
-	struct command command = { { "ls-files", "-z", "-t", "--stage", "--cached", "--others",
+	struct command command = { { GIT, "ls-files", "-z", "-t", "--stage", "--cached", "--others",
 				     "--exclude-standard" },
-				   7 };
+				   12 };
 
 	files->depth = depth_in_repository(dir);
 	/* In a directory that it ignores, git would list only what was added by force. */
 	if (files->depth &&
-	    run_git(dir, (const char *[]){ "check-ignore", "--no-index", ".", NULL }, files))
+	    run_git(dir, (const char *[]){ GIT, "check-ignore", "--no-index", ".", NULL }, files))
 		return false;
 	git_done(files);
 	if (*wanted != '!')

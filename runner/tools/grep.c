@@ -223,14 +223,14 @@ static int load(struct content *file, int dir, const char *path)
 	return 0;
 }
 
-static bool on_entry(void *context, const struct listed *entry)
+static bool on_entry(struct listing *listing, int dir, const char *name, bool is_directory UNUSED)
 {
-	struct search *search = context;
+	struct search *search = listing->context;
 
-	if (load(&search->file, entry->dir, entry->name) == 0)
-		search_file(search, entry->path);
+	if (load(&search->file, dir, name) == 0)
+		search_file(search, listing->path);
 	else if (errno != ENOENT)
-		omissions_add(&search->listing->unreadable, entry->path, strerror(errno));
+		omissions_add(&listing->unreadable, listing->path, strerror(errno));
 	return !search->has_ended;
 }
 

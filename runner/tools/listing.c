@@ -125,8 +125,8 @@ static bool report_entry(struct listing *listing, int dir, const char *name, uns
 		type = type_of(listing, dir, name, 0);
 	if (type == DT_DIR ? !listing->wants_directories : type != DT_REG || !listing->wants_files)
 		return true;
-	return listing->on_entry(listing->context,
-				 &(struct listed){ listing->path, dir, name, type == DT_DIR });
+	/* A scan ends at its first match. */
+	return !listing->scan_left && listing->on_entry(listing, dir, name, type == DT_DIR);
 }
 
 static bool list(struct listing *listing, int dir, size_t depth, bool asks_git);
@@ -141,26 +141,17 @@ static bool enter(struct listing *listing, int dir, const char *name, size_t dep
 	return true;
 }
 
-static bool stop_at_first(void *context UNUSED, const struct listed *entry UNUSED)
-{
-	return false;
-}
-
 /* Names a directory that is not entered, unless a short scan finds no match in it. */
 static void skip_directory(struct listing *listing, int dir, const char *name, size_t depth)
 {
-	AUTO_FREE struct listing *scan = malloc(sizeof(*scan));
+	static struct listing scan; /* only one, since a scan skips nothing */
 
-	if (scan) {
-		*scan = *listing;
-		scan->on_entry = stop_at_first;
-		scan->scan_left = SCAN_ENTRIES_MAX;
-		scan->unreadable = scan->not_entered = (struct omissions){ 0 };
-	}
-	if (!scan || !enter(scan, dir, name, depth) || scan->unreadable.count)
+	scan = *listing;
+	scan.scan_left = SCAN_ENTRIES_MAX;
+	scan.unreadable = (struct omissions){ 0 };
+	if (!enter(&scan, dir, name, depth) || scan.unreadable.count)
 		omissions_add(&listing->not_entered, listing->path, NULL);
-	if (scan)
-		buffer_done(&scan->unreadable.names);
+	buffer_done(&scan.unreadable.names);
 }
 
 static bool walk_entry(struct listing *listing, int dir, const struct dirent *entry, size_t depth)

@@ -20,27 +20,20 @@ struct omissions {
 /* `reason` may be NULL. */
 void omissions_add(struct omissions *omissions, const char *name, const char *reason);
 
-struct listed {
-	const char *path; /* from the top */
-	int dir;          /* `name` opens it from here */
-	const char *name;
-	bool is_directory;
-};
-
 struct listing {
 	/* Globs. An empty one excludes nothing. An `include` that starts with ! is an `exclude`. */
 	const char *include, *exclude;
 	bool wants_files, wants_directories;
 	size_t max_depth; /* 0 for any */
 	uint64_t give_up_ms;
-	/* Returns false to end the listing. */
-	bool (*on_entry)(void *context, const struct listed *entry);
+	/* For the entry at `path`, which `name` opens from `dir`. False ends the listing. */
+	bool (*on_entry)(struct listing *listing, int dir, const char *name, bool is_directory);
 	void *context;
 
 	bool ran_out_of_time;
 	struct omissions unreadable, not_entered;
-	size_t scan_left; /* entries, in a listing that only asks whether anything matches */
-	char path[PATH_MAX];
+	size_t scan_left;    /* entries, in a listing that only asks whether anything matches */
+	char path[PATH_MAX]; /* from the top */
 };
 
 /* `top` is absolute. Sets errno if it cannot be opened as a directory. */

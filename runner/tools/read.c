@@ -123,20 +123,8 @@ static int refuse_binary(const struct tool_call *call, const char *type, size_t 
 			 call->given, type ?: "", type ? ", " : "", size);
 }
 
-static int read_image(const struct tool_call *call, const char *type, struct slice file,
+static int print_text(const struct tool_call *call, struct content *file, FILE *out,
 		      struct error *err)
-{
-	if (!call_number(call, "images"))
-		return refuse_binary(call, type, file.size, err);
-	if (file.size > IMAGE_MAX)
-		return refuse_size(file.size, IMAGE_MAX, ". Make a smaller copy of the image.",
-				   err);
-	printf("%s%c", type, '\0');
-	fwrite(file.bytes, 1, file.size, stdout);
-	return 0;
-}
-
-static int read_text(const struct tool_call *call, struct content *file, struct error *err)
 {
 	size_t size = file->all.size;
 
@@ -152,7 +140,29 @@ static int read_text(const struct tool_call *call, struct content *file, struct 
 	    line_at(lines, 0).size < TOOL_TEXT_MAX)
 		return refuse_size(file->all.size, TOOL_TEXT_MAX,
 				   ". Use start_line/end_line to read a portion.", err);
-	print_lines(call, lines, stdout);
+	print_lines(call, lines, out);
+	return 0;
+}
+
+static int print_file(const struct tool_call *call, struct content *file, FILE *out,
+		      struct error *err)
+{
+	const char *type = image_type(file->all);
+	size_t size = file->all.size;
+
+	if (call_number(call, "raw")) {
+		if (size > TOOL_FILE_MAX)
+			return refuse_size(size, TOOL_FILE_MAX, "", err);
+	} else if (!type) {
+		return print_text(call, file, out, err);
+	} else if (!call_number(call, "images")) {
+		return refuse_binary(call, type, size, err);
+	} else if (size > IMAGE_MAX) {
+		return refuse_size(size, IMAGE_MAX, ". Make a smaller copy of the image.", err);
+	} else {
+		fprintf(out, "%s%c", type, '\0');
+	}
+	fwrite(file->all.bytes, 1, size, out);
 	return 0;
 }
 
@@ -160,21 +170,11 @@ int tool_read_file(const struct tool_call *call, struct error *err)
 {
 	AUTO_CONTENT struct content file = { 0 };
 
-	if (content_load(&file, AT_FDCWD, call->path) < 0) {
-		bool is_absent = errno == ENOENT || errno == ENOTDIR || errno == EISDIR;
-
-		return call_fail(call, is_absent ? "cannot stat file" : "failed to open file",
-				 is_absent ? errno : 0, err);
-	}
-	if (!call_number(call, "raw")) {
-		const char *type = image_type(file.all);
-
-		return type ? read_image(call, type, file.all, err) : read_text(call, &file, err);
-	}
-	if (file.all.size > TOOL_FILE_MAX)
-		return refuse_size(file.all.size, TOOL_FILE_MAX, "", err);
-	fwrite(file.all.bytes, 1, file.all.size, stdout);
-	return 0;
+	if (content_load(&file, AT_FDCWD, call->path) == 0)
+		return print_file(call, &file, stdout, err);
+	if (errno == ENOENT || errno == ENOTDIR || errno == EISDIR)
+		return call_fail(call, "cannot stat file", errno, err);
+	return call_fail(call, "failed to open file", 0, err);
 }
 
 /*
@@ -200,20 +200,15 @@ static int open_in_memory(const char *path)
 bool tool_read_file_at_once(const struct tool_call *call, FILE *out)
 {
 	static uint8_t bytes[TOOL_TEXT_MAX + 1];
-	AUTO_FD int fd = call_number(call, "raw") ? -1 : open_in_memory(call->path);
+	AUTO_FD int fd = open_in_memory(call->path);
+	AUTO_CONTENT struct content file = { .all.bytes = bytes };
 	struct stat status;
-	ssize_t size = -1;
+	struct error unused;
 
-	if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-	    status.st_size < (off_t)sizeof(bytes))
-		size = read(fd, bytes, sizeof(bytes));
-	if (size < 0 || size != status.st_size)
+	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+	    status.st_size >= (off_t)sizeof(bytes) ||
+	    read(fd, bytes, sizeof(bytes)) != status.st_size)
 		return false;
-
-	struct slice file = { bytes, (size_t)size }, lines = select_lines(call, file);
-
-	if (content_is_utf16(file) || image_type(file) || is_binary(lines))
-		return false;
-	print_lines(call, lines, out);
-	return true;
+	file.all.size = (size_t)status.st_size;
+	return print_file(call, &file, out, &unused) == 0;
 }

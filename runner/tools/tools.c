@@ -9,7 +9,7 @@ static int tool_write_file(const struct tool_call *call, struct error *err)
 {
 	AUTO_FD int lock UNUSED = call_lock(call);
 
-	if (file_replace(call->path, file_fill_from_input, &call->input_is_whole) < 0)
+	if (file_replace(call->path, file_fill_from_input, NULL) < 0)
 		return call_fail(call, "failed to write file", 0, err);
 	return 0;
 }
@@ -26,8 +26,7 @@ static int tool_get_info(const struct tool_call *call, struct error *err)
 	return 0;
 }
 
-int tools_run(const struct job_request *job, const volatile uint8_t *input_is_whole,
-	      struct error *err)
+int tools_run(const struct job_request *job, struct error *err)
 {
 	static tool_function *const functions[TOOL_COUNT] = {
 		[TOOL_READ_FILE] = tool_read_file,
@@ -45,7 +44,6 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 	struct tool_call call = { .tool = job->tool,
 				  .arguments = job->argv,
 				  .cwd = job->cwd,
-				  .input_is_whole = input_is_whole,
 				  .give_up_ms = now_ms() + job->timeout_ms - spare_ms };
 
 	if (!function)
@@ -68,7 +66,7 @@ int tools_run(const struct job_request *job, const volatile uint8_t *input_is_wh
 bool tools_run_at_once(const struct job_request *job, struct slice *answer)
 {
 	static char text[TOOL_TEXT_MAX + KIB];
-	struct tool_call call = { .arguments = job->argv, .cwd = job->cwd };
+	struct tool_call call = { .arguments = job->argv, .cwd = job->cwd, .given = "" };
 
 	if (job->tool != TOOL_READ_FILE ||
 	    path_resolve(call_text(&call, "path"), call.cwd, call.path) < 0)

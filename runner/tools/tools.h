@@ -7,9 +7,7 @@
 
 #include "common/wire/message.h"
 
-/* `input_is_whole` is as for transfer_run(). */
-int tools_run(const struct job_request *job, const volatile uint8_t *input_is_whole,
-	      struct error *err);
+int tools_run(const struct job_request *job, struct error *err);
 
 /*
  * In the runner itself: does a call that cannot wait on anything, for a third of a child's cost.

@@ -3,11 +3,11 @@
 
 __typeof__(calls_receive) __real_calls_receive, __wrap_calls_receive;
 
-int __wrap_calls_receive(const struct msg *msg, struct error *err)
+bool __wrap_calls_receive(const struct msg *msg)
 {
 	struct msg changed = *msg;
 
 	if (changed.type == MSG_RUN_JOB)
 		changed.job.timeout_ms += MINUTE_MS;
-	return __real_calls_receive(&changed, err);
+	return __real_calls_receive(&changed);
 }
