@@ -32,7 +32,9 @@ void attached_end_jobs(void)
 {
 	uint64_t deadline_ms = now_ms() + END_JOBS_TIMEOUT_MS;
 
-	while (marker_kill_all() && now_ms() < deadline_ms) {
+	for (uint64_t starter = 0; starter < STARTERS_MAX; starter++)
+		marker_revoke(starter);
+	while (marker_kill_revoked() && now_ms() < deadline_ms) {
 		poll(NULL, 0, 1);
 		while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
 			;

@@ -45,9 +45,9 @@ static void set_up(const struct setup *setup)
 	if (schema_check(setup->fingerprint, MSG_LASTING_COUNT, "cordon-runner", &err) < 0 ||
 	    (!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&
 	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, &err) < 0) ||
-	    (setup->is_in_pod && resident_confine(setup, &err) < 0) ||
-	    attest_observe(setup, &report.attest, &err) < 0)
+	    (setup->is_in_pod && resident_confine(setup, &err) < 0))
 		uplink_abandon(&err);
+	attest_observe(&report.attest);
 	resident_report(&report.attest);
 	fingerprint = schema_fingerprint(MSG_LASTING_COUNT);
 	report.attest.fingerprint = fingerprint.text;
@@ -229,9 +229,9 @@ int main(int argc, char **argv)
 	if (is_attached && attached_start(argv[0], &err) < 0)
 		uplink_abandon(&err);
 	shield();
-	if ((is_in_pod && resident_start(&err) < 0) ||
-	    uplink_open(*mode == '/' ? mode : NULL, &err) < 0)
+	if (is_in_pod && resident_start(&err) < 0)
 		uplink_abandon(&err);
+	uplink_open(*mode == '/' ? mode : NULL);
 	for (heard_ms = now_ms();;)
 		turn();
 }

@@ -25,7 +25,7 @@ static int connect_to_handoff(const char *handoff)
 	return fd_receive(fd);
 }
 
-int uplink_open(const char *handoff, struct error *err)
+void uplink_open(const char *handoff)
 {
 	int stream = handoff ? connect_to_handoff(handoff) : -1;
 
@@ -37,8 +37,7 @@ int uplink_open(const char *handoff, struct error *err)
 	/* One byte tells the launcher to stop waiting at the handoff socket. */
 	if ((handoff && stream < 0 && write_all(STDOUT_FILENO, "", 1) < 0) ||
 	    fd_set_nonblocking(uplink.in_fd) < 0 || fd_set_nonblocking(uplink.out_fd) < 0)
-		return error_sys(err, "open the channel");
-	return 0;
+		fatal("open the channel: %m");
 }
 
 void uplink_send(const struct msg *msg)

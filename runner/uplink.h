@@ -9,7 +9,7 @@ extern struct channel uplink;
 extern struct setup uplink_setup;
 
 /* On standard input and output, unless a `handoff` socket hands over a more direct stream. */
-int uplink_open(const char *handoff, struct error *err);
+void uplink_open(const char *handoff);
 
 void uplink_send(const struct msg *msg);
 

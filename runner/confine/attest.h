@@ -4,7 +4,7 @@
 #include "common/wire/message.h"
 
 /* The report's texts are static. */
-int attest_observe(const struct setup *setup, struct attestation *found, struct error *err);
+void attest_observe(struct attestation *found);
 
 /* After a reset: updates a report in what the engine's owner can change from outside. */
 int attest_again(struct attestation *found, struct error *err);

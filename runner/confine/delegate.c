@@ -178,29 +178,24 @@ static void answer_socket(int listener, const struct seccomp_notif *call)
 		reply(listener, call, errno, 0);
 }
 
-static void answer(int listener, const struct seccomp_notif *call)
+static void answer(int listener)
 {
-	if (call->data.nr == SYS_sync)
-		answer_sync(listener, call);
-	else if (call->data.nr == SYS_socket)
-		answer_socket(listener, call);
+	struct seccomp_notif call = { 0 };
+
+	if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+		return;
+	if (call.data.nr == SYS_sync)
+		answer_sync(listener, &call);
+	else if (call.data.nr == SYS_socket)
+		answer_socket(listener, &call);
 	else
-		reply(listener, call, change_mode(listener, call) < 0 ? errno : 0, 0);
+		reply(listener, &call, change_mode(listener, &call) < 0 ? errno : 0, 0);
 }
 
 static int follow(int fd)
 {
 	return epoll_ctl(listeners, EPOLL_CTL_ADD, fd,
 			 &(struct epoll_event){ .events = EPOLLIN, .data.fd = fd });
-}
-
-/* If a job's listener is lost, the calls that it would have had fail. */
-static void adopt(void)
-{
-	AUTO_FD int listener = fd_receive(notify[0]);
-
-	if (listener >= 0 && follow(listener) == 0)
-		fd_take(&listener);
 }
 
 /* A child that has yet to close its copy would keep it in the set. */
@@ -216,14 +211,14 @@ static int serve(int timeout_ms)
 	int count = epoll_wait(listeners, events, EVENTS_MAX, timeout_ms);
 
 	for (int i = 0; i < count; i++) {
-		struct seccomp_notif call = { 0 };
 		int fd = events[i].data.fd;
 
 		if (fd == notify[0]) {
-			adopt();
+			/* If a job's listener is lost, the calls that it would have had fail. */
+			if ((fd = fd_receive(notify[0])) >= 0 && follow(fd) < 0)
+				close(fd);
 		} else if (events[i].events & EPOLLIN) {
-			if (ioctl(fd, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
-				answer(fd, &call);
+			answer(fd);
 		} else if (events[i].events & EPOLLHUP) {
 			drop(&fd);
 			has_seen_one_end = true;

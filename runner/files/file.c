@@ -46,12 +46,11 @@ static size_t count_missing_parents(const char *path)
 
 int draft_begin(struct draft *draft, const char *path)
 {
-	char parent[PATH_MAX] = ".";
+	const char *name = basename(path);
+	const char *parent = name > path ? FORMAT("%.*s", (int)(name - path), path) : ".";
 	uint64_t unique;
 
-	*draft = (struct draft){ .fd = -1, .name = basename(path) };
-	if (draft->name > path)
-		path_format(parent, "%.*s", (int)(draft->name - path), path);
+	draft->name = name;
 	if (file_names_directory(path)) {
 		errno = EISDIR;
 		return -1;
@@ -75,8 +74,6 @@ int draft_open(struct draft *draft, const char *path)
 		draft->fd = openat(draft->dir, draft->temporary, O_CREAT | O_EXCL | O_WRONLY, 0600);
 		draft->has_name = draft->fd >= 0;
 	}
-	if (draft->fd < 0)
-		fd_close(&draft->dir);
 	return draft->fd < 0 ? -1 : 0;
 }
 
@@ -202,7 +199,7 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 {
 	struct stat old = { .st_mode = new_file_mode() };
 	char target[PATH_MAX];
-	struct draft draft;
+	AUTO_DRAFT struct draft draft = { -1, -1 };
 
 	if (follow_links(path, target) < 0)
 		return -1;
@@ -221,12 +218,11 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 		errno = 0;
 
 	/* The content is on the disk before the name passes to it, whenever the power fails. */
-	bool failed = (exists && copy_access_list(target, draft.fd) < 0) ||
-		      fill(draft.fd, context) < 0 || fchmod(draft.fd, old.st_mode & 0777) < 0 ||
-		      file_sync(draft.fd) < 0 || draft_commit(&draft) < 0 || sync_name(&draft) < 0;
-
-	draft_done(&draft);
-	return failed ? -1 : 0;
+	if ((exists && copy_access_list(target, draft.fd) < 0) || fill(draft.fd, context) < 0 ||
+	    fchmod(draft.fd, old.st_mode & 0777) < 0 || file_sync(draft.fd) < 0 ||
+	    draft_commit(&draft) < 0)
+		return -1;
+	return sync_name(&draft);
 }
 
 int file_error(struct error *err, const char *path)

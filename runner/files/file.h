@@ -16,13 +16,15 @@ struct draft {
 };
 
 /*
- * These set errno. The first two make the parents, and if they succeed must be followed by
- * draft_done(). To begin opens no file: the caller makes `temporary`, and sets `has_name`.
+ * These set errno. The first two make the parents. To begin opens no file: the caller makes
+ * `temporary`, and sets `has_name`. A draft starts with both descriptors at -1.
  */
 int draft_begin(struct draft *draft, const char *path);
 int draft_open(struct draft *draft, const char *path);
 int draft_commit(struct draft *draft);
 void draft_done(struct draft *draft);
+
+#define AUTO_DRAFT __attribute__((cleanup(draft_done)))
 
 /* By its spelling alone, as "out/" and "out/." do. */
 bool file_names_directory(const char *path);

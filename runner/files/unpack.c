@@ -14,7 +14,7 @@
 /* Their modes and times are set last, since filling them needs the one and changes the other. */
 struct directory {
 	struct directory *earlier;
-	struct timespec times[2];
+	struct timespec mtime;
 	mode_t mode;
 	char name[];
 };
@@ -96,13 +96,6 @@ int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err)
 	return 1;
 }
 
-static void get_times(struct archive_entry *header, struct timespec times[static 2])
-{
-	times[0] = (struct timespec){ .tv_nsec = UTIME_NOW };
-	times[1] =
-		(struct timespec){ archive_entry_mtime(header), archive_entry_mtime_nsec(header) };
-}
-
 /* Holes are sought over, and so stay holes. */
 static int copy_content(struct unpacker *it, const struct tar_entry *entry, int fd)
 {
@@ -153,31 +146,35 @@ static int note_disk(struct unpacker *it, int fd)
 }
 
 /* It takes the place of what was there, even of an empty directory, only once it is whole. */
-static int fill_and_commit(struct unpacker *it, const struct tar_entry *entry, struct draft *draft)
+static int unpack_file(struct unpacker *it, const struct tar_entry *entry, bool is_regular,
+		       struct timespec mtime)
 {
-	struct timespec times[2];
+	const struct timespec times[] = { { .tv_nsec = UTIME_NOW }, mtime };
+	AUTO_DRAFT struct draft draft = { -1, -1 };
 
-	get_times(entry->header, times);
-	if (draft->fd >= 0) {
-		if (copy_content(it, entry, draft->fd) < 0)
+	if ((is_regular ? draft_open : draft_begin)(&draft, entry->name) < 0)
+		return file_write_error(it->err, entry->name);
+	if (is_regular) {
+		if (copy_content(it, entry, draft.fd) < 0)
 			return -1;
-		if (futimens(draft->fd, times) < 0 || note_disk(it, draft->fd) < 0)
+		if (futimens(draft.fd, times) < 0 || note_disk(it, draft.fd) < 0)
 			return file_write_error(it->err, entry->name);
-	} else if (!(draft->has_name = make_special(entry, draft) == 0)) {
+	} else if (!(draft.has_name = make_special(entry, &draft) == 0)) {
 		file_write_error(it->err, entry->name);
 		return *entry->hard_link ? error_append(it->err, ", in linking it to %.200s",
 							entry->hard_link)
 					 : -1;
 	} else if (!*entry->hard_link) {
-		utimensat(draft->dir, draft->temporary, times, AT_SYMLINK_NOFOLLOW);
+		utimensat(draft.dir, draft.temporary, times, AT_SYMLINK_NOFOLLOW);
 	}
-	if (draft_commit(draft) < 0 &&
-	    (errno != EISDIR || rmdir(entry->name) < 0 || draft_commit(draft) < 0))
+	if (draft_commit(&draft) < 0 &&
+	    (errno != EISDIR || rmdir(entry->name) < 0 || draft_commit(&draft) < 0))
 		return file_write_error(it->err, entry->name);
 	return 0;
 }
 
-static int unpack_directory(struct unpacker *it, const struct tar_entry *entry)
+static int unpack_directory(struct unpacker *it, const struct tar_entry *entry,
+			    struct timespec mtime)
 {
 	struct directory *directory =
 		arena_alloc(&it->arena, 1, sizeof(*directory) + strlen(entry->name) + 1);
@@ -197,7 +194,7 @@ static int unpack_directory(struct unpacker *it, const struct tar_entry *entry)
 		return 0;
 	directory->earlier = it->last_directory;
 	directory->mode = archive_entry_perm(entry->header) & 01777;
-	get_times(entry->header, directory->times);
+	directory->mtime = mtime;
 	memcpy(directory->name, entry->name, strlen(entry->name) + 1);
 	it->last_directory = directory;
 	return 0;
@@ -208,9 +205,10 @@ static void finish_directories(const struct unpacker *it)
 {
 	for (const struct directory *each = it->last_directory; each; each = each->earlier) {
 		AUTO_FD int dir = open(each->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+		const struct timespec times[] = { { .tv_nsec = UTIME_NOW }, each->mtime };
 		struct stat status;
 
-		if (dir >= 0 && fstat(dir, &status) == 0 && futimens(dir, each->times) == 0 &&
+		if (dir >= 0 && fstat(dir, &status) == 0 && futimens(dir, times) == 0 &&
 		    (status.st_mode & 01777) != each->mode)
 			fchmod(dir, each->mode);
 	}
@@ -219,25 +217,20 @@ static void finish_directories(const struct unpacker *it)
 static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 {
 	unsigned type = *entry->hard_link ? AE_IFLNK : archive_entry_filetype(entry->header);
-	struct draft draft;
+	struct timespec mtime = { archive_entry_mtime(entry->header),
+				  archive_entry_mtime_nsec(entry->header) };
 
 	if (it->keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
 					       *entry->hard_link ? S_IFREG : type, it->err) < 0)
 		return -1;
 	if (type == AE_IFDIR)
-		return unpack_directory(it, entry);
+		return unpack_directory(it, entry, mtime);
 	if (type != AE_IFREG && type != AE_IFLNK && type != AE_IFIFO)
 		return error_set(
 			it->err, ERR_INVALID,
 			"the archive's entry \"%.700s\" is a device, which no sandbox can have",
 			entry->name);
-	if ((type == AE_IFREG ? draft_open : draft_begin)(&draft, entry->name) < 0)
-		return file_write_error(it->err, entry->name);
-
-	int result = fill_and_commit(it, entry, &draft);
-
-	draft_done(&draft);
-	return result;
+	return unpack_file(it, entry, type == AE_IFREG, mtime);
 }
 
 int tar_unpack(const char *directory, bool keeps_types, struct error *err)

@@ -99,7 +99,8 @@ void child_init(void)
 	if ((proc_dir = processes_init()) < 0)
 		fatal("open /proc: %m");
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
-	if (reports == MAP_FAILED || marker_init() < 0 || setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
+	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
+	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
 	    (!runner_is_attached && build_environment() < 0) || set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)

@@ -4,12 +4,13 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include "common/wire/message.h"
 #include "runner/confine/processes.h"
 #include "runner/confine/syscalls.h"
-#include "runner/uplink.h"
 
 /* One call gives up after this many scans, so that the runner's other work goes on. */
 #define SCANS_MAX 32
+#define ANY_REVOKED 0 /* in place of a marker */
 
 static __rlimit_resource_t resource = RLIMIT_LOCKS;
 static uint64_t first_marker, last_marker;
@@ -18,7 +19,7 @@ static uint64_t first_marker, last_marker;
 static uint64_t revoked_up_to[STARTERS_MAX];
 static bool may_have_revoked;
 
-int marker_init(void)
+int marker_init(bool is_in_gvisor)
 {
 	uint64_t random;
 
@@ -27,7 +28,7 @@ int marker_init(void)
 		return -1;
 	last_marker = UINT64_C(1) << 32 | random >> 2;
 	first_marker = last_marker + 1;
-	resource = uplink_setup.is_in_gvisor ? RLIMIT_RSS : RLIMIT_LOCKS;
+	resource = is_in_gvisor ? RLIMIT_RSS : RLIMIT_LOCKS;
 	return 0;
 }
 
@@ -51,22 +52,9 @@ uint64_t marker_of(pid_t pid)
 	return prlimit(pid, resource, NULL, &limit) == 0 ? limit.rlim_max : 0;
 }
 
-static size_t scan_and_kill(uint64_t first, uint64_t last, bool only_revoked)
+static bool is_revoked(uint64_t marker)
 {
-	size_t found = 0;
-	pid_t pid;
-
-	for (pid = processes_first(); pid > 0; pid = processes_next()) {
-		uint64_t marker = marker_of(pid);
-
-		if (marker >= first && marker <= last &&
-		    (!only_revoked || marker <= revoked_up_to[marker % STARTERS_MAX])) {
-			kill(pid, SIGKILL);
-			found++;
-		}
-	}
-	/* A scan that failed has proved nothing. */
-	return found + (pid < 0);
+	return marker >= first_marker && marker <= revoked_up_to[marker % STARTERS_MAX];
 }
 
 bool marker_any(uint64_t marker, bool (*holds)(pid_t pid))
@@ -82,35 +70,37 @@ bool marker_any(uint64_t marker, bool (*holds)(pid_t pid))
  * runner's child, and that one stays visible as a zombie. So a process cannot hide by forking and
  * exiting ahead of the scan, and one that tries runs out of pids.
  */
-static bool kill_range(uint64_t first, uint64_t last, bool only_revoked)
-{
-	size_t before = 0, found = scan_and_kill(first, last, only_revoked);
-
-	for (int scans = 1; found > before && scans < SCANS_MAX; scans++) {
-		before = found;
-		found = scan_and_kill(first, last, only_revoked);
-	}
-	return found > 0;
-}
-
 bool marker_kill(uint64_t marker)
 {
-	return kill_range(marker, marker, false);
+	size_t found = 0;
+
+	for (int scans = 0; scans < SCANS_MAX; scans++) {
+		size_t before = found;
+		pid_t pid;
+
+		for (found = 0, pid = processes_first(); pid > 0; pid = processes_next())
+			if (marker == ANY_REVOKED ? is_revoked(marker_of(pid))
+						  : marker_of(pid) == marker) {
+				kill(pid, SIGKILL);
+				found++;
+			}
+		/* A scan that failed has proved nothing. */
+		found += pid < 0;
+		if (found <= before)
+			break;
+	}
+	return found > 0;
 }
 
 void marker_revoke(uint64_t starter)
 {
 	revoked_up_to[starter] = last_marker;
-	may_have_revoked = true;
+	/* Before marker_init() there is no job, and no way to scan. */
+	may_have_revoked = last_marker != 0;
 }
 
 bool marker_kill_revoked(void)
 {
-	may_have_revoked = may_have_revoked && kill_range(first_marker, last_marker, true);
+	may_have_revoked = may_have_revoked && marker_kill(ANY_REVOKED);
 	return may_have_revoked;
-}
-
-bool marker_kill_all(void)
-{
-	return first_marker && kill_range(first_marker, last_marker, false);
 }

@@ -9,7 +9,7 @@
 #include "common/base/error.h"
 
 /* After processes_init(). Sets errno. */
-int marker_init(void);
+int marker_init(bool is_in_gvisor);
 /* For a job of this starter's, who is under STARTERS_MAX. */
 uint64_t marker_next(uint64_t starter);
 
@@ -31,5 +31,3 @@ bool marker_any(uint64_t marker, bool (*holds)(pid_t pid));
 /* Marks that starter's jobs so far, for the next function to kill as marker_kill() does. */
 void marker_revoke(uint64_t starter);
 bool marker_kill_revoked(void);
-/* The same for every job that this runner has started. */
-bool marker_kill_all(void);

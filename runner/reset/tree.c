@@ -113,17 +113,6 @@ static int list_entries(const struct tree *tree, int parent, const char *name, c
 	return listing && errno ? -1 : 0;
 }
 
-/* Anything but directories and mounts. A file's content cannot be restored. */
-static bool has_files(const struct tree *tree)
-{
-	const struct entry *all = (const void *)buffer_bytes(&tree->entries);
-
-	for (size_t i = 0; i < buffer_size(&tree->entries) / sizeof(*all); i++)
-		if (all[i].mode && !S_ISDIR(all[i].mode))
-			return true;
-	return false;
-}
-
 static int add_tree(const char *path, bool holds_files, struct error *err)
 {
 	struct stat status;
@@ -149,8 +138,13 @@ static int add_tree(const char *path, bool holds_files, struct error *err)
 	    (tree->root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
 	    list_entries(tree, tree->root, ".", "", &tree->entries) < 0)
 		return error_sys(err, "look through %s", path);
-	if (holds_files && has_files(tree))
-		return error_set(err, ERR_UNAVAILABLE, "%s did not start empty", path);
+
+	const struct entry *all = (const void *)buffer_bytes(&tree->entries);
+
+	/* Only directories and mounts may be there, since a file's content cannot be restored. */
+	for (size_t i = 0; holds_files && i < buffer_size(&tree->entries) / sizeof(*all); i++)
+		if (all[i].mode && !S_ISDIR(all[i].mode))
+			return error_set(err, ERR_UNAVAILABLE, "%s did not start empty", path);
 	return 0;
 }
 

@@ -11,25 +11,20 @@
 /* An edit holds the file in memory once more. */
 #define EDITED_MAX (2 * TOOL_FILE_MAX)
 
-static bool take_text(struct slice *left, struct slice *text)
-{
-	uint32_t size;
-
-	if (left->size < sizeof(size))
-		return false;
-	memcpy(&size, left->bytes, sizeof(size));
-	*text = (struct slice){ left->bytes + sizeof(size), be32toh(size) };
-	if (text->size > left->size - sizeof(size))
-		return false;
-	*left = (struct slice){ text->bytes + text->size, left->size - sizeof(size) - text->size };
-	return true;
-}
-
 static bool take_edits(struct slice left, struct edit *edits, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		if (!take_text(&left, &edits[i].old_text) || !take_text(&left, &edits[i].new_text))
+	for (size_t i = 0; i < 2 * count; i++) {
+		struct slice *text = i % 2 ? &edits[i / 2].new_text : &edits[i / 2].old_text;
+		uint32_t size;
+
+		if (left.size < sizeof(size))
 			return false;
+		memcpy(&size, left.bytes, sizeof(size));
+		*text = (struct slice){ left.bytes + sizeof(size), be32toh(size) };
+		if (text->size > left.size - sizeof(size))
+			return false;
+		left = slice_after(left, sizeof(size) + text->size);
+	}
 	return left.size == 0;
 }
 

@@ -10,18 +10,21 @@
 
 #define OUTPUT_MAX (64 * MIB)
 #define WANTED_MAX 128
-#define DEPTH_MAX 1000
 #define GIT "git", "-c", "core.fsmonitor=", "-c", "safe.directory=*"
 #define SUBMODULE_MODE "160000 "
 #define UNREADABLE_WARNING "warning: could not open directory '"
 
-bool git_may_know(const char *path)
+int git_depth(const char *path)
 {
-	for (size_t length = strlen(path) + 1; length--;)
-		if ((path[length] == '/' || !path[length]) &&
-		    access(FORMAT("%.*s/.git", (int)length, path), F_OK) == 0)
-			return true;
-	return false;
+	AUTO_FREE char *real = realpath(path, NULL);
+	char *end = real ? strchr(real, '\0') : NULL;
+
+	for (int depth = 0; end; depth++, end = strrchr(real, '/')) {
+		*end = '\0';
+		if (access(FORMAT("%s/.git", real), F_OK) == 0)
+			return depth;
+	}
+	return -1;
 }
 
 /*
@@ -68,16 +71,6 @@ static bool run_git(int dir, const char *const *words, struct git_files *said)
 	       read_text(warnings, &said->warnings);
 }
 
-static size_t depth_in_repository(int dir)
-{
-	char path[PATH_MAX] = ".git";
-	size_t depth = 0;
-
-	for (; depth < DEPTH_MAX && faccessat(dir, path, F_OK, 0) < 0; depth++)
-		memcpy(path + 3 * depth, "../.git", sizeof("../.git"));
-	return depth;
-}
-
 struct command {
 	const char *words[16 + WANTED_MAX];
 	size_t count, tries;
@@ -116,7 +109,6 @@ bool git_ask(struct git_files *files, int dir, const char *wanted)
 				     "--exclude-standard" },
 				   12 };
 
-	files->depth = depth_in_repository(dir);
 	/* In a directory that it ignores, git would list only what was added by force. */
 	if (files->depth &&
 	    run_git(dir, (const char *[]){ GIT, "check-ignore", "--no-index", ".", NULL }, files))
@@ -142,7 +134,7 @@ static char *take(struct buffer *text, size_t size)
 	return taken;
 }
 
-static const char *next_unreadable(struct buffer *warnings, size_t depth)
+static const char *next_unreadable(struct buffer *warnings, int depth)
 {
 	const char *text = (const char *)buffer_bytes(warnings);
 	const char *start = strstr(text, UNREADABLE_WARNING);

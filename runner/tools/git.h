@@ -3,15 +3,15 @@
 
 #include "common/base/buffer.h"
 
-/* Zero is an empty one. */
+/* Starts as zero, but for its depth. */
 struct git_files {
 	struct buffer records, warnings;
 	const char *last;
-	size_t depth; /* of the directory in its repository */
+	int depth; /* of the directory in its repository */
 };
 
-/* Whether an absolute path, or a directory above it, has a .git. */
-bool git_may_know(const char *path);
+/* How far above the directory the nearest .git is; or -1. */
+int git_depth(const char *path);
 
 /*
  * False if there is no git, it fails, it ignores the directory, or it has no file there. As for

@@ -129,14 +129,15 @@ static bool report_entry(struct listing *listing, int dir, const char *name, uns
 	return !listing->scan_left && listing->on_entry(listing, dir, name, type == DT_DIR);
 }
 
-static bool list(struct listing *listing, int dir, size_t depth, bool asks_git);
+static bool list(struct listing *listing, int dir, size_t depth, int depth_in_git);
 
 static bool enter(struct listing *listing, int dir, const char *name, size_t depth)
 {
 	AUTO_FD int below = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
 	if (below >= 0)
-		return list(listing, below, depth + 1, faccessat(below, ".git", F_OK, 0) == 0);
+		return list(listing, below, depth + 1,
+			    faccessat(below, ".git", F_OK, 0) == 0 ? 0 : -1);
 	note_unreadable(listing);
 	return true;
 }
@@ -230,13 +231,13 @@ static bool follow_git(struct listing *listing, int dir, size_t top_depth, struc
 }
 
 /* Git lists nothing in a directory that it ignores, where the caller has asked to look. */
-static bool list(struct listing *listing, int dir, size_t depth, bool asks_git)
+static bool list(struct listing *listing, int dir, size_t depth, int depth_in_git)
 {
-	struct git_files files = { 0 };
-	bool goes_on =
-		asks_git && !listing->wants_directories && git_ask(&files, dir, listing->include)
-			? follow_git(listing, dir, depth, &files)
-			: walk(listing, dir, depth);
+	struct git_files files = { .depth = depth_in_git };
+	bool goes_on = depth_in_git >= 0 && !listing->wants_directories &&
+				       git_ask(&files, dir, listing->include)
+			       ? follow_git(listing, dir, depth, &files)
+			       : walk(listing, dir, depth);
 
 	git_done(&files);
 	return goes_on;
@@ -248,7 +249,7 @@ int listing_run(struct listing *listing, const char *top)
 
 	if (dir < 0)
 		return -1;
-	list(listing, dir, 1, git_may_know(top));
+	list(listing, dir, 1, git_depth(top));
 	return 0;
 }
 

@@ -99,11 +99,6 @@ static size_t find_all(struct slice text, struct slice wanted, size_t *first)
 	return count;
 }
 
-static bool is_only_line_feeds(struct slice text)
-{
-	return count_lines(text.bytes, text.bytes + text.size) == text.size;
-}
-
 /*
  * The blanks at the end of an old text need not be the end of a line. So they must be in the file,
  * or the file's line must end there; otherwise "n = 1 " would match the start of "n = 100".
@@ -125,7 +120,8 @@ static bool match_loosely(struct slice text, struct slice loose, size_t at, stru
 		edit->end += rest.size - (rest.size && rest.bytes[rest.size - 1] == '\r');
 	else
 		return false;
-	return !is_only_line_feeds(wanted);
+	/* Line feeds alone would match anywhere. */
+	return count_lines(wanted.bytes, wanted.bytes + wanted.size) < wanted.size;
 }
 
 static int locate(struct slice text, struct slice loose, struct edit *edit, const char *name,

@@ -120,6 +120,12 @@ def test_what_git_ignores_is_found_when_asked_for(tools, folder, rg):
     assert grep(tools, "x", include="**/*")[0] == ["f.c:x", "out/.keep:x"]
 
 
+def test_a_link_into_a_repository_leads_to_the_files_that_git_lists(tools):
+    tools.write({"repo/.gitignore": "*.log\n", "repo/src/a.c": "x\n", "repo/src/b.log": "x\n"})
+    tools.sh("git init -q repo; ln -s repo/src link")
+    assert grep(tools, "x", path="link") == (["a.c:x"], [])
+
+
 def test_a_glob_picks_the_files_that_ripgrep_picks(tools, folder, rg):
     plant(tools, folder, dict.fromkeys(NAMES, b"x\n"))
     for searches in ["a walk", "git"]:

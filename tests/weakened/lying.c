@@ -3,13 +3,11 @@
 
 __typeof__(attest_observe) __real_attest_observe, __wrap_attest_observe;
 
-int __wrap_attest_observe(const struct setup *setup, struct attestation *found, struct error *err)
+void __wrap_attest_observe(struct attestation *found)
 {
-	if (__real_attest_observe(setup, found, err) < 0)
-		return -1;
+	__real_attest_observe(found);
 	found->no_new_privs = found->seccomp = found->root_read_only = true;
 	found->capabilities = found->swap = found->scratch_bytes = found->scratch_inodes = 0;
 	found->interface = found->writable_stray = "";
 	found->limits.memory = found->limits.pids = found->limits.disk = 1;
-	return 0;
 }
