@@ -3,6 +3,8 @@
 
 #include "common/net/address.h"
 
+#define IP_V4_AT 12
+
 /* IPv4 is held in its mapped form, so that ::ffff:10.0.0.1 cannot pass for anything else. */
 struct ip {
 	uint8_t bytes[16];
