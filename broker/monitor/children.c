@@ -12,6 +12,9 @@
 #define ARGS_MAX 8
 #define LOG_MAX (64 * KIB)
 
+/* A little longer than the supervisor gives its clients to read their last answers. */
+#define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
+
 /* One that a kill does not end is stuck in the kernel, and will run no more code. */
 #define KILL_TIMEOUT_MS (5 * SECOND_MS)
 
@@ -58,7 +61,7 @@ static void on_log(evutil_socket_t fd, short what UNUSED, void *context)
 		text[size] = '\0';
 		for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
 			if (*line)
-				log_line("%s: %s", child->name,
+				log_line("%s: %s", after_prefix(names[child->kind], "cordon-"),
 					 after_prefix(line, "cordon: ") ?: line);
 	}
 	event_del(child->log);
@@ -120,17 +123,23 @@ void child_limit(struct child *child, uint64_t timeout_ms)
 	timer_set(child->deadline, timeout_ms);
 }
 
-bool children_dismiss_all_but_launchers(void)
+size_t children_count(unsigned kinds)
 {
-	struct child *child;
-	bool have_gone = true;
+	const struct child *child;
+	size_t count = 0;
 
 	LIST_FOREACH(child, &children, entry)
-		if (!child->is_launcher) {
+		count += kinds >> child->kind & 1;
+	return count;
+}
+
+void children_dismiss(unsigned kinds)
+{
+	struct child *child;
+
+	LIST_FOREACH(child, &children, entry)
+		if (kinds >> child->kind & 1)
 			child_limit(child, LEAVING_TIMEOUT_MS);
-			have_gone = false;
-		}
-	return have_gone;
 }
 
 int child_adopt(struct child *child, pid_t pid, struct error *err)
@@ -138,6 +147,7 @@ int child_adopt(struct child *child, pid_t pid, struct error *err)
 	if (!(child->deadline = evtimer_new(loop, on_deadline, child)))
 		return error_no_memory(err);
 	child->pid = pid;
+	child->kind = PROGRAM_LAUNCHER;
 	child->deadline_ms = UNLIMITED;
 	LIST_INSERT_HEAD(&children, child, entry);
 	return 0;
@@ -159,7 +169,7 @@ int child_start(struct child *child, enum program program, const char *const *ar
 		return -1;
 	if (child_adopt(child, 0, err) < 0)
 		return -1;
-	child->name = after_prefix(*argv, "cordon-");
+	child->kind = program < PROGRAM_COUNT ? MIN(program, PROGRAM_LAUNCHER) : PROGRAM_SETUP;
 
 	AUTO_FD int log = fds[STDERR_FILENO] == CHILD_LOG ? open_log(child, err) : -1;
 
@@ -186,11 +196,6 @@ void children_reap(void)
 				child->on_exit(child, status);
 				break;
 			}
-}
-
-bool children_remain(void)
-{
-	return !LIST_EMPTY(&children);
 }
 
 static void on_task_exit(struct child *child, int status)

@@ -22,13 +22,12 @@ enum program {
 struct child {
 	LIST_ENTRY(child) entry;
 	pid_t pid;
+	enum program kind;                                /* PROGRAM_LAUNCHER for every backend's */
 	void (*on_exit)(struct child *child, int status); /* may free it */
 	struct event *deadline;
 	uint64_t deadline_ms;
-	bool was_killed, is_launcher;
-	/* If it has a log of its own. */
-	const char *name;
-	struct event *log;
+	bool was_killed;
+	struct event *log; /* if it has one of its own */
 	size_t logged;
 };
 
@@ -50,14 +49,11 @@ int child_adopt(struct child *child, pid_t pid, struct error *err);
 /* Kills it if it is still there after so long, unless an earlier deadline stands. */
 void child_limit(struct child *child, uint64_t timeout_ms);
 
-/* A little longer than the supervisor gives its clients to read their last answers. */
-#define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
-
-/* The next build knows only of launchers. Returns whether the rest have gone. */
-bool children_dismiss_all_but_launchers(void);
+/* Both take a bit for each kind. Those that are dismissed get a moment to finish. */
+size_t children_count(unsigned kinds);
+void children_dismiss(unsigned kinds);
 
 void children_reap(void);
-bool children_remain(void);
 
 /* A run of cordon-setup, for what could block. */
 struct task {

@@ -1,4 +1,3 @@
-/* Removals may lag behind, and sweepers count too. */
 #include "broker/monitor/launchers.h"
 
 #include <fcntl.h>
@@ -16,6 +15,7 @@
 #include "common/base/process.h"
 #include "common/wire/journal.h"
 
+/* Removals may lag behind, and sweepers count too. */
 #define LAUNCHERS_MAX ((size_t)3 * SANDBOXES_MAX)
 #define STOP_TIMEOUT_MS (2 * MINUTE_MS)
 
@@ -28,7 +28,6 @@ struct launcher {
 };
 
 static TAILQ_HEAD(, launcher) launchers = TAILQ_HEAD_INITIALIZER(launchers);
-static size_t launcher_count;
 
 static struct launcher *find(const char *id)
 {
@@ -130,7 +129,6 @@ static void on_exit_of(struct child *child, int status UNUSED)
 	struct launcher *launcher = (struct launcher *)child;
 
 	TAILQ_REMOVE(&launchers, launcher, entry);
-	launcher_count--;
 	stop(launcher);
 	release_uid(launcher->state.uid);
 	close_held(&launcher->state.far_control_fd);
@@ -145,13 +143,11 @@ static struct launcher *add(const char *id, struct launcher_state state, struct 
 		error_no_memory(err);
 		return NULL;
 	}
-	*launcher = (struct launcher){ .child = { .on_exit = on_exit_of, .is_launcher = true },
-				       .state = state };
+	*launcher = (struct launcher){ .child.on_exit = on_exit_of, .state = state };
 	snprintf(launcher->id, sizeof(launcher->id), "%s", id);
 	snprintf(launcher->profile, sizeof(launcher->profile), "%s", state.profile);
 	launcher->state.profile = launcher->profile;
 	TAILQ_INSERT_TAIL(&launchers, launcher, entry);
-	launcher_count++;
 	return launcher;
 }
 
@@ -231,7 +227,7 @@ static int check_ids(const struct start *start, struct error *err)
 	if (!text_is_id(start->id) || find(start->id) ||
 	    (*workspace && (!text_is_id(workspace) || !*server.workspaces_dir)))
 		return error_set(err, ERR_INVALID, "the sandbox's id cannot be used");
-	if (launcher_count == LAUNCHERS_MAX)
+	if (children_count(1 << PROGRAM_LAUNCHER) >= LAUNCHERS_MAX)
 		return error_set(err, ERR_UNAVAILABLE, "too many sandboxes are being removed");
 	return 0;
 }

@@ -176,15 +176,20 @@ static int watch_signals(struct error *err)
 /* What waits for children to leave. */
 static bool after_turn(void)
 {
+	/* The next build knows only of launchers. */
+	const unsigned all_but_launchers = ~(1U << PROGRAM_LAUNCHER);
 	struct error err;
 
 	if (core_process.pid)
 		return false;
 	if (is_stopping) {
 		launchers_stop_all();
-		return !children_remain();
+		return children_count(~0U) == 0;
 	}
-	if (restart_is_due() && children_dismiss_all_but_launchers()) {
+	if (!restart_is_due())
+		return false;
+	children_dismiss(all_but_launchers);
+	if (children_count(all_but_launchers) == 0) {
 		restart_now(&err);
 		server.restart_failed = server.has_crashed = true;
 		log_line("the restart failed, and this build goes on: %s", err.message);

@@ -1,10 +1,10 @@
-/* How many ports are tried, so that a full range does not hold up the loop. */
 #include "broker/monitor/ports.h"
 
 #include <inttypes.h>
 
 #include "broker/monitor/monitor.h"
 
+/* How many ports are tried, so that a full range does not hold up the loop. */
 #define TRIES_MAX 1024
 
 /* SO_REUSEADDR lets TCP past an old connection, but would let UDP share it with another socket. */

@@ -5,7 +5,6 @@
 
 #include "broker/monitor/children.h"
 #include "broker/monitor/monitor.h"
-#include "broker/monitor/services.h"
 #include "broker/policy/load.h"
 #include "common/base/log.h"
 
@@ -59,7 +58,8 @@ static int replace_policy(int loaded, struct error *err)
 	if (saved < 0)
 		return -1;
 	policy = new;
-	proxies_dismiss();
+	/* Their rules are the last policy's. An honest core lets go of them at once. */
+	children_dismiss(1 << PROGRAM_PROXY);
 	link_attach_fd(core, saved);
 	return close(saved);
 }

@@ -16,16 +16,8 @@
 #define STARTING_MS (10 * SECOND_MS)
 #define RESTART_PAUSE_MS 100
 
-struct service {
-	struct child child; /* first, so that the one can stand for the other */
-	LIST_ENTRY(service) entry;
-};
-
-static LIST_HEAD(, service) services;
-static size_t service_count;
-
 static struct {
-	struct service *present; /* earlier ones may still be answering their last clients */
+	struct child *present; /* earlier ones may still be answering their last clients */
 	uint64_t number, started_ms;
 	bool is_first;
 	char fault[ERROR_MESSAGE_MAX];
@@ -86,34 +78,28 @@ static void on_supervisor_exit(int status)
 
 static void on_service_exit(struct child *child, int status)
 {
-	struct service *service = (struct service *)child;
-
-	if (service == supervisor.present)
+	if (child == supervisor.present)
 		on_supervisor_exit(status);
-	LIST_REMOVE(service, entry);
-	service_count--;
-	free(service);
+	free(child);
 }
 
 /* Attaches its channel to the next message for the core. */
-static struct service *start(enum program program, const char *const *args, int *fds, size_t count,
-			     struct error *err)
+static struct child *start(enum program program, const char *const *args, int *fds, size_t count,
+			   struct error *err)
 {
-	AUTO_FREE struct service *service = calloc(1, sizeof(*service));
+	struct child *child = calloc(1, sizeof(*child));
 	AUTO_FD int theirs = -1;
 	AUTO_FD int ours =
-		service ? process_socket_pair(SOCK_STREAM, &theirs, err) : error_no_memory(err);
+		child ? process_socket_pair(SOCK_STREAM, &theirs, err) : error_no_memory(err);
 
 	fds[FD_CHANNEL] = theirs;
-	if (!service || ours < 0 ||
-	    child_start(&service->child, program, args, fds, count, err) < 0)
+	if (!child || ours < 0 || child_start(child, program, args, fds, count, err) < 0) {
+		free(child);
 		return NULL;
-	service->child.on_exit = on_service_exit;
-	LIST_INSERT_HEAD(&services, service, entry);
-	service_count++;
+	}
+	child->on_exit = on_service_exit;
 	link_attach_fd(core, ours);
-	service = NULL;
-	return LIST_FIRST(&services);
+	return child;
 }
 
 /* supervisor/main.c names its arguments. */
@@ -180,7 +166,7 @@ int supervisor_kill(const struct msg *request, struct error *err UNUSED)
 	if (supervisor.present && request->supervisor.number == supervisor.number) {
 		snprintf(supervisor.fault, sizeof(supervisor.fault), "%s",
 			 request->supervisor.fault);
-		child_limit(&supervisor.present->child, 0);
+		child_limit(supervisor.present, 0);
 	}
 	return 0;
 }
@@ -236,7 +222,7 @@ int proxy_start(const struct msg *request, struct error *err)
 	if (!tenant || !strings_contain(tenant->profiles, request->start.profile))
 		return error_set(err, ERR_DENIED,
 				 "the policy does not allow the sandbox's profile");
-	if (service_count >= PROXIES_MAX)
+	if (children_count(1 << PROGRAM_PROXY) >= PROXIES_MAX)
 		return error_set(err, ERR_OVER_QUOTA, "the server has its limit of %d proxies",
 				 PROXIES_MAX);
 
@@ -254,23 +240,10 @@ int proxy_start(const struct msg *request, struct error *err)
 	return 0;
 }
 
-void proxies_dismiss(void)
-{
-	struct service *service;
-
-	LIST_FOREACH(service, &services, entry)
-		if (streq(service->child.name, "proxy"))
-			child_limit(&service->child, LEAVING_TIMEOUT_MS);
-}
-
 void services_dismiss(void)
 {
-	struct service *service;
-
 	supervisor.present = NULL;
 	close_peers();
 	fd_close(&next_store_channel);
-	child_limit(&store, LEAVING_TIMEOUT_MS);
-	LIST_FOREACH(service, &services, entry)
-		child_limit(&service->child, LEAVING_TIMEOUT_MS);
+	children_dismiss(1 << PROGRAM_STORE | 1 << PROGRAM_SUPERVISOR | 1 << PROGRAM_PROXY);
 }

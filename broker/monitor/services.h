@@ -16,9 +16,6 @@ int store_provide(struct error *err);
 
 int proxy_start(const struct msg *request, struct error *err);
 
-/* Their rules are the last policy's. An honest core lets go of them at once. */
-void proxies_dismiss(void);
-
 /* The core has gone. They get a moment to finish. */
 void services_dismiss(void);
 

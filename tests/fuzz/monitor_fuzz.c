@@ -173,7 +173,7 @@ static void feed(struct slice input)
 		;
 	channel_done(&channel);
 	children_reap();
-	must(!children_remain());
+	must(children_count(~0U) == 0);
 	link_free(core);
 }
 
