@@ -184,7 +184,8 @@ static bool admit(int fd)
 	static uint64_t quiet_until_ms;
 	uint32_t uid;
 
-	if (peer_of_connection(fd, &uid) == 0 && peer_is_owner(uid))
+	if (peer_of_connection(fd, &uid) == 0 &&
+	    (uid == 0 || uid == geteuid() || uid == peer_starter()))
 		return true;
 	if (now_ms() >= quiet_until_ms) {
 		quiet_until_ms = now_ms() + MINUTE_MS;

@@ -9,7 +9,7 @@
 
 #include "common/wire/scratch.h"
 
-static bool has_key(struct strings keys, const char hash[static KEY_HASH_SIZE])
+bool keys_contain(struct strings keys, const char hash[static KEY_HASH_SIZE])
 {
 	for (size_t i = 0; i < keys.count; i++)
 		if (sodium_memcmp(hash, keys.items[i], KEY_HASH_SIZE) == 0)
@@ -27,20 +27,12 @@ const struct tenant *decide_tenant(const struct policy *policy, const struct ide
 		const struct tenant *tenant = &policy->tenants[i];
 
 		if (identity->is_local ? ids_contain(tenant->uids, identity->uid)
-				       : has_key(tenant->keys, identity->key_hash))
+				       : keys_contain(tenant->keys, identity->key_hash))
 			return tenant;
 		if (identity->is_local && ids_contain(tenant->groups, identity->group))
 			by_group = tenant;
 	}
 	return by_group;
-}
-
-bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenant,
-			 const struct identity *identity)
-{
-	return tenant &&
-	       (identity_is_blank(identity) || tenant == decide_tenant(policy, identity) ||
-		has_key(tenant->retired_keys, identity->key_hash));
 }
 
 uint32_t decide_group(const struct policy *policy, struct ids groups)
@@ -162,8 +154,8 @@ bool tools_allow_runtime(const struct tenant *tenant, struct runtime runtime)
 	return false;
 }
 
-static int check_runtime(const struct tenant *tenant, const char *text, struct target *target,
-			 struct error *err)
+int decide_target_runtime(const struct tenant *tenant, const char *text, struct target *target,
+			  struct error *err)
 {
 	/* The two fixed messages are those of llama-server's contract. */
 	if (target->profile->is_pinned)
@@ -180,25 +172,6 @@ static int check_runtime(const struct tenant *tenant, const char *text, struct t
 			 "x-tool-runtime: %s is not allowed; the server can allow it with "
 			 "--allow-runtime, or a tenant's `runtimes`",
 			 text);
-}
-
-int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
-			const char *runtime, struct target *target, struct error *err)
-{
-	uint8_t hash[crypto_hash_sha256_BYTES];
-	char hex[32 + 1];
-
-	*target = (struct target){ .profile = policy_profile(policy, tenant->profiles.items[0]) };
-	if (!*runtime) {
-		snprintf(target->name, sizeof(target->name), "%s", *name ? name : DEFAULT_SANDBOX);
-		return 0;
-	}
-	if (check_runtime(tenant, runtime, target, err) < 0)
-		return -1;
-	crypto_hash_sha256(hash, (const uint8_t *)runtime, strlen(runtime));
-	snprintf(target->name, sizeof(target->name), "runtime-%s",
-		 sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hex) / 2));
-	return 0;
 }
 
 void decide_runtime(const struct profile *profile, struct runtime runtime,
@@ -241,14 +214,16 @@ int decide_start(const struct policy *policy, const struct start *start,
 {
 	const struct profile *profile = policy_profile(policy, start->profile);
 	const struct tenant *tenant = policy_tenant(policy, start->tenant);
-	struct target target;
 
 	if (!profile || (tenant ? !strings_contain(tenant->profiles, profile->name)
 				: *start->tenant || *start->runtime || !profile->pool))
 		return error_set(err, ERR_DENIED,
 				 "the policy does not allow the sandbox's profile");
 	if (*start->runtime) {
-		if (tools_decide_target(policy, tenant, "", start->runtime, &target, err) < 0)
+		struct target target = { .profile =
+						 policy_profile(policy, *tenant->profiles.items) };
+
+		if (decide_target_runtime(tenant, start->runtime, &target, err) < 0)
 			return -1;
 		decide_runtime(target.profile, target.runtime, config);
 		return 0;

@@ -26,6 +26,9 @@ static inline bool identity_is_blank(const struct identity *identity)
 	return !identity->is_local && !*identity->key_hash;
 }
 
+/* In constant time. */
+bool keys_contain(struct strings keys, const char hash[static KEY_HASH_SIZE]);
+
 /* NULL for someone unknown. A uid counts for more than a group. */
 const struct tenant *decide_tenant(const struct policy *policy, const struct identity *identity);
 
@@ -61,6 +64,9 @@ struct target {
 /* `name` and `runtime` are the client's words, and may be empty. */
 int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
 			const char *runtime, struct target *target, struct error *err);
+/* The part of that which fills in `runtime`, given `profile`. */
+int decide_target_runtime(const struct tenant *tenant, const char *text, struct target *target,
+			  struct error *err);
 
 /* A runtime that the client named gets the profile's rules for jobs. */
 void decide_runtime(const struct profile *profile, struct runtime runtime,

@@ -7,50 +7,52 @@
 
 struct parser {
 	yaml_parser_t yaml;
-	yaml_event_t event;
+	yaml_event_t event; /* none after a failure */
+	struct node here;   /* its line, for errors */
 	struct slice source;
-	struct arena *arena;
-	size_t line;
-	struct error *err;
+	struct reader *reader;
 };
 
-static int advance(struct parser *parser)
+static void report_problem(struct parser *parser)
 {
 	const yaml_parser_t *yaml = &parser->yaml;
+	struct error *cause = &parser->reader->cause;
 
-	yaml_event_delete(&parser->event);
-	if (yaml_parser_parse(&parser->yaml, &parser->event)) {
-		parser->line = parser->event.start_mark.line + 1;
-		return 0;
-	}
-	parser->line = yaml->problem_mark.line + 1;
+	parser->here.line = yaml->problem_mark.line + 1;
 	if (yaml->error == YAML_READER_ERROR) {
 		/* The reader gives an offset, not a line. */
 		for (size_t i = 0; i < MIN(yaml->problem_offset, parser->source.size); i++)
-			parser->line += parser->source.bytes[i] == '\n';
-		return error_set(parser->err, ERR_INVALID, "%s; save the file as UTF-8",
-				 yaml->problem);
+			parser->here.line += parser->source.bytes[i] == '\n';
+		reader_fail(parser->reader, &parser->here, "%s; save the file as UTF-8",
+			    yaml->problem);
+		return;
 	}
-	error_set(parser->err, ERR_INVALID, "not valid YAML: %s", yaml->problem ?: "out of memory");
+	error_set(cause, ERR_INVALID, "not valid YAML: %s", yaml->problem ?: "out of memory");
 	if (yaml->problem_mark.index < parser->source.size &&
 	    memchr(parser->source.bytes, '\t', parser->source.size))
-		error_append(parser->err,
-			     "; the file has tabs, which YAML does not take as indentation");
+		error_append(cause, "; the file has tabs, which YAML does not take as indentation");
 	if (yaml->context && strstr(yaml->context, "alias"))
-		error_append(parser->err, "; put quotes around a value that starts with *");
-	return -1;
+		error_append(cause, "; put quotes around a value that starts with *");
+	reader_blame(parser->reader, &parser->here);
+}
+
+static yaml_event_type_t advance(struct parser *parser)
+{
+	yaml_event_delete(&parser->event);
+	if (reader_is_sound(parser->reader) && !yaml_parser_parse(&parser->yaml, &parser->event))
+		report_problem(parser);
+	parser->here.line = parser->event.start_mark.line + 1;
+	return parser->event.type;
 }
 
 static const char *scalar_text(struct parser *parser)
 {
 	const char *value = (const char *)parser->event.data.scalar.value;
 	size_t length = parser->event.data.scalar.length;
-	const char *text = arena_text(parser->arena, value, length);
 
-	if (text && strlen(text) == length)
-		return text;
-	error_set(parser->err, ERR_INVALID, text ? "a value holds a NUL byte" : "out of memory");
-	return NULL;
+	if (memchr(value, '\0', length))
+		reader_fail(parser->reader, &parser->here, "a value holds a NUL byte");
+	return arena_text(parser->reader->arena, value, length) ?: "";
 }
 
 static bool has_tag(const yaml_event_t *event)
@@ -60,117 +62,81 @@ static bool has_tag(const yaml_event_t *event)
 	       (event->type == YAML_MAPPING_START_EVENT && event->data.mapping_start.tag);
 }
 
-static int parse_key(struct parser *parser, const struct node *map, struct node *child)
+static void parse_key(struct parser *parser, const struct node *map, struct node *child)
 {
+	const struct node *earlier;
+
 	if (parser->event.type != YAML_SCALAR_EVENT)
-		return error_set(parser->err, ERR_INVALID, "a key must be plain text");
-	if (!(child->key = scalar_text(parser)))
-		return -1;
-
-	const struct node *earlier = document_child(map, child->key);
-
-	if (earlier)
-		return error_set(parser->err, ERR_INVALID,
-				 "%.64s: repeated key, first set on line %zu", child->key,
-				 earlier->line);
-	return advance(parser);
+		reader_fail(parser->reader, &parser->here, "a key must be plain text");
+	else if ((earlier = node_child(map, child->key = scalar_text(parser))))
+		reader_fail(parser->reader, child, "repeated key, first set on line %zu",
+			    earlier->line);
+	advance(parser);
 }
 
-static int parse_node(struct parser *parser, struct node *node, int depth);
+static void parse_node(struct parser *parser, struct node *node, int depth);
 
-static int parse_children(struct parser *parser, struct node *node, int depth)
+static void parse_children(struct parser *parser, struct node *node, int depth,
+			   yaml_event_type_t last)
 {
-	for (struct node **end = &node->first; advance(parser) == 0; end = &(*end)->next) {
-		if (parser->event.type == YAML_SEQUENCE_END_EVENT ||
-		    parser->event.type == YAML_MAPPING_END_EVENT)
-			return 0;
+	for (struct node **end = &node->first; advance(parser) != last; end = &(*end)->next) {
+		struct node *child = arena_alloc(parser->reader->arena, 1, sizeof(*child));
+
 		if (depth == DEPTH_MAX || ++node->count > CHILDREN_MAX)
-			return error_set(parser->err, ERR_INVALID,
-					 "over the limit of %d levels or %d entries", DEPTH_MAX,
-					 CHILDREN_MAX);
-
-		struct node *child = arena_alloc(parser->arena, 1, sizeof(*child));
-
-		if (!child)
-			return error_no_memory(parser->err);
-		child->line = parser->line;
-		if ((node->kind == NODE_MAP && parse_key(parser, node, child) < 0) ||
-		    parse_node(parser, child, depth + 1) < 0)
-			return -1;
+			reader_fail(parser->reader, &parser->here,
+				    "over the limit of %d levels or %d entries", DEPTH_MAX,
+				    CHILDREN_MAX);
+		if (!reader_is_sound(parser->reader))
+			return;
+		*child = (struct node){ .line = parser->here.line, .key = node->key };
+		if (node->kind == NODE_MAP)
+			parse_key(parser, node, child);
+		parse_node(parser, child, depth + 1);
 		*end = child;
 	}
-	return -1;
 }
 
-static int parse_node(struct parser *parser, struct node *node, int depth)
+static void parse_node(struct parser *parser, struct node *node, int depth)
 {
 	const yaml_event_t *event = &parser->event;
 
-	node->text = "";
-	if (event->type == YAML_ALIAS_EVENT || has_tag(event))
-		return error_set(
-			parser->err, ERR_INVALID,
+	node->text = event->type == YAML_SCALAR_EVENT ? scalar_text(parser) : "";
+	if (event->type == YAML_ALIAS_EVENT || has_tag(event)) {
+		reader_fail(
+			parser->reader, &parser->here,
 			"aliases (*name) and tags (!name) are not allowed; write the value out");
-	if (event->type != YAML_SCALAR_EVENT) {
-		node->kind = event->type == YAML_MAPPING_START_EVENT ? NODE_MAP : NODE_LIST;
-		return parse_children(parser, node, depth);
+	} else if (event->type == YAML_MAPPING_START_EVENT) {
+		node->kind = NODE_MAP;
+		parse_children(parser, node, depth, YAML_MAPPING_END_EVENT);
+	} else if (event->type == YAML_SEQUENCE_START_EVENT) {
+		node->kind = NODE_LIST;
+		parse_children(parser, node, depth, YAML_SEQUENCE_END_EVENT);
+	} else if (event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE ||
+		   (*node->text && !streq(node->text, "~") && !streq(node->text, "null"))) {
+		node->kind = NODE_TEXT;
 	}
-	if (!(node->text = scalar_text(parser)))
-		return -1;
-
-	bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-		       (!*node->text || streq(node->text, "~") || streq(node->text, "null"));
-
-	node->kind = is_null ? NODE_EMPTY : NODE_TEXT;
-	return 0;
 }
 
-static int parse_stream(struct parser *parser, struct node *root)
+const struct node *document_parse(struct reader *reader, struct slice yaml)
 {
-	/* The stream's start, then the document's. */
-	for (int i = 0; i < 2; i++)
-		if (advance(parser) < 0)
-			return -1;
-	if (parser->event.type == YAML_STREAM_END_EVENT)
-		return error_set(parser->err, ERR_INVALID, "the policy is empty");
-	if (advance(parser) < 0)
-		return -1;
-	root->line = parser->line;
-	if (parse_node(parser, root, 0) < 0)
-		return -1;
-	for (int i = 0; i < 2; i++)
-		if (advance(parser) < 0)
-			return -1;
-	if (parser->event.type != YAML_STREAM_END_EVENT)
-		return error_set(parser->err, ERR_INVALID,
-				 "a policy is one document; remove this ---");
-	return 0;
-}
-
-const struct node *document_parse(struct slice yaml, struct arena *arena, size_t *line,
-				  struct error *err)
-{
-	struct parser parser = { .source = yaml, .arena = arena, .line = 1, .err = err };
-	struct node *root = arena_alloc(arena, 1, sizeof(*root));
+	struct parser parser = { .source = yaml, .reader = reader };
+	struct node *root = arena_alloc(reader->arena, 1, sizeof(*root));
 
 	if (!root || !yaml_parser_initialize(&parser.yaml)) {
-		error_no_memory(err);
+		reader_fail(reader, &parser.here, "out of memory");
 		return NULL;
 	}
 	yaml_parser_set_input_string(&parser.yaml, yaml.bytes, yaml.size);
-
-	int result = parse_stream(&parser, root);
-
+	advance(&parser); /* to the stream's start */
+	if (advance(&parser) != YAML_DOCUMENT_START_EVENT)
+		reader_fail(reader, &parser.here, "the policy is empty");
+	advance(&parser);
+	root->line = parser.here.line;
+	parse_node(&parser, root, 0);
+	advance(&parser); /* to the document's end */
+	if (advance(&parser) != YAML_STREAM_END_EVENT)
+		reader_fail(reader, &parser.here, "a policy is one document; remove this ---");
 	yaml_event_delete(&parser.event);
 	yaml_parser_delete(&parser.yaml);
-	*line = parser.line;
-	return result < 0 ? NULL : root;
-}
-
-const struct node *document_child(const struct node *map, const char *key)
-{
-	for (const struct node *child = map->first; child; child = child->next)
-		if (child->key && streq(child->key, key))
-			return child;
-	return NULL;
+	return reader_is_sound(reader) ? root : NULL;
 }

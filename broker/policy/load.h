@@ -3,8 +3,9 @@
 
 #include "broker/policy/policy.h"
 
-/* Looks up the users and groups in it. Errors start with "source:line: ", unless that is NULL. */
-struct policy *policy_parse(struct slice yaml, const char *source, struct error *err);
+/* Reads each key, short of what check.h adds. See struct reader for the arguments. */
+struct policy *policy_read(struct slice yaml, const char *source, struct slice *known_ids,
+			   struct error *err);
 
 /* Whoever runs their own server has chosen its policy, so keys would guard nothing. */
 int policy_make_private(struct policy *policy, struct error *err);

@@ -38,20 +38,6 @@ int policy_make_keyless(struct policy *policy, struct error *err)
 	return 0;
 }
 
-int policy_check_listen(const struct policy *policy, const char *text, struct error *err)
-{
-	struct address address;
-
-	if (address_parse(text, &address, err) < 0)
-		return -1;
-	if (policy->is_keyless && !address_is_local(&address))
-		return error_set(err, ERR_INVALID,
-				 "%s is not loopback, and with no key anyone there could run "
-				 "commands; set CORDON_KEY, or `tenants` in a policy",
-				 text);
-	return 0;
-}
-
 bool policy_reserves_port(const struct policy *policy, uint64_t port)
 {
 	return port == LLAMA_UI_PORT && policy->is_keyless &&

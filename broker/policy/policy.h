@@ -18,6 +18,7 @@
 struct mount {
 	const char *host, *path;
 	bool writable;
+	const struct node *node; /* where it is written */
 };
 
 struct mounts {
@@ -147,6 +148,7 @@ struct policy {
 	struct arena arena;
 	size_t holders;
 	struct slice text;
+	const struct node *document;
 	struct saved_policy saved;
 	struct person owner; /* whom {user} stands for where there are no tenants */
 	uint64_t version;
@@ -176,9 +178,6 @@ void policy_release(struct policy *policy);
 
 /* Replaces the tenants with one that needs no key. */
 int policy_make_keyless(struct policy *policy, struct error *err);
-
-/* Whether this policy may listen there. */
-int policy_check_listen(const struct policy *policy, const char *text, struct error *err);
 
 /* Whether a TCP port is kept from sandboxes, so that a page from there can be trusted. */
 bool policy_reserves_port(const struct policy *policy, uint64_t port);

@@ -9,75 +9,96 @@
 
 #define KEYS_MAX 64
 
-int reader_blame(struct reader *reader, const struct node *node)
+const struct node *node_child(const struct node *map, const char *key)
 {
-	reader->line = node->line;
-	reader->err->code = ERR_INVALID;
-	return node->key ? error_prefix(reader->err, "%.64s", node->key) : -1;
+	for (const struct node *child = map->first; child; child = child->next)
+		if (child->key && streq(child->key, key))
+			return child;
+	return NULL;
 }
 
-int reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
+void reader_blame(struct reader *reader, const struct node *node)
+{
+	if (!reader_is_sound(reader))
+		return;
+	reader->has_failed = true;
+	error_set(reader->err, ERR_INVALID, "%s", reader->cause.message);
+	if (node->key)
+		error_prefix(reader->err, "%.64s", node->key);
+	if (reader->source && *reader->source)
+		error_prefix(reader->err, "%s:%zu", reader->source, node->line);
+}
+
+void reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
-	vsnprintf(reader->err->message, sizeof(reader->err->message), format, args);
+	vsnprintf(reader->cause.message, sizeof(reader->cause.message), format, args);
 	va_end(args);
-	return reader_blame(reader, node);
+	reader_blame(reader, node);
 }
 
-int reader_expect(struct reader *reader, const struct node *node, enum node_kind kind)
+/* An empty value passes for an empty list or map. */
+static void expect(struct reader *reader, const struct node *node, enum node_kind kind)
 {
 	static const char *const kinds[] = { [NODE_EMPTY] = "nothing",
 					     [NODE_TEXT] = "one value",
 					     [NODE_LIST] = "a list, such as [a, b]",
 					     [NODE_MAP] = "keys with values" };
 
-	if (node->kind == kind || (node->kind == NODE_EMPTY && kind != NODE_TEXT))
-		return 0;
-	if (node->kind == NODE_TEXT)
-		return reader_fail(reader, node, "expected %s, found \"%.64s\"", kinds[kind],
-				   node->text);
-	return reader_fail(reader, node, "expected %s, found %s", kinds[kind], kinds[node->kind]);
+	if (node->kind != kind && (node->kind != NODE_EMPTY || kind == NODE_TEXT))
+		reader_fail(reader, node, "expected %s, found %s", kinds[kind],
+			    node->kind == NODE_TEXT ? FORMAT("\"%.64s\"", node->text)
+						    : kinds[node->kind]);
 }
 
-void *reader_expect_items(struct reader *reader, const struct node *node, enum node_kind kind,
-			  size_t size)
+const char *reader_require(struct reader *reader, const struct node *node, bool is_valid,
+			   const char *expected)
 {
-	void *items = arena_alloc(reader->arena, node->count, size);
-
-	if (!items)
-		error_no_memory(reader->err);
-	return reader_expect(reader, node, kind) < 0 ? NULL : items;
+	expect(reader, node, NODE_TEXT);
+	if (!is_valid)
+		reader_fail(reader, node, "\"%.200s\" is not %s", node->text, expected);
+	return node->text;
 }
 
-static int check_names(struct reader *reader, const struct node *node, size_t max)
+static void *read_items(struct reader *reader, const struct node *node, size_t size,
+			key_reader *item)
 {
+	char *items = arena_alloc(reader->arena, node->count, size);
+	size_t at = 0;
+
+	for (node = node->first; node && reader_is_sound(reader); node = node->next)
+		item(reader, node, items + size * at++);
+	return items;
+}
+
+void *read_list(struct reader *reader, const struct node *node, size_t size, key_reader *item)
+{
+	expect(reader, node, NODE_LIST);
+	return read_items(reader, node, size, item);
+}
+
+void *read_named(struct reader *reader, const struct node *node, size_t max, size_t size,
+		 key_reader *item)
+{
+	expect(reader, node, NODE_MAP);
 	if (node->count == 0 || node->count > max)
-		return reader_fail(reader, node, "has %zu entries, and needs 1 to %zu", node->count,
-				   max);
+		reader_fail(reader, node, "has %zu entries, and needs 1 to %zu", node->count, max);
 	for (const struct node *child = node->first; child; child = child->next)
 		if (!text_is_name(child->key))
-			return reader_fail(reader, child, "a name is " NAME_RULE);
-	return 0;
+			reader_fail(reader, child, "a name is " NAME_RULE);
+	return read_items(reader, node, size, item);
 }
 
-void *reader_expect_names(struct reader *reader, const struct node *node, size_t max, size_t size)
-{
-	void *items = reader_expect_items(reader, node, NODE_MAP, size);
-
-	return items && check_names(reader, node, max) == 0 ? items : NULL;
-}
-
-static int unknown_key(struct reader *reader, const struct node *node, const struct key *keys)
+static const char *nearest_key(const struct key *keys, const char *name)
 {
 	const char *names[KEYS_MAX];
 	size_t count = 0;
 
 	for (; keys[count].name && count < KEYS_MAX; count++)
 		names[count] = keys[count].name;
-	return reader_fail(reader, node, "unknown key; the nearest valid one is \"%s\"",
-			   text_nearest(node->key, (struct strings){ names, count }));
+	return text_nearest(name, (struct strings){ names, count });
 }
 
 const struct key *key_find(const struct key *keys, const char *name)
@@ -87,150 +108,112 @@ const struct key *key_find(const struct key *keys, const char *name)
 	return keys;
 }
 
-int read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object)
+void read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object)
 {
-	if (reader_expect(reader, map, NODE_MAP) < 0)
-		return -1;
-	for (const struct node *node = map->first; node; node = node->next) {
+	expect(reader, map, NODE_MAP);
+	for (const struct node *node = map->first; node && reader_is_sound(reader);
+	     node = node->next) {
 		const struct key *key = reader->key = key_find(keys, node->key);
 
 		if (!key->name)
-			return unknown_key(reader, node, keys);
-		if (key->max_items && node->count > key->max_items)
-			return reader_fail(reader, node, "%zu is over the limit of %zu",
-					   node->count, key->max_items);
-		if (key->read(reader, node, (char *)object + key->offset) < 0)
-			return -1;
+			reader_fail(reader, node, "unknown key; the nearest valid one is \"%s\"",
+				    nearest_key(keys, node->key));
+		else if (key->max_items && node->count > key->max_items)
+			reader_fail(reader, node, "%zu is over the limit of %zu", node->count,
+				    key->max_items);
+		else
+			key->read(reader, node, (char *)object + key->offset);
 	}
-	return 0;
 }
 
-int read_quantity(struct reader *reader, const struct node *node, void *target)
+void read_quantity(struct reader *reader, const struct node *node, void *target)
 {
 	const struct key *key = reader->key;
-	uint64_t value;
+	uint64_t *value = target;
 
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-	if (quantity_parse(key->unit, node->text, &value, reader->err) < 0)
-		return reader_blame(reader, node);
-	if (value < key->min)
-		return reader_fail(reader, node, "%s is under the least allowed, %s",
-				   QUANTITY(key->unit, value), QUANTITY(key->unit, key->min));
-	if (value > key->max)
-		return reader_fail(reader, node, "%s is over the most allowed, %s",
-				   QUANTITY(key->unit, value), QUANTITY(key->unit, key->max));
-	*(uint64_t *)target = value;
-	return 0;
+	expect(reader, node, NODE_TEXT);
+	if (quantity_parse(key->unit, node->text, value, &reader->cause) < 0)
+		reader_blame(reader, node);
+	if (*value < key->min)
+		reader_fail(reader, node, "%s is under the least allowed, %s",
+			    QUANTITY(key->unit, *value), QUANTITY(key->unit, key->min));
+	if (*value > key->max)
+		reader_fail(reader, node, "%s is over the most allowed, %s",
+			    QUANTITY(key->unit, *value), QUANTITY(key->unit, key->max));
 }
 
-int read_bool(struct reader *reader, const struct node *node, void *target)
+void read_bool(struct reader *reader, const struct node *node, void *target)
 {
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-	*(bool *)target = strcasecmp(node->text, "true") == 0;
-	if (*(bool *)target || strcasecmp(node->text, "false") == 0)
-		return 0;
-	return reader_fail(reader, node, "\"%.64s\" is not true or false", node->text);
+	bool *value = target;
+
+	*value = strcasecmp(node->text, "true") == 0;
+	reader_require(reader, node, *value || strcasecmp(node->text, "false") == 0,
+		       "true or false");
 }
 
-int read_path(struct reader *reader, const struct node *node, void *target)
+void read_path(struct reader *reader, const struct node *node, void *target)
 {
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-
 	size_t length = strlen(node->text);
-	const char *path = arena_text(reader->arena, node->text,
-				      length - (length > 1 && node->text[length - 1] == '/'));
+	bool has_slash = length > 1 && node->text[length - 1] == '/';
+	const char *path = arena_text(reader->arena, node->text, length - has_slash) ?: "";
 
-	if (!path)
-		return error_no_memory(reader->err);
-	if (length >= PATH_MAX / 2 || !(path_is_clean(path) || streq(path, "/")))
-		return reader_fail(reader, node,
-				   "\"%.200s\" is not an absolute path free of . and ..",
-				   node->text);
+	reader_require(reader, node,
+		       length < PATH_MAX / 2 && (path_is_clean(path) || streq(path, "/")),
+		       "an absolute path free of . and ..");
 	*(const char **)target = path;
-	return 0;
 }
 
-int read_choice(struct reader *reader, const struct node *node, void *target)
+void read_choice(struct reader *reader, const struct node *node, void *target)
 {
 	const char *const *choices = reader->key->choices;
-	uint64_t *index = target;
 
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-	for (*index = 0; choices[*index]; ++*index)
-		if (streq(choices[*index], node->text))
-			return 0;
-	reader_fail(reader, node, "\"%.64s\" is not one of: %s", node->text, choices[0]);
-	while (*++choices)
-		error_append(reader->err, ", %s", *choices);
-	return -1;
-}
-
-/* An item has no key of its own, so its errors name the list's. */
-static struct node item_of(const struct node *list, const struct node *item)
-{
-	struct node named = *item;
-
-	named.key = list->key;
-	return named;
-}
-
-int read_flags(struct reader *reader, const struct node *node, void *target)
-{
-	if (reader_expect(reader, node, NODE_LIST) < 0)
-		return -1;
-	for (const struct node *child = node->first; child; child = child->next) {
-		struct node item = item_of(node, child);
-		uint64_t index = 0;
-
-		if (read_choice(reader, &item, &index) < 0)
-			return -1;
-		*(uint64_t *)target |= UINT64_C(1) << index;
+	expect(reader, node, NODE_TEXT);
+	error_set(&reader->cause, ERR_INVALID, "\"%.64s\" is not one of", node->text);
+	for (uint64_t i = 0; choices[i]; i++) {
+		if (streq(choices[i], node->text)) {
+			*(uint64_t *)target = i;
+			return;
+		}
+		error_append(&reader->cause, "%s %s", i ? "," : ":", choices[i]);
 	}
-	return 0;
+	reader_blame(reader, node);
 }
 
-int read_text(struct reader *reader, const struct node *node, void *target)
+void read_flags(struct reader *reader, const struct node *node, void *target)
 {
-	const char **text = target;
+	const uint64_t *indexes = read_list(reader, node, sizeof(*indexes), read_choice);
+	uint64_t *flags = target;
 
-	if (reader_expect(reader, node, NODE_TEXT) < 0)
-		return -1;
-	*text = node->text;
-	if (reader->key->check && reader->key->check(text, reader->arena, reader->err) < 0)
-		return reader_blame(reader, node);
-	return 0;
+	*flags = 0;
+	for (size_t i = 0; indexes && i < node->count; i++)
+		*flags |= UINT64_C(1) << indexes[i];
 }
 
-int read_texts(struct reader *reader, const struct node *node, void *target)
+void read_text(struct reader *reader, const struct node *node, void *target)
+{
+	expect(reader, node, NODE_TEXT);
+	*(const char **)target = node->text;
+}
+
+void read_texts(struct reader *reader, const struct node *node, void *target)
 {
 	struct strings *list = target;
 
-	*list = (struct strings){ reader_expect_items(reader, node, NODE_LIST, sizeof(char *)) };
-	for (const struct node *child = node->first; list->items && child; child = child->next) {
-		struct node item = item_of(node, child);
-
-		if (read_text(reader, &item, &list->items[list->count++]) < 0)
-			return -1;
-	}
-	return list->items ? 0 : -1;
+	list->items = read_list(reader, node, sizeof(char *), reader->key->item ?: read_text);
+	list->count = node->count;
 }
 
-int read_pairs(struct reader *reader, const struct node *node, void *target)
+static void read_pair(struct reader *reader, const struct node *node, void *target)
+{
+	expect(reader, node, NODE_TEXT);
+	*(const char **)target = arena_printf(reader->arena, "%s=%s", node->key, node->text);
+}
+
+void read_pairs(struct reader *reader, const struct node *node, void *target)
 {
 	struct strings *list = target;
 
-	if (!(list->items = reader_expect_items(reader, node, NODE_MAP, sizeof(char *))))
-		return -1;
-	for (const struct node *child = node->first; child; child = child->next) {
-		if (reader_expect(reader, child, NODE_TEXT) < 0)
-			return -1;
-		if (!(list->items[list->count++] =
-			      arena_printf(reader->arena, "%s=%s", child->key, child->text)))
-			return error_no_memory(reader->err);
-	}
-	return 0;
+	expect(reader, node, NODE_MAP);
+	list->items = read_items(reader, node, sizeof(char *), read_pair);
+	list->count = node->count;
 }

@@ -1,22 +1,47 @@
 /* Gives a document's nodes their types, by tables of keys. Nothing is guessed or ignored. */
 #pragma once
 
-#include "broker/policy/document.h"
+#include "common/base/arena.h"
 #include "common/base/buffer.h"
 #include "common/base/units.h"
 
-struct reader {
-	struct arena *arena;
-	const struct key *key; /* the row that is being read */
-	size_t line;           /* of the failure */
-	struct error *err;
-	struct error *missing_name; /* see read_ids() */
-	struct buffer *found_ids;   /* added to if it looks names up, and otherwise taken from */
-	bool looks_up;
+enum node_kind {
+	NODE_EMPTY,
+	NODE_TEXT,
+	NODE_LIST,
+	NODE_MAP
 };
 
-/* `target` is the member at the key's offset. */
-typedef int key_reader(struct reader *reader, const struct node *node, void *target);
+struct node {
+	enum node_kind kind;
+	size_t line;
+	const char *key;    /* a list's item has the list's, for errors to name */
+	const char *text;   /* "" unless NODE_TEXT */
+	struct node *first; /* a list's or a map's children */
+	struct node *next;
+	size_t count;
+};
+
+const struct node *node_child(const struct node *map, const char *key);
+
+/*
+ * Only the first failure is kept, and no further key or item is read after it. So a function may go
+ * on past one, but must ask reader_is_sound() before it follows a pointer that it has had read.
+ */
+struct reader {
+	struct arena *arena;
+	const char *source; /* errors start with "source:line: ", if there is one */
+	struct error *err;
+	bool has_failed;
+	struct error cause;         /* for other modules to fill in: see reader_blame() */
+	const struct key *key;      /* the row that is being read */
+	struct error *missing_name; /* see read_ids() */
+	struct slice *known_ids;    /* what is left of them; NULL if names are to be looked up */
+	struct buffer found_ids;    /* by doing that */
+};
+
+/* `target` is the member at the key's offset, or an item's place in its array. */
+typedef void key_reader(struct reader *reader, const struct node *node, void *target);
 
 struct key {
 	const char *name;
@@ -27,15 +52,21 @@ struct key {
 	uint64_t min, max;
 	/* For read_choice and read_flags; ends with NULL. */
 	const char *const *choices;
-	/* For read_text and read_texts: checks one text, and may replace it. */
-	int (*check)(const char **text, struct arena *arena, struct error *err);
+	/* For read_texts, unless any text will do. */
+	key_reader *item;
 	size_t max_items;  /* of a list or a map; 0 for the document's own bound */
 	uint64_t backends; /* a bit for each that can apply a profile's key; 0 for all */
 };
 
 /* `keys` ends with a NULL name, which is the row found for a key that is not there. */
 const struct key *key_find(const struct key *keys, const char *name);
-int read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object);
+void read_map(struct reader *reader, const struct node *map, const struct key *keys, void *object);
+
+/* Both return an array with an item of this size for each of the node's children. */
+void *read_list(struct reader *reader, const struct node *node, size_t size, key_reader *item);
+/* Of a map of 1 to `max` things by name. */
+void *read_named(struct reader *reader, const struct node *node, size_t max, size_t size,
+		 key_reader *item);
 
 key_reader read_quantity; /* uint64_t */
 key_reader read_bool;     /* bool */
@@ -46,16 +77,16 @@ key_reader read_text;     /* const char * */
 key_reader read_pairs;    /* struct strings, each NAME=VALUE */
 key_reader read_texts;    /* struct strings */
 
-/* An empty value passes for an empty list or map. */
-int reader_expect(struct reader *reader, const struct node *node, enum node_kind kind);
+/* Returns the text of a node that must be one value, and otherwise "is not `expected`". */
+const char *reader_require(struct reader *reader, const struct node *node, bool is_valid,
+			   const char *expected);
 
-/* Both return room for an item of this size for each of the node's children, or NULL. */
-void *reader_expect_items(struct reader *reader, const struct node *node, enum node_kind kind,
-			  size_t size);
-/* A map of 1 to `max` things by name. */
-void *reader_expect_names(struct reader *reader, const struct node *node, size_t max, size_t size);
-
-/* Both put the node's key before the message, and return -1. */
-int reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
+/* Both put the node's key before the message, which for the second is that of `cause`. */
+void reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
 	PRINTF(3, 4);
-int reader_blame(struct reader *reader, const struct node *node);
+void reader_blame(struct reader *reader, const struct node *node);
+
+static inline bool reader_is_sound(const struct reader *reader)
+{
+	return !reader->has_failed && !reader->arena->has_failed;
+}

@@ -47,19 +47,18 @@ int spec_choose_user(struct spec *spec, struct uid_range *range, struct error *e
 	return !user->is_set && !backend_is_attached(spec->config.backend);
 }
 
-static bool make_list(struct strings *list, size_t capacity, struct arena *arena)
+/* These three leave it to the arena to say that memory ran out. */
+static struct strings make_list(size_t capacity, struct arena *arena)
 {
-	*list = (struct strings){ arena_alloc(arena, capacity, sizeof(*list->items)), 0 };
-	return list->items;
+	return (struct strings){ arena_alloc(arena, capacity, sizeof(char *)) };
 }
 
-static bool add(struct strings *list, const char *item)
+static void add(struct strings *list, const char *item)
 {
-	list->items[list->count++] = item;
-	return item;
+	if (list->items)
+		list->items[list->count++] = item;
 }
 
-/* NULL only if memory ran out. */
 static const char *with_user(const char *path, const struct spec *spec, struct arena *arena)
 {
 	const char *mark = strstr(path, USER_MARK);
@@ -113,22 +112,20 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.uid = spec->uid,
 		.gid = spec->gid,
 		.limits = spec->config.limits,
+		.mount_hosts = make_list(profile->mounts.count, arena),
+		.mount_paths = make_list(profile->mounts.count, arena),
 		.vm = profile->vm,
 		.pod = profile->pod,
 	};
 	launch->vm.waived = spec->config.waived;
-	if (!make_list(&launch->mount_hosts, profile->mounts.count, arena) ||
-	    !make_list(&launch->mount_paths, profile->mounts.count, arena))
-		return error_no_memory(err);
 	for (size_t i = 0; i < profile->mounts.count; i++) {
 		const struct mount *mount = &profile->mounts.items[i];
 
-		if (!add(&launch->mount_hosts, with_user(mount->host, spec, arena)) ||
-		    !add(&launch->mount_paths, with_user(mount->path, spec, arena)))
-			return error_no_memory(err);
+		add(&launch->mount_hosts, with_user(mount->host, spec, arena));
+		add(&launch->mount_paths, with_user(mount->path, spec, arena));
 		launch->writable_mounts |= (uint64_t)mount->writable << i;
 	}
-	return 0;
+	return arena->has_failed ? error_no_memory(err) : 0;
 }
 
 #define PASSED_THROUGH_MAX 256
@@ -166,9 +163,12 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 {
 	const struct profile *profile = mounts_from(&spec->config);
 	const char *usual_cwd = backend_is_attached(spec->config.backend) ? "" : SANDBOX_WORKSPACE;
-	bool passes_all = strings_contain(profile->env_allow, "*");
+	size_t env_max = profile->env.count + profile->env_allow.count + PASSED_THROUGH_MAX;
 
 	*setup = (struct setup){ .fingerprint = arena_printf(arena, "%s", LASTING_FINGERPRINT),
+				 .env = make_list(env_max, arena),
+				 .writable_mounts = make_list(profile->mounts.count + 2, arena),
+				 .read_only_mounts = make_list(profile->mounts.count, arena),
 				 .cwd = with_user(profile->cwd ?: usual_cwd, spec, arena),
 				 .seccomp = spec->config.profile->seccomp,
 				 .has_proxy = profile->egress.count || profile->vm.has_docker,
@@ -185,15 +185,6 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 				 .open_files = spec->config.limits.open_files,
 				 .on_disk = spec->config.limits.on_disk,
 				 .may_be_reset = spec->start->may_be_spare && profile->reuse };
-	if (!setup->fingerprint || !setup->cwd ||
-	    !make_list(&setup->env,
-		       profile->env.count + profile->env_allow.count +
-			       (passes_all ? PASSED_THROUGH_MAX : 0),
-		       arena) ||
-	    !make_list(&setup->writable_mounts, profile->mounts.count + 2, arena) ||
-	    !make_list(&setup->read_only_mounts, profile->mounts.count, arena))
-		return error_no_memory(err);
-
 	if (profile_mounts_workspace(profile))
 		setup->on_disk &= ~(uint64_t)ON_DISK_WORKSPACE;
 	if (setup->has_docker) {
@@ -202,22 +193,21 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 	}
 
 	/* They travel on the channel, so `docker inspect` and `ps` never show them. */
-	if (passes_all && pass_through(&setup->env, err) < 0)
+	if (strings_contain(profile->env_allow, "*") && pass_through(&setup->env, err) < 0)
 		return -1;
 	for (size_t i = 0; i < profile->env.count; i++)
 		add(&setup->env, profile->env.items[i]);
 	for (size_t i = 0; i < profile->env_allow.count; i++) {
 		const char *name = profile->env_allow.items[i], *value = getenv(name);
 
-		if (value && !add(&setup->env, arena_printf(arena, "%s=%s", name, value)))
-			return error_no_memory(err);
+		if (value)
+			add(&setup->env, arena_printf(arena, "%s=%s", name, value));
 	}
 	for (size_t i = 0; i < profile->mounts.count; i++) {
 		const struct mount *mount = &profile->mounts.items[i];
 
-		if (!add(mount->writable ? &setup->writable_mounts : &setup->read_only_mounts,
-			 with_user(mount->path, spec, arena)))
-			return error_no_memory(err);
+		add(mount->writable ? &setup->writable_mounts : &setup->read_only_mounts,
+		    with_user(mount->path, spec, arena));
 	}
-	return 0;
+	return arena->has_failed ? error_no_memory(err) : 0;
 }

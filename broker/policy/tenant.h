@@ -18,6 +18,4 @@ struct tenant tenant_keyless(void);
 
 /* What two have in common: "key", "uid" or "group"; or NULL. */
 const char *tenants_share(const struct tenant *a, const struct tenant *b);
-
-/* What can be checked only once the whole policy has been read. */
-int tenants_check(struct reader *reader, const struct node *tenants, const struct policy *policy);
+bool keys_overlap(struct strings a, struct strings b);

@@ -1,11 +1,39 @@
 /* The decisions that the monitor has no part in, and so does not link. */
 #include "broker/policy/decide.h"
 
+#include <sodium.h>
 #include <stdio.h>
 
 #define TRANSFER_TIMEOUT_MS HOUR_MS
 #define TOKEN_TTL_MS (10 * MINUTE_MS)
 #define TOKEN_TTL_MAX_MS HOUR_MS
+
+bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenant,
+			 const struct identity *identity)
+{
+	return tenant &&
+	       (identity_is_blank(identity) || tenant == decide_tenant(policy, identity) ||
+		keys_contain(tenant->retired_keys, identity->key_hash));
+}
+
+int tools_decide_target(const struct policy *policy, const struct tenant *tenant, const char *name,
+			const char *runtime, struct target *target, struct error *err)
+{
+	uint8_t hash[crypto_hash_sha256_BYTES];
+	char hex[32 + 1];
+
+	*target = (struct target){ .profile = policy_profile(policy, tenant->profiles.items[0]) };
+	if (!*runtime) {
+		snprintf(target->name, sizeof(target->name), "%s", *name ? name : DEFAULT_SANDBOX);
+		return 0;
+	}
+	if (decide_target_runtime(tenant, runtime, target, err) < 0)
+		return -1;
+	crypto_hash_sha256(hash, (const uint8_t *)runtime, strlen(runtime));
+	snprintf(target->name, sizeof(target->name), "runtime-%s",
+		 sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hex) / 2));
+	return 0;
+}
 
 static const struct language *find_language(const struct profile *profile, const char *name,
 					    struct error *err)
@@ -94,15 +122,6 @@ static int decide_tool(const struct profile *profile, struct job_request *job, s
 	return 0;
 }
 
-static int decide_file_tool(const struct profile *profile, const struct file_request *file,
-			    struct error *err)
-{
-	if (file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0)
-		return -1;
-	return require(profile, file_op_takes_input(file->op) ? TOOL_WRITE_FILE : TOOL_READ_FILE,
-		       err);
-}
-
 int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
 		   uint64_t *lifetime_ms, struct error *err)
 {
@@ -174,7 +193,9 @@ int decide_file(const struct profile *profile, struct file_request *file, struct
 {
 	if (!*file->path)
 		return error_set(err, ERR_INVALID, "path: it is missing");
-	if (decide_file_tool(profile, file, err) < 0)
+	if ((file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0) ||
+	    require(profile, file_op_takes_input(file->op) ? TOOL_WRITE_FILE : TOOL_READ_FILE,
+		    err) < 0)
 		return -1;
 	file->max_bytes = profile->max_stream;
 	file->timeout_ms = TRANSFER_TIMEOUT_MS;

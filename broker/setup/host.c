@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "broker/policy/check.h"
 #include "broker/policy/load.h"
 #include "broker/setup/paths.h"
 #include "common/base/log.h"
@@ -131,7 +132,6 @@ struct policy *host_load_policy(int fd, const char *source, bool is_private, str
 	}
 	if (!(policy = policy_parse(buffer_slice(&yaml), source, err)))
 		return NULL;
-	policy->saved.source = source;
 	policy->saved.server_uid = geteuid();
 	policy->saved.starter_uid = peer_starter();
 

@@ -1,7 +1,7 @@
 /* Binds the listening sockets, and words what the server is to say of them once it serves. */
 #pragma once
 
-#include "broker/policy/policy.h"
+#include "broker/policy/check.h"
 
 struct listeners {
 	struct msg items[LISTENERS_MAX];

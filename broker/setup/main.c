@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "broker/policy/check.h"
 #include "broker/policy/load.h"
 #include "broker/setup/delegation.h"
 #include "broker/setup/explain.h"
@@ -223,7 +224,8 @@ static int check_take_over(const char *fingerprint, struct error *err)
 				err, ERR_CONFLICT,
 				"%s is of another build, or cannot run; finish the upgrade", path);
 	}
-	return (policy = policy_restore(STDIN_FILENO, err)) ? 0 : -1;
+	policy = policy_restore(STDIN_FILENO, err);
+	return policy ? policy_check(policy, err) : -1;
 }
 
 /* For the monitor. A failure is plain text and a status, which any build can read. */

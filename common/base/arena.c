@@ -12,11 +12,10 @@ struct arena_block {
 
 void *arena_alloc(struct arena *arena, size_t count, size_t size)
 {
-	if (size && count > SIZE_MAX / 2 / size)
-		return NULL;
+	bool fits = !size || count <= SIZE_MAX / 2 / size;
+	struct arena_block *block = fits ? calloc(1, sizeof(*block) + count * size) : NULL;
 
-	struct arena_block *block = calloc(1, sizeof(*block) + count * size);
-
+	arena->has_failed |= !block;
 	if (!block)
 		return NULL;
 	block->next = arena->blocks;
@@ -41,6 +40,7 @@ char *arena_printf(struct arena *arena, const char *format, ...)
 	va_start(args, format);
 	int length = vasprintf(&text, format, args);
 	va_end(args);
+	arena->has_failed |= length < 0;
 	if (length < 0)
 		return NULL;
 
@@ -58,4 +58,5 @@ void arena_done(struct arena *arena)
 		arena->blocks = block->next;
 		free(block);
 	}
+	arena->has_failed = false;
 }

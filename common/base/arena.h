@@ -5,6 +5,7 @@
 
 struct arena {
 	struct arena_block *blocks;
+	bool has_failed; /* some call returned NULL, for a caller that checks only once */
 };
 
 /* Zeroed memory, or NULL. */

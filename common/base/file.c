@@ -1,5 +1,4 @@
 /* The part of io.h that reaches into the file system, which the monitor never does. */
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "common/base/io.h"

@@ -96,8 +96,3 @@ uint32_t peer_starter(void)
 
 	return sudoer ? (uint32_t)strtoul(sudoer, NULL, 10) : geteuid();
 }
-
-bool peer_is_owner(uint32_t uid)
-{
-	return uid == 0 || uid == geteuid() || uid == peer_starter();
-}

@@ -14,6 +14,3 @@ int peer_of_datagram(int fd, const struct sockaddr *sender, uint32_t *uid);
 
 /* The account that started this program: under sudo, its caller. */
 uint32_t peer_starter(void);
-
-/* Root, this process's account or the starter. None gains anything by reaching our sockets. */
-bool peer_is_owner(uint32_t uid);

@@ -85,6 +85,18 @@ int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct err
 	return 0;
 }
 
+bool count_pair_parse(const char *text, const char *separator, uint64_t *first, uint64_t *second)
+{
+	size_t length = strcspn(text, separator);
+	struct error unused;
+	char head[32];
+
+	snprintf(head, sizeof(head), "%.*s", (int)length, text);
+	return quantity_parse(UNIT_COUNT, head, first, &unused) == 0 &&
+	       quantity_parse(UNIT_COUNT, text[length] ? text + length + 1 : text, second,
+			      &unused) == 0;
+}
+
 struct quantity_text quantity_format(enum unit unit, uint64_t value)
 {
 	struct quantity_text out = { "none" };

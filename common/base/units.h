@@ -16,6 +16,9 @@ struct quantity_text {
 
 int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct error *err);
 
+/* Such as 80-89 or 5:6. One number alone stands for both. */
+bool count_pair_parse(const char *text, const char *separator, uint64_t *first, uint64_t *second);
+
 /* Exact, and quantity_parse() reads it back. */
 struct quantity_text quantity_format(enum unit unit, uint64_t value);
 

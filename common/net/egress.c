@@ -46,14 +46,8 @@ struct destination_text destination_format(const char *host, uint64_t port)
 
 bool port_range_parse(const char *text, struct port_range *range)
 {
-	const char *dash = strchr(text, '-');
-	struct error unused;
-	char first[32];
-
-	snprintf(first, sizeof(first), "%.*s", (int)strcspn(text, "-"), text);
-	return quantity_parse(UNIT_COUNT, first, &range->first, &unused) == 0 &&
-	       quantity_parse(UNIT_COUNT, dash ? dash + 1 : first, &range->last, &unused) == 0 &&
-	       range->first && range->first <= range->last && range->last <= UINT16_MAX;
+	return count_pair_parse(text, "-", &range->first, &range->last) && range->first &&
+	       range->first <= range->last && range->last <= UINT16_MAX;
 }
 
 /* Cuts HOST, HOST:PORTS, [HOST] or [HOST]:PORTS in two. Returns the host, or NULL. */

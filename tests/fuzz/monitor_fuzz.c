@@ -9,6 +9,7 @@
 #include "broker/monitor/children.h"
 #include "broker/monitor/monitor.h"
 #include "broker/monitor/requests.h"
+#include "broker/policy/check.h"
 #include "broker/policy/load.h"
 #include "common/base/process.h"
 #include "common/wire/journal.h"

@@ -1,6 +1,5 @@
 /* A policy's text. The examples in policy/ are seeds too, and keep up with the keys. */
-#include "broker/policy/load.h"
-#include "broker/policy/policy.h"
+#include "broker/policy/check.h"
 #include "common/base/text.h"
 #include "common/wire/scratch.h"
 #include "tests/fuzz/fuzz.h"

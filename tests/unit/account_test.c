@@ -1,5 +1,6 @@
 #include "broker/core/accounts/account.h"
 #include "broker/core/base/core.h"
+#include "broker/policy/check.h"
 #include "broker/policy/load.h"
 #include "tests/unit/unit.h"
 

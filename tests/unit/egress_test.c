@@ -1,7 +1,7 @@
 /* The rules on where a job may connect, as pure functions. Nothing here opens a socket. */
 #include <stdio.h>
 
-#include "broker/policy/load.h"
+#include "broker/policy/check.h"
 #include "broker/policy/policy.h"
 #include "runner/net/heads.h"
 #include "tests/unit/unit.h"

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "broker/policy/check.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/load.h"
 #include "common/wire/scratch.h"
@@ -277,8 +278,23 @@ START_TEST(sizes_that_follow_memory_always_leave_headroom)
 }
 END_TEST
 
-SUITE(a_key_that_is_left_out_has_its_documented_default, mistakes_are_named_with_their_line,
-      a_key_pasted_in_place_of_its_hash_is_not_repeated,
+/* As a stricter build does, before it takes over from one that accepted the policy. */
+START_TEST(a_restored_policy_can_be_checked)
+{
+	struct error err;
+	struct policy *lax = policy_read(slice_of(LOCAL "    seccomp: none\n"), "p", NULL, &err);
+	AUTO_FD int journal = policy_save(lax, &err);
+	struct policy *restored = policy_restore(journal, &err);
+
+	ck_assert_int_eq(policy_check(restored, &err), -1);
+	ck_assert_ptr_nonnull(after_prefix(err.message, "p:5: seccomp: none is only for"));
+	policy_release(lax);
+	policy_release(restored);
+}
+END_TEST
+
+SUITE(a_restored_policy_can_be_checked, a_key_that_is_left_out_has_its_documented_default,
+      mistakes_are_named_with_their_line, a_key_pasted_in_place_of_its_hash_is_not_repeated,
       a_damaged_policy_is_read_or_refused_with_a_place, images_are_compared_as_docker_compares_them,
       the_longest_image_name_can_be_normalized_twice, an_image_name_cannot_carry_anything_else,
       sizes_that_follow_memory_always_leave_headroom)
