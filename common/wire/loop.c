@@ -37,16 +37,15 @@ int loop_init(struct error *err)
 
 int loop_run(bool (*is_done)(void), struct error *err)
 {
-	while (!is_done()) {
+	/* A turn begins by forgetting any break, such as one from before the first. */
+	while (!is_done() && !event_base_got_break(loop)) {
 		int result = event_base_loop(loop, EVLOOP_ONCE);
 
 		wants_interrupts = false;
 		if (result < 0)
 			return error_sys(err, "wait for events");
-		if (event_base_got_break(loop))
-			return error_no_memory(err);
 	}
-	return 0;
+	return event_base_got_break(loop) ? error_no_memory(err) : 0;
 }
 
 void timer_set(struct event *timer, uint64_t delay_ms)

@@ -39,4 +39,27 @@ START_TEST(a_timer_that_cannot_be_set_breaks_the_loop)
 }
 END_TEST
 
-SUITE(a_timer_that_cannot_be_set_breaks_the_loop)
+static bool is_never_done(void)
+{
+	return false;
+}
+
+START_TEST(it_does_so_before_the_first_turn_too)
+{
+	struct error err;
+
+	ck_assert_int_eq(loop_init(&err), 0);
+
+	struct event *timer = evtimer_new(loop, on_time, NULL);
+
+	event_set_mem_functions(NULL, refuse, NULL);
+	timer_set(timer, 0);
+	event_set_mem_functions(NULL, NULL, NULL);
+	ck_assert_int_eq(loop_run(is_never_done, &err), -1);
+
+	event_free(timer);
+	event_base_free(loop);
+}
+END_TEST
+
+SUITE(a_timer_that_cannot_be_set_breaks_the_loop, it_does_so_before_the_first_turn_too)
