@@ -1,4 +1,3 @@
-/* An address that has others behind it gets less time, as when IPv6 leads nowhere. */
 #include "proxy/dial.h"
 
 #include <netdb.h>
@@ -8,6 +7,7 @@
 #include "proxy/upstream.h"
 
 #define CONNECT_TIMEOUT_MS (20 * SECOND_MS)
+/* An address that has others behind it gets less time, as when IPv6 leads nowhere. */
 #define NEXT_ADDRESS_MS (3 * SECOND_MS)
 
 static struct egress egress;

@@ -1,4 +1,3 @@
-/* The longest command, with every byte escaped. */
 #include "broker/store/audit.h"
 
 #include <inttypes.h>
@@ -12,6 +11,7 @@
 #include "common/wire/service.h"
 #include "common/wire/state_dir.h"
 
+/* The longest command, with every byte escaped. */
 #define ENTRY_MAX (16 * MIB)
 
 bool audit_is_failing;

@@ -1,10 +1,10 @@
-/* By id. The first is for news. */
 #include "broker/core/base/monitor.h"
 
 #include "common/wire/limits.h"
 #include "common/wire/link.h"
 #include "common/wire/service.h"
 
+/* By id. The first is for news. */
 static struct call {
 	monitor_listener *listener;
 	void *owner;

@@ -1,4 +1,3 @@
-/* Counted in ticks and not read off the clock, since we may have been stopped with the store. */
 #include "broker/core/base/store.h"
 
 #include "broker/core/base/core.h"
@@ -6,6 +5,7 @@
 #include "common/wire/limits.h"
 #include "common/wire/link.h"
 
+/* Counted in ticks and not read off the clock, since we may have been stopped with the store. */
 #define STALL_TICKS 5
 #define TICK_MS SECOND_MS
 #define STALLED_MESSAGES_MAX 16384

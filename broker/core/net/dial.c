@@ -1,9 +1,9 @@
-/* A resolver's work is outside the sandbox's limits. */
 #include "broker/core/net/dial.h"
 
 #include "broker/core/net/events.h"
 #include "broker/core/net/proxies.h"
 
+/* A resolver's work is outside the sandbox's limits. */
 #define LOOKUP_INTERVAL_MS 20
 #define LOOKUP_BURST_MS (2 * SECOND_MS)
 #define LOOKUP_TIMEOUT_MS (20 * SECOND_MS)

@@ -1,4 +1,3 @@
-/* A supervisor that lets more than every window pile up has returned credit for unread bytes. */
 #include "broker/core/requests/supervisor.h"
 
 #include "broker/core/audit/line.h"
@@ -6,6 +5,7 @@
 #include "broker/core/requests/dispatch.h"
 #include "broker/core/requests/request.h"
 
+/* A supervisor that lets more than every window pile up has returned credit for unread bytes. */
 #define QUEUE_MAX (HOST_JOBS_MAX * (WINDOW_SIZE + 16 * KIB) + 64 * MIB)
 #define LAST_ANSWERS_MS (3 * SECOND_MS)
 

@@ -1,10 +1,10 @@
-/* Each size divides a page. A slot takes memory only where it is written. */
 #include "broker/core/sandbox/saved.h"
 
 #include "common/base/log.h"
 #include "common/wire/journal.h"
 #include "common/wire/service.h"
 
+/* Each size divides a page. A slot takes memory only where it is written. */
 #define SANDBOX_SIZE (JOURNAL_PAGE / 2)
 #define ITEM_SIZE 128
 #define SLOT_SIZE (256 * KIB)
