@@ -109,7 +109,9 @@ add_program(monitor cordon-broker broker/monitor policy)
 add_program(core cordon-core broker/core policy filters PkgConfig::JANSSON)
 add_program(store cordon-store broker/store common filters PkgConfig::JANSSON)
 add_program(proxy cordon-proxy proxy common filters)
-set(SERVICES cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
+add_program(images cordon-image images common filters
+  PkgConfig::ARCHIVE PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM)
+set(SERVICES cordon-image cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
 
 # Each backend's launcher takes from this archive only what its driver calls.
 add_role(launch dynamic broker/launch broker/launch/*)
@@ -197,8 +199,8 @@ add_custom_target(product
 function(write_apparmor_profile file PROFILE_NAME LAUNCHER_PATH)
   configure_file(packaging/cordon.apparmor.in ${file} @ONLY)
 endfunction()
-# The first two start bubblewrap, and the others may start a rootless Podman.
-set(with_namespaces "cordon-launch-{local,vm,docker,container}")
+# The last two may start a rootless Podman.
+set(with_namespaces "cordon-{image,launch-local,launch-vm,launch-docker,launch-container}")
 write_apparmor_profile(bin/cordon.apparmor cordon-launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${with_namespaces})
 write_apparmor_profile(share/installed.apparmor cordon-launcher-installed
   "/usr{,/local}/{bin,libexec/cordon}/${with_namespaces}")

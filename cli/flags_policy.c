@@ -103,6 +103,16 @@ static void add_mounts(json_t *profile, struct strings flags)
 	json_object_set_new(profile, "mounts", mounts);
 }
 
+/* One that is there and refuses is not passed over, or its images and its rules would be too. */
+static bool has_engine(void)
+{
+	char path[PATH_MAX];
+	struct error reported_later;
+
+	return env_text("DOCKER_HOST") || flags_engine_socket(path, &reported_later) < 0 ||
+	       access(path, F_OK) == 0;
+}
+
 struct runtime flags_runtime(const struct options *options)
 {
 	const char *backend = options->tools_runtime ? "" : options->backend ?: "";
@@ -117,18 +127,24 @@ struct runtime flags_runtime(const struct options *options)
 	}
 	if (options->runner_image)
 		fatal("--runner-image: it needs --backend=kubernetes");
+	if (streq(backend, "local"))
+		return (struct runtime){ BACKEND_LOCAL, options->image };
 	if (!!options->image + !!options->backend + !!options->tools_runtime > 1)
 		fatal("give only one of --image, --backend and --tools-runtime");
 	if (options->image)
-		return (struct runtime){ BACKEND_DOCKER, options->image };
+		return (struct runtime){ options->runtime || (!options->root && has_engine())
+						 ? BACKEND_DOCKER
+						 : BACKEND_LOCAL,
+					 options->image };
 	if (options->runtime && !named)
 		fatal("--runtime: it is one of Docker's, so it needs --image");
 	if (streq(backend, "vm") || (options->docker && !named))
 		return (struct runtime){ BACKEND_VM };
-	if (streq(backend, "local") || !named)
+	if (!named)
 		return (struct runtime){ BACKEND_LOCAL };
 	if (runtime_parse(named, &runtime, &err) < 0)
-		fatal("%s; the forms are %sdocker:IMAGE, podman:IMAGE, docker-container:ID, "
+		fatal("%s; the forms are %slocal:IMAGE, docker:IMAGE, podman:IMAGE, "
+		      "docker-container:ID, "
 		      "podman-container:ID and ssh:TARGET",
 		      err.message, options->backend ? "local, vm, kubernetes, " : "");
 	return runtime;
@@ -142,7 +158,7 @@ static void add_backend(json_t *profile, const struct runtime *runtime)
 	char real[PATH_MAX];
 
 	json_set_text(profile, "backend", backend_names[runtime->backend]);
-	if (!backend_has_images(runtime->backend)) {
+	if (!runtime->target || backend_is_attached(runtime->backend)) {
 		json_set_text(profile, "target", runtime->target);
 		return;
 	}
@@ -281,6 +297,7 @@ static void add_settings(json_t *profile, const struct options *options)
 	json_set_text(profile, "vm_image", options->vm_image ? image : NULL);
 	json_set_text(profile, "emulation", options->emulation);
 	json_set_text(profile, "user", options->user);
+	json_set_text(profile, "root", options->root);
 	json_set_text(profile, "seccomp", options->seccomp);
 	json_set_text(profile, "runtime", options->runtime);
 	json_set_text(profile, "namespace", options->namespace);

@@ -55,6 +55,7 @@ json_t *job_describe(const struct options *options, struct strings argv)
 	json_set_number(body, "timeout_ms", options->timeout_ms);
 	json_set_number(body, "max_output_bytes", options->max_output ?: options->json ? MIB : 0);
 	json_set_text(body, "cwd", options->cwd);
+	json_set_text(body, "user", options->job_user);
 	json_set_text(body, "keep", options->keep);
 	return body;
 }

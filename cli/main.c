@@ -15,6 +15,10 @@
 	"CORDON_KEY. Without it: the system's socket if there is one, or 127.0.0.1:7420. CORDON_CA\n" \
 	"names a file of certificates to trust in place of the system's.\n"
 
+#define ABOUT_STORE \
+	"\nThe store is in the policy's state_dir, or in the default one, which `cordon run` uses. It needs\n" \
+	"no server. Run it as the server's user.\n"
+
 #define ABOUT_STATUS \
 	"\nInput, output and Ctrl-C pass through; a third Ctrl-C in a row cancels the job. The exit\n" \
 	"status is the command's, or: 124 timed out, 125 refused or Cordon failed, 126 cannot be\n" \
@@ -23,9 +27,9 @@
 #define ABOUT_TOOLS \
 	"\nThe tools are read_file, file_glob_search, grep_search, exec_shell_command, write_file,\n" \
 	"edit_file, get_info and run_code; and, if they are named, get_datetime, start_process,\n" \
-	"read_process and stop_process. A RUNTIME is docker:IMAGE, podman:IMAGE, docker-container:ID,\n" \
-	"podman-container:ID or ssh:TARGET. Without one, tools run in a sandbox over this machine's\n" \
-	"/usr.\n"
+	"read_process and stop_process. A RUNTIME is local:IMAGE, docker:IMAGE, podman:IMAGE,\n" \
+	"docker-container:ID, podman-container:ID or ssh:TARGET. Without one, tools run in a sandbox over\n" \
+	"this machine's /usr.\n"
 
 static const struct command {
 	const char *name, *usage, *summary;
@@ -44,7 +48,8 @@ static const struct command {
 	  "cannot use Docker; --backend local keeps it here.\n" ABOUT_STATUS
 	  "\n  cordon run -- python3 -c 'print(6*7)'\n"
 	  "  cordon run --mount .:rw --timeout 10m -- make test\n"
-	  "  cordon run --image python:3.12-slim --memory 256m -- python3 - < script.py\n" },
+	  "  cordon run --image python:3.12-slim --memory 256m -- python3 - < script.py\n"
+	  "  sudo cordon run --image debian --root writable --egress '*.debian.org' -- apt-get update\n" },
 	{ "serve", "[FLAG...]", "serve the HTTP API, llama-server's /tools, and MCP",
 	  command_serve, CMD_SERVE, -1, 0, 0,
 	  "With --policy, the file decides everything, and only --host and --port may join it.\n"
@@ -161,6 +166,21 @@ static const struct command {
 	  "Each job gets a sandbox on a server, so the runner's account needs no Docker. The flags are for\n"
 	  "prepare, and --image is for a job that names none. gitlab-config.toml, which comes with Cordon,\n"
 	  "has the runner's settings.\n" ABOUT_SERVER },
+	{ "image pull", "[FLAG...] NAME", "fetch an image for the local backend, and print its id",
+	  command_image_pull, CMD_IMAGE, -1, 1, 1,
+	  "New sandboxes then get this one. It needs skopeo, and uses the logins of `docker login`, or with\n"
+	  "--policy the profile's registry_auth.\n" ABOUT_STORE "\n  cordon image pull python:3.12-slim\n" },
+	{ "image import", "[FLAG...] NAME FILE", "store an image from a file, and print its id",
+	  command_image_import, CMD_IMAGE, -1, 2, 2,
+	  "FILE is from `docker save`, an OCI archive, or a tar of a root, compressed or not; - is standard\n"
+	  "input.\n" ABOUT_STORE "\n  docker save app:1 | cordon image import app:1 -\n" },
+	{ "image ls", "[FLAG...]", "list the stored images",
+	  command_image_ls, CMD_IMAGE, -1, 0, 0, "A size counts the layers that an image shares with others.\n" ABOUT_STORE },
+	{ "image rm", "[FLAG...] NAME...", "remove images",
+	  command_image_rm, CMD_IMAGE, -1, 1, SIZE_MAX,
+	  "A sandbox that has one keeps it, and `cordon image prune` frees it later.\n" ABOUT_STORE },
+	{ "image prune", "[FLAG...]", "free the layers that have no name and no sandbox",
+	  command_image_prune, CMD_IMAGE | CMD_PRUNE, -1, 0, 0, "What a sandbox uses is never freed, even if it is stopped.\n" ABOUT_STORE },
 	{ "vm-image", "build [FLAG...]", "make the guest image for the vm backend" },
 	{ "policy", "check FILE", "check a policy and show what it allows",
 	  command_policy, 0, -1, 2, 2, "It needs no privilege and no engine, and starts nothing.\n" },
@@ -170,7 +190,7 @@ static const struct command {
 };
 /* clang-format on */
 
-/* `group` is "ci " for the commands of that name, or empty for all. */
+/* `group` is such as "ci " for the commands of that name, or empty for all. */
 static void print_overview(FILE *out, const char *group)
 {
 	fprintf(out,
@@ -179,7 +199,7 @@ static void print_overview(FILE *out, const char *group)
 		group);
 	for (size_t i = 0; i < COUNT(commands); i++)
 		if (after_prefix(commands[i].name, group))
-			fprintf(out, "  %-11s%s\n", commands[i].name + strlen(group),
+			fprintf(out, "  %-14s%s\n", commands[i].name + strlen(group),
 				commands[i].summary);
 	fprintf(out, "\n`cordon %sCOMMAND --help` says more.%s\n", group,
 		*group ? "" : " `cordon --version` gives the release.");
@@ -250,7 +270,9 @@ static int dispatch(char **words, struct options *options, struct error *err)
 	}
 	options->help = take_word(&words, "help");
 
-	const char *group = take_word(&words, "ci") ? "ci " : "";
+	const char *group = take_word(&words, "ci")      ? "ci "
+			    : take_word(&words, "image") ? "image "
+							 : "";
 
 	if (!*words || streq(*words, "--help") || streq(*words, "-h")) {
 		bool was_asked = options->help || *words;

@@ -29,7 +29,8 @@ static bool uses_server(const struct options *options)
 	    flags_engine_socket(engine, &reported_later) < 0 || access(engine, W_OK) == 0)
 		return false;
 	/* An image needs the server's engine. Without one, a flag can ask for a local sandbox. */
-	return options->image || (geteuid() != 0 && !options->own_policy_flag && !options->dry_run);
+	return (options->image && !options->backend && !options->root) ||
+	       (geteuid() != 0 && !options->own_policy_flag && !options->dry_run);
 }
 
 bool server_is_remote(const struct options *options)

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -28,11 +29,22 @@
 #include "runner/reset/reset.h"
 #include "runner/uplink.h"
 
-static bool is_set_up, may_have_zombies;
+static bool awaits_root, is_set_up, may_have_zombies;
 static uint64_t heard_ms;
 static int child_signals = -1;
 static char *const *mount_marks;
 static struct msg report = { .type = MSG_ATTEST };
+
+/* A builder that fails has said why. Before Linux 6.14, an exec by descriptor names us by its
+ * number. */
+static void await_root(void)
+{
+	int status;
+
+	prctl(PR_SET_NAME, "runner");
+	if (wait(&status) < 0 || status != 0)
+		_exit(EXIT_REFUSED);
+}
 
 static void set_up(const struct setup *setup)
 {
@@ -47,6 +59,8 @@ static void set_up(const struct setup *setup)
 	     syscalls_confine(getpid(), setup->seccomp == SECCOMP_DEBUG, &err) < 0) ||
 	    (setup->is_in_pod && resident_confine(setup, &err) < 0))
 		uplink_abandon(&err);
+	if (awaits_root)
+		await_root();
 	attest_observe(&report.attest);
 	resident_report(&report.attest);
 	fingerprint = schema_fingerprint(MSG_LASTING_COUNT);
@@ -73,6 +87,7 @@ static void reset(void)
 
 	for (uint64_t id = 0; id < RUNNER_CALLS_MAX; id++)
 		replay_reset(id, false);
+	child_end_spare();
 	proxy_pause();
 	delegate_pause();
 	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && delegate_resume(&doubt) == 0 &&
@@ -171,8 +186,11 @@ static void turn(void)
 	delegate_watch();
 	if (channel_flush(&uplink, &err) < 0)
 		uplink_abandon(&err);
+	/* After the write, so that the core works meanwhile. */
 	if (channel_has_output(&uplink))
 		poller_watch(uplink.out_fd, POLLOUT, NULL, NULL);
+	else if (!calls_are_open())
+		child_make_spare();
 	poller_watch(child_signals, POLLIN, on_child_signal, NULL);
 	/* Last, since a message can free what an earlier watch refers to. */
 	poller_watch(uplink.in_fd, POLLIN, on_uplink, NULL);
@@ -217,6 +235,7 @@ int main(int argc, char **argv)
 	bool is_attached = streq(mode, "--guest"), is_in_pod = streq(mode, "--pod");
 	struct error err;
 
+	awaits_root = streq(mode, RUNNER_AWAITS_ROOT);
 	mount_marks = argv + MIN(argc, 2);
 	play_role_if_named(argc, argv);
 	if (streq(mode, "--remove"))

@@ -1,6 +1,7 @@
 #include "broker/launch/launcher.h"
 
 #include <inttypes.h>
+#include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 
@@ -293,4 +294,40 @@ size_t launch_scratch_mounts(const struct launch *launch,
 		if (!strings_contain(launch->mount_paths, all[i].path))
 			mounts[count++] = all[i];
 	return count;
+}
+
+ssize_t launch_volumes(const struct launch *launch, json_t *declared, struct arena *arena,
+		       struct scratch_mount volumes[static VOLUMES_MAX], struct error *err)
+{
+	size_t all = json_object_size(declared), count = 0;
+	const char *taken[SCRATCH_MOUNTS + VOLUMES_MAX] = { SANDBOX_TMP, SANDBOX_SHM,
+							    SANDBOX_WORKSPACE },
+					   *given;
+	json_t *unused;
+
+	if (all > VOLUMES_MAX)
+		return error_set(err, ERR_DENIED, "image: it has %zu volumes, over the limit of %d",
+				 all, VOLUMES_MAX);
+	json_object_foreach(declared, given, unused) {
+		uint64_t bytes =
+			scratch_volume_allowance(&launch->limits) / all / (64 * KIB) * (64 * KIB);
+		size_t length = strlen(given);
+		const char *path =
+			arena_text(arena, given, length - (length && given[length - 1] == '/'));
+
+		if (!path || length >= PATH_MAX || !path_is_clean(path))
+			return error_set(err, ERR_DENIED,
+					 "image: its volume \"%.200s\" is not a plain path", given);
+		if (*launch->workspace_id && after_prefix(path, SANDBOX_WORKSPACE "/"))
+			return error_set(
+				err, ERR_DENIED,
+				"image: its volume %.200s would hide part of a kept workspace",
+				path);
+		if (strings_contain((struct strings){ taken, SCRATCH_MOUNTS + count }, path) ||
+		    strings_contain(launch->mount_paths, path))
+			continue;
+		taken[SCRATCH_MOUNTS + count] = path;
+		volumes[count++] = (struct scratch_mount){ path, bytes, 0755 };
+	}
+	return (ssize_t)count;
 }

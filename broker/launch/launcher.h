@@ -7,11 +7,12 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/capability.h>
 
 #include "broker/launch/json.h"
+#include "common/base/capabilities.h"
 #include "common/wire/channel.h"
 #include "common/wire/limits.h"
+#include "common/wire/scratch.h"
 
 struct backend_driver {
 	/* Returns when nothing of the sandbox is left, with why it ended or never began. */
@@ -69,8 +70,6 @@ enum wait_result launcher_wait(struct pollfd *fds, size_t count, uint64_t deadli
 
 /* Fills in the error for a launch that the monitor has stopped. Returns -1. */
 int launcher_stopped(struct error *err);
-
-#define CAPABILITY(name) (UINT64_C(1) << CAP_##name)
 
 /* Gives up every other capability. For root it is for good, and for all that it starts. */
 int launcher_keep_capabilities(uint64_t kept, struct error *err);
@@ -136,3 +135,8 @@ struct scratch_mount {
 
 size_t launch_scratch_mounts(const struct launch *launch,
 			     struct scratch_mount mounts[static SCRATCH_MOUNTS]);
+
+/* An image's VOLUMEs as more of those, less any that is mounted already. Returns how many, or -1.
+ */
+ssize_t launch_volumes(const struct launch *launch, json_t *declared, struct arena *arena,
+		       struct scratch_mount volumes[static VOLUMES_MAX], struct error *err);

@@ -6,18 +6,11 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
+#include "common/base/system.h"
 
 #define RUN_TIMEOUT_MS (30 * MINUTE_MS)
 #define OUTPUT_MAX (8 * MIB)
 #define VARIABLES_MAX 32
-
-/* Not PATH: a user's own directory there must not choose what root runs. */
-#define DIRECTORIES "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-/* What Go's HTTP and TLS clients read. */
-#define GO_NETWORK                                                                                 \
-	"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy",          \
-		"SSL_CERT_FILE", "SSL_CERT_DIR"
 
 static const struct kind {
 	bool keeps_privilege;
@@ -32,7 +25,11 @@ static const struct kind {
 	[PROGRAM_KUBECTL] = { false,
 			      "KUBERC=off",
 			      { "HOME", "KUBECONFIG", "KUBECACHEDIR", "KUBERNETES_SERVICE_HOST",
-				"KUBERNETES_SERVICE_PORT", GO_NETWORK } },
+				"KUBERNETES_SERVICE_PORT", GO_NETWORK_VARIABLES } },
+	/* It confines itself, and what it runs. */
+	[PROGRAM_IMAGE] = { true,
+			    NULL,
+			    { "HOME", "CONTAINERS_REGISTRIES_CONF", GO_NETWORK_VARIABLES } },
 	/* It is the engine. CONTAINER_HOST or CONTAINER_CONNECTION would make it a client. */
 	[PROGRAM_PODMAN] = { true,
 			     NULL,
@@ -40,41 +37,16 @@ static const struct kind {
 			       "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "CONTAINERS_CONF",
 			       "CONTAINERS_CONF_OVERRIDE", "CONTAINERS_REGISTRIES_CONF",
 			       "CONTAINERS_STORAGE_CONF", "STORAGE_DRIVER", "STORAGE_OPTS",
-			       "REGISTRY_AUTH_FILE", GO_NETWORK } },
+			       "REGISTRY_AUTH_FILE", GO_NETWORK_VARIABLES } },
 };
-
-int program_find(const char *name, char path[static PATH_MAX], struct error *err)
-{
-	char directories[] = DIRECTORIES;
-
-	if (*name == '/')
-		return path_format(path, "%s", name) < 0 || access(path, X_OK) < 0
-			       ? error_sys(err, "cannot run %s", name)
-			       : 0;
-	for (char *rest = directories, *directory; (directory = strsep(&rest, ":"));)
-		if (path_format(path, "%s/%s", directory, name) == 0 && access(path, X_OK) == 0)
-			return 0;
-	return error_set(err, ERR_UNAVAILABLE, "cannot run %s: it is not in " DIRECTORIES, name);
-}
-
-static const char *inherited(const char *name)
-{
-	const char *value = getenv(name);
-
-	/* getenv() points into the whole NAME=VALUE. */
-	return value ? value - strlen(name) - 1 : NULL;
-}
 
 static _Noreturn void become(const struct program *run, const struct kind *kind, const char *path,
 			     const char *const *argv, const int *fds, size_t count)
 {
-	const char *env[VARIABLES_MAX + 2] = { "PATH=" DIRECTORIES, kind->setting };
-	size_t used = kind->setting ? 2 : 1;
+	const char *env[VARIABLES_MAX + 2] = { "PATH=" SYSTEM_DIRECTORIES, kind->setting };
 	struct error err;
 
-	for (const char *const *name = kind->inherited; *name; name++)
-		if ((env[used] = inherited(*name)))
-			used++;
+	system_inherit(env + (kind->setting ? 2 : 1), kind->inherited);
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || process_prepare_child(fds, count) < 0) {
 		error_sys(&err, "start %s", path);
 	} else if ((kind->keeps_privilege || launcher_keep_capabilities(0, &err) == 0) &&
@@ -92,7 +64,7 @@ int program_start(struct program *run, enum program_kind kind, const char *const
 	int pair[2] = { -1, -1 }, ends[2] = { -1, -1 }, given[SPAWN_FDS_MAX];
 	char path[PATH_MAX];
 
-	if (program_find(*argv, path, err) < 0)
+	if (system_find(*argv, path, err) < 0)
 		return -1;
 	run->pid = run->status = -1;
 	if (pipe2(ends, O_CLOEXEC) == 0 &&

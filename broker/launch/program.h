@@ -1,5 +1,5 @@
 /*
- * The one way in which a launcher starts a program that is not Cordon's: from fixed directories,
+ * The one way in which a launcher starts a program outside a sandbox: from fixed directories,
  * with a built environment. It ends if the launcher is killed.
  */
 #pragma once
@@ -11,6 +11,7 @@ enum program_kind {
 	PROGRAM_SYSTEM,
 	PROGRAM_SSH,
 	PROGRAM_KUBECTL,
+	PROGRAM_IMAGE,
 	PROGRAM_PODMAN
 };
 
@@ -27,9 +28,6 @@ struct program {
 	struct buffer output;
 	struct stderr_tail tail;
 };
-
-/* A name is looked for in the fixed directories. An absolute path stands for itself. */
-int program_find(const char *name, char path[static PATH_MAX], struct error *err);
 
 /* In `fds`, these stand for the far ends of `errors` and `socket`. */
 #define PROGRAM_ERRORS (-2)

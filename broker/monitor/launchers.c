@@ -61,7 +61,7 @@ static int lock_uid(uint64_t uid, short type)
  */
 static int open_uids(struct error *err)
 {
-	char path[PATH_MAX] = "/run/cordon-uids";
+	char path[PATH_MAX] = ROOTS_UIDS_FILE;
 	struct stat status;
 
 	if (server.uids_fd)

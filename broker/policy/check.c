@@ -65,8 +65,17 @@ static void check_backend(struct reader *reader, const struct node *node,
 			    "the %s backend needs `images`; `backend: local` needs none", name);
 	for (size_t i = 0; i < profile->languages.count; i++)
 		if (profile->languages.items[i].image && !profile->images.count)
-			reader_fail(reader, at(node, "languages"), "the %s backend takes no image",
-				    name);
+			reader_fail(reader, at(node, "languages"),
+				    "the profile has no `images`, and so takes no image");
+	if (profile->root == ROOT_WRITABLE && !profile->images.count)
+		reader_fail(reader, at(node, "root"),
+			    "only an image's root can be writable; give it --image, or in a policy "
+			    "`images`");
+	for (const char *const *key = (const char *[]){ "pull", "registry_auth", NULL }; *key;
+	     key++)
+		if (node_child(node, *key) && !profile->images.count)
+			reader_fail(reader, at(node, *key),
+				    "it is only for a profile with `images`");
 	if (runtime_is_gvisor(profile->runtime) && user_is_root(&profile->user))
 		reader_fail(reader, at(node, "user"),
 			    "under gVisor, root could write its kernel's controls");
@@ -109,7 +118,7 @@ static const char *obstacle_to_reuse(const struct profile *profile)
 		return "a reset cannot prove that a pod's network is as it was";
 	if (runtime_is_gvisor(profile->runtime))
 		return "gVisor does not show all that a reset has to check";
-	if (user_is_root(&profile->user))
+	if (user_is_root(&profile->user) || profile->root == ROOT_WRITABLE)
 		return "root can change more of one than a reset restores";
 	if (profile->scratch == SCRATCH_DISK)
 		return "a reset cannot prove that `scratch: disk` is as it was";

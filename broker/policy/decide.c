@@ -110,7 +110,8 @@ static int decide_image(const struct profile *profile, const char *asked,
 	if (!allowed.count)
 		return !*asked ? 0
 			       : error_set(err, ERR_DENIED,
-					   "image: profile %s has the %s backend, which takes no "
+					   "image: profile %s has the %s backend and no `images`, "
+					   "so it takes no "
 					   "image; choose another with --profile, or give the "
 					   "server --image",
 					   profile->name, backend_names[profile->backend]);

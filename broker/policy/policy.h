@@ -43,6 +43,10 @@ enum pull {
 	PULL_MISSING,
 	PULL_NEVER
 };
+enum root {
+	ROOT_READ_ONLY,
+	ROOT_WRITABLE
+};
 enum reuse {
 	REUSE_NEVER,
 	REUSE_TENANT
@@ -92,7 +96,7 @@ static inline bool ids_contain(struct ids ids, uint32_t wanted)
 
 struct profile {
 	const char *name;
-	uint64_t backend, pull, seccomp;
+	uint64_t backend, pull, seccomp, root;
 	const char *socket; /* NULL for the policy's */
 	const char *registry_auth, *target;
 	const char *runtime;   /* NULL for the engine's default */

@@ -189,10 +189,11 @@ static void read_mounts(struct reader *reader, const struct node *node, void *ta
 /* Sets of backends. */
 enum {
 	DOCKER = 1 << BACKEND_DOCKER,
+	LOCAL = 1 << BACKEND_LOCAL,
 	VM = 1 << BACKEND_VM,
 	POD = 1 << BACKEND_KUBERNETES,
 	ENGINES = DOCKER | 1 << BACKEND_PODMAN,
-	OURS = ENGINES | VM | POD | 1 << BACKEND_LOCAL,
+	OURS = ENGINES | VM | POD | LOCAL,
 	CONTAINERS = 1 << BACKEND_CONTAINER | 1 << BACKEND_PODMAN_CONTAINER,
 	ATTACHED = CONTAINERS | 1 << BACKEND_SSH
 };
@@ -207,9 +208,10 @@ static const struct key profile_keys[] = {
 	{ .name = "backend", .read = read_backend, .choices = backend_names },
 	{ KEY("target", read_text, target), .backends = ATTACHED },
 	{ KEY("socket", read_path, socket), .backends = ENGINES | VM | CONTAINERS },
-	{ KEY("images", read_texts, images), .item = read_image, .backends = ENGINES | POD },
-	{ KEY("pull", read_choice, pull), CHOICES("missing", "never"), .backends = ENGINES | POD },
-	{ KEY("registry_auth", read_path, registry_auth), .backends = ENGINES },
+	{ KEY("images", read_texts, images), .item = read_image, .backends = LOCAL | ENGINES | POD },
+	{ KEY("pull", read_choice, pull), CHOICES("missing", "never"), .backends = LOCAL | ENGINES | POD },
+	{ KEY("registry_auth", read_path, registry_auth), .backends = LOCAL | ENGINES },
+	{ KEY("root", read_choice, root), CHOICES("read-only", "writable"), .backends = LOCAL },
 	{ KEY("runtime", read_runtime, runtime), .backends = DOCKER | POD },
 
 	AMOUNT("memory",       limits.memory,     UNIT_BYTES,     MEMORY_MIN,  BYTES_MAX, .backends = OURS),
@@ -319,9 +321,12 @@ static void settle(struct profile *profile)
 	limits->disk = limits->disk ?: has_docker ? 10 * GIB : 0;
 	if (has_docker && profile->tools & TOOLS_ALL)
 		profile->tools |= TOOLS_FOR_DOCKER;
+	/* A writable root lies beside /workspace, and needs its disk even if a mount hides that. */
 	if (profile->scratch == SCRATCH_DISK)
-		limits->on_disk =
-			ON_DISK_TMP | (profile_mounts_workspace(profile) ? 0 : ON_DISK_WORKSPACE);
+		limits->on_disk = ON_DISK_TMP | (profile_mounts_workspace(profile) &&
+								 profile->root == ROOT_READ_ONLY
+							 ? 0
+							 : ON_DISK_WORKSPACE);
 	if (profile->backend == BACKEND_VM)
 		limits->on_disk = ON_DISK_WORKSPACE;
 	if (profile->backend == BACKEND_KUBERNETES)

@@ -31,7 +31,7 @@ int spec_choose_user(struct spec *spec, struct uid_range *range, struct error *e
 		return -1;
 	if (is_pod && spec->config.keeps_workspace && spec->start->uid)
 		return restore_owner(spec, user, err);
-	if (backend_uses_bubblewrap(spec->config.backend) && geteuid() != 0) {
+	if (backend_uses_namespaces(spec->config.backend) && geteuid() != 0) {
 		spec->uid = geteuid();
 		spec->gid = getegid();
 		if (user->is_set && user->uid != spec->uid)
@@ -97,6 +97,7 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.server_id = spec->server->id,
 		.runner_path = spec->server->runner_path,
 		.temporary_dir = spec->server->temporary_dir,
+		.state_dir = spec->server->state_dir,
 		.workspaces_dir = spec->server->workspaces_dir,
 		.workspace_id = spec->config.keeps_workspace ? spec->start->workspace_id : "",
 		.cgroup_parent = spec->server->cgroup_parent,
@@ -107,6 +108,7 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.registry_auth = profile->registry_auth,
 		.runtime = config_runtime(&spec->config),
 		.may_pull = profile->pull == PULL_MISSING,
+		.has_writable_root = profile->root == ROOT_WRITABLE,
 		.may_be_spare = spec->start->may_be_spare && (profile->pool || profile->reuse),
 		.has_user = profile->user.is_set,
 		.uid = spec->uid,
@@ -179,7 +181,9 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 				 .is_in_pod = spec->config.backend == BACKEND_KUBERNETES,
 				 .has_any_socket = profile->loopback == LOOPBACK_ANY,
 				 .may_have_network = spec->config.waived >> LIMIT_NETWORK & 1,
-				 .has_user_namespace = spec->config.backend == BACKEND_LOCAL,
+				 .has_user_namespace = spec->config.backend == BACKEND_LOCAL &&
+						       profile->root == ROOT_READ_ONLY,
+				 .has_writable_root = profile->root == ROOT_WRITABLE,
 				 .memory = spec->config.limits.memory,
 				 .pids = spec->config.limits.pids,
 				 .open_files = spec->config.limits.open_files,

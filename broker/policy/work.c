@@ -174,6 +174,11 @@ int decide_job(const struct profile *profile, struct job_request *job, struct er
 		return error_set(err, ERR_INVALID, "only a streamed job can go without a timeout");
 	if (decide_tool(profile, job, err) < 0)
 		return -1;
+	if (*(job->user ?: "") && profile->root != ROOT_WRITABLE)
+		return error_set(err, ERR_DENIED,
+				 "user: a job can choose one only under `root: writable`, which "
+				 "profile %s lacks",
+				 profile->name);
 	for (size_t i = 0; i < job->env.count; i++)
 		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
 			return error_set(err, ERR_INVALID, "env: a variable has no name");

@@ -6,6 +6,7 @@
 
 #include "broker/policy/spec.h"
 #include "broker/setup/host.h"
+#include "common/base/image.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -65,6 +66,8 @@ static void print_profile(const struct profile *profile)
 		printf("its own Docker, ");
 	if (profile->vm.emulation)
 		printf("emulation (no security boundary), ");
+	if (profile->root == ROOT_WRITABLE)
+		printf("root writable, ");
 	if (profile->scratch == SCRATCH_DISK)
 		printf("scratch disk, ");
 	if (profile->teardown == TEARDOWN_STOP)
@@ -182,6 +185,27 @@ int explain_audit_path(const struct policy *policy, struct error *err)
 	return 0;
 }
 
+static const char *logins_for(const struct policy *policy, const char *image)
+{
+	for (const struct profile *profile = policy->profiles;
+	     profile < policy->profiles + policy->profile_count; profile++)
+		for (size_t i = 0; i < profile->images.count; i++)
+			if (profile->backend == BACKEND_LOCAL && profile->registry_auth &&
+			    image_matches(profile->images.items[i], image))
+				return profile->registry_auth;
+	return "";
+}
+
+int explain_image_store(const struct policy *policy, const char *image, struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (host_state_dir(policy, path, err) < 0)
+		return -1;
+	printf("%s\n%s", path, logins_for(policy, image));
+	return 0;
+}
+
 int explain_policy(const struct policy *policy)
 {
 
@@ -260,7 +284,7 @@ int explain_sandbox(const struct policy *policy, int argc, char **argv, struct e
 				   .timeout_ms = strtoull(argv[6], NULL, 10) };
 
 	if (process_sibling("cordon-runner", runner_path, err) < 0 ||
-	    host_go_stateless(&server, err) < 0 ||
+	    host_go_stateless(policy, &server, err) < 0 ||
 	    decide_sandbox(policy, policy->tenants, &request, &spec.config, err) < 0 ||
 	    decide_job(spec.config.profile, &job, err) < 0)
 		return -1;
@@ -275,6 +299,8 @@ int explain_sandbox(const struct policy *policy, int argc, char **argv, struct e
 
 	const struct profile *profile = spec.config.profile;
 
+	if (launch.has_writable_root)
+		spec.uid = spec.gid = 0;
 	if (profile->target)
 		return error_set(err, ERR_INVALID,
 				 "profile %s runs jobs in %s, which is someone else's; Cordon sets "

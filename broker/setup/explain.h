@@ -10,3 +10,6 @@ int explain_sandbox(const struct policy *policy, int argc, char **argv, struct e
 
 /* For `cordon audit`. With no newline. */
 int explain_audit_path(const struct policy *policy, struct error *err);
+
+/* For `cordon image`: its state_dir, and on the next line the logins for that image, if any. */
+int explain_image_store(const struct policy *policy, const char *image, struct error *err);

@@ -149,8 +149,10 @@ struct policy *host_load_policy(int fd, const char *source, bool is_private, str
 	return policy;
 }
 
-int host_go_stateless(struct server *server, struct error *err)
+/* It keeps nothing but images, in the state_dir that it would have had. */
+int host_go_stateless(const struct policy *policy, struct server *server, struct error *err)
 {
+	static char state_dir[PATH_MAX];
 	const char *temporary = getenv("TMPDIR") ?: "";
 	int claims = memfd_create("claims", 0);
 
@@ -159,6 +161,7 @@ int host_go_stateless(struct server *server, struct error *err)
 	server->claims_fd = (uint64_t)claims;
 	server->temporary_dir = *temporary == '/' ? temporary : "/tmp";
 	server->workspaces_dir = "";
+	server->state_dir = host_state_dir(policy, state_dir, err) < 0 ? "" : state_dir;
 	return claims < 0 ? error_sys(err, "start") : 0;
 }
 
@@ -186,7 +189,7 @@ static int read_server_id(struct server *server, int claims, struct error *err)
 	sodium_bin2hex(server_id, sizeof(server_id), hash, ID_LENGTH / 2);
 	server->id = server_id;
 	server->claims_fd = (uint64_t)claims;
-	server->temporary_dir = temporary_dir;
+	server->state_dir = server->temporary_dir = temporary_dir;
 	server->workspaces_dir = workspaces_dir;
 	return 0;
 }
@@ -203,10 +206,7 @@ static int enter_state_dir(const char *path, struct error *err)
 	    path_format(workspaces_dir, "%s/" WORKSPACES_DIR, temporary_dir) < 0)
 		return error_sys(err, "state_dir: %s", path);
 	if (!is_our_directory(&status))
-		return error_set(err, ERR_INVALID,
-				 "state_dir must be a directory of this user's that nobody else "
-				 "can write: %s",
-				 path);
+		return error_set(err, ERR_INVALID, STATE_DIR_RULE ": %s", path);
 	return 0;
 }
 

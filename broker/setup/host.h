@@ -19,4 +19,4 @@ int host_state_dir(const struct policy *policy, char path[static PATH_MAX], stru
  * state locks state_dir; any other works beside the server that has.
  */
 int host_open_state(const struct policy *policy, struct server *server, struct error *err);
-int host_go_stateless(struct server *server, struct error *err);
+int host_go_stateless(const struct policy *policy, struct server *server, struct error *err);

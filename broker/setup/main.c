@@ -55,7 +55,7 @@ static void raise_file_limit(void)
 static bool needs_cgroup(const struct server *server)
 {
 	for (size_t i = 0; i < policy->profile_count; i++)
-		if (backend_uses_bubblewrap(policy->profiles[i].backend))
+		if (backend_uses_namespaces(policy->profiles[i].backend))
 			return true;
 	return server->keeps_state;
 }
@@ -91,7 +91,7 @@ static int prepare_to_serve(struct server *server, struct error *err)
 		return error_no_memory(err);
 	if (host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0 ||
 	    (server->keeps_state ? host_open_state(policy, server, err)
-				 : host_go_stateless(server, err)) < 0)
+				 : host_go_stateless(policy, server, err)) < 0)
 		return -1;
 	if (needs_cgroup(server))
 		delegation_claim(server);
@@ -206,6 +206,8 @@ static int check_take_over(const char *fingerprint, struct error *err)
 		return error_set(err, ERR_CONFLICT,
 				 "the installed build cannot talk to the running sandboxes; stop "
 				 "the server, which ends them, and start it");
+	if (process_sibling("cordon-image", path, err) < 0)
+		return -1;
 	for (size_t i = 0; i < BACKEND_COUNT; i++)
 		if (process_sibling(backends[i].launcher, path, err) < 0)
 			return -1;
@@ -253,6 +255,7 @@ static int parse_options(int argc, char **argv, struct error *err)
 		{ "take-over", no_argument, &options.mode, 'o' },
 		{ "gc", no_argument, &options.mode, 'g' },
 		{ "audit-path", no_argument, &options.mode, 'a' },
+		{ "image-store", no_argument, &options.mode, 'i' },
 		{ "policy", required_argument, NULL, 'P' },
 		{ "listen", required_argument, NULL, 'L' },
 		{ "activated", no_argument, &options.is_activated, true },
@@ -294,6 +297,8 @@ static int run(int argc, char **argv, struct error *err)
 		return check_policy(err);
 	case 'a':
 		return explain_audit_path(policy, err);
+	case 'i':
+		return explain_image_store(policy, argv[optind] ?: "", err);
 	case 'g':
 		return become_monitor(MODE_SWEEP, err);
 	default:

@@ -52,6 +52,17 @@ static enum backend backend_named(const char *name)
 	return backend;
 }
 
+/* Also if it has no default one, for which there is no dry run. */
+static bool lacks_stored_image(const struct options *options)
+{
+	struct error err;
+	AUTO_JSON json_t *settings = server_settings(options, &err);
+	const json_t *launch = json_object_get(settings, "launch");
+
+	return settings ? json_object_get(launch, "image") && !json_object_get(launch, "image_id")
+			: after_prefix(err.message, "image: ") != NULL;
+}
+
 static void examine_profile(struct options *options, const char *backend)
 {
 	enum backend kind = backend_named(backend);
@@ -60,7 +71,8 @@ static void examine_profile(struct options *options, const char *backend)
 	const char *name = xasprintf("%s:sandbox", options->profile);
 	struct error err;
 
-	if (has_images && !examine_engine_of(options, backend))
+	if ((has_images && !examine_engine_of(options, backend)) ||
+	    (is_local && lacks_stored_image(options)))
 		findings_add(name, HEALTH_WARN, NULL,
 			     "not tried, since its image is not known to be on this host");
 	else if (trial_of_options(options, NULL, &err) == 0)

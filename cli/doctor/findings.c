@@ -12,7 +12,7 @@ static const char *const words[] = {
 static json_t *findings;
 static bool has_failed;
 
-/* Much of it was written by an engine, or by bubblewrap. */
+/* Much of it was written by an engine. */
 static json_t *plain_text(const char *text)
 {
 	char escaped[4 * ERROR_MESSAGE_MAX];

@@ -1,36 +1,24 @@
-/* What the local backend needs: bubblewrap, user namespaces, cgroups and uids. */
+/* What the local backend needs: user namespaces, cgroups and uids. */
 #include <sched.h>
 #include <sys/wait.h>
 
 #include "cli/doctor/doctor.h"
 #include "common/base/cgroup_limits.h"
+#include "common/base/system.h"
 
 #define APPARMOR_SETTING "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 #define AS_ROOT "sudo \"$(command -v cordon)\" serve"
 
-static void examine_bubblewrap(void)
+static void examine_skopeo(void)
 {
-	/* As the broker chooses, and never from PATH. */
-	const char *path = access("/usr/local/bin/bwrap", X_OK) == 0 ? "/usr/local/bin/bwrap"
-								     : "/usr/bin/bwrap";
-	const char *argv[] = { path, "--version", NULL };
-	AUTO_FREE char *output = NULL;
+	char path[PATH_MAX];
 	struct error err;
 
-	if (program_output(argv, (char *[]){ NULL }, STDOUT_FILENO, -1, &output, &err) < 0) {
-		findings_add("bubblewrap", HEALTH_FAIL, "sudo apt install bubblewrap", "%s",
-			     err.message);
-		return;
-	}
-
-	const char *version = after_prefix(output, "bubblewrap ");
-	bool will_do = version && strverscmp(version, "0.8") >= 0;
-
-	findings_add("bubblewrap", will_do ? HEALTH_OK : HEALTH_FAIL,
-		     will_do ? NULL : "sudo apt update && sudo apt install bubblewrap",
-		     "%s is %.*s%s", path, (int)strcspn(output, "\n"), output,
-		     will_do ? ""
-			     : "; 0.8.0 or later is needed, which can also go in /usr/local/bin");
+	if (system_find("skopeo", path, &err) == 0)
+		findings_add("skopeo", HEALTH_OK, NULL, "%s can pull images", path);
+	else
+		findings_add("skopeo", HEALTH_WARN, "sudo apt install skopeo",
+			     "without it, images can be imported and not pulled");
 }
 
 /* The kernel's errno, or 0. */
@@ -134,7 +122,7 @@ void examine_local(void)
 
 	findings_add("local", works ? HEALTH_OK : HEALTH_FAIL, remedy, "%s",
 		     works ? "a sandbox started and ran a job" : err.message);
-	examine_bubblewrap();
+	examine_skopeo();
 	examine_namespaces(works, remedy);
 	examine_apparmor(works ? NULL : err.message, remedy);
 	if (!works)

@@ -1,6 +1,7 @@
 #include "common/base/process.h"
 
 #include <signal.h>
+#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -94,17 +95,36 @@ int process_socket_pair(int type, int *other, struct error *err)
 pid_t process_spawn(const char *path, const char *const *argv, const char *const *envp,
 		    const int *fds, size_t count, struct error *err)
 {
-	/* Checked here so that the parent need not wait to hear of the usual failure. */
-	if (access(path, X_OK) < 0)
-		return error_sys(err, "run %s", path);
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t all, none;
+	pid_t pid;
+	int failure = 0, above = (int)count;
 
-	pid_t pid = fork();
-
-	if (pid < 0)
-		return error_sys(err, "run %s", path);
-	if (pid > 0)
-		return pid;
-	if (setsid() >= 0 && process_prepare_child(fds, count) == 0)
-		execve(path, unconst(argv), unconst(envp));
-	_exit(127);
+	sigfillset(&all);
+	sigemptyset(&none);
+	posix_spawn_file_actions_init(&actions);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF |
+						      POSIX_SPAWN_SETSIGMASK);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	/* Out of the way first, since a target number may hold a source that is still needed. */
+	for (size_t i = 0; i < count; i++)
+		above = MAX(above, fds[i] + 1);
+	for (int i = 0; i < (int)count; i++)
+		failure |= fds[i] < 0
+				   ? posix_spawn_file_actions_addopen(&actions, above + i,
+								      "/dev/null", O_RDWR, 0)
+				   : posix_spawn_file_actions_adddup2(&actions, fds[i], above + i);
+	for (int i = 0; i < (int)count; i++)
+		failure |= posix_spawn_file_actions_adddup2(&actions, above + i, i);
+	failure |= posix_spawn_file_actions_addclosefrom_np(&actions, (int)count);
+	errno = failure
+			?: posix_spawn(&pid, path, &actions, &attributes, unconst(argv),
+				       unconst(envp));
+	if (errno)
+		pid = error_sys(err, "run %s", path);
+	posix_spawn_file_actions_destroy(&actions);
+	return pid;
 }

@@ -5,10 +5,10 @@
 const struct backend_properties backends[BACKEND_COUNT] = {
 	[BACKEND_DOCKER] = { "cordon-launch-docker", "docker:", .has_images = true,
 			     .has_runtimes = true },
-	[BACKEND_LOCAL] = { "cordon-launch-local", .uses_bubblewrap = true },
+	[BACKEND_LOCAL] = { "cordon-launch-local", "local:", .uses_namespaces = true },
 	[BACKEND_PODMAN] = { "cordon-launch-docker", "podman:", .has_images = true,
 			     .is_podman = true },
-	[BACKEND_VM] = { "cordon-launch-vm", .uses_bubblewrap = true },
+	[BACKEND_VM] = { "cordon-launch-vm", .uses_namespaces = true },
 	[BACKEND_KUBERNETES] = { "cordon-launch-kubernetes", .has_images = true,
 				 .has_runtimes = true },
 	[BACKEND_CONTAINER] = { "cordon-launch-container",

@@ -20,10 +20,10 @@ enum backend {
 struct backend_properties {
 	const char *launcher;       /* its executable, which stands beside the others */
 	const char *runtime_prefix; /* in llama-server's names for places; or NULL */
-	bool has_images;
+	bool has_images;            /* it needs one, and an engine or a cluster keeps them */
 	bool has_runtimes;
 	bool is_podman;
-	bool uses_bubblewrap; /* which its launcher starts, in a cgroup of its own making */
+	bool uses_namespaces; /* which its launcher starts, in a cgroup of its own making */
 	bool is_attached;     /* to someone else's place, where nothing is isolated or limited */
 };
 
@@ -47,9 +47,9 @@ static inline bool backend_is_podman(uint64_t backend)
 	return backends[backend].is_podman;
 }
 
-static inline bool backend_uses_bubblewrap(uint64_t backend)
+static inline bool backend_uses_namespaces(uint64_t backend)
 {
-	return backends[backend].uses_bubblewrap;
+	return backends[backend].uses_namespaces;
 }
 
 static inline bool backend_is_attached(uint64_t backend)

@@ -9,3 +9,6 @@ extern const char *const identity_files[IDENTITY_FILES];
 
 int identity_write(const char *directory, uint64_t uid, uint64_t gid, const char *hostname,
 		   struct error *err);
+
+/* Only the last of them. */
+int identity_write_hosts(const char *directory, const char *hostname, struct error *err);

@@ -30,6 +30,9 @@ enum {
 	LAUNCHER_FD_CLAIMS = 5   /* the file in which it locks its sandbox's id */
 };
 
+/* Root's servers and launchers lock a byte of it for each uid that a sandbox has. */
+#define ROOTS_UIDS_FILE "/run/cordon-uids"
+
 #define LAUNCHER_GO ((struct slice){ (const uint8_t *)"", 1 })
 
 /* What the other processes are started with. The store and a proxy have only the first. */

@@ -69,8 +69,11 @@
 #define SANDBOX_TMP "/tmp"
 #define SANDBOX_SHM "/dev/shm"
 #define SANDBOX_HOME SANDBOX_TMP "/home"
+#define ROOTS_HOME "/root" /* in its place, under a writable root */
 #define SANDBOX_RUNNER "/.cordon/runner"
 #define SANDBOX_HANDOFF "/.cordon/handoff"
+/* The runner's argument in a local sandbox, where its one child is still building the root. */
+#define RUNNER_AWAITS_ROOT "--await-root"
 #define SANDBOX_USER "sandbox"
 
 /* In a VM that has a Docker daemon, which must know the proxy's port before the runner starts. */
@@ -385,10 +388,12 @@ struct job_request {
 			  command */
 	struct strings argv, env;
 	const char *cwd;
+	const char *user; /* of the image's, under a writable root */
 	uint64_t timeout_ms, max_output;
 	uint64_t keep;
 	bool streamed, has_input;
 	bool is_background;
+	bool is_last;                  /* set by the core: its sandbox ends with it, or is reset */
 	struct terminal_size terminal; /* no rows, no terminal */
 	uint64_t starter;              /* set by the core: a number for whoever asked */
 	uint64_t port; /* if set, the job is a connection to this port of the sandbox's own */
@@ -434,8 +439,9 @@ struct setup {
 	bool may_be_reset;
 	bool has_proxy;
 	bool is_in_vm, is_in_gvisor, has_docker;
-	bool has_time; /* nobody is waiting for it */
-	bool has_user_namespace;
+	bool has_time;           /* nobody is waiting for it */
+	bool has_user_namespace; /* with one uid */
+	bool has_writable_root;
 	/* No manifest can ask for these, so in a pod the runner sees to them. */
 	bool is_in_pod, has_any_socket, may_have_network;
 	uint64_t memory, pids, open_files;
@@ -444,7 +450,9 @@ struct setup {
 /* What a runner found around itself. UNLIMITED stands for a limit that it could not see. */
 struct attestation {
 	const char *fingerprint;
-	uint64_t pid, uid, gid, capabilities;
+	uint64_t pid, uid, gid;
+	uint64_t host_uid;     /* of the first of its ids, if those are one block; or 0 */
+	uint64_t capabilities; /* a bit for each that it holds or could gain */
 	bool no_new_privs, seccomp, root_read_only;
 	bool has_overlay;       /* of gVisor's, over a mount that is to be written */
 	bool has_socket_filter; /* in a pod: its jobs' sockets cannot leave the loopback */
@@ -493,9 +501,10 @@ struct launch {
 	const char *socket, *image, *registry_auth;
 	const char *runtime; /* empty for the engine's default */
 	const char *target, *ssh_config;
-	const char *workspaces_dir; /* empty with no state_dir */
+	const char *state_dir;      /* which has the images */
+	const char *workspaces_dir; /* empty if the server keeps no state */
 	const char *workspace_id;   /* empty unless it is kept */
-	bool may_pull;
+	bool may_pull, has_writable_root;
 	bool may_be_spare; /* it may wait in a pool, or be reset */
 	bool has_user; /* whether the profile chose it; if not, someone else's container keeps its
 			  own */

@@ -58,6 +58,7 @@
 	F("argv", job.argv, STRINGS_MAX), \
 	F("env", job.env, ENV_MAX), \
 	F("cwd", job.cwd, PATH_MAX - 1), \
+	F("user", job.user, NAME_MAX_LENGTH), \
 	F("timeout_ms", job.timeout_ms, ANY), \
 	F("max_output_bytes", job.max_output, ANY), \
 	F("keep", job.keep, KEEP_COUNT - 1), \
@@ -130,7 +131,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_SWEEP] = { "SWEEP", FIELDS(KEY) },
 	[MSG_PORTS] = { "PORTS", FIELDS(TARGET, F("op", port.op, PORT_OP_COUNT - 1), PORT) },
 
-	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER) },
+	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER, FLAG(job.is_last)) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
 		F("max_bytes", file.max_bytes, ANY),
 		F("timeout_ms", file.timeout_ms, ANY)) },
@@ -232,6 +233,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("loopback", setup.has_any_socket, 1),
 		F("network", setup.may_have_network, 1),
 		F("user_namespace", setup.has_user_namespace, 1),
+		F("writable_root", setup.has_writable_root, 1),
 		F("memory", setup.memory, ANY),
 		F("pids", setup.pids, ANY),
 		F("open_files", setup.open_files, ANY)) },
@@ -241,6 +243,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("pid", attest.pid, ID_MAX),
 		F("uid", attest.uid, ID_MAX),
 		F("gid", attest.gid, ID_MAX),
+		F("host_uid", attest.host_uid, ID_MAX),
 		F("capabilities", attest.capabilities, ANY),
 		F("no_new_privs", attest.no_new_privs, 1),
 		F("seccomp", attest.seccomp, 1),
@@ -273,7 +276,9 @@ const struct schema schemas[MSG_COUNT] = {
 		F("runtime", launch.runtime, NAME_MAX_LENGTH),
 		F("target", launch.target, TARGET_MAX),
 		F("ssh_config", launch.ssh_config, PATH_MAX - 1),
+		F("state_dir", launch.state_dir, PATH_MAX - 1),
 		F("workspaces_dir", launch.workspaces_dir, PATH_MAX - 1),
+		F("writable_root", launch.has_writable_root, 1),
 		F("workspace", launch.workspace_id, NAME_MAX_LENGTH),
 		F("on_disk", launch.limits.on_disk, ON_DISK_WORKSPACE | ON_DISK_TMP),
 		F("pull", launch.may_pull, 1),
@@ -317,7 +322,7 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(server.mode, MODE_COUNT - 1), FLAG(server.keeps_state),
 		FLAG(server.tries_first), UP_TO(server.failure_status, 255), NAME(server.id),
 		PATH(server.runner_path), PATH(server.temporary_dir), PATH(server.workspaces_dir),
-		PATH(server.store_dir), PATH(server.address), PATH(server.cgroup_parent),
+		PATH(server.state_dir), PATH(server.store_dir), PATH(server.address), PATH(server.cgroup_parent),
 		TEXT(server.cgroup_problem), NAME(server.boot_id),
 		UP_TO(server.announcement, STRINGS_MAX),
 		UP_TO(server.token_secret, SECRET_SIZE), UP_TO(server.proof_secret, SECRET_SIZE),
@@ -472,8 +477,12 @@ static uint64_t stir(uint64_t hash, const char *name, uint64_t number)
 
 struct fingerprint schema_fingerprint(size_t type_count)
 {
-	struct fingerprint fingerprint;
+	static struct fingerprint known[MSG_COUNT + 1];
 	uint64_t hash = 0;
+
+	/* Each sandbox's start asks several times. */
+	if (*known[type_count].text)
+		return known[type_count];
 
 	for (const struct schema *schema = schemas; schema < schemas + type_count; schema++) {
 		hash = stir(hash, schema->name, schema->field_count);
@@ -481,8 +490,8 @@ struct fingerprint schema_fingerprint(size_t type_count)
 			hash = stir(hash, schema->fields[i].name,
 				    schema->fields[i].max << 3 ^ schema->fields[i].kind);
 	}
-	snprintf(fingerprint.text, sizeof(fingerprint.text), "%016" PRIx64, hash);
-	return fingerprint;
+	snprintf(known[type_count].text, sizeof(known->text), "%016" PRIx64, hash);
+	return known[type_count];
 }
 
 int schema_check(const char *theirs, size_t type_count, const char *who, struct error *err)

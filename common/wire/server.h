@@ -49,8 +49,9 @@ struct server {
 	uint64_t failure_status;
 	const char *id, *runner_path, *temporary_dir;
 	const char *workspaces_dir; /* empty with no state_dir */
-	const char *store_dir;      /* empty if nothing is stored */
-	const char *address;        /* sets apart the servers that share that */
+	const char *state_dir; /* which any server may keep images in; empty if there is no HOME */
+	const char *store_dir; /* empty if nothing is stored */
+	const char *address;   /* sets apart the servers that share that */
 	const char *cgroup_parent;  /* on cgroup v2, where the local backend may make its own */
 	const char *cgroup_problem; /* why there is none */
 	const char *boot_id;        /* what tells this kernel from a VM's */

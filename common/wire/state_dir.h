@@ -14,6 +14,12 @@
 #define WORKSPACE_FILES "files"        /* also the directory in an image that a sandbox gets */
 #define WORKSPACE_VOLUME "volume.json" /* in place of any: which cluster has the files */
 
+/* With a writable root: beside the record, that of its image; and in the image, the overlay's own.
+ */
+#define WORKSPACE_ROOT_RECORD "root-image.json"
+#define WORKSPACE_ROOT "root"
+#define WORKSPACE_ROOT_WORK "root-work"
+
 /* An empty directory beside the record, until those have first been made. */
 #define WORKSPACE_UNUSED "unused"
 
@@ -31,6 +37,8 @@
 #define AUDIT_VERSION 1
 #define OWNERS_FILE "owners.json"
 #define RECORD_VERSION 1
+
+#define STATE_DIR_RULE "state_dir must be a directory of this user's that nobody else can write"
 
 /* This user's, and one that nobody else can write. */
 static inline bool is_our_directory(const struct stat *status)

@@ -10,7 +10,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -19,6 +18,8 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
+#include "common/base/capabilities.h"
+#include "common/wire/image_store.h"
 #include "runner/attached.h"
 #include "runner/confine/usage.h"
 #include "runner/uplink.h"
@@ -34,22 +35,16 @@ static void note_first(char *slot, size_t capacity, const char *offender)
 		snprintf(slot, capacity, "%s", offender);
 }
 
-/* How many capabilities we hold or could gain. */
-static uint64_t count_capabilities(void)
+static uint64_t find_host_uid(void)
 {
-	cap_t held = cap_get_proc();
-	uint64_t count = 0;
+	char map[128], *rest = map;
+	uint64_t numbers[3] = { 0 };
 
-	if (!held)
-		fatal("read capabilities: %m");
-	for (cap_value_t cap = 0; cap < (cap_value_t)cap_max_bits(); cap++) {
-		cap_flag_value_t permitted = CAP_SET;
-
-		cap_get_flag(held, cap, CAP_PERMITTED, &permitted);
-		count += permitted == CAP_SET || cap_get_bound(cap) != 0;
-	}
-	cap_free(held);
-	return count;
+	if (file_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) < 0)
+		return 0;
+	for (size_t i = 0; i < COUNT(numbers); i++)
+		numbers[i] = strtoull(rest, &rest, 10);
+	return numbers[0] == 0 && numbers[2] == ID_BLOCK_SIZE && streq(rest, "\n") ? numbers[1] : 0;
 }
 
 /* Tunnel drivers put a device that is down into every namespace, and no job can bring it up. */
@@ -144,6 +139,7 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 	    (is_on_disk(path) || strings_contain(uplink_setup.writable_mounts, path)))
 		found->has_overlay = true;
 	if (!hasmntopt(mount, "rw") || is_kernel_interface(mount) || is_on_disk(path) ||
+	    (uplink_setup.has_writable_root && streq(path, "/")) ||
 	    (is_within_any(path, uplink_setup.writable_mounts) &&
 	     !strings_contain(uplink_setup.read_only_mounts, path)))
 		return;
@@ -160,6 +156,20 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 		found->scratch_bytes = MIN(found->scratch_bytes + size_in_bytes(&fs), UNLIMITED);
 		found->scratch_inodes = MIN(found->scratch_inodes + inodes, UNLIMITED);
 	}
+}
+
+/* An overlay shows the counts of the file system that it writes to. That must be /workspace's, if
+ * that is ours. */
+static void observe_writable_root(const struct statfs *root, struct attestation *found)
+{
+	struct statfs workspace;
+
+	if (root->f_type != OVERLAYFS_SUPER_MAGIC ||
+	    (found->limits.disk &&
+	     (statfs(SANDBOX_WORKSPACE, &workspace) < 0 || root->f_blocks != workspace.f_blocks ||
+	      root->f_files != workspace.f_files || root->f_ffree != workspace.f_ffree)))
+		note_first(writable_stray, sizeof(writable_stray), "/");
+	found->limits.disk = MAX(found->limits.disk, size_in_bytes(root));
 }
 
 static void observe_mounts(struct attestation *found)
@@ -184,6 +194,8 @@ static void observe_mounts(struct attestation *found)
 	    (!strings_contain(uplink_setup.writable_mounts, SANDBOX_WORKSPACE) &&
 	     !strings_contain(uplink_setup.read_only_mounts, SANDBOX_WORKSPACE)))
 		found->limits.disk = scratch_size(SANDBOX_WORKSPACE, true, found);
+	if (uplink_setup.has_writable_root)
+		observe_writable_root(&root, found);
 	found->limits.tmp = scratch_size(SANDBOX_TMP, true, found);
 	found->limits.shm = scratch_size(SANDBOX_SHM, false, found);
 	check_access(uplink_setup.writable_mounts, R_OK | W_OK);
@@ -241,7 +253,8 @@ void attest_observe(struct attestation *found)
 	/* The rest is up to the owner of the container or account. */
 	if (runner_is_attached)
 		return;
-	found->capabilities = count_capabilities();
+	found->capabilities = capabilities_in_reach();
+	found->host_uid = uplink_setup.has_writable_root ? find_host_uid() : 0;
 	find_interface();
 	if (uplink_setup.may_be_reset)
 		mount_table = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);

@@ -88,7 +88,10 @@ static int open_descriptor(uint32_t pid, int fd)
 		    O_PATH | O_CLOEXEC);
 }
 
-/* As the caller would find it. We share its root, its user and its lack of capabilities. */
+/*
+ * As the caller would find it. We share its root and its user: we cannot look into the process of
+ * any other, so its call fails.
+ */
 static int open_named(uint32_t pid, int directory, uint64_t address, uint64_t flags)
 {
 	char path[PATH_MAX];

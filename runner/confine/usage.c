@@ -125,6 +125,11 @@ void usage_start(const struct limits *attested)
 		usage_limits.memory = uplink_setup.memory;
 }
 
+void usage_pause(void)
+{
+	next_ms = UNLIMITED;
+}
+
 void usage_resume(void)
 {
 	if (must_measure)

@@ -29,7 +29,9 @@ void usage_expect_pids(uint64_t limit);
  */
 void usage_start(const struct limits *attested);
 
-/* A job has begun, so there is something to measure again. */
+/* There is nothing to measure from when the last job's processes have gone until the next begins.
+ */
+void usage_pause(void);
 void usage_resume(void);
 
 /* Once a turn. */

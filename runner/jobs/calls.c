@@ -256,6 +256,8 @@ static bool reap_one(void)
 	if (WIFSTOPPED(status))
 		return true;
 
+	child_note_reaped(pid);
+
 	struct call *call = find_owner(pid, marker);
 
 	if (!call)

@@ -5,15 +5,19 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
+#include "common/base/capabilities.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
+#include "common/wire/codec.h"
 #include "runner/attached.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
 #include "runner/confine/usage.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
+#include "runner/jobs/account.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/terminal.h"
 #include "runner/net/loopback.h"
@@ -21,18 +25,26 @@
 #include "runner/tools/tools.h"
 #include "runner/uplink.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 #define PRELOAD_MAX (4 * MIB)
 
 /* A child has /proc here until it execs: on some storage drivers, each walk from / is slow. */
 #define FD_PROC STREAM_COUNT
+
+/* A spare has these as well. */
+#define FD_NULL (FD_PROC + 1)
+#define FD_REQUEST (FD_PROC + 2)
 
 #define EXIT_NOT_EXECUTABLE 126
 #define EXIT_NOT_FOUND 127
 
 static struct report *reports;
 static int null_fd = -1, proc_dir = -1;
+
+static struct {
+	pid_t pid; /* 0 if there is none */
+	int fds[STREAM_COUNT], request;
+} spare;
+static bool wants_spare;
 
 /* The environment borrows the texts. */
 static int set_variables(struct strings assignments)
@@ -46,29 +58,19 @@ static int set_variables(struct strings assignments)
 	return 0;
 }
 
-/* The image's variables are our own environment. An attached runner changes none of them. */
-static int build_environment(void)
-{
-	static const char *identity[] = { "HOME=" SANDBOX_HOME, "USER=" SANDBOX_USER,
-					  "LOGNAME=" SANDBOX_USER };
-	const char *inherited = getenv("PATH") ?: DEFAULT_PATH;
-	char path[PATH_MAX];
-
-	if (path_format(path, SANDBOX_HOME "/.local/bin:%s", inherited) < 0 ||
-	    setenv("PATH", path, 1) < 0 || unsetenv("PWD") < 0)
-		return -1;
-	umask(022);
-	return set_variables((struct strings){ identity, COUNT(identity) });
-}
-
 int child_renew(struct error *err)
 {
 	/* Jobs share its flags and its locks with us. */
 	fd_close(&null_fd);
+	wants_spare = !runner_is_attached;
 	if ((null_fd = open("/dev/null", O_RDWR | O_CLOEXEC)) < 0)
 		return error_sys(err, "open /dev/null");
-	if (!runner_is_attached && mkdir(SANDBOX_HOME, 0755) < 0 && errno != EEXIST)
-		return error_sys(err, "make " SANDBOX_HOME);
+	const char *home = uplink_setup.has_writable_root ? ROOTS_HOME : SANDBOX_HOME;
+
+	/* A kept root that is full must still start, for a job to clear it. */
+	if (!runner_is_attached && mkdir(home, 0755) < 0 && errno != EEXIST &&
+	    !uplink_setup.has_writable_root)
+		return error_sys(err, "make %s", home);
 	if (*uplink_setup.cwd && chdir(uplink_setup.cwd) < 0)
 		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), uplink_setup.cwd);
 	return 0;
@@ -100,8 +102,8 @@ void child_init(void)
 		fatal("open /proc: %m");
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
-	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 ||
-	    (!runner_is_attached && build_environment() < 0) || set_variables(uplink_setup.env) < 0)
+	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || (!runner_is_attached && account_init() < 0) ||
+	    set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)
 		uplink_abandon(&err);
@@ -109,11 +111,15 @@ void child_init(void)
 		preload_shell();
 }
 
-/* Only a dumpable process may write its own /proc files. exec would make us one anyway. */
+/*
+ * Only a dumpable process may write its own /proc files. With no exec yet, this is a copy of the
+ * runner, which no job may read.
+ */
 static int raise_oom_score(void)
 {
 	if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
-	    file_write_text(FD_PROC, "self/oom_score_adj", "1000") < 0)
+	    file_write_text(FD_PROC, "self/oom_score_adj", "1000") < 0 ||
+	    prctl(PR_SET_DUMPABLE, 0) < 0)
 		return -1;
 	return close(FD_PROC);
 }
@@ -124,6 +130,16 @@ static int yield_to_runner(void)
 	bool shares_limit = !runner_is_attached && usage_limits.millicpus != UNLIMITED;
 
 	return shares_limit ? setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1) : 0;
+}
+
+/* All that does not depend on the request. In a session of its own, a job cannot join the runner's
+ * group. */
+static int confine(const int *fds, size_t count, bool is_job)
+{
+	if ((uplink_setup.has_writable_root && capabilities_keep(JOBS_CAPABILITIES) < 0) ||
+	    delegate_enter() < 0 || setsid() < 0 || process_prepare_plain_child(fds, count) < 0)
+		return -1;
+	return is_job ? raise_oom_score() : 0;
 }
 
 static int enter(const char *cwd)
@@ -156,16 +172,24 @@ static int exec_program(const struct job_request *job, struct error *err)
 	return EXIT_NOT_FOUND;
 }
 
+/* The profile's variables win over an account's, and the job's over both. */
+static int prepare_job(const struct job_request *job, struct error *err)
+{
+	if (yield_to_runner() < 0)
+		return error_sys(err, "prepare the job");
+	if (*job->user && account_enter(job->user, err) < 0)
+		return -1;
+	if ((*job->user && set_variables(uplink_setup.env) < 0) || set_variables(job->env) < 0)
+		return error_sys(err, "prepare the job");
+	return 0;
+}
+
 /* Returns 0 after a built-in tool that succeeded. */
 static int run_job(const struct job_request *job, struct error *err)
 {
-	if (raise_oom_score() < 0 || yield_to_runner() < 0 || set_variables(job->env) < 0) {
-		error_sys(err, "prepare the job");
+	if (prepare_job(job, err) < 0)
 		return EXIT_REFUSED;
-	}
 	if (tool_is_built_in(job->tool) || job->port) {
-		/* With no exec to come, this stays a copy of the runner, which no job may read. */
-		prctl(PR_SET_DUMPABLE, 0);
 		int result = job->port ? loopback_forward(job->port, err) : tools_run(job, err);
 
 		return result < 0 ? EXIT_REFUSED : 0;
@@ -176,33 +200,36 @@ static int run_job(const struct job_request *job, struct error *err)
 	return exec_program(job, err);
 }
 
-static _Noreturn void run_child(const struct child *child, const struct msg *request,
-				const int *fds)
+/* `confined` is what confine() gave. */
+static _Noreturn void run_child(int confined, uint64_t marker, const struct msg *request)
 {
+	struct report *report = &reports[request->id];
+	bool is_job = request->type == MSG_RUN_JOB;
 	struct error err;
 	int status = EXIT_REFUSED;
 
-	file_input_is_whole = &child->report->input_is_whole;
-	/* In a session of its own, a job cannot join the runner's process group. */
-	if (marker_set(child->marker) < 0 || delegate_enter() < 0 || setsid() < 0 ||
-	    process_prepare_plain_child(fds, FD_PROC + 1) < 0 ||
-	    (child->has_terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+	file_input_is_whole = &report->input_is_whole;
+	if (confined < 0 || marker_set(marker) < 0 ||
+	    (is_job && request->job.terminal.rows && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
 		error_sys(&err, "confine the job");
-	else if (request->type == MSG_RUN_JOB)
+	else if (is_job)
 		status = run_job(&request->job, &err);
 	else if (transfer_run(&request->file, &err) == 0)
 		status = 0;
 	if (status == 0)
 		_exit(0);
 
-	memcpy(child->report->message, err.message, sizeof(err.message));
-	child->report->code = (uint8_t)err.code;
-	child->report->failed = true;
+	memcpy(report->message, err.message, sizeof(err.message));
+	report->code = (uint8_t)err.code;
+	report->failed = true;
 	_exit(status);
 }
 
+/* With no request, all are used. */
 static bool uses_stream(const struct msg *request, int stream)
 {
+	if (!request)
+		return true;
 	if (request->type == MSG_RUN_JOB)
 		return stream == STREAM_STDIN
 			       ? request->job.has_input
@@ -227,6 +254,99 @@ static int make_pipes(const struct msg *request, int *ours, int *theirs)
 	return 0;
 }
 
+/* It gets its marker and then the request. */
+static _Noreturn void run_spare(const int *fds)
+{
+	static struct channel runner;
+	struct error gone;
+	struct msg request;
+	uint64_t marker;
+	int received = 0;
+
+	if (confine(fds, FD_REQUEST + 1, true) < 0 ||
+	    read_full(FD_REQUEST, &marker, sizeof(marker)) != sizeof(marker))
+		_exit(0);
+	channel_init(&runner, FD_REQUEST, -1, 0);
+	while (!received)
+		if (channel_fill(&runner, &gone) < 0 ||
+		    (received = channel_receive(&runner, &request, &gone)) < 0)
+			_exit(0);
+	for (int stream = 0; stream < STREAM_COUNT; stream++)
+		if (!uses_stream(&request, stream))
+			dup2(FD_NULL, stream);
+	run_child(close(FD_NULL) | close(FD_REQUEST), marker, &request);
+}
+
+static void forget_spare(void)
+{
+	for (int stream = 0; stream < STREAM_COUNT; stream++)
+		fd_close(&spare.fds[stream]);
+	fd_close(&spare.request);
+	spare.pid = 0;
+}
+
+void child_make_spare(void)
+{
+	int theirs[] = { -1, -1, -1, proc_dir, null_fd, -1 }, ends[2];
+
+	if (!wants_spare ||
+	    waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+		return;
+	wants_spare = false;
+	usage_pause();
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return;
+	theirs[FD_REQUEST] = ends[0];
+	spare.request = ends[1];
+	memset(spare.fds, -1, sizeof(spare.fds));
+	spare.pid = make_pipes(NULL, spare.fds, theirs) < 0 ||
+				    fcntl(spare.request, F_SETFL, O_NONBLOCK) < 0
+			    ? -1
+			    : fork();
+	if (spare.pid == 0)
+		run_spare(theirs);
+	for (int stream = 0; stream < STREAM_COUNT; stream++)
+		fd_close(&theirs[stream]);
+	close(ends[0]);
+	if (spare.pid < 0)
+		forget_spare();
+}
+
+/* No job is there to stop it, so this wait is short; and no job will find it. */
+void child_end_spare(void)
+{
+	if (!spare.pid)
+		return;
+	kill(spare.pid, SIGKILL);
+	waitpid(spare.pid, NULL, 0);
+	forget_spare();
+}
+
+void child_note_reaped(pid_t pid)
+{
+	if (pid == spare.pid)
+		forget_spare();
+}
+
+/* A request that its pipe cannot take at once goes by a fork. */
+static bool take_spare(struct child *child, const struct msg *request)
+{
+	AUTO_BUFFER struct buffer sent = { 0 };
+	struct error too_large;
+
+	if (!spare.pid || request->type != MSG_RUN_JOB || child->has_terminal ||
+	    buffer_append(&sent, &child->marker, sizeof(child->marker)) < 0 ||
+	    msg_encode(request, &sent, &too_large) < 0 ||
+	    write_all(spare.request, buffer_bytes(&sent), buffer_size(&sent)) < 0)
+		return false;
+	child->pid = spare.pid;
+	for (int stream = 0; stream < STREAM_COUNT; stream++)
+		if (uses_stream(request, stream))
+			child->fds[stream] = fd_take(&spare.fds[stream]);
+	forget_spare();
+	return true;
+}
+
 int child_start(struct child *child, const struct msg *request, struct error *err)
 {
 	int theirs[] = { null_fd, null_fd, null_fd, [FD_PROC] = proc_dir };
@@ -239,6 +359,10 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 		.report = &reports[request->id]
 	};
 	child->report->failed = child->report->input_is_whole = false;
+	wants_spare = !runner_is_attached && request->type == MSG_RUN_JOB && !request->job.is_last;
+	if (take_spare(child, request))
+		return 0;
+	child_end_spare();
 
 	int opened = child->has_terminal ? terminal_open(request->job.terminal, child->fds)
 					 : make_pipes(request, child->fds, theirs);
@@ -250,7 +374,8 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	pid_t pid = opened < 0 ? -1 : fork();
 
 	if (pid == 0)
-		run_child(child, request, theirs);
+		run_child(confine(theirs, FD_PROC + 1, request->type == MSG_RUN_JOB), child->marker,
+			  request);
 	for (int stream = 0; stream < STREAM_COUNT; stream++) {
 		if (theirs[stream] != null_fd && !child->has_terminal)
 			fd_close(&theirs[stream]);

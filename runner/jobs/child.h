@@ -32,5 +32,15 @@ int child_renew(struct error *err);
 /* `request` is RUN_JOB or RUN_FILE. Never waits for the child. */
 int child_start(struct child *child, const struct msg *request, struct error *err);
 
+/*
+ * Forks the next job's process ahead, if the sandbox has no process at all. The next call takes or
+ * ends it, so no job ever meets it.
+ */
+void child_make_spare(void);
+void child_end_spare(void);
+
+/* For each pid that is reaped. */
+void child_note_reaped(pid_t pid);
+
 /* After it has ended: whether it reported a failure, and which. */
 bool child_failed(const struct child *child, struct error *err);

@@ -235,6 +235,7 @@ static const struct field_rule {
 	{ "stdin_open", FIELDS_JOB, read_bool, AT(input_stays_open) },
 	{ "env", FIELDS_JOB, read_env, AT(job.env) },
 	{ "cwd", FIELDS_JOB, read_text, AT(job.cwd) },
+	{ "user", FIELDS_JOB, read_text, AT(job.user) },
 	{ "timeout_ms", FIELDS_JOB, read_count, AT(job.timeout_ms) },
 	{ "keep", FIELDS_JOB, read_keep, AT(job.keep) },
 	{ "max_output_bytes", FIELDS_JOB, read_count, AT(job.max_output) },

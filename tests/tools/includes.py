@@ -15,6 +15,7 @@ BELOW = {
     "common/net": ["common/wire"],
     "common/filters": ["common/net"],
     "cli": ["common/filters"],
+    "images": ["common/filters"],
     "proxy": ["common/filters"],
     "runner": ["common/filters"],
     "supervisor": ["common/filters"],

@@ -149,6 +149,7 @@ int audit_call(const struct caller *caller, struct call *call, const struct msg 
 	set_duration(&line, "timeout_ms", job->timeout_ms);
 	line_set_texts(&line, "argv", job->argv, "");
 	line_set_text(&line, "cwd", job->cwd);
+	line_set_text(&line, "user", job->user);
 	line_set_texts(&line, "env", job->env, "=");
 	return line_write_ahead(&line, &call->wait, err);
 }

@@ -86,6 +86,8 @@ static void settle(struct call *call, struct msg ending, bool needs_line)
 {
 	struct account *account = call->sandbox->account;
 
+	/* The caller first, so that its answer is written before the line is. */
+	waiters_answer(&call->client, ending);
 	if (!call->has_ended && needs_line)
 		audit_result(call, &ending);
 	if (!call->has_ended)
@@ -102,7 +104,6 @@ static void settle(struct call *call, struct msg ending, bool needs_line)
 	call->has_ended = true;
 	call->status =
 		ending.type == MSG_RESULT ? (enum job_status)ending.result.status : JOB_CANCELLED;
-	waiters_answer(&call->client, ending);
 }
 
 static void close_call(struct call *call)
@@ -166,6 +167,8 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 
 	run.type = is_job ? MSG_RUN_JOB : MSG_RUN_FILE;
 	run.id = (uint64_t)slot;
+	if (is_job)
+		run.job.is_last = sandbox->is_one_shot;
 	if (slot < 0 ||
 	    (is_job ? decide_job(profile, &run.job, err) : decide_file(profile, &run.file, err)) <
 		    0 ||

@@ -2,12 +2,16 @@
 
 #include <inttypes.h>
 
+#include "common/base/capabilities.h"
 #include "common/base/log.h"
+#include "common/wire/image_store.h"
 #include "common/wire/schema.h"
 #include "common/wire/scratch.h"
 
-static int refuse_unusable(const struct sandbox *sandbox, const char *path, struct error *err)
+static int refuse_unusable(const struct sandbox *sandbox, const struct attestation *found,
+			   struct error *err)
 {
+	const char *path = found->unusable_path;
 	const struct mounts *mounts = &sandbox->config.profile->mounts;
 
 	for (size_t i = 0; i < mounts->count; i++) {
@@ -20,7 +24,8 @@ static int refuse_unusable(const struct sandbox *sandbox, const char *path, stru
 				"mount %s: jobs run as user %" PRIu64 ", who cannot %s it; "
 				"run them as its owner with --user UID (%s), or "
 				"`user` in a policy",
-				path, sandbox->uid, mount->writable ? "write" : "read",
+				path, found->host_uid ?: sandbox->uid,
+				mount->writable ? "write" : "read",
 				sandbox->config.backend == BACKEND_VM ||
 						runtime_is_gvisor(config_runtime(&sandbox->config))
 					? "here, not root"
@@ -76,6 +81,8 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 
 	const struct limits *wanted = &sandbox->config.limits;
 	uint64_t scratch = scratch_total_bytes(wanted);
+	bool is_writable = sandbox->config.profile->root == ROOT_WRITABLE;
+	uint64_t allowed = is_writable ? JOBS_CAPABILITIES | RUNNERS_OWN_CAPABILITIES : 0;
 	const struct {
 		bool holds;
 		const char *shortfall, *detail;
@@ -83,12 +90,14 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 		{ streq(found->fingerprint, LASTING_FINGERPRINT), "its runner is of another build",
 		  "" },
 		{ found->pid == 1, "its runner is not PID 1", "" },
-		{ found->uid == sandbox->uid && found->gid == sandbox->gid, "it has the wrong user",
-		  "" },
-		{ found->capabilities == 0, "it has capabilities", "" },
+		{ is_writable ? !found->uid && !found->gid && found->host_uid > ID_BLOCKS_START
+			      : found->uid == sandbox->uid && found->gid == sandbox->gid,
+		  "it has the wrong user", "" },
+		{ !(found->capabilities & ~allowed), "it has capabilities", "" },
 		{ found->no_new_privs, "it can gain privileges", "" },
 		{ found->seccomp, "it has no seccomp filter", "" },
-		{ found->root_read_only, "its root is writable", "" },
+		{ found->root_read_only != is_writable, "its root is ",
+		  is_writable ? "read-only" : "writable" },
 		/* A VM's own network leads nowhere. A pod's is verified with its limits. */
 		{ !*found->interface || is_pod(sandbox) ||
 			  (sandbox->config.backend == BACKEND_VM &&
@@ -113,7 +122,7 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 			return error_set(err, ERR_UNAVAILABLE,
 					 "the sandbox failed attestation: %s%.200s",
 					 checks[i].shortfall, checks[i].detail);
-	return *found->unusable_path ? refuse_unusable(sandbox, found->unusable_path, err) : 0;
+	return *found->unusable_path ? refuse_unusable(sandbox, found, err) : 0;
 }
 
 uint64_t verify_limits(const struct sandbox *sandbox, const struct attestation *found)
@@ -145,7 +154,7 @@ static void name_unenforced(const struct sandbox *sandbox, const struct attestat
 	};
 	const char *why = sandbox->limit_hint;
 
-	if (backend_uses_bubblewrap(sandbox->config.backend) && *core.server.cgroup_problem)
+	if (backend_uses_namespaces(sandbox->config.backend) && *core.server.cgroup_problem)
 		why = core.server.cgroup_problem;
 	if (unenforced == 1 << LIMIT_DISK && !is_pod(sandbox))
 		why = "only a server under root can limit space on disk";

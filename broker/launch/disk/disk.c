@@ -70,6 +70,16 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	return failed ? error_sys(err, "find room in %s", parent) : 0;
 }
 
+size_t disk_mount_count(void)
+{
+	return volume_count;
+}
+
+const char *disk_of_workspace(void)
+{
+	return volume_count && streq(volumes->path, SANDBOX_WORKSPACE) ? volumes->base : NULL;
+}
+
 int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct error *err)
 {
 	if ((mkdirat(parent, WORKSPACE_FILES, mode) < 0 && errno != EEXIST) ||
@@ -114,7 +124,7 @@ static int prepare_kept(int mount, const struct volume *volume, const struct lau
 	if (kept_require(kept_directory, mount, WORKSPACE_FILES, err) < 0 ||
 	    disk_make_files(mount, volume->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
 		return -1;
-	return loop_map_owner(mount, WORKSPACE_OWNER, launch->uid, launch->gid, err);
+	return loop_map_owner(mount, WORKSPACE_OWNER, launch, err);
 }
 
 static int provide_image(const struct volume *volume, const struct launch *launch,

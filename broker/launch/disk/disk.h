@@ -18,6 +18,12 @@ int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct 
 /* Adds them, and makes their sources. Always call disk_release(). */
 int disk_provide(struct launch *launch, struct error *err);
 
+/* How many of the launch's mounts those are. */
+size_t disk_mount_count(void);
+
+/* The top of the disk that has /workspace; or NULL. */
+const char *disk_of_workspace(void);
+
 /* For drivers, once the sandbox has its own mounts: nothing is then left to outlast it. */
 void disk_withdraw(void);
 

@@ -1,16 +1,13 @@
 #include "broker/launch/disk/loop.h"
 
+#include "common/base/tree.h"
+#include "common/base/userns.h"
+#include "common/wire/image_store.h"
+#include "common/wire/scratch.h"
 #include <inttypes.h>
 #include <linux/loop.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
-#include "common/base/io.h"
-#include "common/wire/scratch.h"
 
 /* Another launcher can take the device that was free. */
 #define ATTEMPTS_MAX 1000
@@ -73,56 +70,47 @@ int loop_mount(int image, bool must_last, struct error *err)
 	return mount < 0 ? error_sys(err, "mount the image") : mount;
 }
 
-/* The two are swapped and every other id stays, since containers in a VM may use any. */
-static int write_map(pid_t pid, const char *name, uint64_t stored, uint64_t shown)
+#define MAP_SIZE 256
+
+/*
+ * Of `count` ids, `stored` and `user` are swapped and every other stays. They are then shown from
+ * `start` on.
+ */
+static const char *format_map(char map[static MAP_SIZE], uint64_t stored, uint64_t user,
+			      uint64_t start, uint64_t count)
 {
-	uint64_t low = MIN(stored, shown), high = MAX(stored, shown);
-	const uint64_t ranges[][3] = { { stored, shown, 1 },
-				       { shown, stored, low < high },
+	uint64_t low = MIN(stored, user), high = MAX(stored, user);
+	const uint64_t ranges[][3] = { { stored, user, 1 },
+				       { user, stored, low < high },
 				       { 0, 0, low },
 				       { low + 1, low + 1, high - low - (low < high) },
-				       { high + 1, high + 1, UINT32_MAX - high - 1 } };
-	char lines[256] = "";
+				       { high + 1, high + 1, count - high - 1 } };
 
 	for (size_t i = 0, used = 0; i < COUNT(ranges); i++)
 		if (ranges[i][2])
-			used += (size_t)snprintf(lines + used, sizeof(lines) - used,
+			used += (size_t)snprintf(map + used, MAP_SIZE - used,
 						 "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
-						 ranges[i][0], ranges[i][1], ranges[i][2]);
-	return file_write_text(AT_FDCWD, FORMAT("/proc/%d/%s", pid, name), lines);
+						 ranges[i][0], start + ranges[i][1], ranges[i][2]);
+	return map;
 }
 
-/* A mapping is given as a user namespace, and only a process can make one. */
-static int open_mapping(uint64_t stored, uint64_t uid, uint64_t gid)
+/* A writable root's user is the first of a block. Otherwise all are mapped, since containers in a
+ * VM may use any. */
+static const char *map_of(char map[static MAP_SIZE], uint64_t stored, uint64_t shown,
+			  bool has_block)
 {
-	int ends[2], mapping = -1;
-
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return -1;
-
-	pid_t pid = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
-
-	/* It stays until our end of the pipe closes. */
-	if (pid == 0) {
-		close(ends[1]);
-		_exit(read(ends[0], &mapping, 1) < 0);
-	}
-	if (pid > 0 && write_map(pid, "uid_map", stored, uid) == 0 &&
-	    write_map(pid, "gid_map", stored, gid) == 0)
-		mapping = open(FORMAT("/proc/%d/ns/user", pid), O_RDONLY | O_CLOEXEC);
-	fd_close(&ends[0]);
-	fd_close(&ends[1]);
-	if (pid > 0)
-		waitpid(pid, NULL, 0);
-	return mapping;
+	return has_block ? format_map(map, stored, 0, shown, ID_BLOCK_SIZE)
+			 : format_map(map, stored, shown, 0, UINT32_MAX);
 }
 
-int loop_map_owner(int mount, uint64_t stored, uint64_t uid, uint64_t gid, struct error *err)
+int loop_map_owner(int mount, uint64_t stored, const struct launch *launch, struct error *err)
 {
-	AUTO_FD int mapping = open_mapping(stored, uid, gid);
-	struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint32_t)mapping };
+	char uids[MAP_SIZE], gids[MAP_SIZE];
+	AUTO_FD int mapping =
+		userns_create(map_of(uids, stored, launch->uid, launch->has_writable_root),
+			      map_of(gids, stored, launch->gid, launch->has_writable_root));
 
-	if (mapping < 0 || mount_setattr(mount, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0)
+	if (mapping < 0 || tree_map_owners(mount, mapping) < 0)
 		return refuse("give the files to the sandbox's user", err);
 	return 0;
 }

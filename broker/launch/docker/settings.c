@@ -46,37 +46,15 @@ static void add_tmpfs(struct parts *parts, struct scratch_mount mount)
 }
 
 /* A VOLUME with nothing mounted at exactly its path becomes host disk with no quota. */
-static int cover_volumes(struct parts *parts, json_t *volumes, struct error *err)
+static int cover_volumes(struct parts *parts, json_t *declared, struct error *err)
 {
-	const struct launch *launch = parts->launch;
-	size_t count = json_object_size(volumes);
-	const char *declared;
-	json_t *unused;
+	AUTO_ARENA struct arena paths = { 0 };
+	struct scratch_mount volumes[VOLUMES_MAX];
+	ssize_t count = launch_volumes(parts->launch, declared, &paths, volumes, err);
 
-	if (count > VOLUMES_MAX)
-		return error_set(err, ERR_DENIED, "image: it has %zu volumes, over the limit of %d",
-				 count, VOLUMES_MAX);
-	json_object_foreach(volumes, declared, unused) {
-		uint64_t bytes =
-			scratch_volume_allowance(&launch->limits) / count / (64 * KIB) * (64 * KIB);
-		size_t length = strlen(declared);
-		char path[PATH_MAX];
-
-		length -= length && declared[length - 1] == '/';
-		if (path_format(path, "%.*s", (int)length, declared) < 0 || !path_is_clean(path))
-			return error_set(err, ERR_DENIED,
-					 "image: its volume \"%.200s\" is not a plain path",
-					 declared);
-		if (*launch->workspace_id && after_prefix(path, SANDBOX_WORKSPACE "/"))
-			return error_set(
-				err, ERR_DENIED,
-				"image: its volume %.200s would hide part of a kept workspace",
-				path);
-		if (!json_object_get(parts->tmpfs, path) &&
-		    !strings_contain(launch->mount_paths, path))
-			add_tmpfs(parts, (struct scratch_mount){ path, bytes, 0755 });
-	}
-	return 0;
+	for (ssize_t i = 0; i < count; i++)
+		add_tmpfs(parts, volumes[i]);
+	return count < 0 ? -1 : 0;
 }
 
 /* Before API 1.44, what is mounted below a read-only bind stays writable; so leave it out. */

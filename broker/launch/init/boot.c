@@ -134,7 +134,7 @@ static int provide_workspace(const struct launch *launch, struct error *err)
 
 	AUTO_FD int tree = open_tree(top, WORKSPACE_FILES, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 
-	if (is_kept && loop_map_owner(tree, WORKSPACE_OWNER, launch->uid, launch->gid, err) < 0)
+	if (is_kept && loop_map_owner(tree, WORKSPACE_OWNER, launch, err) < 0)
 		return -1;
 	if (mkdir(GUEST_WORKSPACE, 0755) < 0 ||
 	    move_mount(tree, "", AT_FDCWD, GUEST_WORKSPACE, MOVE_MOUNT_F_EMPTY_PATH) < 0)

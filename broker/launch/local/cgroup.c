@@ -80,13 +80,11 @@ void cgroup_create(struct cgroup *cgroup, const struct launch *launch)
 
 int cgroup_join(const struct cgroup *cgroup)
 {
-	const char *file = cgroup->is_v2 ? "cgroup.procs" : "tasks";
 	int failed = 0;
 
 	/* Moving oneself through `tasks` avoids a global lock that costs several milliseconds. */
-	for (size_t i = 0; i < cgroup->count; i++)
-		failed |=
-			file_write_text(AT_FDCWD, FORMAT("%s/%s", cgroup->dirs[i].host, file), "0");
+	for (size_t i = 0; !cgroup->is_v2 && i < cgroup->count; i++)
+		failed |= file_write_text(AT_FDCWD, FORMAT("%s/tasks", cgroup->dirs[i].host), "0");
 	return failed;
 }
 

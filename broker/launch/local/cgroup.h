@@ -20,7 +20,7 @@ struct cgroup {
 /* Applies what it can, and attestation decides whether that is enough. */
 void cgroup_create(struct cgroup *cgroup, const struct launch *launch);
 
-/* Moves the calling process, which must have one thread. */
+/* Moves the calling process, which must have one thread. In version 2 it was born there. */
 int cgroup_join(const struct cgroup *cgroup);
 
 int cgroup_open_cpu(const struct cgroup *cgroup);

@@ -1,77 +1,70 @@
 #include "broker/launch/local/layout.h"
 
 #include <glob.h>
-#include <sys/stat.h>
+#include <sys/mount.h>
 
-#include "common/wire/scratch.h"
+#include "common/wire/state_dir.h"
 
-#define ADD(layout, ...)                                                                           \
-	add(layout, (const char *[]){ __VA_ARGS__ }, COUNT(((const char *[]){ __VA_ARGS__ })))
+#define PLAIN (MS_NOSUID | MS_NODEV)
+#define READ_ONLY (PLAIN | MS_RDONLY)
 
-/* The host's programs. */
-static const char *const system_paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64" };
-
-/* What those programs need from /etc. None of it is secret, or says who uses the machine. */
-static const char *const etc_patterns[] = {
-	"/etc/alternatives", "/etc/ld.so.cache",   "/etc/ssl/certs",  "/etc/ssl/openssl.cnf",
-	"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/java*",      "/etc/os-release",
-	"/etc/protocols",    "/etc/services",      "/etc/mime.types", "/etc/fonts",
-};
-
-static void add(struct layout *layout, const char *const *words, size_t count)
+static void add(struct layout *layout, struct piece piece)
 {
-	for (size_t i = 0; i < count; i++) {
-		layout->failed |= !words[i] || layout->argc + 1 == COUNT(layout->argv);
-		if (!layout->failed)
-			layout->argv[layout->argc++] = words[i];
-	}
-}
-
-static void add_piece(struct layout *layout, enum piece_kind kind, const char *source,
-		      const char *path)
-{
-	struct arena *arena = &layout->arena;
-	const struct piece piece = {
-		.kind = kind,
-		.source = arena_printf(arena, "%s", source),
-		.point = kind == PIECE_MOUNT
-				 ? arena_printf(arena, STAGE "/%zu", layout->piece_count)
-				 : arena_printf(arena, STAGE_ROOT "%s", path),
-		.path = arena_printf(arena, "%s", path),
-	};
-
-	layout->failed |=
-		!piece.source || !piece.point || !piece.path || layout->piece_count == PIECES_MAX;
-	if (!layout->failed)
+	piece.path = arena_printf(&layout->arena, "%s", piece.path);
+	piece.source = arena_printf(&layout->arena, "%s", piece.source);
+	layout->arena.has_failed |= layout->piece_count == PIECES_MAX;
+	if (!layout->arena.has_failed)
 		layout->pieces[layout->piece_count++] = piece;
 }
 
-bool layout_is_system_path(const struct layout *layout, const char *path)
+static void add_hosts_programs(struct layout *layout)
 {
-	const struct strings system = { unconst(system_paths), COUNT(system_paths) };
+	static const char *const paths[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64" };
 
-	for (size_t i = 0; i < layout->piece_count; i++)
-		if (layout->pieces[i].kind != PIECE_MOUNT &&
-		    strings_contain(system, layout->pieces[i].path) &&
-		    path_is_within(path, layout->pieces[i].path))
-			return true;
-	return false;
-}
-
-static void add_system(struct layout *layout)
-{
-	for (size_t i = 0; i < COUNT(system_paths); i++) {
-		const char *path = system_paths[i];
+	for (size_t i = 0; i < COUNT(paths); i++) {
 		char target[PATH_MAX] = "";
 
-		if (readlink(path, target, sizeof(target) - 1) > 0)
-			add_piece(layout, PIECE_LINK, target, path);
+		if (readlink(paths[i], target, sizeof(target) - 1) > 0)
+			add(layout, (struct piece){ PIECE_LINK, paths[i], target });
 		else if (errno == EINVAL)
-			add_piece(layout, PIECE_READ_ONLY, path, path);
+			add(layout, (struct piece){ PIECE_HOSTS, paths[i], paths[i], READ_ONLY });
 	}
 }
 
-static void add_devices(struct layout *layout)
+/* What those programs need from /etc. None of it is secret, or says who uses the machine. */
+static void add_hosts_settings(struct layout *layout)
+{
+	static const char *const patterns[] = {
+		"/etc/alternatives",    "/etc/ld.so.cache",  "/etc/ssl/certs",
+		"/etc/ssl/openssl.cnf", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
+		"/etc/java*",           "/etc/os-release",   "/etc/protocols",
+		"/etc/services",        "/etc/mime.types",   "/etc/fonts",
+	};
+
+	for (size_t i = 0; i < COUNT(patterns); i++) {
+		glob_t found;
+
+		if (glob(patterns[i], 0, NULL, &found) != 0)
+			continue;
+		/* A link may lead nowhere, or where the server's user cannot go. */
+		for (char **path = found.gl_pathv; *path; path++)
+			if (access(*path, F_OK) == 0)
+				add(layout, (struct piece){ PIECE_HOSTS, *path, *path, READ_ONLY });
+		globfree(&found);
+	}
+}
+
+/* Neither an image nor its jobs have a say in these, so all that is mounted in them stays put. */
+static void add_own_directories(struct layout *layout)
+{
+	static const char *const paths[] = { "/dev", "/sys" };
+
+	for (size_t i = 0; i < COUNT(paths); i++)
+		add(layout, (struct piece){ PIECE_STAGED, paths[i],
+					    FORMAT(STAGE_TOP "%s", paths[i]), READ_ONLY });
+}
+
+static void add_devices(struct layout *layout, const struct launch *launch, const char *extra)
 {
 	static const char *const devices[] = { "/dev/null",   "/dev/zero",    "/dev/full",
 					       "/dev/random", "/dev/urandom", "/dev/tty" };
@@ -80,116 +73,153 @@ static void add_devices(struct layout *layout)
 		{ "/dev/stderr", "/proc/self/fd/2" }, { "/dev/fd", "/proc/self/fd" },
 		{ "/dev/ptmx", "pts/ptmx" },
 	};
+	/* Even with no capability root owns /dev/null, and could chmod the host's. */
+	uint64_t flags = launch->uid == 0 ? MS_RDONLY : 0;
 
 	for (size_t i = 0; i < COUNT(devices); i++)
-		add_piece(layout, PIECE_DEVICE, devices[i], devices[i]);
+		add(layout, (struct piece){ PIECE_HOSTS, devices[i], devices[i], flags });
 	for (size_t i = 0; i < COUNT(links); i++)
-		add_piece(layout, PIECE_LINK, links[i][1], links[i][0]);
-	add_piece(layout, PIECE_TERMINALS, TERMINAL_OPTIONS, "/dev/pts");
+		add(layout, (struct piece){ PIECE_LINK, links[i][0], links[i][1] });
+	add(layout, (struct piece){ PIECE_FILE_SYSTEM, "/dev/pts", TERMINAL_OPTIONS,
+				    MS_NOSUID | MS_NOEXEC, "devpts" });
+	if (extra)
+		add(layout, (struct piece){ geteuid() == 0 ? PIECE_OWN_DEVICE : PIECE_HOSTS, extra,
+					    extra });
+	/* A reset must be able to list the message queues. */
+	if (launch->may_be_spare)
+		add(layout, (struct piece){ PIECE_FILE_SYSTEM, "/dev/mqueue", "", PLAIN | MS_NOEXEC,
+					    "mqueue" });
 }
 
-/*
- * Root owns the files of /proc, and needs no capability to write them: through core_pattern it
- * would run programs on the host. So for root, all but the processes' own become read-only.
- */
-static void cover_proc(struct layout *layout)
+static void cover(struct layout *layout, const char *path)
+{
+	add(layout, (struct piece){ PIECE_STAGED, path, FORMAT(STAGE_ROOT "%s", path), READ_ONLY });
+}
+
+static void add_proc(struct layout *layout, const struct launch *launch)
 {
 	struct stat status;
 	glob_t found;
 
-	if (glob("/proc/[!0-9]*", 0, NULL, &found) != 0) {
-		layout->failed = true;
+	add(layout, (struct piece){ PIECE_FILE_SYSTEM, "/proc", "", PLAIN | MS_NOEXEC, "proc" });
+	/* The runner's files there are the namespace's root's, who could make it the first to be
+	 * killed. */
+	if (launch->has_writable_root)
+		cover(layout, "/proc/1");
+	/*
+	 * The host's root owns the rest, and needs no capability to write them: through
+	 * core_pattern it would run programs on the host.
+	 */
+	if (launch->uid != 0 ||
+	    (layout->arena.has_failed |= glob("/proc/[!0-9]*", 0, NULL, &found) != 0))
 		return;
-	}
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		const char *path = arena_printf(&layout->arena, "%s", found.gl_pathv[i]);
-
-		if (!path || lstat(path, &status) < 0 || !S_ISLNK(status.st_mode))
-			ADD(layout, "--ro-bind", path, path);
-	}
+	for (char **path = found.gl_pathv; *path; path++)
+		if (lstat(*path, &status) < 0 || !S_ISLNK(status.st_mode))
+			cover(layout, *path);
 	globfree(&found);
 }
 
-static void add_etc(struct layout *layout)
+static void add_scratch(struct layout *layout, const struct launch *launch,
+			const struct scratch_mount *mounts, size_t count, bool are_volumes)
 {
-	add_piece(layout, PIECE_DIRECTORY, "", "/etc");
-	for (size_t i = 0; i < COUNT(etc_patterns); i++) {
-		glob_t found;
-
-		if (glob(etc_patterns[i], 0, NULL, &found) != 0)
-			continue;
-		/* A link may lead nowhere, or where the server's user cannot go. */
-		for (char **path = found.gl_pathv; *path; path++)
-			if (access(*path, F_OK) == 0)
-				add_piece(layout, PIECE_READ_ONLY, *path, *path);
-		globfree(&found);
-	}
+	for (const struct scratch_mount *mount = mounts; mount < mounts + count; mount++)
+		if (launch->has_writable_root && streq(mount->path, SANDBOX_WORKSPACE))
+			add(layout, (struct piece){ PIECE_STAGED, mount->path,
+						    STAGE_DISK "/" WORKSPACE_FILES, PLAIN });
+		else
+			add(layout, (struct piece){ PIECE_FILE_SYSTEM, mount->path,
+						    scratch_options(mount->bytes, launch->uid,
+								    launch->gid, mount->mode)
+							    .text,
+						    PLAIN, "tmpfs", .follows_links = are_volumes });
 }
 
-static void add_scratch(struct layout *layout, const struct launch *launch)
+static void set_variables(struct layout *layout, const json_t *image)
 {
-	struct scratch_mount scratch[SCRATCH_MOUNTS];
-	size_t count = launch_scratch_mounts(launch, scratch);
+	const json_t *given = json_object_get(image, "env");
+	const char **next = layout->env =
+		arena_alloc(&layout->arena, json_array_size(given) + 2, sizeof(*next));
 
-	for (size_t i = 0; i < count; i++) {
-		struct tmpfs_options options = scratch_options(scratch[i].bytes, launch->uid,
-							       launch->gid, scratch[i].mode);
-
-		add_piece(layout, PIECE_TMPFS, options.text, scratch[i].path);
-	}
+	if (next && !image)
+		*next = "LANG=C.UTF-8";
+	for (size_t i = 0; next && i < json_array_size(given); i++)
+		if (strchr(json_string_value(json_array_get(given, i)) ?: "", '='))
+			*next++ = json_string_value(json_array_get(given, i));
 }
 
-static void add_mounts(struct layout *layout, const struct launch *launch)
+/* A parent comes before what lies in it, and space on disk before a mount that takes its place. */
+static int by_path(const void *a, const void *b)
 {
-	for (size_t i = 0; i < launch->mount_hosts.count; i++) {
-		const char *path = launch->mount_paths.items[i];
+	const struct piece *first = a, *second = b;
 
-		add_piece(layout, PIECE_MOUNT, launch->mount_hosts.items[i], path);
-		if (layout->failed)
-			return;
-		layout->pieces[layout->piece_count - 1].mount = i;
-		ADD(layout, launch_mount_is_writable(launch, i) ? "--bind" : "--ro-bind",
-		    layout->pieces[layout->piece_count - 1].point, path);
-	}
+	return strcmp(first->path, second->path) ?: (int)first->mount - (int)second->mount;
 }
 
-int layout_build(struct layout *layout, const struct launch *launch, const struct cgroup *cgroup,
-		 const struct payload *payload, struct error *err)
+int layout_build(struct layout *layout, const struct launch *launch, const json_t *image,
+		 const struct cgroup *cgroup, const struct payload *payload, struct error *err)
 {
-	*layout = (struct layout){ 0 };
-	/* Each piece of the root has its own flags, and this bind alone leaves them as they are. */
-	ADD(layout, "bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1",
-	    "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", launch->id,
-	    "--clearenv", "--setenv", "LANG", "C.UTF-8", "--dev-bind", (STAGE_ROOT), "/", "--proc",
-	    "/proc");
-	add_piece(layout, PIECE_DIRECTORY, "", "/proc");
-	if (launch->uid == 0)
-		cover_proc(layout);
-	add_system(layout);
-	add_etc(layout);
-	add_devices(layout);
-	add_scratch(layout, launch);
-	if (!payload)
-		add_piece(layout, PIECE_READ_ONLY, launch->runner_path, SANDBOX_RUNNER);
-	else if (payload->device)
-		add_piece(layout, geteuid() == 0 ? PIECE_OWN_DEVICE : PIECE_DEVICE, payload->device,
-			  payload->device);
-	/* Within a VM, so that jobs and containers have one localhost and one proxy. */
-	if (launch->vm.has_docker)
-		ADD(layout, "--share-net");
+	struct scratch_mount scratch[SCRATCH_MOUNTS], volumes[VOLUMES_MAX];
+
+	layout->layers = json_object_get(image, "layers");
+
+	/* A writable root has room for them. */
+	ssize_t volume_count = launch->has_writable_root
+				       ? 0
+				       : launch_volumes(launch, json_object_get(image, "volumes"),
+							&layout->arena, volumes, err);
+
+	if (volume_count < 0)
+		return -1;
+	set_variables(layout, image);
+	if (image) {
+		add_own_directories(layout);
+	} else {
+		add_hosts_programs(layout);
+		add_hosts_settings(layout);
+	}
+	add_proc(layout, launch);
+	add_devices(layout, launch, payload ? payload->device : NULL);
+	add_scratch(layout, launch, scratch, launch_scratch_mounts(launch, scratch), false);
 	for (size_t i = 0; i < cgroup->count; i++)
-		add_piece(layout, PIECE_READ_ONLY, cgroup->dirs[i].host, cgroup->dirs[i].inside);
-	/* A reset must be able to list the message queues. */
-	if (launch->may_be_spare) {
-		add_piece(layout, PIECE_DIRECTORY, "", "/dev/mqueue");
-		ADD(layout, "--mqueue", "/dev/mqueue");
-	}
-	add_mounts(layout, launch);
-	for (size_t i = 0; payload && i < COUNT(payload->filters); i++)
-		ADD(layout, "--add-seccomp-fd",
-		    arena_printf(&layout->arena, "%d", payload->filters[i]));
-	ADD(layout, "--chdir", "/", "--", payload ? *payload->argv : SANDBOX_RUNNER);
-	for (size_t i = 1; payload && payload->argv[i]; i++)
-		ADD(layout, payload->argv[i]);
-	return layout->failed ? error_no_memory(err) : 0;
+		add(layout, (struct piece){ PIECE_HOSTS, cgroup->dirs[i].inside,
+					    cgroup->dirs[i].host, READ_ONLY });
+
+	size_t placed = layout->piece_count;
+
+	add_scratch(layout, launch, volumes, (size_t)volume_count, true);
+	for (size_t i = 0; i < launch->mount_hosts.count; i++)
+		add(layout, (struct piece){ PIECE_MOUNT, launch->mount_paths.items[i],
+					    launch->mount_hosts.items[i],
+					    launch_mount_is_writable(launch, i) ? PLAIN : READ_ONLY,
+					    .mount = i, .follows_links = true });
+	qsort(layout->pieces + placed, layout->piece_count - placed, sizeof(struct piece), by_path);
+	return layout->arena.has_failed ? error_no_memory(err) : 0;
+}
+
+json_t *layout_describe(const struct launch *launch, const json_t *image,
+			const struct payload *payload)
+{
+	static struct layout layout;
+	json_t *root = json_object(), *command = json_array();
+	struct error err;
+
+	if (layout_build(&layout, launch, image, &(struct cgroup){ 0 }, payload, &err) < 0)
+		return json_pack("{ss}", "refused", err.message);
+	json_object_set_new(root, "/",
+			    json_sprintf("%s %s",
+					 launch->has_writable_root ? "writable" : "read-only",
+					 *launch->image ? "overlay" : "tmpfs"));
+	for (const struct piece *piece = layout.pieces; piece < layout.pieces + layout.piece_count;
+	     piece++)
+		json_object_set_new(root, piece->path,
+				    json_sprintf("%s%s%s%s", piece->flags & MS_RDONLY ? "read-only " : "",
+						 piece->kind == PIECE_LINK ? "link" : piece->type ?: "bind", *piece->source ? " " : "", piece->source));
+	for (const char *const *word = payload ? payload->argv
+					       : (const char *[]){ launch->runner_path, NULL };
+	     *word; word++)
+		json_array_append_new(command, json_string(*word));
+	return json_pack("{ss* sO* s[sssssss] so so}", "image", unless_empty(launch->image),
+			 "image_id", json_object_get(image, "id"), "namespaces", "user", "mount",
+			 "pid", "network", "ipc", "uts", "cgroup", "root", root, "command",
+			 command);
 }

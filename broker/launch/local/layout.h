@@ -1,63 +1,59 @@
-/*
- * What a local sandbox sees. Its root is put together on a stage, in a mount namespace that nobody
- * else sees, and given to bubblewrap whole. bubblewrap has no limit on a tmpfs's inodes, cannot
- * reach what the sandbox's user could not walk to, and reads every mount anew for each bind.
- */
+/* What a local sandbox sees: a list of the pieces of its root, which root.c puts together. */
 #pragma once
 
 #include "broker/launch/launcher.h"
 #include "broker/launch/local/cgroup.h"
 #include "broker/launch/mounts/sources.h"
+#include "common/wire/scratch.h"
 
+/* Where that is done, in a mount namespace that nobody else sees. */
 #define STAGE "/tmp"
+#define STAGE_TOP STAGE "/top"   /* links, files and mount points; over an image, its top layer */
+#define STAGE_DISK STAGE "/disk" /* for a writable root and /workspace together, in memory */
 #define STAGE_ROOT STAGE "/root"
-#define STAGE_BLANK STAGE "/blank"
-#define PIECES_MAX (MOUNTS_MAX + 128)
+
+#define PIECES_MAX (MOUNTS_MAX + VOLUMES_MAX + 160)
 
 enum piece_kind {
-	PIECE_DIRECTORY,
 	PIECE_LINK,
-	PIECE_TMPFS,
-	PIECE_TERMINALS,
-	PIECE_DEVICE,
+	PIECE_FILE_SYSTEM,
+	PIECE_HOSTS,      /* a path of the host's */
+	PIECE_STAGED,     /* a directory on the stage */
 	PIECE_OWN_DEVICE, /* a copy that is the sandbox's user's, which only root can make */
-	PIECE_READ_ONLY,
-	/*
-	 * A profile's. It may lie in another, whose links only bubblewrap can safely follow. So it
-	 * waits beside the root for bubblewrap to bind.
-	 */
-	PIECE_MOUNT,
+	PIECE_MOUNT,      /* a profile's, or space on disk */
 	PIECE_KINDS
 };
 
 struct piece {
 	enum piece_kind kind;
-	const char *source; /* a path on the host, a link's target or a file system's options */
-	const char *point;  /* on the stage */
 	const char *path;   /* in the sandbox */
+	const char *source; /* a path, a link's target or a file system's options */
+	uint64_t flags;     /* MS_RDONLY and the like */
+	const char *type;   /* of a file system */
 	size_t mount;       /* of a PIECE_MOUNT: which of the launch's it is */
+	bool follows_links; /* its path is someone else's choice, and may lead through any */
 };
 
 struct layout {
 	struct arena arena;
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	const char *argv[512]; /* bubblewrap's; ends with NULL */
-	size_t argc;
-	bool failed;
+	const json_t *layers; /* of its image, the lowest first; or NULL */
+	const char **env;     /* ends with NULL */
 };
 
-/* What is to run there in point of the runner. */
+/* What is to run there in place of the runner. */
 struct payload {
-	const char *const *argv; /* ends with NULL */
-	const char *device;      /* one more that it needs, or NULL */
-	int filters[2];          /* the descriptors that will have its seccomp programs */
+	const char *const *argv;             /* ends with NULL */
+	const char *device;                  /* one more that it needs, or NULL */
+	const struct sock_fprog *filters[2]; /* for seccomp */
 	uint64_t file_size_max;
 };
 
-/* `payload` may be NULL. Always call arena_done() on its arena. */
-int layout_build(struct layout *layout, const struct launch *launch, const struct cgroup *cgroup,
-		 const struct payload *payload, struct error *err);
+/* `image` is a record. It and `payload` may be NULL. Always call arena_done() on its arena. */
+int layout_build(struct layout *layout, const struct launch *launch, const json_t *image,
+		 const struct cgroup *cgroup, const struct payload *payload, struct error *err);
 
-/* Whether it is in one of the host's own directories, where no mount point can be made. */
-bool layout_is_system_path(const struct layout *layout, const char *path);
+/* For --dry-run. */
+json_t *layout_describe(const struct launch *launch, const json_t *image,
+			const struct payload *payload);

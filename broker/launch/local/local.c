@@ -1,51 +1,105 @@
-/* The local backend: bubblewrap over the host's /usr. Runs in a launcher. */
+/* The local backend: namespaces of our own, over an image or the host's /usr. Runs in a launcher.
+ */
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/disk/kept.h"
-#include "broker/launch/local/bubblewrap.h"
+#include "broker/launch/local/ids.h"
+#include "broker/launch/local/image.h"
+#include "broker/launch/local/jail.h"
 #include "broker/launch/mounts/mounts.h"
+#include "common/base/userns.h"
+#include "common/wire/image_store.h"
+
+#define IMAGE_CHECK_INTERVAL_MS (2 * SECOND_MS)
 
 /* Until the runner has gone, or the monitor says stop. */
-static void wait_for_end(struct bubblewrap *box, int cpu_requests)
+static void wait_for_end(struct jail *jail, const struct image *image, int cpu_requests)
 {
-	struct pollfd fds[] = { { box->run.errors, POLLIN }, { cpu_requests, POLLIN } };
+	struct pollfd fds[] = { { jail->run.errors, POLLIN }, { cpu_requests, POLLIN } };
+	bool checks_image = image->record && jail->launch->may_be_spare;
 
-	while (box->run.errors >= 0 &&
-	       launcher_wait(fds, COUNT(fds), UNLIMITED, true) == WAIT_READY) {
+	while (jail->run.errors >= 0) {
+		enum wait_result result = launcher_wait(
+			fds, COUNT(fds),
+			checks_image ? now_ms() + IMAGE_CHECK_INTERVAL_MS : UNLIMITED, true);
+
+		if (result == WAIT_STOPPED)
+			return;
+		if (result == WAIT_TIMED_OUT && image_is_outdated(image, jail->launch)) {
+			launcher_outdated();
+			checks_image = false;
+		}
 		if (fds[0].revents)
-			program_read_errors(&box->run);
+			program_read_errors(&jail->run);
 		if (fds[1].revents && cpu_take_request(cpu_requests)) {
-			AUTO_FD int cgroup = cgroup_open_cpu(&box->cgroup);
+			AUTO_FD int cgroup = cgroup_open_cpu(&jail->cgroup);
 
 			cpu_lend(cgroup);
 		}
 	}
 }
 
+/* From here the launch's user is the jobs' root. In the profile's mounts, that stands for its
+ * `user`. */
+static int take_block_of_ids(struct launch *launch, struct owners *owners, struct error *err)
+{
+	uint64_t first;
+
+	if (ids_claim_block(&first, err) < 0)
+		return -1;
+	if ((owners->layers = userns_create(ID_MAP(launch, first), ID_MAP(launch, first))) < 0 ||
+	    (launch->has_user && launch->mount_hosts.count &&
+	     (owners->mounts = userns_create(
+		      FORMAT("%ju %ju 1", (uintmax_t)launch->uid, (uintmax_t)first),
+		      FORMAT("%ju %ju 1", (uintmax_t)launch->gid, (uintmax_t)first))) < 0))
+		return userns_explain(err);
+	launch->uid = launch->gid = first;
+	return 0;
+}
+
 static void run(struct launch *launch, struct error *cause)
 {
+	static struct jail jail;
 	const int fds[] = { LAUNCHER_FD_STREAM, LAUNCHER_FD_STREAM, PROGRAM_ERRORS };
 	AUTO_FD int cpu_requests = cpu_open_requests();
-	struct bubblewrap box;
+	struct image image = { .lock = -1 };
 
-	if (mounts_check(launch, cause) < 0 || disk_provide(launch, cause) < 0)
-		return;
-	if (bubblewrap_prepare(&box, launch, NULL, cause) == 0) {
-		launcher_launched(box.cgroup.trouble.message, "", 0);
-		if (bubblewrap_start(&box, fds, COUNT(fds), cause) == 0) {
-			wait_for_end(&box, cpu_requests);
-			bubblewrap_end(&box, cause);
+	jail.launch = launch;
+	jail.owners = (struct owners){ -1, -1 };
+	/* The image comes first, since a pull is long and the mounts are checked as they are now.
+	 */
+	if ((!launch->has_writable_root || take_block_of_ids(launch, &jail.owners, cause) == 0) &&
+	    image_open(&image, launch, cause) == 0 && mounts_check(launch, cause) == 0 &&
+	    disk_provide(launch, cause) == 0 && image_keep(&image, launch, cause) == 0 &&
+	    jail_prepare(&jail, image.record, cause) == 0) {
+		launcher_launched(jail.cgroup.trouble.message,
+				  FORMAT("%.80s", text_at(image.record, "id")), 0);
+		if (jail_start(&jail, fds, COUNT(fds), cause) == 0) {
+			wait_for_end(&jail, &image, cpu_requests);
+			jail_end(&jail, cause);
 		}
 	}
-	bubblewrap_done(&box);
+	jail_done(&jail);
+	image_done(&image);
 }
 
 static json_t *describe(struct launch *launch)
 {
+	struct image image;
 	struct error err;
 
-	return disk_add_mounts(launch, &err) < 0 ? NULL : bubblewrap_describe(launch, NULL);
+	/* Which block is settled only at a real start. */
+	if (launch->has_writable_root)
+		launch->uid = launch->gid = ID_BLOCKS_START + ID_BLOCK_SIZE;
+	if (image_look_up(&image, launch, &err) < 0 || disk_add_mounts(launch, &err) < 0)
+		return json_pack("{ss}", "refused", err.message);
+
+	AUTO_JSON json_t *unknown = *launch->image ? json_object() : NULL;
+	json_t *settings = layout_describe(launch, image.record ?: unknown, NULL);
+
+	image_done(&image);
+	return settings;
 }
 
 /* Also whatever the launchers of other backends leave on this host. */

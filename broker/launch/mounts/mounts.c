@@ -84,8 +84,9 @@ static int search_in(struct search *search, int parent, const char *name)
 /* Landlock's rights pass down a path, and an image can have writable places anywhere. */
 static bool landlock_suffices(const struct launch *launch, const char *path)
 {
-	if (launch->backend != BACKEND_LOCAL || landlock_abi() < LANDLOCK_ABI_CONNECT ||
-	    path_is_within(path, SANDBOX_WORKSPACE) || path_is_within(path, SANDBOX_TMP))
+	if (launch->backend != BACKEND_LOCAL || *launch->image ||
+	    landlock_abi() < LANDLOCK_ABI_CONNECT || path_is_within(path, SANDBOX_WORKSPACE) ||
+	    path_is_within(path, SANDBOX_TMP))
 		return false;
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
 		if (launch_mount_is_writable(launch, i) &&

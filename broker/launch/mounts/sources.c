@@ -1,10 +1,8 @@
 #include "broker/launch/mounts/sources.h"
 
-#include <libgen.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-
 #include "broker/launch/launcher.h"
+#include "common/base/tree.h"
+#include <libgen.h>
 
 static struct source sources[SOURCES_MAX];
 static size_t count;
@@ -12,11 +10,7 @@ static struct arena names;
 
 int source_open(int dir, const char *path, int flags)
 {
-	struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
-				.mode = flags & O_CREAT ? 0644 : 0,
-				.resolve = RESOLVE_NO_SYMLINKS };
-
-	return (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
+	return open_resolving(dir, path, flags, RESOLVE_NO_SYMLINKS);
 }
 
 static int examine(const char *host, struct stat *status)

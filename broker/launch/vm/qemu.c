@@ -8,6 +8,7 @@
 
 #include "broker/launch/vm/contract.h"
 #include "broker/launch/vm/image.h"
+#include "common/filters/programs.h"
 #include "common/wire/scratch.h"
 
 #define QEMU_PATH "/usr/bin/qemu-system-x86_64"
@@ -170,7 +171,7 @@ int qemu_plan(struct qemu *qemu, const struct launch *launch, struct error *err)
 
 	*qemu = (struct qemu){ .payload = { qemu->argv,
 					    has_kvm ? KVM_PATH : NULL,
-					    { QEMU_FD_ALLOWLIST, QEMU_FD_FILTER },
+					    { &allowlist_program, &qemu_program },
 					    launch->writable_mounts ? 0 : launch->limits.disk } };
 	if (!has_kvm && launch->vm.emulation == EMULATION_NEVER)
 		return -1;

@@ -6,8 +6,6 @@
 /* What it is given. It can open none of these by a name on the host. */
 enum {
 	QEMU_FD_STREAM = 3,
-	QEMU_FD_ALLOWLIST,
-	QEMU_FD_FILTER,
 	QEMU_FD_INITRD,
 	QEMU_FD_OWN,
 	QEMU_FD_PRELOAD,

@@ -3,21 +3,19 @@
  * makes another local sandbox for the runner. Runs in a launcher, which does not trust the guest.
  */
 #include <linux/magic.h>
-#include <sys/mman.h>
 #include <sys/statfs.h>
 
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/ext4.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/docker/engine.h"
-#include "broker/launch/local/bubblewrap.h"
+#include "broker/launch/local/jail.h"
 #include "broker/launch/mounts/mounts.h"
 #include "broker/launch/vm/contract.h"
 #include "broker/launch/vm/image.h"
 #include "broker/launch/vm/qemu.h"
 #include "common/base/log.h"
 #include "common/base/units.h"
-#include "common/filters/programs.h"
 
 #define BOOT_TIMEOUT_MS (2 * MINUTE_MS)
 #define SAVE_TIMEOUT_MS (2 * MINUTE_MS)
@@ -27,7 +25,7 @@
 #define SHUTDOWN_TIMEOUT_MS (30 * SECOND_MS)
 
 struct vm {
-	struct bubblewrap box;
+	struct jail jail;
 	bool has_booted, has_cause;
 };
 
@@ -36,22 +34,22 @@ static void take_console(struct vm *vm, struct slice bytes)
 	for (size_t i = 0; i < bytes.size && !vm->has_cause; i++) {
 		if (bytes.bytes[i] == CONSOLE_BOOTED && !vm->has_booted) {
 			vm->has_booted = true;
-			launcher_launched(vm->box.cgroup.trouble.message, "",
-					  vm->box.cgroup.unenforced);
+			launcher_launched(vm->jail.cgroup.trouble.message, "",
+					  vm->jail.cgroup.unenforced);
 		}
 		if (bytes.bytes[i] == CONSOLE_BOOTED || bytes.bytes[i] == CONSOLE_CAUSE)
-			*vm->box.run.tail.text = '\0';
+			*vm->jail.run.tail.text = '\0';
 		else if (bytes.bytes[i] == CONSOLE_ENDED)
 			vm->has_cause = true;
 		else if (bytes.bytes[i] != '\r')
-			stderr_tail_add(&vm->box.run.tail, (struct slice){ bytes.bytes + i, 1 });
+			stderr_tail_add(&vm->jail.run.tail, (struct slice){ bytes.bytes + i, 1 });
 	}
 }
 
 /* Waits for the console, up to the deadline. False once it has closed, or the monitor says stop. */
 static bool read_console(struct vm *vm, uint64_t deadline_ms, bool heeds_stop)
 {
-	int *console = &vm->box.run.errors;
+	int *console = &vm->jail.run.errors;
 	enum wait_result result =
 		launcher_wait(&(struct pollfd){ *console, POLLIN }, 1, deadline_ms, heeds_stop);
 	uint8_t bytes[1024];
@@ -87,27 +85,27 @@ static void wait_for_end(struct vm *vm, const struct launch *launch, struct erro
 	struct error told;
 
 	error_set(&told, ERR_UNAVAILABLE, "%s%s", vm->has_booted ? "" : "the VM did not start: ",
-		  stderr_tail_text(&vm->box.run.tail));
+		  stderr_tail_text(&vm->jail.run.tail));
 	if (vm->has_cause)
 		launcher_ended(&told);
 	if (vm->has_booted && (*launch->workspace_id || launch->writable_mounts))
 		for (uint64_t deadline_ms = now_ms() + SHUTDOWN_TIMEOUT_MS;
-		     vm->box.run.errors >= 0 && now_ms() < deadline_ms;)
+		     vm->jail.run.errors >= 0 && now_ms() < deadline_ms;)
 			read_console(vm, deadline_ms, false);
 
-	bool has_exited = vm->box.run.errors < 0;
+	bool has_exited = vm->jail.run.errors < 0;
 
 	if (vm->has_booted && !has_exited && *launch->workspace_id)
 		log_line("warning: the VM of workspace %s did not shut down in time, and may have "
 			 "lost its last writes",
 			 launch->workspace_id);
-	bubblewrap_end(&vm->box, cause);
+	jail_end(&vm->jail, cause);
 	if (vm->has_cause)
 		*cause = told;
 	else if (!vm->has_booted && !has_exited)
 		error_set(cause, ERR_UNAVAILABLE,
 			  "the VM did not start within %s; its console ends: %s",
-			  QUANTITY(UNIT_MS, timeout_ms), stderr_tail_text(&vm->box.run.tail));
+			  QUANTITY(UNIT_MS, timeout_ms), stderr_tail_text(&vm->jail.run.tail));
 	else if (!vm->has_booted)
 		error_prefix(cause, "the VM did not start");
 }
@@ -213,37 +211,23 @@ static int open_preload(const struct launch *launch, struct error *err)
 	return read_only < 0 ? error_sys(err, "preload") : read_only;
 }
 
-static int open_filter(const struct sock_fprog *program, struct error *err)
-{
-	AUTO_FD int file = memfd_create("filter", MFD_CLOEXEC);
-
-	if (file < 0 ||
-	    write_all(file, program->filter, program->len * sizeof(*program->filter)) < 0 ||
-	    lseek(file, 0, SEEK_SET) < 0)
-		return error_sys(err, "write QEMU's filter");
-	return fd_take(&file);
-}
-
 /* This is not left to attestation, since a kept VM's containers start before its runner. */
-static int require_limits(const struct bubblewrap *box, const struct launch *launch,
-			  struct error *err)
+static int require_limits(const struct jail *jail, const struct launch *launch, struct error *err)
 {
-	if (!(box->cgroup.unenforced & ~launch->vm.waived))
+	if (!(jail->cgroup.unenforced & ~launch->vm.waived))
 		return 0;
 	return error_set(
 		err, ERR_UNAVAILABLE,
 		"this host cannot limit QEMU (%s); nothing was run. To run without the limits, do "
 		"not ask for "
 		"them, and in a policy list memory, swap, cpus and pids in allow_unenforced",
-		*box->cgroup.trouble.message ? box->cgroup.trouble.message
-					     : "the server has no cgroup of its own to divide");
+		*jail->cgroup.trouble.message ? jail->cgroup.trouble.message
+					      : "the server has no cgroup of its own to divide");
 }
 
 static int open_files(const struct launch *launch, int fds[static QEMU_FDS], struct error *err)
 {
-	if ((fds[QEMU_FD_ALLOWLIST] = open_filter(&allowlist_program, err)) < 0 ||
-	    (fds[QEMU_FD_FILTER] = open_filter(&qemu_program, err)) < 0 ||
-	    (fds[QEMU_FD_INITRD] = image_make_initrd(launch, err)) < 0 ||
+	if ((fds[QEMU_FD_INITRD] = image_make_initrd(launch, err)) < 0 ||
 	    (launch->vm.preload.count && (fds[QEMU_FD_PRELOAD] = open_preload(launch, err)) < 0))
 		return -1;
 	return (fds[QEMU_FD_OWN] = open_own_disk(launch, err)) < 0 ? -1 : 0;
@@ -251,17 +235,15 @@ static int open_files(const struct launch *launch, int fds[static QEMU_FDS], str
 
 static void run(struct launch *launch, struct error *cause)
 {
-	int fds[QEMU_FDS] = {
-		-1, PROGRAM_ERRORS, PROGRAM_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1, -1, -1
-	};
-	struct vm vm = { 0 };
+	int fds[QEMU_FDS] = { -1, PROGRAM_ERRORS, PROGRAM_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1 };
 	static struct qemu qemu;
+	struct vm vm = { .jail = { &qemu.sandbox, &qemu.payload, .owners = { -1, -1 } } };
 	bool has_started = mounts_check(launch, cause) == 0 &&
 			   qemu_plan(&qemu, launch, cause) == 0 &&
-			   bubblewrap_prepare(&vm.box, &qemu.sandbox, &qemu.payload, cause) == 0 &&
-			   require_limits(&vm.box, launch, cause) == 0 &&
+			   jail_prepare(&vm.jail, NULL, cause) == 0 &&
+			   require_limits(&vm.jail, launch, cause) == 0 &&
 			   open_files(launch, fds, cause) == 0 &&
-			   bubblewrap_start(&vm.box, fds, COUNT(fds), cause) == 0;
+			   jail_start(&vm.jail, fds, COUNT(fds), cause) == 0;
 
 	for (size_t i = QEMU_FD_STREAM + 1; i < QEMU_FDS; i++)
 		fd_close(&fds[i]);
@@ -269,7 +251,7 @@ static void run(struct launch *launch, struct error *cause)
 		launcher_progress("there is no KVM, so the VM is emulated");
 	if (has_started)
 		wait_for_end(&vm, launch, cause);
-	bubblewrap_done(&vm.box);
+	jail_done(&vm.jail);
 }
 
 static json_t *describe(struct launch *launch)
@@ -279,7 +261,7 @@ static json_t *describe(struct launch *launch)
 
 	if (qemu_plan(&qemu, launch, &err) < 0)
 		return json_pack("{ss}", "refused", err.message);
-	return bubblewrap_describe(&qemu.sandbox, &qemu.payload);
+	return layout_describe(&qemu.sandbox, NULL, &qemu.payload);
 }
 
 const struct backend_driver vm_driver = { run, mounts_release, describe };

@@ -1,0 +1,116 @@
+#include "broker/launch/local/overlay.h"
+
+#include "broker/launch/disk/disk.h"
+#include "broker/launch/local/layout.h"
+#include "common/base/tree.h"
+#include "common/wire/state_dir.h"
+
+#define STAGE_STORE STAGE "/store"
+
+/* With the first, a job can rename one of the image's directories. The rest are as the image needs.
+ */
+#define UPPER_OPTIONS "redirect_dir=on,index=off,metacopy=off"
+
+static int open_directory(int dir, const char *path)
+{
+	return openat(dir, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static int refuse_writable(const char *step, struct error *err)
+{
+	error_sys(err, "%s", step);
+	return error_append(err, "; a writable root needs Linux 5.19 or later, and a state_dir on "
+				 "a file system with id-mapped mounts, such as ext4, XFS or Btrfs");
+}
+
+int overlay_open(struct overlay *overlay, const struct launch *launch, const json_t *layers,
+		 int owners, struct error *err)
+{
+	const char *store = FORMAT("%s/" IMAGES_DIR "/" IMAGES_LAYERS, launch->state_dir);
+
+	*overlay = (struct overlay){ .count = json_array_size(layers),
+				     .disk = -1,
+				     .upper = -1,
+				     .work = -1,
+				     .maps_owners = owners >= 0 };
+	if (!overlay->count)
+		return 0;
+	if ((overlay->store = open_directory(AT_FDCWD, store)) < 0)
+		return error_sys(err, "open %s", store);
+	if (overlay->maps_owners && ((overlay->store = tree_clone(overlay->store, "")) < 0 ||
+				     tree_map_owners(overlay->store, owners) < 0))
+		return refuse_writable("give the image's files to the sandbox's ids", err);
+	if (launch->has_writable_root && disk_of_workspace() &&
+	    (overlay->disk = open_directory(AT_FDCWD, disk_of_workspace())) < 0)
+		return error_sys(err, "open %s", disk_of_workspace());
+	return 0;
+}
+
+static int provide_directory(int dir, const char *name)
+{
+	return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : open_directory(dir, name);
+}
+
+/* On one file system with /workspace, so that one limit holds the two. */
+static int prepare_upper(struct overlay *overlay, const struct launch *launch)
+{
+	const struct tmpfs_options options =
+		scratch_options(launch->limits.disk, launch->uid, launch->gid, 0700);
+
+	if (overlay->disk < 0 &&
+	    (mkdir(STAGE_DISK, 0700) < 0 ||
+	     mount("tmpfs", STAGE_DISK, "tmpfs", MS_NOSUID | MS_NODEV, options.text) < 0 ||
+	     (overlay->disk = open_directory(AT_FDCWD, STAGE_DISK)) < 0 ||
+	     provide_directory(overlay->disk, WORKSPACE_FILES) < 0))
+		return -1;
+	overlay->upper = provide_directory(overlay->disk, WORKSPACE_ROOT);
+	overlay->work =
+		overlay->upper < 0 ? -1 : provide_directory(overlay->disk, WORKSPACE_ROOT_WORK);
+	return overlay->work < 0 ? -1 : 0;
+}
+
+int overlay_prepare(struct overlay *overlay, const struct launch *launch, const json_t *layers,
+		    struct error *err)
+{
+	/* An overlay takes only what is mounted in its own namespace. */
+	if (overlay->maps_owners && (mkdir(STAGE_STORE, 0700) < 0 ||
+				     tree_attach(overlay->store, AT_FDCWD, STAGE_STORE) < 0))
+		return error_sys(err, "mount the image's layers");
+	for (size_t i = 0; i < overlay->count; i++)
+		if ((overlay->layers[i] = open_directory(
+			     overlay->store, json_string_value(json_array_get(layers, i)))) < 0) {
+			error_sys(err, "open layer %zu of the image", i + 1);
+			return error_append(err,
+					    "; the store is damaged, so pull or import it again");
+		}
+	return launch->has_writable_root && prepare_upper(overlay, launch) < 0
+		       ? error_sys(err, "make room for the root")
+		       : 0;
+}
+
+/* The options must fit in a page, and jobs can read them, so each directory goes by its
+ * descriptor's number. */
+int overlay_mount(const struct overlay *overlay, const char *top, const char *point,
+		  struct error *err)
+{
+	AUTO_BUFFER struct buffer options = { 0 };
+	int failed = buffer_printf(&options, "lowerdir=%s", top);
+
+	for (size_t i = overlay->count; i--;)
+		failed |= buffer_printf(&options, ":%d", overlay->layers[i]);
+	if (overlay->upper >= 0)
+		failed |= buffer_printf(&options, ",upperdir=%d,workdir=%d," UPPER_OPTIONS,
+					overlay->upper, overlay->work);
+	if (failed | buffer_append(&options, "", 1))
+		return error_no_memory(err);
+	if (chdir("/proc/self/fd") == 0 &&
+	    mount("overlay", point, "overlay",
+		  overlay->upper < 0 ? MS_NOSUID | MS_NODEV | MS_RDONLY : MS_NOSUID | MS_NODEV,
+		  buffer_bytes(&options)) == 0)
+		return 0;
+	if (overlay->upper >= 0)
+		return refuse_writable("mount the image", err);
+	error_sys(err, "mount the image");
+	return error_append(err, "; that needs overlayfs (run: sudo modprobe overlay), and a "
+				 "state_dir on a local file system");
+}

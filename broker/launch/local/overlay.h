@@ -1,0 +1,25 @@
+/* An image's layers as one root, with a layer for jobs to write if they may. */
+#pragma once
+
+#include "common/wire/image_store.h"
+#include "common/wire/message.h"
+
+/* Each member is a directory. */
+struct overlay {
+	int store, layers[IMAGE_LAYERS_MAX];
+	size_t count;          /* 0 if there is no image */
+	int disk, upper, work; /* -1 unless the root is writable */
+	bool maps_owners;
+};
+
+/* Takes what it needs of the host's, before the stage can hide that. `layers` may be NULL. */
+int overlay_open(struct overlay *overlay, const struct launch *launch, const json_t *layers,
+		 int owners, struct error *err);
+
+/* Once there is a stage. */
+int overlay_prepare(struct overlay *overlay, const struct launch *launch, const json_t *layers,
+		    struct error *err);
+
+/* `top` goes over the image's layers. It changes the current directory. */
+int overlay_mount(const struct overlay *overlay, const char *top, const char *point,
+		  struct error *err);

@@ -1,0 +1,291 @@
+#include "broker/launch/local/root.h"
+
+#include <libgen.h>
+#include <sys/fsuid.h>
+#include <sys/syscall.h>
+
+#include "broker/launch/disk/disk.h"
+#include "broker/launch/local/overlay.h"
+#include "common/base/tree.h"
+#include "common/wire/identity.h"
+
+#define STAGE_BLANK STAGE "/blank"
+
+/* Where a piece that follows links waits for the rest of the root. */
+#define WAITING_PLACE(index) FORMAT(STAGE "/%zu", (index))
+
+static int own_new_files(const struct launch *launch)
+{
+	if (geteuid() != 0)
+		return 0;
+	setfsgid((gid_t)launch->gid);
+	setfsuid((uid_t)launch->uid);
+	return setfsuid((uid_t)-1) == (int)launch->uid ? 0 : -1;
+}
+
+int root_refuse_mount(const char *path, struct error *err)
+{
+	error_sys(err, "mount %s", path);
+	return err->errnum == ENOSYS
+		       ? error_append(err, "; the local backend needs Linux 5.12 or later")
+		       : -1;
+}
+
+/*
+ * A copy of the source's mounts as they are now, so that one of /tmp or / cannot take in the stage.
+ * The launcher has refused links in a profile's mounts; this closes the time since it looked.
+ */
+static int open_source(const struct piece *piece, int owners, struct error *err)
+{
+	bool is_mount = piece->kind == PIECE_MOUNT;
+	AUTO_FD int found = is_mount ? source_open(AT_FDCWD, piece->source, O_PATH) : -1;
+	int tree = !is_mount   ? tree_clone(AT_FDCWD, piece->source)
+		   : found < 0 ? -1
+			       : tree_clone(found, "");
+
+	if (tree < 0 || (piece->flags && tree_restrict(tree, "", piece->flags) < 0))
+		return root_refuse_mount(piece->source, err);
+	if (!is_mount || owners < 0 || piece->mount < disk_mount_count() ||
+	    tree_map_owners(tree, owners) == 0)
+		return tree;
+	root_refuse_mount(piece->source, err);
+	return error_append(err, "; to give `user`'s files to the jobs' root takes a file system "
+				 "with id-mapped mounts");
+}
+
+static mode_t type_of(const struct piece *piece, int source)
+{
+	struct stat status;
+
+	if (piece->kind == PIECE_LINK || piece->kind == PIECE_OWN_DEVICE)
+		return piece->kind == PIECE_LINK ? S_IFLNK : S_IFREG;
+	return source >= 0 && fstat(source, &status) == 0 && !S_ISDIR(status.st_mode) ? S_IFREG
+										      : S_IFDIR;
+}
+
+static int make_one(int dir, const char *path, mode_t type, const char *target)
+{
+	if (S_ISLNK(type))
+		return symlinkat(target, dir, path);
+	return S_ISDIR(type) ? mkdirat(dir, path, 0755) : mknodat(dir, path, S_IFREG | 0644, 0);
+}
+
+/* For a path of our own, which has no link in it. */
+static int make_with_parents(const char *path, mode_t type, const char *target)
+{
+	if (make_one(AT_FDCWD, path, type, target) == 0 || errno == EEXIST)
+		return 0;
+	if (make_with_parents(dirname(FORMAT("%s", path)), S_IFDIR, "") < 0)
+		return -1;
+	return make_one(AT_FDCWD, path, type, target);
+}
+
+static int open_in(int root, const char *path)
+{
+	return open_resolving(root, path, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+}
+
+/* Follows links as a job would, so none leads out of the root. */
+static int open_or_make_in(int root, const char *path, mode_t type)
+{
+	int fd = open_in(root, path);
+
+	if (fd >= 0 || errno != ENOENT)
+		return fd;
+
+	AUTO_FD int parent = open_or_make_in(root, dirname(FORMAT("%s", path)), S_IFDIR);
+
+	return parent < 0 || make_one(parent, strrchr(path, '/') + 1, type, "") < 0
+		       ? -1
+		       : open_in(root, path);
+}
+
+/*
+ * A read-only root must have the mount point already, so that goes into the top layer: where the
+ * path leads, and not over a link such as /lib. Returns whether it was missing.
+ */
+static bool provide_point(int root, const char *path, mode_t type)
+{
+	AUTO_FD int top = open(STAGE_TOP, O_PATH | O_CLOEXEC);
+	AUTO_FD int found = -1;
+	char *known = FORMAT("%s", path), real[PATH_MAX] = "";
+
+	while ((found = open_in(root, known)) < 0 && *known)
+		*strrchr(known, '/') = '\0';
+	if (streq(known, path) ||
+	    (*known && readlink(FORMAT("/proc/self/fd/%d", found), real, sizeof(real) - 1) < 0))
+		return false;
+
+	/* If this fails, the mount does, and says why. */
+	AUTO_FD int made = open_or_make_in(
+		top, FORMAT("%s%s", after_prefix(real, STAGE_ROOT) ?: "", path + strlen(known)),
+		type);
+
+	return made >= 0;
+}
+
+static int mount_base(const struct overlay *overlay, struct error *err)
+{
+	if (overlay->count)
+		return overlay_mount(overlay, STAGE_TOP, STAGE_ROOT, err);
+
+	AUTO_FD int top = tree_clone(AT_FDCWD, STAGE_TOP);
+
+	if (top < 0 || tree_restrict(top, "", MS_RDONLY) < 0 ||
+	    tree_attach(top, AT_FDCWD, STAGE_ROOT) < 0)
+		return root_refuse_mount("/", err);
+	return 0;
+}
+
+static int provide_points(const struct layout *layout, const int *sources,
+			  const struct overlay *overlay, struct error *err)
+{
+	AUTO_FD int root = open(STAGE_ROOT, O_PATH | O_CLOEXEC);
+	bool has_changed = false;
+
+	for (size_t i = 0; i < layout->piece_count; i++)
+		if (layout->pieces[i].follows_links)
+			has_changed |= provide_point(root, layout->pieces[i].path,
+						     type_of(&layout->pieces[i], sources[i]));
+	/* An overlay does not see a change to its layers, so a new one goes over it. */
+	return has_changed && overlay->count ? mount_base(overlay, err) : 0;
+}
+
+/* All by descriptors, since another sandbox's job may be moving things about. */
+static int mount_cover(const struct source *cover, int mount, const char *below)
+{
+	AUTO_FD int target = source_open(mount, below + 1, O_PATH);
+	AUTO_FD int tree = target < 0                   ? -1
+			   : cover->kind == COVER_BLANK ? tree_clone(AT_FDCWD, STAGE_BLANK)
+							: tree_clone(target, "");
+
+	if (tree < 0 || (cover->kind != COVER_PIN && tree_restrict(tree, "", MS_RDONLY) < 0) ||
+	    tree_attach(tree, target, "") < 0)
+		return cover->kind == COVER_BLANK && errno == ENOENT ? 0 : -1;
+	return 0;
+}
+
+static int mount_covers(const struct piece *piece, int mount, const struct launch *launch,
+			struct error *err)
+{
+	const struct source *cover;
+
+	for (size_t i = 0; piece->kind == PIECE_MOUNT && (cover = source_at(i)); i++) {
+		const char *below = source_path_in(cover, launch, piece->mount);
+
+		if (below && mount_cover(cover, mount, below) < 0)
+			return error_sys(err, "guard %.700s", cover->host);
+	}
+	return 0;
+}
+
+/* On a tmpfs of its own, since the stage allows no device. */
+static int copy_device(const char *source, const char *point)
+{
+	static const char node[] = STAGE "/own/device";
+	struct stat status;
+
+	if (stat(source, &status) < 0 || mkdir(STAGE "/own", 0700) < 0 ||
+	    mount("tmpfs", STAGE "/own", "tmpfs", MS_NOSUID, "size=4k,nr_inodes=2") < 0 ||
+	    mknod(node, S_IFCHR | 0600, status.st_rdev) < 0)
+		return -1;
+	return mount(node, point, NULL, MS_BIND, NULL);
+}
+
+static int mount_piece(const struct piece *piece, int source, const char *point)
+{
+	if (piece->kind == PIECE_OWN_DEVICE)
+		return copy_device(piece->source, point);
+	if (piece->kind == PIECE_FILE_SYSTEM)
+		return mount(piece->type, point, piece->type, piece->flags, piece->source);
+	if (piece->kind == PIECE_STAGED && ((source = tree_clone(AT_FDCWD, piece->source)) < 0 ||
+					    tree_restrict(source, "", piece->flags) < 0))
+		return -1;
+	return piece->kind == PIECE_LINK ? 0 : tree_attach(source, AT_FDCWD, point);
+}
+
+/* All mount points are made before any mount, so that none is made on the host. */
+static int fill_stage(const struct layout *layout, const int *sources, const struct launch *launch,
+		      struct error *err)
+{
+	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0 ||
+	    mknod(STAGE_BLANK, S_IFREG | 0444, 0) < 0 || mkdir(STAGE_ROOT, 0755) < 0 ||
+	    make_with_parents(STAGE_TOP "/etc", S_IFDIR, "") < 0)
+		return error_sys(err, "mount a tmpfs in a new namespace");
+	for (size_t i = 0; i < layout->piece_count; i++) {
+		const struct piece *piece = &layout->pieces[i];
+
+		if (make_with_parents(piece->follows_links ? WAITING_PLACE(i)
+							   : FORMAT(STAGE_TOP "%s", piece->path),
+				      type_of(piece, sources[i]), piece->source) < 0)
+			return root_refuse_mount(piece->path, err);
+	}
+	/* Where jobs can add accounts, they have the image's. */
+	if (launch->has_writable_root)
+		return identity_write_hosts(STAGE_TOP "/etc", launch->id, err);
+	return identity_write(STAGE_TOP "/etc", launch->uid, launch->gid, launch->id, err);
+}
+
+int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
+	       struct error *err)
+{
+	const struct piece *pieces = layout->pieces;
+	int sources[PIECES_MAX];
+	struct overlay overlay;
+
+	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+		return error_sys(err, "make its mounts private");
+	/* All are opened first, since the stage hides whatever lies under it. */
+	for (size_t i = 0; i < layout->piece_count; i++) {
+		sources[i] = -1;
+		if ((pieces[i].kind == PIECE_HOSTS || pieces[i].kind == PIECE_MOUNT) &&
+		    (sources[i] = open_source(&pieces[i], owners.mounts, err)) < 0)
+			return -1;
+	}
+	if (overlay_open(&overlay, launch, layout->layers, owners.layers, err) < 0)
+		return -1;
+	/* What is made from here on is the jobs'. An overlay on their ids also needs a mounter with
+	 * one. */
+	if (own_new_files(launch) < 0)
+		return error_sys(err, "make files as user %ju", (uintmax_t)launch->uid);
+	if (fill_stage(layout, sources, launch, err) < 0 ||
+	    overlay_prepare(&overlay, launch, layout->layers, err) < 0 ||
+	    mount_base(&overlay, err) < 0 ||
+	    (!launch->has_writable_root && provide_points(layout, sources, &overlay, err) < 0))
+		return -1;
+	for (size_t i = 0; i < layout->piece_count; i++) {
+		if (mount_piece(&pieces[i], sources[i],
+				pieces[i].follows_links
+					? WAITING_PLACE(i)
+					: FORMAT(STAGE_ROOT "%s", pieces[i].path)) < 0)
+			return root_refuse_mount(pieces[i].path, err);
+		if (mount_covers(&pieces[i], sources[i], launch, err) < 0)
+			return -1;
+	}
+
+	int root = open(STAGE_ROOT, O_PATH | O_CLOEXEC);
+
+	return root < 0 ? root_refuse_mount("/", err) : root;
+}
+
+int root_enter(int root, const struct layout *layout, struct error *err)
+{
+	for (size_t i = 0; i < layout->piece_count; i++) {
+		const struct piece *piece = &layout->pieces[i];
+
+		if (!piece->follows_links)
+			continue;
+
+		AUTO_FD int tree = open(WAITING_PLACE(i), O_PATH | O_CLOEXEC);
+		AUTO_FD int point =
+			tree < 0 ? -1 : open_or_make_in(root, piece->path, type_of(piece, tree));
+
+		if (point < 0 || tree_attach(tree, point, "") < 0)
+			return root_refuse_mount(piece->path, err);
+	}
+	/* The old root is left mounted over the new. */
+	if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+	    umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+		return error_sys(err, "enter the new root");
+	return 0;
+}

@@ -1,0 +1,133 @@
+#include "images/fetch.h"
+
+#include <sys/mman.h>
+
+#include "common/base/image.h"
+#include "common/base/system.h"
+#include "common/net/ip.h"
+#include "images/confine.h"
+#include "images/draft.h"
+#include "images/files.h"
+#include "images/progress.h"
+
+#define STALL_MAX_MS (2 * MINUTE_MS)
+#define LOGINS_MAX MIB
+
+struct fetch {
+	const char *draft, *name;
+	const struct allowance *allowance;
+	char skopeo[PATH_MAX];
+	uint64_t bytes, grew_ms;
+};
+
+/* Docker too needs no TLS of a registry on this host. */
+static bool is_on_loopback(const char *name)
+{
+	const char *host = FORMAT("%.*s", (int)strcspn(name, ":/"), name);
+	struct ip ip;
+
+	return streq(host, "localhost") || (after_prefix(host, "127.") && ip_parse(host, &ip));
+}
+
+static int run_skopeo(void *context, struct error *err)
+{
+	static const char *const inherited[] = { GO_NETWORK_VARIABLES, "CONTAINERS_REGISTRIES_CONF",
+						 NULL };
+	const struct fetch *fetch = context;
+	const char *name = fetch->name, *digest = name + strcspn(name, "@");
+	const char *last_part = memrchr(name, '/', (size_t)(digest - name));
+	/* Beside a digest a tag says nothing, and skopeo refuses the two together. */
+	int length = (int)((*digest ? last_part + strcspn(last_part, ":@") : digest) - name);
+	const char *argv[] = { "skopeo",
+			       "copy",
+			       "--quiet",
+			       "--retry-times=2",
+			       "--remove-signatures",
+			       "--src-authfile=/proc/self/fd/3",
+			       "--dest-oci-accept-uncompressed-layers",
+			       is_on_loopback(name) ? "--src-tls-verify=false"
+						    : "--src-tls-verify=true",
+			       FORMAT("docker://%.*s%s", length, name, digest),
+			       ("oci:" FETCHERS_DRAFT "/" DRAFT_SOURCE),
+			       NULL };
+	/* Root's home is closed to it. An ordinary user's has their registries' settings. */
+	const char *env[COUNT(inherited) + 3] = {
+		"PATH=" SYSTEM_DIRECTORIES, "TMPDIR=" FETCHERS_DRAFT,
+		FORMAT("HOME=%s", geteuid() && getenv("HOME") ? getenv("HOME") : FETCHERS_DRAFT)
+	};
+
+	system_inherit(env + 3, inherited);
+	execve(fetch->skopeo, unconst(argv), unconst(env));
+	return error_sys(err, "run %s", fetch->skopeo);
+}
+
+static int watch(void *context, struct error *err)
+{
+	struct fetch *fetch = context;
+	uint64_t bytes = files_size(fetch->draft);
+
+	if (bytes != fetch->bytes)
+		fetch->grew_ms = now_ms();
+	fetch->bytes = bytes;
+	progress_show(FORMAT("fetched %.1f MiB", (double)bytes / MIB));
+	if (now_ms() > fetch->grew_ms + STALL_MAX_MS)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "the registry has sent nothing for two minutes");
+	return allowance_spend((struct allowance[]){ *fetch->allowance }, bytes, err);
+}
+
+/* A copy, since skopeo's user may not read the file. With none it would look for one itself. */
+static int open_logins(const char *path, struct error *err)
+{
+	AUTO_FD int file = *path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	AUTO_FD int copy = memfd_create("logins", MFD_CLOEXEC);
+	AUTO_BUFFER struct buffer text = { 0 };
+
+	if ((*path ? read_all(file, &text, LOGINS_MAX) : buffer_printf(&text, "{}")) < 0)
+		return error_set(err, ERR_UNAVAILABLE,
+				 "registry_auth: %s is unreadable or not JSON", path);
+
+	AUTO_JSON json_t *logins =
+		json_loadb((const char *)buffer_bytes(&text), buffer_size(&text), 0, NULL);
+
+	/* The parser's own text may quote the file, which holds passwords. */
+	if (!json_is_object(logins))
+		return error_set(err, ERR_UNAVAILABLE,
+				 "registry_auth: %s is unreadable or not JSON", path);
+	return json_dumpfd(logins, copy, 0) < 0 ? error_sys(err, "copy the logins")
+						: fd_take(&copy);
+}
+
+/* skopeo's line is time="..." level=fatal msg="REASON". */
+static int explain(struct error *err)
+{
+	const struct error said = *err;
+	const char *reason = strstr(said.message, "level=fatal msg=\"");
+
+	if (!reason)
+		return -1;
+	reason = strchr(reason, '"') + 1;
+	error_set(err, ERR_UNAVAILABLE, "skopeo said: %.*s", (int)strlen(reason) - 1, reason);
+	if (strstr(reason, "dial tcp"))
+		return error_append(err, "; this host cannot reach the registry");
+	if (strstr(reason, "reading manifest"))
+		return error_append(err, "; check its name, or log in (`docker login`; in a "
+					 "policy, `registry_auth`)");
+	return -1;
+}
+
+int fetch_run(const char *draft, const char *name, const char *logins,
+	      const struct allowance *allowance, struct error *err)
+{
+	struct fetch fetch = { draft, name, allowance, .grew_ms = now_ms() };
+	AUTO_FD int file = open_logins(logins, err);
+
+	if (file < 0)
+		return -1;
+	if (system_find("skopeo", fetch.skopeo, err) < 0)
+		return error_append(err, "; run: sudo apt install skopeo");
+	return confine_run(&(struct confined){ draft, true, -1, file, run_skopeo, watch, &fetch },
+			   err) < 0
+		       ? explain(err)
+		       : 0;
+}
