@@ -12,6 +12,7 @@ from bench import (
     chart,
     endurance,
     live,
+    local,
     memory,
     noise,
     one_shot,
@@ -29,11 +30,14 @@ from rig.engine import NoEngine, some_engine
 from rig.host import IS_ROOT
 
 SPEED_CASES = {
+    "fresh": (local.measure_fresh, "a one-shot job in a fresh local sandbox of an image"),
+    "local": (local.measure_sustained, "the rate of those"),
+    "job": (local.measure_live, "a job in a live local sandbox"),
+    "idle": (local.measure_idle, "the memory of 1,000 idle local sandboxes of one image"),
     "live": (live.measure, "a job in a live Docker sandbox"),
     "cold": (one_shot.measure_cold, "a one-shot job in a new container"),
     "pool": (one_shot.measure_pool, "a one-shot job from the pool"),
     "reuse": (sustained.measure_reuse, "the rate of one-shot jobs with reuse: tenant"),
-    "local": (sustained.measure_local, "the rate of one-shot jobs on the local backend"),
     "transfer": (transfer.measure, "output, upload and download of 1 GiB"),
     "tunnel": (tunnel.measure, "latency and throughput of ports, --forward and egress"),
     "tools": (tools.measure, "read_file and grep_search"),
@@ -46,8 +50,8 @@ CASES = SPEED_CASES | {
     "pods": (pods.measure, "a job in a live pod, cold and pooled starts, and what a pod costs"),
     "endurance": (endurance.measure, "memory over 100,000 jobs and 3,200 sandboxes"),
 }
-NEEDS_ROOT = {"local", "tunnel", "memory", "noise", "endurance"}
-CHARTED = {"live", "cold", "pool"}
+NEEDS_ROOT = {"fresh", "local", "job", "idle", "tunnel", "memory", "noise", "endurance"}
+CHARTED = {"fresh", "live", "cold", "pool"}
 
 
 def parse_arguments():

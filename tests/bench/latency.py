@@ -1,5 +1,7 @@
 """Contenders take turns, so that a change in the machine's speed falls on all of them."""
 
+import operator
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -51,6 +53,16 @@ def interleave(contenders, rounds, before_turn=rest):
         for each in present:
             before_turn()
             each.times += [each.sample() for _ in range(each.samples_per_turn)]
+
+
+def ratio(first, second, runs=5):
+    """The median of the ratios of their p50s, over that many parts of their samples."""
+
+    def medians(times):
+        size = len(times) // runs
+        return [statistics.median(times[size * part :][:size]) for part in range(runs)]
+
+    return statistics.median(map(operator.truediv, medians(first.times), medians(second.times)))
 
 
 def columns(contender, digits=2):

@@ -19,10 +19,10 @@ def measure(run):
         )
         floor = Contender.timing("plain spawn", FLOOR, peers.plain_busybox(), JOBS_PER_TURN)
         contenders = [docker, package, command, argv, floor]
-        latency.interleave(contenders, run.size(40, brief=3))
+        latency.interleave(contenders, run.size(40, brief=5))
 
     title = "A job in a live Docker sandbox"
     latency.show(title, contenders)
-    targets.at_least("speed beside docker exec", docker.p50 / command.p50, 40)
+    targets.at_least("speed beside docker exec", latency.ratio(docker, command), 40)
     targets.at_most("p99 over p50", command.p99 / command.p50, 3)
     run.charted[title] = [docker, package, command, floor]

@@ -23,12 +23,12 @@ def compare(run, title, pool, package, floor, target):
         docker = Contender.timing("docker run --rm", PEER, peers.docker_run(run, server))
         ours = Contender.timing("Cordon", CORDON, http_one_shot(server))
         contenders = [docker, package, ours, floor]
-        latency.interleave(contenders, run.size(100, brief=3), before_turn)
+        latency.interleave(contenders, run.size(50, brief=5), before_turn)
         hits = metrics(server)["cordon_pool_hits_total"]
 
     assert hits == (len(ours.times) + 1 if pool else 0), f"{hits:.0f} jobs came from the pool"
     latency.show(title, contenders)
-    targets.at_least("speed beside docker run --rm", docker.p50 / ours.p50, target)
+    targets.at_least("speed beside docker run --rm", latency.ratio(docker, ours), target)
     run.charted[title] = contenders
 
 

@@ -39,6 +39,15 @@ def bubblewrap():
     return spawning("bwrap", *flags, *TRIVIAL)
 
 
+def with_one_cgroup_version(command):
+    """crun refuses a host that mounts both, so there each sample starts where one is hidden."""
+    if not os.path.ismount("/sys/fs/cgroup/unified"):
+        return spawning(*command)
+    return spawning(
+        "unshare", "-m", "sh", "-c", 'umount /sys/fs/cgroup/unified; exec "$@"', "sh", *command
+    )
+
+
 def docker_exec(engine, sandbox):
     return spawning(*engine.command, "exec", f"cordon-{sandbox.id}", *TRIVIAL)
 

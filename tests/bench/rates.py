@@ -1,6 +1,8 @@
 """Sustained rates, with the contenders taking turns."""
 
 import multiprocessing
+import operator
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ class Load(latency.Sampled):
     # Waits for the work that the calls have left behind, whose time counts.
     finish: Callable = lambda: None
     times: list = field(default_factory=list)
+    rates: list = field(default_factory=list)  # in each turn
     seconds: float = 0
     callers_cpu_seconds: float = 0
 
@@ -54,7 +57,9 @@ def take_turn(load, seconds):
         pipe.send("go")
     reports = [pipe.recv() for pipe in callers]
     load.finish()
-    load.seconds += time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    load.seconds += seconds
+    load.rates.append(sum(len(times) for times, _ in reports) / seconds)
     for times, cpu_seconds in reports:
         load.times += times
         load.callers_cpu_seconds += cpu_seconds
@@ -67,6 +72,11 @@ def interleave(loads, rounds, seconds):
         for load in loads:
             latency.rest()
             take_turn(load, seconds)
+
+
+def ratio(first, second):
+    """The median over their turns."""
+    return statistics.median(map(operator.truediv, first.rates, second.rates))
 
 
 def show(title, loads):

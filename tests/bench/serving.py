@@ -5,16 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bench.calls import TRIVIAL_JOB
 from rig.host import wait_until
-from rig.server import Server
+from rig.server import Server, tenants
 
-# With no key there is no max_rate or max_jobs, so this is the one quota that a case would meet.
-QUOTAS = {"max_sandboxes": 1024}
+# So that no case meets one.
+QUOTAS = {"max_sandboxes": 1024, "max_rate": "none", "max_audit": "64g", "admin": True}
 
 
 @contextlib.contextmanager
 def serving(run, profile):
-    policy = {"profiles": {"default": profile}, "keyless": QUOTAS}
+    """Its callers have a key."""
+    policy = {"profiles": {"default": profile}} | tenants(bench=QUOTAS)
     server = Server(run.new_directory(), policy, bin_dir=run.bin_dir)
+    server.key = "bench"
     try:
         yield server
     finally:

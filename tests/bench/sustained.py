@@ -27,16 +27,3 @@ def measure_reuse(run):
     if retired < rates.CALLERS:
         print("  That is too few retired to show what replacing worn sandboxes costs.")
     targets.at_least("rate beside docker run --rm", ours.rate / docker.rate, 75)
-
-
-def measure_local(run):
-    """The profile allows no limit to go unenforced, so every sandbox has its cgroup."""
-    with serving(run, {"backend": "local"}) as server:
-        bare, ours = Load("bare bubblewrap", peers.bubblewrap), cordon_load(server)
-        loads = [bare, ours, Load("plain spawn", peers.plain_shell)]
-        rates.interleave(loads, run.size(5, brief=1), seconds=run.size(4, brief=1))
-        started = metrics(server)["cordon_sandboxes_started_total"]
-
-    assert started == len(ours.times), f"{started:.0f} sandboxes for {len(ours.times)} jobs"
-    rates.show("One-shot, local, with cgroup limits, sustained", loads)
-    targets.at_least("rate beside bare bubblewrap", ours.rate / bare.rate, 0.5)

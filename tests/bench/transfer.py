@@ -108,14 +108,16 @@ class Transfers:
         ]
 
 
-def compare(run, work, blocks, contenders):
+def compare(run, work, blocks, contenders, target=1):
     latency.interleave(contenders, run.size(5, brief=1))
     docker, ours, _ = contenders
     print(f"\n{work} of {blocks} MiB")
     for each in contenders:
         rate, ratio = blocks * MIB / each.p50 / 1000, docker.p50 / each.p50
         print(f"{latency.columns(each)}{rate:8.0f} MB/s {ratio:8.2f} times as fast")
-    targets.at_least("speed beside docker exec, aiming for 2", docker.p50 / ours.p50, 1)
+    targets.at_least(
+        "speed beside docker exec", latency.ratio(docker, ours, len(ours.times)), target
+    )
 
 
 def show_growth(sizes):
@@ -136,7 +138,7 @@ def measure(run):
             pids["launcher"] = launcher
         pids["runner"] = runner_of(transfers.sandbox, run.engine)
         before = {name: memory_of(pid) for name, pid in pids.items()}
-        compare(run, "Output", blocks, transfers.output())
+        compare(run, "Output", blocks, transfers.output(), target=2.5)
         compare(run, "Upload", blocks, transfers.upload())
         compare(run, "Download", blocks, transfers.download())
         sizes = {name: (before[name], memory_of(pid, "VmHWM")) for name, pid in pids.items()}

@@ -60,6 +60,13 @@ def busybox(tar):
             add_link(tar, f"bin/{name}", "busybox")
 
 
+def shell(tar):
+    """This machine's `sh`, with its libraries."""
+    libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True))
+    for path in ["/bin/sh", "/etc/ld.so.cache", *libraries]:
+        tar.add(os.path.realpath(path), path)
+
+
 def with_dependencies(wanted):
     fields = "${db:Status-Status}\t${Package}\t${binary:Package}\t${Pre-Depends},${Depends}\n"
     table = subprocess.check_output(["dpkg-query", "-W", "-f", fields], text=True)
