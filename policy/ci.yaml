@@ -8,7 +8,8 @@ state_dir: /var/lib/cordon
 
 profiles:
   default:
-    backend: docker
+    backend: docker       # or local, which runs the same images with no Docker
+    # root: writable      # on local: steps can install packages, within `disk`
     # A digest pins an image: "gcc@sha256:...". A final star allows a namespace or a set of tags.
     images: ["gcc:14", "python:*", "node:*", "registry.example.com/ci/*"]
     pull: missing

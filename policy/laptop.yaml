@@ -27,7 +27,7 @@ profiles:
     # allow_unenforced: [memory, cpus, pids]
 
   container:
-    backend: docker
+    backend: docker       # or local, which runs the same images with no Docker
     images: ["python:3.12-slim", "*"]   # the first is the default; the star allows any other
     memory: 4g
     cpus: 8

@@ -3,7 +3,7 @@
 _cordon() {
 	local word=${COMP_WORDS[COMP_CWORD]} depth=1 choices
 	local program=${COMP_WORDS[0]} before=" ${COMP_WORDS[*]:0:COMP_CWORD} "
-	[[ ${COMP_WORDS[1]} != ci || $COMP_CWORD -eq 1 ]] || depth=2
+	[[ ! ${COMP_WORDS[1]} =~ ^(ci|image)$ || $COMP_CWORD -eq 1 ]] || depth=2
 	local command=("${COMP_WORDS[@]:1:depth}")
 	if ((COMP_CWORD == depth)); then
 		choices=$("$program" "${command[@]:0:depth-1}" --help | sed -n 's/^  \([a-z-]*\) .*/\1/p')

@@ -17,7 +17,7 @@ profiles:
     pids: 512
     timeout: 1h
   docker:                 # chosen with --profile docker
-    backend: docker
+    backend: docker       # or local, which runs the same images with no Docker
     images: ["debian:*", "alpine:*", "gcc:*", "golang:*", "node:*", "python:*", "rust:*"]
     memory: 2g
     cpus: 2
