@@ -101,7 +101,8 @@ pid_t process_spawn(const char *path, const char *const *argv, const char *const
 	pid_t pid;
 	int failure = 0, above = (int)count;
 
-	sigfillset(&all);
+	/* sigfillset() leaves out libc's own two, which the child would then have ignored. */
+	memset(&all, 0xff, sizeof(all));
 	sigemptyset(&none);
 	posix_spawn_file_actions_init(&actions);
 	posix_spawnattr_init(&attributes);
