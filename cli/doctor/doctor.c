@@ -6,21 +6,6 @@
 #include "cli/server.h"
 #include "common/wire/backend.h"
 
-static void examine_without_policy(const struct options *options)
-{
-	char socket[PATH_MAX];
-	const struct engine_choice docker = { "docker", socket, options->image,
-					      options->image != NULL };
-	struct error err;
-
-	examine_local();
-	if (flags_engine_socket(socket, &err) == 0)
-		examine_engine("docker", docker);
-	else
-		findings_add("docker", docker.is_needed ? HEALTH_FAIL : HEALTH_WARN,
-			     "unset DOCKER_HOST", "%s", err.message);
-}
-
 /* Returns whether the profile's sandbox would start with no pull. */
 static bool examine_engine_of(struct options *options, const char *backend)
 {
@@ -63,12 +48,11 @@ static bool lacks_stored_image(const struct options *options)
 			: after_prefix(err.message, "image: ") != NULL;
 }
 
-static void examine_profile(struct options *options, const char *backend)
+static void examine_sandbox(struct options *options, const char *backend, const char *name)
 {
 	enum backend kind = backend_named(backend);
 	bool has_images = kind == BACKEND_DOCKER || kind == BACKEND_PODMAN;
 	bool is_local = kind == BACKEND_LOCAL;
-	const char *name = xasprintf("%s:sandbox", options->profile);
 	struct error err;
 
 	if ((has_images && !examine_engine_of(options, backend)) ||
@@ -86,6 +70,25 @@ static void examine_profile(struct options *options, const char *backend)
 			     err.message);
 	else
 		findings_add(name, HEALTH_FAIL, trial_take_remedy(&err), "%s", err.message);
+}
+
+/* --image is tried where `cordon run` would run it. */
+static void examine_without_policy(struct options *options)
+{
+	char socket[PATH_MAX];
+	const char *image =
+		flags_runtime(options).backend == BACKEND_DOCKER ? options->image : NULL;
+	const struct engine_choice docker = { "docker", socket, image, image != NULL };
+	struct error err;
+
+	examine_local();
+	if (options->image && !image)
+		examine_sandbox(options, backend_names[BACKEND_LOCAL], "local_image");
+	if (flags_engine_socket(socket, &err) == 0)
+		examine_engine("docker", docker);
+	else
+		findings_add("docker", docker.is_needed ? HEALTH_FAIL : HEALTH_WARN,
+			     "unset DOCKER_HOST", "%s", err.message);
 }
 
 /* Only the broker reads policies. `policy check` prints "profile NAME: BACKEND..." for each. */
@@ -108,7 +111,7 @@ static int examine_policy(struct options *options, struct error *err)
 			examine_local();
 			has_seen_local = true;
 		}
-		examine_profile(options, backend);
+		examine_sandbox(options, backend, xasprintf("%s:sandbox", options->profile));
 	}
 	return options->profile ? 0
 				: error_set(err, ERR_UNAVAILABLE, "the broker listed no profile");

@@ -16,6 +16,14 @@ profiles:
     cpus: 2
     pids: 512
     timeout: 1h
+  images:                 # chosen with --profile images; it needs no Docker either
+    backend: local
+    images: ["debian:*", "alpine:*", "gcc:*", "golang:*", "node:*", "python:*", "rust:*"]
+    memory: 2g
+    cpus: 2
+    pids: 1024
+    timeout: 1h
+    # root: writable      # for apt-get install
   docker:                 # chosen with --profile docker
     backend: docker       # or local, which runs the same images with no Docker
     images: ["debian:*", "alpine:*", "gcc:*", "golang:*", "node:*", "python:*", "rust:*"]
@@ -29,11 +37,11 @@ tenants:
   root:
     uids: [0]
     admin: true
-    profiles: [default, docker]
+    profiles: [default, images, docker]
     max_sandboxes: 8
   users:
     groups: [cordon]
     per_user: true        # each member has these quotas, and sees only their own sandboxes
-    profiles: [default, docker]
+    profiles: [default, images, docker]
     max_sandboxes: 4
     max_audit: 50m

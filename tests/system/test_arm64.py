@@ -9,7 +9,7 @@ import pytest
 from rig.debian import bootstrap, run
 from rig.host import ROOT
 
-# bubblewrap cannot leave an initramfs, so this moves to a tmpfs first.
+# A sandbox cannot pivot out of an initramfs, so this moves to a tmpfs first.
 INIT = """#!/usr/bin/busybox sh
 export PATH=/usr/bin; /usr/bin/busybox --install -s /usr/bin
 if [ -z "$1" ]; then
@@ -27,7 +27,7 @@ poweroff -f
 def make_sysroot(path):
     packages = re.search(r"build_packages=\(([^)]*)", (ROOT / "dev").read_text())
     wanted = [name for name in packages[1].split() if name.endswith("-dev")]
-    wanted += ["bubblewrap", "busybox-static", "linux-image-cloud-arm64"]
+    wanted += ["busybox-static", "linux-image-cloud-arm64"]
     bootstrap(path, "--variant=extract", "--arch=arm64", f"--include={','.join(wanted)}")
     for name in ["lib", "bin"]:
         if not (path / name).is_symlink():
@@ -55,7 +55,7 @@ def test_every_protection_holds_on_arm64(folder):
     (root / "init").write_text(INIT)
     pack = f"""chmod +x init; cp -r {build}/bin usr/cordon
         echo root:x:0:0::/root: >etc/passwd; echo root:x:0: >etc/group
-        (ls -d init bin lib etc etc/passwd etc/group usr usr/bin usr/bin/busybox usr/bin/bwrap
+        (ls -d init bin lib etc etc/passwd etc/group usr usr/bin usr/bin/busybox
         ls -d usr/lib usr/lib/ld-* usr/lib/aarch64-linux-gnu usr/lib/aarch64-linux-gnu/*.so.*
         find usr/cordon) | cpio --quiet --create --format=newc >../initrd"""
     run("sh", "-ec", pack, cwd=root)

@@ -194,9 +194,7 @@ def test_a_runner_leaves_when_the_core_falls_silent(local, serve, clock):
     server, healthy = (serve(local.policy(mounts=[clock.mount])) for _ in range(2))
     doomed, spared = server.create(), healthy.create()
     pids = clock.run_during(lambda: start_marked_sleeper(doomed))
-    [runner] = [
-        pid for pid in descendants(healthy.process.pid) if status_of(pid)["Name"] == "runner"
-    ]
+    [runner] = children(*children(healthy.process.pid, "cordon-launch"))
 
     def waits():
         return int(status_of(runner)["voluntary_ctxt_switches"])

@@ -152,8 +152,7 @@ def test_a_start_waits_for_whoever_still_has_the_image(local, serve, folder):
     server = serve(local.policy(**KEPT))
     work = named(server, files={"f": "kept"})
     [launcher] = launchers(server)
-    [bubblewrap] = children(launcher)
-    [runner] = children(bubblewrap)
+    [runner] = children(launcher)
     # As a container would that outlives its launcher.
     lingering = os.open(f"/proc/{runner}/root/workspace/f", os.O_WRONLY | os.O_APPEND)
     try:

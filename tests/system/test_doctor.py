@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from rig.host import IS_ROOT, cordon, environment
+from rig.host import BIN, IS_ROOT, cordon, environment
 from rig.proxy import engine_proxy
 
 ORDINARY_UID = 64123
@@ -70,7 +70,7 @@ def test_root_lacks_nothing(doctor, docker):
     found = doctor(*docker.flags, engine=docker.engine.socket)
     assert {name: each["result"] for name, each in found.items()} == dict.fromkeys(
         [
-            *["local", "bubblewrap", "user_namespaces", "apparmor", "local_limits"],
+            *["local", "skopeo", "user_namespaces", "apparmor", "local_limits"],
             *["separate_uids", "docker", "docker_limits"],
         ],
         "ok",
@@ -174,20 +174,21 @@ def test_the_plain_listing_gives_the_remedy_a_line(folder):
 
 
 @pytest.mark.root
-def test_bubblewrap_that_is_old_or_missing(doctor_after, folder):
-    old = folder / "bwrap"
-    old.write_text(
-        '#!/bin/sh\n[ "$1" = --version ] && exec echo bubblewrap 0.6.1\n'
-        'echo "bwrap: Unknown option --disable-userns" >&2; exit 1\n'
-    )
-    script = f"mount -t tmpfs none /usr/local; mount --bind {old} /usr/bin/bwrap"
-    old.chmod(0o755)
-    found = doctor_after(script)
-    expect(found["local"], "fail", "0.8.0")
-    expect(found["bubblewrap"], "fail", "0.6.1", "apt install bubblewrap")
-    expect(found["user_namespaces"], "ok")
-    old.chmod(0o644)
-    expect(doctor_after(script)["local"], "fail", "needs bubblewrap", "sudo apt install bubblewrap")
+def test_skopeo_that_is_missing(doctor_after):
+    found = doctor_after("mount --bind /dev/null /usr/bin/skopeo")
+    expect(found["skopeo"], "warn", "not pulled", "apt install skopeo")
+    expect(found["local"], "ok")
+
+
+@pytest.mark.root
+def test_with_no_engine_an_image_is_tried_on_local():
+    script = 'mount -t tmpfs none /run; mount -t tmpfs none /var/lib; exec "$@"'
+    command = ["unshare", "--mount", "sh", "-ec", script, "sh", BIN / "cordon", "doctor", "--json"]
+    env = {name: value for name, value in environment().items() if name != "DOCKER_HOST"}
+    done = subprocess.run([*command, "--image=absent"], env=env, capture_output=True, text=True)
+    found = findings_of(done)
+    expect(found["local_image"], "warn", "not tried")
+    expect(found["docker"], "warn")
 
 
 @pytest.mark.root
@@ -197,12 +198,16 @@ def test_user_namespaces_that_are_turned_off(doctor_after):
     within = ["unshare", "--map-current-user", "--keep-caps", "sh", "-ec", script, "sh"]
     found = doctor_after(":", [*within, "setpriv", "--inh-caps=-all", "--ambient-caps=-all"])
     expect(found["user_namespaces"], "fail", "making one", "sudo sysctl user.max_user_namespaces=")
-    expect(found["bubblewrap"], "ok")
+    expect(found["local"], "fail", "user namespace")
 
 
 @pytest.mark.root
 def test_apparmors_restriction(doctor_after):
-    """Only its setting is imitated. With part of /proc covered, bubblewrap really does fail."""
-    setting = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-    found = doctor_after(f"mount -t tmpfs none /proc/sys/kernel; echo 1 > {setting}")
+    """Only its setting is imitated. The refusal comes from a limit that is then hidden."""
+    script = """echo 0 > /proc/sys/user/max_user_namespaces
+        mount -t tmpfs none /proc/sys/user; mount -t tmpfs none /proc/sys/kernel
+        echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns; exec "$@"
+    """
+    within = ["unshare", "--map-current-user", "--mount", "--keep-caps", "sh", "-ec", script, "sh"]
+    found = doctor_after(":", [*within, "setpriv", "--inh-caps=-all", "--ambient-caps=-all"])
     expect(found["apparmor"], "fail", "profile", "apparmor_parser -r /etc/apparmor.d/cordon")

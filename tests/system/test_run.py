@@ -136,7 +136,7 @@ def test_a_dry_run_shows_the_settings_and_runs_nothing(backend):
     done = backend.run("--dry-run", "--memory=1g", "sh", "-c", "echo ran; exit 9")
     settings = json.loads(done.stdout)
     assert (settings["backend"], settings["limits"]["disk"]) == (backend.name, "512 MiB")
-    words = {"local": "--unshare-all", "docker": "ReadonlyRootfs", "podman": "read_only_filesystem"}
+    words = {"local": "namespaces", "docker": "ReadonlyRootfs", "podman": "read_only_filesystem"}
     assert (words | {"vm": "microvm", "kubernetes": "runAsNonRoot"})[backend.name] in done.stdout
 
 

@@ -76,7 +76,7 @@ START_TEST(mistakes_are_named_with_their_line)
 		{ LOCAL "    timeout: 2h\n", "p:5: timeout: 2h is over max_timeout, 1h" },
 		{ LOCAL "    disk: 512m\n",
 		  "p:3: default: disk (512 MiB) and tmp (64 MiB) count as memory" },
-		{ LOCAL "    images: [a]\n", "p:5: images: the local backend has no use" },
+		{ LOCAL "    runtime: runc\n", "p:5: runtime: the local backend has no use" },
 		{ LOCAL "    env_allow: [A,\n      DOCKER_HOST]\n", "p:6: env_allow: DOCKER_HOST" },
 		{ LOCAL "    env_allow: A\n", "expected a list, such as [a, b], found \"A\"" },
 		{ LOCAL "    mounts: [{host: /a, writable: flase}]\n",

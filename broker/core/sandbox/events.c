@@ -52,7 +52,9 @@ int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wai
 	line_set_text(&line, "image", config->image);
 	line_set_text(&line, "target", config->target);
 	if (!backend_is_attached(config->backend)) {
-		if (sandbox->launcher)
+		/* A writable root has a block of ids instead, which its launcher has yet to choose.
+		 */
+		if (sandbox->launcher && config->profile->root == ROOT_READ_ONLY)
 			line_set_number(&line, "uid", sandbox->uid);
 		line_set(&line, "limits",
 			 json_pack("{sI sf sI sI}", "memory", (json_int_t)limits->memory, "cpus",
