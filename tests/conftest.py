@@ -85,10 +85,12 @@ def _honour_markers(request):
 
 
 class Backend:
-    def __init__(self, name, settings, flags=(), env=None, engine=None, top=None):
+    def __init__(self, name, settings, flags=(), env=None, engine=None, top=None, store=None):
         self.name, self.flags, self.env, self.engine = name, list(flags), env or {}, engine
         self.settings, self.top = {"backend": name, **settings}, top or {}
         self.is_attached = "target" in settings
+        self.has_writable_root = settings.get("root") == "writable"
+        self.store = store
         self.is_pod = name == "kubernetes"
         # A pod may take longer to go than any other wait does.
         self.clearing_s = 30 if self.is_pod else None
@@ -110,6 +112,12 @@ class Backend:
 
     def policy(self, **settings):
         return self.top | {"profiles": {"default": self.profile(**settings)}}
+
+    def furnish(self, directory):
+        """Gives a server that starts there our images, without a copy for each test."""
+        if self.store and not (directory / "state/images").exists():
+            (directory / "state").mkdir(0o700, exist_ok=True)
+            (directory / "state/images").symlink_to(self.store)
 
     def run(self, *args, env=None, **options):
         """`cordon run` with no server, less the warning that a host with no limits gives."""
@@ -143,6 +151,26 @@ def local():
     trial = cordon("run", "true")
     assert trial.returncode == 0, trial.stderr
     return Backend("local", {}).probe_limits()
+
+
+@pytest.fixture(scope="session")
+def local_image():
+    with public_directory() as home:
+        env = {"XDG_STATE_HOME": str(home)}
+        store = Path("/var/lib" if IS_ROOT else home, "cordon/images")
+        with images.stored(images.debian_with_root, env) as image:
+            settings = {"images": [image], "pull": "never"}
+            flags = [f"--backend=local:{image}"]
+            yield Backend("local", settings, flags, env, store=store).probe_limits()
+
+
+@pytest.fixture(scope="session")
+def local_writable(request):
+    if not IS_ROOT:
+        pytest.skip("needs root")
+    base = request.getfixturevalue("local_image")
+    settings, flags = base.settings | {"root": "writable"}, [*base.flags, "--root=writable"]
+    return Backend("local", settings, flags, base.env, store=base.store).probe_limits()
 
 
 @pytest.fixture(scope="session")
@@ -319,6 +347,8 @@ def serve(request, folder):
                 os.chown(directory, options["user"], options["user"])
             if clock:
                 options["bin_dir"] = clock.bin_dir
+            for name in {"backend", "own"} & set(request.fixturenames):
+                request.getfixturevalue(name).furnish(directory)
             server = Server(directory, policy, **options)
             stack.callback(lambda: clock.run_during(server.stop) if clock else server.stop())
             return server
@@ -329,6 +359,7 @@ def serve(request, folder):
 @pytest.fixture(scope="session")
 def shared_server(backend):
     with public_directory() as directory:
+        backend.furnish(directory)
         server = Server(directory, backend.policy())
         yield server
         server.stop()

@@ -35,12 +35,15 @@ static void note_first(char *slot, size_t capacity, const char *offender)
 		snprintf(slot, capacity, "%s", offender);
 }
 
+/* 0 unless its users, and its groups likewise, are one block. */
 static uint64_t find_host_uid(void)
 {
-	char map[128], *rest = map;
+	char map[128], groups[128], *rest = map;
 	uint64_t numbers[3] = { 0 };
 
-	if (file_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) < 0)
+	if (file_read_text(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) < 0 ||
+	    file_read_text(AT_FDCWD, "/proc/self/gid_map", groups, sizeof(groups)) < 0 ||
+	    !streq(map, groups))
 		return 0;
 	for (size_t i = 0; i < COUNT(numbers); i++)
 		numbers[i] = strtoull(rest, &rest, 10);
@@ -125,6 +128,14 @@ static bool is_engines_own(const char *path)
 	return streq(path, "/dev") || streq(path, "/sys/fs/cgroup");
 }
 
+static void count_scratch(const struct statfs *fs, struct attestation *found)
+{
+	uint64_t inodes = fs->f_files ? fs->f_files : UNLIMITED;
+
+	found->scratch_bytes = MIN(found->scratch_bytes + size_in_bytes(fs), UNLIMITED);
+	found->scratch_inodes = MIN(found->scratch_inodes + inodes, UNLIMITED);
+}
+
 static void observe_mount(const struct mntent *mount, struct attestation *found)
 {
 	const char *path = mount->mnt_dir;
@@ -151,10 +162,7 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 	if (fs.f_type != TMPFS_MAGIC || strings_contain(uplink_setup.read_only_mounts, path)) {
 		note_first(writable_stray, sizeof(writable_stray), path);
 	} else if (access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path))) {
-		uint64_t inodes = fs.f_files ? fs.f_files : UNLIMITED;
-
-		found->scratch_bytes = MIN(found->scratch_bytes + size_in_bytes(&fs), UNLIMITED);
-		found->scratch_inodes = MIN(found->scratch_inodes + inodes, UNLIMITED);
+		count_scratch(&fs, found);
 	}
 }
 
@@ -169,7 +177,13 @@ static void observe_writable_root(const struct statfs *root, struct attestation 
 	     (statfs(SANDBOX_WORKSPACE, &workspace) < 0 || root->f_blocks != workspace.f_blocks ||
 	      root->f_files != workspace.f_files || root->f_ffree != workspace.f_ffree)))
 		note_first(writable_stray, sizeof(writable_stray), "/");
+	/* Where /workspace is a mount, nothing has counted the root's space yet. */
+	if (!found->limits.disk)
+		count_scratch(root, found);
 	found->limits.disk = MAX(found->limits.disk, size_in_bytes(root));
+	/* Our files there are the jobs' root's. */
+	if (access("/proc/1/oom_score_adj", W_OK) == 0)
+		note_first(writable_stray, sizeof(writable_stray), "/proc/1");
 }
 
 static void observe_mounts(struct attestation *found)

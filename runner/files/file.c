@@ -254,6 +254,7 @@ int file_write_error(struct error *err, const char *path)
 	if (err->errnum == EROFS)
 		error_append(err, "; a job may write /workspace, /tmp and writable mounts");
 	if (err->errnum == ENOSPC)
-		error_append(err, "; the limit is `disk` for /workspace and `tmp` for /tmp");
+		error_append(err, "; the limit is `disk` for /workspace and a writable root, and "
+				  "`tmp` for /tmp");
 	return -1;
 }

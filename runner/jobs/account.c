@@ -7,10 +7,12 @@
 
 #include "common/base/io.h"
 #include "common/base/units.h"
+#include "common/wire/image_store.h"
 #include "runner/uplink.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define GROUPS_MAX 256
+#define LIST_BYTES_MAX (4 * MIB)
 
 static const char *images_path;
 
@@ -45,65 +47,105 @@ static bool is_number(const char *text, unsigned *id)
 	return true;
 }
 
-/* From the file itself: the C library's own lookups would load the image's modules. */
-static const struct passwd *find_user(const char *wanted)
+/*
+ * The file itself, since the C library's own lookups would load the image's modules; and a copy,
+ * since jobs can make it a FIFO or endless. One that is missing is empty. It lasts until the exec.
+ */
+static FILE *open_list(const char *path, struct error *err)
 {
-	FILE *file = fopen("/etc/passwd", "re");
-	const struct passwd *user = NULL;
-	uid_t uid;
-	bool by_number = is_number(wanted, &uid);
+	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	struct buffer text = { 0 };
+	struct stat status;
+	FILE *file = NULL;
 
-	while (file && (user = fgetpwent(file)) &&
-	       (by_number ? user->pw_uid != uid : !streq(user->pw_name, wanted)))
-		;
-	if (file)
-		fclose(file);
-	return user;
+	if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+			(uint64_t)status.st_size > LIST_BYTES_MAX))
+		error_set(err, ERR_INVALID,
+			  "user: the sandbox's %s is not a regular file of at most %s", path,
+			  QUANTITY(UNIT_BYTES, LIST_BYTES_MAX));
+	else if ((fd < 0 ? errno != ENOENT : read_all(fd, &text, LIST_BYTES_MAX) < 0) ||
+		 buffer_append(&text, "\n", 1) < 0 ||
+		 !(file = fmemopen(unconst(buffer_bytes(&text)), buffer_size(&text), "r")))
+		error_sys(err, "user: read the sandbox's %s", path);
+	return file;
 }
 
-/* The first is the group that was named, if one was. Returns how many, or 0 if there is no such
- * group. */
-static size_t find_groups(const char *member, const char *wanted, gid_t groups[static GROUPS_MAX])
+/* A number needs no entry. */
+static int find_user(char *wanted, struct passwd *account, struct error *err)
 {
-	FILE *file = fopen("/etc/group", "re");
-	size_t count = !wanted || is_number(wanted, groups);
+	FILE *file = open_list("/etc/passwd", err);
+	uid_t uid = 0;
+	bool by_number = is_number(wanted, &uid);
 
-	for (const struct group *group; file && count < GROUPS_MAX && (group = fgetgrent(file));) {
-		if (!count && streq(group->gr_name, wanted))
-			groups[count++] = group->gr_gid;
-		for (char **name = group->gr_mem; !wanted && *name && count < GROUPS_MAX; name++)
-			if (streq(*name, member))
+	if (!file)
+		return -1;
+	for (const struct passwd *user; (user = fgetpwent(file));)
+		/* A line for NIS, such as "+", has no home and reads as root's. */
+		if (!strchr("+-", *user->pw_name) &&
+		    (by_number ? user->pw_uid == uid : streq(user->pw_name, wanted))) {
+			*account = *user;
+			return 0;
+		}
+	*account = (struct passwd){ wanted, .pw_uid = uid, .pw_gid = uid };
+	return by_number ? 0
+			 : error_set(err, ERR_INVALID,
+				     "user: the sandbox's /etc/passwd has no \"%s\"", wanted);
+}
+
+/* Only the one that is wanted, or else all of the account's, its own first. Returns how many. */
+static int find_groups(const struct passwd *account, const char *wanted,
+		       gid_t groups[static GROUPS_MAX], struct error *err)
+{
+	*groups = account->pw_gid;
+	if (wanted && is_number(wanted, groups))
+		return 1;
+
+	FILE *file = open_list("/etc/group", err);
+	int count = 1;
+
+	if (!file)
+		return -1;
+	for (const struct group *group; (group = fgetgrent(file));) {
+		if (wanted && streq(group->gr_name, wanted)) {
+			*groups = group->gr_gid;
+			return 1;
+		}
+		for (char **name = group->gr_mem; *name && count < GROUPS_MAX; name++)
+			if (streq(*name, account->pw_name))
 				groups[count++] = group->gr_gid;
 	}
-	if (file)
-		fclose(file);
-	return count;
+	return wanted ? error_set(err, ERR_INVALID, "user: the sandbox's /etc/group has no \"%s\"",
+				  wanted)
+		      : count;
 }
 
 int account_enter(const char *user, struct error *err)
 {
 	char *group = FORMAT("%s", user), *name = strsep(&group, ":");
-	const struct passwd *found = find_user(name);
-	struct passwd account = found ? *found : (struct passwd){ name, .pw_dir = unconst("/") };
+	struct passwd account = { 0 };
 	gid_t groups[GROUPS_MAX];
+	int count =
+		find_user(name, &account, err) < 0 ? -1 : find_groups(&account, group, groups, err);
 
-	if (!found && !is_number(name, &account.pw_uid))
-		return error_set(err, ERR_INVALID, "user: the sandbox's /etc/passwd has no \"%s\"",
-				 name);
-	*groups = found ? found->pw_gid : account.pw_uid;
+	if (count < 0)
+		return -1;
 
-	size_t count = find_groups(account.pw_name, group, groups);
+	/* To the kernel the highest id means no change, which would leave the job root. */
+	unsigned highest = account.pw_uid;
 
-	if (!count)
-		return error_set(err, ERR_INVALID, "user: the sandbox's /etc/group has no \"%s\"",
-				 group);
+	for (int i = 0; i < count; i++)
+		highest = MAX(highest, groups[i]);
+	if (highest >= ID_BLOCK_SIZE)
+		return error_set(err, ERR_INVALID,
+				 "user: %s needs the id %u, and a sandbox's ids end at %d", user,
+				 highest, ID_BLOCK_SIZE - 1);
 	/* So that it can open /dev/stdout and the like. This fails for /dev/null, which anyone can.
 	 */
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		if (fchown(fd, account.pw_uid, (gid_t)-1) < 0)
 			continue;
-	if (set_identity(account.pw_name, account.pw_dir) < 0 || setgroups(count, groups) < 0 ||
-	    setresgid(*groups, *groups, *groups) < 0 ||
+	if (set_identity(account.pw_name, *(account.pw_dir ?: "") ? account.pw_dir : "/") < 0 ||
+	    setgroups((size_t)count, groups) < 0 || setresgid(*groups, *groups, *groups) < 0 ||
 	    setresuid(account.pw_uid, account.pw_uid, account.pw_uid) < 0)
 		return error_sys(err, "user: become %s", user);
 	return 0;

@@ -1,5 +1,5 @@
 """The cases that do not run on the container and ssh backends, where the runner is a guest;
-and those that do not run on vm, under gVisor or in pods.
+and those that do not run on vm, under gVisor, in pods or in a writable root.
 """
 
 # A hostile job can kill a runner that is not PID 1, and nothing is promised about isolation.
@@ -171,3 +171,13 @@ NEEDS_THE_NODE = """
 """
 
 EXEMPT_IN_PODS = set((NEEDS_REUSE + NEEDS_MOUNTS + NEEDS_OUR_VOLUMES + NEEDS_THE_NODE).split())
+
+# Jobs are root there, with a few capabilities, and write the root. test_writable_root.py shows what
+# holds instead.
+NEEDS_A_READ_ONLY_ROOT = """
+    test_a_job_has_no_privilege_and_cannot_gain_any
+    test_only_scratch_space_is_writable
+    test_root_must_be_asked_for_and_keeps_the_other_restrictions
+"""
+
+EXEMPT_IN_WRITABLE_ROOT = set((NEEDS_REUSE + NEEDS_A_READ_ONLY_ROOT).split())

@@ -11,7 +11,7 @@ import subprocess
 import tarfile
 import tempfile
 
-from rig.host import PROBE
+from rig.host import PROBE, cordon
 
 # The same programs as the local backend finds in /usr, so one suite serves both.
 PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
@@ -34,6 +34,22 @@ def imported(engine, fill, *changes, name=None):
         yield name
     finally:
         engine.docker("rmi", "--force", name, check=False)
+
+
+@contextlib.contextmanager
+def stored(fill, env):
+    """The same in the store that `cordon run` uses, which root cannot move."""
+    name = f"cordon-test/{secrets.token_hex(4)}"
+    with tempfile.NamedTemporaryFile() as file:
+        with tarfile.open(fileobj=file, mode="w") as tar:
+            fill(tar)
+        file.flush()
+        done = cordon("image", "import", name, file.name, env=env)
+    assert done.returncode == 0, done.stderr
+    try:
+        yield name
+    finally:
+        cordon("image", "rm", name, env=env)
 
 
 def add_bytes(tar, name, content, mode=0o644):
@@ -95,6 +111,13 @@ def debian(tar):
     for path in sorted(paths):
         if os.path.lexists(path) and os.access(path, os.R_OK) and not NOT_NEEDED.search(path):
             tar.add(path, recursive=False)
+
+
+def debian_with_root(tar):
+    """A writable root has only its image's accounts."""
+    debian(tar)
+    add_bytes(tar, "etc/passwd", b"root:x:0:0:root:/root:/bin/sh\n")
+    add_bytes(tar, "etc/group", b"root:x:0:\n")
 
 
 def with_impostor(tar):

@@ -4,13 +4,23 @@ Each name becomes a marker, by which `./dev test --all NAME` selects.
 """
 
 from rig import contract
-from rig.exempt import EXEMPT, EXEMPT_IN_GVISOR, EXEMPT_IN_PODS, EXEMPT_IN_VM, EXEMPT_WHEN_EMULATED
+from rig.exempt import (
+    EXEMPT,
+    EXEMPT_IN_GVISOR,
+    EXEMPT_IN_PODS,
+    EXEMPT_IN_VM,
+    EXEMPT_IN_WRITABLE_ROOT,
+    EXEMPT_WHEN_EMULATED,
+)
 from rig.host import IS_SANITIZED
 
-OUR_OWN = ["local", "docker", "podman", "gvisor", "vm", "kubernetes"]
+# `local` over an image, read-only and writable. These have the contract's tests and no others.
+OVER_IMAGES = ["local_image", "local_writable"]
+OUR_OWN = ["local", *OVER_IMAGES, "docker", "podman", "gvisor", "vm", "kubernetes"]
 ATTACHED = ["container", "podman_container", "ssh"]
 # A test that needs several belongs to the last.
-BACKENDS = "local docker container podman podman_container ssh gvisor vm kubernetes".split()  # noqa: SIM905
+BACKENDS = ["local", *OVER_IMAGES, "docker", "container", "podman", "podman_container", "ssh"]
+BACKENDS += ["gvisor", "vm", "kubernetes"]
 PARTS_OF_BACKENDS = {"vm_image": "vm", "cluster": "kubernetes", "own_podman": "podman"}
 PARTS_OF_BACKENDS |= dict.fromkeys(["engine", "mortal", "own_docker"], "docker")
 
@@ -19,12 +29,13 @@ SUITES = {
     "faults": "is in tests/faults",
     "chaos": "kills at random",
     "browser": "needs Chromium",
-    "packages": "is of a package, of another build or of the README's commands",
+    "packages": "is of a package, of another build, of the README's commands or of a Debian root",
     "guest": "runs the tests of local and docker in a VM, on cgroup v2",
 }
 
 EXEMPTIONS = dict.fromkeys(ATTACHED, EXEMPT)
 EXEMPTIONS |= {"vm": EXEMPT_IN_VM, "gvisor": EXEMPT_IN_GVISOR, "kubernetes": EXEMPT_IN_PODS}
+EXEMPTIONS |= {"local_writable": EXEMPT_IN_WRITABLE_ROOT}
 
 OF_LAUNCHERS = ["cleanup", "engine", "gvisor", "pods", "run", "runtimes"]
 
@@ -62,6 +73,8 @@ def is_in(item, *suites):
 
 
 def applies(item):
+    if backend_of(item) in OVER_IMAGES and not is_in(item, "contract"):
+        return False
     return item.originalname not in EXEMPTIONS.get(backend_of(item), [])
 
 

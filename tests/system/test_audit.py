@@ -39,7 +39,11 @@ def test_a_job_is_told_from_decision_to_end(backend, serve):
     if "images" in backend.settings:
         image = backend.settings["images"][0]
         assert image in create["image"]
-        assert ready["image_id"].endswith(backend.engine.image_id(image))
+        if backend.store:
+            assert ready["image_id"] in cordon("image", "ls", "--json", env=backend.env).stdout
+            assert ready["image_id"].startswith("sha256:")
+        else:
+            assert ready["image_id"].endswith(backend.engine.image_id(image))
     argv = ["sh", "-c", "cat; exit 3"]
     assert job == {"via": via, "call": 1, "timeout_ms": 60000, "argv": argv, "env": ["A"]}
     ending = {"call": 1, "status": "exited", "exit_code": 3, "bytes_in": 5, "bytes_out": 5}

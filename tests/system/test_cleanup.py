@@ -66,7 +66,7 @@ def test_nothing_is_left_if_the_monitor_dies_during_a_launch(backend, serve, fol
     connection.close()
     wait_until(lambda: not leftovers(backend, sandbox["id"], pids), backend.clearing_s)
     left = {path.name for path in server.state_dir.rglob("*")}
-    assert left - {"workspaces"} == set(STATE_FILES.split())
+    assert left - {"workspaces"} == set(STATE_FILES.split() + ["images"] * bool(backend.store))
 
 
 def test_a_name_is_free_after_a_kill_during_its_removal(backend, serve, folder):

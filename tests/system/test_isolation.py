@@ -81,11 +81,13 @@ def test_a_job_cannot_lower_the_runners_priority_or_limits(sandbox, install_prob
     sandbox.out("taskset -p 1 $$")
 
 
-def test_a_job_cannot_signal_or_read_the_runner(sandbox):
+def test_a_job_cannot_signal_or_read_the_runner(backend, sandbox):
     sandbox.out("for signal in $(seq 64); do kill -$signal 1; done")
     assert sandbox.out("echo alive") == "alive\n"
     assert sandbox.exec("kill -9 $$")["status"] == "signaled"
-    for attempt in ["ls /proc/{}/fd/", ": < /proc/{}/mem", "echo 1000 > /proc/{}/oom_score_adj"]:
+    # Root can list the numbers of any process's descriptors.
+    look = "readlink /proc/{}/fd/0" if backend.has_writable_root else "ls /proc/{}/fd/"
+    for attempt in [look, ": < /proc/{}/mem", "echo 1000 > /proc/{}/oom_score_adj"]:
         assert sandbox.exec(attempt.format(1))["exit_code"] != 0, attempt
         sandbox.out(attempt.format("$$"))
 
@@ -137,9 +139,11 @@ def test_the_hosts_network_is_out_of_reach(backend, sandbox):
     assert routes[1:] == [] or backend.is_pod
 
 
-def test_the_hosts_files_and_processes_are_out_of_sight(sandbox, folder):
+def test_the_hosts_files_and_processes_are_out_of_sight(backend, sandbox, folder):
     (folder / "secret").write_text("secret")
-    for path in [folder / "secret", "/var/run/docker.sock", "/etc/shadow", Path.home() / "."]:
+    # A writable root has an empty /root of its own.
+    home = Path.home() / (".[!.]*" if backend.has_writable_root else ".")
+    for path in [folder / "secret", "/var/run/docker.sock", "/etc/shadow", home]:
         assert sandbox.exec(f"ls -d {path}")["exit_code"] != 0, path
     assert sandbox.commands() == []
 
@@ -160,6 +164,8 @@ def test_each_sandbox_has_its_own_host_uid(backend, server):
     pids = [wait_until(lambda mark=mark: processes_with(mark))[0] for mark in marks]
     uids = {int(status_of(pid)["Uid"].split()[0]) for pid in pids}
     usual = range(10**9 + 1, 2 * 10**9) if backend.is_pod else range(40001, 60000)
+    if backend.has_writable_root:
+        usual = range(0x78010000, 0x80000000, 65536)
     assert len(uids) == 2 and all(uid in usual for uid in uids)
 
 

@@ -411,6 +411,8 @@ def test_the_runners_own_reading_reaches_no_more_than_a_childs(own, serve):
         (inside, forks), (outside, control) = read("small", **more), read("out", **more)
         assert inside == outside and "error" not in inside and (forks, control) == (0, 1)
     assert read("empty") == ({"plain_text_response": ""}, 0)
-    for path in ["secret", "fds/0", "../proc/1/environ", "shut"]:
+    # No mode shuts out root.
+    shut = [] if own.has_writable_root else ["shut"]
+    for path in ["secret", "fds/0", "../proc/1/environ", *shut]:
         answer, forks = read(path)
         assert "Permission denied" in answer["error"] and forks == 1

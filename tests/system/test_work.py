@@ -38,10 +38,11 @@ print(urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}/work.py").s
     assert sandbox.out("python3 work.py") == "3\n7\nchild\n200\n"
 
 
-def test_the_user_and_the_host_have_names(sandbox):
+def test_the_user_and_the_host_have_names(backend, sandbox):
     source = """import getpass, socket
 print(getpass.getuser(), *map(socket.gethostbyname, ["localhost", socket.gethostname()]))"""
-    assert sandbox.python(source)["stdout"] == "sandbox 127.0.0.1 127.0.0.1\n"
+    user = "root" if backend.has_writable_root else "sandbox"
+    assert sandbox.python(source)["stdout"] == f"{user} 127.0.0.1 127.0.0.1\n"
 
 
 def test_git_commits_and_clones(sandbox):
@@ -80,10 +81,11 @@ def test_other_runtimes_on_this_host_work_under_the_filter(local, program, scrip
     assert (done.stdout, done.returncode) == ("42\n", 0), done.stderr
 
 
-def test_the_current_directory_and_home_are_writable(sandbox):
+def test_the_current_directory_and_home_are_writable(backend, sandbox):
     script = """echo a > here && mkdir -p ~/.local/bin && cp /bin/true ~/.local/bin/mine && mine
         pwd; echo $HOME; id -un"""
-    assert sandbox.out(script) == "/workspace\n/tmp/home\nsandbox\n"
+    home, user = ("/root", "root") if backend.has_writable_root else ("/tmp/home", "sandbox")
+    assert sandbox.out(script) == f"/workspace\n{home}\n{user}\n"
 
 
 def test_an_image_needs_no_shell_and_no_libc(docker, serve):

@@ -57,7 +57,8 @@ def test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone(own, serv
             Sandbox(al, wanted).request(method, below, body).refused(404)
     assert named(al).out("ls -A") == ""
     assert Sandbox(alice, "work").out(SURVEY) == before and "secret" in before
-    assert Sandbox(alice, first["id"]).out("d/sh -c 'ls /tmp'") == "home\n"
+    in_tmp = "" if own.has_writable_root else "home\n"
+    assert Sandbox(alice, first["id"]).out("d/sh -c 'ls /tmp'") == in_tmp
     assert [(each["id"], each["state"], each["kept"]) for each in alice.sandboxes()] == [
         (first["id"], "ready", True)
     ]

@@ -16,3 +16,11 @@ add_weakened(runner-no-socket-filter runner "socket_filter_start;setrlimit" no_s
 add_weakened(supervisor-unfiltered supervisor service_confine unfiltered.c)
 add_weakened(supervisor-rooted supervisor chroot rooted.c)
 add_weakened(supervisor-forgetful supervisor confine_supervisor forgetful.c)
+
+# For tests/system/test_writable_root.py.
+add_executable(launcher-careless ${PROJECT_SOURCE_DIR}/broker/launch/main.c careless.c)
+target_compile_definitions(launcher-careless PRIVATE DRIVER=local_driver)
+target_link_libraries(launcher-careless launch)
+target_link_options(launcher-careless PRIVATE
+  LINKER:--wrap=layout_build,--wrap=capabilities_hand_on,--wrap=scratch_options,--wrap=userns_map)
+set_target_properties(launcher-careless PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

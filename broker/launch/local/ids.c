@@ -1,5 +1,7 @@
 #include "broker/launch/local/ids.h"
 
+#include <stdio.h>
+
 #include "common/wire/limits.h"
 
 int ids_claim_block(uint64_t *first, struct error *err)
@@ -25,4 +27,22 @@ int ids_claim_block(uint64_t *first, struct error *err)
 	return error_set(err, ERR_UNAVAILABLE,
 			 "root: this host has its limit of %d sandboxes with a writable root",
 			 ID_BLOCKS - 1);
+}
+
+const char *ids_map_mounts(char map[static IDS_MAP_SIZE], uint64_t owner, uint64_t first)
+{
+	const uint64_t end = first + ID_BLOCK_SIZE;
+	/* Below the block and above it, each in two parts around the owner. */
+	const uint64_t kept[][2] = { { 0, MIN(owner, first) },
+				     { owner + 1, first },
+				     { end, owner },
+				     { MAX(owner + 1, end), UINT32_MAX } };
+	int used = snprintf(map, IDS_MAP_SIZE, "%ju %ju 1\n", (uintmax_t)owner, (uintmax_t)first);
+
+	for (size_t i = 0; i < COUNT(kept); i++)
+		if (kept[i][0] < kept[i][1])
+			used += snprintf(map + used, IDS_MAP_SIZE - (size_t)used, "%ju %ju %ju\n",
+					 (uintmax_t)kept[i][0], (uintmax_t)kept[i][0],
+					 (uintmax_t)(kept[i][1] - kept[i][0]));
+	return map;
 }

@@ -44,15 +44,15 @@ static void wait_for_end(struct jail *jail, const struct image *image, int cpu_r
  * `user`. */
 static int take_block_of_ids(struct launch *launch, struct owners *owners, struct error *err)
 {
+	char uids[IDS_MAP_SIZE], gids[IDS_MAP_SIZE];
 	uint64_t first;
 
 	if (ids_claim_block(&first, err) < 0)
 		return -1;
 	if ((owners->layers = userns_create(ID_MAP(launch, first), ID_MAP(launch, first))) < 0 ||
 	    (launch->has_user && launch->mount_hosts.count &&
-	     (owners->mounts = userns_create(
-		      FORMAT("%ju %ju 1", (uintmax_t)launch->uid, (uintmax_t)first),
-		      FORMAT("%ju %ju 1", (uintmax_t)launch->gid, (uintmax_t)first))) < 0))
+	     (owners->mounts = userns_create(ids_map_mounts(uids, launch->uid, first),
+					     ids_map_mounts(gids, launch->gid, first))) < 0))
 		return userns_explain(err);
 	launch->uid = launch->gid = first;
 	return 0;

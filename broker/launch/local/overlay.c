@@ -11,6 +11,9 @@
  */
 #define UPPER_OPTIONS "redirect_dir=on,index=off,metacopy=off"
 
+#define RESERVES 4
+#define RESERVE(index) FORMAT(WORKSPACE_ROOT "-reserve-%d", (index))
+
 static int open_directory(int dir, const char *path)
 {
 	return openat(dir, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -19,6 +22,8 @@ static int open_directory(int dir, const char *path)
 static int refuse_writable(const char *step, struct error *err)
 {
 	error_sys(err, "%s", step);
+	if (err->errnum == ENOSPC)
+		return error_append(err, "; raise `disk`");
 	return error_append(err, "; a writable root needs Linux 5.19 or later, and a state_dir on "
 				 "a file system with id-mapped mounts, such as ext4, XFS or Btrfs");
 }
@@ -28,11 +33,13 @@ int overlay_open(struct overlay *overlay, const struct launch *launch, const jso
 {
 	const char *store = FORMAT("%s/" IMAGES_DIR "/" IMAGES_LAYERS, launch->state_dir);
 
-	*overlay = (struct overlay){ .count = json_array_size(layers),
-				     .disk = -1,
-				     .upper = -1,
-				     .work = -1,
-				     .maps_owners = owners >= 0 };
+	*overlay =
+		(struct overlay){ .count = json_array_size(layers),
+				  .disk = -1,
+				  .upper = -1,
+				  .work = -1,
+				  .maps_owners = owners >= 0,
+				  .is_kept = launch->has_writable_root && *launch->workspace_id };
 	if (!overlay->count)
 		return 0;
 	if ((overlay->store = open_directory(AT_FDCWD, store)) < 0)
@@ -84,8 +91,24 @@ int overlay_prepare(struct overlay *overlay, const struct launch *launch, const 
 					    "; the store is damaged, so pull or import it again");
 		}
 	return launch->has_writable_root && prepare_upper(overlay, launch) < 0
-		       ? error_sys(err, "make room for the root")
+		       ? refuse_writable("make room for the root", err)
 		       : 0;
+}
+
+/*
+ * The kernel makes a few files as it mounts an overlay. These hold room for them meanwhile, so that
+ * a kept root that jobs have filled can start again, and be cleared.
+ */
+static void hold_room(const struct overlay *overlay)
+{
+	for (int i = 0; overlay->is_kept && i < RESERVES; i++)
+		mkdirat(overlay->disk, RESERVE(i), 0700);
+}
+
+static void release_room(const struct overlay *overlay)
+{
+	for (int i = 0; overlay->is_kept && i < RESERVES; i++)
+		unlinkat(overlay->disk, RESERVE(i), AT_REMOVEDIR);
 }
 
 /* The options must fit in a page, and jobs can read them, so each directory goes by its
@@ -103,11 +126,14 @@ int overlay_mount(const struct overlay *overlay, const char *top, const char *po
 					overlay->upper, overlay->work);
 	if (failed | buffer_append(&options, "", 1))
 		return error_no_memory(err);
+	release_room(overlay);
 	if (chdir("/proc/self/fd") == 0 &&
 	    mount("overlay", point, "overlay",
 		  overlay->upper < 0 ? MS_NOSUID | MS_NODEV | MS_RDONLY : MS_NOSUID | MS_NODEV,
-		  buffer_bytes(&options)) == 0)
+		  buffer_bytes(&options)) == 0) {
+		hold_room(overlay);
 		return 0;
+	}
 	if (overlay->upper >= 0)
 		return refuse_writable("mount the image", err);
 	error_sys(err, "mount the image");

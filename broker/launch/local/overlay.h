@@ -9,7 +9,7 @@ struct overlay {
 	int store, layers[IMAGE_LAYERS_MAX];
 	size_t count;          /* 0 if there is no image */
 	int disk, upper, work; /* -1 unless the root is writable */
-	bool maps_owners;
+	bool maps_owners, is_kept;
 };
 
 /* Takes what it needs of the host's, before the stage can hide that. `layers` may be NULL. */
