@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from rig import images
-from rig.host import BUILD, cordon, processes_with, public_directory, status_of, wait_until
+from rig.host import BUILD, IS_ROOT, cordon, processes_with, public_directory, status_of, wait_until
 from rig.server import Sandbox, Server
 from rig.store import Store
 from rig.tools import Tools
@@ -47,6 +47,9 @@ def policy_of(local, **settings):
 
 @pytest.fixture(scope="module")
 def stocked(local):
+    # This comes before the marker is looked at.
+    if not IS_ROOT:
+        pytest.skip("needs root")
     with public_directory() as directory:
         server = Server(directory, policy_of(local))
         Store.of(server).add(IMAGE, small)
@@ -88,8 +91,9 @@ def status_in(sandbox, **fields):
 
 
 CHANGE = """set -e; echo new > /new; echo more >> /opt/folder/file; rm /opt/doomed
-    mv /opt/folder /opt/moved; chown 1000:50 /new; chown 65532:65532 /bin/busybox; chmod 4711 /probe"""
-SURVEY = """stat -c '%n %u:%g %a' /new /probe /bin/busybox /home/alice /opt/* /workspace 2> /dev/null
+    mv /opt/folder /opt/moved; chown 1000:50 /new; chown 65532:65532 /bin/busybox
+    chmod 4711 /probe"""
+SURVEY = """stat -c '%n %u:%g %a' /new /probe /bin/busybox /home/alice /opt/* /workspace
     cat /opt/*/file"""
 CHANGED = """/new 1000:50 644
 /probe 0:0 4711
