@@ -12,6 +12,7 @@
 #include "broker/setup/paths.h"
 #include "common/base/log.h"
 #include "common/base/peer.h"
+#include "common/wire/image_store.h"
 #include "common/wire/state_dir.h"
 
 #define ID_FILE "server-id"
@@ -19,10 +20,23 @@
 /* What the server's fields point to. */
 static char server_id[ID_LENGTH + 1], temporary_dir[PATH_MAX], workspaces_dir[PATH_MAX];
 
-static int check_id(const struct uid_range *range, const char *kind, const char *name, unsigned id,
+static bool uses_id_blocks(const struct policy *policy)
+{
+	for (size_t i = 0; i < policy->profile_count; i++)
+		if (policy->profiles[i].backend == BACKEND_LOCAL &&
+		    policy->profiles[i].images.count)
+			return geteuid() == 0;
+	return false;
+}
+
+static int check_id(const struct policy *policy, const char *kind, const char *name, unsigned id,
 		    struct error *err)
 {
-	if (id >= PROXY_UID && id <= CORE_UID)
+	const struct uid_range *range = &policy->uid_range;
+	bool is_in_block =
+		id >= ID_BLOCKS_START && (id - ID_BLOCKS_START) / ID_BLOCK_SIZE < ID_BLOCKS;
+
+	if ((id >= PROXY_UID && id <= CORE_UID) || (is_in_block && uses_id_blocks(policy)))
 		return error_set(
 			err, ERR_INVALID,
 			"%s %s has the number %u, which Cordon's own processes run as; give "
@@ -64,9 +78,9 @@ int host_check_uid_range(const struct policy *policy, struct error *err)
 	if (!is_used)
 		return 0;
 	for (const struct passwd *user; result == 0 && (user = getpwent()); users++)
-		result = check_id(&policy->uid_range, "user", user->pw_name, user->pw_uid, err);
+		result = check_id(policy, "user", user->pw_name, user->pw_uid, err);
 	for (const struct group *group; result == 0 && (group = getgrent()); groups++)
-		result = check_id(&policy->uid_range, "group", group->gr_name, group->gr_gid, err);
+		result = check_id(policy, "group", group->gr_name, group->gr_gid, err);
 	endpwent();
 	endgrent();
 	if (result < 0 || check_listed(users, "/etc/passwd", err) < 0)

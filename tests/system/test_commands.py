@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rig.host import ROOT, cordon
+from rig.host import BIN, ROOT, cordon
 
 
 def ok(done):
@@ -165,6 +165,18 @@ def test_a_bad_policy_is_refused_with_its_line(folder):
     assert "nobody" in cordon("policy", "check", policy).stderr
     policy.chmod(0o666)
     assert "chmod" in cordon("policy", "check", policy).stderr
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("uid", "images", "status"), [(0, "[x]", 125), (-1, "[x]", 0), (0, "", 0)])
+def test_no_account_may_have_an_id_of_the_images(folder, uid, images, status):
+    passwd, policy = folder / "passwd", folder / "policy.yaml"
+    passwd.write_text(f"root:x:0:0::/:\nada:x:{0x78000000 + uid}:0::/:\n")
+    profile = f"backend: local, images: {images}" if images else "backend: local"
+    policy.write_text(f"version: 1\nprofiles: {{default: {{{profile}}}}}")
+    script = f"mount --bind {passwd} /etc/passwd; exec {BIN}/cordon policy check {policy}"
+    done = subprocess.run(["unshare", "-m", "sh", "-ec", script], capture_output=True, text=True)
+    assert (done.returncode, "user ada has the number" in done.stderr) == (status, bool(status))
 
 
 def test_policy_check_shows_what_weakens_a_profile(folder):
