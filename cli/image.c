@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "cli/commands.h"
@@ -20,9 +21,13 @@ static const char *size_of(json_int_t bytes)
 static int open_archive(const char *path)
 {
 	int fd = streq(path, "-") ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+	struct stat status;
 
-	if (fd < 0)
+	if (fd < 0 || fstat(fd, &status) < 0)
 		fatal("%.800s: %m", path);
+	/* Its descriptor would also lead the unpacker out of its root. */
+	if (S_ISDIR(status.st_mode))
+		fatal("%.800s is a directory, and not an archive", path);
 	if (isatty(fd))
 		fatal("standard input is a terminal, and not an archive");
 	return fd;

@@ -100,14 +100,16 @@ static int enter(const struct confined *confined, struct error *err)
 	return 0;
 }
 
-static _Noreturn void run_child(const struct confined *confined, int errors)
+/* If the parent went before the signal for that was set, nothing would bound the work. */
+static _Noreturn void run_child(const struct confined *confined, pid_t parent, int errors)
 {
 	const int fds[] = { confined->input, -1, errors, confined->file };
-	struct error err;
+	struct error err = { 0 };
 
 	if (setsid() < 0 || process_prepare_child(fds, COUNT(fds)) < 0)
 		error_sys(&err, "start");
-	else if (enter(confined, &err) == 0 && confined->run(confined->context, &err) == 0)
+	else if (enter(confined, &err) == 0 && getppid() == parent &&
+		 confined->run(confined->context, &err) == 0)
 		_exit(0);
 	write_all(STDERR_FILENO, err.message, strlen(err.message));
 	_exit(EXIT_REFUSED);
@@ -141,12 +143,12 @@ int confine_run(const struct confined *confined, struct error *err)
 		return error_sys(err, "start a child");
 	*report = '\0';
 
-	pid_t pid = fork();
+	pid_t parent = getpid(), pid = fork();
 
 	if (pid < 0)
 		return error_sys(err, "start a child");
 	if (pid == 0)
-		run_child(confined, errors);
+		run_child(confined, parent, errors);
 
 	int result = await(confined, pid, &status, err);
 

@@ -1,5 +1,4 @@
-/* A draft is the directory in which one image is fetched and unpacked, before the store takes it.
- */
+/* A draft is the directory where one image is fetched and unpacked, before the store takes it. */
 #pragma once
 
 #include "common/wire/image_store.h"
@@ -10,4 +9,5 @@
 #define DRAFT_RECORD "record"
 
 #define IMAGE_BYTES_MAX (64 * GIB)
+#define IMAGE_TOO_LARGE "it is over the limit of 64 GiB"
 #define IMAGE_ENTRIES_MAX 2000000

@@ -50,13 +50,19 @@ static int run_skopeo(void *context, struct error *err)
 			       FORMAT("docker://%.*s%s", length, name, digest),
 			       ("oci:" FETCHERS_DRAFT "/" DRAFT_SOURCE),
 			       NULL };
-	/* Root's home is closed to it. An ordinary user's has their registries' settings. */
-	const char *env[COUNT(inherited) + 3] = {
+	/*
+	 * Root's home is closed to it. An ordinary user's has their registries' settings, but also
+	 * their logins, which skopeo 1.9 would try after those that it is given. It fails on a home
+	 * that it cannot enter.
+	 */
+	const char *home = getenv("HOME") ?: "";
+	const char *env[COUNT(inherited) + 5] = {
 		"PATH=" SYSTEM_DIRECTORIES, "TMPDIR=" FETCHERS_DRAFT,
-		FORMAT("HOME=%s", geteuid() && getenv("HOME") ? getenv("HOME") : FETCHERS_DRAFT)
+		"DOCKER_CONFIG=" FETCHERS_DRAFT, "XDG_CONFIG_HOME=" FETCHERS_DRAFT,
+		FORMAT("HOME=%s", geteuid() && access(home, X_OK) == 0 ? home : FETCHERS_DRAFT)
 	};
 
-	system_inherit(env + 3, inherited);
+	system_inherit(env + 5, inherited);
 	execve(fetch->skopeo, unconst(argv), unconst(env));
 	return error_sys(err, "run %s", fetch->skopeo);
 }
@@ -107,6 +113,9 @@ static int explain(struct error *err)
 	if (!reason)
 		return -1;
 	reason = strchr(reason, '"') + 1;
+	/* That only repeats the name. */
+	if (after_prefix(reason, "initializing source ") && strstr(reason, ": "))
+		reason = strstr(reason, ": ") + 2;
 	error_set(err, ERR_UNAVAILABLE, "skopeo said: %.*s", (int)strlen(reason) - 1, reason);
 	if (strstr(reason, "dial tcp"))
 		return error_append(err, "; this host cannot reach the registry");

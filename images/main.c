@@ -31,7 +31,7 @@ static struct allowance find_allowance(void)
 	return (struct allowance){ MIN(room, IMAGE_BYTES_MAX), IMAGE_ENTRIES_MAX,
 				   room < IMAGE_BYTES_MAX
 					   ? "the store's disk has too little room for it"
-					   : "it is over the limit of 64 GiB" };
+					   : IMAGE_TOO_LARGE };
 }
 
 static int run_unpacker(void *unpacking, struct error *err)
@@ -66,9 +66,10 @@ static int add(bool fetches, bool replaces, struct error *err)
 
 	files_remove(draft, &left_for_later);
 	store_collect(false, &(uint64_t){ 0 }, &left_for_later);
-	return result < 0 ? error_prefix(err, "cannot %s %s", fetches ? "pull" : "import",
-					 image_familiar(name))
-			  : 0;
+	/* A launcher keeps only the end of what we say, so it names the image itself. */
+	if (result == 0 || !replaces)
+		return result;
+	return error_prefix(err, "cannot %s %s", fetches ? "pull" : "import", image_familiar(name));
 }
 
 static int pull(struct error *err)

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/base/image.h"
+#include "common/base/tree.h"
 
 #define DOCUMENT_MAX (4 * MIB)
 #define NESTING_MAX 4
@@ -22,7 +23,7 @@ const char *digest_in(const json_t *text)
 
 int part_open(const char *path, struct error *err)
 {
-	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	AUTO_FD int fd = open_resolving(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, RESOLVE_BENEATH);
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
@@ -101,8 +102,15 @@ static json_t *read_saved(const json_t *images, const char *name, struct error *
 			   json_incref(json_object_get(chosen, "Layers")) ?: json_array(), err);
 }
 
-#define BLOB_OF(descriptor)                                                                        \
-	FORMAT("blobs/sha256/%s", digest_in(json_object_get((descriptor), "digest")) ?: "?")
+static int find_blob(const json_t *descriptor, const char *what, char path[static PATH_MAX],
+		     struct error *err)
+{
+	const char *digest = digest_in(json_object_get(descriptor, "digest"));
+
+	return digest ? path_format(path, "blobs/sha256/%s", digest)
+		      : error_set(err, ERR_INVALID, "its manifest has no SHA-256 digest for %s",
+				  what);
+}
 
 static bool is_for_us(const json_t *descriptor)
 {
@@ -139,7 +147,9 @@ static json_t *read_layout(const char *path, const char *name, int depth, struct
 {
 	struct digest unused;
 	AUTO_JSON json_t *document = read_document(path, &unused, err);
-	json_t *layer, *layers;
+	AUTO_JSON json_t *layers = json_array();
+	char blob[PATH_MAX];
+	json_t *layer;
 	size_t i;
 
 	if (!document)
@@ -147,12 +157,18 @@ static json_t *read_layout(const char *path, const char *name, int depth, struct
 	if (json_object_get(document, "manifests") && depth < NESTING_MAX) {
 		const json_t *chosen = choose(document, name, err);
 
-		return chosen ? read_layout(BLOB_OF(chosen), name, depth + 1, err) : NULL;
+		if (!chosen || find_blob(chosen, "the image", blob, err) < 0)
+			return NULL;
+		return read_layout(blob, name, depth + 1, err);
 	}
-	layers = json_array();
-	json_array_foreach(json_object_get(document, "layers"), i, layer)
-		json_array_append_new(layers, json_string(BLOB_OF(layer)));
-	return with_config(BLOB_OF(json_object_get(document, "config")), layers, err);
+	json_array_foreach(json_object_get(document, "layers"), i, layer) {
+		if (find_blob(layer, "a layer", blob, err) < 0)
+			return NULL;
+		json_array_append_new(layers, json_string(blob));
+	}
+	if (find_blob(json_object_get(document, "config"), "its settings", blob, err) < 0)
+		return NULL;
+	return with_config(blob, json_incref(layers), err);
 }
 
 /* A root may have a manifest.json of some other kind. */

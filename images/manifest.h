@@ -15,5 +15,5 @@ json_t *manifest_read(const char *name, struct error *err);
 /* What follows "sha256:", if that is a digest; or NULL. */
 const char *digest_in(const json_t *text);
 
-/* Only a regular file, since a FIFO would never end. */
+/* Only a regular file, since a FIFO would never end; and none of another image's. */
 int part_open(const char *path, struct error *err);

@@ -54,6 +54,12 @@ int store_open(const char *state_dir, struct error *err)
 	if (!is_our_directory(&status))
 		return error_set(err, ERR_INVALID, STATE_DIR_RULE ": %s", state_dir);
 
+	/* Through a link, ".." would not lead to the workspaces whose layers must stay. */
+	if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+		return error_set(err, ERR_INVALID,
+				 "%s is a link; to have it on another disk, mount that there",
+				 path);
+
 	AUTO_FD int store = mkdir(path, 0700) < 0 && errno != EEXIST
 				    ? -1
 				    : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -107,10 +113,11 @@ static json_t *read_record(const char *path, struct error *err)
 {
 	AUTO_FD int fd = open_resolving(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW, 0);
 	json_t *record = fd < 0 ? NULL : image_record_read(fd);
+	char whole[PATH_MAX];
 
 	if (!record)
 		error_set(err, ERR_UNAVAILABLE, "the record %s is damaged, or of a later version",
-			  path);
+			  realpath(path, whole) ?: path);
 	return record;
 }
 

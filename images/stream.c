@@ -49,13 +49,18 @@ static int unpack(struct stream *stream, struct archive *tar, int fd, int top,
 	archive_read_support_filter_bzip2(stream->file);
 	archive_read_support_filter_xz(stream->file);
 	archive_read_support_format_raw(stream->file);
+	archive_read_support_format_empty(stream->file);
 	archive_read_support_format_tar(tar);
-	if (archive_read_open_fd(stream->file, fd, BLOCK_SIZE) != ARCHIVE_OK ||
-	    archive_read_next_header(stream->file, &whole) != ARCHIVE_OK)
-		return (int)fail(stream);
+
+	int status = archive_read_open_fd(stream->file, fd, BLOCK_SIZE)
+			     ?: archive_read_next_header(stream->file, &whole);
+
+	/* Some builders write a layer with no entries as no bytes. */
+	if (status != ARCHIVE_OK)
+		return status == ARCHIVE_EOF ? 0 : (int)fail(stream);
 	if (archive_read_open(tar, stream, NULL, on_read, NULL) != ARCHIVE_OK)
 		return error_set(err, ERR_INVALID, "it is no tar archive");
-	if (layer_write(tar, top, lower, keeps_owners, stream->allowance, err) < 0)
+	if (top >= 0 && layer_write(tar, top, lower, keeps_owners, stream->allowance, err) < 0)
 		return -1;
 	/* The digest is also of what follows the archive's end. */
 	while (on_read(tar, stream, &rest) > 0)

@@ -23,25 +23,32 @@ static int unpack_into(const char *path, int fd, const struct lower *lower,
 		       : fd_take(&top);
 }
 
-/* Other images will use it by its name, so its bytes must be what the name says. */
+/*
+ * Other images will use it by its name, so its bytes must be what the name says. One that is stored
+ * is read too, or to know the digest of a private image's layer would be to have it.
+ */
 static int add_layer(const char *part, const char *wanted, const char *chain, struct lower *lower,
 		     struct unpacking *unpacking, struct error *err)
 {
+	static struct allowance needs_no_room = { IMAGE_BYTES_MAX, .why = IMAGE_TOO_LARGE };
 	int *top = &lower->layers[lower->count];
+	AUTO_FD int fd = part_open(part, err);
 	struct digest found;
 
+	if (fd < 0)
+		return -1;
 	if ((*top = open(FORMAT("/" DRAFT_STORED "/%s", chain),
-			 O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
-		AUTO_FD int fd = part_open(part, err);
-
-		if (fd < 0 || (*top = unpack_into(FORMAT("/" DRAFT_LAYERS "/%s", chain), fd, lower,
-						  unpacking, &found, err)) < 0)
+			 O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
+		if (stream_unpack(fd, -1, lower, false, &needs_no_room, &found, err) < 0)
 			return -1;
-		if (!streq(found.text, wanted))
-			return error_set(err, ERR_INVALID,
-					 "it has the wrong digest: sha256:%s, and not sha256:%s",
-					 found.text, wanted);
+	} else if ((*top = unpack_into(FORMAT("/" DRAFT_LAYERS "/%s", chain), fd, lower, unpacking,
+				       &found, err)) < 0) {
+		return -1;
 	}
+	if (!streq(found.text, wanted))
+		return error_set(err, ERR_INVALID,
+				 "it has the wrong digest: sha256:%s, and not sha256:%s",
+				 found.text, wanted);
 	lower->count++;
 	return 0;
 }
@@ -100,6 +107,9 @@ static int write_record(const char *id, json_t *layers, const json_t *settings, 
 /* An archive that holds no image is a root, and so is already unpacked as a layer. */
 static int take_as_root(const char *digest, json_t *layers, struct error *err)
 {
+	/* As from a `docker save` that failed. */
+	if (streq(digest, digest_of(slice_of_text("")).text))
+		return error_set(err, ERR_INVALID, "the archive is empty");
 	if (rename("/" DRAFT_SOURCE, FORMAT("/" DRAFT_LAYERS "/%s", digest)) < 0 ||
 	    json_array_append_new(layers, json_string(digest)) < 0)
 		return error_sys(err, "make a layer");

@@ -1,56 +1,73 @@
 """A real registry with TLS on the loopback, filled with no engine's help."""
 
+import base64
 import contextlib
-import gzip
-import hashlib
-import io
 import json
 import re
 import subprocess
-import tarfile
 
 from rig.host import wait_until
 from rig.server import Client
+from rig.store import Image, digest_of, tar_of
 
 ADDRESS = "127.0.0.2"
 # What tools/resolving.c takes for that address. Docker would use no proxy for the number.
 NAME = "x--ffff-7f00-2.test"
+# A bcrypt hash of "secret".
+PASSWORDS = "tester:$2b$04$oFLX/4RZBmYfvtnhSodJAelF/.1MXwiTDj2gsFcGSxmj76XCkBjeW\n"
 
 
-def digest_of(content):
-    return "sha256:" + hashlib.sha256(content).hexdigest()
+def login(password):
+    return base64.b64encode(f"tester:{password}".encode()).decode()
 
 
 class Registry(Client):
     def __init__(self, port, folder):
         super().__init__(f"https://{ADDRESS}:{port}", ca=folder / "certificates/ca.crt")
         self.host, self.rules = f"{NAME}:{port}", [f"{NAME}:{port}", f"{ADDRESS}:{port}"]
+        self.address, self.folder = f"{ADDRESS}:{port}", folder
 
-    def put_blob(self, name, kind, content):
+    def request(self, method, path, body=None, headers=None):
+        known = {"Authorization": f"Basic {login('secret')}"}
+        return super().request(method, path, body, known | (headers or {}))
+
+    def put_blob(self, name, content):
         place = self.request("POST", f"/v2/{name}/blobs/uploads/").headers["Location"]
         path = f"{place.removeprefix(self.url)}&digest={digest_of(content)}"
         assert self.request("PUT", path, content).status == 201
-        kind = f"application/vnd.oci.image.{kind}"
-        return {"mediaType": kind, "digest": digest_of(content), "size": len(content)}
+
+    def put_manifest(self, name, tag, content):
+        kind = {"Content-Type": json.loads(content)["mediaType"]}
+        reply = self.request("PUT", f"/v2/{name}/manifests/{tag}", content, kind)
+        assert reply.status == 201, reply.body
+
+    def put(self, name, image, tag="latest"):
+        """An Image or an Index. Returns its name, by the registry's address."""
+        for part in image.parts:
+            self.put(name, part, digest_of(part.manifest))
+        for blob in image.blobs:
+            self.put_blob(name, blob)
+        self.put_manifest(name, tag, image.manifest)
+        return f"{self.address}/{name}:{tag}"
 
     def push(self, name, fill):
-        layer = io.BytesIO()
-        with tarfile.open(fileobj=layer, mode="w") as tar:
-            fill(tar)
-        layers = {"type": "layers", "diff_ids": [digest_of(layer.getvalue())]}
-        config = {"architecture": "amd64", "os": "linux", "rootfs": layers, "config": {}}
-        manifest = {
-            "schemaVersion": 2,
-            "config": self.put_blob(name, "config.v1+json", json.dumps(config).encode()),
-            "layers": [self.put_blob(name, "layer.v1.tar+gzip", gzip.compress(layer.getvalue()))],
-        }
-        kind = {"Content-Type": "application/vnd.oci.image.manifest.v1+json"}
-        assert self.request("PUT", f"/v2/{name}/manifests/latest", manifest, kind).status == 201
+        self.put(name, Image(tar_of(fill)))
         return f"{self.host}/{name}"
+
+    def file_of(self, content):
+        digest = digest_of(content).removeprefix("sha256:")
+        return self.folder / f"storage/docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
+
+    def write_logins(self, path, password="secret"):
+        """As `docker login` does."""
+        entry = {"auth": login(password)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"auths": {self.address: entry, self.host: entry}}))
+        return str(path)
 
 
 @contextlib.contextmanager
-def tls_registry(folder):
+def tls_registry(folder, is_private=False):
     script = f"""mkdir certificates
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
             -addext subjectAltName=IP:{ADDRESS},DNS:{NAME} -keyout key -out certificates/ca.crt"""
@@ -61,6 +78,9 @@ def tls_registry(folder):
         "http": {"addr": f"{ADDRESS}:0", "tls": tls},
         "storage": {"filesystem": {"rootdirectory": f"{folder}/storage"}},
     }
+    if is_private:
+        (folder / "passwords").write_text(PASSWORDS)
+        config["auth"] = {"htpasswd": {"realm": "test", "path": f"{folder}/passwords"}}
     (folder / "config").write_text(json.dumps(config))
     command, log = ["docker-registry", "serve", folder / "config"], folder / "log"
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:

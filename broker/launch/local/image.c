@@ -35,7 +35,10 @@ static int check_store(const struct launch *launch, struct error *err)
 	return 0;
 }
 
-/* A record that has no name left was collected just before the lock, and perhaps its layers too. */
+/*
+ * A record that has no name left was collected just before the lock, and perhaps its layers too.
+ * A pull may have put another in its place.
+ */
 static int read_record(struct image *image, const char *path, struct error *err)
 {
 	AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
@@ -44,7 +47,7 @@ static int read_record(struct image *image, const char *path, struct error *err)
 	if (fd < 0 || flock(fd, LOCK_SH) < 0 || fstat(fd, &status) < 0)
 		return errno == ENOENT ? 0 : error_sys(err, "image: read %s", path);
 	if (!status.st_nlink)
-		return 0;
+		return read_record(image, path, err);
 	if (!(image->record = image_record_read(fd)))
 		return error_set(err, ERR_UNAVAILABLE,
 				 "image: its record %s is damaged, or of a later version", path);
@@ -108,9 +111,9 @@ static int pull(const struct launch *launch, struct error *err)
 	/* Not a kill, so that it can remove its draft. */
 	if (program_reap(&run, has_ended ? 0 : SIGTERM) == 0)
 		return 0;
-	return has_ended ? error_set(err, ERR_UNAVAILABLE, "image: %s",
-				     *run.tail.text ? stderr_tail_text(&run.tail)
-						    : "its pull was killed")
+	return has_ended ? error_set(err, ERR_UNAVAILABLE, "image: cannot pull %s: %s",
+				     image_familiar(launch->image),
+				     *run.tail.text ? stderr_tail_text(&run.tail) : "it was killed")
 			 : launcher_stopped(err);
 }
 
