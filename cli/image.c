@@ -63,7 +63,7 @@ static json_t *ask(const struct options *options, const char *action, const char
 	if (WIFSIGNALED(status))
 		fatal("%s was ended by signal %d", path, WTERMSIG(status));
 	if (status != 0)
-		exit(failure_status);
+		_exit(failure_status);
 	lseek(output, 0, SEEK_SET);
 	return allocated(json_loadfd(output, 0, NULL));
 }
