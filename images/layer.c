@@ -290,7 +290,7 @@ static int make_file(struct layer *layer, const char *name, struct archive *tar,
 static int write_entry(struct layer *layer, struct archive *tar, struct archive_entry *entry)
 {
 	mode_t type = archive_entry_filetype(entry);
-	char path[PATH_MAX];
+	char path[PATH_MAX] = "";
 
 	if (count_entry(layer) < 0 ||
 	    clean_path(archive_entry_pathname(entry) ?: "", path, layer->err) < 0)

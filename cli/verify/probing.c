@@ -46,11 +46,12 @@ json_t *probing_exec(struct verification *run, const char **args, uint64_t timeo
 {
 	AUTO_JSON json_t *job = json_pack("{s[s]}", "argv", SANDBOX_TMP "/" PROBE_NAME);
 
-	for (; *args; args++)
+	do {
 		if (json_array_append_new(json_object_get(job, "argv"), json_string(*args)) < 0) {
 			error_no_memory(err);
 			return NULL;
 		}
+	} while (*++args);
 	json_set_number(job, "timeout_ms", timeout_ms);
 	return sandbox_exec(run->sandbox, job, err);
 }

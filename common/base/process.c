@@ -98,7 +98,7 @@ pid_t process_spawn(const char *path, const char *const *argv, const char *const
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	sigset_t all, none;
-	pid_t pid;
+	pid_t pid = -1;
 	int failure = 0, above = (int)count;
 
 	/* sigfillset() leaves out libc's own two, which the child would then have ignored. */
@@ -121,10 +121,10 @@ pid_t process_spawn(const char *path, const char *const *argv, const char *const
 	for (int i = 0; i < (int)count; i++)
 		failure |= posix_spawn_file_actions_adddup2(&actions, above + i, i);
 	failure |= posix_spawn_file_actions_addclosefrom_np(&actions, (int)count);
-	errno = failure
-			?: posix_spawn(&pid, path, &actions, &attributes, unconst(argv),
-				       unconst(envp));
-	if (errno)
+	if (!failure)
+		failure = posix_spawn(&pid, path, &actions, &attributes, unconst(argv),
+				      unconst(envp));
+	if ((errno = failure))
 		pid = error_sys(err, "run %s", path);
 	posix_spawn_file_actions_destroy(&actions);
 	return pid;

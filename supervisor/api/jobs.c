@@ -117,7 +117,7 @@ void jobs_start(struct exchange *exchange)
 	    (fields->job.streamed && !request_charge_stream(exchange)))
 		return;
 	fields->sandbox.one_shot = true;
-	exchange->encoding = fields->encoding;
+	exchange->encoding = (enum encoding)fields->encoding;
 	if (*exchange->sandbox)
 		start_job(exchange);
 	else

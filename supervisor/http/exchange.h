@@ -52,13 +52,13 @@ struct exchange {
 	struct fields *fields; /* what that holds, if the route lists any */
 	/* When the core last accepted the key, and under which of the settings. */
 	uint64_t authorized_ms, authorized_generation;
-	unsigned wakes;     /* how often it has waited for a stopped sandbox */
+	unsigned wakes; /* how often it has waited for a stopped sandbox */
+	enum encoding encoding;
 	struct offer offer; /* if that came with one, it names a sandbox */
 	struct arena arena; /* outlasts on_close, so the state may be in it */
 	void *state;
 	json_t *collected;        /* of the core's answers, for the reply */
 	struct buffer outputs[2]; /* a job's, as far as they are held for the reply */
-	enum encoding encoding;
 
 	/* The handler's callbacks. Any of them may be NULL. */
 	/* Returns how many bytes it took. After fewer than all, it must call exchange_wake(). */
@@ -89,11 +89,11 @@ struct exchange {
 		PHASE_BODY,
 		PHASE_REPLY
 	} phase;
-	bool body_may_never_end; /* as a job's input from a terminal */
-	struct event *pause;     /* a timer that wakes it */
 	bool is_accepted, is_suspended, may_be_silent, sends_events;
+	struct event *pause; /* a timer that wakes it */
 	uint64_t charged, charged_for_stream, discarded;
-	unsigned status; /* 0 until there is a reply */
+	unsigned status;         /* 0 until there is a reply */
+	bool body_may_never_end; /* as a job's input from a terminal */
 	struct MHD_Response *response;
 	struct slice reply_body; /* the response owns it */
 	enum {
