@@ -70,13 +70,14 @@ static int hide(struct layer *layer, int dir, const char *name, const char *path
 	struct stat status;
 	AUTO_FD int own = layer_open(dir, name, O_RDONLY | O_DIRECTORY);
 
+	/* Even if nothing is made, or a layer could have one directory read without end. */
+	if (count_entry(layer) < 0)
+		return -1;
 	if (own >= 0)
 		return hide_below(layer, own, path);
 	/* In a directory that merges with none, a whiteout would be listed. */
 	if (errno != ENOENT || !lower_stat(layer->lower, path, &status))
 		return 0;
-	if (count_entry(layer) < 0)
-		return -1;
 	return mknodat(dir, name, S_IFCHR, 0) < 0 ? error_sys(layer->err, "make a whiteout") : 0;
 }
 
