@@ -44,6 +44,8 @@ static void await_root(void)
 	prctl(PR_SET_NAME, "runner");
 	if (wait(&status) < 0 || status != 0)
 		_exit(EXIT_REFUSED);
+	for (char **variable = environ; *variable; variable++)
+		*variable += strlen(AWAITING_VARIABLE);
 }
 
 static void set_up(const struct setup *setup)

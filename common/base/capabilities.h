@@ -19,6 +19,9 @@
 /* Keeps these and no others. */
 int capabilities_keep(uint64_t kept);
 
+/* The same, but only `used` have any effect. */
+int capabilities_use(uint64_t used, uint64_t kept);
+
 /* For root just before an exec: the program gets both sets, and can pass on only the first. */
 int capabilities_hand_on(uint64_t bounding, uint64_t own);
 

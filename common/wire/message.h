@@ -74,6 +74,8 @@
 #define SANDBOX_HANDOFF "/.cordon/handoff"
 /* The runner's argument in a local sandbox, where its one child is still building the root. */
 #define RUNNER_AWAITS_ROOT "--await-root"
+/* Until then each of its variables starts with this, so that libc acts on none of an image's. */
+#define AWAITING_VARIABLE "_"
 #define SANDBOX_USER "sandbox"
 
 /* In a VM that has a Docker daemon, which must know the proxy's port before the runner starts. */

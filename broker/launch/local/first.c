@@ -142,7 +142,7 @@ static int run(const struct first *first, int launcher, struct owners owners, st
 	/* Root keeps its capabilities as it changes ids, so a host may forbid user namespaces to
 	 * all others. */
 	if (setsid() < 0 || chdir("/") < 0 || unshare(CLONE_NEWCGROUP) < 0 ||
-	    sethostname(launch->id, strlen(launch->id)) < 0 ||
+	    sethostname(root_host_name(launch), strlen(root_host_name(launch))) < 0 ||
 	    (geteuid() == 0 &&
 	     (setgroups(0, NULL) < 0 || prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0)) ||
 	    pipe2(go, O_CLOEXEC) < 0)

@@ -126,10 +126,11 @@ int image_open(struct image *image, const struct launch *launch, struct error *e
 	if (image->record || !*launch->image)
 		return 0;
 	if (!launch->may_pull)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "image: %s is not on this host, and the profile has `pull: "
-				 "never`; run `cordon image pull --policy FILE %s` there",
-				 name, name);
+		return error_set(
+			err, ERR_UNAVAILABLE,
+			"image: %s is not on this host, and the profile has `pull: "
+			"never`; run `cordon image pull --policy FILE %s` there, or import it",
+			name, name);
 	if (pull(launch, err) < 0 || image_look_up(image, launch, err) < 0)
 		return -1;
 	return image->record ? 0

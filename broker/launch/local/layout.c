@@ -134,17 +134,18 @@ static void add_scratch(struct layout *layout, const struct launch *launch,
 						    PLAIN, "tmpfs", .follows_links = are_volumes });
 }
 
-static void set_variables(struct layout *layout, const json_t *image)
+static void set_variables(struct layout *layout, const json_t *image, const char *prefix)
 {
 	const json_t *given = json_object_get(image, "env");
 	const char **next = layout->env =
 		arena_alloc(&layout->arena, json_array_size(given) + 2, sizeof(*next));
 
 	if (next && !image)
-		*next = "LANG=C.UTF-8";
+		*next = arena_printf(&layout->arena, "%sLANG=C.UTF-8", prefix);
 	for (size_t i = 0; next && i < json_array_size(given); i++)
 		if (strchr(json_string_value(json_array_get(given, i)) ?: "", '='))
-			*next++ = json_string_value(json_array_get(given, i));
+			*next++ = arena_printf(&layout->arena, "%s%s", prefix,
+					       json_string_value(json_array_get(given, i)));
 }
 
 /* A parent comes before what lies in it, and space on disk before a mount that takes its place. */
@@ -170,7 +171,7 @@ int layout_build(struct layout *layout, const struct launch *launch, const json_
 
 	if (volume_count < 0)
 		return -1;
-	set_variables(layout, image);
+	set_variables(layout, image, payload ? "" : AWAITING_VARIABLE);
 	if (image) {
 		add_own_directories(layout);
 	} else {

@@ -6,10 +6,14 @@
 
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/local/overlay.h"
+#include "common/base/capabilities.h"
 #include "common/base/tree.h"
 #include "common/wire/identity.h"
 
 #define STAGE_BLANK STAGE "/blank"
+
+/* What it takes to finish a root, once the pieces that are ours are in place. */
+#define BUILDERS_CAPABILITIES (CAPABILITY(SYS_ADMIN) | CAPABILITY(DAC_OVERRIDE))
 
 /* Where a piece that follows links waits for the rest of the root. */
 #define WAITING_PLACE(index) FORMAT(STAGE "/%zu", (index))
@@ -21,6 +25,12 @@ static int own_new_files(const struct launch *launch)
 	setfsgid((gid_t)launch->gid);
 	setfsuid((uid_t)launch->uid);
 	return setfsuid((uid_t)-1) == (int)launch->uid ? 0 : -1;
+}
+
+const char *root_host_name(const struct launch *launch)
+{
+	return launch->has_writable_root && *launch->workspace_id ? launch->workspace_id
+								  : launch->id;
 }
 
 int root_refuse_mount(const char *path, struct error *err)
@@ -100,6 +110,17 @@ static int open_or_make_in(int root, const char *path, mode_t type)
 		       : open_in(root, path);
 }
 
+/* The path in the sandbox, which has no link in it. It is empty for the root. */
+static int find_real_path(int root, int fd, char real[static PATH_MAX])
+{
+	char top[PATH_MAX] = "", whole[PATH_MAX] = "";
+
+	if (readlink(FORMAT("/proc/self/fd/%d", root), top, sizeof(top) - 1) < 0 ||
+	    readlink(FORMAT("/proc/self/fd/%d", fd), whole, sizeof(whole) - 1) < 0)
+		return -1;
+	return path_format(real, "%s", after_prefix(whole, top) ?: "");
+}
+
 /*
  * A read-only root must have the mount point already, so that goes into the top layer: where the
  * path leads, and not over a link such as /lib. Returns whether it was missing.
@@ -112,14 +133,11 @@ static bool provide_point(int root, const char *path, mode_t type)
 
 	while ((found = open_in(root, known)) < 0 && *known)
 		*strrchr(known, '/') = '\0';
-	if (streq(known, path) ||
-	    (*known && readlink(FORMAT("/proc/self/fd/%d", found), real, sizeof(real) - 1) < 0))
+	if (streq(known, path) || (*known && find_real_path(root, found, real) < 0))
 		return false;
 
 	/* If this fails, the mount does, and says why. */
-	AUTO_FD int made = open_or_make_in(
-		top, FORMAT("%s%s", after_prefix(real, STAGE_ROOT) ?: "", path + strlen(known)),
-		type);
+	AUTO_FD int made = open_or_make_in(top, FORMAT("%s%s", real, path + strlen(known)), type);
 
 	return made >= 0;
 }
@@ -137,16 +155,22 @@ static int mount_base(const struct overlay *overlay, struct error *err)
 	return 0;
 }
 
+/* While nothing is mounted in the root, so that our rights over files cannot reach the host's. */
 static int provide_points(const struct layout *layout, const int *sources,
-			  const struct overlay *overlay, struct error *err)
+			  const struct overlay *overlay, bool is_writable, struct error *err)
 {
 	AUTO_FD int root = open(STAGE_ROOT, O_PATH | O_CLOEXEC);
 	bool has_changed = false;
 
-	for (size_t i = 0; i < layout->piece_count; i++)
-		if (layout->pieces[i].follows_links)
-			has_changed |= provide_point(root, layout->pieces[i].path,
-						     type_of(&layout->pieces[i], sources[i]));
+	for (size_t i = 0; i < layout->piece_count; i++) {
+		const struct piece *piece = &layout->pieces[i];
+
+		if (piece->follows_links && is_writable)
+			fd_close(&(int){
+				open_or_make_in(root, piece->path, type_of(piece, sources[i])) });
+		else if (piece->follows_links)
+			has_changed |= provide_point(root, piece->path, type_of(piece, sources[i]));
+	}
 	/* An overlay does not see a change to its layers, so a new one goes over it. */
 	return has_changed && overlay->count ? mount_base(overlay, err) : 0;
 }
@@ -222,7 +246,7 @@ static int fill_stage(const struct layout *layout, const int *sources, const str
 	}
 	/* Where jobs can add accounts, they have the image's. */
 	if (launch->has_writable_root)
-		return identity_write_hosts(STAGE_TOP "/etc", launch->id, err);
+		return identity_write_hosts(STAGE_TOP "/etc", root_host_name(launch), err);
 	return identity_write(STAGE_TOP "/etc", launch->uid, launch->gid, launch->id, err);
 }
 
@@ -251,7 +275,7 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 	if (fill_stage(layout, sources, launch, err) < 0 ||
 	    overlay_prepare(&overlay, launch, layout->layers, err) < 0 ||
 	    mount_base(&overlay, err) < 0 ||
-	    (!launch->has_writable_root && provide_points(layout, sources, &overlay, err) < 0))
+	    provide_points(layout, sources, &overlay, launch->has_writable_root, err) < 0)
 		return -1;
 	for (size_t i = 0; i < layout->piece_count; i++) {
 		if (mount_piece(&pieces[i], sources[i],
@@ -268,6 +292,35 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 	return root < 0 ? root_refuse_mount("/", err) : root;
 }
 
+/* One that is still missing lies in another mount, where only what a job could do is done. */
+static int open_point(int root, const char *path, mode_t type)
+{
+	int point = capabilities_keep(BUILDERS_CAPABILITIES) < 0 ? -1 : open_in(root, path);
+
+	if (point >= 0 || errno != ENOENT ||
+	    capabilities_use(CAPABILITY(SYS_ADMIN), BUILDERS_CAPABILITIES) < 0)
+		return point;
+	return open_or_make_in(root, path, type);
+}
+
+/* The runner believes what it finds in /proc and /sys, and a link must not hide another mount. */
+static int check_point(int root, int point, const char *path, struct error *err)
+{
+	char real[PATH_MAX];
+	struct statx status;
+
+	if (find_real_path(root, point, real) < 0 ||
+	    statx(point, "", AT_EMPTY_PATH, 0, &status) < 0)
+		return root_refuse_mount(path, err);
+	if (path_is_within(real, "/proc") || path_is_within(real, "/sys") ||
+	    (path_is_within(real, "/dev") && !after_prefix(real, SANDBOX_SHM "/")) ||
+	    (!streq(real, path) && status.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return error_set(err, ERR_DENIED,
+				 "mount %.300s: it would cover the sandbox's own %.300s", path,
+				 *real ? real : "/");
+	return 0;
+}
+
 int root_enter(int root, const struct layout *layout, struct error *err)
 {
 	for (size_t i = 0; i < layout->piece_count; i++) {
@@ -278,14 +331,16 @@ int root_enter(int root, const struct layout *layout, struct error *err)
 
 		AUTO_FD int tree = open(WAITING_PLACE(i), O_PATH | O_CLOEXEC);
 		AUTO_FD int point =
-			tree < 0 ? -1 : open_or_make_in(root, piece->path, type_of(piece, tree));
+			tree < 0 ? -1 : open_point(root, piece->path, type_of(piece, tree));
 
+		if (point >= 0 && check_point(root, point, piece->path, err) < 0)
+			return -1;
 		if (point < 0 || tree_attach(tree, point, "") < 0)
 			return root_refuse_mount(piece->path, err);
 	}
 	/* The old root is left mounted over the new. */
-	if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
-	    umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+	if (capabilities_keep(BUILDERS_CAPABILITIES) < 0 || fchdir(root) < 0 ||
+	    syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
 		return error_sys(err, "enter the new root");
 	return 0;
 }

@@ -14,6 +14,9 @@ struct owners {
 int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
 	       struct error *err);
 
+/* A kept root keeps its first, which its jobs may have written into its files. */
+const char *root_host_name(const struct launch *launch);
+
 /* Says that this could not be mounted, from errno. */
 int root_refuse_mount(const char *path, struct error *err);
 
