@@ -114,8 +114,8 @@ def test_a_setuid_program_in_an_image_gains_nothing(docker):
 
 def test_only_scratch_space_is_writable(backend, sandbox):
     ours, runners = (sandbox.out(f"ls -d /.cordon*{end}; true").split() for end in ["", "/runner"])
-    # A local runner is started from a descriptor, and has no name there.
-    assert bool(runners) == (backend.name != "local")
+    # In our own namespaces it is started from a descriptor, and has no name.
+    assert bool(runners) == (backend.name not in ["local", "vm"])
     for place in ["/", "/usr", "/etc", *ours, "/dev", "/sys/fs/cgroup"]:
         assert sandbox.exec(f"touch {place}/new")["exit_code"] != 0, place
     limit = sandbox.out("ls /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max; true").split()
