@@ -124,7 +124,16 @@ def children(pid, name=None):
 
 
 def descendants(pid):
-    return [each for child in children(pid) for each in (child, *descendants(child))]
+    """From one look at each process, since there may be thousands."""
+    by_parent = {}
+    for child in all_pids():
+        if (status := status_of(child)) and status["State"][0] != "Z":
+            by_parent.setdefault(int(status["PPid"]), []).append(child)
+
+    def below(parent):
+        return [each for child in by_parent.get(parent, []) for each in (child, *below(child))]
+
+    return below(pid)
 
 
 def kernel_version():
