@@ -191,7 +191,9 @@ int store_forget(const char *name, struct error *err)
 	if (keep_unnamed(RECORD_OF(name)) == 0 && unlink(RECORD_OF(name)) == 0)
 		return 0;
 	return errno == ENOENT
-		       ? error_set(err, ERR_NOT_FOUND, "there is no image %s; give a name that `cordon image ls` shows", image_familiar(name))
+		       ? error_set(err, ERR_NOT_FOUND,
+				   "there is no image %s; give a name that `cordon image ls` shows",
+				   image_familiar(name))
 		       : error_sys(err, "remove %s", image_familiar(name));
 }
 
