@@ -8,6 +8,9 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "common/wire/message.h"
 
 #include "tests/tools/beside.h"
 
@@ -18,8 +21,11 @@
 static const _Atomic uint64_t *unix_ms;
 
 /* The file is beside the executable, or for a runner mounted at /clock. */
-__attribute__((constructor)) static void map_clock(void)
+__attribute__((constructor)) static void map_clock(int argc, char **argv)
 {
+	/* That mount is there only once the root's builder has ended. The runner must reap it. */
+	if (argc > 1 && streq(argv[1], RUNNER_AWAITS_ROOT))
+		waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOWAIT);
 	AUTO_FD int fd = open_beside_executable(access("/clock", F_OK) == 0 ? "/clock" : "clock");
 
 	if (fd >= 0 && (unix_ms = mmap(NULL, 2 * sizeof(*unix_ms), PROT_READ, MAP_SHARED, fd, 0)) ==
