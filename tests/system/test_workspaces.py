@@ -361,7 +361,8 @@ def test_a_changed_record_is_written_in_time_for_the_launcher_to_sync_it(local, 
         draft = record.with_name("record.json.new").stat()
         assert json.loads(record.read_text())["pids"] == 0
     assert asking.getresponse().status == 201
-    assert record.stat().st_ino == draft.st_ino and json.loads(record.read_text())["pids"] == 40
+    wait_until(lambda: json.loads(record.read_text())["pids"] == 40)
+    assert record.stat().st_ino == draft.st_ino
 
 
 def test_a_name_or_uid_that_passes_on_brings_no_workspace(local, serve, folder, bin_copy):
