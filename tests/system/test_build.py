@@ -14,7 +14,12 @@ LIBRARIES = {
     "cordon-runner": set(),
     "cordon-probe": set(),
     **{
-        f"cordon-launch-{name}": {"c", "cap", "jansson", *["sodium"] * (name == "docker")}
+        f"cordon-launch-{name}": {
+            "c",
+            "cap",
+            "jansson",
+            *["sodium"] * (name in ["docker", "local"]),
+        }
         if IS_SANITIZED
         else set()
         for name in LAUNCHERS
