@@ -51,6 +51,8 @@ endforeach()
 
 add_executable(probe tools/probe.c)
 target_link_libraries(probe static ${SECCOMP_STATIC_LDFLAGS})
+add_executable(scripted tools/scripted.c)
+target_link_libraries(scripted static)
 # The benchmark compiles it for itself; this is for the warnings and the linter.
 add_library(traffic OBJECT bench/traffic.c)
 add_executable(inject tools/inject.c)

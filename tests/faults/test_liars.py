@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rig.host import wait_until
-from rig.puppets import SCHEMA, SCRIPT, TYPES, WIRE, values_of
+from rig.puppets import SCHEMA, SCRIPT, TYPES, WIRE, play, values_of
 from rig.server import tenants
 
 FIELDS = {
@@ -52,7 +52,7 @@ HONEST = "send('DATA', id, 1, b'hi'); say('RESULT', id, signal=0)"
 
 
 def replace(bin_copy, name, source):
-    (bin_copy / name).write_text(PREAMBLE + source)
+    play(bin_copy, name, PREAMBLE + source)
 
 
 @pytest.fixture

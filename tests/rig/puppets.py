@@ -61,6 +61,12 @@ SENSIBLE = {
 }
 
 
+def play(bin_dir, name, source):
+    """Puts Python in the place of one of the programs."""
+    head = (BUILD / "tests/scripted").read_bytes() + b"\0" if name == "cordon-runner" else b""
+    (bin_dir / name).write_bytes(head + source.encode())
+
+
 def framed(items):
     body = msgpack.packb([*items, None])
     return struct.pack(">I", len(body)) + body
@@ -267,7 +273,7 @@ class Rig:
             "runner": STUB.format(fds=[0], path="/stubs/runner"),
         }
         for role, source in stubs.items():
-            (bin_dir / f"cordon-{role}").write_text(source)
+            play(bin_dir, f"cordon-{role}", source)
         shutil.copy(BUILD / "tests/broker-hasty", bin_dir / "cordon-broker")
         self.socket_path = str(folder / "api")
         policy = local.policy(mounts=[{"host": str(folder), "path": "/stubs"}])
