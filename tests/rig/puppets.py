@@ -276,7 +276,7 @@ class Rig:
             play(bin_dir, f"cordon-{role}", source)
         shutil.copy(BUILD / "tests/broker-hasty", bin_dir / "cordon-broker")
         self.socket_path = str(folder / "api")
-        policy = local.policy(mounts=[{"host": str(folder), "path": "/stubs"}])
+        policy = local.policy(mounts=[{"host": str(folder / "runner"), "path": "/stubs/runner"}])
         policy |= tenants(liar=liar, bystander={}, admin={"admin": True})
         policy |= {"host": {"max_sandboxes": 2}, "drain": "10m"}
         policy |= {"listen": ["127.0.0.1:0", f"unix:{self.socket_path}"]}
