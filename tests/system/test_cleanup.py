@@ -63,6 +63,7 @@ def test_nothing_is_left_if_the_monitor_dies_during_a_launch(backend, serve, fol
     time.sleep(delay)  # Chooses the moment. All of them must pass.
     pids = descendants(server.process.pid)
     server.process.kill()
+    server.process.wait()
     connection.close()
     wait_until(lambda: not leftovers(backend, sandbox["id"], pids), backend.clearing_s)
     left = {path.name for path in server.state_dir.rglob("*")}

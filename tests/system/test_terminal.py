@@ -130,6 +130,7 @@ def test_the_users_terminal_is_restored_however_it_ends(local, serve, tmux_for, 
         sandbox.request("DELETE").ok()
     elif how == "server":
         server.process.kill()
+        server.process.wait()
     else:
         os.kill(command, getattr(signal, how))
     wait_until(lambda: tmux.modes == usual and tmux.fact("alternate_on") == "0", 30)
