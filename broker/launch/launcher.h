@@ -140,3 +140,9 @@ size_t launch_scratch_mounts(const struct launch *launch,
  */
 ssize_t launch_volumes(const struct launch *launch, json_t *declared, struct arena *arena,
 		       struct scratch_mount volumes[static VOLUMES_MAX], struct error *err);
+
+/* Whether its kept workspace also has the changes to its root. */
+static inline bool launch_keeps_root(const struct launch *launch)
+{
+	return launch->has_writable_root && *launch->workspace_id;
+}

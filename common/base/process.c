@@ -82,6 +82,16 @@ int process_prepare_plain_child(const int *fds, size_t count)
 	return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+int process_lower_limit(unsigned resource, uint64_t wanted)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit) < 0)
+		return -1;
+	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, wanted);
+	return setrlimit(resource, &limit);
+}
+
 int process_socket_pair(int type, int *other, struct error *err)
 {
 	int pair[2];

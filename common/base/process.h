@@ -22,6 +22,9 @@ int process_prepare_child(const int *fds, size_t count);
 void process_default_signals(void);
 int process_prepare_plain_child(const int *fds, size_t count);
 
+/* Both the soft and the hard RLIMIT_ of that name. One that is lower already stays. */
+int process_lower_limit(unsigned resource, uint64_t wanted);
+
 /* Returns the first, and leaves the second in `other`; or -1. Both close on exec. */
 int process_socket_pair(int type, int *other, struct error *err);
 

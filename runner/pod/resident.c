@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "common/base/process.h"
 #include "common/net/address.h"
 #include "runner/confine/delegate.h"
 #include "runner/pod/roles.h"
@@ -126,16 +127,6 @@ int resident_start(struct error *err)
 	return 0;
 }
 
-static int lower_limit(__rlimit_resource_t resource, uint64_t wanted)
-{
-	struct rlimit limit;
-
-	if (getrlimit(resource, &limit) < 0)
-		return -1;
-	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, wanted);
-	return setrlimit(resource, &limit);
-}
-
 int resident_confine(const struct setup *setup, struct error *err)
 {
 	may_have_network = setup->may_have_network;
@@ -144,8 +135,8 @@ int resident_confine(const struct setup *setup, struct error *err)
 	    (write_all(sidecar, "", 1) < 0 || read(sidecar, &probe_result, 1) != 1 ||
 	     probe_result >= PROBE_COUNT))
 		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not probe the canary pod");
-	if (lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
-	    lower_limit(RLIMIT_NPROC, setup->pids) < 0)
+	if (process_lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
+	    process_lower_limit(RLIMIT_NPROC, setup->pids) < 0)
 		return error_sys(err, "set its limits");
 	return 0;
 }

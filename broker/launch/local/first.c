@@ -92,16 +92,6 @@ static int give_up_privilege(const struct launch *launch, int launcher, int go, 
 	return 0;
 }
 
-static int lower_limit(__rlimit_resource_t resource, uint64_t wanted)
-{
-	struct rlimit limit;
-
-	if (getrlimit(resource, &limit) < 0)
-		return -1;
-	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, wanted);
-	return setrlimit(resource, &limit);
-}
-
 /* Unlike the runner, it cannot start before it has its root. */
 static void exec_payload(const struct payload *payload, const char **env)
 {
@@ -109,7 +99,7 @@ static void exec_payload(const struct payload *payload, const char **env)
 
 	if (wait(&status) < 0 || status != 0)
 		_exit(EXIT_REFUSED);
-	if (payload->file_size_max && lower_limit(RLIMIT_FSIZE, payload->file_size_max) < 0)
+	if (payload->file_size_max && process_lower_limit(RLIMIT_FSIZE, payload->file_size_max) < 0)
 		return;
 	for (size_t i = 0; i < COUNT(payload->filters); i++)
 		if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, payload->filters[i]) < 0)
@@ -159,7 +149,7 @@ static int run(const struct first *first, int launcher, struct owners owners, st
 	}
 	if (give_up_privilege(launch, launcher, go[1], proc, err) < 0)
 		return -1;
-	if (lower_limit(RLIMIT_NOFILE, launch->limits.open_files) < 0)
+	if (process_lower_limit(RLIMIT_NOFILE, launch->limits.open_files) < 0)
 		return error_sys(err, "limit open files");
 	if (payload)
 		exec_payload(payload, first->layout->env);

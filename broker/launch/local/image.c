@@ -15,11 +15,6 @@
 #define KEPT_RECORD(launch)                                                                        \
 	FORMAT("%s/%s/" WORKSPACE_ROOT_RECORD, (launch)->workspaces_dir, (launch)->workspace_id)
 
-static bool keeps_root(const struct launch *launch)
-{
-	return launch->has_writable_root && *launch->workspace_id;
-}
-
 /* Whoever else could write the store could choose what root mounts. */
 static int check_store(const struct launch *launch, struct error *err)
 {
@@ -61,7 +56,7 @@ int image_look_up(struct image *image, const struct launch *launch, struct error
 	if (!*launch->image)
 		return 0;
 	if (check_store(launch, err) < 0 ||
-	    (keeps_root(launch) && read_record(image, KEPT_RECORD(launch), err) < 0))
+	    (launch_keeps_root(launch) && read_record(image, KEPT_RECORD(launch), err) < 0))
 		return -1;
 	if (!(image->is_kept = image->record))
 		return read_record(image, NAMED_RECORD(launch), err);
@@ -140,7 +135,7 @@ int image_open(struct image *image, const struct launch *launch, struct error *e
 
 int image_keep(const struct image *image, const struct launch *launch, struct error *err)
 {
-	if (!keeps_root(launch) || image->is_kept)
+	if (!launch_keeps_root(launch) || image->is_kept)
 		return 0;
 
 	const char *path = KEPT_RECORD(launch), *draft = FORMAT("%s" DRAFT_SUFFIX, path);

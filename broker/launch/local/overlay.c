@@ -33,13 +33,12 @@ int overlay_open(struct overlay *overlay, const struct launch *launch, const jso
 {
 	const char *store = FORMAT("%s/" IMAGES_DIR "/" IMAGES_LAYERS, launch->state_dir);
 
-	*overlay =
-		(struct overlay){ .count = json_array_size(layers),
-				  .disk = -1,
-				  .upper = -1,
-				  .work = -1,
-				  .maps_owners = owners >= 0,
-				  .is_kept = launch->has_writable_root && *launch->workspace_id };
+	*overlay = (struct overlay){ .count = json_array_size(layers),
+				     .disk = -1,
+				     .upper = -1,
+				     .work = -1,
+				     .maps_owners = owners >= 0,
+				     .is_kept = launch_keeps_root(launch) };
 	if (!overlay->count)
 		return 0;
 	if ((overlay->store = open_directory(AT_FDCWD, store)) < 0)

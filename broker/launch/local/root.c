@@ -29,8 +29,7 @@ static int own_new_files(const struct launch *launch)
 
 const char *root_host_name(const struct launch *launch)
 {
-	return launch->has_writable_root && *launch->workspace_id ? launch->workspace_id
-								  : launch->id;
+	return launch_keeps_root(launch) ? launch->workspace_id : launch->id;
 }
 
 int root_refuse_mount(const char *path, struct error *err)
