@@ -1,8 +1,21 @@
 #include "runner/confine/syscalls.h"
 
 #include <linux/seccomp.h>
+#include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+
+#include "runner/uplink.h"
+
+#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
+#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+
+/* Eight steps, which end the filter. The owner is in this argument, and the group in the next. */
+#define REQUIRE_OWN_IDS(at)                                                                        \
+	LOAD(args[at]), IF_EQUAL(getuid(), 1, 0), IF_EQUAL(UINT32_MAX, 0, 4),                      \
+		LOAD(args[(at) + 1]), IF_EQUAL(getgid(), 1, 0), IF_EQUAL(UINT32_MAX, 0, 1),        \
+		RETURN(SECCOMP_RET_ALLOW), RETURN(SECCOMP_RET_ERRNO | EPERM)
 
 static bool is_confined;
 
@@ -11,13 +24,37 @@ static int load(const struct sock_fprog *program)
 	return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program);
 }
 
+/*
+ * In a user namespace with one id, chown to any other is EINVAL. Programs such as fakeroot go on
+ * only after EPERM, which is what an ordinary user gets. libseccomp cannot compare an argument
+ * twice.
+ */
+static int load_chown_filter(void)
+{
+	struct sock_filter code[] = {
+		LOAD(nr),
+#ifdef SYS_chown
+		IF_EQUAL(SYS_chown, 4, 0),
+		IF_EQUAL(SYS_lchown, 3, 0),
+#endif
+		IF_EQUAL(SYS_fchown, 2, 0),
+		IF_EQUAL(SYS_fchownat, 9, 0),
+		RETURN(SECCOMP_RET_ALLOW),
+		REQUIRE_OWN_IDS(1),
+		REQUIRE_OWN_IDS(2),
+	};
+
+	return load(&(struct sock_fprog){ COUNT(code), code });
+}
+
 int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err)
 {
 	for (size_t i = 0; i < guard_program.len; i++)
 		if (guard_program.filter[i].k == RUNNER_PID_MARK)
 			guard_program.filter[i].k = (uint32_t)runner;
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || load(&guard_program) < 0 ||
-	    load(allow_ptrace ? &debug_allowlist_program : &allowlist_program) < 0)
+	    load(allow_ptrace ? &debug_allowlist_program : &allowlist_program) < 0 ||
+	    (uplink_setup.has_user_namespace && load_chown_filter() < 0))
 		return error_sys(err, "set up the seccomp filter");
 	is_confined = true;
 	return 0;

@@ -118,6 +118,7 @@ static size_t read_output(struct output *output, size_t max)
 {
 	size_t size = read_pipe(fd_of(output), max);
 
+	last_output_add(&output->streams->last, (struct slice){ scratch, size });
 	send_output(output, (struct slice){ scratch, clip_feed(&output->clip, scratch, size) });
 	return size;
 }

@@ -4,6 +4,7 @@
 #include "common/wire/window.h"
 #include "runner/jobs/child.h"
 #include "runner/jobs/clip.h"
+#include "runner/jobs/hints.h"
 
 struct output {
 	struct streams *streams;
@@ -22,6 +23,7 @@ struct streams {
 	bool input_ended;
 	uint64_t next_end_ms;
 	struct output outputs[2];
+	struct last_output last;
 };
 
 void streams_init(struct streams *streams, const struct msg *request, struct child *child);
