@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 
+#include "runner/jobs/proxy_variables.h"
 #include "runner/net/heads.h"
 #include "runner/net/loopback.h"
 #include "runner/poller.h"
@@ -113,17 +114,9 @@ static void on_connected(void *context)
 
 void proxy_start(void)
 {
-	static const char own[] = "localhost,127.0.0.1,::1";
-
 	port = uplink_setup.has_docker ? SANDBOX_DOCKER_PROXY_PORT : 0;
-	if ((listener = loopback_listen(&port, uplink_setup.has_docker)) < 0)
-		fatal("start the proxy: %m");
-
-	const char *url = FORMAT("http://127.0.0.1:%" PRIu64, port);
-
-	if (setenv("http_proxy", url, 1) < 0 || setenv("https_proxy", url, 1) < 0 ||
-	    setenv("HTTP_PROXY", url, 1) < 0 || setenv("HTTPS_PROXY", url, 1) < 0 ||
-	    setenv("no_proxy", own, 1) < 0 || setenv("NO_PROXY", own, 1) < 0)
+	if ((listener = loopback_listen(&port, uplink_setup.has_docker)) < 0 ||
+	    proxy_variables_set(port) < 0)
 		fatal("start the proxy: %m");
 }
 

@@ -16,6 +16,7 @@
 #include "common/base/process.h"
 #include "common/base/tree.h"
 #include "common/base/userns.h"
+#include "common/wire/image_store.h"
 
 static _Noreturn void fail(const struct error *err)
 {
@@ -56,6 +57,17 @@ static int make_network(void)
 	return any < 0 ? -1 : ioctl(any, SIOCSIFFLAGS, &loopback);
 }
 
+/* As Docker does: there is no other user here to keep from ping or a low port. */
+static int open_loopback(const struct launch *launch, int proc)
+{
+	uintmax_t low = launch->has_writable_root ? 0 : launch->gid;
+	uintmax_t high = launch->has_writable_root ? ID_BLOCK_SIZE - 1 : low;
+
+	if (file_write_text(proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+		return -1;
+	return file_write_text(proc, "sys/net/ipv4/ping_group_range", FORMAT("%ju %ju", low, high));
+}
+
 static int take_user(const struct launch *launch)
 {
 	bool is_root = launch->has_writable_root;
@@ -69,9 +81,11 @@ static int take_user(const struct launch *launch)
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
-static int give_up_privilege(const struct launch *launch, int launcher, int go, int proc,
+static int give_up_privilege(const struct first *first, int launcher, int go, int proc,
 			     struct error *err)
 {
+	const struct launch *launch = first->launch;
+
 	if (make_user_namespace(launch) < 0)
 		return userns_explain(err);
 	/* A job could have every capability in a further one. */
@@ -81,7 +95,12 @@ static int give_up_privilege(const struct launch *launch, int launcher, int go, 
 	/* Within a VM, jobs and containers share a localhost. */
 	if (!launch->vm.has_docker && make_network() < 0)
 		return error_sys(err, "make a network namespace");
-	if (read_full(launcher, &(char){ 0 }, 1) != 1 || take_user(launch) < 0)
+	/* The launcher has now mapped our ids. */
+	if (read_full(launcher, &(char){ 0 }, 1) != 1)
+		return error_sys(err, "wait for its ids");
+	if (!launch->vm.has_docker && !first->payload && open_loopback(launch, proc) < 0)
+		return error_sys(err, "allow ping and low ports");
+	if (take_user(launch) < 0)
 		return error_sys(err, "become user %ju:%ju", (uintmax_t)launch->uid,
 				 (uintmax_t)launch->gid);
 	/* A change of user clears this. The pipe says whether the launcher went before it was set.
@@ -147,7 +166,7 @@ static int run(const struct first *first, int launcher, struct owners owners, st
 		close(launcher);
 		run_builder(first, owners, go[0]);
 	}
-	if (give_up_privilege(launch, launcher, go[1], proc, err) < 0)
+	if (give_up_privilege(first, launcher, go[1], proc, err) < 0)
 		return -1;
 	if (process_lower_limit(RLIMIT_NOFILE, launch->limits.open_files) < 0)
 		return error_sys(err, "limit open files");
