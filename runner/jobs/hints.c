@@ -50,7 +50,7 @@ static const char *hint_for(enum restriction restriction)
 	if (restriction == NO_PTRACE)
 		return uplink_setup.seccomp == SECCOMP_NONE || uplink_setup.seccomp == SECCOMP_DEBUG
 			       ? NULL
-			       : "debuggers and LeakSanitizer need ptrace, which only a sandbox "
+			       : "debuggers and leak checks need ptrace, which only a sandbox "
 				 "with `seccomp: debug` (--seccomp debug) allows";
 	if (restriction == NO_NAMESPACES)
 		return uplink_setup.seccomp == SECCOMP_NONE
