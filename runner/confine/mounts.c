@@ -8,6 +8,7 @@
 #include "common/base/landlock.h"
 #include "runner/attached.h"
 #include "runner/confine/delegate.h"
+#include "runner/confine/syscalls.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
@@ -171,6 +172,9 @@ void mounts_confine(char *const *marks)
 		start_watching(uplink_setup.writable_mounts);
 	/* An attached runner leaves the disks and files to their owner. */
 	if (!runner_is_attached && delegate_start() < 0)
+		fatal("set up the seccomp filter: %m");
+	/* An id that is not mapped would give EINVAL, which stops programs such as fakeroot. */
+	if (uplink_setup.has_user_namespace && syscalls_refuse_other_owners() < 0)
 		fatal("set up the seccomp filter: %m");
 	/* Neither a socket nor a FIFO crosses into a VM. */
 	if (uplink_setup.read_only_mounts.count && !uplink_setup.is_in_vm && apply_landlock() < 0)

@@ -5,8 +5,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "runner/uplink.h"
-
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
@@ -24,12 +22,25 @@ static int load(const struct sock_fprog *program)
 	return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program);
 }
 
-/*
- * In a user namespace with one id, chown to any other is EINVAL. Programs such as fakeroot go on
- * only after EPERM, which is what an ordinary user gets. libseccomp cannot compare an argument
- * twice.
- */
-static int load_chown_filter(void)
+int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err)
+{
+	for (size_t i = 0; i < guard_program.len; i++)
+		if (guard_program.filter[i].k == RUNNER_PID_MARK)
+			guard_program.filter[i].k = (uint32_t)runner;
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || load(&guard_program) < 0 ||
+	    load(allow_ptrace ? &debug_allowlist_program : &allowlist_program) < 0)
+		return error_sys(err, "set up the seccomp filter");
+	is_confined = true;
+	return 0;
+}
+
+int syscalls_add(const struct sock_fprog *program)
+{
+	return is_confined ? load(program) : 0;
+}
+
+/* Written out, since libseccomp cannot compare an argument twice. */
+int syscalls_refuse_other_owners(void)
 {
 	struct sock_filter code[] = {
 		LOAD(nr),
@@ -44,25 +55,7 @@ static int load_chown_filter(void)
 		REQUIRE_OWN_IDS(2),
 	};
 
-	return load(&(struct sock_fprog){ COUNT(code), code });
-}
-
-int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err)
-{
-	for (size_t i = 0; i < guard_program.len; i++)
-		if (guard_program.filter[i].k == RUNNER_PID_MARK)
-			guard_program.filter[i].k = (uint32_t)runner;
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || load(&guard_program) < 0 ||
-	    load(allow_ptrace ? &debug_allowlist_program : &allowlist_program) < 0 ||
-	    (uplink_setup.has_user_namespace && load_chown_filter() < 0))
-		return error_sys(err, "set up the seccomp filter");
-	is_confined = true;
-	return 0;
-}
-
-int syscalls_add(const struct sock_fprog *program)
-{
-	return is_confined ? load(program) : 0;
+	return syscalls_add(&(struct sock_fprog){ COUNT(code), code });
 }
 
 static int load_with_listener(const struct sock_fprog *program, unsigned long flags)

@@ -10,6 +10,9 @@ int syscalls_confine(pid_t runner, bool allow_ptrace, struct error *err);
 /* Loads one more filter, unless this process was never confined. Sets errno. */
 int syscalls_add(const struct sock_fprog *program);
 
+/* Makes chown fail with EPERM unless it names this process's own ids. Sets errno. */
+int syscalls_refuse_other_owners(void);
+
 /* Loads a filter that sends some calls to a listener, and returns the listener. Sets errno. */
 int syscalls_delegate(const struct sock_fprog *program);
 
