@@ -13,6 +13,7 @@
 #include "common/base/process.h"
 #include "runner/attached.h"
 #include "runner/confine/attest.h"
+#include "runner/confine/cpus.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/mounts.h"
 #include "runner/confine/syscalls.h"
@@ -73,6 +74,8 @@ static void set_up(const struct setup *setup)
 	/* The core refuses such a sandbox, and can name a remedy where a later step could not. */
 	if (*report.attest.unusable_path)
 		return;
+	if (!runner_is_attached)
+		cpus_init(report.attest.limits.millicpus);
 	mounts_confine(mount_marks);
 	usage_start(&report.attest.limits);
 	if (setup->may_be_reset)
@@ -214,7 +217,7 @@ static void play_role_if_named(int argc, char **argv)
 		const char *flag;
 		int arguments;
 		pod_role *run;
-	} roles[] = { { "--deliver", 2, deliver_run },
+	} roles[] = { { "--deliver", 3, deliver_run },
 		      { "--sidecar", 1, sidecar_run },
 		      { "--relay", 1, relay_run },
 		      { "--witness", 1, canary_run },

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -114,14 +115,23 @@ static void build_list(struct filter *list, uint32_t for_debugging)
 	filter_add_list(list, for_debugging, debugging);
 }
 
+/* These personalities change only what uname says, and the last asks which is set. */
 static void build_allowlist(struct filter *list)
 {
+	static const uint32_t harmless[] = { PER_LINUX, PER_LINUX32, UNAME26, UNAME26 | PER_LINUX32,
+					     UINT32_MAX };
+
 	build_list(list, REFUSE);
+	for (size_t i = 0; i < COUNT(harmless); i++)
+		filter_rule(list, SCMP_ACT_ALLOW, personality, ARG_INT_IS(0, harmless[i]));
+	/* The one that debuggers try gets the plainer errno. */
+	filter_rule(list, REFUSE, personality, ARG_INT_IS(0, ADDR_NO_RANDOMIZE));
 }
 
 static void build_debug_allowlist(struct filter *list)
 {
 	build_list(list, SCMP_ACT_ALLOW);
+	filter_add(list, SCMP_ACT_ALLOW, SCMP_SYS(personality), NULL, 0);
 }
 
 static void freeze_limit(struct filter *filter, uint64_t resource)
@@ -190,6 +200,7 @@ static void build_delegate_sync(struct filter *filter)
 {
 	filter_init(filter, SCMP_ACT_ALLOW);
 	filter_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(sync), NULL, 0);
+	filter_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(sched_getaffinity), NULL, 0);
 	filter_rule(filter, REFUSE, seccomp, ARG_HAS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 

@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 
 #include "common/base/process.h"
+#include "runner/confine/cpus.h"
 #include "runner/confine/syscalls.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
@@ -181,6 +182,32 @@ static void answer_socket(int listener, const struct seccomp_notif *call)
 		reply(listener, call, errno, 0);
 }
 
+/* The kernel answers where there is nothing to hide, and gives the errors. */
+static void answer_affinity(int listener, const struct seccomp_notif *call)
+{
+	const __u64 *args = call->data.args;
+	pid_t subject = (pid_t)args[0] ?: (pid_t)call->pid;
+	cpu_set_t set = { 0 };
+	long size =
+		syscall(SYS_sched_getaffinity, subject, MIN((uint32_t)args[1], sizeof(set)), &set);
+
+	if (size > 0 && cpus_narrow(&set)) {
+		AUTO_FD int memory = open(FORMAT("/proc/%u/mem", call->pid), O_WRONLY | O_CLOEXEC);
+
+		/* A caller that has died may have left its pid to another process. */
+		if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
+			return;
+		if (memory < 0) {
+			cpus_bind((pid_t)call->pid);
+		} else if (pwrite(memory, &set, (size_t)size, (off_t)args[2]) == size) {
+			ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
+			      &(struct seccomp_notif_resp){ .id = call->id, .val = size });
+			return;
+		}
+	}
+	reply(listener, call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
+}
+
 static void answer(int listener)
 {
 	struct seccomp_notif call = { 0 };
@@ -189,6 +216,8 @@ static void answer(int listener)
 		return;
 	if (call.data.nr == SYS_sync)
 		answer_sync(listener, &call);
+	else if (call.data.nr == SYS_sched_getaffinity)
+		answer_affinity(listener, &call);
 	else if (call.data.nr == SYS_socket)
 		answer_socket(listener, &call);
 	else
@@ -323,18 +352,18 @@ int delegate_start(void)
 	bool has_mounts = uplink_setup.writable_mounts.count > 0;
 
 	has_own_kernel = uplink_setup.is_in_vm || uplink_setup.is_in_gvisor;
-	if (!has_mounts && has_own_kernel)
-		return 0;
-	if (!has_mounts && !uplink_setup.on_disk)
-		return syscalls_add(&no_sync_program);
-	/* A pod has no mounts, and its socket filter passes sync on to us. */
+	if (!has_mounts && !program && !cpus_are_hidden() &&
+	    (has_own_kernel || !uplink_setup.on_disk))
+		return has_own_kernel ? 0 : syscalls_add(&no_sync_program);
+	/* A pod has no mounts, and its socket filter passes the other calls on to us. */
 	if (has_mounts ? start_listening(&delegate_modes_program)
 		       : program || start_listening(&delegate_sync_program))
 		return 0;
 	/*
 	 * gVisor has no listeners, and whatever we run in may have taken the only one. Then every
-	 * call that would give a file a set-id bit fails.
+	 * call that would give a file a set-id bit fails, and jobs keep to the CPUs that they see.
 	 */
+	cpus_bind(0);
 	if (has_mounts && syscalls_add(&refuse_modes_program) < 0)
 		return -1;
 	return uplink_setup.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);

@@ -3,6 +3,8 @@
  *
  * sync would flush every disk of the host's, so the runner flushes those that jobs can write.
  *
+ * sched_getaffinity would show all of the host's CPUs; see cpus.h.
+ *
  * A setuid or setgid file in a writable mount would be one on the host too, whatever the mount's
  * flags. But each chmod of a setgid directory repeats that bit. So the runner finds the file, and
  * drops the bits unless it is a directory.

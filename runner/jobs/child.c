@@ -12,6 +12,7 @@
 #include "common/base/process.h"
 #include "common/wire/codec.h"
 #include "runner/attached.h"
+#include "runner/confine/cpus.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
 #include "runner/confine/usage.h"
@@ -102,8 +103,8 @@ void child_init(void)
 		fatal("open /proc: %m");
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
-	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || (!runner_is_attached && account_init() < 0) ||
-	    set_variables(uplink_setup.env) < 0)
+	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || setenv("LANG", "C.UTF-8", 0) < 0 ||
+	    (!runner_is_attached && account_init() < 0) || set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)
 		uplink_abandon(&err);
@@ -177,9 +178,13 @@ static int prepare_job(const struct job_request *job, struct error *err)
 {
 	if (yield_to_runner() < 0)
 		return error_sys(err, "prepare the job");
+	/* The runner cannot answer the calls of another user. */
+	if (*job->user)
+		cpus_bind(0);
 	if (*job->user && account_enter(job->user, err) < 0)
 		return -1;
-	if ((*job->user && set_variables(uplink_setup.env) < 0) || set_variables(job->env) < 0)
+	if ((*job->user && set_variables(uplink_setup.env) < 0) || set_variables(job->env) < 0 ||
+	    (job->terminal.rows && terminal_choose_name() < 0))
 		return error_sys(err, "prepare the job");
 	return 0;
 }

@@ -29,6 +29,35 @@ int terminal_open(struct terminal_size size, int *ours)
 	return tcsetattr(master, TCSANOW, &modes) < 0 ? -1 : fd_take(&peer);
 }
 
+/* Whether ncurses would find its description. */
+static bool is_known(const char *name)
+{
+	char *places = FORMAT("%s:%s/.terminfo:/etc/terminfo:/lib/terminfo:/usr/lib/terminfo:"
+			      "/usr/share/terminfo:%s",
+			      getenv("TERMINFO") ?: "", getenv("HOME") ?: "",
+			      getenv("TERMINFO_DIRS") ?: "");
+
+	for (const char *place; *name && (place = strsep(&places, ":"));)
+		if (*place && access(FORMAT("%s/%c/%s", place, *name, name), R_OK) == 0)
+			return true;
+	return false;
+}
+
+int terminal_choose_name(void)
+{
+	static const char *const common[] = { "xterm-256color", "xterm", "vt100" };
+	const char *given = getenv("TERM") ?: "";
+
+	/* That name asks for no control sequences at all. */
+	if (streq(given, "dumb") || is_known(given))
+		return 0;
+	for (size_t i = 0; i < COUNT(common); i++)
+		if (is_known(common[i]))
+			return setenv("TERM", common[i], 1);
+	/* With no descriptions, programs go by the name alone. */
+	return *given ? 0 : setenv("TERM", "xterm", 1);
+}
+
 void terminal_resize(int fd, struct terminal_size size)
 {
 	ioctl(fd, TIOCSWINSZ,

@@ -6,6 +6,9 @@
 /* Fills in our input and output, and returns the job's side. Sets errno. */
 int terminal_open(struct terminal_size size, int *ours);
 
+/* In the job: unless the sandbox knows its TERM, sets one that it does know. Sets errno. */
+int terminal_choose_name(void);
+
 /* This and the next take our side. */
 void terminal_resize(int fd, struct terminal_size size);
 

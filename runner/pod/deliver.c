@@ -59,7 +59,11 @@ int deliver_run(char **args, struct error *err)
 	if (copy_self() < 0 || seal_last_message() < 0 || put_ipv4_first() < 0 ||
 	    gethostname(hostname, sizeof(hostname) - 1) < 0)
 		return error_sys(err, "fill " POD_DELIVERY);
-	if (identity_write(POD_DELIVERY, geteuid(), getegid(), hostname, err) < 0 ||
+
+	const struct identity_facts facts = { geteuid(), getegid(), strtoull(args[2], NULL, 10),
+					      hostname };
+
+	if (identity_write(POD_DELIVERY, &facts, err) < 0 ||
 	    make_files(SANDBOX_WORKSPACE "/" POD_FILES, 0755, err) < 0)
 		return -1;
 	return make_files(SANDBOX_TMP "/" POD_FILES, 01777, err);

@@ -19,6 +19,7 @@ LIBRARIES = {
             "cap",
             "jansson",
             *["sodium"] * (name in ["docker", "local"]),
+            *["nettle"] * (name == "local"),
         }
         if IS_SANITIZED
         else set()

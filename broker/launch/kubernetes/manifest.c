@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "broker/launch/disk/claim.h"
+#include "common/wire/identity.h"
 #include "common/wire/schema.h"
 
 /* For our own two containers. Most of it is for the container runtime, as it starts a process. */
@@ -59,8 +60,8 @@ static json_t *mount(const char *volume, const char *path, const char *part, boo
 
 static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 {
-	json_t *command = json_pack("[ssss]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
-		is_workspace_used ? "used" : "new");
+	json_t *command = json_pack("[sssso]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
+		is_workspace_used ? "used" : "new", decimal(launch->limits.millicpus));
 
 	return container(launch, "deliver", command, NULL, json_pack("[ooo]",
 		mount("delivery", POD_DELIVERY, NULL, false),
@@ -75,8 +76,9 @@ static json_t *sandbox(const struct launch *launch)
 	if (launcher_choose_runner_mount(directory, runner) < 0)
 		return NULL;
 	return container(launch, CONTAINER_SANDBOX, json_pack("[ss]", runner, "--pod"),
-		FORMAT("%s" POD_LAST_MESSAGE, directory), json_pack("[oooooooo]",
+		FORMAT("%s" POD_LAST_MESSAGE, directory), json_pack("[ooooooooo]",
 			mount("delivery", directory, NULL, true),
+			mount("delivery", CPUS_ONLINE, identity_name(IDENTITY_CPUS), true),
 			mount("delivery", "/etc/passwd", "passwd", true),
 			mount("delivery", "/etc/group", "group", true),
 			mount("delivery", "/etc/hosts", "hosts", true),

@@ -3,6 +3,7 @@
 #include <fts.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -50,6 +51,31 @@ static void set(struct cgroup *cgroup, int dir, const char *file, uint64_t value
 		cgroup->unenforced |= UINT64_C(1) << limit;
 }
 
+static int copy_setting(int dir, const char *file)
+{
+	char value[4 * KIB];
+
+	if (file_read_text(dir, FORMAT("../%s", file), value, sizeof(value)) < 0)
+		return -1;
+	return file_write_text(dir, file, value);
+}
+
+/* These limit nothing, but Java reads no limit of version 1 unless it finds them mounted too. */
+static void add_for_java(struct cgroup *cgroup, const struct launch *launch)
+{
+	const struct error trouble = cgroup->trouble;
+	/* This fails where it shares a hierarchy with cpu, whose mount then serves for both. */
+	AUTO_FD int accounts = add_controller(cgroup, CGROUP_ROOT "/cpuacct", launch);
+	AUTO_FD int cpus = add_controller(cgroup, CGROUP_ROOT "/cpuset", launch);
+
+	/* A new set is empty. If it balanced load, filling it would rebuild the host's domains. */
+	if (cpus >= 0 &&
+	    (file_write_text(cpus, "cpuset.sched_load_balance", "0") < 0 ||
+	     copy_setting(cpus, "cpuset.cpus") < 0 || copy_setting(cpus, "cpuset.mems") < 0))
+		rmdir(cgroup->dirs[--cgroup->count].host);
+	cgroup->trouble = trouble;
+}
+
 void cgroup_create(struct cgroup *cgroup, const struct launch *launch)
 {
 	const struct limits *limits = &launch->limits;
@@ -75,16 +101,23 @@ void cgroup_create(struct cgroup *cgroup, const struct launch *launch)
 		set(cgroup, cpu, "cpu.cfs_quota_us", quota_us, LIMIT_CPUS);
 		set(cgroup, pids, "pids.max", limits->pids, LIMIT_PIDS);
 		set(cgroup, memory, "memory.memsw.limit_in_bytes", limits->memory, LIMIT_SWAP);
+		if (memory >= 0)
+			add_for_java(cgroup, launch);
 	}
 }
 
 int cgroup_join(const struct cgroup *cgroup)
 {
+	cpu_set_t ours;
+	bool has_affinity = !cgroup->is_v2 && sched_getaffinity(0, sizeof(ours), &ours) == 0;
 	int failed = 0;
 
 	/* Moving oneself through `tasks` avoids a global lock that costs several milliseconds. */
 	for (size_t i = 0; !cgroup->is_v2 && i < cgroup->count; i++)
 		failed |= file_write_text(AT_FDCWD, FORMAT("%s/tasks", cgroup->dirs[i].host), "0");
+	/* Before Linux 6.2, joining a cpuset undoes the affinity that the server was given. */
+	if (has_affinity)
+		sched_setaffinity(0, sizeof(ours), &ours);
 	return failed;
 }
 

@@ -3,7 +3,7 @@
 
 #include "common/wire/limits.h"
 
-#define CGROUP_DIRS_MAX 3
+#define CGROUP_DIRS_MAX 5
 
 /* Version 2 has one directory; version 1 has one for each controller that could be had. */
 struct cgroup {

@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <sys/mount.h>
 
+#include "common/wire/identity.h"
 #include "common/wire/state_dir.h"
 
 #define PLAIN (MS_NOSUID | MS_NODEV)
@@ -31,7 +32,10 @@ static void add_hosts_programs(struct layout *layout)
 	}
 }
 
-/* What those programs need from /etc. None of it is secret, or says who uses the machine. */
+/*
+ * What those programs need from /etc even if the host has made or changed it; etc.h has the rest.
+ * None of it is secret, or says who uses the machine.
+ */
 static void add_hosts_settings(struct layout *layout)
 {
 	static const char *const patterns[] = {
@@ -52,6 +56,43 @@ static void add_hosts_settings(struct layout *layout)
 				add(layout, (struct piece){ PIECE_HOSTS, *path, *path, READ_ONLY });
 		globfree(&found);
 	}
+}
+
+/* What an image would have brought. The host's own would tell about the host. */
+static void add_own_settings(struct layout *layout, const struct launch *launch)
+{
+	static const char zone[] = "/usr/share/zoneinfo/Etc/UTC";
+
+	add(layout, (struct piece){ PIECE_TEXT, "/etc/nsswitch.conf",
+				    "passwd: files\ngroup: files\nhosts: files dns\n" });
+	add(layout, (struct piece){ PIECE_TEXT, "/etc/machine-id",
+				    FORMAT("%s%s\n", launch->id, launch->id) });
+	if (access(zone, F_OK) == 0)
+		add(layout, (struct piece){ PIECE_LINK, "/etc/localtime", zone });
+}
+
+/*
+ * What runtimes and numerical libraries ask about processors and memory. A whole sysfs would also
+ * show the host's devices and interfaces.
+ */
+static void add_hardware(struct layout *layout)
+{
+	static const char *const paths[] = { "/sys/devices/system", "/sys/kernel/mm" };
+	static const char *const loopback[][2] = { { "address", "00:00:00:00:00:00\n" },
+						   { "mtu", "65536\n" },
+						   { "operstate", "unknown\n" } };
+
+	for (size_t i = 0; i < COUNT(paths); i++)
+		if (access(paths[i], F_OK) == 0)
+			add(layout, (struct piece){ PIECE_HOSTS, paths[i], paths[i], READ_ONLY });
+	if (access(CPUS_ONLINE, F_OK) == 0)
+		add(layout,
+		    (struct piece){ PIECE_STAGED, CPUS_ONLINE,
+				    FORMAT(STAGE "/%s", identity_name(IDENTITY_CPUS)), READ_ONLY });
+	for (size_t i = 0; i < COUNT(loopback); i++)
+		add(layout,
+		    (struct piece){ PIECE_TEXT, FORMAT("/sys/class/net/lo/%s", loopback[i][0]),
+				    loopback[i][1] });
 }
 
 /* Neither an image nor its jobs have a say in these, so all that is mounted in them stays put. */
@@ -85,10 +126,8 @@ static void add_devices(struct layout *layout, const struct launch *launch, cons
 	if (extra)
 		add(layout, (struct piece){ geteuid() == 0 ? PIECE_OWN_DEVICE : PIECE_HOSTS, extra,
 					    extra });
-	/* A reset must be able to list the message queues. */
-	if (launch->may_be_spare)
-		add(layout, (struct piece){ PIECE_FILE_SYSTEM, "/dev/mqueue", "", PLAIN | MS_NOEXEC,
-					    "mqueue" });
+	add(layout,
+	    (struct piece){ PIECE_FILE_SYSTEM, "/dev/mqueue", "", PLAIN | MS_NOEXEC, "mqueue" });
 }
 
 static void cover(struct layout *layout, const char *path)
@@ -138,10 +177,8 @@ static void set_variables(struct layout *layout, const json_t *image, const char
 {
 	const json_t *given = json_object_get(image, "env");
 	const char **next = layout->env =
-		arena_alloc(&layout->arena, json_array_size(given) + 2, sizeof(*next));
+		arena_alloc(&layout->arena, json_array_size(given) + 1, sizeof(*next));
 
-	if (next && !image)
-		*next = arena_printf(&layout->arena, "%sLANG=C.UTF-8", prefix);
 	for (size_t i = 0; next && i < json_array_size(given); i++)
 		if (strchr(json_string_value(json_array_get(given, i)) ?: "", '='))
 			*next++ = arena_printf(&layout->arena, "%s%s", prefix,
@@ -177,7 +214,11 @@ int layout_build(struct layout *layout, const struct launch *launch, const json_
 	} else {
 		add_hosts_programs(layout);
 		add_hosts_settings(layout);
+		add_own_settings(layout, launch);
 	}
+	add(layout, (struct piece){ PIECE_LINK, "/etc/mtab", "/proc/mounts" });
+	if (!payload)
+		add_hardware(layout);
 	add_proc(layout, launch);
 	add_devices(layout, launch, payload ? payload->device : NULL);
 	add_scratch(layout, launch, scratch, launch_scratch_mounts(launch, scratch), false);
@@ -213,7 +254,7 @@ json_t *layout_describe(const struct launch *launch, const json_t *image,
 	for (const struct piece *piece = layout.pieces; piece < layout.pieces + layout.piece_count;
 	     piece++)
 		json_object_set_new(root, piece->path,
-				    json_sprintf("%s%s%s%s", piece->flags & MS_RDONLY ? "read-only " : "",
+				    piece->kind == PIECE_TEXT ? json_string("file") : json_sprintf("%s%s%s%s", piece->flags & MS_RDONLY ? "read-only " : "",
 						 piece->kind == PIECE_LINK ? "link" : piece->type ?: "bind", *piece->source ? " " : "", piece->source));
 	for (const char *const *word = payload ? payload->argv
 					       : (const char *[]){ launch->runner_path, NULL };

@@ -12,13 +12,14 @@
 #define STAGE_DISK STAGE "/disk" /* for a writable root and /workspace together, in memory */
 #define STAGE_ROOT STAGE "/root"
 
-#define PIECES_MAX (MOUNTS_MAX + VOLUMES_MAX + 160)
+#define PIECES_MAX (MOUNTS_MAX + VOLUMES_MAX + 192)
 
 enum piece_kind {
 	PIECE_LINK,
+	PIECE_TEXT, /* a file of our own */
 	PIECE_FILE_SYSTEM,
 	PIECE_HOSTS,      /* a path of the host's */
-	PIECE_STAGED,     /* a directory on the stage */
+	PIECE_STAGED,     /* what is on the stage */
 	PIECE_OWN_DEVICE, /* a copy that is the sandbox's user's, which only root can make */
 	PIECE_MOUNT,      /* a profile's, or space on disk */
 	PIECE_KINDS
@@ -27,7 +28,7 @@ enum piece_kind {
 struct piece {
 	enum piece_kind kind;
 	const char *path;   /* in the sandbox */
-	const char *source; /* a path, a link's target or a file system's options */
+	const char *source; /* a path, a link's target, a text or a file system's options */
 	uint64_t flags;     /* MS_RDONLY and the like */
 	const char *type;   /* of a file system */
 	size_t mount;       /* of a PIECE_MOUNT: which of the launch's it is */
@@ -38,8 +39,9 @@ struct layout {
 	struct arena arena;
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	const json_t *layers; /* of its image, the lowest first; or NULL */
-	const char **env;     /* ends with NULL */
+	const json_t *layers;    /* of its image, the lowest first; or NULL */
+	char settings[PATH_MAX]; /* with no image: a layer that has the host's /etc; or empty */
+	const char **env;        /* ends with NULL */
 };
 
 /* What is to run there in place of the runner. */

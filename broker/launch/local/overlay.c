@@ -52,6 +52,34 @@ int overlay_open(struct overlay *overlay, const struct launch *launch, const jso
 	return 0;
 }
 
+void overlay_open_directory(struct overlay *overlay, const char *path)
+{
+	if (*path && (*overlay->layers = open_directory(AT_FDCWD, path)) >= 0)
+		overlay->count = 1;
+}
+
+void overlay_read(const struct overlay *overlay, const char *path, size_t limit,
+		  struct buffer *content)
+{
+	struct stat status;
+
+	for (size_t i = overlay->count; i--;) {
+		AUTO_FD int found = open_resolving(overlay->layers[i], path, O_PATH,
+						   RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+
+		if (found < 0 && errno == ENOENT)
+			continue;
+		if (found < 0 || fstat(found, &status) < 0 || !S_ISREG(status.st_mode))
+			return;
+
+		AUTO_FD int file = open(FORMAT("/proc/self/fd/%d", found), O_RDONLY | O_CLOEXEC);
+
+		if (file < 0 || read_all(file, content, limit) < 0)
+			buffer_done(content);
+		return;
+	}
+}
+
 static int provide_directory(int dir, const char *name)
 {
 	return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : open_directory(dir, name);
@@ -82,7 +110,7 @@ int overlay_prepare(struct overlay *overlay, const struct launch *launch, const 
 	if (overlay->maps_owners && (mkdir(STAGE_STORE, 0700) < 0 ||
 				     tree_attach(overlay->store, AT_FDCWD, STAGE_STORE) < 0))
 		return error_sys(err, "mount the image's layers");
-	for (size_t i = 0; i < overlay->count; i++)
+	for (size_t i = 0; i < json_array_size(layers); i++)
 		if ((overlay->layers[i] = open_directory(
 			     overlay->store, json_string_value(json_array_get(layers, i)))) < 0) {
 			error_sys(err, "open layer %zu of the image", i + 1);

@@ -16,6 +16,13 @@ struct overlay {
 int overlay_open(struct overlay *overlay, const struct launch *launch, const json_t *layers,
 		 int owners, struct error *err);
 
+/* Makes a directory of the host's the only layer, for a root with no image. "" gives none. */
+void overlay_open_directory(struct overlay *overlay, const char *path);
+
+/* Adds the content of an image's file, if that is a regular one with no link on the way. */
+void overlay_read(const struct overlay *overlay, const char *path, size_t limit,
+		  struct buffer *content);
+
 /* Once there is a stage. */
 int overlay_prepare(struct overlay *overlay, const struct launch *launch, const json_t *layers,
 		    struct error *err);

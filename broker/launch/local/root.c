@@ -66,8 +66,10 @@ static mode_t type_of(const struct piece *piece, int source)
 {
 	struct stat status;
 
-	if (piece->kind == PIECE_LINK || piece->kind == PIECE_OWN_DEVICE)
-		return piece->kind == PIECE_LINK ? S_IFLNK : S_IFREG;
+	if (piece->kind == PIECE_LINK)
+		return S_IFLNK;
+	if (piece->kind == PIECE_TEXT || piece->kind == PIECE_OWN_DEVICE)
+		return S_IFREG;
 	return source >= 0 && fstat(source, &status) == 0 && !S_ISDIR(status.st_mode) ? S_IFREG
 										      : S_IFDIR;
 }
@@ -141,10 +143,13 @@ static bool provide_point(int root, const char *path, mode_t type)
 	return made >= 0;
 }
 
-static int mount_base(const struct overlay *overlay, struct error *err)
+static int mount_base(const struct layout *layout, const struct overlay *overlay, struct error *err)
 {
-	if (overlay->count)
-		return overlay_mount(overlay, STAGE_TOP, STAGE_ROOT, err);
+	if (overlay->count && overlay_mount(overlay, STAGE_TOP, STAGE_ROOT, err) == 0)
+		return 0;
+	/* Only an image needs overlayfs. Without it the host's programs lack some settings. */
+	if (layout->layers)
+		return -1;
 
 	AUTO_FD int top = tree_clone(AT_FDCWD, STAGE_TOP);
 
@@ -171,7 +176,7 @@ static int provide_points(const struct layout *layout, const int *sources,
 			has_changed |= provide_point(root, piece->path, type_of(piece, sources[i]));
 	}
 	/* An overlay does not see a change to its layers, so a new one goes over it. */
-	return has_changed && overlay->count ? mount_base(overlay, err) : 0;
+	return has_changed && overlay->count ? mount_base(layout, overlay, err) : 0;
 }
 
 /* All by descriptors, since another sandbox's job may be moving things about. */
@@ -217,6 +222,8 @@ static int copy_device(const char *source, const char *point)
 
 static int mount_piece(const struct piece *piece, int source, const char *point)
 {
+	if (piece->kind == PIECE_LINK || piece->kind == PIECE_TEXT)
+		return 0;
 	if (piece->kind == PIECE_OWN_DEVICE)
 		return copy_device(piece->source, point);
 	if (piece->kind == PIECE_FILE_SYSTEM)
@@ -224,12 +231,11 @@ static int mount_piece(const struct piece *piece, int source, const char *point)
 	if (piece->kind == PIECE_STAGED && ((source = tree_clone(AT_FDCWD, piece->source)) < 0 ||
 					    tree_restrict(source, "", piece->flags) < 0))
 		return -1;
-	return piece->kind == PIECE_LINK ? 0 : tree_attach(source, AT_FDCWD, point);
+	return tree_attach(source, AT_FDCWD, point);
 }
 
 /* All mount points are made before any mount, so that none is made on the host. */
-static int fill_stage(const struct layout *layout, const int *sources, const struct launch *launch,
-		      struct error *err)
+static int fill_stage(const struct layout *layout, const int *sources, struct error *err)
 {
 	if (mount("tmpfs", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") < 0 ||
 	    mknod(STAGE_BLANK, S_IFREG | 0444, 0) < 0 || mkdir(STAGE_ROOT, 0755) < 0 ||
@@ -237,16 +243,52 @@ static int fill_stage(const struct layout *layout, const int *sources, const str
 		return error_sys(err, "mount a tmpfs in a new namespace");
 	for (size_t i = 0; i < layout->piece_count; i++) {
 		const struct piece *piece = &layout->pieces[i];
+		const char *place = piece->follows_links ? WAITING_PLACE(i)
+							 : FORMAT(STAGE_TOP "%s", piece->path);
 
-		if (make_with_parents(piece->follows_links ? WAITING_PLACE(i)
-							   : FORMAT(STAGE_TOP "%s", piece->path),
-				      type_of(piece, sources[i]), piece->source) < 0)
+		if (make_with_parents(place, type_of(piece, sources[i]), piece->source) < 0 ||
+		    (piece->kind == PIECE_TEXT &&
+		     file_write_text(AT_FDCWD, place, piece->source) < 0))
 			return root_refuse_mount(piece->path, err);
 	}
-	/* Where jobs can add accounts, they have the image's. */
-	if (launch->has_writable_root)
-		return identity_write_hosts(STAGE_TOP "/etc", root_host_name(launch), err);
-	return identity_write(STAGE_TOP "/etc", launch->uid, launch->gid, launch->id, err);
+	return 0;
+}
+
+/* With no image, the accounts are those that every Debian system starts with. */
+static void read_accounts(const struct layout *layout, const struct overlay *overlay,
+			  enum identity_file file, struct buffer *list)
+{
+	if (layout->layers) {
+		overlay_read(overlay, identity_paths[file], ACCOUNT_LIST_BYTES_MAX, list);
+		return;
+	}
+
+	AUTO_FD int standard = open(FORMAT("/usr/share/base-passwd/%s.master", identity_name(file)),
+				    O_RDONLY | O_CLOEXEC);
+
+	if (standard >= 0 && read_all(standard, list, ACCOUNT_LIST_BYTES_MAX) < 0)
+		buffer_done(list);
+}
+
+static int write_identity(const struct layout *layout, const struct overlay *overlay,
+			  const struct launch *launch, struct error *err)
+{
+	struct buffer accounts[ACCOUNT_LISTS] = { 0 };
+	const struct identity_facts facts = { launch->uid, launch->gid, launch->limits.millicpus,
+					      root_host_name(launch), accounts };
+	int failed = 0;
+
+	/* Where jobs can add accounts, they have the image's files. */
+	for (enum identity_file file = launch->has_writable_root ? ACCOUNT_LISTS : 0;
+	     !failed && file < IDENTITY_FILES; file++) {
+		if (file < ACCOUNT_LISTS)
+			read_accounts(layout, overlay, file, &accounts[file]);
+		failed = identity_write_one(file == IDENTITY_CPUS ? STAGE : STAGE_TOP "/etc", file,
+					    &facts, err);
+	}
+	for (size_t i = 0; i < ACCOUNT_LISTS; i++)
+		buffer_done(&accounts[i]);
+	return failed;
 }
 
 int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
@@ -267,13 +309,15 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 	}
 	if (overlay_open(&overlay, launch, layout->layers, owners.layers, err) < 0)
 		return -1;
+	overlay_open_directory(&overlay, layout->settings);
 	/* What is made from here on is the jobs'. An overlay on their ids also needs a mounter with
 	 * one. */
 	if (own_new_files(launch) < 0)
 		return error_sys(err, "make files as user %ju", (uintmax_t)launch->uid);
-	if (fill_stage(layout, sources, launch, err) < 0 ||
+	if (fill_stage(layout, sources, err) < 0 ||
 	    overlay_prepare(&overlay, launch, layout->layers, err) < 0 ||
-	    mount_base(&overlay, err) < 0 ||
+	    write_identity(layout, &overlay, launch, err) < 0 ||
+	    mount_base(layout, &overlay, err) < 0 ||
 	    provide_points(layout, sources, &overlay, launch->has_writable_root, err) < 0)
 		return -1;
 	for (size_t i = 0; i < layout->piece_count; i++) {
