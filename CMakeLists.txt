@@ -28,6 +28,7 @@ pkg_check_modules(CAP REQUIRED IMPORTED_TARGET libcap)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(GNUTLS REQUIRED IMPORTED_TARGET gnutls)
@@ -115,7 +116,7 @@ set(SERVICES cordon-image cordon-setup cordon-broker cordon-core cordon-store co
 
 # Each backend's launcher takes from this archive only what its driver calls.
 add_role(launch dynamic broker/launch broker/launch/*)
-target_link_libraries(launch PUBLIC common filters PkgConfig::JANSSON PkgConfig::SODIUM)
+target_link_libraries(launch PUBLIC common filters PkgConfig::JANSSON PkgConfig::SODIUM PkgConfig::NETTLE)
 
 function(link_as_launcher name)
   if(CORDON_SANITIZE)
@@ -124,7 +125,8 @@ function(link_as_launcher name)
     # Only the archives are named, since the roles would bring their shared libraries along.
     add_dependencies(${name} launch)
     target_link_libraries(${name} static $<TARGET_FILE:launch> $<TARGET_FILE:common> filters
-      ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${JANSSON_STATIC_LDFLAGS} ${SODIUM_STATIC_LDFLAGS})
+      ${MSGPACK_STATIC_LDFLAGS} ${CAP_STATIC_LDFLAGS} ${JANSSON_STATIC_LDFLAGS} ${SODIUM_STATIC_LDFLAGS}
+      ${NETTLE_STATIC_LDFLAGS})
   endif()
 endfunction()
 

@@ -116,6 +116,12 @@ void ending_decide(const struct ending *ending, struct job_result *result, struc
 	} else {
 		result->status = JOB_EXITED;
 	}
+	/* The filter kills for nothing else. A shell passes the signal on as a status. */
+	if (result->signal == SIGSYS || result->exit_code == 128 + SIGSYS)
+		error_append(note,
+			     "%sa 32-bit program is killed with SIGSYS, since a sandbox runs only "
+			     "64-bit ones",
+			     separator(note));
 	result->limits_met = name_limits(before, now, ending->wait_status != 0, note);
 	if (result->output_left_open)
 		error_append(note,

@@ -30,6 +30,7 @@ SUITES = {
     "chaos": "kills at random",
     "browser": "needs Chromium",
     "packages": "is of a package, of another build, of the README's commands or of a Debian root",
+    "toolchains": "builds a project with a real toolchain",
     "guest": "runs the tests of local and docker in a VM, on cgroup v2",
 }
 
@@ -81,7 +82,7 @@ def applies(item):
 def is_quick(item):
     """`./dev test` has all of `local`, and what `docker` could get wrong by itself."""
     backend, is_heavy = backend_of(item), is_in(item, "heavy")
-    if is_in(item, "faults", "browser", "packages"):
+    if is_in(item, "faults", "browser", "packages", "toolchains"):
         return False
     if IS_SANITIZED or is_heavy:
         return backend == "local" and not (IS_SANITIZED and is_heavy)
@@ -92,7 +93,7 @@ def is_quick(item):
 
 def gains_from_sanitizers(item):
     """Only a launcher's code differs between backends, and a VM needs a static build."""
-    if is_in(item, "browser", "packages") or backend_of(item) == "vm":
+    if is_in(item, "browser", "packages", "toolchains") or backend_of(item) == "vm":
         return False
     is_of_launcher = item.path.stem.removeprefix("test_") in OF_LAUNCHERS
     return backend_of(item) in ["local", "docker"] or is_of_launcher or not is_repeated(item)

@@ -9,6 +9,7 @@
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
+#include "broker/launch/image_accounts.h"
 #include "broker/launch/mounts/mounts.h"
 #include "broker/launch/mounts/sources.h"
 #include "broker/launch/relay.h"
@@ -36,6 +37,7 @@ struct container {
 	bool may_exist;
 	bool may_come_late;      /* the engine may still be making it when we ask for its removal */
 	json_t *image, *created; /* as the engine has described them */
+	struct buffer accounts[ACCOUNT_LISTS]; /* the image's */
 	int attached, handoff, image_events;
 	uint64_t image_check_ms;  /* when to check the image though no event has come */
 	int cpu_cgroup;           /* -1 until it is needed */
@@ -51,6 +53,18 @@ static void report_launched(const struct container *container, uint64_t unenforc
 	launcher_launched(FORMAT("%.*s", ERROR_MESSAGE_MAX - 1,
 				 warning ?: "`docker info` shows what the engine can limit"),
 			  text_at(container->image, "Id"), unenforced);
+}
+
+/* The engine makes the start of the container's id its hostname. */
+static int write_identity(const struct container *container, const char *directory,
+			  struct error *err)
+{
+	const struct launch *launch = container->launch;
+	const char *hostname = FORMAT("%.*s", SHORT_ID_LENGTH, text_at(container->created, "Id"));
+	const struct identity_facts facts = { launch->uid, launch->gid, launch->limits.millicpus,
+					      hostname, container->accounts };
+
+	return identity_write(directory, &facts, err);
 }
 
 static int create(struct container *container, const char *identity_dir, struct error *err)
@@ -79,10 +93,7 @@ static int create(struct container *container, const char *identity_dir, struct 
 		error_append(err, "; the engine must see the same files as Cordon");
 	if (!engine_succeeded(status))
 		return -1;
-	/* The engine has made the start of the container's id its hostname. */
-	return identity_write(identity_dir, launch->uid, launch->gid,
-			      FORMAT("%.*s", SHORT_ID_LENGTH, text_at(container->created, "Id")),
-			      err);
+	return write_identity(container, identity_dir, err);
 }
 
 static json_t *inspect(const struct container *container, uint64_t timeout_ms, struct error *err)
@@ -259,7 +270,7 @@ static int make_files(struct container *container, const char *directory, struct
 		return error_sys(err, "make a file in %s", directory);
 	if ((container->handoff = open_handoff(directory, err)) < 0)
 		return -1;
-	return identity_write(directory, container->launch->uid, container->launch->gid, "", err);
+	return write_identity(container, directory, err);
 }
 
 /* The directory's files need their names only until the container has mounted them. */
@@ -275,6 +286,11 @@ static int start(struct container *container, struct error *err)
 		watch_image(container);
 	if (!(container->image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
+	if (image_accounts_find(&container->engine, launch, container->image, container->accounts,
+				err) < 0) {
+		container->may_exist = container->may_come_late = true;
+		return -1;
+	}
 	if (mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
@@ -293,8 +309,8 @@ static void find_exit_cause(struct container *container, struct stderr_tail *tai
 {
 	AUTO_REPLY struct engine_reply events = { .fd = -1 };
 	const char *path =
-		FORMAT("/events?since=%" PRIu64 "&" ENGINE_FILTER("container", "cordon-%s"),
-		       clock_ms(CLOCK_REALTIME) / SECOND_MS - 5, container->launch->id);
+		FORMAT("/events?since=%" PRIu64 "&" ENGINE_FILTER("container", "%s"),
+		       clock_ms(CLOCK_REALTIME) / SECOND_MS - 5, text_at(container->created, "Id"));
 	const struct engine_request request = { "GET", path, .interruptible = true,
 						.timeout_ms = EXIT_CAUSE_TIMEOUT_MS };
 	bool saw_oom = false;
@@ -406,6 +422,8 @@ static void run(struct launch *launch, struct error *cause)
 		wait_for_end(&container, cause);
 	json_decref(container.image);
 	json_decref(container.created);
+	for (size_t i = 0; i < ACCOUNT_LISTS; i++)
+		buffer_done(&container.accounts[i]);
 	fd_close(&container.image_events);
 	fd_close(&container.attached);
 	fd_close(&container.handoff);

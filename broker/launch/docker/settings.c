@@ -110,13 +110,10 @@ static void add_binds(struct parts *parts, const char *identity_dir)
 	/* gVisor mounts no socket. A runner that finds none uses the attached stream. */
 	if (!runtime_is_gvisor(launch->runtime))
 		add_bind(parts, FORMAT("%s/" HANDOFF_NAME, identity_dir), SANDBOX_HANDOFF, false);
-	for (size_t i = 0; i < IDENTITY_FILES; i++) {
-		const char *path = FORMAT("/etc/%s", identity_files[i]);
-
-		if (!strings_contain(launch->mount_paths, path))
-			add_bind(parts, FORMAT("%s/%s", identity_dir, identity_files[i]), path,
-				 false);
-	}
+	for (size_t i = 0; i < IDENTITY_FILES; i++)
+		if (!strings_contain(launch->mount_paths, identity_paths[i]))
+			add_bind(parts, FORMAT("%s/%s", identity_dir, identity_name(i)),
+				 identity_paths[i], false);
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		add_covered(parts, i, FORMAT("%s/" BLANK_NAME, identity_dir));
 }
