@@ -7,7 +7,7 @@
 #include "broker/launch/launcher.h"
 
 /* Of a tar header. */
-#define BLOCK_BYTES 512
+#define BLOCK_BYTES ((size_t)512)
 #define SIZE_AT 124
 #define SIZE_DIGITS 12
 #define TYPE_AT 156

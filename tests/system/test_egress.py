@@ -228,7 +228,7 @@ def test_a_sandbox_still_has_no_network_and_no_dns(local, serve):
     names = "HTTPS_PROXY HTTP_PROXY NODE_USE_ENV_PROXY NO_PROXY http_proxy https_proxy no_proxy"
     result = server.run(f"{script}; cat /etc/resolv.conf", env={"LC_ALL": "C"}).ok()
     assert result["stdout"].split("\n")[0] == names and result["stdout"].split("\n")[1] == "lo"
-    assert "No such file" in result["stderr"]
+    assert result["stdout"].split("\n")[2:] == ["nameserver 127.0.0.1", ""]
     assert serve(local.policy()).run("env | grep -ci _proxy").ok()["stdout"] == "0\n"
 
 

@@ -65,6 +65,8 @@ static void add_own_settings(struct layout *layout, const struct launch *launch)
 
 	add(layout, (struct piece){ PIECE_TEXT, "/etc/nsswitch.conf",
 				    "passwd: files\ngroup: files\nhosts: files dns\n" });
+	/* Or localhost would have only its first address. */
+	add(layout, (struct piece){ PIECE_TEXT, "/etc/host.conf", "multi on\n" });
 	add(layout, (struct piece){ PIECE_TEXT, "/etc/machine-id",
 				    FORMAT("%s%s\n", launch->id, launch->id) });
 	if (access(zone, F_OK) == 0)
