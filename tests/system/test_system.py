@@ -93,10 +93,11 @@ def test_of_the_hosts_etc_a_sandbox_gets_only_what_packages_shipped(local, folde
     for name, target in {"to-shipped": "shipped", "to-token": "token", "to-home": "/root"}.items():
         (folder / "etc/site" / name).symlink_to(target)
 
-    script = f"""mount -t overlay -o lowerdir=/etc,upperdir={folder}/etc,workdir={folder}/work x /etc
+    script = f"""cd {folder}; mount -t overlay -o lowerdir=/etc,upperdir=etc,workdir=work etc /etc
         mkdir -pm 700 /run/cordon-cache; mount --bind {folder}/cache /run/cordon-cache
         grep -q password /etc/pip.conf; exec "$@" """
-    job = "cd /etc; ls -d site/* closed pip.conf npmrc gitconfig environment debian_version; wc -l site/to-shipped"
+    job = """cd /etc; ls -d site/* closed pip.conf npmrc gitconfig environment debian_version
+        wc -l site/to-shipped"""
     command = ["unshare", "--mount", "sh", "-ec", script, "sh", BIN / "cordon", "run", "sh", "-c"]
     done = subprocess.run([*command, job], env=environment(), capture_output=True, text=True)
     lines = Path("/usr/share/base-files/profile").read_text().count("\n")

@@ -50,8 +50,9 @@ LIMITS = {
 }
 
 # These heed no argument, or none is bad.
-NOT_TRIED = """exit exit_group fork vfork clone pause rt_sigreturn restart_syscall sync vhangup alarm
-umask setsid set_tid_address uretprobe uprobe""".split()
+NOT_TRIED = ["exit", "exit_group", "fork", "vfork", "clone", "pause", "rt_sigreturn", "sync"]
+NOT_TRIED += ["restart_syscall", "vhangup", "alarm", "umask", "setsid", "set_tid_address"]
+NOT_TRIED += ["uretprobe", "uprobe"]
 
 libc = ctypes.CDLL(None, use_errno=True)
 facts = {}
