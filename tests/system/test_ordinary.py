@@ -1,6 +1,7 @@
 """What ordinary programs take for granted, and what a job is told when it is refused."""
 
 import errno
+import os
 import shutil
 
 import pytest
@@ -44,6 +45,18 @@ for ids in [(uid, gid), (-1, gid), (uid, -1), (-1, -1), (5, gid), (uid, 5), (-1,
     print(*{outcome(os.chown, "f", *ids), outcome(os.lchown, "f", *ids),
             outcome(os.fchown, fd, *ids), outcome(os.chown, "f", *ids, dir_fd=here)})"""
     assert python(source).split("\n") == ["0"] * 4 + [str(errno.EPERM)] * 4
+
+
+def test_localhost_leads_to_a_server_on_either_loopback_address(local):
+    source = """
+from socket import *
+for family, host in [(AF_INET, "127.0.0.1"), (AF_INET6, "::1")]:
+    with create_server((host, 0), family=family) as server:
+        print(create_connection(("localhost", server.getsockname()[1])).getpeername()[0])"""
+    if not os.path.exists("/proc/net/if_inet6"):
+        unavailable("this kernel has no IPv6")
+    done = local.run("python3", "-c", source)
+    assert done.stdout == "127.0.0.1\n::1\n", done.stderr
 
 
 def test_a_request_to_the_sandbox_itself_avoids_the_proxy(local):
