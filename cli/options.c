@@ -65,7 +65,7 @@ static const struct flag {
 	{ "memory", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.memory), "memory, scratch files included, such as 512m" },
 	{ "cpus", "N", MAKES_SANDBOX, QUANTITY, UNIT_MILLICPUS, AT(limits.millicpus), "CPU time, such as 2 or 0.5" },
 	{ "pids", "N", MAKES_SANDBOX, QUANTITY, UNIT_COUNT, AT(limits.pids), "processes and threads at once" },
-	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (half of memory)" },
+	{ "disk", "SIZE", MAKES_SANDBOX, QUANTITY, UNIT_BYTES, AT(limits.disk), "the size of /workspace (it shares 5/8 of memory with /tmp)" },
 	{ "ttl", "TIME", CMD_CREATE, QUANTITY, UNIT_MS, AT(ttl_ms), "end the sandbox after this long; a kept one only stops" },
 	{ "ttl", "TIME", CMD_LEASE, QUANTITY, UNIT_MS, AT(ttl_ms), "for this long from now, such as 30m" },
 	{ "idle", "TIME", SERVES, QUANTITY, UNIT_MS, AT(idle_ms), "remove a sandbox that is unused this long (1h)" },

@@ -13,7 +13,7 @@ profiles:
   # This machine's own programs, from a read-only /usr. Needs no Docker and no image.
   default:
     backend: local
-    memory: 4g            # files in /workspace (2g) and /tmp (512m) count towards it
+    memory: 4g            # files in /workspace, /tmp and HOME (up to 2.5g) count towards it
     cpus: 8
     pids: 1024
     open_files: 8192

@@ -16,6 +16,7 @@
 #include "runner/confine/cpus.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/mounts.h"
+#include "runner/confine/space.h"
 #include "runner/confine/syscalls.h"
 #include "runner/confine/usage.h"
 #include "runner/jobs/calls.h"
@@ -77,6 +78,7 @@ static void set_up(const struct setup *setup)
 	if (!runner_is_attached)
 		cpus_init(report.attest.limits.millicpus);
 	mounts_confine(mount_marks);
+	space_start(&report.attest.limits);
 	usage_start(&report.attest.limits);
 	if (setup->may_be_reset)
 		reset_prepare();
@@ -183,6 +185,7 @@ static void turn(void)
 	if (may_have_zombies && (may_have_zombies = calls_reap()))
 		poller_wake_by(0);
 	usage_watch();
+	space_watch();
 	calls_advance();
 	streams_watch_lingering();
 	tunnels_advance();
@@ -217,7 +220,7 @@ static void play_role_if_named(int argc, char **argv)
 		const char *flag;
 		int arguments;
 		pod_role *run;
-	} roles[] = { { "--deliver", 3, deliver_run },
+	} roles[] = { { "--deliver", 4, deliver_run },
 		      { "--sidecar", 1, sidecar_run },
 		      { "--relay", 1, relay_run },
 		      { "--witness", 1, canary_run },

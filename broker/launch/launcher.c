@@ -9,7 +9,7 @@
 #include "common/base/units.h"
 
 #define REPORT_INTERVAL_MS (30 * SECOND_MS)
-#define OWN_MOUNTS_MAX 3 /* beside the profile's */
+#define OWN_MOUNTS_MAX DIRECTORIES_MAX /* beside the profile's */
 
 static struct channel control;
 static uint64_t reported_ms;
@@ -283,28 +283,28 @@ int launcher_choose_runner_mount(char directory[static PATH_MAX], char runner[st
 size_t launch_scratch_mounts(const struct launch *launch,
 			     struct scratch_mount mounts[static SCRATCH_MOUNTS])
 {
-	const struct scratch_mount all[SCRATCH_MOUNTS] = {
-		{ SANDBOX_TMP, launch->limits.tmp, 01777 },
-		{ SANDBOX_SHM, launch->limits.shm, 01777 },
-		{ SANDBOX_WORKSPACE, launch->limits.disk, 0755 },
-	};
-	size_t count = 0;
+	const struct directories directories = directories_of_launch(launch);
+	const struct directory *each = directories.items;
 
-	for (size_t i = 0; i < SCRATCH_MOUNTS; i++)
-		if (!strings_contain(launch->mount_paths, all[i].path))
-			mounts[count++] = all[i];
-	return count;
+	for (size_t i = 0; i < directories.count; i++, each++)
+		*mounts++ = (struct scratch_mount){ each->path,
+						    scratch_size(&launch->limits, each->space),
+						    each->mode };
+	*mounts = (struct scratch_mount){ SANDBOX_SHM, launch->limits.shm, 01777 };
+	return directories.count + 1;
 }
 
 ssize_t launch_volumes(const struct launch *launch, json_t *declared, struct arena *arena,
 		       struct scratch_mount volumes[static VOLUMES_MAX], struct error *err)
 {
 	size_t all = json_object_size(declared), count = 0;
-	const char *taken[SCRATCH_MOUNTS + VOLUMES_MAX] = { SANDBOX_TMP, SANDBOX_SHM,
-							    SANDBOX_WORKSPACE },
-					   *given;
+	struct scratch_mount ours[SCRATCH_MOUNTS];
+	const char *paths[SCRATCH_MOUNTS + VOLUMES_MAX], *given;
+	struct strings taken = { paths, launch_scratch_mounts(launch, ours) };
 	json_t *unused;
 
+	for (size_t i = 0; i < taken.count; i++)
+		paths[i] = ours[i].path;
 	if (all > VOLUMES_MAX)
 		return error_set(err, ERR_DENIED, "image: it has %zu volumes, over the limit of %d",
 				 all, VOLUMES_MAX);
@@ -323,10 +323,9 @@ ssize_t launch_volumes(const struct launch *launch, json_t *declared, struct are
 				err, ERR_DENIED,
 				"image: its volume %.200s would hide part of a kept workspace",
 				path);
-		if (strings_contain((struct strings){ taken, SCRATCH_MOUNTS + count }, path) ||
-		    strings_contain(launch->mount_paths, path))
+		if (strings_contain(taken, path) || strings_contain(launch->mount_paths, path))
 			continue;
-		taken[SCRATCH_MOUNTS + count] = path;
+		paths[taken.count++] = path;
 		volumes[count++] = (struct scratch_mount){ path, bytes, 0755 };
 	}
 	return (ssize_t)count;

@@ -11,6 +11,7 @@
 #include "broker/launch/json.h"
 #include "common/base/capabilities.h"
 #include "common/wire/channel.h"
+#include "common/wire/directories.h"
 #include "common/wire/limits.h"
 #include "common/wire/scratch.h"
 
@@ -124,8 +125,8 @@ int launcher_choose_runner_mount(char directory[static PATH_MAX], char runner[st
 /* For /dev/pts. All sandboxes draw on the host's kernel.pty.max. */
 #define TERMINAL_OPTIONS "newinstance,ptmxmode=0666,mode=620,max=256"
 
-/* The scratch mounts, less any that a profile's mount replaces. Returns how many. */
-#define SCRATCH_MOUNTS 3
+/* For an engine: a tmpfs for /dev/shm, and one for each directory. Returns how many. */
+#define SCRATCH_MOUNTS (DIRECTORIES_MAX + 1)
 
 struct scratch_mount {
 	const char *path;

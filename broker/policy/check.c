@@ -23,8 +23,7 @@ static bool is_reserved_path(const char *path)
 	for (size_t i = 0; i < COUNT(trees); i++)
 		if (path_is_within(path, trees[i]))
 			return true;
-	return streq(path, "/") || streq(path, "/etc") || streq(path, SANDBOX_TMP) ||
-	       streq(path, SANDBOX_HOME);
+	return streq(path, "/") || streq(path, "/etc") || streq(path, SANDBOX_TMP);
 }
 
 /* A user could swap anything below a directory of their own for a link, just as it is mounted. */

@@ -206,8 +206,9 @@ int decide_keeping(struct sandbox_config *config, const char *name, struct error
 				 "\"%s\" has a kept workspace, which profile %s cannot use: %s",
 				 name, config->profile->name, obstacle);
 	config->keeps_workspace = true;
-	config->limits.on_disk |= ON_DISK_WORKSPACE;
-	return 0;
+	config->limits.on_disk |= SPACE_DISK;
+	config->limits.tmp = config->profile->limits.tmp;
+	return scratch_fit(&config->limits, err);
 }
 
 int decide_start(const struct policy *policy, const struct start *start,

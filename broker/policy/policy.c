@@ -74,14 +74,6 @@ const char *profile_obstacle_to_keeping(const struct profile *profile)
 	return NULL;
 }
 
-bool profile_mounts_workspace(const struct profile *profile)
-{
-	for (size_t i = 0; i < profile->mounts.count; i++)
-		if (streq(profile->mounts.items[i].path, SANDBOX_WORKSPACE))
-			return true;
-	return false;
-}
-
 bool policy_is_owner(const struct policy *policy, uint32_t uid)
 {
 	return uid == 0 || uid == policy->saved.server_uid || uid == policy->saved.starter_uid;

@@ -191,7 +191,6 @@ const struct tenant *policy_tenant(const struct policy *policy, const char *name
 
 /* Why the profile's sandboxes cannot have a kept workspace, or NULL. */
 const char *profile_obstacle_to_keeping(const struct profile *profile);
-bool profile_mounts_workspace(const struct profile *profile);
 
 /* Root, the server's account or the one that started it. None gains by reaching its sockets. */
 bool policy_is_owner(const struct policy *policy, uint32_t uid);

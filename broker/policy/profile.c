@@ -321,14 +321,10 @@ static void settle(struct profile *profile)
 	limits->disk = limits->disk ?: has_docker ? 10 * GIB : 0;
 	if (has_docker && profile->tools & TOOLS_ALL)
 		profile->tools |= TOOLS_FOR_DOCKER;
-	/* A writable root lies beside /workspace, and needs its disk even if a mount hides that. */
 	if (profile->scratch == SCRATCH_DISK)
-		limits->on_disk = ON_DISK_TMP | (profile_mounts_workspace(profile) &&
-								 profile->root == ROOT_READ_ONLY
-							 ? 0
-							 : ON_DISK_WORKSPACE);
+		limits->on_disk = SPACE_DISK | SPACE_TMP;
 	if (profile->backend == BACKEND_VM)
-		limits->on_disk = ON_DISK_WORKSPACE;
+		limits->on_disk = SPACE_DISK;
 	if (profile->backend == BACKEND_KUBERNETES)
 		settle_pod(&profile->pod, profile->loopback);
 }

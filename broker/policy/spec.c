@@ -86,6 +86,15 @@ const char *spec_socket(const struct policy *policy, const struct profile *profi
 	return is_podman ? policy->podman_socket : policy->docker_socket;
 }
 
+static const char *home_of(const struct profile *profile)
+{
+	const char *home = strings_contain(profile->env_allow, "HOME") ? getenv("HOME") : NULL;
+
+	for (size_t i = 0; !home && i < profile->env.count; i++)
+		home = after_prefix(profile->env.items[i], "HOME=");
+	return home ?: "";
+}
+
 int spec_launch(const struct spec *spec, struct arena *arena, struct launch *launch,
 		struct error *err)
 {
@@ -100,6 +109,7 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.state_dir = spec->server->state_dir,
 		.workspaces_dir = spec->server->workspaces_dir,
 		.workspace_id = spec->config.keeps_workspace ? spec->start->workspace_id : "",
+		.home = home_of(profile),
 		.cgroup_parent = spec->server->cgroup_parent,
 		.socket = spec_socket(spec->policy, spec->config.profile, spec->config.backend),
 		.target = spec->config.target,
@@ -184,13 +194,9 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 				 .has_user_namespace = spec->config.backend == BACKEND_LOCAL &&
 						       profile->root == ROOT_READ_ONLY,
 				 .has_writable_root = profile->root == ROOT_WRITABLE,
-				 .memory = spec->config.limits.memory,
-				 .pids = spec->config.limits.pids,
-				 .open_files = spec->config.limits.open_files,
-				 .on_disk = spec->config.limits.on_disk,
+				 .home = home_of(profile),
+				 .limits = spec->config.limits,
 				 .may_be_reset = spec->start->may_be_spare && profile->reuse };
-	if (profile_mounts_workspace(profile))
-		setup->on_disk &= ~(uint64_t)ON_DISK_WORKSPACE;
 	if (setup->has_docker) {
 		add(&setup->writable_mounts, SANDBOX_DOCKER_SOCKET);
 		add(&setup->writable_mounts, SANDBOX_DOCKER_CONFIG);

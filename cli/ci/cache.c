@@ -36,7 +36,7 @@ void cache_resolve(struct options *options)
 
 		if (!path && below_home(asked)) {
 			path = path_in_checkout(below_home(asked));
-			top = SANDBOX_HOME;
+			top = "~";
 		}
 		if (!path)
 			fatal("--cache: \"%.200s\" is not a folder below the checkout or below ~",

@@ -71,8 +71,8 @@ static int compose(struct buffer *text, enum identity_file file, const struct id
 		/* Ours comes first, so that it is the name found even for uid 0. */
 		return buffer_printf(text,
 				     SANDBOX_USER ":x:%" PRIu64 ":%" PRIu64 ":" SANDBOX_USER
-						  ":" SANDBOX_HOME ":/bin/sh\n",
-				     facts->uid, facts->gid)
+						  ":%s:/bin/sh\n",
+				     facts->uid, facts->gid, facts->home)
 			       ?: add_accounts(
 					  text, images, "root:x:0:0:root:/root:/bin/sh",
 					  "nobody:x:65534:65534:nobody:/nonexistent:/bin/false");

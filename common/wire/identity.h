@@ -24,7 +24,7 @@ extern const char *const identity_paths[IDENTITY_FILES];
 
 struct identity_facts {
 	uint64_t uid, gid, millicpus;
-	const char *hostname;
+	const char *home, *hostname;
 	const struct buffer *accounts; /* the image's ACCOUNT_LISTS lists, or NULL */
 };
 

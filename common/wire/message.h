@@ -67,9 +67,10 @@
 /* Places that every sandbox has. */
 #define SANDBOX_WORKSPACE "/workspace"
 #define SANDBOX_TMP "/tmp"
+#define SANDBOX_VAR_TMP "/var/tmp"
 #define SANDBOX_SHM "/dev/shm"
-#define SANDBOX_HOME SANDBOX_TMP "/home"
-#define ROOTS_HOME "/root" /* in its place, under a writable root */
+#define SANDBOX_HOME "/home/cordon" /* not the user's name, which some images have a home for */
+#define ROOTS_HOME "/root"          /* in its place, under a writable root */
 #define SANDBOX_RUNNER "/.cordon/runner"
 #define SANDBOX_HANDOFF "/.cordon/handoff"
 /* The runner's argument in a local sandbox, where its one child is still building the root. */
@@ -334,15 +335,17 @@ static inline bool file_op_takes_input(uint64_t op)
 	return op == FILE_WRITE || op == FILE_UNPACK || op == FILE_COPY;
 }
 
-enum on_disk {
-	ON_DISK_WORKSPACE = 1,
-	ON_DISK_TMP = 2
+/* The two limits on scratch space, each of which is a file system. */
+enum space {
+	SPACE_DISK = 1,
+	SPACE_TMP = 2
 };
 
 struct limits {
 	uint64_t memory, millicpus, pids, open_files;
-	uint64_t disk, tmp, shm; /* the sizes of the three scratch mounts */
-	uint64_t on_disk;        /* those of them that are not in memory */
+	uint64_t disk, tmp, shm;
+	uint64_t is_shared; /* nobody set the first two, so SPACE_DISK has their sum, for all */
+	uint64_t on_disk;   /* the spaces that are not in memory */
 };
 
 struct sandbox_request {
@@ -437,7 +440,8 @@ struct setup {
 	const char *cwd; /* empty to stay where it was started */
 	uint64_t seccomp;
 	struct strings writable_mounts, read_only_mounts;
-	uint64_t on_disk;
+	const char *home; /* empty unless the profile sets it */
+	struct limits limits;
 	bool may_be_reset;
 	bool has_proxy;
 	bool is_in_vm, is_in_gvisor, has_docker;
@@ -446,7 +450,6 @@ struct setup {
 	bool has_writable_root;
 	/* No manifest can ask for these, so in a pod the runner sees to them. */
 	bool is_in_pod, has_any_socket, may_have_network;
-	uint64_t memory, pids, open_files;
 };
 
 /* What a runner found around itself. UNLIMITED stands for a limit that it could not see. */
@@ -506,6 +509,7 @@ struct launch {
 	const char *state_dir;      /* which has the images */
 	const char *workspaces_dir; /* empty if the server keeps no state */
 	const char *workspace_id;   /* empty unless it is kept */
+	const char *home;           /* empty unless the profile sets it */
 	bool may_pull, has_writable_root;
 	bool may_be_spare; /* it may wait in a pool, or be reset */
 	bool has_user; /* whether the profile chose it; if not, someone else's container keeps its

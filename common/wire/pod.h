@@ -16,8 +16,8 @@
 #define POD_SEALED "/sealed"
 #define POD_LAST_MESSAGE POD_SEALED "/message"
 
-/* A volume's root is not the user's, so /workspace and /tmp are each a directory within one. */
-#define POD_FILES "files"
+/* Where the first container has the volumes of the two spaces, to make their directories. */
+#define POD_SPACE(space) ((space) == SPACE_DISK ? SANDBOX_WORKSPACE : SANDBOX_TMP)
 
 /* How long a runner waits for its stream. */
 #define POD_TIMEOUT_MS (20 * SECOND_MS)

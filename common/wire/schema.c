@@ -52,7 +52,9 @@
 #define LIMITS(in) ASKED_LIMITS(in), \
 	F("open_files", in.limits.open_files, ANY), \
 	F("tmp", in.limits.tmp, ANY), \
-	F("shm", in.limits.shm, ANY)
+	F("shm", in.limits.shm, ANY), \
+	F("shared", in.limits.is_shared, 1), \
+	F("on_disk", in.limits.on_disk, SPACE_DISK | SPACE_TMP)
 #define JOB \
 	F("tool", job.tool, TOOL_COUNT - 1), \
 	F("argv", job.argv, STRINGS_MAX), \
@@ -192,7 +194,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("expires_at", info.expires_unix_ms, ANY),
 		F("used_at", info.used_unix_ms, ANY),
 		F("unenforced", info.unenforced, (1 << LIMIT_COUNT) - 1),
-		ASKED_LIMITS(info)) },
+		LIMITS(info)) },
 	[MSG_PORT] = { "PORT", FIELDS(PORT, F("host", port.host, NAME_MAX_LENGTH)) },
 	[MSG_STARTED] = { "STARTED", FIELDS(
 		F("id", started.sandbox_id, NAME_MAX_LENGTH),
@@ -222,7 +224,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("seccomp", setup.seccomp, SECCOMP_NONE),
 		F("writable_mounts", setup.writable_mounts, MOUNTS_MAX),
 		F("read_only_mounts", setup.read_only_mounts, MOUNTS_MAX),
-		F("on_disk", setup.on_disk, ON_DISK_WORKSPACE | ON_DISK_TMP),
+		F("home", setup.home, PATH_MAX - 1),
 		F("reset", setup.may_be_reset, 1),
 		F("proxy", setup.has_proxy, 1),
 		F("vm", setup.is_in_vm, 1),
@@ -234,9 +236,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("network", setup.may_have_network, 1),
 		F("user_namespace", setup.has_user_namespace, 1),
 		F("writable_root", setup.has_writable_root, 1),
-		F("memory", setup.memory, ANY),
-		F("pids", setup.pids, ANY),
-		F("open_files", setup.open_files, ANY)) },
+		LIMITS(setup)) },
 	[MSG_RESET] = { "RESET", NULL, 0 },
 	[MSG_ATTEST] = { "ATTEST", FIELDS(
 		F("fingerprint", attest.fingerprint, NAME_MAX_LENGTH),
@@ -280,7 +280,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("workspaces_dir", launch.workspaces_dir, PATH_MAX - 1),
 		F("writable_root", launch.has_writable_root, 1),
 		F("workspace", launch.workspace_id, NAME_MAX_LENGTH),
-		F("on_disk", launch.limits.on_disk, ON_DISK_WORKSPACE | ON_DISK_TMP),
+		F("home", launch.home, PATH_MAX - 1),
 		F("pull", launch.may_pull, 1),
 		F("spare", launch.may_be_spare, 1),
 		F("user", launch.has_user, 1),
@@ -351,7 +351,7 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(saved_sandbox.image, IMAGE_MAX), UP_TO(saved_sandbox.target, TARGET_MAX),
 		TEXT(saved_sandbox.notice), NUMBER(saved_sandbox.tenant_id),
 		UP_TO(saved_sandbox.backend, BACKEND_COUNT - 1),
-		ASKED_LIMITS(saved_sandbox), FOUR_LIMITS(saved_sandbox.asked),
+		LIMITS(saved_sandbox), FOUR_LIMITS(saved_sandbox.asked),
 		NUMBER(saved_sandbox.lifetime_ms), NUMBER(saved_sandbox.max_lifetime_ms),
 		NUMBER(saved_sandbox.idle_ms), NUMBER(saved_sandbox.ttl_ms),
 		NUMBER(saved_sandbox.waived), NUMBER(saved_sandbox.unenforced),

@@ -7,9 +7,6 @@
 
 #define BYTES_PER_INODE (8 * KIB)
 
-/* Kernel memory for an inode and a directory entry with a long name. */
-#define INODE_COST 1280
-
 /* tmpfs rounds up to whole pages, and this is the largest page in use. */
 #define GRAIN (64 * KIB)
 
@@ -25,8 +22,8 @@ uint64_t scratch_volume_allowance(const struct limits *limits)
 
 uint64_t scratch_total_bytes(const struct limits *limits)
 {
-	return (limits->on_disk & ON_DISK_WORKSPACE ? 0 : limits->disk) +
-	       (limits->on_disk & ON_DISK_TMP ? 0 : limits->tmp) + limits->shm +
+	return (limits->on_disk & SPACE_DISK ? 0 : limits->disk) +
+	       (limits->on_disk & SPACE_TMP ? 0 : limits->tmp) + limits->shm +
 	       scratch_volume_allowance(limits);
 }
 
@@ -37,11 +34,21 @@ uint64_t scratch_inodes(uint64_t bytes)
 
 int scratch_fit(struct limits *limits, struct error *err)
 {
-	limits->disk = limits->disk ? limits->disk / GRAIN * GRAIN : share_of(limits->memory, 2);
-	limits->tmp = limits->tmp ? limits->tmp / GRAIN * GRAIN : share_of(limits->memory, 8);
+	uint64_t half = share_of(limits->memory, 2), eighth = share_of(limits->memory, 8);
+
+	limits->is_shared = !limits->disk && !limits->tmp &&
+			    (!limits->on_disk || limits->on_disk == (SPACE_DISK | SPACE_TMP));
+	limits->disk = limits->disk ? limits->disk / GRAIN * GRAIN : half;
+
+	/* What `disk` leaves of its half goes to `tmp`. */
+	uint64_t left = limits->on_disk & SPACE_DISK && !limits->is_shared
+				? half
+				: half - MIN(half, limits->disk);
+
+	limits->tmp = limits->tmp ? limits->tmp / GRAIN * GRAIN : eighth + left;
 	limits->shm = share_of(limits->memory, 16);
-	/* Only `scratch: disk` puts it there, and leaves /workspace out only for a mount. */
-	if (limits->on_disk & ON_DISK_TMP)
+	/* Only `scratch: disk` puts it there. */
+	if (limits->on_disk & SPACE_TMP)
 		return 0;
 
 	uint64_t room = limits->memory - MAX(4 * MIB, limits->memory / 16);

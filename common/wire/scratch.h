@@ -13,11 +13,22 @@
 #define DISK_BLOCK_BYTES 4096
 #define DISK_GROUP_BYTES (128 * MIB)
 
+/* Kernel memory for an inode and a directory entry with a long name. */
+#define INODE_COST 1280
+
 /* An image's VOLUMEs become tmpfs too, and share one allowance. */
 #define VOLUMES_MAX 16
 
 /* Gives each size that is 0 its share of memory. Refuses sizes that leave no headroom. */
 int scratch_fit(struct limits *limits, struct error *err);
+
+/* The size of that space's file system. */
+static inline uint64_t scratch_size(const struct limits *limits, enum space space)
+{
+	if (limits->is_shared)
+		return space == SPACE_DISK ? limits->disk + limits->tmp : 0;
+	return space == SPACE_DISK ? limits->disk : limits->tmp;
+}
 
 uint64_t scratch_volume_allowance(const struct limits *limits);
 uint64_t scratch_total_bytes(const struct limits *limits); /* of what is in memory */

@@ -12,6 +12,7 @@
 #define WORKSPACE_IMAGE "image"
 #define WORKSPACE_VM_DISK "vm-disk"    /* in place of either, and only ever read by a guest */
 #define WORKSPACE_FILES "files"        /* also the directory in an image that a sandbox gets */
+#define WORKSPACE_HOME "home"          /* beside any `files` */
 #define WORKSPACE_VOLUME "volume.json" /* in place of any: which cluster has the files */
 
 /* With a writable root: beside the record, that of its image; and in the image, the overlay's own.

@@ -19,12 +19,16 @@
 #include <sys/wait.h>
 
 #include "common/base/capabilities.h"
+#include "common/wire/directories.h"
 #include "common/wire/image_store.h"
+#include "common/wire/scratch.h"
 #include "runner/attached.h"
 #include "runner/confine/usage.h"
 #include "runner/uplink.h"
 
 static char interface[IF_NAMESIZE], unusable_path[PATH_MAX], writable_stray[PATH_MAX];
+
+static struct directories directories;
 
 /* The kernel marks it with POLLPRI when a mount changes. */
 static int mount_table = -1;
@@ -70,12 +74,28 @@ static uint64_t size_in_bytes(const struct statfs *fs)
 
 static bool is_on_disk(const char *path)
 {
-	return (uplink_setup.on_disk & ON_DISK_WORKSPACE && streq(path, SANDBOX_WORKSPACE)) ||
-	       (uplink_setup.on_disk & ON_DISK_TMP && streq(path, SANDBOX_TMP));
+	for (size_t i = 0; i < directories.count; i++)
+		if (streq(path, directories.items[i].path))
+			return uplink_setup.limits.on_disk & directories.items[i].space;
+	return false;
+}
+
+/* A file system that is mounted in several places counts once. */
+static bool is_new_device(dev_t device)
+{
+	static dev_t seen[DIRECTORIES_MAX + VOLUMES_MAX + 1];
+	static size_t count;
+
+	for (size_t i = 0; i < count; i++)
+		if (seen[i] == device)
+			return false;
+	if (count < COUNT(seen))
+		seen[count++] = device;
+	return true;
 }
 
 /* The size of a disk that the sandbox shares with the host is no limit of its own. */
-static uint64_t scratch_size(const char *path, bool must_execute, struct attestation *found)
+static uint64_t observe_size(const char *path, bool must_execute, struct attestation *found)
 {
 	struct statfs fs;
 	struct stat status;
@@ -95,7 +115,7 @@ static uint64_t scratch_size(const char *path, bool must_execute, struct attesta
 	    (fs.f_type != EXT4_SUPER_MAGIC ||
 	     (major(status.st_dev) != LOOP_MAJOR && !uplink_setup.is_in_vm)))
 		return UNLIMITED;
-	found->disk_inodes += fs.f_files;
+	found->disk_inodes += is_new_device(status.st_dev) ? fs.f_files : 0;
 	return size_in_bytes(&fs);
 }
 
@@ -106,10 +126,10 @@ static void check_access(struct strings paths, int mode)
 			note_first(unusable_path, sizeof(unusable_path), paths.items[i]);
 }
 
-static bool is_within_any(const char *path, struct strings directories)
+static bool is_within_any(const char *path, struct strings tops)
 {
-	for (size_t i = 0; i < directories.count; i++)
-		if (path_is_within(path, directories.items[i]))
+	for (size_t i = 0; i < tops.count; i++)
+		if (path_is_within(path, tops.items[i]))
 			return true;
 	return false;
 }
@@ -161,7 +181,8 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 
 	if (fs.f_type != TMPFS_MAGIC || strings_contain(uplink_setup.read_only_mounts, path)) {
 		note_first(writable_stray, sizeof(writable_stray), path);
-	} else if (access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path))) {
+	} else if (access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path)) &&
+		   is_new_device(status.st_dev)) {
 		count_scratch(&fs, found);
 	}
 }
@@ -170,15 +191,15 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
  * that is ours. */
 static void observe_writable_root(const struct statfs *root, struct attestation *found)
 {
-	struct statfs workspace;
+	struct statfs beside;
 
 	if (root->f_type != OVERLAYFS_SUPER_MAGIC ||
 	    (found->limits.disk &&
-	     (statfs(SANDBOX_WORKSPACE, &workspace) < 0 || root->f_blocks != workspace.f_blocks ||
-	      root->f_files != workspace.f_files || root->f_ffree != workspace.f_ffree)))
+	     (statfs(directories.items->path, &beside) < 0 || root->f_blocks != beside.f_blocks ||
+	      root->f_files != beside.f_files || root->f_ffree != beside.f_ffree)))
 		note_first(writable_stray, sizeof(writable_stray), "/");
-	/* Where /workspace is a mount, nothing has counted the root's space yet. */
-	if (!found->limits.disk)
+	/* Where /workspace is a mount, nothing may have counted the root's space yet. */
+	if (!found->limits.disk && !(uplink_setup.limits.on_disk & SPACE_DISK))
 		count_scratch(root, found);
 	found->limits.disk = MAX(found->limits.disk, size_in_bytes(root));
 	/* Our files there are the jobs' root's. */
@@ -204,14 +225,16 @@ static void observe_mounts(struct attestation *found)
 		if (access(kernel_controls[i], W_OK) == 0)
 			note_first(writable_stray, sizeof(writable_stray), kernel_controls[i]);
 	found->root_read_only |= statfs("/", &root) == 0 && (root.f_flags & ST_RDONLY);
-	if (is_on_disk(SANDBOX_WORKSPACE) ||
-	    (!strings_contain(uplink_setup.writable_mounts, SANDBOX_WORKSPACE) &&
-	     !strings_contain(uplink_setup.read_only_mounts, SANDBOX_WORKSPACE)))
-		found->limits.disk = scratch_size(SANDBOX_WORKSPACE, true, found);
+	for (size_t i = 0; i < directories.count; i++) {
+		uint64_t size = observe_size(directories.items[i].path, true, found);
+		uint64_t *largest = directories.items[i].space == SPACE_DISK ? &found->limits.disk
+									     : &found->limits.tmp;
+
+		*largest = MAX(*largest, size);
+	}
 	if (uplink_setup.has_writable_root)
 		observe_writable_root(&root, found);
-	found->limits.tmp = scratch_size(SANDBOX_TMP, true, found);
-	found->limits.shm = scratch_size(SANDBOX_SHM, false, found);
+	found->limits.shm = observe_size(SANDBOX_SHM, false, found);
 	check_access(uplink_setup.writable_mounts, R_OK | W_OK);
 	check_access(uplink_setup.read_only_mounts, R_OK);
 }
@@ -261,8 +284,9 @@ void attest_observe(struct attestation *found)
 		usage_expect_pids(found->limits.pids);
 	}
 	/* There the kernel counts only the sandbox's own processes, whoever else has its uid. */
-	if (uplink_setup.has_user_namespace && found->limits.pids > uplink_setup.pids &&
-	    setrlimit(RLIMIT_NPROC, &(struct rlimit){ uplink_setup.pids, uplink_setup.pids }) == 0)
+	if (uplink_setup.has_user_namespace && found->limits.pids > uplink_setup.limits.pids &&
+	    setrlimit(RLIMIT_NPROC,
+		      &(struct rlimit){ uplink_setup.limits.pids, uplink_setup.limits.pids }) == 0)
 		found->limits.pids = proven_process_limit();
 	/* The rest is up to the owner of the container or account. */
 	if (runner_is_attached)
@@ -270,6 +294,7 @@ void attest_observe(struct attestation *found)
 	found->capabilities = capabilities_in_reach();
 	found->host_uid = uplink_setup.has_writable_root ? find_host_uid() : 0;
 	find_interface();
+	directories = directories_of_setup(&uplink_setup);
 	if (uplink_setup.may_be_reset)
 		mount_table = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);
 	observe_mounts(found);

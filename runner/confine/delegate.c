@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 
 #include "common/base/process.h"
+#include "common/wire/directories.h"
 #include "runner/confine/cpus.h"
 #include "runner/confine/syscalls.h"
 #include "runner/poller.h"
@@ -50,7 +51,8 @@ static void flush_disk(const char *path)
 /* In a child, since a disk can take long. If the fork fails, the runner does it itself. */
 static void answer_sync(int listener, const struct seccomp_notif *call)
 {
-	if (has_own_kernel || (!uplink_setup.on_disk && !uplink_setup.writable_mounts.count)) {
+	if (has_own_kernel ||
+	    (!uplink_setup.limits.on_disk && !uplink_setup.writable_mounts.count)) {
 		reply(listener, call, 0, has_own_kernel ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0);
 		return;
 	}
@@ -64,6 +66,7 @@ static void answer_sync(int listener, const struct seccomp_notif *call)
 		listener = 0;
 	flush_disk(SANDBOX_WORKSPACE);
 	flush_disk(SANDBOX_TMP);
+	flush_disk(directories_of_setup(&uplink_setup).home);
 	for (size_t i = 0; i < uplink_setup.writable_mounts.count; i++)
 		flush_disk(uplink_setup.writable_mounts.items[i]);
 	reply(listener, call, 0, 0);
@@ -353,7 +356,7 @@ int delegate_start(void)
 
 	has_own_kernel = uplink_setup.is_in_vm || uplink_setup.is_in_gvisor;
 	if (!has_mounts && !program && !cpus_are_hidden() &&
-	    (has_own_kernel || !uplink_setup.on_disk))
+	    (has_own_kernel || !uplink_setup.limits.on_disk))
 		return has_own_kernel ? 0 : syscalls_add(&no_sync_program);
 	/* A pod has no mounts, and its socket filter passes the other calls on to us. */
 	if (has_mounts ? start_listening(&delegate_modes_program)
@@ -366,5 +369,5 @@ int delegate_start(void)
 	cpus_bind(0);
 	if (has_mounts && syscalls_add(&refuse_modes_program) < 0)
 		return -1;
-	return uplink_setup.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
+	return uplink_setup.limits.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
 }

@@ -7,11 +7,10 @@
 #include "common/base/cgroup_limits.h"
 #include "runner/attached.h"
 #include "runner/confine/processes.h"
+#include "runner/confine/space.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
-/* About the fastest that memory fills, which says how soon the limit could be reached. */
-#define BYTES_PER_MS (4 * MIB)
 #define INTERVAL_MIN_MS 5
 #define INTERVAL_MAX_MS 250
 
@@ -32,7 +31,7 @@ static int oom_counter = -1, fork_counter = -1, pids_now = -1, pids_peak = -1;
 static uint64_t expected_pids = UNLIMITED;
 
 /* For measuring, where no cgroup limits memory. */
-static bool must_measure;
+static bool must_measure, is_paused = true;
 static uint64_t next_ms = UNLIMITED;
 static struct limit_hits hits;
 static pid_t last_killed;
@@ -119,19 +118,26 @@ struct limit_hits usage_hits(void)
 void usage_start(const struct limits *attested)
 {
 	usage_limits = *attested;
-	must_measure = attested->memory > uplink_setup.memory && !runner_is_attached &&
+	must_measure = attested->memory > uplink_setup.limits.memory && !runner_is_attached &&
 		       !uplink_setup.is_in_gvisor;
 	if (must_measure)
-		usage_limits.memory = uplink_setup.memory;
+		usage_limits.memory = uplink_setup.limits.memory;
+}
+
+bool usage_is_paused(void)
+{
+	return is_paused;
 }
 
 void usage_pause(void)
 {
+	is_paused = true;
 	next_ms = UNLIMITED;
 }
 
 void usage_resume(void)
 {
+	is_paused = false;
 	if (must_measure)
 		next_ms = MIN(next_ms, now_ms() + INTERVAL_MIN_MS);
 }
@@ -168,24 +174,10 @@ static void measure(pid_t pid, struct usage *usage)
 	}
 }
 
-static uint64_t scratch_in_memory(void)
-{
-	static const char *const paths[] = { SANDBOX_WORKSPACE, SANDBOX_TMP, SANDBOX_SHM };
-	uint64_t size = 0;
-	struct statfs fs;
-
-	for (size_t i = 0; i < COUNT(paths); i++)
-		if (!strings_contain(uplink_setup.writable_mounts, paths[i]) &&
-		    !strings_contain(uplink_setup.read_only_mounts, paths[i]) &&
-		    statfs(paths[i], &fs) == 0 && fs.f_type == TMPFS_MAGIC)
-			size += (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
-	return size;
-}
-
 /* Shared memory may be a scratch file's, and must not count twice. */
 static uint64_t measure_all(struct usage *usage)
 {
-	uint64_t scratch = scratch_in_memory();
+	uint64_t scratch = space_in_memory();
 
 	for (pid_t pid = processes_first(); pid > 0; pid = processes_next())
 		measure(pid, usage);
@@ -197,19 +189,20 @@ static void enforce_limit(void)
 	struct usage usage = { 0 };
 	uint64_t start_ms = now_ms(), used = measure_all(&usage);
 
-	if (used > uplink_setup.memory) {
+	if (used > uplink_setup.limits.memory) {
 		usage = (struct usage){ .divides_shared = true };
 		used = measure_all(&usage);
 	}
-	if (used > uplink_setup.memory && usage.largest && usage.largest != last_killed &&
+	if (used > uplink_setup.limits.memory && usage.largest && usage.largest != last_killed &&
 	    kill(usage.largest, SIGKILL) == 0) {
 		last_killed = usage.largest;
 		hits.oom_kills++;
 	}
 	/* Nothing counts the forks that RLIMIT_NPROC refuses, so reaching it is taken for one. */
-	hits.refused_forks += usage.threads >= uplink_setup.pids;
+	hits.refused_forks += usage.threads >= uplink_setup.limits.pids;
 
-	uint64_t wait_ms = (uplink_setup.memory - MIN(used, uplink_setup.memory)) / BYTES_PER_MS;
+	uint64_t wait_ms = (uplink_setup.limits.memory - MIN(used, uplink_setup.limits.memory)) /
+			   FILLED_BYTES_PER_MS;
 
 	/* Measuring takes at most a fifth of our time. */
 	wait_ms = MAX(MIN(wait_ms, INTERVAL_MAX_MS), INTERVAL_MIN_MS + 4 * (now_ms() - start_ms));

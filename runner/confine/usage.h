@@ -6,6 +6,9 @@
 
 #include "common/wire/message.h"
 
+/* About the fastest that memory fills, which says how soon a limit could be reached. */
+#define FILLED_BYTES_PER_MS (4 * MIB)
+
 /* What the sandbox is held to, by the kernel or by the runner. usage_start() sets it. */
 extern struct limits usage_limits;
 
@@ -33,6 +36,7 @@ void usage_start(const struct limits *attested);
  */
 void usage_pause(void);
 void usage_resume(void);
+bool usage_is_paused(void);
 
 /* Once a turn. */
 void usage_watch(void);

@@ -7,6 +7,7 @@
 
 #include "common/base/io.h"
 #include "common/base/units.h"
+#include "common/wire/directories.h"
 #include "common/wire/image_store.h"
 #include "runner/uplink.h"
 
@@ -14,7 +15,8 @@
 #define GROUPS_MAX 256
 #define LIST_BYTES_MAX (4 * MIB)
 
-static const char *images_path;
+static const char *images_path, *jobs_home;
+static bool is_home_mounted = true;
 
 static int set_identity(const char *name, const char *home)
 {
@@ -28,12 +30,21 @@ static int set_identity(const char *name, const char *home)
 
 int account_init(void)
 {
+	const struct directories directories = directories_of_setup(&uplink_setup);
 	bool is_root = uplink_setup.has_writable_root;
 
+	jobs_home = directories.home;
+	is_home_mounted =
+		directories.count && directories.items[directories.count - 1].path == jobs_home;
 	umask(022);
 	images_path = getenv("PATH") ?: DEFAULT_PATH;
-	return unsetenv("PWD") |
-	       set_identity(is_root ? "root" : SANDBOX_USER, is_root ? ROOTS_HOME : SANDBOX_HOME);
+	return unsetenv("PWD") | set_identity(is_root ? "root" : SANDBOX_USER, jobs_home);
+}
+
+void account_make_home(void)
+{
+	if (!is_home_mounted)
+		path_make_directories(jobs_home, 0755);
 }
 
 static bool is_number(const char *text, unsigned *id)

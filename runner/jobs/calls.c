@@ -7,6 +7,7 @@
 
 #include "common/base/log.h"
 #include "runner/attached.h"
+#include "runner/confine/space.h"
 #include "runner/confine/usage.h"
 #include "runner/jobs/ending.h"
 #include "runner/jobs/flush.h"
@@ -101,6 +102,7 @@ static void start(struct call *call, const struct msg *request)
 		return;
 	note_survivors();
 	usage_resume();
+	space_watch();
 
 	*call = (struct call){
 		.is_transfer = is_transfer,

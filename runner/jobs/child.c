@@ -66,12 +66,7 @@ int child_renew(struct error *err)
 	wants_spare = !runner_is_attached;
 	if ((null_fd = open("/dev/null", O_RDWR | O_CLOEXEC)) < 0)
 		return error_sys(err, "open /dev/null");
-	const char *home = uplink_setup.has_writable_root ? ROOTS_HOME : SANDBOX_HOME;
-
-	/* A kept root that is full must still start, for a job to clear it. */
-	if (!runner_is_attached && mkdir(home, 0755) < 0 && errno != EEXIST &&
-	    !uplink_setup.has_writable_root)
-		return error_sys(err, "make %s", home);
+	account_make_home();
 	if (*uplink_setup.cwd && chdir(uplink_setup.cwd) < 0)
 		return error_sys(err, "cwd: user %u cannot enter %s", geteuid(), uplink_setup.cwd);
 	return 0;
@@ -181,6 +176,7 @@ static int prepare_job(const struct job_request *job, struct error *err)
 	/* The runner cannot answer the calls of another user. */
 	if (*job->user)
 		cpus_bind(0);
+	account_make_home();
 	if (*job->user && account_enter(job->user, err) < 0)
 		return -1;
 	if ((*job->user && set_variables(uplink_setup.env) < 0) || set_variables(job->env) < 0 ||

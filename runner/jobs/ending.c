@@ -1,11 +1,11 @@
 #include "runner/jobs/ending.h"
 
 #include <signal.h>
-#include <sys/statfs.h>
 #include <sys/wait.h>
 
 #include "common/base/units.h"
 #include "runner/confine/processes.h"
+#include "runner/confine/space.h"
 
 /* How long a shell may take to exit after the command whose status it passes on. */
 #define PASSING_ON_MS SECOND_MS
@@ -16,21 +16,6 @@ static uint64_t oom_kills_explained;
 static const char *separator(const struct error *note)
 {
 	return *note->message ? "; " : "";
-}
-
-static bool name_if_full(const char *path, const char *key, uint64_t size, struct error *note)
-{
-	struct statfs fs;
-
-	if (size == 0 || statfs(path, &fs) < 0 || (fs.f_bavail && (fs.f_ffree || !fs.f_files)))
-		return false;
-	if (fs.f_bavail == 0)
-		error_append(note, "%s%s is full (%s: %s)", separator(note), path, key,
-			     QUANTITY(UNIT_BYTES, size));
-	else
-		error_append(note, "%s%s has its limit of %s files (%s: %s)", separator(note), path,
-			     QUANTITY(UNIT_COUNT, fs.f_files), key, QUANTITY(UNIT_BYTES, size));
-	return true;
 }
 
 /* Returns a bit for each enum limit_met. */
@@ -48,16 +33,7 @@ static uint64_t name_limits(struct limit_hits before, struct limit_hits now, boo
 		error_append(note, "%sa process or thread was refused at the limit (pids: %s)",
 			     separator(note), QUANTITY(UNIT_COUNT, usage_limits.pids));
 	/* Space stays full for later jobs, which need no telling if they succeed. */
-	if (!failed)
-		note = &unread;
-	if (name_if_full(SANDBOX_WORKSPACE, "disk", usage_limits.disk, note))
-		met |= 1 << MET_DISK;
-	if (name_if_full(SANDBOX_TMP, "tmp, which follows memory unless set", usage_limits.tmp,
-			 note))
-		met |= 1 << MET_TMP;
-	if (name_if_full(SANDBOX_SHM, "a sixteenth of memory", usage_limits.shm, note))
-		met |= 1 << MET_SHM;
-	return met;
+	return met | space_name_full(failed ? note : &unread);
 }
 
 void ending_note_survival(struct ending *ending, pid_t pid)

@@ -1,8 +1,10 @@
 /* Fills a pod's volumes, before its sandbox starts: the image there may have nothing at all. */
 #include <sys/stat.h>
 
+#include "common/wire/directories.h"
 #include "common/wire/identity.h"
 #include "common/wire/schema.h"
+#include "common/wire/state_dir.h"
 #include "runner/files/file.h"
 #include "runner/pod/roles.h"
 
@@ -37,10 +39,22 @@ static int put_ipv4_first(void)
 }
 
 /* A job can change the directory's mode, which must not lock its tenant out. */
-static int make_files(const char *path, mode_t mode, struct error *err)
+static int make_directory(const char *path, mode_t mode, struct error *err)
 {
 	if ((mkdir(path, mode) < 0 && errno != EEXIST) || chmod(path, mode) < 0)
 		return error_sys(err, "make %s", path);
+	return 0;
+}
+
+/* A volume's root is not the user's. Each volume gets them all, and the manifest picks. */
+static int make_directories(enum space space, struct error *err)
+{
+	const struct directories all = directories_of_setup(&(struct setup){ 0 });
+
+	for (const struct directory *each = all.items; each < all.items + all.count; each++)
+		if (make_directory(FORMAT("%s/%s", POD_SPACE(space), each->name), each->mode, err) <
+		    0)
+			return -1;
 	return 0;
 }
 
@@ -53,18 +67,18 @@ int deliver_run(char **args, struct error *err)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "runner_image is of build %s, and the server of %.64s",
 				 LASTING_FINGERPRINT, fingerprint);
-	if (streq(args[1], "used") && access(SANDBOX_WORKSPACE "/" POD_FILES, F_OK) < 0)
-		return error_sys(err, "the workspace's volume has lost its \"" POD_FILES "\"");
+	if (streq(args[1], "used") && access(SANDBOX_WORKSPACE "/" WORKSPACE_FILES, F_OK) < 0)
+		return error_sys(err,
+				 "the workspace's volume has lost its \"" WORKSPACE_FILES "\"");
 	umask(0);
 	if (copy_self() < 0 || seal_last_message() < 0 || put_ipv4_first() < 0 ||
 	    gethostname(hostname, sizeof(hostname) - 1) < 0)
 		return error_sys(err, "fill " POD_DELIVERY);
 
 	const struct identity_facts facts = { geteuid(), getegid(), strtoull(args[2], NULL, 10),
-					      hostname };
+					      args[3], hostname };
 
-	if (identity_write(POD_DELIVERY, &facts, err) < 0 ||
-	    make_files(SANDBOX_WORKSPACE "/" POD_FILES, 0755, err) < 0)
+	if (identity_write(POD_DELIVERY, &facts, err) < 0 || make_directories(SPACE_DISK, err) < 0)
 		return -1;
-	return make_files(SANDBOX_TMP "/" POD_FILES, 01777, err);
+	return make_directories(SPACE_TMP, err);
 }

@@ -135,8 +135,8 @@ int resident_confine(const struct setup *setup, struct error *err)
 	    (write_all(sidecar, "", 1) < 0 || read(sidecar, &probe_result, 1) != 1 ||
 	     probe_result >= PROBE_COUNT))
 		return error_set(err, ERR_UNAVAILABLE, "its sidecar did not probe the canary pod");
-	if (process_lower_limit(RLIMIT_NOFILE, setup->open_files) < 0 ||
-	    process_lower_limit(RLIMIT_NPROC, setup->pids) < 0)
+	if (process_lower_limit(RLIMIT_NOFILE, setup->limits.open_files) < 0 ||
+	    process_lower_limit(RLIMIT_NPROC, setup->limits.pids) < 0)
 		return error_sys(err, "set its limits");
 	return 0;
 }

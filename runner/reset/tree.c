@@ -27,6 +27,7 @@ struct entry {
 static struct tree {
 	char *path;
 	dev_t device;
+	ino_t inode;
 	int root;
 	bool holds_files; /* otherwise the kernel fills it, and a job can at most change a mode */
 	struct statfs free_space;
@@ -124,7 +125,7 @@ static int add_tree(const char *path, bool holds_files, struct error *err)
 	    (holds_files && status.st_uid != geteuid() && access(path, W_OK) < 0))
 		return 0;
 	for (size_t i = 0; i < tree_count; i++)
-		if (trees[i].device == status.st_dev)
+		if (trees[i].device == status.st_dev && trees[i].inode == status.st_ino)
 			return 0;
 	if (tree_count == TREES_MAX)
 		return error_set(err, ERR_UNAVAILABLE, "there are too many mounts");
@@ -132,6 +133,7 @@ static int add_tree(const char *path, bool holds_files, struct error *err)
 	struct tree *tree = &trees[tree_count++];
 
 	*tree = (struct tree){ .device = status.st_dev,
+			       .inode = status.st_ino,
 			       .holds_files = holds_files,
 			       .free_space = fs };
 	if (!(tree->path = strdup(path)) ||
@@ -250,6 +252,9 @@ int trees_restore(struct error *err)
 			fchmod(tree->root, root->mode & ALLPERMS);
 			restore(tree, tree->root, ".", "", 0);
 		}
+	}
+	/* Only now, since several may share a file system. */
+	for (const struct tree *tree = trees; tree < trees + tree_count; tree++) {
 		/* Our working directory may have been removed, and would still use an inode. */
 		if (fchdir(tree->root) < 0 || !is_as_noted(tree))
 			return error_set(err, ERR_UNAVAILABLE, "%s is not as it was", tree->path);

@@ -43,11 +43,13 @@ bool request_charge_stream(struct exchange *exchange)
 /* What a caller is told when its sandbox is not the one that ran its last job. */
 static const char *notice_text(const struct msg *notice, struct arena *arena)
 {
-	const char *news = notice->has_stopped
-				   ? "the sandbox has started again; " SANDBOX_WORKSPACE
-				     " is as it was, but its processes and " SANDBOX_TMP " are gone"
-				   : "this is a new sandbox, and the last one's files are gone, "
-				     "apart from mounted folders";
+	const char *news =
+		notice->has_stopped
+			? "the sandbox has started again; " SANDBOX_WORKSPACE
+			  " and HOME are as they were, but its processes and " SANDBOX_TMP
+			  " are gone"
+			: "this is a new sandbox, and the last one's files are gone, "
+			  "apart from mounted folders";
 
 	return arena_printf(arena, "%s: %s", news, notice->text) ?: news;
 }

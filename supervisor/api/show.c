@@ -1,5 +1,6 @@
 #include "supervisor/api/show.h"
 
+#include "common/wire/scratch.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/jobs/background.h"
 
@@ -36,7 +37,7 @@ static json_t *limits_to_json(const struct limits *limits, uint64_t unenforced)
 		"memory", (json_int_t)limits->memory,
 		"cpus", unenforced >> LIMIT_CPUS & 1 ? json_null() : cpus_to_json(limits->millicpus),
 		"pids", number_if(!(unenforced >> LIMIT_PIDS & 1), limits->pids),
-		"disk", number_if(!(unenforced >> LIMIT_DISK & 1), limits->disk));
+		"disk", number_if(!(unenforced >> LIMIT_DISK & 1), scratch_size(limits, SPACE_DISK)));
 	/* clang-format on */
 }
 

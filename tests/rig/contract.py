@@ -6,7 +6,7 @@ files. exempt.py has the promises that a backend does not make.
 """
 
 # All of these files' tests, since each backend confines and cleans up in its own way.
-FILES = ["test_isolation", "test_limits", "test_cleanup", "test_mounts"]
+FILES = ["test_isolation", "test_limits", "test_cleanup", "test_mounts", "test_scratch"]
 
 # A job starts with what it was given and no more, and its end is reported as it was.
 JOBS = """

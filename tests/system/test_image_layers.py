@@ -129,7 +129,7 @@ def test_an_image_brings_its_variables_and_nothing_else(host):
     settings = {"User": "7", "WorkingDir": "/bin", "Entrypoint": ["/bin/false"]}
     image = Image(base(), Env=["A=b=c", "PATH=/bin", "junk", 1], **settings)
     said = output(host, archive_of(image), "echo $A $PATH $PWD; id -un")
-    assert said == "b=c /tmp/home/.local/bin:/bin /workspace\nsandbox\n"
+    assert said == "b=c /home/cordon/.local/bin:/bin /workspace\nsandbox\n"
 
 
 OLD = [entry(f"t/{name}") for name in ["a", "d/a", "d/s/a"]]

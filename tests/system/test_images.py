@@ -46,7 +46,7 @@ def test_an_image_brings_its_variables_and_nothing_else(docker, serve):
         server = serve(docker.policy())
         sandbox = server.create(image=image)
         said = sandbox.out("echo $FROM_IMAGE $PATH $PWD; id -un")
-        assert said == "kept /tmp/home/.local/bin:/bin /workspace\nsandbox\n"
+        assert said == "kept /home/cordon/.local/bin:/bin /workspace\nsandbox\n"
         assert "No space" in sandbox.exec("touch /data/a && cat /dev/zero > /data/a")["stderr"]
 
         [container] = json.loads(docker.engine.docker("inspect", f"cordon-{sandbox.id}"))

@@ -108,9 +108,10 @@ exit(1)
 
 
 @pytest.mark.limits
-@pytest.mark.parametrize("memory", ["64m", "512m"])
-def test_full_scratch_space_leaves_room_to_clear_it(server, memory):
-    sandbox = server.create(limits={"memory": memory})
+@pytest.mark.parametrize(("memory", "disk"), [("64m", "32m"), ("512m", "256m")])
+def test_full_scratch_space_leaves_room_to_clear_it(server, memory, disk):
+    """test_scratch.py fills space that is not divided."""
+    sandbox = server.create(limits={"memory": memory, "disk": disk})
     result = sandbox.python(FILL)
     assert (result["status"], result["stdout"].split()) == ("exited", ["ENOSPC"] * 6)
     assert "/workspace is full (disk: " in result["message"]

@@ -14,4 +14,8 @@ def test_a_policy_of_version_1_means_what_it_did(path, folder):
     """Beside each is what that release's `policy check` said of it."""
     done = cordon("policy", "check", shutil.copy(path, folder))
     assert done.returncode == 0, done.stderr
-    assert done.stdout.partition("\n")[2] == path.with_suffix(".txt").read_text()
+    # Where `disk` is not in memory, an unset `tmp` now has the share of memory that it leaves.
+    said = (
+        path.with_suffix(".txt").read_text().replace("10 GiB, tmp 256 MiB", "10 GiB, tmp 1280 MiB")
+    )
+    assert done.stdout.partition("\n")[2] == said

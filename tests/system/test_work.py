@@ -84,7 +84,7 @@ def test_other_runtimes_on_this_host_work_under_the_filter(local, program, scrip
 def test_the_current_directory_and_home_are_writable(backend, sandbox):
     script = """echo a > here && mkdir -p ~/.local/bin && cp /bin/true ~/.local/bin/mine && mine
         pwd; echo $HOME; id -un"""
-    home, user = ("/root", "root") if backend.has_writable_root else ("/tmp/home", "sandbox")
+    home, user = ("/root", "root") if backend.has_writable_root else ("/home/cordon", "sandbox")
     assert sandbox.out(script) == f"/workspace\n{home}\n{user}\n"
 
 

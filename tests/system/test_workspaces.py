@@ -57,8 +57,7 @@ def test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone(own, serv
             Sandbox(al, wanted).request(method, below, body).refused(404)
     assert named(al).out("ls -A") == ""
     assert Sandbox(alice, "work").out(SURVEY) == before and "secret" in before
-    in_tmp = "" if own.has_writable_root else "home\n"
-    assert Sandbox(alice, first["id"]).out("d/sh -c 'ls /tmp'") == in_tmp
+    assert Sandbox(alice, first["id"]).out("d/sh -c 'ls /tmp'") == ""
     assert [(each["id"], each["state"], each["kept"]) for each in alice.sandboxes()] == [
         (first["id"], "ready", True)
     ]
@@ -119,7 +118,10 @@ def test_the_tools_notice_says_what_is_gone(local, serve):
     assert "notice" not in tools.call("write_file", path="f", content="kept")
     stop(default)
     answer = tools.call("read_file", path="f")
-    assert "/workspace is as it was" in answer["notice"] and "lifetime" in answer["notice"]
+    assert (
+        "/workspace and HOME are as they were" in answer["notice"]
+        and "lifetime" in answer["notice"]
+    )
     assert answer["plain_text_response"].endswith("kept\n")
     stop(default)
     default.request("DELETE").ok()

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 libc = ctypes.CDLL(None, use_errno=True)
-SCRATCH = ["/workspace", "/tmp", "/dev/shm"]
+SCRATCH = ["/workspace", "/tmp", "/var/tmp", "/home/cordon", "/dev/shm"]
 IPC_CREAT = 0o1000
 PORT = ("127.0.0.1", 8123)
 GET_FLAGS, SET_FLAGS, NO_DUMP = 0x80086601, 0x40086602, 0x40
@@ -31,7 +31,7 @@ def process():
 
 
 def files():
-    for root in [*SCRATCH, "/tmp/home"]:
+    for root in SCRATCH:
         os.makedirs(f"{root}/a/b/c")
         Path(f"{root}/a/b/c/secret").write_text("secret")
         Path(f"{root}/.{'n' * 254}").touch()
@@ -44,8 +44,6 @@ def files():
 
 
 def modes():
-    os.rmdir("/tmp/home")
-    os.symlink("/workspace", "/tmp/home")
     for root in SCRATCH:
         os.utime(root, (1, 1))
         os.chmod(root, 0)

@@ -71,7 +71,7 @@ START_TEST(only_space_on_disk_may_lack_its_limit)
 	struct sandbox on_disk = wanted;
 	struct error err;
 
-	on_disk.config.limits.on_disk = ON_DISK_WORKSPACE;
+	on_disk.config.limits.on_disk = SPACE_DISK;
 	ck_assert_uint_eq(verify_limits(&on_disk, &found), 0);
 	found.disk_inodes = 1000000;
 	ck_assert_uint_eq(verify_limits(&on_disk, &found), 1U << LIMIT_DISK);

@@ -2,6 +2,7 @@
 
 #include "broker/core/accounts/quota.h"
 #include "broker/core/audit/line.h"
+#include "common/wire/scratch.h"
 
 static void begin_for(struct line *line, const char *event, const struct caller *caller,
 		      const struct sandbox *sandbox)
@@ -59,7 +60,8 @@ int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wai
 		line_set(&line, "limits",
 			 json_pack("{sI sf sI sI}", "memory", (json_int_t)limits->memory, "cpus",
 				   (double)limits->millicpus / 1000, "pids",
-				   (json_int_t)limits->pids, "disk", (json_int_t)limits->disk));
+				   (json_int_t)limits->pids, "disk",
+				   (json_int_t)scratch_size(limits, SPACE_DISK)));
 	}
 	set_duration(&line, "ttl_ms", config->lifetime_ms);
 	if (is_pooled)

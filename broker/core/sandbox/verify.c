@@ -47,15 +47,14 @@ static int verify_attached(const struct sandbox *sandbox, const struct attestati
 
 static uint64_t oversized(const struct limits *wanted, const struct attestation *found)
 {
-	return (found->limits.disk > wanted->disk ? ON_DISK_WORKSPACE : 0) |
-	       (found->limits.tmp > wanted->tmp ? ON_DISK_TMP : 0);
+	return (found->limits.disk > scratch_size(wanted, SPACE_DISK) ? SPACE_DISK : 0) |
+	       (found->limits.tmp > scratch_size(wanted, SPACE_TMP) ? SPACE_TMP : 0);
 }
 
 static bool lacks_disk_limit(const struct limits *wanted, const struct attestation *found)
 {
-	uint64_t bytes =
-		(wanted->on_disk & ON_DISK_WORKSPACE ? wanted->disk + DISK_GROUP_BYTES : 0) +
-		(wanted->on_disk & ON_DISK_TMP ? wanted->tmp + DISK_GROUP_BYTES : 0);
+	uint64_t bytes = (wanted->on_disk & SPACE_DISK ? wanted->disk + DISK_GROUP_BYTES : 0) +
+			 (wanted->on_disk & SPACE_TMP ? wanted->tmp + DISK_GROUP_BYTES : 0);
 
 	return (oversized(wanted, found) & wanted->on_disk) ||
 	       found->disk_inodes > scratch_inodes(bytes);
@@ -64,6 +63,18 @@ static bool lacks_disk_limit(const struct limits *wanted, const struct attestati
 static bool is_pod(const struct sandbox *sandbox)
 {
 	return sandbox->config.backend == BACKEND_KUBERNETES;
+}
+
+/* On an engine, each directory is a tmpfs of its whole space's size; see runner/confine/space.h. */
+static uint64_t most_scratch_bytes(const struct sandbox *sandbox)
+{
+	const struct limits *limits = &sandbox->config.limits;
+	uint64_t total = scratch_total_bytes(limits);
+
+	if (backend_uses_namespaces(sandbox->config.backend) || is_pod(sandbox) ||
+	    limits->on_disk & SPACE_TMP)
+		return total;
+	return total + (limits->is_shared ? 3 * scratch_size(limits, SPACE_DISK) : 2 * limits->tmp);
 }
 
 /* The socket filter holds only TCP over IPv4. */
@@ -80,7 +91,7 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 		return verify_attached(sandbox, found, err);
 
 	const struct limits *wanted = &sandbox->config.limits;
-	uint64_t scratch = scratch_total_bytes(wanted);
+	uint64_t scratch = most_scratch_bytes(sandbox);
 	bool is_writable = sandbox->config.profile->root == ROOT_WRITABLE;
 	uint64_t allowed = is_writable ? JOBS_CAPABILITIES | RUNNERS_OWN_CAPABILITIES : 0;
 	const struct {

@@ -14,32 +14,50 @@
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/disk/loop.h"
 #include "broker/launch/launcher.h"
+#include "common/wire/scratch.h"
 #include "common/wire/state_dir.h"
 
-#define DISK_VOLUMES_MAX 2
-
 static struct volume {
-	const char *path; /* in the sandbox */
+	enum space space;
 	uint64_t bytes;
-	mode_t mode;
 	bool is_kept;
-	char base[PATH_MAX]; /* which holds its WORKSPACE_FILES */
-} volumes[DISK_VOLUMES_MAX];
-static size_t volume_count;
+	char base[PATH_MAX]; /* which holds its directories */
+} volumes[2];
+static size_t volume_count, mount_count;
+static struct directories directories;
 
 static char disk_dir[PATH_MAX];
 static bool has_disk_dir;
 static int kept_directory = -1, kept_root = -1;
 
-static int add_volume(struct launch *launch, struct volume volume)
+static const char *key_of(enum space space)
 {
-	int result = volume.is_kept && geteuid() != 0
-			     ? path_format(volume.base, "%s/%s", launch->workspaces_dir,
-					   launch->workspace_id)
-			     : path_format(volume.base, "%s%s", disk_dir, volume.path);
+	return space == SPACE_DISK ? "disk" : "tmp";
+}
 
-	volumes[volume_count++] = volume;
-	launch_add_mount(launch, FORMAT("%s/" WORKSPACE_FILES, volume.base), volume.path, true);
+/* A writable root lies in SPACE_DISK, even if a mount hides /workspace. */
+static int add_volume(struct launch *launch, enum space space)
+{
+	if (!(launch->limits.on_disk & space) ||
+	    !(directories_use(&directories, space) ||
+	      (space == SPACE_DISK && launch->has_writable_root)))
+		return 0;
+
+	struct volume *volume = &volumes[volume_count++];
+
+	*volume = (struct volume){ space, scratch_size(&launch->limits, space),
+				   space == SPACE_DISK && *launch->workspace_id };
+
+	int result = volume->is_kept && geteuid() != 0
+			     ? path_format(volume->base, "%s/%s", launch->workspaces_dir,
+					   launch->workspace_id)
+			     : path_format(volume->base, "%s/%s", disk_dir, key_of(space));
+
+	for (size_t i = 0; i < directories.count; i++)
+		if (directories.items[i].space == space)
+			launch_add_mount(launch,
+					 FORMAT("%s/%s", volume->base, directories.items[i].name),
+					 directories.items[i].path, true);
 	return result;
 }
 
@@ -56,14 +74,11 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 	int failed = path_format(disk_dir, "%s/%s" DISK_DIR_SUFFIX,
 				 realpath(parent, real) ?: parent, LAUNCH_NAME(launch));
 
+	directories = directories_of_launch(&asked);
 	*launch = launch_without_mounts(&asked);
-	if (asked.limits.on_disk & ON_DISK_WORKSPACE)
-		failed |=
-			add_volume(launch, (struct volume){ SANDBOX_WORKSPACE, asked.limits.disk,
-							    0755, .is_kept = *asked.workspace_id });
-	if (asked.limits.on_disk & ON_DISK_TMP)
-		failed |=
-			add_volume(launch, (struct volume){ SANDBOX_TMP, asked.limits.tmp, 01777 });
+	failed |= add_volume(launch, SPACE_DISK);
+	failed |= add_volume(launch, SPACE_TMP);
+	mount_count = launch->mount_paths.count;
 	for (size_t i = 0; i < asked.mount_hosts.count; i++)
 		launch_add_mount(launch, asked.mount_hosts.items[i], asked.mount_paths.items[i],
 				 launch_mount_is_writable(&asked, i));
@@ -72,20 +87,24 @@ int disk_add_mounts(struct launch *launch, struct error *err)
 
 size_t disk_mount_count(void)
 {
-	return volume_count;
+	return mount_count;
 }
 
 const char *disk_of_workspace(void)
 {
-	return volume_count && streq(volumes->path, SANDBOX_WORKSPACE) ? volumes->base : NULL;
+	return volume_count && volumes->space == SPACE_DISK ? volumes->base : NULL;
 }
 
-int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct error *err)
+int disk_make_directories(int parent, const struct directories *all, enum space space, uint64_t uid,
+			  uint64_t gid, struct error *err)
 {
-	if ((mkdirat(parent, WORKSPACE_FILES, mode) < 0 && errno != EEXIST) ||
-	    fchownat(parent, WORKSPACE_FILES, (uid_t)uid, (gid_t)gid, AT_SYMLINK_NOFOLLOW) < 0 ||
-	    fchmodat(parent, WORKSPACE_FILES, mode, 0) < 0)
-		return error_sys(err, "make its directory");
+	for (const struct directory *each = all->items; each < all->items + all->count; each++)
+		if (each->space == space &&
+		    ((mkdirat(parent, each->name, each->mode) < 0 && errno != EEXIST) ||
+		     fchownat(parent, each->name, (uid_t)uid, (gid_t)gid, AT_SYMLINK_NOFOLLOW) <
+			     0 ||
+		     fchmodat(parent, each->name, each->mode, 0) < 0))
+			return error_sys(err, "make the directory for %s", each->path);
 	return 0;
 }
 
@@ -102,7 +121,8 @@ static int provide_directory(const struct volume *volume, const struct launch *l
 	AUTO_FD int base = open(volume->base, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	return base < 0 ? error_sys(err, "open %s", volume->base)
-			: disk_make_files(base, volume->mode, (uid_t)-1, (gid_t)-1, err);
+			: disk_make_directories(base, &directories, volume->space, (uid_t)-1,
+						(gid_t)-1, err);
 }
 
 /* It has no name, so its space is freed with its last mount, even if we are killed. */
@@ -122,7 +142,8 @@ static int prepare_kept(int mount, const struct volume *volume, const struct lau
 	if ((kept_root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return error_sys(err, "open the image's root");
 	if (kept_require(kept_directory, mount, WORKSPACE_FILES, err) < 0 ||
-	    disk_make_files(mount, volume->mode, WORKSPACE_OWNER, WORKSPACE_OWNER, err) < 0)
+	    disk_make_directories(mount, &directories, volume->space, WORKSPACE_OWNER,
+				  WORKSPACE_OWNER, err) < 0)
 		return -1;
 	return loop_map_owner(mount, WORKSPACE_OWNER, launch, err);
 }
@@ -138,9 +159,10 @@ static int provide_image(const struct volume *volume, const struct launch *launc
 
 	AUTO_FD int mount = loop_mount(image, volume->is_kept, err);
 
-	if (mount < 0 || (volume->is_kept ? prepare_kept(mount, volume, launch, err)
-					  : disk_make_files(mount, volume->mode, launch->uid,
-							    launch->gid, err)) < 0)
+	if (mount < 0 ||
+	    (volume->is_kept ? prepare_kept(mount, volume, launch, err)
+			     : disk_make_directories(mount, &directories, volume->space,
+						     launch->uid, launch->gid, err)) < 0)
 		return -1;
 	if (move_mount(mount, "", AT_FDCWD, volume->base, MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return error_sys(err, "mount the image at %s", volume->base);
@@ -175,7 +197,9 @@ int disk_provide(struct launch *launch, struct error *err)
 		return error_sys(err, "make a mount namespace");
 	for (size_t i = 0; i < volume_count; i++)
 		if (provide(&volumes[i], launch, err) < 0)
-			return error_prefix(err, "%s", volumes[i].path);
+			return error_prefix(err, "%s",
+					    volumes[i].space == SPACE_DISK ? SANDBOX_WORKSPACE
+									   : SANDBOX_TMP);
 	return 0;
 }
 

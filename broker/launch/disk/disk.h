@@ -1,19 +1,20 @@
 /*
- * A sandbox's /workspace and /tmp, where they are on disk: under root an image each, and otherwise
- * a plain directory. To a driver they are two more writable mounts.
+ * A sandbox's spaces, where they are on disk: under root an image each, and otherwise a plain
+ * directory. To a driver, the directories in them are more writable mounts.
  */
 #pragma once
 
-#include "common/wire/message.h"
+#include "common/wire/directories.h"
 
 /* Puts those mounts before the profile's. It makes nothing, and its memory is static. */
 int disk_add_mounts(struct launch *launch, struct error *err);
 
 /*
- * Makes WORKSPACE_FILES, or gives it its mode and owner back. A job can change the mode, which must
- * not lock its tenant out; but not replace the directory.
+ * Makes one space's directories, or gives them their modes and owner back. A job can change a mode,
+ * which must not lock its tenant out; but not replace the directory.
  */
-int disk_make_files(int parent, mode_t mode, uint64_t uid, uint64_t gid, struct error *err);
+int disk_make_directories(int parent, const struct directories *directories, enum space space,
+			  uint64_t uid, uint64_t gid, struct error *err);
 
 /* Adds them, and makes their sources. Always call disk_release(). */
 int disk_provide(struct launch *launch, struct error *err);
@@ -21,7 +22,7 @@ int disk_provide(struct launch *launch, struct error *err);
 /* How many of the launch's mounts those are. */
 size_t disk_mount_count(void);
 
-/* The top of the disk that has /workspace; or NULL. */
+/* The top of SPACE_DISK, if that is on disk; or NULL. */
 const char *disk_of_workspace(void);
 
 /* For drivers, once the sandbox has its own mounts: nothing is then left to outlast it. */

@@ -61,8 +61,12 @@ static int write_identity(const struct container *container, const char *directo
 {
 	const struct launch *launch = container->launch;
 	const char *hostname = FORMAT("%.*s", SHORT_ID_LENGTH, text_at(container->created, "Id"));
-	const struct identity_facts facts = { launch->uid, launch->gid, launch->limits.millicpus,
-					      hostname, container->accounts };
+	const struct identity_facts facts = { launch->uid,
+					      launch->gid,
+					      launch->limits.millicpus,
+					      directories_of_launch(launch).home,
+					      hostname,
+					      container->accounts };
 
 	return identity_write(directory, &facts, err);
 }

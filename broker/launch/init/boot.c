@@ -122,22 +122,24 @@ static int enter_root(struct error *err)
 static int provide_workspace(const struct launch *launch, struct error *err)
 {
 	AUTO_FD int top = open(GUEST_DISK, O_RDONLY | O_CLOEXEC);
+	const struct directories directories = directories_of_launch(launch);
 	bool is_kept = *launch->workspace_id;
 
 	/* While mounted, where the journal makes it safe to cut short. */
 	if (is_kept &&
 	    ioctl(top, GROW_EXT4, &(uint64_t){ launch->limits.disk / DISK_BLOCK_BYTES }) < 0)
 		return error_sys(err, "grow the VM's disk");
-	if (disk_make_files(top, 0755, is_kept ? WORKSPACE_OWNER : launch->uid,
-			    is_kept ? WORKSPACE_OWNER : launch->gid, err) < 0)
-		return error_prefix(err, SANDBOX_WORKSPACE);
+	if (disk_make_directories(top, &directories, SPACE_DISK,
+				  is_kept ? WORKSPACE_OWNER : launch->uid,
+				  is_kept ? WORKSPACE_OWNER : launch->gid, err) < 0)
+		return -1;
 
-	AUTO_FD int tree = open_tree(top, WORKSPACE_FILES, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	AUTO_FD int tree = open_tree(top, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 
 	if (is_kept && loop_map_owner(tree, WORKSPACE_OWNER, launch, err) < 0)
 		return -1;
-	if (mkdir(GUEST_WORKSPACE, 0755) < 0 ||
-	    move_mount(tree, "", AT_FDCWD, GUEST_WORKSPACE, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+	if (mkdir(GUEST_SPACE, 0755) < 0 ||
+	    move_mount(tree, "", AT_FDCWD, GUEST_SPACE, MOVE_MOUNT_F_EMPTY_PATH) < 0)
 		return error_sys(err, "make " SANDBOX_WORKSPACE);
 	return 0;
 }

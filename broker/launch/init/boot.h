@@ -5,7 +5,7 @@
 
 /* Afterwards. */
 #define GUEST_DISK "/run/disk"
-#define GUEST_WORKSPACE "/run/workspace"
+#define GUEST_SPACE "/run/space"
 #define GUEST_SHARE "/run/share"
 #define GUEST_CGROUPS "/sys/fs/cgroup"
 

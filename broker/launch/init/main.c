@@ -24,6 +24,7 @@
 /* The host's spec, in the guest's terms. */
 static struct launch translate(const struct launch *spec)
 {
+	const struct directories directories = directories_of_launch(spec);
 	struct launch launch = launch_without_mounts(spec);
 
 	launch.backend = BACKEND_LOCAL;
@@ -31,8 +32,11 @@ static struct launch translate(const struct launch *spec)
 	launch.cgroup_parent = GUEST_CGROUPS;
 	launch.workspace_id = "";
 	launch.limits.on_disk = 0;
-	if (!strings_contain(spec->mount_paths, SANDBOX_WORKSPACE))
-		launch_add_mount(&launch, GUEST_WORKSPACE, SANDBOX_WORKSPACE, true);
+	for (size_t i = 0; i < directories.count; i++)
+		if (directories.items[i].space == SPACE_DISK)
+			launch_add_mount(&launch,
+					 FORMAT(GUEST_SPACE "/%s", directories.items[i].name),
+					 directories.items[i].path, true);
 	for (size_t i = 0; i < spec->mount_paths.count; i++)
 		launch_add_mount(&launch, FORMAT(GUEST_SHARE "/%zu", i), spec->mount_paths.items[i],
 				 launch_mount_is_writable(spec, i));

@@ -5,6 +5,7 @@
 #include "broker/launch/disk/claim.h"
 #include "common/wire/identity.h"
 #include "common/wire/schema.h"
+#include "common/wire/scratch.h"
 
 /* For our own two containers. Most of it is for the container runtime, as it starts a process. */
 #define HELPER_MEMORY (32 * MIB)
@@ -60,32 +61,40 @@ static json_t *mount(const char *volume, const char *path, const char *part, boo
 
 static json_t *deliverer(const struct launch *launch, bool is_workspace_used)
 {
-	json_t *command = json_pack("[sssso]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
-		is_workspace_used ? "used" : "new", decimal(launch->limits.millicpus));
+	json_t *command = json_pack("[ssssos]", POD_PROGRAM, "--deliver", LASTING_FINGERPRINT,
+		is_workspace_used ? "used" : "new", decimal(launch->limits.millicpus),
+		directories_of_launch(launch).home);
 
 	return container(launch, "deliver", command, NULL, json_pack("[ooo]",
 		mount("delivery", POD_DELIVERY, NULL, false),
-		mount("workspace", SANDBOX_WORKSPACE, NULL, false),
-		mount("tmp", SANDBOX_TMP, NULL, false)));
+		mount("workspace", POD_SPACE(SPACE_DISK), NULL, false),
+		mount("tmp", POD_SPACE(SPACE_TMP), NULL, false)));
 }
 
 static json_t *sandbox(const struct launch *launch)
 {
+	const struct directories all = directories_of_launch(launch);
 	char directory[PATH_MAX], runner[PATH_MAX];
+	int failed = 0;
 
 	if (launcher_choose_runner_mount(directory, runner) < 0)
 		return NULL;
-	return container(launch, CONTAINER_SANDBOX, json_pack("[ss]", runner, "--pod"),
-		FORMAT("%s" POD_LAST_MESSAGE, directory), json_pack("[ooooooooo]",
-			mount("delivery", directory, NULL, true),
-			mount("delivery", CPUS_ONLINE, identity_name(IDENTITY_CPUS), true),
-			mount("delivery", "/etc/passwd", "passwd", true),
-			mount("delivery", "/etc/group", "group", true),
-			mount("delivery", "/etc/hosts", "hosts", true),
-			mount("delivery", "/etc/gai.conf", POD_ADDRESS_ORDER, true),
-			mount("workspace", SANDBOX_WORKSPACE, POD_FILES, false),
-			mount("tmp", SANDBOX_TMP, POD_FILES, false),
-			mount("shm", SANDBOX_SHM, NULL, false)));
+
+	AUTO_JSON json_t *mounts = json_pack("[ooooooo]",
+		mount("delivery", directory, NULL, true),
+		mount("delivery", CPUS_ONLINE, identity_name(IDENTITY_CPUS), true),
+		mount("delivery", "/etc/passwd", "passwd", true),
+		mount("delivery", "/etc/group", "group", true),
+		mount("delivery", "/etc/hosts", "hosts", true),
+		mount("delivery", "/etc/gai.conf", POD_ADDRESS_ORDER, true),
+		mount("shm", SANDBOX_SHM, NULL, false));
+
+	for (const struct directory *each = all.items; each < all.items + all.count; each++)
+		failed |= json_array_append_new(mounts, mount(
+			each->space == SPACE_DISK ? "workspace" : "tmp", each->path, each->name, false));
+	return failed ? NULL : container(launch, CONTAINER_SANDBOX,
+		json_pack("[ss]", runner, "--pod"), FORMAT("%s" POD_LAST_MESSAGE, directory),
+		json_incref(mounts));
 }
 
 static json_t *relay(const struct launch *launch)
@@ -108,14 +117,14 @@ static json_t *volumes(const struct launch *launch)
 {
 	const struct limits *limits = &launch->limits;
 	json_t *workspace = !*launch->workspace_id
-		? scratch("workspace", limits->disk, limits->on_disk & ON_DISK_WORKSPACE)
+		? scratch("workspace", scratch_size(limits, SPACE_DISK), limits->on_disk & SPACE_DISK)
 		: json_pack("{ss s{ss}}", "name", "workspace", "persistentVolumeClaim",
 			"claimName", CLAIM_NAME(launch->workspace_id));
 
 	return json_pack("[oooo]",
 		scratch("delivery", DELIVERY_BYTES, true),
 		workspace,
-		scratch("tmp", limits->tmp, limits->on_disk & ON_DISK_TMP),
+		scratch("tmp", limits->tmp, limits->on_disk & SPACE_TMP),
 		scratch("shm", limits->shm, false));
 }
 

@@ -4,7 +4,6 @@
 #include <sys/mount.h>
 
 #include "common/wire/identity.h"
-#include "common/wire/state_dir.h"
 
 #define PLAIN (MS_NOSUID | MS_NODEV)
 #define READ_ONLY (PLAIN | MS_RDONLY)
@@ -160,19 +159,26 @@ static void add_proc(struct layout *layout, const struct launch *launch)
 	globfree(&found);
 }
 
-static void add_scratch(struct layout *layout, const struct launch *launch,
-			const struct scratch_mount *mounts, size_t count, bool are_volumes)
+static void add_tmpfs(struct layout *layout, const struct launch *launch,
+		      struct scratch_mount mount, bool follows_links)
 {
-	for (const struct scratch_mount *mount = mounts; mount < mounts + count; mount++)
-		if (launch->has_writable_root && streq(mount->path, SANDBOX_WORKSPACE))
-			add(layout, (struct piece){ PIECE_STAGED, mount->path,
-						    STAGE_DISK "/" WORKSPACE_FILES, PLAIN });
-		else
-			add(layout, (struct piece){ PIECE_FILE_SYSTEM, mount->path,
-						    scratch_options(mount->bytes, launch->uid,
-								    launch->gid, mount->mode)
-							    .text,
-						    PLAIN, "tmpfs", .follows_links = are_volumes });
+	add(layout,
+	    (struct piece){ PIECE_FILE_SYSTEM, mount.path,
+			    scratch_options(mount.bytes, launch->uid, launch->gid, mount.mode).text,
+			    PLAIN, "tmpfs", .follows_links = follows_links });
+}
+
+/* A profile's home may be anywhere, and the others are where we put them. */
+static void add_directories(struct layout *layout, const struct launch *launch, bool follows_links)
+{
+	const struct directories all = directories_of_launch(launch);
+
+	for (const struct directory *each = all.items; each < all.items + all.count; each++)
+		if ((each->path == launch->home) == follows_links)
+			add(layout,
+			    (struct piece){ PIECE_STAGED, each->path,
+					    FORMAT("%s/%s", STAGE_OF(each->space), each->name),
+					    PLAIN, .follows_links = follows_links });
 }
 
 static void set_variables(struct layout *layout, const json_t *image, const char *prefix)
@@ -198,7 +204,7 @@ static int by_path(const void *a, const void *b)
 int layout_build(struct layout *layout, const struct launch *launch, const json_t *image,
 		 const struct cgroup *cgroup, const struct payload *payload, struct error *err)
 {
-	struct scratch_mount scratch[SCRATCH_MOUNTS], volumes[VOLUMES_MAX];
+	struct scratch_mount volumes[VOLUMES_MAX];
 
 	layout->layers = json_object_get(image, "layers");
 
@@ -223,14 +229,18 @@ int layout_build(struct layout *layout, const struct launch *launch, const json_
 		add_hardware(layout);
 	add_proc(layout, launch);
 	add_devices(layout, launch, payload ? payload->device : NULL);
-	add_scratch(layout, launch, scratch, launch_scratch_mounts(launch, scratch), false);
+	add_directories(layout, launch, false);
+	add_tmpfs(layout, launch, (struct scratch_mount){ SANDBOX_SHM, launch->limits.shm, 01777 },
+		  false);
 	for (size_t i = 0; i < cgroup->count; i++)
 		add(layout, (struct piece){ PIECE_HOSTS, cgroup->dirs[i].inside,
 					    cgroup->dirs[i].host, READ_ONLY });
 
 	size_t placed = layout->piece_count;
 
-	add_scratch(layout, launch, volumes, (size_t)volume_count, true);
+	add_directories(layout, launch, true);
+	for (ssize_t i = 0; i < volume_count; i++)
+		add_tmpfs(layout, launch, volumes[i], true);
 	for (size_t i = 0; i < launch->mount_hosts.count; i++)
 		add(layout, (struct piece){ PIECE_MOUNT, launch->mount_paths.items[i],
 					    launch->mount_hosts.items[i],

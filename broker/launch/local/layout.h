@@ -9,7 +9,9 @@
 /* Where that is done, in a mount namespace that nobody else sees. */
 #define STAGE "/tmp"
 #define STAGE_TOP STAGE "/top"   /* links, files and mount points; over an image, its top layer */
-#define STAGE_DISK STAGE "/disk" /* for a writable root and /workspace together, in memory */
+#define STAGE_DISK STAGE "/disk" /* SPACE_DISK, where that is in memory */
+#define STAGE_TMP STAGE "/tmp"
+#define STAGE_OF(space) ((space) == SPACE_DISK ? STAGE_DISK : STAGE_TMP)
 #define STAGE_ROOT STAGE "/root"
 
 #define PIECES_MAX (MOUNTS_MAX + VOLUMES_MAX + 192)

@@ -86,16 +86,9 @@ static int provide_directory(int dir, const char *name)
 }
 
 /* On one file system with /workspace, so that one limit holds the two. */
-static int prepare_upper(struct overlay *overlay, const struct launch *launch)
+static int prepare_upper(struct overlay *overlay)
 {
-	const struct tmpfs_options options =
-		scratch_options(launch->limits.disk, launch->uid, launch->gid, 0700);
-
-	if (overlay->disk < 0 &&
-	    (mkdir(STAGE_DISK, 0700) < 0 ||
-	     mount("tmpfs", STAGE_DISK, "tmpfs", MS_NOSUID | MS_NODEV, options.text) < 0 ||
-	     (overlay->disk = open_directory(AT_FDCWD, STAGE_DISK)) < 0 ||
-	     provide_directory(overlay->disk, WORKSPACE_FILES) < 0))
+	if (overlay->disk < 0 && (overlay->disk = open_directory(AT_FDCWD, STAGE_DISK)) < 0)
 		return -1;
 	overlay->upper = provide_directory(overlay->disk, WORKSPACE_ROOT);
 	overlay->work =
@@ -117,7 +110,7 @@ int overlay_prepare(struct overlay *overlay, const struct launch *launch, const 
 			return error_append(err,
 					    "; the store is damaged, so pull or import it again");
 		}
-	return launch->has_writable_root && prepare_upper(overlay, launch) < 0
+	return launch->has_writable_root && prepare_upper(overlay) < 0
 		       ? refuse_writable("make room for the root", err)
 		       : 0;
 }

@@ -234,6 +234,26 @@ static int mount_piece(const struct piece *piece, int source, const char *point)
 	return tree_attach(source, AT_FDCWD, point);
 }
 
+/* The directories of one space are on one tmpfs, so that they share its size. */
+static int mount_space(const struct launch *launch, enum space space, struct error *err)
+{
+	const struct directories directories = directories_of_launch(launch);
+	const char *top = STAGE_OF(space);
+
+	if (!directories_use(&directories, space) &&
+	    !(space == SPACE_DISK && launch->has_writable_root && !disk_of_workspace()))
+		return 0;
+	if (mkdir(top, 0700) < 0 || mount("tmpfs", top, "tmpfs", MS_NOSUID | MS_NODEV,
+					  scratch_options(scratch_size(&launch->limits, space),
+							  launch->uid, launch->gid, 0700)
+						  .text) < 0)
+		return root_refuse_mount("its scratch space", err);
+
+	AUTO_FD int parent = open(top, O_PATH | O_CLOEXEC);
+
+	return disk_make_directories(parent, &directories, space, (uid_t)-1, (gid_t)-1, err);
+}
+
 /* All mount points are made before any mount, so that none is made on the host. */
 static int fill_stage(const struct layout *layout, const int *sources, struct error *err)
 {
@@ -274,8 +294,12 @@ static int write_identity(const struct layout *layout, const struct overlay *ove
 			  const struct launch *launch, struct error *err)
 {
 	struct buffer accounts[ACCOUNT_LISTS] = { 0 };
-	const struct identity_facts facts = { launch->uid, launch->gid, launch->limits.millicpus,
-					      root_host_name(launch), accounts };
+	const struct identity_facts facts = { launch->uid,
+					      launch->gid,
+					      launch->limits.millicpus,
+					      directories_of_launch(launch).home,
+					      root_host_name(launch),
+					      accounts };
 	int failed = 0;
 
 	/* Where jobs can add accounts, they have the image's files. */
@@ -314,7 +338,8 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 	 * one. */
 	if (own_new_files(launch) < 0)
 		return error_sys(err, "make files as user %ju", (uintmax_t)launch->uid);
-	if (fill_stage(layout, sources, err) < 0 ||
+	if (fill_stage(layout, sources, err) < 0 || mount_space(launch, SPACE_DISK, err) < 0 ||
+	    mount_space(launch, SPACE_TMP, err) < 0 ||
 	    overlay_prepare(&overlay, launch, layout->layers, err) < 0 ||
 	    write_identity(layout, &overlay, launch, err) < 0 ||
 	    mount_base(layout, &overlay, err) < 0 ||

@@ -86,7 +86,8 @@ static bool landlock_suffices(const struct launch *launch, const char *path)
 {
 	if (launch->backend != BACKEND_LOCAL || *launch->image ||
 	    landlock_abi() < LANDLOCK_ABI_CONNECT || path_is_within(path, SANDBOX_WORKSPACE) ||
-	    path_is_within(path, SANDBOX_TMP))
+	    path_is_within(path, SANDBOX_TMP) || path_is_within(path, SANDBOX_VAR_TMP) ||
+	    path_is_within(path, directories_of_launch(launch).home))
 		return false;
 	for (size_t i = 0; i < launch->mount_paths.count; i++)
 		if (launch_mount_is_writable(launch, i) &&

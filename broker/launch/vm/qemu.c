@@ -145,6 +145,7 @@ static int plan_sandbox(struct qemu *qemu, const struct launch *launch, uint64_t
 		return -1;
 	qemu->sandbox = launch_without_mounts(launch);
 	qemu->sandbox.vm.has_docker = qemu->sandbox.may_be_spare = false;
+	qemu->sandbox.home = "";
 	qemu->sandbox.limits = (struct limits){ .memory = vm_host_memory(&launch->limits),
 						.millicpus = launch->limits.millicpus,
 						.pids = QEMU_THREADS_MAX + cpus,
