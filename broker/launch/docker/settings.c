@@ -210,6 +210,14 @@ static json_int_t most_processes(void)
 	return (json_int_t)MIN(ours.rlim_max, strtoull(text, NULL, 10));
 }
 
+/* Ping and low ports, which Docker allows by itself. */
+static json_t *loopback_sysctls(const struct launch *launch)
+{
+	return json_pack("{ss so}", "net.ipv4.ip_unprivileged_port_start", "0",
+			 "net.ipv4.ping_group_range",
+			 json_sprintf("%" PRIu64 " %" PRIu64, launch->gid, launch->gid));
+}
+
 static json_t *for_podman(const struct parts *parts, const json_t *image)
 {
 	const struct launch *launch = parts->launch;
@@ -226,7 +234,7 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 		"pids", "limit", (json_int_t)limits->pids);
 
 	return json_pack("{so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
-			 " s{ss so} s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
+			 " so s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
 			 " sb si ss sb sb sb sb sb s[ss] sO}",
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
@@ -245,11 +253,7 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 		"init", false,
 		"systemd", "false",
 		"sdnotifyMode", "ignore",
-		/* As Docker does by itself. */
-		"sysctl",
-			"net.ipv4.ip_unprivileged_port_start", "0",
-			"net.ipv4.ping_group_range",
-				json_sprintf("%" PRIu64 " %" PRIu64, launch->gid, launch->gid),
+		"sysctl", loopback_sysctls(launch),
 		/* Each of these has a default that containers.conf can change. */
 		"netns", "nsmode", "none",
 		"ipcns", "nsmode", "private",
