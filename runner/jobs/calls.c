@@ -15,6 +15,7 @@
 #include "runner/jobs/replay.h"
 #include "runner/jobs/streams.h"
 #include "runner/jobs/terminal.h"
+#include "runner/net/refusals.h"
 #include "runner/poller.h"
 #include "runner/tools/tools.h"
 #include "runner/uplink.h"
@@ -110,6 +111,7 @@ static void start(struct call *call, const struct msg *request)
 		.ending.timeout_ms =
 			is_transfer ? request->file.timeout_ms : request->job.timeout_ms,
 		.ending.hits_at_start = usage_hits(),
+		.ending.refusals_at_start = refusals_count(),
 	};
 	streams_init(&call->streams, request, &call->child);
 	if (child_start(&call->child, request, &err) < 0) {

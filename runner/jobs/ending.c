@@ -6,6 +6,7 @@
 #include "common/base/units.h"
 #include "runner/confine/processes.h"
 #include "runner/confine/space.h"
+#include "runner/net/refusals.h"
 
 /* How long a shell may take to exit after the command whose status it passes on. */
 #define PASSING_ON_MS SECOND_MS
@@ -104,4 +105,6 @@ void ending_decide(const struct ending *ending, struct job_result *result, struc
 			     "%sa process of the job still has its output open; what it writes "
 			     "from now on is dropped",
 			     separator(note));
+	/* After a success too, which may be that of a `tail` at the end of a pipe. */
+	refusals_name(ending->refusals_at_start, note);
 }

@@ -1,4 +1,4 @@
-/* Says how a job ended, and which limit it met. */
+/* Says how a job ended, which limit it met, and which hosts it was refused. */
 #pragma once
 
 #include "runner/confine/usage.h"
@@ -8,6 +8,7 @@ struct ending {
 	bool timed_out, cancelled;
 	uint64_t timeout_ms;
 	struct limit_hits hits_at_start;
+	uint64_t refusals_at_start;
 	/* The sandbox's OOM kills that the job's main process is known to have survived. */
 	uint64_t kills_survived, survived_ms;
 };

@@ -7,6 +7,7 @@
 #include "runner/jobs/proxy_variables.h"
 #include "runner/net/heads.h"
 #include "runner/net/loopback.h"
+#include "runner/net/refusals.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
@@ -30,6 +31,7 @@ struct end {
 		JOINED
 	} step;
 	struct buffer head;
+	struct proxy_request request;
 	bool is_plain; /* HTTP, whose reply's head is still to come; once joined, `head` has that */
 	uint64_t deadline_ms;
 
@@ -184,7 +186,7 @@ static void on_request_bytes(void *context)
 {
 	static uint8_t bytes[REQUEST_HEAD_MAX];
 	struct end *end = context;
-	struct proxy_request request = { 0 };
+	struct proxy_request *request = &end->request;
 	struct error err;
 	ssize_t got = read(end->waiting_fd, bytes,
 			   sizeof(bytes) - (end->step == REFUSING ? 0 : buffer_size(&end->head)));
@@ -196,17 +198,24 @@ static void on_request_bytes(void *context)
 
 	int parsed = buffer_append(&end->head, bytes, (size_t)got) < 0
 			     ? error_no_memory(&err)
-			     : request_parse(&end->head, &request, &err);
+			     : request_parse(&end->head, request, &err);
 
 	if (parsed < 0)
 		refuse(end, err.code, err.message);
 	if (parsed <= 0)
 		return;
 	end->step = ASKING;
-	end->is_plain = !request.is_connect;
+	end->is_plain = !request->is_connect;
 	uplink_send(&(struct msg){ .type = MSG_CONNECT,
 				   .id = end->tunnel.id,
-				   .connect = { request.host, request.port } });
+				   .connect = { request->host, request->port } });
+}
+
+static void note_refusal(const struct proxy_request *request)
+{
+	refusals_note(strchr(request->host, ':')
+			      ? FORMAT("[%s]:%" PRIu64, request->host, request->port)
+			      : FORMAT("%s:%" PRIu64, request->host, request->port));
 }
 
 /* For an outward end that is not yet joined. */
@@ -277,6 +286,8 @@ void tunnels_receive(const struct msg *msg)
 		proxy_join(end);
 	} else if (end && msg->type == MSG_CLOSE) {
 		tunnel_close(&end->tunnel, NULL);
+		if (msg->error.code == ERR_DENIED)
+			note_refusal(&end->request);
 		refuse(end, (enum error_code)msg->error.code, msg->error.message);
 	} else if (is_valid && !is_outward(msg->id) && msg->type == MSG_CONNECT) {
 		if (!(end = add_end(msg->id, msg->connect.is_udp)))

@@ -27,7 +27,8 @@ static LIST_HEAD(, request) calls = LIST_HEAD_INITIALIZER(calls);
 static void respond(struct exchange *exchange, unsigned status, const char *member, json_t *value)
 {
 	const struct request *request = exchange->state;
-	json_t *response = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id",
+	/* Where JSON-RPC has null for an id that could not be read, MCP's schema has none. */
+	json_t *response = json_pack("{ss sO* so}", "jsonrpc", "2.0", "id",
 				     request ? request->envelope.id : NULL, member, value);
 
 	if (exchange->sends_events)
