@@ -329,12 +329,12 @@ static void settle(struct profile *profile)
 		settle_pod(&profile->pod, profile->loopback);
 }
 
-/* A shell that read its script from standard input would share that with the script's commands. */
+/* The runner makes the files. A shell's is hidden from its own `*`. */
 static const struct language usual_languages[] = {
-	{ "python", NULL, { (const char *[]){ "python3", "-" }, 2 } },
-	{ "javascript", NULL, { (const char *[]){ "node", "-" }, 2 } },
-	{ "sh", NULL, { (const char *[]){ "sh", "-c", "eval \"$(cat)\"" }, 3 } },
-	{ "bash", NULL, { (const char *[]){ "bash", "-c", "eval \"$(cat)\"" }, 3 } },
+	{ "python", NULL, { (const char *[]){ "python3", "{source:run_code.py}" }, 2 } },
+	{ "javascript", NULL, { (const char *[]){ "node", "{source:run_code.js}" }, 2 } },
+	{ "sh", NULL, { (const char *[]){ "sh", "{source:.run_code.sh}" }, 2 } },
+	{ "bash", NULL, { (const char *[]){ "bash", "{source:.run_code.sh}" }, 2 } },
 };
 
 static void read_profile(struct reader *reader, const struct node *node, void *target)

@@ -20,6 +20,7 @@
 #include "runner/files/transfer.h"
 #include "runner/jobs/account.h"
 #include "runner/jobs/marker.h"
+#include "runner/jobs/program.h"
 #include "runner/jobs/terminal.h"
 #include "runner/net/loopback.h"
 #include "runner/tools/call.h"
@@ -154,7 +155,12 @@ static int exec_program(const struct job_request *job, struct error *err)
 		error_sys(err, "cwd: %s", job->cwd);
 		return EXIT_REFUSED;
 	}
-	execvp(program, unconst(job->argv.items));
+
+	const char **arguments = program_arguments(job, err);
+
+	if (!arguments)
+		return EXIT_REFUSED;
+	execvp(arguments[0], unconst(arguments));
 	if (errno != ENOENT) {
 		error_sys(err, "%.500s", program);
 		return EXIT_NOT_EXECUTABLE;
