@@ -26,7 +26,7 @@ static bool looks_like_module(struct slice source)
 
 		if (starts_with(line, "import ") || starts_with(line, "export ") ||
 		    (!starts_with(line, " ") && !starts_with(line, "\t") &&
-		     has_text(line, "await ")))
+		     has_text(line, "await ") && !has_text(line, "async")))
 			return true;
 	}
 	return false;

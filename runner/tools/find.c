@@ -26,7 +26,7 @@ static bool on_entry(struct listing *listing, int dir UNUSED, const char *name U
 	return true;
 }
 
-static void print_text(const struct matches *matches, const struct listing *listing)
+static void print_text(const struct matches *matches, struct listing *listing)
 {
 	printf("%c%.*s\n---\nTotal matches: %" PRId64 "\n", '\0', (int)buffer_size(&matches->text),
 	       buffer_bytes(&matches->text), matches->total);
@@ -34,7 +34,9 @@ static void print_text(const struct matches *matches, const struct listing *list
 		printf("[%" PRId64 " results limit reached (%" PRId64
 		       " total matches). Refine the glob pattern to narrow the search.]\n",
 		       matches->limit, matches->total);
-	listing_print_omissions(listing, matches->total > matches->limit);
+	listing_print_omissions(listing, matches->total > matches->limit ? YIELD_FULL
+					 : matches->total                ? YIELD_SOME
+									 : YIELD_NONE);
 }
 
 /* The process ends after this, which frees what the search holds. */
@@ -43,9 +45,9 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 	const char *type = call_text(call, "type");
 	int64_t limit = call_number(call, "limit"), max_depth = call_number(call, "max_depth");
 	struct matches matches = { .limit = MIN(limit, TOOL_MATCHES_MAX) };
+	static struct filter filter;
 	struct listing listing = {
-		.include = call_text(call, "include"),
-		.exclude = call_text(call, "exclude"),
+		.filter = &filter,
 		.wants_files = streq(type, "file") || streq(type, "all"),
 		.wants_directories = streq(type, "dir") || streq(type, "all"),
 		.max_depth = (size_t)MAX(max_depth, 0),
@@ -61,8 +63,11 @@ int tool_file_glob_search(const struct tool_call *call, struct error *err)
 		return error_set(err, ERR_INVALID,
 				 "invalid type: %.200s (expected \"file\", \"dir\" or \"all\")",
 				 type);
-	printf("%s%c", call->path, '\0');
-	if (listing_run(&listing, call->path) < 0)
+	if (filter_read(&filter, call, err) < 0)
+		return -1;
+	printf("%s%c", filter.top, '\0');
+	if (listing_run(&listing) < 0 ||
+	    (!matches.total && listing_widen(&listing) && listing_run(&listing) < 0))
 		return call_fail(call, "path does not exist or is not a directory",
 				 errno == ENOTDIR ? ENOTDIR : ENOENT, err);
 	if (matches.lacks_memory)

@@ -102,20 +102,23 @@ static void unignore(struct command *command, const char *glob)
 	}
 }
 
-bool git_ask(struct git_files *files, int dir, const char *wanted)
+bool git_ask(struct git_files *files, int dir, const struct filter *filter)
 {
 	/* Records end with NUL, so git quotes no name: "? NAME", or "H MODE ID STAGE\tNAME". */
-	struct command command = { { GIT, "ls-files", "-z", "-t", "--stage", "--cached", "--others",
-				     "--exclude-standard" },
-				   12 };
+	struct command command = {
+		{ GIT, "ls-files", "-z", "-t", "--others", "--exclude-standard" }, 10
+	};
 
+	command.words[command.count++] = files->wants_ignored ? "--ignored" : "--stage";
+	command.words[command.count++] = files->wants_ignored ? "--directory" : "--cached";
 	/* In a directory that it ignores, git would list only what was added by force. */
 	if (files->depth &&
 	    run_git(dir, (const char *[]){ GIT, "check-ignore", "--no-index", ".", NULL }, files))
 		return false;
 	git_done(files);
-	if (*wanted != '!')
-		unignore(&command, wanted);
+	for (size_t i = 0; i < filter->includes.count; i++)
+		unignore(&command, filter->includes.items[i]);
+	unignore(&command, filter->within.items[0]);
 
 	bool has_answered = run_git(dir, command.words, files);
 

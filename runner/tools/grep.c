@@ -1,11 +1,8 @@
 /* grep_search. */
-#define PCRE2_CODE_UNIT_WIDTH 8
-
-#include <pcre2.h>
-
 #include "runner/tools/call.h"
 #include "runner/tools/content.h"
 #include "runner/tools/listing.h"
+#include "runner/tools/matcher.h"
 #include "runner/tools/pattern.h"
 
 /* A hundred matches in minified files, with context, could otherwise be gigabytes. */
@@ -17,15 +14,12 @@
 #define COSTLY_FILES_MAX 8
 /* As for ripgrep, a NUL this early makes the whole file binary, and a later one what follows it. */
 #define BINARY_PROBE_SIZE (64 * KIB)
-#define STEPS_MAX 10000000
-#define BACKTRACK_MEMORY_MAX (4 * MIB)
 
 struct search {
-	pcre2_code *code;
-	pcre2_match_data *match;
-	pcre2_match_context *limits;
-	bool is_compiled; /* to machine code */
-	bool is_literal;  /* so it can be looked for across lines, which is several times as fast */
+	struct matcher matcher;
+	bool drops_returns; /* from the ends of lines, before they are tried */
+	bool has_seen_returns, asks_for_line_end;
+	const char *reading; /* how the pattern was taken, if not as ripgrep would */
 
 	struct listing *listing;
 	bool shows_numbers;
@@ -39,57 +33,6 @@ struct search {
 	const char *limit_reached; /* on results, if that is why */
 	struct error *err;
 };
-
-static int compile(struct search *search, const struct tool_call *call, struct error *err)
-{
-	const char *text = call_text(call, "pattern");
-	AUTO_BUFFER struct buffer respelled = { 0 };
-	struct slice source = slice_of_text(text);
-	/* \C could stop inside a character. An unset group matches nothing, as in JavaScript. */
-	const uint32_t as_regex = PCRE2_NEVER_BACKSLASH_C | PCRE2_MATCH_UNSET_BACKREF;
-	PCRE2_UCHAR reason[256];
-	PCRE2_SIZE offset;
-	int problem;
-
-	search->is_literal = call_number(call, "literal") || !strpbrk(text, "\\^$.[|()?*+{");
-	if (!search->is_literal) {
-		if (pattern_respell(text, &respelled, err) < 0)
-			return -1;
-		source = buffer_slice(&respelled);
-	}
-	search->code =
-		pcre2_compile(source.bytes, source.size,
-			      PCRE2_UTF | PCRE2_MATCH_INVALID_UTF |
-				      (search->is_literal ? PCRE2_LITERAL : as_regex) |
-				      (call_number(call, "ignore_case") ? PCRE2_CASELESS : 0),
-			      &problem, &offset, NULL);
-	if (!search->code) {
-		pcre2_get_error_message(problem, reason, sizeof(reason));
-		return error_set(err, ERR_INVALID, "invalid regex: %s", reason);
-	}
-	search->is_compiled = pcre2_jit_compile(search->code, PCRE2_JIT_COMPLETE) == 0;
-	search->match = pcre2_match_data_create(1, NULL);
-	search->limits = pcre2_match_context_create(NULL);
-	if (!search->match || !search->limits)
-		return error_no_memory(err);
-	pcre2_set_match_limit(search->limits, STEPS_MAX);
-	pcre2_set_heap_limit(search->limits, BACKTRACK_MEMORY_MAX / KIB);
-	pcre2_jit_stack_assign(search->limits, NULL,
-			       pcre2_jit_stack_create(32 * KIB, BACKTRACK_MEMORY_MAX, NULL));
-	return 0;
-}
-
-/*
- * The first match's offset; or PCRE2_ERROR_NOMATCH, or another error if it was too costly. The text
- * need not be UTF-8, but what is not matches nothing.
- */
-static ssize_t find(const struct search *search, struct slice text)
-{
-	int result = (search->is_compiled ? pcre2_jit_match : pcre2_match)(
-		search->code, text.bytes, text.size, 0, 0, search->match, search->limits);
-
-	return result < 0 ? result : (ssize_t)pcre2_get_ovector_pointer(search->match)[0];
-}
 
 static void end_at_limit(struct search *search, const char *limit)
 {
@@ -132,22 +75,23 @@ static void print_line(struct search *search, const char *name, size_t number, c
 		end_at_limit(search, "1 MiB output");
 }
 
+/* Of the lines from `matched`, which is at `start`, to `last`. */
 static void print_match(struct search *search, const char *name, size_t start, size_t matched,
-			size_t offset)
+			size_t last, size_t offset)
 {
 	struct slice text = search->file.all;
 	size_t number = matched;
 
 	for (; start && matched - number < search->context_lines; number--)
 		start = line_start(text, start - 1);
-	for (; start < text.size && number <= matched + search->context_lines && !search->has_ended;
+	for (; start < text.size && number <= last + search->context_lines && !search->has_ended;
 	     number++) {
 		struct slice line = line_at(text, start);
 
 		if (!is_text_through(search, line))
 			break;
-		print_line(search, name, number, number == matched ? ':' : '-', line,
-			   number == matched ? offset : 0);
+		print_line(search, name, number, number >= matched && number <= last ? ':' : '-',
+			   line, number == matched ? offset : 0);
 		start += line.size + 1;
 	}
 	if (search->context_lines)
@@ -164,50 +108,90 @@ static void note_costly(struct search *search, const char *name, size_t number)
 	search->has_ended = ++search->costly_files == COSTLY_FILES_MAX;
 }
 
-/* The start of the next line that is worth trying, or the end. */
-static size_t skip_ahead(const struct search *search, size_t at)
+struct match {
+	size_t start, offset; /* of its first line, and within that */
+	size_t last;          /* the start of its last line */
+	size_t next;          /* where to go on */
+};
+
+/* These return 0, PCRE2_ERROR_NOMATCH or another error, and set `start` and `next` in any case. */
+static ssize_t try_line(const struct search *search, size_t at, struct match *match)
 {
 	struct slice text = search->file.all;
-	ssize_t offset = search->is_literal ? find(search, slice_after(text, at)) : 0;
+	ssize_t offset = search->matcher.is_literal ? matcher_find(&search->matcher, text, at) : 0;
 
+	*match = (struct match){ .next = text.size };
 	if (offset == PCRE2_ERROR_NOMATCH)
-		return text.size;
-	return offset > 0 ? line_start(text, at + (size_t)offset) : at;
+		return offset;
+	match->start = match->last = offset > 0 ? line_start(text, (size_t)offset) : at;
+
+	struct slice line = line_at(text, match->start);
+
+	match->next = match->start + line.size + 1;
+	line.size -= search->drops_returns && line.size && line.bytes[line.size - 1] == '\r';
+	offset = matcher_find(&search->matcher, line, 0);
+	match->offset = (size_t)MAX(offset, 0);
+	return MIN(offset, 0);
+}
+
+static ssize_t try_rest(const struct search *search, size_t at, struct match *match)
+{
+	struct slice text = search->file.all;
+	ssize_t offset = matcher_find(&search->matcher, text, at);
+
+	*match = (struct match){ .start = line_start(text, at), .next = text.size };
+	if (offset < 0)
+		return offset;
+
+	size_t first = (size_t)offset, end = MAX(matcher_end(&search->matcher), first);
+
+	if ((match->start = line_start(text, first)) == text.size)
+		return PCRE2_ERROR_NOMATCH;
+	match->offset = first - match->start;
+	match->last = line_start(text, end - (end > first));
+	/* The next may start in the last line of this one, but a line alone matches only once. */
+	match->next = match->last > match->start
+			      ? end
+			      : match->start + line_at(text, match->start).size + 1;
+	return 0;
 }
 
 static void search_file(struct search *search, const char *path)
 {
-	struct slice text = search->file.all;
+	struct slice text = search->file.all, first = line_at(text, 0);
 	size_t number = 1, counted = 0; /* line `number` starts at `counted` */
+	struct match match = { 0 };
 
 	search->clean_size = 0;
-	for (size_t at = 0, tried = 1; at < text.size && !search->has_ended; tried++) {
+	search->has_seen_returns |= first.size && first.bytes[first.size - 1] == '\r';
+	for (size_t tried = 1; match.next < text.size; tried++) {
 		if (search->matches == TOOL_MATCHES_MAX)
 			end_at_limit(search, "100 matches");
 		else if (tried % LINES_BETWEEN_CLOCKS == 0 &&
 			 now_ms() >= search->listing->give_up_ms)
 			search->has_ended = search->listing->ran_out_of_time = true;
-		if (search->has_ended || (at = skip_ahead(search, at)) == text.size)
+		if (search->has_ended)
 			return;
 
-		struct slice line = line_at(text, at);
-		ssize_t offset = find(search, line);
+		ssize_t result = (search->matcher.spans_lines ? try_rest : try_line)(
+			search, match.next, &match);
 
-		if (offset != PCRE2_ERROR_NOMATCH) {
-			number += count_lines(text.bytes + counted, line.bytes);
-			counted = at;
-			if (offset < 0) {
-				note_costly(search, name_shown(path), number);
-				return;
-			}
-			search->matches++;
-			if (!is_text_through(search, line)) {
-				printf("%s: binary file matches\n", name_shown(path));
-				return;
-			}
-			print_match(search, name_shown(path), at, number, (size_t)offset);
+		if (result == PCRE2_ERROR_NOMATCH)
+			continue;
+		number += count_lines(text.bytes + counted, text.bytes + match.start);
+		counted = match.start;
+		if (result < 0) {
+			note_costly(search, name_shown(path), number);
+			return;
 		}
-		at += line.size + 1;
+		search->matches++;
+		if (!is_text_through(search, line_at(text, match.last))) {
+			printf("%s: binary file matches\n", name_shown(path));
+			return;
+		}
+		print_match(search, name_shown(path), match.start, number,
+			    number + count_lines(text.bytes + match.start, text.bytes + match.last),
+			    match.offset);
 	}
 }
 
@@ -238,39 +222,115 @@ static void print_summary(const struct search *search)
 {
 	printf("\n---\nTotal matches: %zu\n%.*s", search->matches,
 	       (int)buffer_size(&search->costly), buffer_bytes(&search->costly));
+	if (search->matches && search->reading)
+		printf("[nothing matched as ripgrep reads the pattern; these match %s]\n",
+		       search->reading);
+	if (!search->matches && search->asks_for_line_end)
+		puts("[\\n matches the end of a line; for a backslash and an n, write \\\\n]");
+	if (!search->listing->reported && search->listing->filtered)
+		puts("[no file was searched: the globs match none. Use *.c for a kind of file, and "
+		     "src/** for a directory's files]");
 	if (search->costly_files == COSTLY_FILES_MAX)
 		puts("[results incomplete: no later file was searched]");
 	if (search->limit_reached)
 		printf("[%s limit reached. Narrow the path/pattern/include to see more.]\n",
 		       search->limit_reached);
-	listing_print_omissions(search->listing, search->limit_reached);
+	listing_print_omissions(search->listing, search->limit_reached ? YIELD_FULL
+						 : search->matches     ? YIELD_SOME
+								       : YIELD_NONE);
+}
+
+static int search_path(struct search *search, const struct tool_call *call, struct error *err)
+{
+	if (load(&search->file, AT_FDCWD, search->listing->filter->top) == 0)
+		search_file(search, strlen(call->given) < PATH_MAX ? call->given : call->path);
+	else if (errno == ENOENT || errno == ENOTDIR)
+		return call_fail(call, "path does not exist", errno, err);
+	else if (errno != EISDIR || listing_run(search->listing) < 0)
+		return call_fail(call, "failed to open file", 0, err);
+	return 0;
+}
+
+static bool has_found_nothing(const struct search *search)
+{
+	return !search->matches && !search->costly_files && !search->listing->ran_out_of_time;
+}
+
+/* `settings` is a matcher that is not yet compiled. */
+static void try_reading(struct search *search, const struct tool_call *call,
+			struct matcher settings, const char *pattern, const char *reading)
+{
+	struct error unused;
+
+	if (!has_found_nothing(search) || matcher_compile(&settings, pattern, &unused) < 0)
+		return;
+	search->matcher = settings;
+	search->reading = reading;
+	search_path(search, call, &unused);
+}
+
+/* A model that writes a pattern for another tool would conclude that the text is not there. */
+static void try_other_readings(struct search *search, const struct tool_call *call,
+			       struct matcher settings)
+{
+	const char *pattern = call_text(call, "pattern");
+	struct matcher plain = settings, spanning = settings;
+	AUTO_BUFFER struct buffer basic = { 0 };
+
+	plain.is_literal = spanning.spans_lines = true;
+	if (pattern_looks_basic(pattern) && pattern_from_basic(pattern, &basic) == 0)
+		try_reading(search, call, settings, (const char *)buffer_bytes(&basic),
+			    "as grep reads it, with \\| between choices");
+	/* The others are for an expression that is valid. */
+	if (!search->matcher.code)
+		return;
+	if (search->has_seen_returns && strchr(pattern, '$')) {
+		search->drops_returns = true;
+		try_reading(search, call, settings, pattern, "with $ before a CRLF");
+	}
+	if (strstr(pattern, "(?s") || strstr(pattern, "[\\s\\S]"))
+		try_reading(search, call, spanning, pattern, "across lines");
+	if (strchr(pattern, '\\') ? strstr(pattern, "\\n") : strpbrk(pattern, "([$+?"))
+		try_reading(search, call, plain, pattern, "as plain text");
 }
 
 /* The process ends after this, which frees what the search holds. */
 int tool_grep_search(const struct tool_call *call, struct error *err)
 {
-	int64_t context_lines = call_number(call, "context_lines");
-	struct listing listing = { .include = call_text(call, "include"),
-				   .exclude = call_text(call, "exclude"),
+	static struct filter filter;
+	int64_t context_lines =
+		MAX(call_number(call, "context_lines"),
+		    MAX(call_number(call, "before_context"), call_number(call, "after_context")));
+	const struct matcher settings = { .is_literal = call_number(call, "literal"),
+					  .ignores_case = call_number(call, "ignore_case"),
+					  .spans_lines = call_number(call, "multiline"),
+					  .dot_spans_lines = call_number(call, "multiline") };
+	struct listing listing = { .filter = &filter,
 				   .wants_files = true,
 				   .give_up_ms = call->give_up_ms,
 				   .on_entry = on_entry };
-	struct search search = { .listing = &listing,
+	struct search search = { .matcher = settings,
+				 .listing = &listing,
 				 .shows_numbers = context_lines > 0 ||
 						  call_number(call, "return_line_numbers"),
 				 .context_lines = (size_t)MAX(context_lines, 0),
 				 .err = err };
 
 	listing.context = &search;
-	if (compile(&search, call, err) < 0)
+	if (filter_read(&filter, call, err) < 0)
 		return -1;
-	if (load(&search.file, AT_FDCWD, call->path) == 0)
-		search_file(&search, strlen(call->given) < PATH_MAX ? call->given : call->path);
-	else if (errno == ENOENT || errno == ENOTDIR)
-		return call_fail(call, "path does not exist", errno, err);
-	else if (errno != EISDIR || listing_run(&listing, call->path) < 0)
-		return call_fail(call, "failed to open file", 0, err);
-	if (search.costly_files && !search.matches)
+
+	bool is_valid = matcher_compile(&search.matcher, call_text(call, "pattern"), err) == 0;
+
+	search.asks_for_line_end = search.matcher.spans_lines && !settings.spans_lines &&
+				   strstr(call_text(call, "pattern"), "\\n");
+	if (is_valid && (search_path(&search, call, err) < 0 ||
+			 (has_found_nothing(&search) && listing_widen(&listing) &&
+			  search_path(&search, call, err) < 0)))
+		return -1;
+	if (!settings.is_literal)
+		try_other_readings(&search, call, settings);
+	if ((search.costly_files || !is_valid) && !search.matches)
 		return -1;
 	print_summary(&search);
 	return 0;

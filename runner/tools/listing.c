@@ -6,7 +6,6 @@
 #include "common/base/text.h"
 #include "runner/files/file.h"
 #include "runner/tools/git.h"
-#include "runner/tools/glob.h"
 
 #define SCAN_ENTRIES_MAX 1000
 #define NAMED_MAX 20
@@ -75,11 +74,11 @@ static void note_unreadable(struct listing *listing)
 			      strerror(errno));
 }
 
-static unsigned char type_of(struct listing *listing, int dir, const char *name, int flags)
+static unsigned char type_of(struct listing *listing, int dir, const char *name)
 {
 	struct stat status;
 
-	if (fstatat(dir, name, &status, flags) == 0)
+	if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
 		return (unsigned char)IFTODT(status.st_mode);
 	note_unreadable(listing);
 	return DT_UNKNOWN;
@@ -97,17 +96,20 @@ static bool step_to(struct listing *listing, size_t length, const char *name)
 	return false;
 }
 
-static bool is_excluded(const struct listing *listing, bool is_directory)
+static bool is_excluded(struct listing *listing, bool is_directory)
 {
-	return (*listing->exclude && glob_matches(listing->exclude, listing->path, is_directory)) ||
-	       (*listing->include == '!' &&
-		glob_matches(listing->include + 1, listing->path, is_directory));
+	bool is = filter_excludes(listing->filter, listing->path, is_directory);
+
+	listing->filtered += is;
+	return is;
 }
 
-static bool is_included(const struct listing *listing, bool is_directory)
+static bool is_included(struct listing *listing, bool is_directory)
 {
-	return !*listing->include || *listing->include == '!' ||
-	       glob_matches(listing->include, listing->path, is_directory);
+	bool is = filter_includes(listing->filter, listing->path, is_directory);
+
+	listing->filtered += !is && !is_directory;
+	return is;
 }
 
 static bool must_stop(struct listing *listing)
@@ -119,12 +121,24 @@ static bool must_stop(struct listing *listing)
 /* Returns false to end the listing, as do the others. A link counts as what it points to. */
 static bool report_entry(struct listing *listing, int dir, const char *name, unsigned char type)
 {
-	if (!is_included(listing, type == DT_DIR))
+	bool is_wanted = is_included(listing, type == DT_DIR);
+
+	if (type == DT_LNK || (type == DT_UNKNOWN && is_wanted)) {
+		struct stat status;
+
+		if (fstatat(dir, name, &status, 0) < 0) {
+			if (is_wanted)
+				note_unreadable(listing);
+			return true;
+		}
+		type = (unsigned char)IFTODT(status.st_mode);
+		if (type == DT_DIR && !listing->scan_left)
+			omissions_add(&listing->links, listing->path, NULL);
+	}
+	if (!is_wanted || (type == DT_DIR ? !listing->wants_directories
+					  : type != DT_REG || !listing->wants_files))
 		return true;
-	if (type == DT_LNK || type == DT_UNKNOWN)
-		type = type_of(listing, dir, name, 0);
-	if (type == DT_DIR ? !listing->wants_directories : type != DT_REG || !listing->wants_files)
-		return true;
+	listing->reported++;
 	/* A scan ends at its first match. */
 	return !listing->scan_left && listing->on_entry(listing, dir, name, type == DT_DIR);
 }
@@ -158,7 +172,7 @@ static void skip_directory(struct listing *listing, int dir, const char *name, s
 static bool walk_entry(struct listing *listing, int dir, const struct dirent *entry, size_t depth)
 {
 	const char *name = entry->d_name;
-	unsigned char type = entry->d_type ?: type_of(listing, dir, name, AT_SYMLINK_NOFOLLOW);
+	unsigned char type = entry->d_type ?: type_of(listing, dir, name);
 
 	if (must_stop(listing))
 		return false;
@@ -169,7 +183,7 @@ static bool walk_entry(struct listing *listing, int dir, const struct dirent *en
 	if (type != DT_DIR || depth == listing->max_depth ||
 	    strings_contain((struct strings){ histories, COUNT(histories) }, name))
 		return true;
-	if (listing->scan_left ||
+	if (listing->scan_left || listing->enters_all ||
 	    !strings_contain((struct strings){ generated, COUNT(generated) }, name))
 		return enter(listing, dir, name, depth);
 	skip_directory(listing, dir, name, depth);
@@ -234,29 +248,71 @@ static bool follow_git(struct listing *listing, int dir, size_t top_depth, struc
 static bool list(struct listing *listing, int dir, size_t depth, int depth_in_git)
 {
 	struct git_files files = { .depth = depth_in_git };
-	bool goes_on = depth_in_git >= 0 && !listing->wants_directories &&
-				       git_ask(&files, dir, listing->include)
-			       ? follow_git(listing, dir, depth, &files)
-			       : walk(listing, dir, depth);
+	bool has_list = depth_in_git >= 0 && !listing->wants_directories &&
+			git_ask(&files, dir, listing->filter);
+	bool goes_on =
+		has_list ? follow_git(listing, dir, depth, &files) : walk(listing, dir, depth);
 
+	listing->has_asked_git |= has_list && depth == 1;
 	git_done(&files);
 	return goes_on;
 }
 
-int listing_run(struct listing *listing, const char *top)
+static void omissions_clear(struct omissions *omissions)
 {
-	AUTO_FD int dir = open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	omissions->count = 0;
+	buffer_done(&omissions->names);
+}
+
+int listing_run(struct listing *listing)
+{
+	AUTO_FD int dir = open(listing->filter->top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
 	if (dir < 0)
 		return -1;
-	list(listing, dir, 1, git_depth(top));
+	omissions_clear(&listing->unreadable);
+	omissions_clear(&listing->not_entered);
+	omissions_clear(&listing->links);
+	listing->reported = listing->filtered = 0;
+	*listing->path = '\0';
+	list(listing, dir, 1, git_depth(listing->filter->top));
 	return 0;
 }
 
-void listing_print_omissions(const struct listing *listing, bool is_full)
+/* Not for directories, which a picker asks for at each key that is typed. */
+bool listing_widen(struct listing *listing)
 {
+	listing->enters_all = listing->not_entered.count && !listing->wants_directories &&
+			      !listing->ran_out_of_time;
+	return listing->enters_all;
+}
+
+static void find_ignored(struct listing *listing)
+{
+	const struct filter *filter = listing->filter;
+	AUTO_FD int dir = open(filter->top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct git_files files = { .depth = git_depth(filter->top), .wants_ignored = true };
+	bool has_list = dir >= 0 && git_ask(&files, dir, filter), is_directory;
+
+	for (const char *name; has_list && (name = git_next(&files, &is_directory));)
+		if (strlen(name) < PATH_MAX && !filter_excludes(filter, name, is_directory) &&
+		    (is_directory || filter_includes(filter, name, false)))
+			omissions_add(&listing->ignored, name, NULL);
+	git_done(&files);
+}
+
+void listing_print_omissions(struct listing *listing, enum yield yield)
+{
+	if (yield == YIELD_NONE) {
+		if (listing->has_asked_git && !listing->ran_out_of_time)
+			find_ignored(listing);
+		omissions_print(&listing->ignored,
+				"git ignores these, which are searched only if given as the path");
+		omissions_print(&listing->links,
+				"links to directories are followed only if given as the path");
+	}
 	/* With too many results already, more directories to look in are no help. */
-	if (!is_full)
+	if (yield != YIELD_FULL)
 		omissions_print(&listing->not_entered, "not searched unless given as the path");
 	omissions_print(&listing->unreadable, "results incomplete: could not read");
 	if (listing->ran_out_of_time || listing->unreadable.count)

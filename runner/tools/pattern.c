@@ -96,7 +96,7 @@ static int check_in_class(const char *at, struct error *err)
 	return 0;
 }
 
-int pattern_respell(const char *text, struct buffer *out, struct error *err)
+int pattern_respell(const char *text, struct buffer *out, bool *spans_lines, struct error *err)
 {
 	bool is_in_class = false;
 
@@ -104,10 +104,51 @@ int pattern_respell(const char *text, struct buffer *out, struct error *err)
 		if (is_in_class && check_in_class(text, err) < 0)
 			return -1;
 		size = *text == '[' ? opening_size(text, is_in_class) : 1;
-		if (*text == '\\' ? !(size = respell_escape(text, is_in_class, out))
-				  : buffer_append(out, text, size) < 0)
+		if (!is_in_class && (*text == '\n' || after_prefix(text, "\\n"))) {
+			*spans_lines = true;
+			size += *text == '\\';
+			if (buffer_printf(out, "(?:\\r?\\n)") < 0)
+				return error_no_memory(err);
+		} else if (*text == '\\' ? !(size = respell_escape(text, is_in_class, out))
+					 : buffer_append(out, text, size) < 0) {
 			return error_no_memory(err);
+		}
 		is_in_class = *text == '[' || (is_in_class && *text != ']');
 	}
 	return 0;
+}
+
+int pattern_quote(const char *text, struct buffer *out)
+{
+	int failed = 0;
+
+	for (; *text; text++)
+		failed |= buffer_printf(out, "%s%c", strchr("\\^$.[|()?*+{", *text) ? "\\" : "",
+					*text);
+	return failed | buffer_append(out, "", 1);
+}
+
+int pattern_from_basic(const char *text, struct buffer *out)
+{
+	int failed = 0;
+
+	for (; *text; text++) {
+		bool is_escaped = *text == '\\' && text[1];
+
+		text += is_escaped;
+		is_escaped ^= strchr("|(){}+?", *text) != NULL;
+		failed |= buffer_printf(out, "%s%c", is_escaped ? "\\" : "", *text);
+	}
+	return failed | buffer_append(out, "", 1);
+}
+
+bool pattern_looks_basic(const char *text)
+{
+	const char *bar = strstr(text, "\\|");
+
+	for (const char *at = bar; at; at = strstr(at + 2, "\\|"))
+		if (at == text || !at[2] || after_prefix(at + 2, "\\|") ||
+		    (at[-1] == ' ' && at[2] == ' '))
+			return false;
+	return bar;
 }

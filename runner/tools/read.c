@@ -57,14 +57,27 @@ static bool is_binary(struct slice bytes)
 	return controls && controls + invalid > MAX(STRAY_BYTES_MAX, bytes.size / 10);
 }
 
+static int64_t first_line(const struct tool_call *call)
+{
+	return MAX(call_number(call, "start_line"), 1);
+}
+
+/* Or 0 for the file's last. */
+static int64_t last_line(const struct tool_call *call)
+{
+	int64_t last = call_number(call, "end_line"), count = call_number(call, "line_count");
+
+	return last > 0 ? last : count > 0 ? first_line(call) + count - 1 : 0;
+}
+
 /* The lines that were asked for, or as many as it takes to pass what an answer holds. */
 static struct slice select_lines(const struct tool_call *call, struct slice text)
 {
-	int64_t first = call_number(call, "start_line"), last = call_number(call, "end_line");
+	int64_t first = first_line(call), last = last_line(call);
 	size_t start = 0, end = 0;
 
 	for (int64_t number = 1;
-	     end < text.size && (last == -1 || number <= last) && end - start <= TOOL_TEXT_MAX;
+	     end < text.size && (!last || number <= last) && end - start <= TOOL_TEXT_MAX;
 	     number++) {
 		end += line_at(text, end).size;
 		end += end < text.size;
@@ -75,7 +88,7 @@ static struct slice select_lines(const struct tool_call *call, struct slice text
 
 static void print_lines(const struct tool_call *call, struct slice lines, FILE *out)
 {
-	int64_t number = MAX(call_number(call, "start_line"), 1);
+	int64_t number = first_line(call);
 	bool is_numbered = call_number(call, "append_loc");
 
 	if (call_number(call, "images"))
@@ -110,6 +123,17 @@ static void print_lines(const struct tool_call *call, struct slice lines, FILE *
 	}
 }
 
+static void explain_no_lines(const struct tool_call *call, struct slice text, FILE *out)
+{
+	if (last_line(call) && last_line(call) < first_line(call))
+		fputs("[no lines: end_line is before start_line; it is a line's number, not a "
+		      "count]",
+		      out);
+	else
+		fprintf(out, "[no lines: the file ends at line %zu]",
+			count_lines(text.bytes, text.bytes + text.size - 1) + 1);
+}
+
 static int refuse_size(size_t size, uint64_t max, const char *advice, struct error *err)
 {
 	return error_set(err, ERR_TOO_LARGE, "file too large (%zu bytes, max %" PRIu64 ")%s", size,
@@ -136,11 +160,13 @@ static int print_text(const struct tool_call *call, struct content *file, FILE *
 	if (is_binary(lines))
 		return refuse_binary(call, NULL, size, err);
 	/* A range is no remedy for one long line. */
-	if (file->all.size > TOOL_TEXT_MAX && call_number(call, "end_line") == -1 &&
+	if (file->all.size > TOOL_TEXT_MAX && !last_line(call) &&
 	    line_at(lines, 0).size < TOOL_TEXT_MAX)
 		return refuse_size(file->all.size, TOOL_TEXT_MAX,
 				   ". Use start_line/end_line to read a portion.", err);
 	print_lines(call, lines, out);
+	if (!lines.size && file->all.size)
+		explain_no_lines(call, file->all, out);
 	return 0;
 }
 

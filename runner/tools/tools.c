@@ -4,6 +4,7 @@
 
 #include "runner/files/file.h"
 #include "runner/tools/call.h"
+#include "runner/tools/spelling.h"
 
 static int tool_write_file(const struct tool_call *call, struct error *err)
 {
@@ -36,7 +37,7 @@ int tools_run(const struct job_request *job, struct error *err)
 		[TOOL_EDIT_FILE] = tool_edit_file,
 		[TOOL_GET_INFO] = tool_get_info,
 	};
-	static char output[DATA_MAX];
+	static char output[DATA_MAX], mended[PATH_MAX];
 	bool is_for_docker = tool_is_for_docker(job->tool);
 	tool_function *function = is_for_docker ? tool_docker : functions[job->tool];
 	/* Left for reporting on a search or a command that ran out of time. */
@@ -49,7 +50,7 @@ int tools_run(const struct job_request *job, struct error *err)
 	if (!function)
 		return error_set(err, ERR_INVALID, "%s does not run in a sandbox",
 				 tool_names[job->tool]);
-	call.given = call_text(&call, "path");
+	call.given = spelling_mend(call_text(&call, "path"), call.cwd, mended);
 	if ((job->tool == TOOL_WRITE_FILE || job->tool == TOOL_EDIT_FILE) &&
 	    file_names_directory(call.given)) {
 		errno = EISDIR;

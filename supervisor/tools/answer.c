@@ -130,9 +130,23 @@ static json_t *answer_info(struct slice fields)
 			 json_lossy_text(answer_take_field(&fields)));
 }
 
-json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
-		  const struct job_result *result, const struct buffer *output)
+/* A filter that a model believes in would make it misread the results. */
+static json_t *name_ignored(const struct tool_spec *spec, json_t *answer)
 {
+	struct slice names = buffer_slice(&spec->arguments.ignored);
+
+	if (answer && names.size)
+		json_object_set_new(answer, TEXT_KEY,
+				    json_sprintf("%s[unknown parameters were ignored: %.*s]\n",
+						 json_text_or(answer, TEXT_KEY, ""),
+						 (int)names.size, (const char *)names.bytes));
+	return answer;
+}
+
+json_t *answer_of(const struct tool_spec *spec, const struct job_result *result,
+		  const struct buffer *output)
+{
+	const json_t *parameters = spec->arguments.values;
 	uint64_t tool = spec->job.tool;
 	json_t *path = json_object_get(parameters, "path");
 	struct slice bytes = buffer_slice(output);
@@ -160,7 +174,9 @@ json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
 				 "edits_applied",
 				 (json_int_t)json_array_size(json_object_get(parameters, "edits")));
 	if (tool == TOOL_FILE_GLOB_SEARCH)
-		return answer_listing(bytes);
+		return name_ignored(spec, answer_listing(bytes));
+	if (tool == TOOL_GREP_SEARCH)
+		return name_ignored(spec, answer_plain(bytes));
 	return tool == TOOL_GET_INFO ? answer_info(bytes) : answer_plain(bytes);
 }
 

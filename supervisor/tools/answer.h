@@ -10,8 +10,8 @@ json_t *answer_datetime(void);
  * For a command, `output` is what has not been streamed already. A caller who takes images may get
  * {"image": BASE64, "type": MEDIA_TYPE}.
  */
-json_t *answer_of(const struct tool_spec *spec, const json_t *parameters,
-		  const struct job_result *result, const struct buffer *output);
+json_t *answer_of(const struct tool_spec *spec, const struct job_result *result,
+		  const struct buffer *output);
 
 /* Says, where a model will see it, what became of an earlier sandbox. */
 void answer_add_notice(json_t *answer, const char *notice);

@@ -6,11 +6,16 @@
 #define PATH(what) { "path", PARAMETER_STRING, NULL, \
 	what ". It may be absolute, start with ~, or be relative to the working directory." }
 #define GLOBS \
-	{ "include", PARAMETER_STRING, "**", \
+	{ "include", PARAMETER_GLOBS, "**", \
 	  "Glob that a path must match. Without a slash it is about the file's name, at any depth " \
 	  "(*.c). * stays within one name and ** crosses directories. {a,b} is either." }, \
-	{ "exclude", PARAMETER_STRING, "", "Glob of the files and directories to leave out." }
-#define TIMEOUT { "timeout", PARAMETER_INTEGER, "10", "Seconds until it is killed. The default is 10." }
+	{ "exclude", PARAMETER_GLOBS, "", "Glob of the files and directories to leave out." }
+#define TIMEOUT \
+	{ "timeout", PARAMETER_SECONDS, "10", "Seconds until it is killed. The default is 10." }, \
+	{ "timeout_ms", PARAMETER_INTEGER, "0" }
+#define COMMAND \
+	{ "command", PARAMETER_COMMAND, NULL, "The command line." }, \
+	{ "workdir", PARAMETER_STRING, "" }
 #define CONTAINER { "id", PARAMETER_STRING, NULL, "The container's name or id." }
 #define PROCESS_ID { "id", PARAMETER_STRING, NULL, "The id that start_process gave." }
 
@@ -23,7 +28,8 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		{ "start_line", PARAMETER_INTEGER, "1", "First line to return, counting from 1." },
 		{ "end_line", PARAMETER_INTEGER, "-1",
 		  "Last line to return. The default, -1, is the end of the file." },
-		{ "append_loc", PARAMETER_BOOLEAN, "0", "Put its number before each line." }) },
+		{ "append_loc", PARAMETER_BOOLEAN, "0", "Put its number before each line." },
+		{ "line_count", PARAMETER_INTEGER, "0" }) },
 	[TOOL_FILE_GLOB_SEARCH] = { "File search",
 		"Find files or directories by name below a directory. In a git repository, a search "
 		"for files leaves out what git ignores.",
@@ -40,18 +46,21 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		false, PARAMETERS(
 		PATH("The file or directory to search"),
 		{ "pattern", PARAMETER_STRING, NULL,
-		  "Regular expression, as in ripgrep or Perl. Each line is tried alone." },
+		  "Regular expression, as in ripgrep or Perl. Each line is tried alone, unless it has \\n." },
 		GLOBS,
 		{ "return_line_numbers", PARAMETER_BOOLEAN, "0", "Show each match's line number." },
 		{ "literal", PARAMETER_BOOLEAN, "0", "Take the pattern as plain text." },
 		{ "ignore_case", PARAMETER_BOOLEAN, "0", "Ignore the case of letters." },
 		{ "context_lines", PARAMETER_INTEGER, "0",
-		  "Lines to show before and after each match." }) },
+		  "Lines to show before and after each match." },
+		{ "before_context", PARAMETER_INTEGER, "0" },
+		{ "after_context", PARAMETER_INTEGER, "0" },
+		{ "multiline", PARAMETER_BOOLEAN, "0" }) },
 	[TOOL_EXEC_SHELL_COMMAND] = { "Execute shell command",
-		"Run a command with sh, and get its output and exit code. It has no input. Files and "
-		"background processes stay for later calls; variables and cd do not.",
+		"Run a command with bash, or sh if there is none, and get its output and exit code. It has "
+		"no input. Files and background processes stay for later calls; variables and cd do not.",
 		true, PARAMETERS(
-		{ "command", PARAMETER_STRING, NULL, "The command line." },
+		COMMAND,
 		TIMEOUT,
 		{ "max_output_size", PARAMETER_INTEGER, "-1",
 		  "Bytes of output to keep, half from each end, up to 16384, which is the default." }) },
@@ -81,16 +90,15 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		{ "source", PARAMETER_CONTENT, NULL, "The program. Have it print what you want to see." },
 		TIMEOUT) },
 	[TOOL_START_PROCESS] = { "Start process",
-		"Start a command with sh and leave it running, as for a server or a long build. It has "
+		"Start a shell command and leave it running, as for a server or a long build. It has "
 		"no input and no timeout. The answer is its id, for read_process and stop_process.",
-		true, PARAMETERS(
-		{ "command", PARAMETER_STRING, NULL, "The command line." }) },
+		true, PARAMETERS(COMMAND) },
 	[TOOL_READ_PROCESS] = { "Read process",
 		"Get what a started process has written since it was last read, up to 16 KiB, and "
 		"whether it is still running.",
 		false, PARAMETERS(
 		PROCESS_ID,
-		{ "wait", PARAMETER_INTEGER, "1",
+		{ "wait", PARAMETER_SECONDS, "1",
 		  "Seconds to wait for it to end, up to 60. The default is 1." },
 		{ "offset", PARAMETER_INTEGER, "-1",
 		  "Byte of its output to start at, to read again. By default, where the last read stopped." }) },
@@ -226,8 +234,10 @@ static json_t *describe_parameter(const struct offer *offer, const struct parame
 {
 	static const char *const type_names[] = {
 		[PARAMETER_STRING] = "string",   [PARAMETER_CONTENT] = "string",
-		[PARAMETER_INTEGER] = "integer", [PARAMETER_BOOLEAN] = "boolean",
-		[PARAMETER_EDITS] = "array",     [PARAMETER_PAIRS] = "string"
+		[PARAMETER_COMMAND] = "string",  [PARAMETER_GLOBS] = "string",
+		[PARAMETER_SECONDS] = "integer", [PARAMETER_INTEGER] = "integer",
+		[PARAMETER_BOOLEAN] = "boolean", [PARAMETER_EDITS] = "array",
+		[PARAMETER_PAIRS] = "string"
 	};
 
 	if (parameter->type == PARAMETER_WORDS || parameter->type == PARAMETER_LIST)
@@ -260,7 +270,9 @@ json_t *catalog_schema(const struct offer *offer, enum tool tool)
 	json_t *properties = json_object();
 
 	for (const struct parameter *each = catalog[tool].parameters; each->name; each++) {
-		json_object_set_new(properties, each->name, describe_parameter(offer, each));
+		if (each->description)
+			json_object_set_new(properties, each->name,
+					    describe_parameter(offer, each));
 		if (!each->fallback)
 			json_array_append_new(required, json_string(each->name));
 	}

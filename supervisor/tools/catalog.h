@@ -7,7 +7,10 @@
 enum parameter_type {
 	PARAMETER_STRING,
 	PARAMETER_CONTENT, /* a string for standard input, so it may be large or hold NUL */
+	PARAMETER_COMMAND, /* a string for a shell */
+	PARAMETER_GLOBS,   /* a string, with a line for each */
 	PARAMETER_INTEGER,
+	PARAMETER_SECONDS,
 	PARAMETER_BOOLEAN,
 	PARAMETER_EDITS,
 	PARAMETER_WORDS, /* an array, or a text to split at spaces and quotes */
@@ -19,7 +22,7 @@ struct parameter {
 	const char *name;
 	enum parameter_type type;
 	const char *fallback; /* as the runner would read it; NULL if the parameter is required */
-	const char *description;
+	const char *description; /* NULL for one of other tools', which is taken but not listed */
 };
 
 struct tool_entry {

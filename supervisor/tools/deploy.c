@@ -82,7 +82,7 @@ static void on_removed(struct exchange *exchange, const struct msg *msg)
 static void on_gc_listed(struct exchange *exchange, const struct msg *msg)
 {
 	struct invocation *invocation = exchange->state;
-	const json_t *given = json_object_get(invocation->parameters, "hours");
+	const json_t *given = json_object_get(invocation->spec.arguments.values, "hours");
 	double age_ms = (json_is_number(given) ? json_number_value(given) : 24) * (double)HOUR_MS;
 
 	if (msg->type == MSG_SANDBOX)

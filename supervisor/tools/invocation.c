@@ -186,8 +186,8 @@ static void on_job_message(struct exchange *exchange, const struct msg *msg)
 		 msg->result.status == JOB_EXITED && !msg->result.exit_code)
 		invocation->on_success(exchange);
 	else if (msg->type == MSG_RESULT)
-		invocation_answer(exchange, answer_of(&invocation->spec, invocation->parameters,
-						      &msg->result, &invocation->output));
+		invocation_answer(exchange,
+				  answer_of(&invocation->spec, &msg->result, &invocation->output));
 }
 
 void invocation_start_job(struct exchange *exchange)

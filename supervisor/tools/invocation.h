@@ -39,7 +39,6 @@ struct invocation {
 	const struct invocation_handler *handler;
 	enum invocation_stage stage;
 	const char *runtime;
-	const json_t *parameters;
 	struct tool_spec spec;
 	unsigned attempts;
 	struct buffer output;

@@ -1,13 +1,37 @@
 #include "supervisor/tools/run.h"
 
+#include <strings.h>
+
 #include "supervisor/tools/answer.h"
 #include "supervisor/tools/deploy.h"
 #include "supervisor/tools/process.h"
 
+/* The offer's name for what a model calls this; or else the model's. */
+static const char *find_language(struct strings offered, const char *asked)
+{
+	static const char *const synonyms[][2] = {
+		{ "py", "python" },       { "python3", "python" },    { "js", "javascript" },
+		{ "node", "javascript" }, { "nodejs", "javascript" }, { "shell", "bash" },
+		{ "shell", "sh" },
+	};
+
+	if (strings_contain(offered, asked))
+		return asked;
+	for (size_t i = 0; i < offered.count; i++)
+		if (strcasecmp(offered.items[i], asked) == 0)
+			return offered.items[i];
+	for (size_t i = 0; i < COUNT(synonyms); i++)
+		if (strcasecmp(synonyms[i][0], asked) == 0 &&
+		    strings_contain(offered, synonyms[i][1]))
+			return synonyms[i][1];
+	return asked;
+}
+
 static void start_in_fresh_sandbox(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
-	const char *language = invocation->spec.job.argv.items[0];
+	const char **argv = invocation->spec.job.argv.items;
+	const char *language = argv[0] = find_language(exchange->offer.languages, argv[0]);
 	struct error err;
 
 	if (!strings_contain(exchange->offer.languages, language)) {
@@ -33,7 +57,6 @@ void tool_run(struct exchange *exchange, enum tool tool, const json_t *parameter
 	struct error err;
 
 	invocation->stage = STAGE_READING;
-	invocation->parameters = parameters;
 	spec->job.tool = tool;
 	/* A fresh sandbox does not have the directories of the caller's own. */
 	spec->job.cwd = tool == TOOL_RUN_CODE ? NULL : exchange_setting(exchange, "X-Tool-Cwd");
@@ -63,5 +86,5 @@ void tool_close(struct exchange *exchange)
 
 	buffer_done(&invocation->output);
 	buffer_done(&invocation->deployment.ports);
-	buffer_done(&invocation->spec.edits);
+	spec_done(&invocation->spec);
 }

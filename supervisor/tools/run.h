@@ -3,7 +3,7 @@
 
 #include "supervisor/tools/invocation.h"
 
-/* From on_offer. `parameters` must be part of the request's body. */
+/* From on_offer. */
 void tool_run(struct exchange *exchange, enum tool tool, const json_t *parameters);
 
 /* The on_close of an exchange whose state is an invocation. */

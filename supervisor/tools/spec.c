@@ -12,6 +12,8 @@
 #define BUILT_IN_TIMEOUT_MS (20 * SECOND_MS)
 /* What Linux allows one argument. */
 #define TEXT_MAX (128 * KIB - 1)
+/* The runner gives a shell more, in pieces. This leaves room in a frame for the rest of the job. */
+#define COMMAND_MAX MIB
 
 /* The parameter that is being read. Each of its values becomes one NAME=VALUE in the job's argv. */
 struct reading {
@@ -194,7 +196,7 @@ static int read_edits(struct tool_spec *spec, const json_t *edits, struct error 
 	return 0;
 }
 
-/* As in llama-server, an optional parameter of the wrong type takes its default. */
+/* An optional one has its type, or is absent. */
 static int read_parameter(struct tool_spec *spec, const struct parameter *parameter,
 			  const json_t *value, struct error *err)
 {
@@ -202,6 +204,7 @@ static int read_parameter(struct tool_spec *spec, const struct parameter *parame
 	double number = MAX(MIN(json_number_value(value), JSON_INTEGER_MAX), -JSON_INTEGER_MAX);
 	enum parameter_type type = parameter->type;
 	const char *text = parameter->fallback ?: "";
+	uint64_t max = type == PARAMETER_COMMAND ? COMMAND_MAX : TEXT_MAX;
 
 	if (type >= PARAMETER_WORDS)
 		return read_many(&reading, parameter, value);
@@ -214,18 +217,18 @@ static int read_parameter(struct tool_spec *spec, const struct parameter *parame
 	} else if (type == PARAMETER_CONTENT) {
 		spec->input = json_bytes(value);
 		spec->job.has_input = true;
-	} else if (type == PARAMETER_INTEGER && json_is_number(value)) {
+	} else if (json_is_number(value)) {
 		text = arena_printf(spec->arena, "%" PRId64, (int64_t)number);
-	} else if (type == PARAMETER_BOOLEAN && json_is_boolean(value)) {
+	} else if (json_is_boolean(value)) {
 		text = json_is_true(value) ? "1" : "0";
-	} else if (type == PARAMETER_STRING && json_is_string(value)) {
+	} else if (json_is_string(value)) {
 		if (!json_is_plain_text(value))
 			return refuse_nul(&reading);
-		if (json_string_length(value) > TEXT_MAX)
+		if (json_string_length(value) > max)
 			return error_set(err, ERR_CONFLICT,
 					 "%s is too long (%zu bytes, max %" PRIu64
 					 "); put it in a file",
-					 parameter->name, json_string_length(value), TEXT_MAX);
+					 parameter->name, json_string_length(value), max);
 		text = json_string_value(value);
 	}
 	return spec_add(spec, parameter->name, text, err);
@@ -250,10 +253,12 @@ static void limit_program(struct tool_spec *spec, const struct offer *offer)
 {
 	struct job_request *job = &spec->job;
 	int64_t seconds = number_of(job, "timeout="), wanted = number_of(job, "max_output_size=");
+	int64_t ms = number_of(job, "timeout_ms=");
 	uint64_t most = MIN(TOOL_TEXT_MAX, offer->max_output);
 
-	job->timeout_ms =
-		seconds <= 0 ? 1 : MIN((uint64_t)seconds * SECOND_MS, offer->max_timeout_ms);
+	if (ms <= 0 || json_object_get(spec->arguments.values, "timeout"))
+		ms = seconds * (int64_t)SECOND_MS;
+	job->timeout_ms = ms <= 0 ? 1 : MIN((uint64_t)ms, offer->max_timeout_ms);
 	job->max_output = wanted < 0 ? most : MIN((uint64_t)MAX(wanted, 1), most);
 	/* A log ends with its summary. */
 	job->keep = KEEP_BOTH;
@@ -261,12 +266,29 @@ static void limit_program(struct tool_spec *spec, const struct offer *offer)
 	spec->keeps_nothing = wanted == 0;
 }
 
-/* Replaces the parameters in argv with the program that they ask for. */
-static void set_program(struct job_request *job)
+/* As a `cd` at the command's start would. */
+static int set_directory(struct tool_spec *spec, struct error *err)
 {
-	/* A command that starts with a dash is still a command. */
+	struct job_request *job = &spec->job;
+	const char *wanted = value_of(job, "workdir=") ?: "";
+
+	if (!*wanted)
+		return 0;
+	job->cwd = job->cwd && !strchr("/~", *wanted)
+			   ? arena_printf(spec->arena, "%s/%s", job->cwd, wanted)
+			   : wanted;
+	return job->cwd ? 0 : error_no_memory(err);
+}
+
+/* Replaces the parameters in argv with the program that they ask for. */
+static int set_program(struct tool_spec *spec, struct error *err)
+{
+	struct job_request *job = &spec->job;
+	/* A command that starts with a dash is still a command. The runner prefers bash. */
 	const char *shell[] = { "/bin/sh", "-c", "--", value_of(job, "command=") };
 
+	if (set_directory(spec, err) < 0)
+		return -1;
 	if (job->tool == TOOL_RUN_CODE) {
 		job->argv.items[0] = value_of(job, "language=");
 		job->argv.count = 1;
@@ -274,6 +296,7 @@ static void set_program(struct job_request *job)
 		memcpy(job->argv.items, shell, sizeof(shell));
 		job->argv.count = COUNT(shell);
 	}
+	return 0;
 }
 
 static uint64_t built_in_timeout_ms(uint64_t tool)
@@ -290,6 +313,8 @@ int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *p
 	struct job_request *job = &spec->job;
 
 	spec->arena = arena;
+	if (arguments_read(&spec->arguments, (enum tool)job->tool, parameters, err) < 0)
+		return -1;
 	if (!(job->argv.items = arena_alloc(arena, ARGV_MAX, sizeof(char *))))
 		return error_no_memory(err);
 	job->argv.items[job->argv.count++] = tool_names[job->tool];
@@ -298,13 +323,15 @@ int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *p
 		job->argv.items[job->argv.count++] = spec->takes_images ? "images=1" : "images=0";
 	}
 	for (const struct parameter *each = catalog[job->tool].parameters; each->name; each++)
-		if (read_parameter(spec, each, json_object_get(parameters, each->name), err) < 0)
+		if (read_parameter(spec, each, json_object_get(spec->arguments.values, each->name),
+				   err) < 0)
 			return -1;
 
 	if (job->tool == TOOL_START_PROCESS) {
 		job->streamed = job->is_background = true;
-		set_program(job);
-	} else if (tool_is_for_processes(job->tool)) {
+		return set_program(spec, err);
+	}
+	if (tool_is_for_processes(job->tool)) {
 		spec->process.id = value_of(job, "id=");
 		spec->process.wait_s = number_of(job, "wait=");
 		spec->process.offset = number_of(job, "offset=");
@@ -312,7 +339,13 @@ int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *p
 		job->timeout_ms = MIN(built_in_timeout_ms(job->tool), offer->max_timeout_ms);
 	} else {
 		limit_program(spec, offer);
-		set_program(job);
+		return set_program(spec, err);
 	}
 	return 0;
+}
+
+void spec_done(struct tool_spec *spec)
+{
+	arguments_done(&spec->arguments);
+	buffer_done(&spec->edits);
 }

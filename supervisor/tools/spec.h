@@ -1,10 +1,11 @@
-/* Turns a model's parameters into a job. Those that are not in the catalog are ignored. */
+/* Turns a model's parameters into a job. */
 #pragma once
 
-#include "supervisor/tools/catalog.h"
+#include "supervisor/tools/arguments.h"
 
-/* It borrows from the parameters and the arena. */
+/* It borrows from the arena. */
 struct tool_spec {
+	struct arguments arguments;
 	struct job_request job;
 	struct arena *arena;
 	struct slice input;
@@ -27,6 +28,7 @@ struct tool_spec {
  */
 int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *parameters,
 	      struct arena *arena, struct error *err);
+void spec_done(struct tool_spec *spec);
 
 /* Adds NAME=VALUE to a built-in tool's argv. A NULL value is for a lack of memory. */
 int spec_add(struct tool_spec *spec, const char *name, const char *value, struct error *err);

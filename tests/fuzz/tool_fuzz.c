@@ -61,7 +61,7 @@ void fuzz(struct slice input, struct arena *arena)
 	must(buffer_append(&output, input.bytes, input.size) == 0);
 
 	if (spec_read(&spec, &offer, parameters, arena, &err) == 0) {
-		AUTO_JSON json_t *answer = answer_of(&spec, parameters, &result, &output);
+		AUTO_JSON json_t *answer = answer_of(&spec, &result, &output);
 
 		check_spec(&spec);
 		check_answer(answer);
@@ -70,5 +70,5 @@ void fuzz(struct slice input, struct arena *arena)
 	} else {
 		must(err.code == ERR_INVALID || err.code == ERR_CONFLICT);
 	}
-	buffer_done(&spec.edits);
+	spec_done(&spec);
 }

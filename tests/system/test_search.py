@@ -132,7 +132,9 @@ def test_a_glob_picks_the_files_that_ripgrep_picks(tools, folder, rg):
         for glob in GLOBS:
             wanted = rg("--files", "-g", glob)
             assert tools.found(include=glob) == wanted, (searches, glob)
-            assert grep(tools, "x", include=glob) == (sorted(f"{each}:x" for each in wanted), [])
+            found, markers = grep(tools, "x", include=glob)
+            assert found == sorted(f"{each}:x" for each in wanted)
+            assert [each[:21] for each in markers] == ([] if wanted else ["[no file was searched"])
             if not glob.startswith("!"):
                 assert tools.found(exclude=glob) == rg("--files", "-g", f"!{glob}"), glob
         for depth in [1, 2, 3]:
@@ -166,7 +168,84 @@ def test_a_walk_names_the_directories_that_it_does_not_enter(tools):
     assert grep(tools, "x") == (["a.c:x"], [marker("build, web/node_modules")])
     assert grep(tools, "x", include="*.c") == (["a.c:x"], [marker("build")])
     assert grep(tools, "x", "build") == (["b.c:x"], [])
-    assert marker("build") in tools.text("file_glob_search", path=".", include="b.c")
+    assert marker("build") in tools.text("file_glob_search", path=".", include="*.c")
+
+
+def test_a_walk_enters_those_directories_rather_than_find_nothing(tools, folder, rg):
+    plant(tools, folder, {"a.c": b"x\n", "build/b.c": b"y\n", "src/dist/venv/c.c": b"y\n"})
+    assert grep(tools, "y") == (rg("y"), []) and len(rg("y")) == 2
+    assert tools.found(include="c.c") == ["src/dist/venv/c.c"]
+
+
+def test_an_empty_answer_names_what_was_not_searched(tools):
+    tools.write({".gitignore": "out\n*.log\n", "out/a": "needle\n", "b.log": "needle\n"})
+    tools.write({"/tmp/elsewhere/c": "needle\n"})
+    tools.sh("git init -q; ln -s /tmp/elsewhere link")
+    found, (ignored, links) = grep(tools, "needle")
+    assert found == [] and ignored.endswith(": b.log, out]") and links.endswith(": link]")
+    assert ": out]" in tools.text("file_glob_search", path=".", include="a")
+    assert grep(tools, "log") == ([".gitignore:*.log"], [])
+    for path in ["out", "b.log", "link"]:
+        assert len(grep(tools, "needle", path)[0]) == 1
+
+
+def test_a_glob_may_start_where_ripgreps_would_or_be_a_list(tools, folder, rg):
+    plant(tools, folder, dict.fromkeys(NAMES, b"x\n"))
+
+    def below_src(glob):
+        return [name[4:] for name in rg("--files", "-g", glob) if name.startswith("src/")]
+
+    for glob in ["src/**/*.c", "src/*.ts", "src/deep/**"]:
+        assert tools.found(path="src", include=glob) == below_src(glob) != []
+        assert tools.found(path="src", include=f"/workspace/{glob}") == below_src(glob)
+        assert tools.found(path="src", exclude=glob) == below_src(f"!{glob}")
+        assert tools.found(include=f"/workspace/{glob}") == rg("--files", "-g", glob)
+    both = rg("--files", "-g", "*.c", "-g", "*.md")
+    for globs in [
+        "*.c,*.md",
+        "*.c, *.md",
+        "*.c *.md",
+        "*.c|*.md",
+        ["*.c", "*.md"],
+        '["*.c","*.md"]',
+    ]:
+        assert tools.found(include=globs) == both, globs
+    assert tools.found(include=["*.c", "!deep"]) == ["lib/src.c", "src/b.c"]
+    assert tools.found(path="src/**/*.c") == ["b.c", "deep/er/d.c"]
+    assert grep(tools, "x", "*/d*")[0] == ["src/deep/c.tsx:x", "src/deep/er/d.c:x"]
+    assert tools.error("grep_search", path="no/*.c", pattern="x") == "path does not exist: no/*.c"
+    assert "over 128 globs" in tools.error("file_glob_search", path=".", include="a," * 200)
+
+
+def test_a_pattern_can_span_lines(tools, folder, rg):
+    source = b"def f():\n    return 1\n\ndef g():\n    pass\nclass A {\n  x\n} class B {\n}\nend"
+    plant(tools, folder, {"a": source, "b": b"def h():\n\n"})
+    for pattern in [r"def \w+\(\):\n\s+return", "pass\nclass", r"^\ndef", r"1\n", r"\}\nend$"]:
+        found = grep(tools, pattern, return_line_numbers=True)
+        assert found == (rg("-nU", pattern), []) and found[0], pattern
+    found = grep(tools, r"class.*?\}", multiline=True, return_line_numbers=True)[0]
+    assert sorted(set(found)) == rg("-nU", "--multiline-dotall", r"class.*?\}")
+    tools.write({"crlf": "a()\r\nb\r\n"})
+    assert grep(tools, "a()\nb", literal=True) == (["crlf:a()\r", "crlf:b\r"], [])
+    assert "for a backslash" in grep(tools, r'split\("\n"\)')[1][0]
+
+
+def test_a_pattern_for_another_tool_finds_its_lines_and_says_how(tools):
+    tools.write({"a": 'one\ntwo(x[0])\n$cost\nputs("\\n")\n', "crlf": "last;\r\n"})
+    for pattern, lines, how in [
+        (r"one\|two(", ["a:one", "a:two(x[0])"], "as grep reads it"),
+        (r"\(on\|no\)e", ["a:one"], "as grep reads it"),
+        ("two(x[0])", ["a:two(x[0])"], "as plain text"),
+        ("$cost", ["a:$cost"], "as plain text"),
+        (r'puts("\n")', [r'a:puts("\n")'], "as plain text"),
+        ("last;$", ["crlf:last;\r"], "CRLF"),
+        (r"one[\s\S]*?two", ["a:one", "a:two(x[0])"], "across lines"),
+    ]:
+        found, [marker] = grep(tools, pattern)
+        assert found == lines and how in marker, pattern
+    for pattern in [r"one \|\| two", r"one \| two", r"one\|", r"on\(e\)"]:
+        assert grep(tools, pattern) == ([], []), pattern
+    assert 'set "literal"' in tools.error("grep_search", path=".", pattern="two(")
 
 
 def test_a_search_enters_submodules_and_nested_repositories(tools):

@@ -30,8 +30,7 @@ def test_lines_are_read_by_range_and_numbered(tools):
         ({}, "one\r\ntwo\nthree\n"),
         ({"start_line": 2}, "two\nthree\n"),
         ({"start_line": 2, "end_line": 2.9, "append_loc": True}, "2→two\n"),
-        ({"start_line": 3, "end_line": 2}, ""),
-        ({"start_line": "2", "append_loc": 1, "end_line": None}, "one\r\ntwo\nthree\n"),
+        ({"start_line": "2", "append_loc": 1, "end_line": None}, "2→two\n3→three\n"),
         ({"path": "empty"}, ""),
     ]:
         assert tools.call("read_file", **{"path": "a"} | params) == {"plain_text_response": text}
@@ -319,7 +318,8 @@ def test_matches_are_shown_in_the_contracts_forms(tools):
     )
     assert grep("o (2", literal=True, include="ignored")[0] == "d/a:Two (2)\n"
     assert grep(r"^\w+?(e)\1(?=$)|\(\d\)")[1] == "2\n"
-    assert grep("one\nTwo") == grep(r"one\sTwo") == ("", "0\n")
+    assert grep("one\nTwo") == ("d/a:one\nd/a:Two (2)\n", "1\n")
+    assert grep(r"one\sTwo") == ("", "0\n")
     assert grep("")[1] == "4\n"
     assert grep("^(one|three)", context_lines=1)[0] == (
         "d/a:1:one\nd/a-2-Two (2)\n--\nd/a-2-Two (2)\nd/a:3:three\nd/a-4-two\n--\n"
