@@ -11,6 +11,8 @@
 /* An edit holds the file in memory once more. */
 #define EDITED_MAX (2 * TOOL_FILE_MAX)
 
+#define PLACES_MAX 10000
+
 static bool take_edits(struct slice left, struct edit *edits, size_t count)
 {
 	for (size_t i = 0; i < 2 * count; i++) {
@@ -54,7 +56,8 @@ static int fill(int fd, const void *context)
 int tool_edit_file(const struct tool_call *call, struct error *err)
 {
 	size_t count = (size_t)call_number(call, "edits");
-	AUTO_FREE struct edit *edits = calloc(count, sizeof(*edits));
+	bool replaces_all = count == 1 && call_number(call, "replace_all");
+	AUTO_FREE struct edit *edits = calloc(replaces_all ? PLACES_MAX : count, sizeof(*edits));
 	AUTO_BUFFER struct buffer input = { 0 };
 	AUTO_BUFFER struct buffer edited = { 0 };
 	AUTO_CONTENT struct content file = { 0 };
@@ -73,7 +76,16 @@ int tool_edit_file(const struct tool_call *call, struct error *err)
 				 "file too large to edit (%zu bytes, max %" PRIu64
 				 "). Change it with a command instead.",
 				 file.all.size, EDITED_MAX);
-	if (splice_locate(file.all, edits, count, call->given, err) < 0)
+
+	size_t places = replaces_all ? splice_locate_all(file.all, *edits, edits, PLACES_MAX) : 0;
+
+	if (places > PLACES_MAX)
+		return error_set(err, ERR_TOO_LARGE,
+				 "found %zu occurrences, max %d. Change it with a command instead.",
+				 places, PLACES_MAX);
+	if (places)
+		count = places;
+	else if (splice_locate(file.all, edits, count, call->given, err) < 0)
 		return -1;
 	if (splice_apply(file.all, edits, count, &edited) < 0)
 		return error_no_memory(err);

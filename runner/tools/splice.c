@@ -183,6 +183,22 @@ int splice_locate(struct slice text, struct edit *edits, size_t count, const cha
 	return 0;
 }
 
+size_t splice_locate_all(struct slice text, struct edit edit, struct edit *edits, size_t max)
+{
+	size_t count = 0;
+
+	for (const uint8_t *at = text.bytes;
+	     edit.old_text.size && (at = memmem(at, (size_t)(text.bytes + text.size - at),
+						edit.old_text.bytes, edit.old_text.size));
+	     at += edit.old_text.size, count++) {
+		edit.start = (size_t)(at - text.bytes);
+		edit.end = edit.start + edit.old_text.size;
+		if (count < max)
+			edits[count] = edit;
+	}
+	return count;
+}
+
 /* Whether the lines here end in CRLF. A last line with no ending goes by the one before. */
 static bool has_crlf_at(struct slice text, size_t offset)
 {

@@ -14,5 +14,11 @@ struct edit {
 int splice_locate(struct slice text, struct edit *edits, size_t count, const char *name,
 		  struct error *err);
 
+/*
+ * Makes an edit for each place where this one's old text is, byte for byte, up to `max`. Returns
+ * how many places there are. They are located and sorted.
+ */
+size_t splice_locate_all(struct slice text, struct edit edit, struct edit *edits, size_t max);
+
 /* No byte outside the edits' own ranges changes. */
 int splice_apply(struct slice text, const struct edit *edits, size_t count, struct buffer *out);

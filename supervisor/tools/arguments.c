@@ -214,6 +214,8 @@ static json_t *read_edit(const struct sent *sent)
 			json_object_set_new(edit, members[i],
 					    coerce_text(value) ?: json_incref(value));
 	}
+	if (is_set(take(sent, "replaceall")))
+		json_object_set_new(edit, "replace_all", json_true());
 	return json_incref(edit);
 }
 
@@ -361,6 +363,8 @@ static int read_shapes(const struct sent *sent, enum tool tool, json_t *values)
 		if (json_object_size(edit))
 			json_object_set_new(values, "edits", json_pack("[O]", edit));
 	}
+	if (json_object_get(json_array_get(json_object_get(values, "edits"), 0), "replace_all"))
+		json_object_set_new(values, "replace_all", json_true());
 	return 0;
 }
 

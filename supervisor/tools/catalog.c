@@ -75,7 +75,8 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		PATH("The file"),
 		{ "edits", PARAMETER_EDITS, NULL,
 		  "The replacements. Each is looked for in the file as it was before the call, and "
-		  "they may not overlap." }) },
+		  "they may not overlap." },
+		{ "replace_all", PARAMETER_BOOLEAN, "0" }) },
 	[TOOL_GET_INFO] = { "Get Runtime Info",
 		"Get the operating system and the working directory of the place where tools run.",
 		false, NO_PARAMETERS },

@@ -92,7 +92,7 @@ def test_python_runs_as_a_file_does(own, serve):
 
 def test_python_finds_a_mounted_project_and_leaves_nothing_there(project, folder):
     (folder / "main.py").write_text("word = 'near'")
-    source = "import main, pathlib\nprint(main.word, pathlib.Path(__file__).with_name('main.py').exists())"
+    source = "import main, os\nprint(main.word, 'main.py' in os.listdir(os.path.dirname(__file__)))"
     assert run(project, "py", source) == "near True\n\n[exit code: 0]"
     check_python(run(project, "python", PYTHON))
     assert set(os.listdir(folder)) - {"__pycache__"} == {"main.py", "made.py"}

@@ -226,7 +226,7 @@ def test_what_is_piped_in_is_answered_line_for_line():
     ]
     done = cordon("mcp", input="\r\n".join(lines))
     fault, answer = map(json.loads, done.stdout.splitlines())
-    assert (done.returncode, fault["id"], fault["error"]["code"]) == (0, None, -32700)
+    assert (done.returncode, "id" in fault, fault["error"]["code"]) == (0, False, -32700)
     assert answer["result"]["content"][0]["text"] == "hi\n\n[exit code: 0]"
 
 

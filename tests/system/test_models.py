@@ -69,6 +69,16 @@ def test_edits_are_taken_in_any_shape(tools):
     assert tools.text("read_file", path="f") == "2\n"
 
 
+def test_all_occurrences_are_replaced_only_when_asked(tools):
+    edit = {"old_string": "aa", "new_string": "b\n"}
+    for params in [edit | {"replace_all": True}, {"edits": [edit | {"replaceAll": "true"}]}]:
+        tools.write({"f": "aaaaa aa\r\n"})
+        assert "found 3 occurrences" in tools.error("edit_file", path="f", **edit)
+        assert "error" not in tools.call("edit_file", path="f", **params)
+        assert tools.sh("cat f") == "b\r\nb\r\na b\r\n\r\n"
+    assert "could not find" in tools.error("edit_file", path="f", replace_all=True, **edit)
+
+
 def test_content_that_a_parser_took_for_json_is_written_as_json(tools):
     for content in [{"b": [1, 0.1, None], "a": "é"}, [0.30000000000000004], 42]:
         assert "error" not in tools.call("write_file", path="a.json", content=content)

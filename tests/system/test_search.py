@@ -4,6 +4,7 @@
 
 import io
 import json
+import random
 import shutil
 import subprocess
 import tarfile
@@ -215,6 +216,42 @@ def test_a_glob_may_start_where_ripgreps_would_or_be_a_list(tools, folder, rg):
     assert grep(tools, "x", "*/d*")[0] == ["src/deep/c.tsx:x", "src/deep/er/d.c:x"]
     assert tools.error("grep_search", path="no/*.c", pattern="x") == "path does not exist: no/*.c"
     assert "over 128 globs" in tools.error("file_glob_search", path=".", include="a," * 200)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_ripgrep_finds_in_a_random_tree_is_found(tools, folder, seed):
+    if not shutil.which("rg"):
+        unavailable("ripgrep is not installed")
+    pick = random.Random(seed).choice
+    words, directories = ["ab", "Éa", "c d", "x(1)"], ["", "src/", ".hid/", "src/gen/", "build/"]
+    files = {".gitignore": b"gen\n*.log\n", ".ignore": b"*.md\n", "src/a.c": b"ab\n"}
+    for _ in range(30):
+        end = pick(["\n", "\r\n"])
+        text = end.join(f"{pick(words)} {pick(words)}" for _ in range(2)) + pick([end, ""])
+        name = pick(directories) + pick(["a", ".b", "é f"]) + pick([".c", ".md", ".log", ""])
+        files[name] = text.encode(pick(["utf-8", "utf-8-sig", "utf-16", "latin-1"]))
+    plant(tools, folder, files)
+    prepare = "ln -s src link; ln -s src/a.c file" + "; git init -q" * (seed % 2)
+    subprocess.run(prepare, shell=True, cwd=folder, check=True)
+    tools.sh(prepare)
+    compared = 0
+    for _ in range(50):
+        path = pick([".", ".", "src", "link", "src/gen", ".hid", "file", pick(sorted(files))])
+        pattern = pick(["ab", "^Éa", r"d$", r"\w\(\d", r"(?i)éA\b", r"[bd]\r?\n\S"])
+        glob = pick(["", "", "*.c", "*.{md,log}", "src/**/*.c", "!*.c", ".*.c"])
+        command = ["rg", "--no-config", "--hidden", "-g!.git", "-nHU", "-e", pattern, path]
+        command += ["-g", glob] if glob else []
+        said = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        assert said.returncode in (0, 1) or b"No files were searched" in said.stderr
+        lines = said.stdout.decode(errors="replace").split("\n")[:-1]
+        wanted = places(line.removeprefix(f"{path}/") for line in lines)
+        found, markers = grep(tools, pattern, path, include=glob, return_line_numbers=True)
+        assert found or not wanted, command
+        for name, number in wanted:
+            is_named = name.startswith("build/") and any(": build]" in each for each in markers)
+            assert [name, number] in places(found) or is_named, (command, name)
+        compared += bool(wanted)
+    assert compared > 10
 
 
 def test_a_pattern_can_span_lines(tools, folder, rg):
