@@ -67,6 +67,7 @@ WORK = """
     test_a_c_program_is_compiled_and_run
     test_git_commits_and_clones
     test_python_has_threads_subprocesses_and_a_loopback
+    test_python_runs_as_a_file_does
     test_the_current_directory_and_home_are_writable
     test_the_user_and_the_host_have_names
 """
