@@ -30,13 +30,13 @@ static void decode_percents(char *path)
 {
 	char *out = path;
 
-	for (const char *at = path; *at; at++) {
-		const char digits[] = { at[1], at[1] ? at[2] : at[1], '\0' };
-		bool is_escape = *at == '%' && strspn(digits, CHARS_HEX "ABCDEF") == 2 &&
-				 !streq(digits, "00");
-
-		*out++ = is_escape ? (char)strtol(digits, NULL, 16) : *at;
-		at += is_escape ? 2 : 0;
+	for (const char *at = path; *at; at++, out++) {
+		*out = *at;
+		if (*at == '%' && strspn(at + 1, CHARS_HEX "ABCDEF") >= 2 &&
+		    !after_prefix(at, "%00")) {
+			*out = (char)strtol((const char[]){ at[1], at[2], '\0' }, NULL, 16);
+			at += 2;
+		}
 	}
 	*out = '\0';
 }
