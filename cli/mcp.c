@@ -185,7 +185,8 @@ static bool read_line(struct buffer *line)
 
 static int relay(const char *sandbox, struct error *err)
 {
-	if (client_tell("GET", NULL, "/health", NULL, err) < 0)
+	/* Not /health: if an engine is away, a tool's answer says so, and it may come back. */
+	if (client_tell("GET", NULL, "/console/icon.svg", NULL, err) < 0)
 		return -1;
 	sem_init(&idle_calls, 0, CALLS_MAX);
 	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 })

@@ -115,7 +115,7 @@ static void dispatch(const struct msg *msg)
 	else if (msg->type == MSG_REVOKE)
 		marker_revoke(msg->job.starter);
 	else if (msg->type == MSG_PING)
-		uplink_send(&(struct msg){ .type = MSG_PONG });
+		uplink_send(&(struct msg){ MSG_PONG, .footprint = usage_footprint() });
 	else if (!is_set_up || !calls_receive(msg))
 		fatal("%s is out of turn", msg_name(msg->type));
 }

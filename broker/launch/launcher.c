@@ -120,7 +120,7 @@ void launcher_ended(const struct error *cause)
 
 void launcher_left_behind(const char *what, const char *why)
 {
-	log_line("%s may be left: %s", what, why);
+	log_line_to(STDERR_FILENO, FORMAT("%s may be left: %s", what, why));
 	has_left_something = true;
 }
 

@@ -119,7 +119,7 @@ enum msg_type {
 	MSG_ATTEST,
 	MSG_REVOKE, /* ends every process of one starter's jobs so far */
 	MSG_PING,
-	MSG_PONG,
+	MSG_PONG, /* a runner's has what its sandbox uses */
 
 	/* Answers. A launcher's last message is DONE, if it left nothing behind. */
 	MSG_PROGRESS,
@@ -161,7 +161,11 @@ enum msg_type {
 	MSG_STATUS,  /* COUNTER..., DONE */
 	MSG_SWEEP,   /* PROGRESS for each thing removed, DONE */
 	MSG_PORTS,   /* PORT..., DONE */
+	MSG_REREAD,  /* the policy; DONE once it is in force. The core asks the monitor to begin. */
 	MSG_RESTART, /* DONE, and the channel then closes; the core asks the monitor the same */
+
+	/* From the supervisor, for anyone. DONE if work can be done. */
+	MSG_HEALTH,
 
 	/* The core's answers, and its settings: first of all, and whenever one changes. */
 	MSG_TENANT,
@@ -293,6 +297,11 @@ extern const char *const limit_names[LIMIT_COUNT + 1];
 extern const char *const job_status_names[JOB_STATUS_COUNT];
 extern const char *const error_code_names[ERR_COUNT];
 
+/* A histogram is a counter for each of these bounds, one for all that is beyond, and the sum. */
+#define HISTOGRAM_BOUNDS_MS 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10000, 60000, 600000
+#define HISTOGRAM_BEYOND (sizeof((int[]){ HISTOGRAM_BOUNDS_MS }) / sizeof(int))
+#define HISTOGRAM_SUM (HISTOGRAM_BEYOND + 1)
+
 /* What the core counts, for each tenant and for the host. */
 enum counter {
 	/* These have a limit. A sandbox holds some of the first three. */
@@ -307,6 +316,9 @@ enum counter {
 	COUNTER_REQUESTS,
 	COUNTER_CREATED,
 	COUNTER_CPU_MS,
+	COUNTER_EGRESS_REFUSED,
+	COUNTER_MEMORY_USED, /* these two are not totals, but the runners' last word */
+	COUNTER_DISK_USED,
 	COUNTER_CONNECTIONS, /* not a total: the tunnels that are open */
 	COUNTER_ENDED,       /* jobs; add an enum job_status */
 	COUNTER_REFUSED = COUNTER_ENDED + JOB_STATUS_COUNT, /* add an enum error_code */
@@ -324,7 +336,10 @@ enum counter {
 	COUNTER_POOL_HITS,
 	COUNTER_REUSE_READY, /* reset, and kept for their tenants */
 	COUNTER_REUSES,
-	COUNTER_COUNT
+	COUNTER_STATE_ROOM, /* on the audit log's disk */
+	COUNTER_START_MS,   /* a histogram, as is the next */
+	COUNTER_JOB_MS = COUNTER_START_MS + HISTOGRAM_SUM + 1,
+	COUNTER_COUNT = COUNTER_JOB_MS + HISTOGRAM_SUM + 1
 };
 
 #define HELD_COUNTERS (COUNTER_MILLICPUS + 1)
@@ -371,6 +386,11 @@ struct auth {
 	bool is_free;     /* it concerns a running job, so max_rate does not count it */
 	bool wants_offer; /* TENANT is to have what TOOLS would get, unless that fails */
 	bool enters;      /* the request needs its sandbox to be running */
+	bool is_for_metrics, is_for_reload; /* each is open to some who may do nothing else */
+};
+
+struct footprint {
+	uint64_t memory, disk;
 };
 
 struct offer {
@@ -669,6 +689,11 @@ struct msg {
 		struct slice bytes; /* POLICY_TEXT, OWNERS and NAME */
 		bool drains;        /* SHUT_DOWN */
 		struct auth auth;
+		struct footprint footprint;
+		struct {
+			const char *refusal; /* empty if there is none */
+			bool has_more;       /* another has been asked for since it began */
+		} reload;
 		struct {
 			bool only_stops; /* the workspace stays */
 			bool only_if_stopped;

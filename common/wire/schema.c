@@ -110,7 +110,9 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_AUTH] = { "AUTH", FIELDS(TARGET,
 		F("free", auth.is_free, 1),
 		F("enters", auth.enters, 1),
-		F("offer", auth.wants_offer, 1)) },
+		F("offer", auth.wants_offer, 1),
+		F("metrics", auth.is_for_metrics, 1),
+		F("reload", auth.is_for_reload, 1)) },
 	[MSG_CREATE] = { "CREATE", FIELDS(KEY,
 		F("profile", create.profile, NAME_MAX_LENGTH),
 		F("image", create.image, IMAGE_MAX),
@@ -261,7 +263,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("writable_stray", attest.writable_stray, PATH_MAX - 1)) },
 	[MSG_REVOKE] = { "REVOKE", FIELDS(STARTER) },
 	[MSG_PING] = { "PING", NULL, 0 },
-	[MSG_PONG] = { "PONG", NULL, 0 },
+	[MSG_PONG] = { "PONG", FIELDS(NUMBER(footprint.memory), NUMBER(footprint.disk)) },
 
 	[MSG_LAUNCH] = { "LAUNCH", FIELDS(
 		F("backend", launch.backend, BACKEND_COUNT - 1),
@@ -312,7 +314,9 @@ const struct schema schemas[MSG_COUNT] = {
 		F("image_id", launched.image_id, IMAGE_MAX),
 		F("unenforced", launched.unenforced, ANY)) },
 	[MSG_OUTDATED] = { "OUTDATED", NULL, 0 },
+	[MSG_REREAD] = { "REREAD", FIELDS(KEY) },
 	[MSG_RESTART] = { "RESTART", FIELDS(KEY) },
+	[MSG_HEALTH] = { "HEALTH", NULL, 0 },
 	[MSG_ADOPT] = { "ADOPT", FIELDS(SANDBOX, NAME(adoption.job_id), NUMBER(adoption.offset),
 		NUMBER(adoption.inputs)) },
 	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found)) },
@@ -392,7 +396,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_READY] = { "READY", NULL, 0 },
 	[MSG_PERSON] = { "PERSON", FIELDS(PERSON) },
 	[MSG_SUPERVISOR] = { "SUPERVISOR", FIELDS(NUMBER(supervisor.number), NUMBER(supervisor.restarts)) },
-	[MSG_RELOAD] = { "RELOAD", FIELDS(TEXT(text)) },
+	[MSG_RELOAD] = { "RELOAD", FIELDS(TEXT(reload.refusal), FLAG(reload.has_more)) },
 	[MSG_SHUT_DOWN] = { "SHUT_DOWN", FIELDS(FLAG(drains)) },
 	[MSG_RULES] = { "RULES", FIELDS(
 		UP_TO(rules.texts, EGRESS_RULES_MAX), UP_TO(rules.closed_ports, PORT_BITMAP_SIZE),

@@ -519,10 +519,14 @@ static int sweep(const struct launch *spec, struct error *err)
 {
 	AUTO_ENGINE struct engine engine = { 0 };
 
-	if (engine_init(&engine, spec, err) < 0 || launcher_drop_for_cleanup(spec, err) < 0 ||
-	    sweep_containers(&engine, spec->server_id, err) < 0)
+	if (engine_init(&engine, spec, err) < 0 || launcher_drop_for_cleanup(spec, err) < 0)
 		return -1;
-	return spec->backend == BACKEND_DOCKER ? sweep_volumes(&engine, spec->server_id, err) : 0;
+	if (sweep_containers(&engine, spec->server_id, err) == 0 &&
+	    (spec->backend != BACKEND_DOCKER || sweep_volumes(&engine, spec->server_id, err) == 0))
+		return 0;
+	/* The core takes ERR_UNAVAILABLE for an engine that is away, and this one has answered. */
+	err->code = ERR_CONFLICT;
+	return -1;
 }
 
 const struct backend_driver docker_driver = { run, mounts_release, describe, sweep };
