@@ -1,10 +1,12 @@
 /* serve, policy check and key new. */
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "cli/commands.h"
 #include "cli/key.h"
 #include "cli/misc.h"
 #include "cli/server.h"
+#include "common/base/log.h"
 
 /* llama-server's, so that its environment serves for us too. A flag wins. */
 static void take_llama_variables(struct options *options)
@@ -24,7 +26,18 @@ static void take_llama_variables(struct options *options)
 		*variables[i].option = *variables[i].option ?: env_text(variables[i].name);
 }
 
-int command_serve(struct options *options, struct error *err UNUSED)
+/* The variable is inherited, so it may speak of some other process's output. */
+static bool logs_to_journal(void)
+{
+	struct stat log;
+
+	return fstat(STDERR_FILENO, &log) == 0 &&
+	       streq(env_text("JOURNAL_STREAM") ?: "",
+		     FORMAT("%llu:%llu", (unsigned long long)log.st_dev,
+			    (unsigned long long)log.st_ino));
+}
+
+int command_serve(struct options *options, struct error *err)
 {
 	const char *host = options->host ?: "127.0.0.1", *words[7] = { "--serve" };
 	bool needs_brackets = strchr(host, ':') && *host != '[';
@@ -48,6 +61,8 @@ int command_serve(struct options *options, struct error *err UNUSED)
 		words[count++] = xasprintf(needs_brackets ? "[%s]:%s" : "%s:%s", host,
 					   options->port ?: "7420");
 	}
+	if (!logs_to_journal() && setenv(LOG_TIMES_VARIABLE, "1", 1) < 0)
+		return error_no_memory(err);
 	server_become(options, CMD_SERVE, words);
 }
 

@@ -14,16 +14,18 @@
 /* Enough for what --json prints. A longer line is read in pieces, none of which is whole. */
 #define LINE_BYTES_MAX (8 * MIB)
 
-static const char *events[] = { "server", "create", "ready",  "end",    "job",     "file",
-				"result", "renew",  "token",  "remove", "refused", "repeated",
-				"gc",     "swept",  "lost",   "egress", "publish", "withdraw",
-				"expire", "stop",   "signal", "lookup", "restart", "unknown" };
+static const char *events[] = { "server",  "create",   "ready",    "end",     "job",
+				"file",    "result",   "renew",    "token",   "remove",
+				"refused", "repeated", "gc",       "swept",   "lost",
+				"egress",  "publish",  "withdraw", "expire",  "stop",
+				"signal",  "lookup",   "reload",   "restart", "unknown" };
 
 static struct {
 	const struct options *options;
 	char since[32]; /* times are UTC in one format, so they compare as text */
 	size_t shown;
 	json_t *hosts;     /* for --egress */
+	json_t *running;   /* for --status: each call's first line, until its result comes */
 	json_t *named_ids; /* the sandboxes that have had the name that was asked for */
 } filter;
 
@@ -49,15 +51,26 @@ static void read_since(const char *text)
 	strftime(filter.since, sizeof(filter.since), "%Y-%m-%dT%H:%M:%S", &parts);
 }
 
-static void check_event(const char *event)
+static void check_choice(const char *flag, const char *word, struct strings choices)
 {
-	const char *known = events[0];
+	const char *known = choices.items[0];
 
-	if (strings_contain((struct strings){ events, COUNT(events) }, event))
+	if (strings_contain(choices, word))
 		return;
-	for (size_t i = 1; i < COUNT(events); i++)
-		known = xasprintf("%s, %s", known, events[i]);
-	fatal("--event: \"%.64s\" is not one of: %s", event, known);
+	for (size_t i = 1; i < choices.count; i++)
+		known = xasprintf("%s, %s", known, choices.items[i]);
+	fatal("--%s: \"%.64s\" is not one of: %s", flag, word, known);
+}
+
+static void check_status(const char *status)
+{
+	struct strings known = { 0 };
+
+	for (size_t i = 0; i < JOB_STATUS_COUNT; i++)
+		strings_add(&known, job_status_names[i]);
+	strings_add(&known, "failed");
+	if (!text_is_made_of(status, CHARS_DIGIT))
+		check_choice("status", status, known);
 }
 
 /* A per_user tenant's name stands for all of its users. */
@@ -73,11 +86,10 @@ static bool passes(const json_t *line)
 	const struct options *options = filter.options;
 	const char *sandbox = json_text_or(line, "sandbox", "");
 
-	if (options->name && json_text_is(line, "name", options->name))
-		json_object_set_new(filter.named_ids, sandbox, json_true());
 	return strcmp(json_text_or(line, "time", ""), filter.since) >= 0 &&
 	       (!options->profile || json_text_is(line, "profile", options->profile)) &&
 	       (!options->event || json_text_is(line, "event", options->event)) &&
+	       (!options->job || json_text_is(line, "job", options->job)) &&
 	       (!options->tenant || is_tenant(line, "tenant", options->tenant) ||
 		is_tenant(line, "owner", options->tenant)) &&
 	       (!options->name || streq(sandbox, options->name) ||
@@ -192,12 +204,8 @@ static void print_hosts(json_t *hosts)
 	}
 }
 
-/* Takes the entry, if there is one, and leaves NULL. */
-static void show(json_t **entry)
+static void show_if_it_passes(json_t *line)
 {
-	AUTO_JSON json_t *line = *entry;
-
-	*entry = NULL;
 	if (!line || !passes(line))
 		return;
 	filter.shown++;
@@ -211,6 +219,44 @@ static void show(json_t **entry)
 		print_for_people(line);
 	if (putchar('\n') == EOF)
 		fatal("write the output: %m");
+}
+
+static bool has_status(const json_t *result, const char *status)
+{
+	const json_t *code = json_object_get(result, "exit_code");
+
+	return json_text_is(result, "status", status) ||
+	       (code && streq(FORMAT("%lld", json_integer_value(code)), status));
+}
+
+/* A result does not say what was run, so the line that does is shown before it. */
+static void show_by_status(json_t *line)
+{
+	const char *call =
+		FORMAT("%.64s %lld", json_text_or(line, "sandbox", ""), json_int(line, "call"));
+
+	if (json_text_is(line, "event", "job") || json_text_is(line, "event", "file"))
+		json_object_set(filter.running, call, line);
+	if (!json_text_is(line, "event", "result"))
+		return;
+	if (has_status(line, filter.options->status)) {
+		show_if_it_passes(json_object_get(filter.running, call));
+		show_if_it_passes(line);
+	}
+	json_object_del(filter.running, call);
+}
+
+/* Takes the entry, if there is one, and leaves NULL. */
+static void show(json_t **entry)
+{
+	AUTO_JSON json_t *line = *entry;
+	const char *name = filter.options->name;
+
+	*entry = NULL;
+	if (name && json_text_is(line, "name", name))
+		json_object_set_new(filter.named_ids, json_text_or(line, "sandbox", ""),
+				    json_true());
+	(filter.options->status ? show_by_status : show_if_it_passes)(line);
 }
 
 static int append_text(json_t *text, const json_t *more)
@@ -342,6 +388,8 @@ static void hint_at_filters(const struct options *options)
 	if (options->lists_egress)
 		log_line("no job asked for a host; only a profile that has `egress` gives jobs a "
 			 "way to ask");
+	else if (options->job)
+		log_line("no line matches; only a streamed or background job has an id");
 	else if (options->tenant && !strchr(options->tenant, '/'))
 		log_line("no line matches; one user of a per_user tenant is TENANT/USER");
 	else if (options->name)
@@ -351,7 +399,8 @@ static void hint_at_filters(const struct options *options)
 
 int command_audit(struct options *options, struct error *err)
 {
-	if (options->lists_egress && (options->event || options->json))
+	if (options->lists_egress &&
+	    (options->event || options->json || options->status || options->job))
 		fatal("--egress: for the lines themselves, use --event egress");
 	if (options->profile && !options->lists_egress)
 		fatal("--profile: it is only for --egress");
@@ -360,11 +409,14 @@ int command_audit(struct options *options, struct error *err)
 	if (options->lists_egress)
 		options->event = "egress";
 	if (options->event)
-		check_event(options->event);
+		check_choice("event", options->event, (struct strings){ events, COUNT(events) });
+	if (options->status)
+		check_status(options->status);
 	if (options->since)
 		read_since(options->since);
 	filter.options = options;
 	filter.hosts = json_object();
+	filter.running = json_object();
 	filter.named_ids = json_object();
 	/* As with any filter, a reader such as `head` may leave early. */
 	signal(SIGPIPE, SIG_DFL);

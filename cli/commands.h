@@ -20,7 +20,7 @@ command_function command_serve, command_policy, command_key;
 
 /* manage.c */
 command_function command_create, command_ls, command_stop, command_rm, command_renew, command_token,
-	command_gc, command_restart;
+	command_gc, command_reload, command_restart;
 
 /* image.c */
 command_function command_image_pull, command_image_import, command_image_ls, command_image_rm,

@@ -40,7 +40,7 @@ static const struct command {
 	const char *details;
 } commands[] = {
 	{ "run", "[FLAG...] -- COMMAND [ARG...]", "run a command in a fresh sandbox",
-	  command_run, CMD_RUN, 0, 1, SIZE_MAX,
+	  command_run, CMD_RUN | CMD_PUBLISH, 0, 1, SIZE_MAX,
 	  "The sandbox sees none of your files, and reaches no host but those that --egress names.\n"
 	  "Without --image it runs this machine's programs from a read-only /usr. With no policy it has\n"
 	  "4 GiB, 8 CPUs, 1024 pids and no timeout. With CORDON_URL it runs on that server, where flags\n"
@@ -72,14 +72,14 @@ static const struct command {
 	{ "ls", "[FLAG...]", "list your sandboxes",
 	  command_ls, CMD_LS, -1, 0, 0, "Times are UTC. Being unused for the profile's idle time ends a sandbox before it expires.\n" ABOUT_SERVER },
 	{ "exec", "[FLAG...] SANDBOX -- COMMAND [ARG...]", "run a command in a sandbox",
-	  command_exec, CMD_EXEC, 1, 2, SIZE_MAX,
+	  command_exec, CMD_EXEC | CMD_PUBLISH, 1, 2, SIZE_MAX,
 	  "SANDBOX is an id or a name. Files and background processes stay for the next job.\n"
 	  ABOUT_STATUS ABOUT_SERVER "\n  cordon exec work -- make -j4\n"
 	  "  cordon exec -t work -- vi notes\n  cordon exec -d work -- python3 -m http.server\n" },
 	{ "shell", "[FLAG...] [SANDBOX]", "open a shell on a terminal in a sandbox",
-	  command_shell, CMD_RUN, -1, 0, 1,
+	  command_shell, CMD_RUN | CMD_PUBLISH, -1, 0, 1,
 	  "It runs bash, or else sh, with no timeout. Without SANDBOX it makes a fresh one as run does,\n"
-	  "and takes run's flags.\n" ABOUT_SERVER "\n  cordon shell work\n  cordon shell --mount .:rw\n" },
+	  "and takes run's flags.\n" ABOUT_SERVER "\n  cordon shell work\n  cordon shell --mount .:rw -p 8000\n" },
 	{ "jobs", "[FLAG...] SANDBOX", "list a sandbox's running jobs, and its background jobs' results",
 	  command_jobs, CMD_JOBS, -1, 1, 1, "`cordon exec -d` starts a background job.\n" ABOUT_SERVER },
 	{ "logs", "[FLAG...] SANDBOX [JOB]", "print a background job's output",
@@ -127,12 +127,17 @@ static const struct command {
 	  "It reads the FILEs, where - is standard input; or else audit.jsonl.1 and audit.jsonl in the\n"
 	  "policy's state_dir, or in the default one. Run it as the server's user.\n"
 	  "\n  sudo cordon audit --tenant alice --event job --since 2h\n"
+	  "  sudo cordon audit --status timed_out\n"
 	  "  zcat audit.jsonl.2.gz | cordon audit --event refused --json -\n" },
 	{ "gc", "[FLAG...]", "remove what a server has left behind",
 	  command_gc, CMD_GC, -1, 0, 0,
 	  "It removes that server's own containers, cgroups and directories that no live sandbox holds.\n"
 	  "It asks the server, as an admin. With --policy it needs no server, and is safe beside one.\n"
 	  ABOUT_SERVER },
+	{ "reload", "", "have the server read its policy again",
+	  command_reload, 0, -1, 0, 0,
+	  "It returns when the new policy is in force. If that is refused, it says why and fails, and the\n"
+	  "old one stays. It is for an admin, or on a Unix socket for root and the server's account.\n" ABOUT_SERVER },
 	{ "restart", "", "make the server the installed build, and keep its sandboxes",
 	  command_restart, 0, -1, 0, 0,
 	  "Sandboxes, tokens and background jobs go on. Any other request in progress gets an error.\n"
@@ -183,7 +188,8 @@ static const struct command {
 	  command_image_prune, CMD_IMAGE | CMD_PRUNE, -1, 0, 0, "What a sandbox uses is never freed, even if it is stopped.\n" ABOUT_STORE },
 	{ "vm-image", "build [FLAG...]", "make the guest image for the vm backend" },
 	{ "policy", "check FILE", "check a policy and show what it allows",
-	  command_policy, 0, -1, 2, 2, "It needs no privilege and no engine, and starts nothing.\n" },
+	  command_policy, 0, -1, 2, 2, "It lists every error, and warns of mounts and images that this host lacks. It needs no\n"
+	  "privilege and no engine, and starts nothing.\n" },
 	{ "key", "new", "make a key, and the hash to put in a policy",
 	  command_key, 0, -1, 1, 1,
 	  "Give the key to its user and list the hash under the tenant's `keys`. Nothing is stored.\n" },

@@ -1,4 +1,4 @@
-/* create, ls, stop, rm, renew, token, gc and restart. */
+/* create, ls, stop, rm, renew, token, gc, reload and restart. */
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/sandbox.h"
@@ -70,6 +70,16 @@ int command_gc(struct options *options, struct error *err)
 	json_array_foreach(json_object_get(answer, "removed"), index, thing)
 		print_line("removed ", json_string_value(thing) ?: "");
 	return 0;
+}
+
+/* A refusal has a line for each fault. */
+int command_reload(struct options *options UNUSED, struct error *err)
+{
+	if (client_tell("POST", NULL, "/v1/reload", NULL, err) == 0)
+		return 0;
+	for (char *rest = err->message, *line; (line = strsep(&rest, "\n"));)
+		log_line("%s", line);
+	return EXIT_REFUSED;
 }
 
 #define RESTART_TIMEOUT_S 60

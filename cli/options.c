@@ -82,6 +82,7 @@ static const struct flag {
 	{ "egress", "RULE", OWN_POLICY, LIST, 0, AT(egress), "let jobs reach HOST[:PORT], *.DOMAIN or public; repeatable" },
 	{ "egress-proxy", "HOST:PORT", OWN_POLICY, TEXT, 0, AT(egress_proxy), "send that through a company's proxy" },
 	{ "ports", "FIRST-LAST", CMD_SERVE, TEXT, 0, AT(ports), "let sandboxes' ports be published on these" },
+	{ "publish", "[HERE:]PORT", CMD_PUBLISH, LIST, 0, AT(published), "reach this TCP port from 127.0.0.1 meanwhile; repeatable", 'p' },
 	{ "tty", NULL, RUNS_JOB, SWITCH, 0, AT(tty), "give the job a terminal", 't' },
 	{ "interactive", NULL, RUNS_JOB, SWITCH, 0, AT(is_ignored), "does nothing, since input is always passed on", 'i' },
 	{ "background", NULL, CMD_EXEC, SWITCH, 0, AT(background), "leave the job running, and print its id", 'd' },
@@ -94,6 +95,8 @@ static const struct flag {
 	{ "tenant", "NAME", CMD_AUDIT, TEXT, 0, AT(tenant), "only this tenant's lines, or TENANT/USER's" },
 	{ "sandbox", "SANDBOX", CMD_AUDIT, TEXT, 0, AT(name), "only this sandbox's, by id or name" },
 	{ "event", "EVENT", CMD_AUDIT, TEXT, 0, AT(event), "only this event, such as job or refused" },
+	{ "status", "STATUS", CMD_AUDIT, TEXT, 0, AT(status), "only jobs that ended so, such as timed_out, or with this exit code" },
+	{ "job", "ID", CMD_AUDIT, TEXT, 0, AT(job), "only this job's lines" },
 	{ "since", "TIME", CMD_AUDIT, TEXT, 0, AT(since), "only from 2h ago, or from 2030-01-31T09:00 UTC" },
 	{ "all", NULL, CMD_LS | CMD_STATUS, SWITCH, 0, AT(all), "every tenant's, for an admin" },
 	{ "all", NULL, CMD_PRUNE, SWITCH, 0, AT(all), "also the named images that no sandbox uses" },
@@ -182,13 +185,17 @@ void options_parse(struct options *options, unsigned command, int leading, char 
 		} else if (!takes_flags || word[0] != '-' || !word[1]) {
 			strings_add(&options->operands, word);
 			takes_flags &= leading < 0 || options->operands.count <= (size_t)leading;
-		} else if (word[1] != '-') {
-			/* Every flag that has a letter is a switch. */
-			for (const char *letter = word + 1; *letter; letter++)
-				set_flag(options, find_flag(word, *letter, command), value);
 		} else {
-			const struct flag *flag = find_flag(word, 0, command);
+			const char *letter = word[1] != '-' ? word + 1 : "";
+			const struct flag *flag = find_flag(word, *letter, command);
 
+			/* Such as -it, -tp 80 or -p80. */
+			while (*letter && *++letter && !flag->argument) {
+				set_flag(options, flag, value);
+				flag = find_flag(word, *letter, command);
+			}
+			if (*letter)
+				value = letter + (*letter == '=');
 			if (flag->argument && !value && *words && !streq(*words, "--"))
 				value = *words++;
 			set_flag(options, flag, value);
@@ -202,7 +209,8 @@ void options_print_help(unsigned command)
 	for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++)
 		if (applies(flag, command))
 			printf("  %-27s%s\n",
-			       flag->letter ? FORMAT("--%s, -%c", flag->name, flag->letter)
-					    : FORMAT("--%s %s", flag->name, flag->argument ?: ""),
+			       FORMAT("--%s%s %s", flag->name,
+				      flag->letter ? FORMAT(", -%c", flag->letter) : "",
+				      flag->argument ?: ""),
 			       flag->help);
 }

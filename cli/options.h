@@ -23,7 +23,8 @@ enum command_bit {
 	CMD_CI = 1 << 16, /* what `ci run` has beyond run's */
 	CMD_GITLAB = 1 << 17,
 	CMD_IMAGE = 1 << 18,
-	CMD_PRUNE = 1 << 19, /* what `image prune` has beyond the rest */
+	CMD_PRUNE = 1 << 19,   /* what `image prune` has beyond the rest */
+	CMD_PUBLISH = 1 << 20, /* run, exec and shell */
 };
 
 /* What was not given is NULL, 0 or false. */
@@ -31,11 +32,11 @@ struct options {
 	const char *policy, *profile, *image, *name, *cwd, *user, *keep, *seccomp;
 	const char *host, *port, *api_key, *egress_proxy, *ports;
 	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
-	const char *tenant, *event, *since, *signal, *emulation, *vm_image, *runtime;
+	const char *tenant, *event, *status, *job, *since, *signal, *emulation, *vm_image, *runtime;
 	const char *namespace, *runner_image, *root, *job_user;
 	struct limits limits;
 	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes;
-	struct strings env, mounts, allowed_runtimes, egress;
+	struct strings env, mounts, allowed_runtimes, egress, published;
 	struct strings artifacts, caches, secrets;
 	const char *cache_key;
 	uint64_t max_artifacts, max_cache;

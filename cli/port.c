@@ -1,9 +1,12 @@
 /* port: publishes a port on the server, or forwards one from this machine through the API. */
+#include "cli/port.h"
+
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 
 #include "cli/client.h"
@@ -21,11 +24,16 @@
 
 static struct {
 	const char *sandbox; /* its id */
-	uint16_t port, host_port;
 	sem_t room;
 } forwarding;
 
+struct listener {
+	int fd;
+	uint16_t port, host_port;
+};
+
 struct connection {
+	const struct listener *listener;
 	int fd;
 	char job[NAME_MAX_LENGTH + 1];
 	pthread_t sender;
@@ -161,8 +169,8 @@ static void connection_free(struct connection *connection)
 static void *forward_connection(void *context)
 {
 	struct connection *connection = context;
-	AUTO_JSON json_t *body =
-		json_pack("{si si}", "port", forwarding.port, "host_port", forwarding.host_port);
+	AUTO_JSON json_t *body = json_pack("{si si}", "port", connection->listener->port,
+					   "host_port", connection->listener->host_port);
 	const struct request request = { .method = "POST",
 					 .sandbox = forwarding.sandbox,
 					 .path = "/connect",
@@ -195,13 +203,14 @@ static bool admit(int fd)
 	return false;
 }
 
-static void accept_one(int listener)
+static void accept_one(const struct listener *listener)
 {
 	struct connection *connection = allocated(calloc(1, sizeof(*connection)));
 	struct error ignored;
 
 	sem_wait(&forwarding.room);
-	if ((connection->fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
+	connection->listener = listener;
+	if ((connection->fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0) {
 		setsockopt(connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 		if (admit(connection->fd) &&
 		    thread_start(NULL, forward_connection, connection, &ignored) == 0)
@@ -210,19 +219,35 @@ static void accept_one(int listener)
 	connection_free(connection);
 }
 
-/* On the wanted port, or else on any. */
-static int listen_here(uint16_t wanted)
+/* On the wanted port, or else on any. Never freed, since threads use it until the command ends. */
+static struct listener *listen_here(struct wanted wanted, struct error *err)
 {
-	int listener = listen_on_loopback(&wanted);
+	uint16_t port = (uint16_t)(wanted.host_port ?: wanted.port);
+	int fd = listen_on_loopback(&port);
 
-	if (listener < 0 && wanted)
-		return listen_here(0);
-	if (listener < 0)
-		fatal("listen on 127.0.0.1: %m");
-	forwarding.host_port = wanted;
-	printf("127.0.0.1:%u\n", wanted);
-	fflush(stdout);
+	if (fd < 0) {
+		port = 0;
+		fd = listen_on_loopback(&port);
+	}
+	if (fd < 0) {
+		error_sys(err, "listen on 127.0.0.1");
+		return NULL;
+	}
+
+	struct listener *listener = allocated(malloc(sizeof(*listener)));
+
+	*listener = (struct listener){ fd, (uint16_t)wanted.port, port };
 	return listener;
+}
+
+static int begin_forwarding(const char *sandbox, struct error *err)
+{
+	AUTO_JSON json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
+
+	if (!found)
+		return -1;
+	forwarding.sandbox = xasprintf("%s", json_text_or(found, "id", sandbox));
+	return sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
 }
 
 /*
@@ -231,21 +256,54 @@ static int listen_here(uint16_t wanted)
  */
 static int forward_port(const char *sandbox, const struct wanted *wanted, struct error *err)
 {
-	/* Never freed, since the threads outlive this function. */
-	const json_t *found = client_ask("GET", sandbox, NULL, NULL, err);
+	static const struct listener *listener;
 
-	if (!found)
+	if (begin_forwarding(sandbox, err) < 0 || !(listener = listen_here(*wanted, err)))
 		return -1;
-	forwarding.sandbox = json_text_or(found, "id", sandbox);
-	forwarding.port = (uint16_t)wanted->port;
-	sem_init(&forwarding.room, 0, CONNECTIONS_AT_ONCE);
-	for (int listener = listen_here((uint16_t)(wanted->host_port ?: wanted->port));;)
-		if (poll(&(struct pollfd){ listener, POLLIN }, 1, POLL_INTERVAL_MS) > 0)
+	printf("127.0.0.1:%u\n", listener->host_port);
+	fflush(stdout);
+	for (;;)
+		if (poll(&(struct pollfd){ listener->fd, POLLIN }, 1, POLL_INTERVAL_MS) > 0)
 			accept_one(listener);
 		/* Asking also keeps the sandbox from being idle while its port is forwarded. */
 		else if (client_tell("GET", forwarding.sandbox, NULL, NULL, err) < 0 &&
 			 err->code != ERR_OVER_QUOTA)
 			return -1;
+}
+
+static void *accept_all(void *context)
+{
+	const struct listener *listener = context;
+
+	while (poll(&(struct pollfd){ listener->fd, POLLIN }, 1, -1) > 0 || errno == EINTR)
+		accept_one(listener);
+	return NULL;
+}
+
+void ports_check(struct strings words)
+{
+	for (size_t i = 0; i < words.count; i++)
+		if (streq(parse_wanted(words.items[i]).protocol, "udp"))
+			fatal("--publish carries only TCP; `cordon port` can publish a UDP port");
+}
+
+int ports_forward_all(struct strings words, const char *sandbox, struct error *err)
+{
+	int result = words.count ? begin_forwarding(sandbox, err) : 0;
+	sigset_t all, usual;
+
+	/* Signals are the job's, so none may come to these threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &usual);
+	for (size_t i = 0; result == 0 && i < words.count; i++) {
+		struct listener *listener = listen_here(parse_wanted(words.items[i]), err);
+
+		if (listener)
+			log_line("port %u is at 127.0.0.1:%u", listener->port, listener->host_port);
+		result = listener ? thread_start(NULL, accept_all, listener, err) : -1;
+	}
+	pthread_sigmask(SIG_SETMASK, &usual, NULL);
+	return result;
 }
 
 int command_port(struct options *options, struct error *err)

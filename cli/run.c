@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/flags_policy.h"
 #include "cli/job.h"
+#include "cli/port.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
 #include "cli/table.h"
@@ -15,6 +16,13 @@ int command_exec(struct options *options, struct error *err)
 	struct strings argv = { options->operands.items + 1, options->operands.count - 1 };
 	AUTO_JSON json_t *body = job_describe(options, argv);
 
+	ports_check(options->published);
+	if (options->background && options->published.count)
+		fatal("--publish lasts only as long as this command; with --background, use "
+		      "`cordon "
+		      "port`");
+	if (ports_forward_all(options->published, sandbox, err) < 0)
+		return -1;
 	if (!options->background)
 		return job_follow(options, sandbox, body, &(struct job_outcome){ 0 }, err);
 
@@ -55,6 +63,25 @@ static void hint_at_mount(const struct options *options)
 	}
 }
 
+/* A one-shot sandbox ends with its first job, and each connection is a job. */
+static int run_with_ports(const struct options *options, bool flags_are_policy, const json_t *job,
+			  struct job_outcome *outcome, struct error *err)
+{
+	struct options asked = *options;
+
+	if (flags_are_policy)
+		asked.limits.memory = 0;
+
+	json_t *sandbox = sandbox_create(&asked, err);
+	const char *id = json_text_or(sandbox, "id", "");
+	int status = !sandbox || ports_forward_all(options->published, id, err) < 0
+			     ? -1
+			     : job_follow(options, id, job, outcome, err);
+
+	sandbox_close(&sandbox);
+	return status;
+}
+
 int command_run(struct options *options, struct error *err)
 {
 	struct job_outcome outcome = { 0 };
@@ -66,14 +93,18 @@ int command_run(struct options *options, struct error *err)
 	AUTO_JSON json_t *body = job_describe(options, options->operands);
 	bool flags_are_policy = !is_remote && !options->policy;
 
-	sandbox_add_fields(body, options);
+	ports_check(options->published);
+	if (!options->published.count)
+		sandbox_add_fields(body, options);
 	if (!is_remote && server_start_private(options, CMD_RUN, STDERR_FILENO, err) < 0)
 		return -1;
 	/* The profile has it already, and asking again would rule out the runner's own limit. */
 	if (flags_are_policy)
 		json_object_del(json_object_get(body, "limits"), "memory");
 
-	int status = job_follow(options, NULL, body, &outcome, err);
+	int status = options->published.count
+			     ? run_with_ports(options, flags_are_policy, body, &outcome, err)
+			     : job_follow(options, NULL, body, &outcome, err);
 
 	if (outcome.missed_a_file && flags_are_policy &&
 	    !backend_is_attached(flags_runtime(options).backend))

@@ -10,14 +10,6 @@
 #include "supervisor/jobs/handle.h"
 #include "supervisor/tools/invocation.h"
 
-static void serve_health(struct exchange *exchange)
-{
-	if (settings.is_draining)
-		reply_failure(exchange, ERR_UNAVAILABLE, "the server is stopping");
-	else
-		reply_json(exchange, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
-}
-
 enum access {
 	PUBLIC,
 	KEYED,
@@ -38,8 +30,8 @@ static const struct route {
 	enum access access;
 	unsigned fields; /* the sets that its JSON body may have; 0 if its handler sees to the body */
 } routes[] = {
-	{ "GET",    "/health",                       serve_health,     NULL,   PUBLIC },
-	{ "GET",    "/v1/health",                    serve_health,     NULL,   PUBLIC },
+	{ "GET",    "/health",                       health_report,    NULL,   PUBLIC },
+	{ "GET",    "/v1/health",                    health_report,    NULL,   PUBLIC },
 	{ "GET",    "/tools",                        llama_list,       NULL,   FOR_TOOLS },
 	{ "POST",   "/tools",                        llama_call,       NULL,   FOR_TOOLS },
 	{ "POST",   "/mcp",                          mcp_post,         NULL,   FOR_TOOLS },
@@ -51,6 +43,7 @@ static const struct route {
 	{ "GET",    "/metrics",                      status_metrics,   NULL,   KEYED },
 	{ "GET",    "/v1/status",                    status_report,    "all",  KEYED },
 	{ "POST",   "/v1/gc",                        sandboxes_sweep,  NULL,   KEYED },
+	{ "POST",   "/v1/reload",                    sandboxes_reload, NULL,   KEYED },
 	{ "POST",   "/v1/restart",                   sandboxes_restart, NULL,  KEYED },
 	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED,    FIELDS_SANDBOX | FIELDS_JOB },
 	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED,    FIELDS_SANDBOX },
@@ -201,12 +194,16 @@ static struct auth auth_of(struct exchange *exchange)
 
 	return (struct auth){ .is_free = access == UNMETERED && handle_is_running(exchange->job),
 			      .enters = access == ENTERING,
+			      .is_for_metrics = exchange->route->handler == status_metrics,
+			      .is_for_reload = exchange->route->handler == sandboxes_reload,
 			      .wants_offer = access == FOR_TOOLS && invocation_expect(exchange) };
 }
 
 void router_route(struct exchange *exchange)
 {
-	const char *prefix = settings.api_prefix;
+	/* The service manager knows nothing of the policy. */
+	bool is_managers = exchange->connection->is_unix && streq(exchange->path, "/v1/reload");
+	const char *prefix = is_managers ? "" : settings.api_prefix;
 	bool has_prefix = !*prefix || path_is_within(exchange->path, prefix);
 
 	if (has_prefix)

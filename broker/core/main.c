@@ -6,6 +6,7 @@
 #include "broker/core/audit/line.h"
 #include "broker/core/audit/refusals.h"
 #include "broker/core/base/monitor.h"
+#include "broker/core/requests/health.h"
 #include "broker/core/requests/reload.h"
 #include "broker/core/requests/startup.h"
 #include "broker/core/requests/stop.h"
@@ -177,7 +178,7 @@ static int run(int argc, char **argv, struct error *err)
 	lifecycle_observer = observe;
 	relay_on_last_job = sandbox_finish;
 	if (monitor_init(on_news, err) < 0 || queue_init(err) < 0 || pool_init(err) < 0 ||
-	    sweep_init(err) < 0 || workspaces_init(on_expired, err) < 0)
+	    sweep_init(err) < 0 || health_init(err) < 0 || workspaces_init(on_expired, err) < 0)
 		return -1;
 	if (!(timer = event_new(loop, -1, EV_PERSIST, on_minute, NULL)) ||
 	    event_add(timer, &minute) < 0)

@@ -82,8 +82,9 @@ static void on_loaded(struct task *task, const struct error *failure)
 
 	server.reload_failed = failure || replace_policy(task->output, &err) < 0;
 	set_socket_modes();
-	monitor_answer(0,
-		       (struct msg){ MSG_RELOAD, .text = server.reload_failed ? err.message : "" });
+	monitor_answer(
+		0, (struct msg){ MSG_RELOAD, .reload = { server.reload_failed ? err.message : "",
+							 wants_another } });
 	if (!core)
 		log_line("%s", server.reload_failed ? err.message : "reloaded the policy");
 	if (wants_another)
@@ -101,4 +102,13 @@ void reload_start(void)
 	if (!wants_another &&
 	    task_start(&loader, PROGRAM_SETUP, args, -1, LOAD_TIMEOUT_MS, &err) < 0)
 		on_loaded(&loader, &err);
+}
+
+int reload_request(const struct msg *request, struct error *err)
+{
+	if (!server.keeps_state)
+		return error_set(err, ERR_CONFLICT, "the server was started with no --policy");
+	monitor_answer(request->id, (struct msg){ .type = MSG_DONE });
+	reload_start();
+	return 0;
 }

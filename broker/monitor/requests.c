@@ -7,6 +7,7 @@
 #include "broker/monitor/launchers.h"
 #include "broker/monitor/monitor.h"
 #include "broker/monitor/persons.h"
+#include "broker/monitor/reload.h"
 #include "broker/monitor/restart.h"
 #include "broker/monitor/services.h"
 
@@ -41,6 +42,7 @@ static const struct rule {
 	[MSG_LOOK_UP_USER] = { 1 << MODE_SERVE, persons_look_up }, /* PERSON */
 	[MSG_START_PROXY] = { SERVING, proxy_start },              /* DONE, with its channel */
 	[MSG_KILL_SUPERVISOR] = { SERVING, supervisor_kill },
+	[MSG_REREAD] = { SERVING, reload_request },           /* DONE, and later RELOAD */
 	[MSG_RESTART] = { 1 << MODE_SERVE, restart_request }, /* DONE */
 	[MSG_READY] = { ANY_MODE, note_ready },
 	[MSG_PONG] = { ANY_MODE, note_pong },

@@ -1,6 +1,7 @@
 #include "broker/policy/check.h"
 
 #include "broker/policy/load.h"
+#include "broker/policy/profile.h"
 #include "broker/policy/tenant.h"
 #include "common/base/image.h"
 #include "common/base/io.h"
@@ -14,6 +15,49 @@
 static const struct node *at(const struct node *map, const char *key)
 {
 	return node_child(map, key) ?: map;
+}
+
+static bool is_repeated(const struct node *map, const char *key)
+{
+	size_t count = 0;
+
+	for (const struct node *child = map->first; child; child = child->next)
+		count += streq(child->key, key);
+	return count > 1;
+}
+
+static void check_repeats(struct reader *reader, const struct node *node)
+{
+	for (const struct node *child = node->first; child; child = child->next) {
+		const struct node *first =
+			node->kind == NODE_MAP ? node_child(node, child->key) : child;
+
+		if (first != child)
+			reader_fail(reader, child, "repeated key, first set on line %zu",
+				    first->line);
+		check_repeats(reader, child);
+	}
+}
+
+/* A restriction that a backend cannot apply is an error, never ignored. */
+static void check_keys(struct reader *reader, const struct node *node, uint64_t backend)
+{
+	const struct node *named = node_child(node, "backend");
+
+	for (const struct node *child = node->first; child; child = child->next) {
+		uint64_t able = key_find(profile_keys, child->key)->backends;
+
+		if (able && !(able >> backend & 1))
+			reader_fail(reader, child, "the %s backend has no use for this key%s",
+				    backend_names[backend],
+				    backend_is_attached(backend)
+					    ? ", since the place is someone else's"
+				    : named ? ""
+					    : "; for another, set `backend`");
+		else if ((streq(child->key, "images") || streq(child->key, "target")) && named &&
+			 strchr(named->text, ':'))
+			reader_fail(reader, child, "`backend` has named one already");
+	}
 }
 
 static bool is_reserved_path(const char *path)
@@ -191,6 +235,7 @@ static void check_profile(struct reader *reader, const struct node *node,
 {
 	struct limits fitted = profile->limits;
 
+	check_keys(reader, node, profile->backend);
 	check_mounts(reader, profile->mounts);
 	check_backend(reader, node, profile);
 	check_lifecycle(reader, node, profile);
@@ -214,9 +259,12 @@ static void check_tenant(struct reader *reader, const struct node *node,
 {
 	const struct node *place = at(node, "profiles");
 
-	if (!tenant->profiles.count)
-		reader_fail(reader, place, "needs at least one profile");
-	for (size_t i = 0; i < tenant->profiles.count; i++) {
+	if (!tenant->is_metrics_only && !tenant->profiles.count)
+		reader_fail(reader, place, "`profiles` needs at least one profile");
+	if (tenant->is_metrics_only && (tenant->is_admin || tenant->is_per_user || place != node))
+		reader_fail(reader, at(node, "metrics_only"),
+			    "such a tenant cannot have `admin`, `per_user` or `profiles`");
+	for (size_t i = 0; policy->profile_count && i < tenant->profiles.count; i++) {
 		const struct profile *profile = policy_profile(policy, tenant->profiles.items[i]);
 
 		if (!profile)
@@ -254,28 +302,38 @@ int policy_check_listen(const struct policy *policy, const char *text, struct er
 	return 0;
 }
 
+static void check_whole(struct reader *reader, const struct policy *policy)
+{
+	const struct node *root = policy->document, *node = at(root, "profiles")->first;
+
+	check_repeats(reader, root);
+	/* Otherwise what was read is not of the nodes that are found by name. */
+	if (is_repeated(root, "profiles") || is_repeated(root, "tenants"))
+		return;
+	for (size_t i = 0; i < policy->profile_count; i++, node = node->next)
+		check_profile(reader, node, &policy->profiles[i]);
+	if (!policy->version)
+		reader_fail(reader, root, "`version: 1` is missing");
+	if (!policy->profile_count)
+		reader_fail(reader, root, "`profiles` is missing");
+	if (!policy->is_keyless && node_child(root, "keyless"))
+		reader_fail(reader, at(root, "keyless"), "it is for a policy with no tenants");
+	node = at(root, "tenants")->first;
+	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++, node = node->next)
+		check_tenant(reader, node, policy, &policy->tenants[i]);
+	if (policy->listen.count == 0 || policy->listen.count > LISTENERS_MAX)
+		reader_fail(reader, at(root, "listen"), "has %zu addresses, and needs 1 to %d",
+			    policy->listen.count, LISTENERS_MAX);
+	for (size_t i = 0; i < policy->listen.count; i++)
+		if (policy_check_listen(policy, policy->listen.items[i], &reader->cause) < 0)
+			reader_blame(reader, at(root, "listen"));
+}
+
 int policy_check(struct policy *policy, struct error *err)
 {
 	struct reader reader = { &policy->arena, policy->saved.source, err };
-	const struct node *root = policy->document, *node = at(root, "profiles")->first;
 
-	for (size_t i = 0; i < policy->profile_count; i++, node = node->next)
-		check_profile(&reader, node, &policy->profiles[i]);
-	if (!policy->version)
-		reader_fail(&reader, root, "`version: 1` is missing");
-	if (!policy->profile_count)
-		reader_fail(&reader, root, "`profiles` is missing");
-	if (!policy->is_keyless && node_child(root, "keyless"))
-		reader_fail(&reader, at(root, "keyless"), "it is for a policy with no tenants");
-	node = at(root, "tenants")->first;
-	for (size_t i = 0; !policy->is_keyless && i < policy->tenant_count; i++, node = node->next)
-		check_tenant(&reader, node, policy, &policy->tenants[i]);
-	if (policy->listen.count == 0 || policy->listen.count > LISTENERS_MAX)
-		reader_fail(&reader, at(root, "listen"), "has %zu addresses, and needs 1 to %d",
-			    policy->listen.count, LISTENERS_MAX);
-	for (size_t i = 0; i < policy->listen.count; i++)
-		if (policy_check_listen(policy, policy->listen.items[i], &reader.cause) < 0)
-			reader_blame(&reader, at(root, "listen"));
+	check_whole(&reader, policy);
 	return reader_is_sound(&reader) ? 0 : -1;
 }
 
@@ -287,4 +345,9 @@ struct policy *policy_parse(struct slice yaml, const char *source, struct error 
 		return policy;
 	policy_release(policy);
 	return NULL;
+}
+
+void policy_find_faults(struct slice yaml, const char *source, struct faults *faults)
+{
+	faults_find(faults, yaml, source, check_whole);
 }

@@ -4,10 +4,13 @@
  */
 #pragma once
 
-#include "broker/policy/policy.h"
+#include "broker/policy/faults.h"
 
 /* Looks up the users and groups in it. Errors start with "source:line: ", unless that is NULL. */
 struct policy *policy_parse(struct slice yaml, const char *source, struct error *err);
+
+/* For one that it has refused. It finds none if the trouble was not the policy's. */
+void policy_find_faults(struct slice yaml, const char *source, struct faults *faults);
 
 /* For one that another build has parsed. */
 int policy_check(struct policy *policy, struct error *err);

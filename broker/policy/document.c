@@ -62,15 +62,12 @@ static bool has_tag(const yaml_event_t *event)
 	       (event->type == YAML_MAPPING_START_EVENT && event->data.mapping_start.tag);
 }
 
-static void parse_key(struct parser *parser, const struct node *map, struct node *child)
+static void parse_key(struct parser *parser, struct node *child)
 {
-	const struct node *earlier;
-
 	if (parser->event.type != YAML_SCALAR_EVENT)
 		reader_fail(parser->reader, &parser->here, "a key must be plain text");
-	else if ((earlier = node_child(map, child->key = scalar_text(parser))))
-		reader_fail(parser->reader, child, "repeated key, first set on line %zu",
-			    earlier->line);
+	else
+		child->key = scalar_text(parser);
 	advance(parser);
 }
 
@@ -90,7 +87,7 @@ static void parse_children(struct parser *parser, struct node *node, int depth,
 			return;
 		*child = (struct node){ .line = parser->here.line, .key = node->key };
 		if (node->kind == NODE_MAP)
-			parse_key(parser, node, child);
+			parse_key(parser, child);
 		parse_node(parser, child, depth + 1);
 		*end = child;
 	}

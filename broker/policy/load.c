@@ -66,7 +66,7 @@ static void read_tls(struct reader *reader, const struct node *node, void *targe
 /* clang-format off */
 #define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct policy, member)
 
-static const struct key host_keys[] = {
+const struct key host_keys[] = {
 	{ KEY("max_sandboxes", read_quantity, host_limits[COUNTER_SANDBOXES]), UNIT_COUNT, 1, SANDBOXES_MAX },
 	{ KEY("max_memory", read_quantity, host_limits[COUNTER_MEMORY]), UNIT_BYTES, MEMORY_MIN, UNLIMITED },
 	{ KEY("max_cpus", read_quantity, host_limits[COUNTER_MILLICPUS]), UNIT_MILLICPUS, MILLICPUS_MIN, UNLIMITED },
@@ -81,7 +81,7 @@ static void read_host(struct reader *reader, const struct node *node, void *poli
 	read_map(reader, node, host_keys, policy);
 }
 
-static const struct key policy_keys[] = {
+const struct key policy_keys[] = {
 	{ KEY("version", read_quantity, version), UNIT_COUNT, 1, 1 },
 	{ KEY("listen", read_texts, listen) },
 	{ KEY("state_dir", read_path, state_dir) },
@@ -108,7 +108,7 @@ static struct slice copy_of(struct slice bytes, struct arena *arena)
 	return bytes;
 }
 
-static void set_defaults(struct policy *policy)
+void policy_init(struct policy *policy)
 {
 	static const char *default_listen[] = { "127.0.0.1:7420" };
 
@@ -131,6 +131,15 @@ static void set_defaults(struct policy *policy)
 	};
 }
 
+void policy_fill(struct policy *policy, struct reader *reader, const struct node *document)
+{
+	reader->missing_name = &policy->missing_name;
+	if ((policy->document = document))
+		read_map(reader, document, policy_keys, policy);
+	if (reader_is_sound(reader) && !policy->tenants)
+		policy_make_keyless(policy, reader->err);
+}
+
 struct policy *policy_read(struct slice yaml, const char *source, struct slice *known_ids,
 			   struct error *err)
 {
@@ -142,15 +151,11 @@ struct policy *policy_read(struct slice yaml, const char *source, struct slice *
 		return NULL;
 	}
 
-	struct reader reader = { &policy->arena, source, err, .missing_name = &policy->missing_name,
-				 .known_ids = known_ids };
+	struct reader reader = { &policy->arena, source, err, .known_ids = known_ids };
 
-	set_defaults(policy);
+	policy_init(policy);
 	policy->saved.source = source;
-	if ((policy->document = document_parse(&reader, yaml)))
-		read_map(&reader, policy->document, policy_keys, policy);
-	if (reader_is_sound(&reader) && !policy->tenants)
-		policy_make_keyless(policy, err);
+	policy_fill(policy, &reader, document_parse(&reader, yaml));
 	crypto_hash_sha256(hash, yaml.bytes, yaml.size);
 	sodium_bin2hex(policy->digest, sizeof(policy->digest), hash, sizeof(hash));
 	policy->text = copy_of(yaml, &policy->arena);

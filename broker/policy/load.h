@@ -2,6 +2,13 @@
 #pragma once
 
 #include "broker/policy/policy.h"
+#include "broker/policy/reader.h"
+
+extern const struct key policy_keys[], host_keys[];
+
+/* The steps of policy_read(). The reader has the policy's arena. */
+void policy_init(struct policy *policy);
+void policy_fill(struct policy *policy, struct reader *reader, const struct node *document);
 
 /* Reads each key, short of what check.h adds. See struct reader for the arguments. */
 struct policy *policy_read(struct slice yaml, const char *source, struct slice *known_ids,

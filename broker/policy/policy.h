@@ -133,6 +133,7 @@ struct tenant {
 	struct strings adopted;      /* workspaces that an earlier holder of its name left */
 	struct ids uids, groups;     /* of local users, who need no key on a Unix socket */
 	bool is_per_user, is_admin;
+	bool is_metrics_only;    /* and so it has no profile */
 	struct strings profiles; /* each exists; the first is the default */
 	struct strings runtimes; /* patterns */
 	uint64_t limits[LIMITED_COUNTERS];

@@ -10,15 +10,19 @@
 #define LABEL_VALUE_MAX 63
 #define POOL_MAX 256
 
+static const char *take_image(struct reader *reader, const struct node *node, const char *text)
+{
+	char normal[IMAGE_NAME_MAX] = "";
+
+	if (image_normalize_pattern(text, normal, &reader->cause) < 0)
+		reader_blame(reader, node);
+	return arena_printf(reader->arena, "%s", normal) ?: "";
+}
+
 static void read_image(struct reader *reader, const struct node *node, void *target)
 {
-	char normal[IMAGE_NAME_MAX];
-
 	read_text(reader, node, target);
-	if (image_normalize_pattern(node->text, normal, &reader->cause) < 0)
-		reader_blame(reader, node);
-	else
-		*(const char **)target = arena_printf(reader->arena, "%s", normal) ?: "";
+	*(const char **)target = take_image(reader, node, node->text);
 }
 
 /* A backend's name; or a runtime such as ssh:HOST, which also gives the image or the target. */
@@ -35,11 +39,9 @@ static void read_backend(struct reader *reader, const struct node *node, void *t
 		profile->backend = runtime.backend;
 		profile->target = runtime.target;
 	} else if ((profile->images.items = arena_alloc(reader->arena, 1, sizeof(char *)))) {
-		const struct node image = { NODE_TEXT, node->line, node->key, runtime.target };
-
 		profile->backend = runtime.backend;
 		profile->images.count = 1;
-		read_image(reader, &image, profile->images.items);
+		*profile->images.items = take_image(reader, node, runtime.target);
 	}
 }
 
@@ -93,7 +95,7 @@ static void read_env(struct reader *reader, const struct node *node, void *targe
 {
 	read_pairs(reader, node, target);
 	for (const struct node *child = node->first; child; child = child->next)
-		require_variable(reader, node, child->key);
+		require_variable(reader, child, child->key);
 }
 
 static bool is_word(const char *text, const char *allowed, size_t most)
@@ -204,7 +206,7 @@ enum {
 #define CHOICES(...) .choices = (const char *const[]){ __VA_ARGS__, NULL }
 #define BYTES_MAX (GIB * 1024 * 1024)
 
-static const struct key profile_keys[] = {
+const struct key profile_keys[] = {
 	{ .name = "backend", .read = read_backend, .choices = backend_names },
 	{ KEY("target", read_text, target), .backends = ATTACHED },
 	{ KEY("socket", read_path, socket), .backends = ENGINES | VM | CONTAINERS },
@@ -272,26 +274,6 @@ static const struct key profile_keys[] = {
 };
 /* clang-format on */
 
-/* A restriction that a backend cannot apply is an error, never ignored. */
-static void check_keys(struct reader *reader, const struct node *node, uint64_t backend)
-{
-	const struct node *named = node_child(node, "backend");
-
-	for (const struct node *child = node->first; child; child = child->next) {
-		uint64_t able = key_find(profile_keys, child->key)->backends;
-
-		if (able && !(able >> backend & 1))
-			reader_fail(reader, child, "the %s backend has no use for this key%s",
-				    backend_names[backend],
-				    backend_is_attached(backend)
-					    ? ", since the place is someone else's"
-					    : "");
-		if ((streq(child->key, "images") || streq(child->key, "target")) && named &&
-		    strchr(named->text, ':'))
-			reader_fail(reader, child, "`backend` has named one already");
-	}
-}
-
 static void settle_pod(struct pod_settings *pod, uint64_t loopback)
 {
 	pod->cluster.kubectl = pod->cluster.kubectl ?: "kubectl";
@@ -358,7 +340,6 @@ static void read_profile(struct reader *reader, const struct node *node, void *t
 		.languages = { usual_languages, COUNT(usual_languages) },
 	};
 	read_map(reader, node, profile_keys, profile);
-	check_keys(reader, node, profile->backend);
 	if (reader_is_sound(reader))
 		settle(profile);
 }

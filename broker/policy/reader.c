@@ -7,8 +7,6 @@
 #include "common/base/io.h"
 #include "common/base/text.h"
 
-#define KEYS_MAX 64
-
 const struct node *node_child(const struct node *map, const char *key)
 {
 	for (const struct node *child = map->first; child; child = child->next)
@@ -17,16 +15,22 @@ const struct node *node_child(const struct node *map, const char *key)
 	return NULL;
 }
 
+void reader_describe(const struct reader *reader, const struct node *node, struct error *err)
+{
+	error_set(err, ERR_INVALID, "%s", reader->cause.message);
+	if (node->key)
+		error_prefix(err, "%.64s", node->key);
+	if (reader->source && *reader->source)
+		error_prefix(err, "%s:%zu", reader->source, node->line);
+}
+
 void reader_blame(struct reader *reader, const struct node *node)
 {
-	if (!reader_is_sound(reader))
-		return;
+	if (reader->on_fault)
+		reader->on_fault(reader, node);
+	if (reader_is_sound(reader))
+		reader_describe(reader, node, reader->err);
 	reader->has_failed = true;
-	error_set(reader->err, ERR_INVALID, "%s", reader->cause.message);
-	if (node->key)
-		error_prefix(reader->err, "%.64s", node->key);
-	if (reader->source && *reader->source)
-		error_prefix(reader->err, "%s:%zu", reader->source, node->line);
 }
 
 void reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
@@ -91,16 +95,6 @@ void *read_named(struct reader *reader, const struct node *node, size_t max, siz
 	return read_items(reader, node, size, item);
 }
 
-static const char *nearest_key(const struct key *keys, const char *name)
-{
-	const char *names[KEYS_MAX];
-	size_t count = 0;
-
-	for (; keys[count].name && count < KEYS_MAX; count++)
-		names[count] = keys[count].name;
-	return text_nearest(name, (struct strings){ names, count });
-}
-
 const struct key *key_find(const struct key *keys, const char *name)
 {
 	while (keys->name && !streq(keys->name, name))
@@ -115,9 +109,8 @@ void read_map(struct reader *reader, const struct node *map, const struct key *k
 	     node = node->next) {
 		const struct key *key = reader->key = key_find(keys, node->key);
 
-		if (!key->name)
-			reader_fail(reader, node, "unknown key; the nearest valid one is \"%s\"",
-				    nearest_key(keys, node->key));
+		if ((reader->lacks_key = key->name ? NULL : keys))
+			reader_fail(reader, node, "unknown key");
 		else if (key->max_items && node->count > key->max_items)
 			reader_fail(reader, node, "%zu is over the limit of %zu", node->count,
 				    key->max_items);

@@ -33,8 +33,11 @@ struct reader {
 	const char *source; /* errors start with "source:line: ", if there is one */
 	struct error *err;
 	bool has_failed;
-	struct error cause;         /* for other modules to fill in: see reader_blame() */
-	const struct key *key;      /* the row that is being read */
+	struct error cause;          /* for other modules to fill in: see reader_blame() */
+	const struct key *key;       /* the row that is being read */
+	const struct key *lacks_key; /* the table, if the failure is an unknown key */
+	/* If it is set, it hears of each failure, first or not, and may add to `cause`. */
+	void (*on_fault)(struct reader *reader, const struct node *node);
 	struct error *missing_name; /* see read_ids() */
 	struct slice *known_ids;    /* what is left of them; NULL if names are to be looked up */
 	struct buffer found_ids;    /* by doing that */
@@ -85,6 +88,9 @@ const char *reader_require(struct reader *reader, const struct node *node, bool 
 void reader_fail(struct reader *reader, const struct node *node, const char *format, ...)
 	PRINTF(3, 4);
 void reader_blame(struct reader *reader, const struct node *node);
+
+/* Gives `cause` its place. */
+void reader_describe(const struct reader *reader, const struct node *node, struct error *err);
 
 static inline bool reader_is_sound(const struct reader *reader)
 {

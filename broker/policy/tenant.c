@@ -154,14 +154,15 @@ static void read_rate(struct reader *reader, const struct node *node, void *targ
 #define KEY(text, reader, member) .name = (text), .read = (reader), .offset = offsetof(struct tenant, member)
 #define QUOTA(text, counter, ...) { KEY(text, read_quantity, limits[counter]), __VA_ARGS__ }
 /* The keyless tenant has all but the first few. */
-#define KEYED_ONLY 6
+#define KEYED_ONLY 7
 
-static const struct key tenant_keys[] = {
+const struct key tenant_keys[] = {
 	{ KEY("keys", read_texts, keys), .item = read_key },
 	{ KEY("retired_keys", read_texts, retired_keys), .item = read_key },
 	{ KEY("groups", read_ids, groups) },
 	{ KEY("per_user", read_bool, is_per_user) },
 	{ KEY("admin", read_bool, is_admin) },
+	{ KEY("metrics_only", read_bool, is_metrics_only) },
 	{ KEY("profiles", read_texts, profiles) },
 
 	{ KEY("uids", read_ids, uids) },
@@ -190,6 +191,8 @@ static void read_tenant(struct reader *reader, const struct node *node, void *ta
 	*tenant = usual;
 	tenant->name = node->key;
 	read_map(reader, node, tenant_keys, tenant);
+	if (tenant->is_metrics_only)
+		tenant->profiles = (struct strings){ default_profiles, 0 };
 }
 
 void read_tenants(struct reader *reader, const struct node *node, void *target)

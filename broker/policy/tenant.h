@@ -4,6 +4,8 @@
 #include "broker/policy/policy.h"
 #include "broker/policy/reader.h"
 
+extern const struct key tenant_keys[];
+
 key_reader read_tenants; /* struct policy */
 key_reader read_keyless; /* struct tenant */
 

@@ -126,6 +126,10 @@ static void print_tenant(const struct tenant *tenant)
 		printf("retired_keys %zu, ", tenant->retired_keys.count);
 	if (tenant->uids.count || tenant->groups.count)
 		printf("uids %zu, groups %zu, ", tenant->uids.count, tenant->groups.count);
+	if (tenant->is_metrics_only) {
+		printf("metrics only\n");
+		return;
+	}
 	printf("%s", tenant->is_per_user ? "for each user: " : "");
 	print_held_limits(tenant->limits);
 	printf(", max_jobs %" PRIu64, tenant->limits[COUNTER_JOBS]);

@@ -20,6 +20,8 @@
 /* What the server's fields point to. */
 static char server_id[ID_LENGTH + 1], temporary_dir[PATH_MAX], workspaces_dir[PATH_MAX];
 
+struct faults host_faults;
+
 static bool uses_id_blocks(const struct policy *policy)
 {
 	for (size_t i = 0; i < policy->profile_count; i++)
@@ -134,6 +136,14 @@ static void look_up_owner(struct policy *policy)
 	}
 }
 
+static int by_line(const void *a, const void *b)
+{
+	const struct fault *one = a, *other = b;
+
+	return (one->line > other->line) - (one->line < other->line)
+		       ?: strcmp(one->message, other->message);
+}
+
 struct policy *host_load_policy(int fd, const char *source, bool is_private, struct error *err)
 {
 	AUTO_BUFFER struct buffer yaml = { 0 };
@@ -144,8 +154,11 @@ struct policy *host_load_policy(int fd, const char *source, bool is_private, str
 		error_sys(err, "read %s", source ?: "the policy");
 		return NULL;
 	}
-	if (!(policy = policy_parse(buffer_slice(&yaml), source, err)))
+	if (!(policy = policy_parse(buffer_slice(&yaml), source, err))) {
+		policy_find_faults(buffer_slice(&yaml), source, &host_faults);
+		qsort(host_faults.items, host_faults.count, sizeof(struct fault), by_line);
 		return NULL;
+	}
 	policy->saved.server_uid = geteuid();
 	policy->saved.starter_uid = peer_starter();
 

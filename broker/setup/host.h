@@ -1,10 +1,13 @@
 /* What a server needs from the machine before it serves. */
 #pragma once
 
-#include "broker/policy/policy.h"
+#include "broker/policy/faults.h"
 
 /* As policy_parse(), and refuses one that another account or a job could turn against the host. */
 struct policy *host_load_policy(int fd, const char *source, bool is_private, struct error *err);
+
+/* After it has failed: each of the policy's faults, by line. None if the error is another. */
+extern struct faults host_faults;
 
 /* Refuses a uid_range that an account or a group already has a number in. */
 int host_check_uid_range(const struct policy *policy, struct error *err);

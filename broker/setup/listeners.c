@@ -3,6 +3,8 @@
 #include <netdb.h>
 #include <sys/stat.h>
 
+#include "broker/setup/warnings.h"
+
 #define SAY(listeners, ...) say((listeners), arena_printf(&(listeners)->arena, __VA_ARGS__))
 
 static void say(struct listeners *listeners, const char *line)
@@ -56,9 +58,7 @@ static void announce(struct listeners *listeners, const struct address *address,
 	getnameinfo(&address->any, address->size, host, sizeof(host), port, sizeof(port),
 		    NI_NUMERICHOST | NI_NUMERICSERV);
 	if (!address_is_local(address) && !has_tls)
-		SAY(listeners,
-		    "warning: keys cross the network in the clear; set `tls` in a policy, or "
-		    "put a TLS proxy in front");
+		say(listeners, "warning: " CLEAR_KEYS_WARNING);
 	SAY(listeners, "listening on %s://%s%s%s:%s", has_tls ? "https" : "http", is_v6 ? "[" : "",
 	    host, is_v6 ? "]" : "", port);
 }

@@ -18,6 +18,7 @@
 #include "broker/setup/host.h"
 #include "broker/setup/listeners.h"
 #include "broker/setup/tls.h"
+#include "broker/setup/warnings.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/wire/journal.h"
@@ -102,6 +103,8 @@ static int prepare_to_serve(struct server *server, struct error *err)
 				  options.is_activated ? FD_LISTENER : -1, err) < 0) {
 		return -1;
 	}
+	if (server->mode == MODE_SERVE)
+		warn_of_missing(policy);
 	server->announcement = listeners.announcement;
 	choose_store(server);
 	return 0;
@@ -158,7 +161,10 @@ static int check_policy(struct error *err)
 			return -1;
 		log_line("warning: not checked: %s", err->message);
 	}
-	return explain_policy(policy);
+	explain_policy(policy);
+	warn_of_clear_keys(policy);
+	warn_of_missing(policy);
+	return 0;
 }
 
 static int load_again(const char *path, struct error *err)
@@ -173,6 +179,7 @@ static int load_again(const char *path, struct error *err)
 	if (!(policy = host_load_policy(fd, path, false, err)) ||
 	    host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0)
 		return -1;
+	warn_of_missing(policy);
 
 	AUTO_FD int saved = policy_save(policy, err);
 
@@ -230,6 +237,22 @@ static int check_take_over(const char *fingerprint, struct error *err)
 	return policy ? policy_check(policy, err) : -1;
 }
 
+/* One to a line, as many as fit. */
+static void join_faults(struct error *err)
+{
+	const size_t room = sizeof(err->message) - 100;
+
+	error_set(err, ERR_INVALID, "%s", host_faults.items->message);
+	for (size_t i = 1; i < host_faults.count; i++) {
+		if (strlen(err->message) + strlen(host_faults.items[i].message) > room) {
+			error_append(err, "\nand %zu more, which `cordon policy check` lists",
+				     host_faults.count - i);
+			return;
+		}
+		error_append(err, "\n%s", host_faults.items[i].message);
+	}
+}
+
 /* For the monitor. A failure is plain text and a status, which any build can read. */
 static int run_task(char **operands, struct error *err)
 {
@@ -239,6 +262,8 @@ static int run_task(char **operands, struct error *err)
 	     : options.mode == 'u' ? look_up(operands, err)
 				   : check_take_over(*operands, err)) == 0)
 		return 0;
+	if (host_faults.count)
+		join_faults(err);
 	dprintf(STDOUT_FILENO, "%s", err->message);
 	_exit(1);
 }
@@ -286,6 +311,7 @@ static int run(int argc, char **argv, struct error *err)
 		return -1;
 	if (strchr("luo", options.mode))
 		return run_task(argv + optind, err);
+	log_is_servers = true;
 	if (!(policy = host_load_policy(FD_POLICY, options.policy_path,
 					options.mode == 'p' || options.mode == 'e', err)))
 		return -1;
@@ -312,6 +338,13 @@ int main(int argc, char **argv)
 
 	if (run(argc, argv, &err) == 0)
 		return 0;
-	log_line("%s", err.message);
+	/* No server has started, so this is a command's error. */
+	log_is_servers = false;
+	for (size_t i = 0; i < host_faults.count; i++)
+		log_line("%s", host_faults.items[i].message);
+	if (host_faults.count == FAULTS_MAX)
+		log_line("there may be more, past these %d", FAULTS_MAX);
+	if (!host_faults.count)
+		log_line("%s", err.message);
 	return options.failure_status;
 }

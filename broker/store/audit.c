@@ -92,7 +92,9 @@ int audit_take(const struct msg *msg, struct error *err)
 	/* The state must not reach the disk ahead of the lines that it says are there. */
 	if (entry->op == AUDIT_CLOSES)
 		audit_sync_now();
-	if (!buffer_size(&lines))
+	if (!buffer_size(&lines) && audit_is_failing)
+		write_lines(buffer_slice(&lines), err);
+	else if (!buffer_size(&lines))
 		write_lost_line(err);
 	else if ((result = write_lines(buffer_slice(&lines), err)) < 0)
 		lost.lines++;

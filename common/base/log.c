@@ -6,18 +6,21 @@
 
 #include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 
 #define PREFIX "cordon: "
 
 void (*log_censor)(char *text, size_t capacity);
-bool log_never_waits;
+bool log_never_waits, log_is_servers;
 
 /* One write, so that lines from several processes do not mix. */
-static void write_line(int fd, const char *text, bool may_wait)
+static void write_line(int fd, const char *text, bool may_wait, bool is_servers)
 {
 	char line[PIPE_BUF] = PREFIX;
 
-	text_escape(line + strlen(PREFIX), sizeof(line) - strlen(PREFIX), text);
+	if (is_servers && getenv(LOG_TIMES_VARIABLE))
+		snprintf(line, sizeof(line), "%s " PREFIX, time_format_now().text);
+	text_escape(line + strlen(line), sizeof(line) - strlen(line), text);
 
 	size_t size = strlen(line) + 1;
 
@@ -36,10 +39,10 @@ void log_line(const char *format, ...)
 	va_end(args);
 	if (log_censor)
 		log_censor(text, sizeof(text));
-	write_line(STDERR_FILENO, text, !log_never_waits);
+	write_line(STDERR_FILENO, text, !log_never_waits, log_is_servers);
 }
 
 void log_line_to(int fd, const char *text)
 {
-	write_line(fd, after_prefix(text, PREFIX) ?: text, true);
+	write_line(fd, after_prefix(text, PREFIX) ?: text, true, true);
 }

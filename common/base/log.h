@@ -14,5 +14,11 @@ extern void (*log_censor)(char *text, size_t capacity);
 /* If it is set, a line that a non-blocking standard error has no room for is dropped. */
 extern bool log_never_waits;
 
-/* For a line that another of Cordon's processes wrote with log_line(), or ought to have. */
+/* Where this variable is set, each line of a server's log starts with the time. */
+#define LOG_TIMES_VARIABLE "CORDON_LOG_TIMES"
+
+/* Whether log_line() writes straight to a server's log, and not by way of the monitor. */
+extern bool log_is_servers;
+
+/* Writes to a server's log. The text may be from another process's log_line(). */
 void log_line_to(int fd, const char *text);

@@ -36,52 +36,70 @@ static const struct {
 } units[] = {
 	[UNIT_COUNT] = { count_scales, "a whole number" },
 	[UNIT_BYTES] = { byte_scales, "a size such as 512m or 4g" },
-	[UNIT_MS] = { time_scales, "a time with its unit, such as 500ms, 10s or 5m" },
+	[UNIT_MS] = { time_scales, "a time with its unit, such as 500ms, 10s or 1h30m" },
 	[UNIT_MILLICPUS] = { cpu_scales, "a number of CPUs such as 2 or 0.5" },
 };
 
 /* 0 if the unit has no such suffix. */
-static uint64_t suffix_factor(enum unit unit, const char *suffix)
+static uint64_t suffix_factor(enum unit unit, const char *suffix, size_t length)
 {
 	for (const struct scale *scale = units[unit].scales;; scale++) {
 		for (size_t i = 0; i < COUNT(scale->spellings) && scale->spellings[i]; i++)
-			if (strcasecmp(suffix, scale->spellings[i]) == 0)
+			if (strlen(scale->spellings[i]) == length &&
+			    strncasecmp(suffix, scale->spellings[i], length) == 0)
 				return scale->factor;
 		if (scale->factor == 1)
 			return 0;
 	}
 }
 
-int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct error *err)
+/* Takes a number and its suffix, and returns that one's factor, or 0. Too much is UNLIMITED. */
+static uint64_t take_term(enum unit unit, const char **text, uint64_t *value)
 {
-	if (unit == UNIT_MS && streq(text, "none")) {
-		*value = UNLIMITED;
-		return 0;
-	}
-
-	size_t whole_digits = strspn(text, CHARS_DIGIT);
-	const char *at = text + whole_digits;
-	uint64_t fraction = 0, divisor = 1;
+	size_t whole_digits = strspn(*text, CHARS_DIGIT);
+	const char *at = *text + whole_digits;
+	uint64_t whole = strtoull(*text, NULL, 10), fraction = 0, divisor = 1;
 
 	if (*at == '.' && at[1] >= '0' && at[1] <= '9')
 		for (at++; *at >= '0' && *at <= '9' && divisor < 1000000; at++) {
 			fraction = fraction * 10 + (uint64_t)(*at - '0');
 			divisor *= 10;
 		}
+	at += *at == ' ';
 
-	uint64_t factor = suffix_factor(unit, at + (*at == ' '));
+	size_t length = strcspn(at, unit == UNIT_MS ? CHARS_DIGIT " " : "");
+	uint64_t factor = suffix_factor(unit, at, length), part = fraction * factor / divisor;
+
+	if (!whole_digits || !factor || (fraction && factor == 1))
+		return 0;
+	*text = at + length + (at[length] == ' ' && at[length + 1]);
+	*value = whole > (UNLIMITED - 1 - part) / factor ? UNLIMITED : whole * factor + part;
+	return factor;
+}
+
+int quantity_parse(enum unit unit, const char *text, uint64_t *value, struct error *err)
+{
+	uint64_t sum = 0, last_factor = UNLIMITED, term = 0;
 	/* 010 is eight to some readers of YAML and ten to others. */
-	bool ambiguous = whole_digits > 1 && text[0] == '0';
+	bool ambiguous = text[0] == '0' && strspn(text, CHARS_DIGIT) > 1;
+	const char *rest = text;
 
-	if (!whole_digits || ambiguous || !factor || (fraction && factor == 1))
-		return error_set(err, ERR_INVALID, "\"%.64s\" is not %s", text,
-				 units[unit].expected);
+	if (unit == UNIT_MS && streq(text, "none")) {
+		*value = UNLIMITED;
+		return 0;
+	}
+	/* Only a time has several terms, each of a smaller unit than the last. */
+	do {
+		uint64_t factor = take_term(unit, &rest, &term);
 
-	uint64_t whole = strtoull(text, NULL, 10), part = fraction * factor / divisor;
-
-	if (whole > (UNLIMITED - 1 - part) / factor)
-		return error_set(err, ERR_INVALID, "%.64s is too large", text);
-	*value = whole * factor + part;
+		if (ambiguous || !factor || factor >= last_factor)
+			return error_set(err, ERR_INVALID, "\"%.64s\" is not %s", text,
+					 units[unit].expected);
+		if ((sum += term) >= UNLIMITED)
+			return error_set(err, ERR_INVALID, "%.64s is too large", text);
+		last_factor = factor;
+	} while (*rest);
+	*value = sum;
 	return 0;
 }
 

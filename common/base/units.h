@@ -6,7 +6,7 @@
 enum unit {
 	UNIT_COUNT,     /* 128 */
 	UNIT_BYTES,     /* 512m, 512M, 512MB, 512Mi, 1.5g; all binary */
-	UNIT_MS,        /* 500ms, 10s, 5m, 1h, 7d, or none */
+	UNIT_MS,        /* 500ms, 10s, 5m, 1h30m, 7d, or none */
 	UNIT_MILLICPUS, /* 1, 0.5 */
 };
 

@@ -95,6 +95,17 @@ uint64_t space_in_memory(void)
 	return add_up_tmpfs().used;
 }
 
+uint64_t space_used(void)
+{
+	uint64_t used = 0;
+	struct statfs fs;
+
+	for (size_t i = 0; i < mount_count; i++)
+		if (mounts[i].met != MET_SHM && fstatfs(mounts[i].fd, &fs) == 0)
+			used += (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;
+	return used;
+}
+
 static bool name_if_full(const struct space_mount *mount, struct error *note)
 {
 	bool is_shared = mount->met == MET_DISK && uplink_setup.limits.is_shared &&

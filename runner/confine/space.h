@@ -9,6 +9,9 @@ void space_start(const struct limits *attested);
 /* What its files hold of its memory. */
 uint64_t space_in_memory(void);
 
+/* What its files hold of `disk` and `tmp`, wherever those are. */
+uint64_t space_used(void);
+
 /* Adds each that is full to the note, and returns a bit for each enum limit_met. */
 uint64_t space_name_full(struct error *note);
 

@@ -80,7 +80,7 @@ void usage_read_cgroup(struct attestation *found)
 
 static uint64_t read_counter(int fd, const char *label)
 {
-	char text[512];
+	char text[4096];
 	ssize_t size = fd < 0 ? -1 : pread(fd, text, sizeof(text) - 1, 0);
 
 	text[MAX(size, 0)] = '\0';
@@ -182,6 +182,36 @@ static uint64_t measure_all(struct usage *usage)
 	for (pid_t pid = processes_first(); pid > 0; pid = processes_next())
 		measure(pid, usage);
 	return usage->private + MAX(usage->shared, scratch);
+}
+
+static uint64_t read_number(int dir, const char *name, const char *label)
+{
+	AUTO_FD int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
+
+	return read_counter(fd, label);
+}
+
+static uint64_t memory_used(void)
+{
+	AUTO_FD int unified = open_own(".");
+	AUTO_FD int dir = unified < 0 ? open_own("memory") : fd_take(&unified);
+	uint64_t all = read_number(dir, "memory.current", "")
+			       ?: read_number(dir, "memory.usage_in_bytes", "");
+
+	/* A cgroup that does not hold it to its limit may hold others too. */
+	if (must_measure || !all)
+		return measure_all(&(struct usage){ 0 });
+
+	uint64_t idle = read_number(dir, "memory.stat", "inactive_file ");
+
+	return all - MIN(idle, all);
+}
+
+struct footprint usage_footprint(void)
+{
+	if (runner_is_attached)
+		return (struct footprint){ 0 };
+	return (struct footprint){ memory_used(), space_used() };
 }
 
 static void enforce_limit(void)

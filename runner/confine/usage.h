@@ -38,5 +38,8 @@ void usage_pause(void);
 void usage_resume(void);
 bool usage_is_paused(void);
 
+/* What it holds now. Memory counts files in a tmpfs, but no cache that is idle. */
+struct footprint usage_footprint(void);
+
 /* Once a turn. */
 void usage_watch(void);

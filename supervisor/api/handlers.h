@@ -8,11 +8,14 @@
 
 /* sandboxes.c */
 exchange_action sandboxes_create, sandboxes_list, sandboxes_stop, sandboxes_remove, sandboxes_sweep,
-	sandboxes_renew, sandboxes_mint, sandboxes_restart, ports_publish, ports_list,
-	ports_withdraw;
+	sandboxes_renew, sandboxes_mint, sandboxes_reload, sandboxes_restart, ports_publish,
+	ports_list, ports_withdraw;
 
 /* status.c */
 exchange_action status_report, status_metrics;
+
+/* health.c */
+exchange_action health_report;
 
 /* activity.c */
 exchange_action activity_report;

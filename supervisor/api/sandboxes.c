@@ -1,4 +1,4 @@
-/* /v1/sandboxes, with their tokens and ports; and /v1/gc and /v1/restart. */
+/* /v1/sandboxes, with their tokens and ports; and /v1/gc, /v1/reload and /v1/restart. */
 #include "common/base/units.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"
@@ -60,6 +60,11 @@ void sandboxes_list(struct exchange *exchange)
 void sandboxes_sweep(struct exchange *exchange)
 {
 	relay(exchange, (struct msg){ MSG_SWEEP }, MHD_HTTP_OK, "removed");
+}
+
+void sandboxes_reload(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_REREAD }, MHD_HTTP_NO_CONTENT, NULL);
 }
 
 void sandboxes_restart(struct exchange *exchange)

@@ -127,11 +127,15 @@ static const struct metric {
 	/* For a run of counters. */
 	const char *label, *const *label_values;
 	size_t label_count;
+	bool is_histogram;
 } metrics[] = {
 	{ "sandboxes", "Sandboxes held.", COUNTER_SANDBOXES, TENANTS | HOST },
 	{ "sandboxes_limit", "max_sandboxes.", COUNTER_SANDBOXES, TENANTS | HOST, .is_limit = true },
 	{ "memory_bytes", "The sum of the sandboxes' memory limits.", COUNTER_MEMORY, TENANTS | HOST },
 	{ "memory_limit_bytes", "max_memory.", COUNTER_MEMORY, TENANTS | HOST, .is_limit = true },
+	{ "memory_used_bytes", "The memory that the sandboxes use.", COUNTER_MEMORY_USED, TENANTS | HOST },
+	{ "disk_used_bytes", "What running sandboxes have in /workspace and /tmp.", COUNTER_DISK_USED, TENANTS | HOST },
+	{ "state_free_bytes", "Room on the disk of state_dir, at the audit log's last line.", COUNTER_STATE_ROOM, HOST },
 	{ "cpus", "The sum of the sandboxes' CPU limits.", COUNTER_MILLICPUS, TENANTS | HOST, .divisor = 1000 },
 	{ "cpus_limit", "max_cpus.", COUNTER_MILLICPUS, TENANTS | HOST, .is_limit = true, .divisor = 1000 },
 	{ "jobs", "Jobs and transfers running.", COUNTER_JOBS, TENANTS | HOST },
@@ -148,6 +152,9 @@ static const struct metric {
 	  .label = "status", job_status_names, JOB_STATUS_COUNT },
 	{ "refusals_total", "What the broker refused, by code.", COUNTER_REFUSED, TENANTS | HOST, true,
 	  .label = "code", error_code_names, ERR_COUNT },
+	{ "egress_refused_total", "Connections that `egress` did not allow.", COUNTER_EGRESS_REFUSED, TENANTS | HOST, true },
+	{ "sandbox_start_seconds", "From a request until its sandbox is ready.", COUNTER_START_MS, HOST, .is_histogram = true },
+	{ "job_seconds", "From a request until its foreground job's result.", COUNTER_JOB_MS, HOST, .is_histogram = true },
 	{ "supervisor_restarts_total", "Supervisors that were replaced.", COUNTER_RESTARTS, HOST, true },
 	{ "core_restarts_total", "Cores that were replaced after a crash.", COUNTER_CORE_RESTARTS, HOST, true },
 	{ "leftovers_removed_total", "What sweeps removed.", COUNTER_SWEPT, HOST, true },
@@ -188,6 +195,23 @@ static int format_samples(const char *name, const struct metric *metric,
 	return 0;
 }
 
+static int format_histogram(const char *name, const uint64_t *counters, struct buffer *out)
+{
+	static const double bounds_ms[] = { HISTOGRAM_BOUNDS_MS };
+	double count = 0;
+	int failed = 0;
+
+	for (size_t i = 0; i <= HISTOGRAM_BEYOND; i++) {
+		count += (double)counters[i];
+		failed |= buffer_printf(
+			out, "%s_bucket{le=\"%s\"} %.15g\n", name,
+			i < HISTOGRAM_BEYOND ? FORMAT("%g", bounds_ms[i] / SECOND_MS) : "+Inf",
+			count);
+	}
+	return failed | buffer_printf(out, "%s_sum %.15g\n%s_count %.15g\n", name,
+				      (double)counters[HISTOGRAM_SUM] / SECOND_MS, name, count);
+}
+
 static int format_family(const struct metric *metric, enum scope scope,
 			 const struct account_counters *first, struct buffer *out)
 {
@@ -197,11 +221,16 @@ static int format_family(const struct metric *metric, enum scope scope,
 		return 0;
 
 	int failed = buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, metric->help, name,
-				   metric->is_counter ? "counter" : "gauge");
+				   metric->is_histogram ? "histogram"
+				   : metric->is_counter ? "counter"
+							: "gauge");
 
 	for (const struct account_counters *account = first; account; account = account->next)
 		if (scope == (*account->tenant ? TENANTS : HOST))
-			failed |= format_samples(name, metric, account, out);
+			failed |= metric->is_histogram
+					  ? format_histogram(name,
+							     account->values + metric->counter, out)
+					  : format_samples(name, metric, account, out);
 	return failed;
 }
 

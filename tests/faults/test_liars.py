@@ -43,7 +43,7 @@ say("ATTEST", 0, fingerprint=FINGERPRINT, pid=1, uid=os.getuid(), gid=os.getgid(
 while True:
     name, id, *fields = receive()
     if name == "PING":
-        send("PONG", 0)
+        say("PONG", 0)
     elif name == "RUN_JOB":
         exec(fields[1][-1])
 """
@@ -72,7 +72,7 @@ def lying_runner(local, serve, bin_copy):
         "send('DATA', id, 1, b'x' * 1001)",
         "send('CREDIT', id, 1 << 20)",
         "send('ERROR', id, 1, 'log in again', 0)",
-        "send('PONG', 0)",
+        "say('PONG', 0)",
         "send('ADOPTED', id, True)",
         "send('LIST', 0, '', '', False)",
     ],
@@ -117,7 +117,11 @@ def test_a_runners_words_stay_text_in_the_log(lying_runner):
     lying_runner.create().exec(r"os.write(2, b'a\ncordon: forged\x1b[2J\xc2\x9b'); os._exit(1)")
     wait_until(lambda: "forged" in lying_runner.log)
     [line] = [line for line in lying_runner.log.splitlines() if "forged" in line]
-    assert line.startswith("cordon: sandbox ") and line.isascii() and line.isprintable()
+    assert (
+        line.split(" ", 1)[1].startswith("cordon: sandbox ")
+        and line.isascii()
+        and line.isprintable()
+    )
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ from rig.server import Client, tenants
 
 CALL = 7
 ALLOWED = ["START", "START_SWEEPER", "STOP", "LEND_CPU", "PUBLISH", "WITHDRAW", "LOOK_UP_USER"]
-ALLOWED += ["START_PROXY", "KILL_SUPERVISOR", "RESTART", "READY", "PONG"]
+ALLOWED += ["START_PROXY", "KILL_SUPERVISOR", "REREAD", "RESTART", "READY", "PONG"]
 LIMITS = {"memory": 256 * MIB, "cpus": 500, "pids": 64, "disk": 32 * MIB}
 BAD_IDS = ["..", "../../../../../x", "/etc", "0" * 15, "0" * 17, "0123456789ABCDEF", "-" * 16]
 USER = pwd.getpwuid(os.geteuid())
@@ -350,7 +350,7 @@ def test_it_cannot_go_by_an_earlier_policy(liar):
     proxy.send("RESOLVE", 1, **address_of(liar.origin))
     assert proxy.receive()["is_allowed"]
     liar.server.process.send_signal(signal.SIGHUP)
-    assert liar.core.until(0, ["RELOAD"])[-1]["text"] == ""
+    assert liar.core.until(0, ["RELOAD"])[-1]["refusal"] == ""
     liar.core.drop_fds()
     assert "the policy has changed" in liar.refusal(generation=1)
     liar.start(generation=2)
@@ -410,7 +410,9 @@ def test_it_signals_only_what_the_monitor_started_for_it(liar):
     liar.core.send("KILL_SUPERVISOR", 0, number=1, fault="a\ncordon: forged\x1b[2J")
     wait_until(lambda: not is_alive(supervisor) and "forged" in liar.server.log)
     [line] = [line for line in liar.server.log.splitlines() if "forged" in line]
-    assert line.startswith("cordon: restarting the supervisor") and line.isprintable()
+    assert (
+        line.split(" ", 1)[1].startswith("cordon: restarting the supervisor") and line.isprintable()
+    )
 
 
 def check_only_the_core_is_replaced(liar, lies):

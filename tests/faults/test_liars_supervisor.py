@@ -103,7 +103,7 @@ def relaying(kind, then=None, owed=False, over=False, **fields):
     return enter
 
 
-IGNORED = dict.fromkeys(WITHIN_CALLS, "") | {"ADOPT": "not_found"}
+IGNORED = dict.fromkeys(WITHIN_CALLS, "") | {"ADOPT": "not_found", "HEALTH": "DONE"}
 DROPPED = {"CANCEL": "conflict"}
 PASSED = "passed to the runner"
 TO_JOBS = ["SIGNAL", "RESIZE"]
@@ -201,6 +201,7 @@ ANSWERS = {
     "STATUS": "COUNTER DONE",
     "SWEEP": "denied",
     "PORTS": "DONE",
+    "REREAD": "denied",
     "RESTART": "denied",
 }
 NOT_READY = {"EXEC": "conflict", "FILE": "conflict", "OPEN": ""}
@@ -306,7 +307,7 @@ def test_an_admins_token_is_no_admin(rig):
     [token] = rig.supervisor.ask("MINT", key="admin", sandbox=runner.id)
     assert answer_to(rig, "LIST", key=token["key"], sandbox="", all=True) == "denied"
     assert answer_to(rig, "LIST", key=token["key"], sandbox=rig.bystander.id) == "not_found"
-    for kind in "SWEEP", "RESTART":
+    for kind in "SWEEP", "REREAD", "RESTART":
         assert answer_to(rig, kind, key=token["key"]) == "denied"
 
 

@@ -204,6 +204,7 @@ static const struct msg honest[] = {
 	{ MSG_LOOK_UP_USER, .person = { 6000, 6001, 6001, "ada", "", PROOF } },
 	{ MSG_START_PROXY, .start = { .tenant = "team", .profile = "default" } },
 	{ MSG_KILL_SUPERVISOR },
+	{ MSG_REREAD },
 	{ MSG_RESTART },
 	{ MSG_READY },
 	{ MSG_PONG },

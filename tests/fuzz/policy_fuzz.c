@@ -34,7 +34,12 @@ void fuzz(struct slice input, struct arena *arena UNUSED)
 	struct policy *policy = policy_parse(input, "policy", &err);
 
 	if (!policy) {
+		struct faults faults = { 0 };
+
 		check_refusal(&err, input);
+		policy_find_faults(input, "policy", &faults);
+		must(faults.count > 0);
+		arena_done(&faults.arena);
 		return;
 	}
 	must(policy->profile_count > 0);

@@ -240,7 +240,7 @@ def test_a_hang_up_that_crosses_the_answer_leaves_no_sandbox(local, serve):
     connection.send(body)
     # It writes to the core as a turn of its loop ends, and may answer one of these in that turn.
     for _ in range(2):
-        server.request("GET", "/health").ok()
+        server.request("GET", "/openapi.json").ok()
     os.kill(supervisor, signal.SIGSTOP)
     connection.close()
     os.kill(server.core, signal.SIGCONT)

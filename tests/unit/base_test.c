@@ -17,6 +17,7 @@ START_TEST(quantities_read_as_people_write_them)
 		{ UNIT_BYTES, "512MB", 512 * MIB }, { UNIT_BYTES, "512Mi", 512 * MIB },
 		{ UNIT_BYTES, "1.5g", 1536 * MIB }, { UNIT_BYTES, "4 GiB", 4 * GIB },
 		{ UNIT_BYTES, "100", 100 },         { UNIT_MS, "500ms", 500 },
+		{ UNIT_MS, "1h30m", 5400000 },      { UNIT_MS, "1d 2h05min 1s", 93901000 },
 		{ UNIT_MS, "0.5s", 500 },           { UNIT_MS, "5m", 300000 },
 		{ UNIT_MS, "none", UNLIMITED },     { UNIT_MILLICPUS, "0.25", 250 },
 		{ UNIT_MILLICPUS, "2", 2000 },      { UNIT_COUNT, "0", 0 },
@@ -53,7 +54,9 @@ START_TEST(doubtful_quantities_are_refused)
 	for (size_t i = 0; i < COUNT(sizes); i++)
 		ck_assert_msg(quantity_parse(UNIT_BYTES, sizes[i], &value, &err) < 0, "%s",
 			      sizes[i]);
-	ck_assert_int_lt(quantity_parse(UNIT_MS, "10", &value, &err), 0);
+	for (const char *const *text = (const char *[]){ "10", "1h30", "30m1h", "1m1m", NULL };
+	     *text; text++)
+		ck_assert_int_lt(quantity_parse(UNIT_MS, *text, &value, &err), 0);
 	assert_says(err, "10s");
 }
 END_TEST

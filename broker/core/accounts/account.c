@@ -18,6 +18,17 @@ void account_count(struct account *account, size_t counter, int64_t amount)
 		host_account.counters[counter] += (uint64_t)amount;
 }
 
+void account_note_duration(enum counter histogram, uint64_t duration_ms)
+{
+	static const uint64_t bounds_ms[] = { HISTOGRAM_BOUNDS_MS };
+	size_t bucket = 0;
+
+	while (bucket < COUNT(bounds_ms) && duration_ms > bounds_ms[bucket])
+		bucket++;
+	host_account.counters[histogram + bucket]++;
+	host_account.counters[histogram + HISTOGRAM_SUM] += duration_ms;
+}
+
 void account_hold(struct account **holder, struct account *account)
 {
 	if (*holder)

@@ -71,5 +71,8 @@ void accounts_collect(void);
 /* Adds to the account's counter and to the host's. */
 void account_count(struct account *account, size_t counter, int64_t amount);
 
+/* Adds to one of the host's histograms. */
+void account_note_duration(enum counter histogram, uint64_t duration_ms);
+
 /* After a reload. */
 void accounts_follow_policy(void);

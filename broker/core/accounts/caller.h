@@ -19,6 +19,15 @@ static inline bool caller_is_admin(const struct caller *caller)
 	return caller->account->tenant->is_admin && !caller_has_token(caller);
 }
 
+/* Root or the server's own account, either of which could send it a signal. */
+static inline bool caller_owns_server(const struct caller *caller)
+{
+	const struct identity *identity = &caller->credential.identity;
+
+	return identity->is_local && !caller_has_token(caller) &&
+	       (identity->uid == 0 || identity->uid == core.policy->saved.server_uid);
+}
+
 /* Leaves the account the host's. */
 const struct tenant *caller_find_tenant(const char *key, struct caller *caller, struct error *err);
 

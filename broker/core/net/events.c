@@ -88,6 +88,7 @@ void audit_egress_refused(const struct end *end, const struct ip *special)
 	struct line line;
 
 	account_count(sandbox->account, COUNTER_REFUSED + ERR_DENIED, 1);
+	account_count(sandbox->account, COUNTER_EGRESS_REFUSED, 1);
 	if (!was_looked_up && !may_list_refusal(sandbox)) {
 		sandbox->account->unlisted[ERR_DENIED]++;
 		return;

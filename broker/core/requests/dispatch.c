@@ -8,6 +8,7 @@
 #include "broker/core/accounts/users.h"
 #include "broker/core/audit/refusals.h"
 #include "broker/core/requests/handlers.h"
+#include "broker/core/requests/health.h"
 #include "broker/core/sandbox/lifecycle.h"
 #include "broker/core/sandbox/relay.h"
 
@@ -36,7 +37,9 @@ static const struct rule {
 	[MSG_STATUS] = { REQUEST_FREE, 0, handle_status },
 	[MSG_SWEEP] = { REQUEST_FREE, 0, handle_sweep },
 	[MSG_PORTS] = { REQUEST_FREE, 0, handle_ports },
+	[MSG_REREAD] = { REQUEST_FREE, 0, handle_reload },
 	[MSG_RESTART] = { REQUEST_FREE, NEW_WORK, handle_restart },
+	[MSG_HEALTH] = { REQUEST_FREE },
 	/* These have no key, since they go on with what an earlier supervisor began. */
 	[MSG_ADOPT] = { REQUEST_FREE },
 	[MSG_RELEASE] = { ~0U },
@@ -90,6 +93,21 @@ static int check_traits(unsigned traits, const struct caller *caller, struct err
 				: quota_check_audit(caller->account, err);
 }
 
+static int check_caller(const struct msg *msg, struct caller *caller, struct error *err)
+{
+	bool is_auth = msg->type == MSG_AUTH;
+	int result = caller_identify(msg->key, caller, err);
+
+	/* So the service manager can reload, whoever the policy's tenants are. */
+	if ((is_auth ? msg->auth.is_for_reload : msg->type == MSG_REREAD) &&
+	    caller_owns_server(caller))
+		return 0;
+	if (result == 0 && caller->account->tenant->is_metrics_only &&
+	    !(is_auth ? msg->auth.is_for_metrics : msg->type == MSG_STATUS))
+		return error_set(err, ERR_DENIED, "this tenant may only read /metrics");
+	return result;
+}
+
 /* A tool's caller tries first and makes the sandbox after, so this is a step and no refusal. */
 static bool is_tools_first_try(const struct msg *msg, const struct error *err)
 {
@@ -102,7 +120,7 @@ static int open_call(struct request *request, const struct msg *msg, struct erro
 {
 	const struct rule *rule = &rules[msg->type];
 	struct caller caller;
-	int result = caller_identify(msg->key, &caller, refusal);
+	int result = check_caller(msg, &caller, refusal);
 
 	request_begin(msg->id, &caller);
 	/* With no line, since the core leaves as soon as the log has caught up. */
@@ -188,6 +206,8 @@ int dispatch_receive(void *owner UNUSED, const struct msg *msg, struct error *er
 		relay_release(msg);
 	else if (msg->type == MSG_ADOPT)
 		adopt(msg);
+	else if (msg->type == MSG_HEALTH)
+		health_take(msg);
 	else if (rule->open)
 		return awaits_user(msg) ? 0 : open_call(request, msg, err);
 	else if (state == REQUEST_RELAYING)

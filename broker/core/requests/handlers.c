@@ -5,6 +5,7 @@
 #include "broker/core/accounts/quota.h"
 #include "broker/core/base/monitor.h"
 #include "broker/core/net/ports.h"
+#include "broker/core/requests/reload.h"
 #include "broker/core/sandbox/create.h"
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/keeping.h"
@@ -286,8 +287,12 @@ static bool needs_waking(const struct workspace *workspace)
 int handle_auth(struct request *request, const struct msg *msg, struct error *err)
 {
 	const struct caller *caller = &request->caller;
-	const struct workspace *kept = workspace_find(caller, msg->sandbox);
 	struct account *account = caller->account;
+
+	if (account == &host_account)
+		return request_answer(request, (struct msg){ .type = MSG_TENANT });
+
+	const struct workspace *kept = workspace_find(caller, msg->sandbox);
 
 	account_count(account, COUNTER_REQUESTS, 1);
 	if (!msg->auth.is_free && quota_take_request(account, err) < 0)
@@ -303,7 +308,8 @@ int handle_auth(struct request *request, const struct msg *msg, struct error *er
 							 quota_limit(account, COUNTER_RATE) / 2,
 				   .sandbox = caller->credential.sandbox };
 
-	if (msg->auth.wants_offer && answer_with_offer(request, msg, reply, err) == 0)
+	if (msg->auth.wants_offer && !account->tenant->is_metrics_only &&
+	    answer_with_offer(request, msg, reply, err) == 0)
 		return 0;
 	return request_answer(request, reply);
 }
@@ -452,17 +458,37 @@ static void report(struct request *request, struct account *account, size_t coun
 								   quota_limit(account, which) } });
 }
 
+static void count_footprints(void)
+{
+	const struct sandbox *sandbox;
+	struct account *account;
+
+	host_account.counters[COUNTER_MEMORY_USED] = host_account.counters[COUNTER_DISK_USED] = 0;
+	LIST_FOREACH(account, &accounts, entry)
+		account->counters[COUNTER_MEMORY_USED] = account->counters[COUNTER_DISK_USED] = 0;
+	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
+		if (sandbox->state != SANDBOX_READY)
+			continue;
+		account = sandbox_is_spare(sandbox) ? &host_account : sandbox->account;
+		account_count(account, COUNTER_MEMORY_USED, (int64_t)sandbox->footprint.memory);
+		account_count(account, COUNTER_DISK_USED, (int64_t)sandbox->footprint.disk);
+	}
+}
+
 /* The host's counters would tell a tenant what the others are doing. */
 int handle_status(struct request *request, const struct msg *msg, struct error *err)
 {
 	const struct caller *caller = &request->caller;
+	bool sees_all = caller_is_admin(caller) || caller->account->tenant->is_metrics_only;
 	struct account *account;
 
-	if (msg->wants_all && require_admin(caller, err) < 0)
-		return -1;
+	if (msg->wants_all && !sees_all)
+		return require_admin(caller, err);
+	count_footprints();
+	host_account.counters[COUNTER_STATE_ROOM] = store_status.room;
 	host_account.counters[COUNTER_AUDIT_FAILING] =
 		store_status.is_log_failing || store_status.is_stalled;
-	if (caller_is_admin(caller))
+	if (sees_all)
 		report(request, &host_account, COUNTER_COUNT);
 	LIST_FOREACH(account, &accounts, entry)
 		if (account == caller->account || (msg->wants_all && account->tenant))
@@ -481,6 +507,16 @@ int handle_sweep(struct request *request, const struct msg *msg UNUSED, struct e
 	audit_by_admin("gc", caller);
 	sweep_now();
 	return request_keep_open(request, REQUEST_WAITING, &sweep_waiters);
+}
+
+int handle_reload(struct request *request, const struct msg *msg UNUSED, struct error *err)
+{
+	if (!caller_owns_server(&request->caller) && require_admin(&request->caller, err) < 0)
+		return -1;
+	if (core.is_draining)
+		return core_refuse_as_stopping(err);
+	audit_by_admin("reload", &request->caller);
+	return reload_ask(request, err);
 }
 
 static void on_restart_answer(void *waiters, const struct msg *msg)

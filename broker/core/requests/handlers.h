@@ -5,4 +5,4 @@
 
 request_handler handle_auth, handle_create, handle_list, handle_remove, handle_work, handle_tools,
 	handle_open, handle_wake, handle_renew, handle_mint, handle_status, handle_sweep,
-	handle_ports, handle_restart;
+	handle_ports, handle_reload, handle_restart;

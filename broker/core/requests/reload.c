@@ -17,6 +17,10 @@
 #include "broker/policy/load.h"
 #include "common/base/log.h"
 
+/* Those who have asked wait for the monitor to begin, for it to finish, and for the audit log. */
+static struct waiters asking, loading, logging;
+static size_t unanswered;
+
 /* What the sandbox needs that the policy no longer gives, or NULL. */
 static const char *withdrawn_from(const struct sandbox *sandbox)
 {
@@ -52,10 +56,45 @@ void reload_check_sandboxes(void)
 	}
 }
 
-/* Whoever reads this can find it in the audit log. */
-static void report(void *text, struct store_outcome outcome UNUSED)
+static void move_all(struct waiters *from, struct waiters *to)
 {
-	log_line("%s", (const char *)text);
+	while (!LIST_EMPTY(from))
+		waiters_add(to, LIST_FIRST(from));
+}
+
+static void on_asked(void *owner UNUSED, const struct msg *msg)
+{
+	if (--unanswered)
+		return;
+	if (msg->type == MSG_ERROR)
+		waiters_answer(&asking, *msg);
+	move_all(&asking, &loading);
+}
+
+int reload_ask(struct request *request, struct error *err)
+{
+	if (monitor_ask((struct msg){ .type = MSG_REREAD }, on_asked, NULL, err) < 0)
+		return -1;
+	unanswered++;
+	/* Whoever revokes their own key is still told that it worked. */
+	account_hold(&request->caller.account, &host_account);
+	return request_keep_open(request, REQUEST_PENDING, &asking);
+}
+
+/* Whoever reads this can find it in the audit log. A refusal has a line for each fault. */
+static void report(void *owner, struct store_outcome outcome UNUSED)
+{
+	struct error *refusal = owner;
+
+	if (!*refusal->message) {
+		log_line("reloaded %s", core.policy->saved.source);
+		waiters_answer(&logging, (struct msg){ .type = MSG_DONE });
+		return;
+	}
+	error_prefix(refusal, "the new policy is refused, and the old one stays");
+	for (char *rest = FORMAT("%s", refusal->message), *line; (line = strsep(&rest, "\n"));)
+		log_line("%s", line);
+	waiters_answer(&logging, msg_of_error(0, refusal));
 }
 
 static int replace_policy(bool has_workspaces, struct error *err)
@@ -84,20 +123,19 @@ static int replace_policy(bool has_workspaces, struct error *err)
 int reload_take(const struct msg *msg, bool has_workspaces, struct error *err)
 {
 	static struct store_wait wait;
-	static char text[2 * ERROR_MESSAGE_MAX];
+	static struct error refusal;
 
 	if (wait.then)
-		report(text, (struct store_outcome){ 0 });
+		report(&refusal, (struct store_outcome){ 0 });
 	store_cancel(&wait);
-	if ((host_account.counters[COUNTER_RELOAD_FAILED] = *msg->text != '\0')) {
+	error_set(&refusal, ERR_CONFLICT, "%s", msg->reload.refusal);
+	if ((host_account.counters[COUNTER_RELOAD_FAILED] = *refusal.message != '\0'))
 		line_write_server("reload_refused");
-		snprintf(text, sizeof(text), "the new policy is refused, and the old one stays: %s",
-			 msg->text);
-	} else {
-		if (replace_policy(has_workspaces, err) < 0)
-			return -1;
-		snprintf(text, sizeof(text), "reloaded %s", core.policy->saved.source);
-	}
-	store_await(&wait, report, text);
+	else if (replace_policy(has_workspaces, err) < 0)
+		return -1;
+	/* Otherwise this may be the file as it was before they asked. */
+	if (!msg->reload.has_more)
+		move_all(&loading, &logging);
+	store_await(&wait, report, &refusal);
 	return 0;
 }

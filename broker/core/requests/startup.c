@@ -41,6 +41,15 @@ static void do_without(const struct account *account, const struct error *cause)
 		 cause->message);
 }
 
+static const struct tenant *first_with_profiles(void)
+{
+	const struct tenant *tenant = core.policy->tenants;
+
+	while (tenant->is_metrics_only)
+		tenant++;
+	return tenant;
+}
+
 static int start_for(const struct tenant *tenant, struct error *err)
 {
 	const struct sandbox_request trial = {
@@ -56,7 +65,7 @@ static int start_for(const struct tenant *tenant, struct error *err)
 
 	bool is_pinned = target.profile->is_pinned && core.server.mode != MODE_PRIVATE;
 
-	if (!is_pinned && (!core.server.tries_first || tenant != core.policy->tenants))
+	if (!is_pinned && (!core.server.tries_first || tenant != first_with_profiles()))
 		return 0;
 	sandbox = is_pinned ? sandbox_create_for_tools(&server, &target, err)
 			    : sandbox_create(&server, &trial, err);
@@ -79,7 +88,8 @@ void startup_begin(void)
 
 	/* A later core must not keep the server from those who have work there. */
 	for (size_t i = 0; !core.server.has_served && i < core.policy->tenant_count; i++)
-		if (!tenants[i].is_per_user && start_for(&tenants[i], &err) < 0) {
+		if (!tenants[i].is_per_user && !tenants[i].is_metrics_only &&
+		    start_for(&tenants[i], &err) < 0) {
 			give_up(&err);
 			return;
 		}

@@ -139,6 +139,7 @@ static void become_ready(struct sandbox *sandbox)
 	if (!sandbox_is_spare(sandbox)) {
 		audit_ready(sandbox);
 		account_count(sandbox->account, COUNTER_CREATED, 1);
+		account_note_duration(COUNTER_START_MS, now_ms() - sandbox->asked_ms);
 		sandbox->was_ready = true;
 		keeping_on_ready(sandbox);
 		if (*sandbox->name && !backend_is_attached(sandbox->config.backend))
@@ -175,6 +176,18 @@ static void on_unclean(struct sandbox *sandbox, const char *why)
 	sandbox_end(sandbox, cause);
 }
 
+/* The runner's figures go into the host's sums, so they are held to what could be true. */
+static void on_pong(struct sandbox *sandbox, struct footprint said)
+{
+	const struct limits *limits = &sandbox->config.limits;
+	uint64_t most_memory =
+		sandbox->unenforced >> LIMIT_MEMORY & 1 ? 1024 * GIB : limits->memory;
+
+	sandbox->awaits_pong = false;
+	sandbox->footprint = (struct footprint){ MIN(said.memory, most_memory),
+						 MIN(said.disk, limits->disk + limits->tmp) };
+}
+
 static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
 {
 	struct sandbox *sandbox = owner;
@@ -189,7 +202,7 @@ static int on_runner_message(void *owner, const struct msg *msg, struct error *e
 	else if (msg->type == MSG_ERROR && sandbox->state == SANDBOX_ATTESTING && sandbox->kept_for)
 		on_unclean(sandbox, msg->error.message);
 	else if (msg->type == MSG_PONG && sandbox->awaits_pong)
-		sandbox->awaits_pong = false;
+		on_pong(sandbox, msg->footprint);
 	else
 		return relay_from_runner(sandbox, msg, err);
 	return 0;
@@ -467,6 +480,8 @@ int lifecycle_hand_over(struct sandbox *spare, const struct caller *maker,
 	bool is_pooled = !spare->kept_for;
 
 	spare->maker = maker->credential;
+	spare->asked_ms = now_ms();
+	spare->footprint = (struct footprint){ 0 };
 	sandbox_set_config(spare, config);
 	enter(spare, SANDBOX_LAUNCHING);
 	sandbox_set_account(spare, maker->account);

@@ -1,6 +1,7 @@
 /* Runs in the core, and distrusts both sides. It counts the bytes and never looks at them. */
 #include "broker/core/sandbox/relay.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 #include "broker/core/accounts/quota.h"
@@ -98,6 +99,8 @@ static void settle(struct call *call, struct msg ending, bool needs_line)
 		uint64_t most_ms = (now_ms() - call->started_ms + SECOND_MS) *
 				   (call->sandbox->config.limits.millicpus / 1000 + 1);
 
+		if (!call->is_background && !call->is_connection)
+			account_note_duration(COUNTER_JOB_MS, now_ms() - call->started_ms);
 		account_count(account, COUNTER_ENDED + ending.result.status, 1);
 		account_count(account, COUNTER_CPU_MS, (int64_t)MIN(ending.result.cpu_ms, most_ms));
 	}
@@ -181,6 +184,7 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 		.sandbox = sandbox,
 		.slot = run.id,
 		.is_job = is_job,
+		.is_connection = job->port,
 		.is_background = job->is_background,
 		.pending_adoptions = job->is_background,
 		.takes_notice = is_job && !job->port,
@@ -515,6 +519,30 @@ bool relay_has_background_job(const struct sandbox *sandbox)
 		if (call->is_background)
 			return true;
 	return false;
+}
+
+bool relay_has_caller_waiting(const struct sandbox *sandbox)
+{
+	const struct call *call;
+
+	FOR_EACH_CALL(call, sandbox)
+		if (!call->is_background && !call->is_connection)
+			return true;
+	return false;
+}
+
+void relay_terminate_background(struct sandbox *sandbox)
+{
+	struct call *call;
+
+	FOR_EACH_CALL(call, sandbox) {
+		if (call->is_connection) {
+			cancel(call, CANCEL_RESTART);
+		} else if (call->is_background && !call->has_ended) {
+			audit_signal(&(struct credential){ 0 }, call, SIGTERM);
+			to_runner(call, (struct msg){ .type = MSG_SIGNAL, .signal = SIGTERM });
+		}
+	}
 }
 
 uint64_t relay_first_due_ms(const struct sandbox *sandbox)

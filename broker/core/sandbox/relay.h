@@ -31,6 +31,12 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause);
 bool relay_is_busy(const struct sandbox *sandbox);
 bool relay_has_background_job(const struct sandbox *sandbox);
 
+/* Whether it has a call that is neither a background job nor a forwarded connection. */
+bool relay_has_caller_waiting(const struct sandbox *sandbox);
+
+/* Sends SIGTERM to each background job, and cancels each forwarded connection. */
+void relay_terminate_background(struct sandbox *sandbox);
+
 /* Whether the runner has let a job outlast its timeout or its cancellation, or sits on its end. */
 bool relay_is_overdue(const struct sandbox *sandbox, uint64_t now);
 

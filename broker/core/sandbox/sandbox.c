@@ -110,6 +110,7 @@ struct sandbox *sandbox_new(struct account *account, const struct sandbox_config
 		return NULL;
 	}
 	sandbox->stream = -1;
+	sandbox->asked_ms = now_ms();
 	account_hold(&sandbox->account, account);
 	sandbox->config = *config;
 	sandbox->policy = policy_hold(core.policy);

@@ -19,7 +19,7 @@ struct call {
 	struct sandbox *sandbox;
 	uint64_t slot; /* in the sandbox's array, and its id on the runner's channel */
 	struct waiters client;
-	bool is_job, takes_input, takes_notice, is_cancelled;
+	bool is_job, is_connection, takes_input, takes_notice, is_cancelled;
 	bool is_over; /* only output remains */
 	struct window input, output;
 	uint64_t input_bytes, max_input, output_bytes[2], max_output;
@@ -83,8 +83,9 @@ struct sandbox {
 	struct event *timer;
 	uint64_t created_ms, created_unix_ms;
 	uint64_t deadline_ms; /* for leaving the present state */
-	uint64_t used_ms, pinged_ms;
-	uint64_t journal_slot; /* from 1; 0 if it would not outlast this core */
+	uint64_t asked_ms, used_ms, pinged_ms;
+	struct footprint footprint; /* at the last ping */
+	uint64_t journal_slot;      /* from 1; 0 if it would not outlast this core */
 
 	struct credential maker;   /* blank if the server made it unasked */
 	struct identity *starters; /* see starters.h */

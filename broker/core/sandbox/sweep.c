@@ -19,6 +19,8 @@ static struct {
 	 */
 	size_t target, targets_left;
 	bool is_running, has_answered, wants_another;
+	bool asks_engine, has_asked_engine, has_reached_engine; /* the last two, in this round */
+	bool found_no_engine;
 	struct error failure; /* the round's first; its message is empty if there is none */
 } sweep;
 
@@ -49,6 +51,8 @@ static int on_message(void *owner UNUSED, const struct msg *msg, struct error *e
 		note_failure(msg->error.message);
 	}
 	sweep.has_answered |= msg_ends_call(msg->type);
+	sweep.has_reached_engine |=
+		sweep.asks_engine && (msg->type != MSG_ERROR || msg->error.code != ERR_UNAVAILABLE);
 	return 0;
 }
 
@@ -84,6 +88,7 @@ static int start_sweeper(const struct profile *profile, struct error *err)
 {
 	random_id(sweep.id);
 	sweep.has_answered = false;
+	sweep.has_asked_engine |= sweep.asks_engine = profile != NULL;
 	timer_set(sweep.timer, UNLIMITED);
 	return monitor_ask(
 		(struct msg){ MSG_START_SWEEPER,
@@ -127,6 +132,8 @@ static void finish_round(void)
 	/* An engine that has just come back may still be working through what it was asked. */
 	timer_set(sweep.timer,
 		  sweep.wants_another || has_failed || had_failed ? RETRY_MS : INTERVAL_MS);
+	sweep.found_no_engine = sweep.has_asked_engine && !sweep.has_reached_engine;
+	sweep.has_asked_engine = sweep.has_reached_engine = false;
 	sweep.is_running = sweep.wants_another = false;
 	*sweep.failure.message = '\0';
 }
@@ -175,6 +182,11 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 bool sweep_is_running(void)
 {
 	return sweep.is_running;
+}
+
+bool sweep_found_no_engine(void)
+{
+	return sweep.found_no_engine;
 }
 
 int sweep_init(struct error *err)

@@ -16,5 +16,8 @@ void sweep_now(void);
 
 bool sweep_is_running(void);
 
+/* Whether the last round asked engines, and all of them were away. */
+bool sweep_found_no_engine(void);
+
 /* They are told what goes, and then how the round ended. */
 extern struct waiters sweep_waiters;
