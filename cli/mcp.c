@@ -185,8 +185,11 @@ static bool read_line(struct buffer *line)
 
 static int relay(const char *sandbox, struct error *err)
 {
-	/* Not /health: if an engine is away, a tool's answer says so, and it may come back. */
-	if (client_tell("GET", NULL, "/console/icon.svg", NULL, err) < 0)
+	/* Any answer will do: if an engine is away, a tool's answer says so, and it may come back.
+	 */
+	const struct request health = { "GET", .path = "/health", .takes_any_status = true };
+
+	if (client_send(&health, err) < 0)
 		return -1;
 	sem_init(&idle_calls, 0, CALLS_MAX);
 	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 })

@@ -21,6 +21,7 @@ JOBS = """
     test_each_way_to_end_has_its_own_status
     test_output_that_passes_through_another_process_is_whole
     test_what_python_has_printed_is_not_held_back
+    test_metrics_have_real_use_latency_and_refused_egress
     test_use_is_measured
 """
 
