@@ -203,21 +203,23 @@ def test_audit_finds_jobs_by_status_and_by_id(local, serve):
     assert "is not one of: exited, " in cordon("audit", "--status=timeout", "-").stderr
 
 
-def test_a_stop_ends_background_jobs_once_no_caller_waits(local, serve):
+@pytest.mark.parametrize("other", [{"stream": True}, {"background": True, "timeout_ms": 600_000}])
+def test_a_stop_ends_a_background_server_once_the_other_jobs_are_done(local, serve, other):
     server = serve(local.policy() | {"drain": "1h"})
     sandbox = server.create()
     script = "trap 'exit 7' TERM; echo $$ >pid; sleep 500 & wait"
     sandbox.exec(script, background=True)
     wait_until(lambda: sandbox.out("cat pid; :"))
-    waiting = sandbox.stream("cat; kill -0 $(cat pid)", stdin_open=True)
-    stdin = f"/jobs/{waiting.until('start')['id']}/stdin?eof=true"
+    body = {"command": "cat; kill -0 $(cat pid)", "stdin_open": True} | other
+    caller = server.send("POST", sandbox.path + "/exec", body)
+    [job] = wait_until(lambda: sandbox.request("GET", "/jobs").ok()["jobs"][1:])
     server.process.terminate()
     wait_until(lambda: server.request("GET", "/health").status == 503)
     assert server.audit("signal") == []
-    sandbox.request("POST", stdin, b"").ok()
-    assert waiting.until("result")["exit_code"] == 0
+    sandbox.request("POST", f"/jobs/{job['id']}/stdin?eof=true", b"").ok()
     assert server.process.wait(HANG_S) == 0
-    assert server.audit("result")[-1]["exit_code"] == 7
+    assert [line["exit_code"] for line in server.audit("result")[-2:]] == [0, 7]
+    caller.close()
 
 
 def test_a_stop_does_not_wait_long_for_one_that_ignores_it(local, serve, clock):

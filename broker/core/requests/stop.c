@@ -41,17 +41,17 @@ void stop_now(void)
 	take_no_more(false);
 }
 
-static bool is_anyone_waiting(void)
+static bool has_work_to_finish(void)
 {
 	const struct sandbox *sandbox;
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
-		if (relay_has_caller_waiting(sandbox))
+		if (relay_has_work_to_finish(sandbox))
 			return true;
 	return false;
 }
 
-/* They may never end by themselves. It comes last, since a caller's job may be using one. */
+/* They may never end by themselves. It comes last, since another job may be using one. */
 static void end_background_jobs(void)
 {
 	struct sandbox *sandbox;
@@ -66,7 +66,7 @@ static void watch_drain(evutil_socket_t fd UNUSED, short what UNUSED, void *cont
 {
 	const struct timeval pause = { .tv_usec = DRAIN_POLL_MS * 1000L };
 
-	if (!has_signalled && !is_anyone_waiting())
+	if (!has_signalled && !has_work_to_finish())
 		end_background_jobs();
 	if (!host_account.counters[COUNTER_JOBS] || now_ms() >= drain_deadline_ms ||
 	    event_base_once(loop, -1, EV_TIMEOUT, watch_drain, NULL, &pause) < 0)
@@ -77,7 +77,7 @@ void stop_after_drain(void)
 {
 	take_no_more(true);
 	drain_deadline_ms = now_ms() + core.policy->drain_ms;
-	if (is_anyone_waiting())
+	if (has_work_to_finish())
 		log_line("stopping: running jobs get %s to finish; a second signal ends them now",
 			 QUANTITY(UNIT_MS, core.policy->drain_ms));
 	watch_drain(-1, 0, NULL);

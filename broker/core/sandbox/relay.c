@@ -521,12 +521,13 @@ bool relay_has_background_job(const struct sandbox *sandbox)
 	return false;
 }
 
-bool relay_has_caller_waiting(const struct sandbox *sandbox)
+bool relay_has_work_to_finish(const struct sandbox *sandbox)
 {
 	const struct call *call;
 
 	FOR_EACH_CALL(call, sandbox)
-		if (!call->is_background && !call->is_connection)
+		if (!call->has_ended && !call->is_connection &&
+		    (!call->is_background || call->due_ms < UNLIMITED))
 			return true;
 	return false;
 }

@@ -31,8 +31,8 @@ void relay_lose_all(struct sandbox *sandbox, const struct error *cause);
 bool relay_is_busy(const struct sandbox *sandbox);
 bool relay_has_background_job(const struct sandbox *sandbox);
 
-/* Whether it has a call that is neither a background job nor a forwarded connection. */
-bool relay_has_caller_waiting(const struct sandbox *sandbox);
+/* Any call but a forwarded connection, or a background job that has no timeout. */
+bool relay_has_work_to_finish(const struct sandbox *sandbox);
 
 /* Sends SIGTERM to each background job, and cancels each forwarded connection. */
 void relay_terminate_background(struct sandbox *sandbox);
