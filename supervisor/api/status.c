@@ -134,7 +134,7 @@ static const struct metric {
 	{ "memory_bytes", "The sum of the sandboxes' memory limits.", COUNTER_MEMORY, TENANTS | HOST },
 	{ "memory_limit_bytes", "max_memory.", COUNTER_MEMORY, TENANTS | HOST, .is_limit = true },
 	{ "memory_used_bytes", "The memory that the sandboxes use.", COUNTER_MEMORY_USED, TENANTS | HOST },
-	{ "disk_used_bytes", "What running sandboxes have in /workspace and /tmp.", COUNTER_DISK_USED, TENANTS | HOST },
+	{ "disk_used_bytes", "The scratch space that running sandboxes use.", COUNTER_DISK_USED, TENANTS | HOST },
 	{ "state_free_bytes", "Room on the disk of state_dir, at the audit log's last line.", COUNTER_STATE_ROOM, HOST },
 	{ "cpus", "The sum of the sandboxes' CPU limits.", COUNTER_MILLICPUS, TENANTS | HOST, .divisor = 1000 },
 	{ "cpus_limit", "max_cpus.", COUNTER_MILLICPUS, TENANTS | HOST, .is_limit = true, .divisor = 1000 },
