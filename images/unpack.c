@@ -92,10 +92,11 @@ static int add_layers(const json_t *image, json_t *names, struct unpacking *unpa
 
 static int write_record(const char *id, json_t *layers, const json_t *settings, struct error *err)
 {
-	AUTO_JSON json_t *record = json_pack("{si so sO sO* sO*}", "version", IMAGES_VERSION, "id",
-					     json_sprintf("sha256:%s", id), "layers", layers, "env",
-					     json_object_get(settings, "Env"), "volumes",
-					     json_object_get(settings, "Volumes"));
+	AUTO_JSON json_t *record = json_pack("{si so sO sO* sO* sO*}", "version", IMAGES_VERSION,
+					     "id", json_sprintf("sha256:%s", id), "layers", layers,
+					     "env", json_object_get(settings, "Env"), "volumes",
+					     json_object_get(settings, "Volumes"), "user",
+					     json_object_get(settings, "User"));
 
 	if (json_array_size(json_object_get(record, "env")) > ENV_MAX ||
 	    json_dumpb(record, NULL, 0, 0) > IMAGE_RECORD_MAX / 2)

@@ -19,6 +19,7 @@
 #include "runner/confine/space.h"
 #include "runner/confine/syscalls.h"
 #include "runner/confine/usage.h"
+#include "runner/files/seed.h"
 #include "runner/jobs/calls.h"
 #include "runner/jobs/child.h"
 #include "runner/jobs/marker.h"
@@ -80,6 +81,8 @@ static void set_up(const struct setup *setup)
 	mounts_confine(mount_marks);
 	space_start(&report.attest.limits);
 	usage_start(&report.attest.limits);
+	if (!runner_is_attached)
+		seed_directories();
 	if (setup->may_be_reset)
 		reset_prepare();
 	if (setup->has_proxy)
@@ -185,7 +188,7 @@ static void turn(void)
 	if (may_have_zombies && (may_have_zombies = calls_reap()))
 		poller_wake_by(0);
 	usage_watch();
-	space_watch();
+	space_watch(!usage_is_paused());
 	calls_advance();
 	streams_watch_lingering();
 	tunnels_advance();

@@ -17,6 +17,9 @@ struct directory {
 	bool takes_images_files;
 };
 
+/* Where a sandbox has what its image has at that path: a directory, or an archive of one. */
+#define SEED_PATH(directory) FORMAT("/dev/.cordon-%s", (directory)->name)
+
 struct directories {
 	struct directory items[DIRECTORIES_MAX];
 	size_t count;

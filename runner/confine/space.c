@@ -10,7 +10,6 @@
 #include "common/wire/scratch.h"
 #include "runner/attached.h"
 #include "runner/confine/processes.h"
-#include "runner/confine/usage.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
@@ -176,12 +175,12 @@ static void measure(void)
 		  (is_out_of_room ? FULL_INTERVAL_MS : 1 + (room - used) / FILLED_BYTES_PER_MS);
 }
 
-void space_watch(void)
+void space_watch(bool may_have_processes)
 {
 	if (next_ms == UNLIMITED)
 		return;
 	if (is_out_of_room || now_ms() >= next_ms)
 		measure();
-	if (!usage_is_paused())
+	if (may_have_processes)
 		poller_wake_by(next_ms);
 }

@@ -3,6 +3,9 @@
 
 #include "common/wire/directories.h"
 
+/* About the fastest that memory fills, which says how soon a limit could be reached. */
+#define FILLED_BYTES_PER_MS (4 * MIB)
+
 /* `attested` is what the runner found. */
 void space_start(const struct limits *attested);
 
@@ -23,4 +26,4 @@ uint64_t space_name_full(struct error *note);
  *
  * Call this once a turn, and before a job starts.
  */
-void space_watch(void);
+void space_watch(bool may_have_processes);

@@ -6,9 +6,6 @@
 
 #include "common/wire/message.h"
 
-/* About the fastest that memory fills, which says how soon a limit could be reached. */
-#define FILLED_BYTES_PER_MS (4 * MIB)
-
 /* What the sandbox is held to, by the kernel or by the runner. usage_start() sets it. */
 extern struct limits usage_limits;
 

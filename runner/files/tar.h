@@ -57,3 +57,5 @@ int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err);
 
 /* From standard input into a directory, which is made if need be. On success it is on the disk. */
 int tar_unpack(const char *directory, bool keeps_types, struct error *err);
+int tar_unpack_except(const char *directory, bool (*is_skipped)(const char *name),
+		      struct error *err);

@@ -22,6 +22,7 @@ struct directory {
 struct unpacker {
 	struct archive *tar;
 	bool keeps_types;
+	bool (*is_skipped)(const char *name);
 	struct arena arena;
 	struct directory *last_directory;
 	int unsynced; /* a file on the disk that was last written */
@@ -220,6 +221,8 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	struct timespec mtime = { archive_entry_mtime(entry->header),
 				  archive_entry_mtime_nsec(entry->header) };
 
+	if (it->is_skipped && it->is_skipped(entry->name))
+		return 0;
 	if (it->keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
 					       *entry->hard_link ? S_IFREG : type, it->err) < 0)
 		return -1;
@@ -233,9 +236,9 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	return unpack_file(it, entry, type == AE_IFREG, mtime);
 }
 
-int tar_unpack(const char *directory, bool keeps_types, struct error *err)
+static int unpack(const char *directory, struct unpacker it)
 {
-	struct unpacker it = { .keeps_types = keeps_types, .unsynced = -1, .err = err };
+	struct error *err = it.err;
 	struct tar_entry entry;
 	int got;
 
@@ -255,4 +258,17 @@ int tar_unpack(const char *directory, bool keeps_types, struct error *err)
 	archive_read_free(it.tar);
 	arena_done(&it.arena);
 	return got;
+}
+
+int tar_unpack(const char *directory, bool keeps_types, struct error *err)
+{
+	return unpack(directory,
+		      (struct unpacker){ .keeps_types = keeps_types, .unsynced = -1, .err = err });
+}
+
+int tar_unpack_except(const char *directory, bool (*is_skipped)(const char *name),
+		      struct error *err)
+{
+	return unpack(directory,
+		      (struct unpacker){ .is_skipped = is_skipped, .unsynced = -1, .err = err });
 }

@@ -103,7 +103,7 @@ static void start(struct call *call, const struct msg *request)
 		return;
 	note_survivors();
 	usage_resume();
-	space_watch();
+	space_watch(true);
 
 	*call = (struct call){
 		.is_transfer = is_transfer,

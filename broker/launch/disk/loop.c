@@ -1,12 +1,10 @@
 #include "broker/launch/disk/loop.h"
 
+#include "broker/launch/id_map.h"
 #include "common/base/tree.h"
-#include "common/base/userns.h"
-#include "common/wire/image_store.h"
 #include "common/wire/scratch.h"
-#include <inttypes.h>
+
 #include <linux/loop.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 /* Another launcher can take the device that was free. */
@@ -70,45 +68,9 @@ int loop_mount(int image, bool must_last, struct error *err)
 	return mount < 0 ? error_sys(err, "mount the image") : mount;
 }
 
-#define MAP_SIZE 256
-
-/*
- * Of `count` ids, `stored` and `user` are swapped and every other stays. They are then shown from
- * `start` on.
- */
-static const char *format_map(char map[static MAP_SIZE], uint64_t stored, uint64_t user,
-			      uint64_t start, uint64_t count)
-{
-	uint64_t low = MIN(stored, user), high = MAX(stored, user);
-	const uint64_t ranges[][3] = { { stored, user, 1 },
-				       { user, stored, low < high },
-				       { 0, 0, low },
-				       { low + 1, low + 1, high - low - (low < high) },
-				       { high + 1, high + 1, count - high - 1 } };
-
-	for (size_t i = 0, used = 0; i < COUNT(ranges); i++)
-		if (ranges[i][2])
-			used += (size_t)snprintf(map + used, MAP_SIZE - used,
-						 "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
-						 ranges[i][0], start + ranges[i][1], ranges[i][2]);
-	return map;
-}
-
-/* A writable root's user is the first of a block. Otherwise all are mapped, since containers in a
- * VM may use any. */
-static const char *map_of(char map[static MAP_SIZE], uint64_t stored, uint64_t shown,
-			  bool has_block)
-{
-	return has_block ? format_map(map, stored, 0, shown, ID_BLOCK_SIZE)
-			 : format_map(map, stored, shown, 0, UINT32_MAX);
-}
-
 int loop_map_owner(int mount, uint64_t stored, const struct launch *launch, struct error *err)
 {
-	char uids[MAP_SIZE], gids[MAP_SIZE];
-	AUTO_FD int mapping =
-		userns_create(map_of(uids, stored, launch->uid, launch->has_writable_root),
-			      map_of(gids, stored, launch->gid, launch->has_writable_root));
+	AUTO_FD int mapping = id_map_create(stored, stored, launch);
 
 	if (mapping < 0 || tree_map_owners(mount, mapping) < 0)
 		return refuse("give the files to the sandbox's user", err);

@@ -9,7 +9,6 @@
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
-#include "broker/launch/image_accounts.h"
 #include "broker/launch/mounts/mounts.h"
 #include "broker/launch/mounts/sources.h"
 #include "broker/launch/relay.h"
@@ -18,6 +17,9 @@
 
 #define SHORT_ID_LENGTH 12
 #define EXIT_CAUSE_TIMEOUT_MS (2 * SECOND_MS)
+
+/* By then the runner has copied the image's files, or the core has given it up. */
+#define COPY_TIMEOUT_MS (2 * MINUTE_MS)
 
 #define TICK_MAX_MS 10
 
@@ -37,7 +39,7 @@ struct container {
 	bool may_exist;
 	bool may_come_late;      /* the engine may still be making it when we ask for its removal */
 	json_t *image, *created; /* as the engine has described them */
-	struct buffer accounts[ACCOUNT_LISTS]; /* the image's */
+	struct image_files files;
 	int attached, handoff, image_events;
 	uint64_t image_check_ms;  /* when to check the image though no event has come */
 	int cpu_cgroup;           /* -1 until it is needed */
@@ -66,7 +68,7 @@ static int write_identity(const struct container *container, const char *directo
 					      launch->limits.millicpus,
 					      directories_of_launch(launch).home,
 					      hostname,
-					      container->accounts };
+					      container->files.accounts };
 
 	return identity_write(directory, &facts, err);
 }
@@ -75,8 +77,8 @@ static int create(struct container *container, const char *identity_dir, struct 
 {
 	const struct launch *launch = container->launch;
 	bool is_podman = container->engine.is_podman;
-	AUTO_JSON json_t *settings =
-		settings_for_container(launch, container->image, identity_dir, is_podman, err);
+	AUTO_JSON json_t *settings = settings_for_container(
+		launch, container->image, &container->files, identity_dir, is_podman, err);
 	const char *path = FORMAT("/containers/create?name=cordon-%s", launch->id);
 	const struct engine_request request = { "POST", path, settings,
 						.is_podmans_own = is_podman };
@@ -277,6 +279,15 @@ static int make_files(struct container *container, const char *directory, struct
 	return write_identity(container, directory, err);
 }
 
+static int find_images_files(struct container *container, const char *directory, struct error *err)
+{
+	container->may_exist =
+		image_files_find(&container->files, &container->engine, container->launch,
+				 container->image, directory, err) < 0;
+	container->may_come_late = container->files.may_come_late;
+	return container->may_exist ? -1 : 0;
+}
+
 /* The directory's files need their names only until the container has mounted them. */
 static int start(struct container *container, struct error *err)
 {
@@ -290,15 +301,11 @@ static int start(struct container *container, struct error *err)
 		watch_image(container);
 	if (!(container->image = pull_if_missing(&container->engine, launch, err)))
 		return -1;
-	if (image_accounts_find(&container->engine, launch, container->image, container->accounts,
-				err) < 0) {
-		container->may_exist = container->may_come_late = true;
-		return -1;
-	}
 	if (mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
 
-	bool started = make_files(container, directory, err) == 0 &&
+	bool started = find_images_files(container, directory, err) == 0 &&
+		       make_files(container, directory, err) == 0 &&
 		       create(container, directory, err) == 0 &&
 		       attach_and_start(container, err) == 0;
 
@@ -362,6 +369,7 @@ static void wait_for_end(struct container *container, struct error *cause)
 	AUTO_FD int cpu_requests = cpu_open_requests();
 	struct demuxer demuxer = { 0 };
 	enum wait_result result = relay_start(container->attached, &demuxer);
+	uint64_t copied_ms = container->files.hidden.count ? now_ms() + COPY_TIMEOUT_MS : UNLIMITED;
 	bool is_relayed = false;
 
 	while (result == WAIT_READY) {
@@ -374,9 +382,13 @@ static void wait_for_end(struct container *container, struct error *cause)
 					{ container->image_events, POLLIN },
 					{ cpu_requests, POLLIN } };
 
-		if ((result = relay_step(fds, COUNT(fds), container->image_check_ms, is_relayed)) !=
-		    WAIT_READY)
+		if ((result = relay_step(fds, COUNT(fds), MIN(container->image_check_ms, copied_ms),
+					 is_relayed)) != WAIT_READY)
 			break;
+		if (now_ms() >= copied_ms) {
+			image_files_empty(&container->files);
+			copied_ms = UNLIMITED;
+		}
 		if (fds[RELAY_FDS].revents &&
 		    hand_off(container->handoff, container->launch->uid)) {
 			fd_close(&container->handoff);
@@ -412,6 +424,8 @@ static int remove_container(const struct engine *engine, const char *id, struct 
 static void run(struct launch *launch, struct error *cause)
 {
 	struct container container = { .launch = launch,
+				       .files = { .hidden = directories_of_launch(launch),
+						  .archives = { -1, -1, -1, -1 } },
 				       .attached = -1,
 				       .handoff = -1,
 				       .image_events = -1,
@@ -426,8 +440,7 @@ static void run(struct launch *launch, struct error *cause)
 		wait_for_end(&container, cause);
 	json_decref(container.image);
 	json_decref(container.created);
-	for (size_t i = 0; i < ACCOUNT_LISTS; i++)
-		buffer_done(&container.accounts[i]);
+	image_files_done(&container.files);
 	fd_close(&container.image_events);
 	fd_close(&container.attached);
 	fd_close(&container.handoff);
@@ -449,8 +462,9 @@ static json_t *describe(struct launch *launch)
 	if (disk_add_mounts(launch, &err) < 0)
 		return NULL;
 	return json_pack("{ss? so}", "socket", launch->socket, "container",
-			 settings_for_container(launch, image, directory,
-						backend_is_podman(launch->backend), &err));
+			 settings_for_container(launch, image, &(struct image_files){ 0 },
+						directory, backend_is_podman(launch->backend),
+						&err));
 }
 
 /* Those of one kind that have the server's label. */

@@ -5,19 +5,22 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "broker/launch/disk/disk.h"
+#include "broker/launch/image_user.h"
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/sources.h"
 #include "common/wire/identity.h"
 #include "common/wire/scratch.h"
 
 #define CPU_PERIOD_US 100000
+#define FIRST_USERS_GROUP 1000 /* those below are the system's */
 
 /* The parts of the request that vary in number, in the form that the engine wants. */
 struct parts {
 	const struct launch *launch;
 	bool is_podman;
 	json_t *tmpfs; /* Docker has these apart from the other mounts, by path */
-	json_t *mounts, *command;
+	json_t *mounts, *command, *groups;
 	char runner[PATH_MAX]; /* in the container */
 	int failed;
 };
@@ -154,7 +157,8 @@ static json_t *for_docker(const struct parts *parts, const json_t *image)
 				  : json_pack("[o]", docker_limit("nofile", limits->open_files));
 
 	/* clang-format off */
-	json_t *host = json_pack("{s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI so s{ss} sb sO sO ss*}",
+	json_t *host = json_pack("{sO* s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI so s{ss} sb sO sO ss*}",
+		"GroupAdd", parts->groups,
 		"CapDrop", "ALL",
 		"SecurityOpt", "no-new-privileges",
 		"Privileged", false,
@@ -233,9 +237,10 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 			"quota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
 		"pids", "limit", (json_int_t)limits->pids);
 
-	return json_pack("{so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
+	return json_pack("{sO* so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
 			 " so s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
 			 " sb si ss sb sb sb sb sb s[ss] sO}",
+		"groups", parts->groups,
 		"name", json_sprintf("cordon-%s", launch->id),
 		"image", json_text_or(image, "Id", NULL),
 		"user", json_sprintf("%" PRIu64 ":%" PRIu64, launch->uid, launch->gid),
@@ -288,13 +293,30 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 	/* clang-format on */
 }
 
+/*
+ * Its user's home is usually open to that user's group. The uid may be one of the host's accounts,
+ * which could then reach into the sandbox. A group gives no such way in, and no more than the
+ * image's own files, as long as none of the host's is mounted.
+ */
+static json_t *images_group(const struct launch *launch, const json_t *image,
+			    const struct image_files *files)
+{
+	uint64_t gid = image_user_find(text_at(image, "Config", "User"), files->accounts).gid;
+
+	return gid >= FIRST_USERS_GROUP && launch->mount_hosts.count == disk_mount_count()
+		       ? json_pack("[o]", json_sprintf("%" PRIu64, gid))
+		       : NULL;
+}
+
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
-			       const char *identity_dir, bool is_podman, struct error *err)
+			       const struct image_files *files, const char *identity_dir,
+			       bool is_podman, struct error *err)
 {
 	AUTO_JSON json_t *tmpfs = json_object();
 	AUTO_JSON json_t *mounts = json_array();
 	AUTO_JSON json_t *command = json_pack("[s]", SANDBOX_HANDOFF);
-	struct parts parts = { launch, is_podman, tmpfs, mounts, command };
+	AUTO_JSON json_t *groups = images_group(launch, image, files);
+	struct parts parts = { launch, is_podman, tmpfs, mounts, command, groups };
 	struct scratch_mount scratch[SCRATCH_MOUNTS];
 	char directory[PATH_MAX];
 
@@ -307,6 +329,9 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 	if (cover_volumes(&parts, unconst(json_at(image, "Config", "Volumes")), err) < 0)
 		return NULL;
 	add_binds(&parts, identity_dir);
+	for (const struct directory *each = files->hidden.items;
+	     each < files->hidden.items + files->hidden.count; each++)
+		add_bind(&parts, FORMAT("%s/%s", identity_dir, each->name), SEED_PATH(each), false);
 	/* gVisor has its own terminals. */
 	if (is_podman || !runtime_is_gvisor(launch->runtime))
 		add_mount(&parts, terminals(launch, is_podman));

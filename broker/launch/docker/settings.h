@@ -1,6 +1,7 @@
 /* Everything that Cordon asks of the engine for a new container. */
 #pragma once
 
+#include "broker/launch/docker/image_files.h"
 #include "common/base/json.h"
 #include "common/wire/message.h"
 
@@ -20,4 +21,5 @@ static inline uint64_t settings_host_pids(const struct launch *launch)
  * holds the identity files, the handoff socket and an empty file.
  */
 json_t *settings_for_container(const struct launch *launch, const json_t *image,
-			       const char *identity_dir, bool is_podman, struct error *err);
+			       const struct image_files *files, const char *identity_dir,
+			       bool is_podman, struct error *err);

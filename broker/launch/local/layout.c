@@ -106,6 +106,13 @@ static void add_own_directories(struct layout *layout)
 					    FORMAT(STAGE_TOP "%s", paths[i]), READ_ONLY });
 }
 
+static void add_seeds(struct layout *layout)
+{
+	for (size_t i = 0; i < layout->hidden.count; i++)
+		add(layout, (struct piece){ PIECE_IMAGES, SEED_PATH(&layout->hidden.items[i]),
+					    layout->hidden.items[i].path, READ_ONLY });
+}
+
 static void add_devices(struct layout *layout, const struct launch *launch, const char *extra)
 {
 	static const char *const devices[] = { "/dev/null",   "/dev/zero",    "/dev/full",
@@ -219,6 +226,7 @@ int layout_build(struct layout *layout, const struct launch *launch, const json_
 	set_variables(layout, image, payload ? "" : AWAITING_VARIABLE);
 	if (image) {
 		add_own_directories(layout);
+		add_seeds(layout);
 	} else {
 		add_hosts_programs(layout);
 		add_hosts_settings(layout);

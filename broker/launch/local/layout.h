@@ -21,6 +21,7 @@ enum piece_kind {
 	PIECE_TEXT, /* a file of our own */
 	PIECE_FILE_SYSTEM,
 	PIECE_HOSTS,      /* a path of the host's */
+	PIECE_IMAGES,     /* a directory of the image's, before anything is mounted on it */
 	PIECE_STAGED,     /* what is on the stage */
 	PIECE_OWN_DEVICE, /* a copy that is the sandbox's user's, which only root can make */
 	PIECE_MOUNT,      /* a profile's, or space on disk */
@@ -41,9 +42,10 @@ struct layout {
 	struct arena arena;
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
-	const json_t *layers;    /* of its image, the lowest first; or NULL */
-	char settings[PATH_MAX]; /* with no image: a layer that has the host's /etc; or empty */
-	const char **env;        /* ends with NULL */
+	struct directories hidden; /* given: those of ours that would hide files of the image's */
+	const json_t *layers;      /* of its image, the lowest first; or NULL */
+	char settings[PATH_MAX];   /* with no image: a layer that has the host's /etc; or empty */
+	const char **env;          /* ends with NULL */
 };
 
 /* What is to run there in place of the runner. */

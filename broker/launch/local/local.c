@@ -4,9 +4,11 @@
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/disk/kept.h"
+#include "broker/launch/id_map.h"
 #include "broker/launch/local/ids.h"
 #include "broker/launch/local/image.h"
 #include "broker/launch/local/jail.h"
+#include "broker/launch/local/stored_files.h"
 #include "broker/launch/mounts/mounts.h"
 #include "common/base/userns.h"
 #include "common/wire/image_store.h"
@@ -58,6 +60,25 @@ static int take_block_of_ids(struct launch *launch, struct owners *owners, struc
 	return 0;
 }
 
+/*
+ * Under a read-only root, what belongs to the image's own user is shown as the jobs'. An ordinary
+ * user's images are all that user's already.
+ */
+static int open_image(struct image *image, struct jail *jail, struct error *err)
+{
+	const struct launch *launch = jail->launch;
+	struct stored_files files;
+
+	if (image_open(image, launch, err) < 0)
+		return -1;
+	stored_files_find(&files, launch, image->record);
+	jail->layout.hidden = files.hidden;
+	if (geteuid() != 0 || launch->has_writable_root || (!files.user.uid && !files.hidden.count))
+		return 0;
+	jail->owners.layers = id_map_create(files.user.uid, files.user.gid, launch);
+	return jail->owners.layers < 0 ? userns_explain(err) : 0;
+}
+
 static void run(struct launch *launch, struct error *cause)
 {
 	static struct jail jail;
@@ -70,7 +91,7 @@ static void run(struct launch *launch, struct error *cause)
 	/* The image comes first, since a pull is long and the mounts are checked as they are now.
 	 */
 	if ((!launch->has_writable_root || take_block_of_ids(launch, &jail.owners, cause) == 0) &&
-	    image_open(&image, launch, cause) == 0 && mounts_check(launch, cause) == 0 &&
+	    open_image(&image, &jail, cause) == 0 && mounts_check(launch, cause) == 0 &&
 	    disk_provide(launch, cause) == 0 && image_keep(&image, launch, cause) == 0 &&
 	    jail_prepare(&jail, image.record, cause) == 0) {
 		launcher_launched(jail.cgroup.trouble.message,

@@ -24,14 +24,15 @@ static int refuse_writable(const char *step, struct error *err)
 	error_sys(err, "%s", step);
 	if (err->errnum == ENOSPC)
 		return error_append(err, "; raise `disk`");
-	return error_append(err, "; a writable root needs Linux 5.19 or later, and a state_dir on "
+	return error_append(err, "; a writable root, or an image with a USER, needs Linux 5.19 or "
+				 "later, and a state_dir on "
 				 "a file system with id-mapped mounts, such as ext4, XFS or Btrfs");
 }
 
 int overlay_open(struct overlay *overlay, const struct launch *launch, const json_t *layers,
 		 int owners, struct error *err)
 {
-	const char *store = FORMAT("%s/" IMAGES_DIR "/" IMAGES_LAYERS, launch->state_dir);
+	const char *store = LAYERS_PATH(launch);
 
 	*overlay = (struct overlay){ .count = json_array_size(layers),
 				     .disk = -1,

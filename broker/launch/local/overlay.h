@@ -4,6 +4,8 @@
 #include "common/wire/image_store.h"
 #include "common/wire/message.h"
 
+#define LAYERS_PATH(launch) FORMAT("%s/" IMAGES_DIR "/" IMAGES_LAYERS, (launch)->state_dir)
+
 /* Each member is a directory. */
 struct overlay {
 	int store, layers[IMAGE_LAYERS_MAX];

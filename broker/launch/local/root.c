@@ -220,6 +220,15 @@ static int copy_device(const char *source, const char *point)
 	return mount(node, point, NULL, MS_BIND, NULL);
 }
 
+static int clone_from_image(const char *path)
+{
+	AUTO_FD int root = open(STAGE_ROOT, O_PATH | O_CLOEXEC);
+	AUTO_FD int found = open_resolving(root, path, O_PATH | O_DIRECTORY,
+					   RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+
+	return found < 0 ? -1 : tree_clone(found, "");
+}
+
 static int mount_piece(const struct piece *piece, int source, const char *point)
 {
 	if (piece->kind == PIECE_LINK || piece->kind == PIECE_TEXT)
@@ -228,8 +237,10 @@ static int mount_piece(const struct piece *piece, int source, const char *point)
 		return copy_device(piece->source, point);
 	if (piece->kind == PIECE_FILE_SYSTEM)
 		return mount(piece->type, point, piece->type, piece->flags, piece->source);
-	if (piece->kind == PIECE_STAGED && ((source = tree_clone(AT_FDCWD, piece->source)) < 0 ||
-					    tree_restrict(source, "", piece->flags) < 0))
+	if (source < 0 &&
+	    ((source = piece->kind == PIECE_IMAGES ? clone_from_image(piece->source)
+						   : tree_clone(AT_FDCWD, piece->source)) < 0 ||
+	     tree_restrict(source, "", piece->flags) < 0))
 		return -1;
 	return tree_attach(source, AT_FDCWD, point);
 }

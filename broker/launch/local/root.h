@@ -4,7 +4,7 @@
 
 #include "broker/launch/local/layout.h"
 
-/* For a writable root. Each is a user namespace that serves as a map, or -1. */
+/* Each is a user namespace that serves as a map, or -1. */
 struct owners {
 	int layers; /* from an image's ids to the sandbox's */
 	int mounts; /* from the profile's `user` to the jobs' root */
