@@ -5,7 +5,7 @@
 #include "broker/core/accounts/quota.h"
 #include "broker/core/base/monitor.h"
 #include "broker/core/net/ports.h"
-#include "broker/core/requests/reload.h"
+#include "broker/core/requests/reread.h"
 #include "broker/core/sandbox/create.h"
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/keeping.h"
@@ -516,7 +516,7 @@ int handle_reload(struct request *request, const struct msg *msg UNUSED, struct 
 	if (core.is_draining)
 		return core_refuse_as_stopping(err);
 	audit_by_admin("reload", &request->caller);
-	return reload_ask(request, err);
+	return reread_ask(request, err);
 }
 
 static void on_restart_answer(void *waiters, const struct msg *msg)

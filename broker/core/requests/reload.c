@@ -7,6 +7,7 @@
 #include "broker/core/net/network.h"
 #include "broker/core/net/proxies.h"
 #include "broker/core/requests/dispatch.h"
+#include "broker/core/requests/reread.h"
 #include "broker/core/requests/supervisor.h"
 #include "broker/core/sandbox/lifecycle.h"
 #include "broker/core/sandbox/pool.h"
@@ -16,10 +17,6 @@
 #include "broker/core/workspace/workspace.h"
 #include "broker/policy/load.h"
 #include "common/base/log.h"
-
-/* Those who have asked wait for the monitor to begin, for it to finish, and for the audit log. */
-static struct waiters asking, loading, logging;
-static size_t unanswered;
 
 /* What the sandbox needs that the policy no longer gives, or NULL. */
 static const char *withdrawn_from(const struct sandbox *sandbox)
@@ -56,31 +53,6 @@ void reload_check_sandboxes(void)
 	}
 }
 
-static void move_all(struct waiters *from, struct waiters *to)
-{
-	while (!LIST_EMPTY(from))
-		waiters_add(to, LIST_FIRST(from));
-}
-
-static void on_asked(void *owner UNUSED, const struct msg *msg)
-{
-	if (--unanswered)
-		return;
-	if (msg->type == MSG_ERROR)
-		waiters_answer(&asking, *msg);
-	move_all(&asking, &loading);
-}
-
-int reload_ask(struct request *request, struct error *err)
-{
-	if (monitor_ask((struct msg){ .type = MSG_REREAD }, on_asked, NULL, err) < 0)
-		return -1;
-	unanswered++;
-	/* Whoever revokes their own key is still told that it worked. */
-	account_hold(&request->caller.account, &host_account);
-	return request_keep_open(request, REQUEST_PENDING, &asking);
-}
-
 /* Whoever reads this can find it in the audit log. A refusal has a line for each fault. */
 static void report(void *owner, struct store_outcome outcome UNUSED)
 {
@@ -88,13 +60,13 @@ static void report(void *owner, struct store_outcome outcome UNUSED)
 
 	if (!*refusal->message) {
 		log_line("reloaded %s", core.policy->saved.source);
-		waiters_answer(&logging, (struct msg){ .type = MSG_DONE });
+		reread_answer((struct msg){ .type = MSG_DONE });
 		return;
 	}
 	error_prefix(refusal, "the new policy is refused, and the old one stays");
 	for (char *rest = FORMAT("%s", refusal->message), *line; (line = strsep(&rest, "\n"));)
 		log_line("%s", line);
-	waiters_answer(&logging, msg_of_error(0, refusal));
+	reread_answer(msg_of_error(0, refusal));
 }
 
 static int replace_policy(bool has_workspaces, struct error *err)
@@ -133,9 +105,8 @@ int reload_take(const struct msg *msg, bool has_workspaces, struct error *err)
 		line_write_server("reload_refused");
 	else if (replace_policy(has_workspaces, err) < 0)
 		return -1;
-	/* Otherwise this may be the file as it was before they asked. */
 	if (!msg->reload.has_more)
-		move_all(&loading, &logging);
+		reread_note_loaded();
 	store_await(&wait, report, &refusal);
 	return 0;
 }
