@@ -83,20 +83,7 @@ def test_its_users_tool_and_its_files_can_be_used(start):
     for _ in range(2):
         sandbox = server.create()
         said = sandbox.out(f"{TOOL} && cat link && echo more >> notes && ls -A . data && id -un")
-        assert said.split() == [
-            "tool",
-            "ran",
-            "from",
-            "the",
-            "image",
-            ".:",
-            "data",
-            "link",
-            "notes",
-            "data:",
-            "set",
-            "sandbox",
-        ]
+        assert said == "tool ran\nfrom the image\n.:\ndata\nlink\nnotes\n\ndata:\nset\nsandbox\n"
 
 
 def test_a_profiles_home_starts_with_the_images_files(start):
