@@ -106,6 +106,8 @@ int command_run(struct options *options, struct error *err)
 			     ? run_with_ports(options, flags_are_policy, body, &outcome, err)
 			     : job_follow(options, NULL, body, &outcome, err);
 
+	if (outcome.missed_a_repository && flags_are_policy)
+		flags_advise_on_git(options, "hint");
 	if (outcome.missed_a_file && flags_are_policy &&
 	    !backend_is_attached(flags_runtime(options).backend))
 		hint_at_mount(options);

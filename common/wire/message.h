@@ -416,7 +416,7 @@ struct job_request {
 	const char *user; /* of the image's, under a writable root */
 	uint64_t timeout_ms, max_output;
 	uint64_t keep;
-	bool streamed, has_input;
+	bool streamed, has_input, merges_stderr;
 	bool is_background;
 	bool is_last;                  /* set by the core: its sandbox ends with it, or is reset */
 	struct terminal_size terminal; /* no rows, no terminal */
@@ -652,6 +652,7 @@ struct msg {
 		struct {
 			const char *sandbox_id, *sandbox_name, *job_id;
 			uint64_t max_kept; /* of its output, by whoever keeps that */
+			uint64_t max_input;
 		} started;
 		struct {
 			const char *host; /* empty for the sandbox's own loopback */

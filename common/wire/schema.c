@@ -66,6 +66,7 @@
 	F("keep", job.keep, KEEP_COUNT - 1), \
 	F("stream", job.streamed, 1), \
 	F("stdin", job.has_input, 1), \
+	F("merge_stderr", job.merges_stderr, 1), \
 	F("background", job.is_background, 1), \
 	F("rows", job.terminal.rows, UINT16_MAX), \
 	F("columns", job.terminal.columns, UINT16_MAX), \
@@ -202,7 +203,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("id", started.sandbox_id, NAME_MAX_LENGTH),
 		F("name", started.sandbox_name, NAME_MAX_LENGTH),
 		F("job", started.job_id, NAME_MAX_LENGTH),
-		F("max_kept", started.max_kept, ANY)) },
+		F("max_kept", started.max_kept, ANY),
+		F("max_input", started.max_input, ANY)) },
 	[MSG_DONE] = { "DONE", NULL, 0 },
 	[MSG_RESULT] = { "RESULT", FIELDS(RESULT(result)) },
 	[MSG_ERROR] = { "ERROR", FIELDS(

@@ -89,6 +89,14 @@ static void preload_shell(void)
 		munmap(pages, size);
 }
 
+/* A mount may be another user's, which git refuses as unsafe. In a sandbox it is safe. */
+static int trust_mounted_repositories(void)
+{
+	bool has_mounts = uplink_setup.writable_mounts.count || uplink_setup.read_only_mounts.count;
+
+	return has_mounts ? setenv("GIT_CONFIG_PARAMETERS", "'safe.directory=*'", 0) : 0;
+}
+
 void child_init(void)
 {
 	struct error err;
@@ -100,6 +108,7 @@ void child_init(void)
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || setenv("LANG", "C.UTF-8", 0) < 0 ||
+	    trust_mounted_repositories() < 0 ||
 	    (!runner_is_attached && account_init() < 0) || set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)
@@ -202,7 +211,7 @@ static int run_job(const struct job_request *job, struct error *err)
 		return result < 0 ? EXIT_REFUSED : 0;
 	}
 	/* A model reads one text, in the order in which it was written. */
-	if (job->tool != TOOL_NONE)
+	if (job->tool != TOOL_NONE || job->merges_stderr)
 		dup2(STDOUT_FILENO, STDERR_FILENO);
 	return exec_program(job, err);
 }

@@ -91,7 +91,7 @@ void control_input(struct exchange *exchange)
 		reply_failure(exchange, ERR_CONFLICT, "the job's input is %s",
 			      job->feeder ? "being written by another request"
 					  : "closed; stdin_open keeps it open");
-	} else {
+	} else if (request_admit_body(exchange, job->max_input ?: UNLIMITED)) {
 		job->feeder = exchange;
 		exchange->state = job;
 		exchange->on_body = on_input;

@@ -233,6 +233,7 @@ static const struct field_rule {
 	{ "stdin", FIELDS_JOB, read_bytes, AT(input) },
 	{ "stdin_base64", FIELDS_JOB, read_base64, AT(input) },
 	{ "stdin_open", FIELDS_JOB, read_bool, AT(input_stays_open) },
+	{ "merge_stderr", FIELDS_JOB, read_bool, AT(job.merges_stderr) },
 	{ "env", FIELDS_JOB, read_env, AT(job.env) },
 	{ "cwd", FIELDS_JOB, read_text, AT(job.cwd) },
 	{ "user", FIELDS_JOB, read_text, AT(job.user) },

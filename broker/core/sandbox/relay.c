@@ -126,10 +126,10 @@ static void say_started(struct call *call)
 {
 	const struct sandbox *sandbox = call->sandbox;
 
-	waiters_answer(
-		&call->client,
-		(struct msg){ MSG_STARTED, .started = { sandbox->id, sandbox->name, call->id,
-							sandbox_rules(sandbox)->max_output } });
+	waiters_answer(&call->client,
+		       (struct msg){ MSG_STARTED, .started = { sandbox->id, sandbox->name, call->id,
+							       sandbox_rules(sandbox)->max_output,
+							       call->max_input } });
 }
 
 static void on_logged(void *owner, struct store_outcome outcome)
