@@ -4,18 +4,15 @@
  */
 #pragma once
 
-#include "common/base/error.h"
+#include "common/base/pack.h"
 
 #define EXIT_INCOMPLETE 1
 
 struct packing {
 	const char *source;
-	const char *name; /* of the top entry */
-	/*
-	 * May be NULL. Whether to pack the entry; as a file of this `content`, if it allocates one.
-	 * `below` is what follows the source's own path in `path`.
-	 */
-	bool (*choose)(const char *path, const char *below, char **content);
+	const char *name;     /* of the top entry */
+	pack_chooser *choose; /* may be NULL */
+	void *context;
 };
 
 int archive_pack(const struct packing *packing, int out_fd, struct error *err);
@@ -29,14 +26,16 @@ struct extraction {
 	uint64_t *room;   /* the bytes that may still be written; or NULL */
 	bool leaves_out_git;
 	bool keeps_types; /* fails where it would replace something with a file of another type */
+	bool keeps_folders_open; /* to their owner, whatever their modes */
 };
 
-/* A relative path without "." and empty parts, which the caller frees. NULL if it has a "..". */
-char *path_simplify(const char *path);
-
-/* Opens the folder that holds such a path in `directory`. A link on the way is ENOTDIR. */
+/* Opens the folder that holds a simplified path in `directory`. A link on the way is ENOTDIR. */
 int path_open_parent(const char *directory, const char *path, bool makes_folders);
 
 /* The archive is hostile: nothing outside that one name is written, and no link out of it is made
  * or followed. */
 int archive_extract(int in_fd, const struct extraction *to, struct error *err);
+
+/* For another sandbox, with a new name for the top entry. No name that comes out leads elsewhere.
+ */
+int archive_rename(int in_fd, const char *name, int out_fd, struct error *err);

@@ -10,6 +10,7 @@
 #include "common/wire/message.h"
 
 #define DEFAULT_URL "http://127.0.0.1:7420"
+#define ERROR_TRAILER "Cordon-Error"
 #define HELD_MAX (256 * MIB)
 #define START_TIMEOUT_MS SECOND_MS
 
@@ -165,6 +166,21 @@ static size_t on_download(char *bytes, size_t one UNUSED, size_t size, void *con
 	return transfer->failed ? 0 : size;
 }
 
+/* For a client that asks, a download that fails part way ends with the reason. */
+static size_t on_header(char *line, size_t one UNUSED, size_t size, void *context)
+{
+	static const char name[] = ERROR_TRAILER ":";
+	struct transfer *transfer = context;
+
+	if (size < strlen(name) || strncasecmp(line, name, strlen(name)) != 0)
+		return size;
+
+	AUTO_JSON json_t *body = json_loadb(line + strlen(name), size - strlen(name), 0, NULL);
+
+	transfer->failed = take_error(body, transfer->err);
+	return size;
+}
+
 static size_t on_upload(char *bytes, size_t one UNUSED, size_t capacity, void *context)
 {
 	struct transfer *transfer = context;
@@ -262,6 +278,8 @@ static CURLcode perform(struct transfer *transfer, char reason[static CURL_ERROR
 	curl_easy_setopt(curl, CURLOPT_READDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_download);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+	curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)(128 * KIB));
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 30L);
 	curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->timeout_s);

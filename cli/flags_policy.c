@@ -63,18 +63,58 @@ static json_t *parse_mount(const char *flag, struct stat *status)
 			 require_utf8("--mount", path), "writable", writable);
 }
 
-bool flags_mount_covers(const struct options *options, const char *host_path)
+static bool find_host(const char *flag, char host[static PATH_MAX])
+{
+	return realpath(FORMAT("%.*s", (int)strcspn(flag, ":"), flag), host);
+}
+
+static bool is_mounted_by_flag(const struct options *options, const char *host_path)
 {
 	char host[PATH_MAX];
 
-	for (size_t i = 0; i < options->mounts.count; i++) {
-		const char *flag = options->mounts.items[i];
-
-		if (realpath(FORMAT("%.*s", (int)strcspn(flag, ":"), flag), host) &&
-		    path_is_within(host_path, host))
+	for (size_t i = 0; i < options->mounts.count; i++)
+		if (find_host(options->mounts.items[i], host) && path_is_within(host_path, host))
 			return true;
-	}
 	return false;
+}
+
+/*
+ * The repository of a worktree or a submodule lies outside it, and comes with it read-only. A job
+ * can rewrite a pointer, so only one that names this checkout in turn does. One around the checkout would show its neighbours.
+ */
+static bool brings_repository(const struct options *options, const char *flag,
+			      struct repository *repository)
+{
+	char host[PATH_MAX];
+
+	return find_host(flag, host) && git_locate(host, repository) &&
+	       repository->claim == CLAIMS_CHECKOUT && !path_is_within(host, repository->common) &&
+	       !is_mounted_by_flag(options, repository->common);
+}
+
+bool flags_mount_covers(const struct options *options, const char *host_path)
+{
+	struct repository repository;
+
+	for (size_t i = 0; i < options->mounts.count; i++)
+		if (brings_repository(options, options->mounts.items[i], &repository) &&
+		    path_is_within(host_path, repository.common))
+			return true;
+	return is_mounted_by_flag(options, host_path);
+}
+
+static void add_repositories(json_t *mounts, const struct options *options)
+{
+	struct strings added = { 0 };
+	struct repository repository;
+
+	for (size_t i = 0; i < options->mounts.count; i++) {
+		if (!brings_repository(options, options->mounts.items[i], &repository) ||
+		    strings_contain(added, repository.common))
+			continue;
+		strings_add(&added, xasprintf("%s", repository.common));
+		json_array_append_new(mounts, json_pack("{ss}", "host", repository.common));
+	}
 }
 
 /* Also sets `cwd` if the current directory is mounted, and under root chooses the jobs' user. */
@@ -239,35 +279,53 @@ void flags_set_env(json_t *env, const char *flag)
 	json_set_text(env, name, flag[length] ? flag + length + 1 : getenv(name));
 }
 
-/* A job can rewrite a worktree's pointer, so what it points to is never mounted unasked. */
-static void prepare_git(const json_t *profile, json_t *env, const struct options *options)
+void flags_advise_on_git(const struct options *options, const char *lead)
 {
-	const char *project =
-		json_text_or(json_array_get(json_object_get(profile, "mounts"), 0), "host", "/");
-	AUTO_JSON json_t *found = git_find_repository(project);
-	const char *repository = json_string_value(found);
+	char host[PATH_MAX], top[PATH_MAX], lender[PATH_MAX];
+	struct repository repository;
 
-	git_add_settings(env, project);
-	if (repository && !flags_mount_covers(options, repository))
-		log_line("warning: git will not work in the sandbox, since the repository is "
-			 "outside the mount; add --mount %s:rw",
-			 repository);
+	if (!options->mounts.count || !find_host(options->mounts.items[0], host) ||
+	    !git_find_top(host, top) || !git_locate(top, &repository))
+		return;
+	if (!flags_mount_covers(options, repository.common))
+		log_line(
+			"%s: git will not work in the sandbox, since the repository is outside the "
+			"mount; add --mount %s%s",
+			lead, is_mounted_by_flag(options, top) ? repository.common : top,
+			streq(strrchr(options->mounts.items[0], ':') ?: "", ":rw") ? ":rw" : "");
+	else if (!is_mounted_by_flag(options, repository.common))
+		log_line("%s: the repository is outside the mount, and comes with it read-only; to "
+			 "commit, add --mount %s:rw",
+			 lead, repository.common);
+	if (git_find_lender(&repository, lender) && !flags_mount_covers(options, lender))
+		log_line(
+			"%s: the repository borrows objects from outside the mount; add --mount %s",
+			lead, lender);
+}
+
+/* Git gets the name that it has in the first mount; or, if that is a file, anywhere. */
+static json_t *make_env(const struct options *options)
+{
+	json_t *env = json_object();
+	char host[PATH_MAX];
+
+	if (options->mounts.count && find_host(options->mounts.items[0], host))
+		git_add_identity(env, access(FORMAT("%s/.", host), F_OK) == 0 ? host : "/");
+	return env;
 }
 
 /* What `run` puts in its one request, a server has to put in its profile. */
 static void add_job_defaults(json_t *profile, const struct options *options)
 {
-	AUTO_JSON json_t *env = json_object();
+	json_t *env = json_object_get(profile, "env");
 	struct strings passed = { 0 };
 
-	if (options->mounts.count)
-		prepare_git(profile, env, options);
+	flags_advise_on_git(options, "warning");
 	for (size_t i = 0; i < options->env.count; i++)
 		if (strchr(options->env.items[i], '='))
 			flags_set_env(env, options->env.items[i]);
 		else
 			strings_add(&passed, options->env.items[i]);
-	json_object_set(profile, "env", env);
 	json_set_list(profile, "env_allow", passed);
 	json_set_text(profile, "timeout", QUANTITY(UNIT_MS, options->timeout_ms ?: HOUR_MS));
 	json_set_text(profile, "max_timeout",
@@ -321,8 +379,11 @@ static json_t *make_profile(const struct options *options, const struct runtime 
 			json_set_text(profile, "user", FORMAT("%u:%u", geteuid(), getegid()));
 	}
 	add_backend(profile, runtime);
-	if (options->mounts.count)
+	if (options->mounts.count) {
 		add_mounts(profile, options->mounts);
+		add_repositories(json_object_get(profile, "mounts"), options);
+	}
+	json_object_set_new(profile, "env", make_env(options));
 	add_settings(profile, options);
 	if (command != CMD_RUN)
 		add_job_defaults(profile, options);

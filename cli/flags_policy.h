@@ -19,5 +19,8 @@ int flags_engine_socket(char path[static PATH_MAX], struct error *err);
 /* Whether a --mount shows this real host path. */
 bool flags_mount_covers(const struct options *options, const char *host_path);
 
+/* Says what else git needs mounted, if anything. `lead` is "warning" or "hint". */
+void flags_advise_on_git(const struct options *options, const char *lead);
+
 /* For --env K=V or --env K. A variable that the caller lacks sets nothing. */
 void flags_set_env(json_t *env, const char *flag);

@@ -20,7 +20,8 @@
 /* Static, since the threads outlive job_follow(). */
 static struct {
 	const struct options *options;
-	bool has_input, keeps_signals, reported_missing_file;
+	bool has_input, merges_stderr, keeps_signals, reported_missing_file,
+		reported_missing_repository;
 	struct buffer collected[2]; /* for --json */
 	struct mask masks[2];
 	json_t *result;
@@ -37,6 +38,15 @@ static bool input_is_null(void)
 	       S_ISCHR(input.st_mode) && input.st_rdev == null.st_rdev;
 }
 
+/* Through two pipes, the order in which a job wrote would be lost. */
+static bool outputs_are_one(void)
+{
+	struct stat output, errors;
+
+	return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 &&
+	       output.st_dev == errors.st_dev && output.st_ino == errors.st_ino;
+}
+
 json_t *job_describe(const struct options *options, struct strings argv)
 {
 	json_t *body = options->background ? json_pack("{s{} sb}", "env", "background", true)
@@ -46,6 +56,8 @@ json_t *job_describe(const struct options *options, struct strings argv)
 	json_t *env = json_object_get(body, "env");
 
 	json_set_list(body, "argv", argv);
+	if (!options->background && !options->json && outputs_are_one())
+		json_object_set_new(body, "merge_stderr", json_true());
 	if (options->tty) {
 		json_object_set_new(body, "terminal", terminal_size());
 		json_set_text(env, "TERM", getenv("TERM"));
@@ -131,19 +143,30 @@ static int watch_signals(struct error *err)
 	return thread_start(NULL, pass_signals, NULL, err);
 }
 
+static bool has_phrase(struct slice text, const char *const *phrases)
+{
+	for (; *phrases; phrases++)
+		if (memmem(text.bytes, text.size, *phrases, strlen(*phrases)))
+			return true;
+	return false;
+}
+
 static void look_for_missing_file(struct slice text)
 {
-	static const char *const phrases[] = { "No such file", "not found", "annot find",
-					       "annot open", "not a git repository" };
+	static const char *const of_files[] = { "No such file",         "not found",
+						"annot find",           "annot open",
+						"not a git repository", NULL };
+	static const char *const of_git[] = { "not a git repository", "alternate object",
+					      "info/alternates", ".lock': Read-only", NULL };
 
-	for (size_t i = 0; i < COUNT(phrases) && !job.reported_missing_file; i++)
-		job.reported_missing_file =
-			memmem(text.bytes, text.size, phrases[i], strlen(phrases[i]));
+	job.reported_missing_file = job.reported_missing_file || has_phrase(text, of_files);
+	job.reported_missing_repository =
+		job.reported_missing_repository || has_phrase(text, of_git);
 }
 
 static int show(bool is_stderr, struct slice bytes, struct error *err)
 {
-	if (is_stderr && !job.options->json)
+	if ((is_stderr || job.merges_stderr) && !job.options->json)
 		look_for_missing_file(bytes);
 	if (job.options->json)
 		xappend(&job.collected[is_stderr], bytes.bytes, bytes.size);
@@ -234,7 +257,11 @@ static void report(const char *status)
 		return;
 	}
 	job_report_notice(job.result);
-	if (json_flag(job.result, "truncated"))
+	if (json_flag(job.result, "truncated") && job.merges_stderr)
+		log_line("the output was cut at %s; the job wrote %s",
+			 options->max_output ? "--max-output" : limit,
+			 QUANTITY(UNIT_BYTES, result_number("stdout_bytes")));
+	else if (json_flag(job.result, "truncated"))
 		log_line("the output was cut at %s; the job wrote %s to stdout and %s to stderr",
 			 options->max_output ? "--max-output" : limit,
 			 QUANTITY(UNIT_BYTES, result_number("stdout_bytes")),
@@ -264,6 +291,7 @@ static int follow(struct request request, struct job_outcome *outcome, struct er
 	report(status);
 	result = exit_status(status);
 	outcome->was_lost = streq(status, "sandbox_lost");
+	outcome->missed_a_repository = result && job.reported_missing_repository;
 	outcome->missed_a_file =
 		result && (job.reported_missing_file || streq(status, "start_failed"));
 	return result;
@@ -279,6 +307,7 @@ int job_follow(const struct options *options, const char *sandbox, const json_t 
 
 	job.options = options;
 	job.has_input = json_flag(body, "stdin_open");
+	job.merges_stderr = json_flag(body, "merge_stderr");
 	/* In the background, reading the terminal then fails instead of stopping us. */
 	signal(SIGTTIN, SIG_IGN);
 	if ((options->tty && terminal_prepare(err) < 0) ||

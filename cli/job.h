@@ -18,6 +18,7 @@ void job_report_notice(const json_t *description);
 struct job_outcome {
 	bool was_lost;      /* with its sandbox */
 	bool missed_a_file; /* it failed, and said so in the words that programs use for that */
+	bool missed_a_repository; /* or in git's */
 };
 
 /* Returns an exit status. With a NULL `sandbox`, the body has the sandbox fields too. */

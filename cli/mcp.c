@@ -2,7 +2,9 @@
  * mcp: carries each line of standard input to a server's /mcp, and each response back. The protocol
  * is the supervisor's. This reads only what HTTP needs: the headers, and which call to hang up on.
  */
+#include <poll.h>
 #include <semaphore.h>
+#include <sys/stat.h>
 
 #include "cli/client.h"
 #include "cli/commands.h"
@@ -17,6 +19,9 @@
 #define CALLS_MAX 32
 #define HEADERS_MAX 6
 
+/* How long a call may go on once its client has closed our input. */
+#define GRACE_MS 500
+
 struct message {
 	struct buffer text;
 	json_t *id; /* NULL if it has none */
@@ -29,6 +34,10 @@ struct message {
 static struct message calls[CALLS_MAX];
 static sem_t idle_calls;
 
+/* The input had ended before we read it, so its writer is a script that waits for the answers. */
+static bool is_piped_in;
+static bool is_leaving;
+
 static void message_done(struct message *message)
 {
 	buffer_done(&message->text);
@@ -38,6 +47,9 @@ static void message_done(struct message *message)
 /* Takes `response`. A client that has stopped reading will close our input too. */
 static void respond(json_t *response)
 {
+	/* An error that answers no request has no id, since MCP forbids a null one. */
+	if (json_is_null(json_object_get(response, "id")))
+		json_object_del(response, "id");
 	flockfile(stdout);
 	json_dumpf(response, stdout, JSON_COMPACT);
 	putchar('\n');
@@ -116,17 +128,51 @@ static void *run_call(void *context)
 	sem_post(&idle_calls);
 	return NULL;
 }
+
+static bool input_has_ended(void)
+{
+	struct pollfd input = { STDIN_FILENO, POLLRDHUP };
+	struct stat status;
+
+	return poll(&input, 1, 0) > 0 ||
+	       (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode));
+}
+
+/* A client ends us by closing our input, and then has no more use for its calls. */
+static bool client_has_left(void)
+{
+	return poll(&(struct pollfd){ STDOUT_FILENO }, 1, 0) > 0 ||
+	       (!is_piped_in && input_has_ended());
+}
+
+/* Takes a thread that has no call. */
+static void await_idle_call(void)
+{
+	for (;;) {
+		uint64_t end_ms = now_ms() + GRACE_MS;
+		const struct timespec end = { (time_t)(end_ms / SECOND_MS),
+					      (long)(end_ms % SECOND_MS * 1000000) };
+
+		if (sem_clockwait(&idle_calls, CLOCK_MONOTONIC, &end) == 0)
+			return;
+		is_leaving = is_leaving || client_has_left();
+		for (size_t i = 0; is_leaving && i < COUNT(calls); i++)
+			calls[i].is_cancelled = true;
+	}
+}
+
 /* While every thread is busy, the client's further lines wait in the pipe. */
 static void start_call(const struct message *message)
 {
 	struct message *call = calls;
 	struct error ignored;
 
-	sem_wait(&idle_calls);
+	await_idle_call();
 	while (call->is_busy)
 		call++;
 	json_decref(call->id);
 	*call = *message;
+	call->is_cancelled = is_leaving;
 	call->is_busy = true;
 	if (thread_start(NULL, run_call, call, &ignored) < 0)
 		run_call(call);
@@ -192,12 +238,14 @@ static int relay(const char *sandbox, struct error *err)
 	if (client_send(&health, err) < 0)
 		return -1;
 	sem_init(&idle_calls, 0, CALLS_MAX);
-	for (struct buffer line = { 0 }; read_line(&line); line = (struct buffer){ 0 })
+	for (struct buffer line = { 0 }; !is_leaving && read_line(&line);
+	     line = (struct buffer){ 0 }) {
+		is_piped_in = input_has_ended();
 		if (buffer_size(&line))
 			receive(line, sandbox);
-	/* What was piped in is answered before we leave. */
+	}
 	for (size_t i = 0; i < CALLS_MAX; i++)
-		sem_wait(&idle_calls);
+		await_idle_call();
 	return 0;
 }
 

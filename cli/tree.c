@@ -1,13 +1,15 @@
-/* A tar stream runs through a pipe, with libarchive on one thread and libcurl on the other. */
+/* A tar stream runs through a pipeline, each of whose stages has a thread. */
 #include "cli/tree.h"
 
 #include "cli/client.h"
 #include "common/base/io.h"
 
-struct host_work {
-	const struct packing *from; /* or NULL, to extract */
-	const struct extraction *to;
-	int fd, status;
+struct stage {
+	int (*run)(const struct stage *stage, struct error *err);
+	const void *how;
+	const char *sandbox, *path;
+	int in, out, status;
+	pthread_t thread;
 	struct error err;
 };
 
@@ -31,56 +33,132 @@ bool tree_is_missing(const char *sandbox, const char *path)
 	       after_prefix(answer.message, "path:");
 }
 
-static void *do_host_work(void *context)
+/* The archive's last blocks may still be coming, and their sender must not be cut off. */
+static void drain(int fd)
 {
-	struct host_work *work = context;
 	char padding[4 * KIB];
 
-	if (work->from) {
-		work->status = archive_pack(work->from, work->fd, &work->err);
-	} else {
-		work->status = archive_extract(work->fd, work->to, &work->err);
-		while (work->status >= 0 && read(work->fd, padding, sizeof(padding)) > 0)
-			;
-	}
-	close(work->fd);
+	while (read(fd, padding, sizeof(padding)) > 0)
+		;
+}
+
+static int send_archive(const struct stage *stage, struct error *err)
+{
+	const struct request request = { "PUT", stage->sandbox, .path = "/archive?keep_types=true",
+					 .file = stage->path, .fd = &stage->in };
+
+	return client_send(&request, err);
+}
+
+static int fetch_archive(const struct stage *stage, struct error *err)
+{
+	return tree_fetch(stage->sandbox, stage->path, stage->out, 0, err);
+}
+
+static int pack(const struct stage *stage, struct error *err)
+{
+	return archive_pack(stage->how, stage->out, err);
+}
+
+static int extract(const struct stage *stage, struct error *err)
+{
+	return archive_extract(stage->in, stage->how, err);
+}
+
+static int rename_top(const struct stage *stage, struct error *err)
+{
+	return archive_rename(stage->in, stage->how, stage->out, err);
+}
+
+static void *run_stage(void *context)
+{
+	struct stage *stage = context;
+
+	stage->status = stage->run(stage, &stage->err);
+	if (stage->status >= 0 && stage->in >= 0)
+		drain(stage->in);
+	fd_close(&stage->in);
+	fd_close(&stage->out);
 	return NULL;
 }
 
-static int transfer(struct host_work work, const char *sandbox, const char *path, struct error *err)
+/* When one stage fails, those before it see EPIPE, and those after it an archive that ends early.
+ */
+static int conclude(const struct stage *stages, size_t count, struct error *err)
 {
-	bool goes_in = work.from;
-	pthread_t thread;
-	int ends[2];
+	const struct stage *failed = NULL;
+	int status = 0;
 
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return error_sys(err, "make a pipe");
-	work.fd = ends[goes_in];
-	if (thread_start(&thread, do_host_work, &work, err) < 0)
-		return -1;
+	for (const struct stage *stage = stages; stage < stages + count; stage++) {
+		status |= stage->status;
+		if (stage->status < 0 && (!failed || failed->err.errnum == EPIPE))
+			failed = stage;
+	}
+	if (failed)
+		*err = failed->err;
+	return status;
+}
 
-	const struct request request = { goes_in ? "PUT" : "GET", sandbox,
-					 .path = goes_in ? "/archive?keep_types=true" : "/archive",
-					 .file = path, .fd = &ends[!goes_in] };
-	int sent = client_send(&request, err);
+static int run_pipeline(struct stage *stages, size_t count, struct error *err)
+{
+	int ends[2] = { -1, -1 };
+	size_t started = 0;
 
-	close(ends[!goes_in]);
-	pthread_join(thread, NULL);
+	for (; started < count; started++) {
+		struct stage *stage = &stages[started];
 
-	/* When one end fails, the other sees only a broken stream. Report the first failure. */
-	if (work.status < 0 && (sent == 0 || work.err.errnum != EPIPE))
-		*err = work.err;
-	return sent < 0 ? -1 : work.status;
+		stage->in = fd_take(&ends[0]);
+		if (started + 1 < count && pipe2(ends, O_CLOEXEC) < 0)
+			stage->status = error_sys(err, "make a pipe");
+		stage->out = fd_take(&ends[1]);
+		if (stage->status < 0 || thread_start(&stage->thread, run_stage, stage, err) < 0) {
+			fd_close(&stage->in);
+			fd_close(&stage->out);
+			fd_close(&ends[0]);
+			break;
+		}
+	}
+	for (size_t i = 0; i < started; i++)
+		pthread_join(stages[i].thread, NULL);
+	return started < count ? -1 : conclude(stages, count, err);
+}
+
+int tree_fetch(const char *sandbox, const char *path, int fd, uint64_t max_bytes, struct error *err)
+{
+	static const char *const headers[] = { "TE: trailers", "Connection: TE", NULL };
+	const struct request request = { "GET",
+					 sandbox,
+					 .path = "/archive",
+					 .file = path,
+					 .fd = &fd,
+					 .download_max = max_bytes,
+					 .headers = headers };
+
+	return client_send(&request, err);
 }
 
 int tree_upload(const struct packing *from, const char *sandbox, const char *directory,
 		struct error *err)
 {
-	return transfer((struct host_work){ .from = from }, sandbox, directory, err);
+	struct stage stages[] = { { pack, from }, { send_archive, NULL, sandbox, directory } };
+
+	return run_pipeline(stages, COUNT(stages), err);
 }
 
 int tree_download(const char *sandbox, const char *path, const struct extraction *to,
 		  struct error *err)
 {
-	return transfer((struct host_work){ .to = to }, sandbox, path, err);
+	struct stage stages[] = { { fetch_archive, NULL, sandbox, path }, { extract, to } };
+
+	return run_pipeline(stages, COUNT(stages), err);
+}
+
+int tree_pass(const char *from, const char *path, const char *to, const char *directory,
+	      const char *name, struct error *err)
+{
+	struct stage stages[] = { { fetch_archive, NULL, from, path },
+				  { rename_top, name },
+				  { send_archive, NULL, to, directory } };
+
+	return run_pipeline(stages, COUNT(stages), err);
 }

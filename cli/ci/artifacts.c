@@ -1,6 +1,7 @@
 #include "cli/ci/artifacts.h"
 
 #include "cli/misc.h"
+#include "cli/reader.h"
 #include "cli/tree.h"
 #include "common/base/io.h"
 #include "common/base/log.h"
@@ -43,8 +44,9 @@ static int collect(const char *sandbox, const char *inside, const char *path, ui
 	if (parent < 0)
 		return error_sys(err, "make its folder");
 
+	/* A folder that a job had closed would keep the CI system from cleaning its checkout. */
 	const struct extraction to = { FORMAT("/proc/self/fd/%d", parent), basename(path), room,
-				       .leaves_out_git = true };
+				       .leaves_out_git = true, .keeps_folders_open = true };
 
 	return tree_download(sandbox, inside, &to, err);
 }
@@ -67,10 +69,6 @@ bool artifacts_collect(const struct options *options, const char *sandbox)
 		}
 		if (collect(sandbox, inside, path, &room, &err) >= 0)
 			continue;
-		if (strstr(err.message, "broke off: transfer closed"))
-			error_set(&err, ERR_UNAVAILABLE,
-				  "it came only in part; a file in it may be unreadable, or still "
-				  "changing");
 		if (after_prefix(err.message, "there is no room"))
 			error_append(&err, " within --max-artifacts, %s",
 				     QUANTITY(UNIT_BYTES, most));

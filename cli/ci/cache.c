@@ -113,16 +113,11 @@ static int save(const struct options *options, const char *sandbox, const char *
 
 	AUTO_FREE char *draft = xasprintf("%s.XXXXXX", path);
 	AUTO_FD int file = mkostemp(draft, O_CLOEXEC);
-	const struct request request = { .method = "GET",
-					 .sandbox = sandbox,
-					 .path = "/archive",
-					 .file = FORMAT("%s/.", folder),
-					 .fd = &file,
-					 .download_max = options->max_cache ?: DEFAULT_MAX_BYTES };
 
 	if (file < 0)
 		return error_sys(err, "write %s", path);
-	if (client_send(&request, err) == 0 &&
+	if (tree_fetch(sandbox, FORMAT("%s/.", folder), file,
+		       options->max_cache ?: DEFAULT_MAX_BYTES, err) == 0 &&
 	    (rename(draft, path) == 0 || error_sys(err, "write %s", path) == 0))
 		return 0;
 	unlink(draft);

@@ -1,7 +1,10 @@
 /* A CI system leaves its credentials in the checkout's .git, in many forms. */
 #pragma once
 
-#include <stdbool.h>
+#include "common/base/error.h"
 
-/* For archive_pack(). Of a .git it passes what is known to be history, and harmless settings. */
-bool checkout_choose(const char *path, const char *below, char **content);
+/*
+ * Copies the current folder to the workspace, and returns an exit status. Of a repository, wherever
+ * that lies, it passes what is known to be history, and harmless settings.
+ */
+int checkout_upload(const char *sandbox, struct error *err);

@@ -10,11 +10,11 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/flags_policy.h"
+#include "cli/git.h"
 #include "cli/job.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
 #include "cli/session.h"
-#include "cli/tree.h"
 #include "common/base/image.h"
 #include "common/base/log.h"
 
@@ -49,11 +49,13 @@ static void add_secrets(json_t *env, struct strings names)
 static void check_checkout(const struct options *options)
 {
 	const char *here = working_directory(), *git = xasprintf("%s/.git", here);
+	struct repository repository;
 
 	if (streq(here, "/") || (contains_home(here) && access(git, F_OK) < 0))
 		fatal("this would copy %s, with your keys and settings; run it in a checkout",
 		      here);
-	if (flags_mount_covers(options, git))
+	if (flags_mount_covers(options, git) ||
+	    (git_locate(here, &repository) && flags_mount_covers(options, repository.common)))
 		fatal("--mount: it would show the checkout's credentials; the job gets a copy "
 		      "without them");
 }
@@ -124,13 +126,23 @@ static json_t *find_or_make(const struct options *options, bool *is_new, struct 
 
 static int populate(const struct options *options, const char *id, bool is_new, struct error *err)
 {
-	if (is_new && tree_upload(&(struct packing){ ".", ".", checkout_choose }, id,
-				  SANDBOX_WORKSPACE, err) < 0)
+	if (is_new && checkout_upload(id, err) < 0)
 		return error_prefix(err, "copy the checkout");
 	cache_restore(options, id);
 	if (!is_new || !options->name)
 		return 0;
 	return note_write(id, "copy", working_directory(), err) ?: note_write(id, "copy", "", err);
+}
+
+/* A repository around the folder is not copied, since its history holds much else. */
+static void hint_at_top(void)
+{
+	const char *here = working_directory();
+	char top[PATH_MAX];
+
+	if (git_find_top(here, top) && !streq(top, here))
+		log_line("hint: only this folder is copied; for git, run in %s with --cwd %s", top,
+			 here + strlen(top) + 1);
 }
 
 static int run_job(const struct options *options, const json_t *job, const char *id,
@@ -142,6 +154,8 @@ static int run_job(const struct options *options, const json_t *job, const char 
 	lease_wait_if_cancelled();
 	if (status < 0 || outcome.was_lost)
 		return status;
+	if (outcome.missed_a_repository)
+		hint_at_top();
 
 	bool has_artifacts = artifacts_collect(options, id);
 

@@ -225,7 +225,7 @@ int file_replace(const char *path, file_filler *fill, const void *context)
 	return sync_name(&draft);
 }
 
-int file_error(struct error *err, const char *path)
+void file_classify_error(struct error *err)
 {
 	static const struct {
 		enum error_code code;
@@ -238,11 +238,16 @@ int file_error(struct error *err, const char *path)
 		{ ERR_INVALID, { ENAMETOOLONG } },
 	};
 
-	error_sys(err, "path: %.700s", path);
 	for (size_t i = 0; i < COUNT(kinds); i++)
 		for (const int *errnum = kinds[i].errnums; *errnum; errnum++)
 			if (*errnum == err->errnum)
 				err->code = kinds[i].code;
+}
+
+int file_error(struct error *err, const char *path)
+{
+	error_sys(err, "path: %.700s", path);
+	file_classify_error(err);
 	return -1;
 }
 

@@ -50,6 +50,9 @@ file_filler file_fill_from_input;
 /* Copies `max` bytes, or fewer at the end of the input. Returns how many. */
 int64_t file_copy(int from, int to, uint64_t max);
 
+/* Sets its code by its errnum. */
+void file_classify_error(struct error *err);
+
 /* From errno. */
 int file_error(struct error *err, const char *path);
 int file_write_error(struct error *err, const char *path);

@@ -3,42 +3,7 @@
 
 #include <limits.h>
 
-#include "common/base/error.h"
-
-#define TAR_BLOCK 512
-
-/* POSIX ustar. */
-struct tar_header {
-	char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8];
-	char type;
-	char link[100], magic[8], user[32], group[32], major[8], minor[8], prefix[155], padding[12];
-};
-
-enum tar_type {
-	TAR_FILE = '0',
-	TAR_SYMLINK = '2',
-	TAR_DIRECTORY = '5',
-	TAR_FIFO = '6',
-	TAR_PAX = 'x',
-	TAR_LONG_LINK = 'K', /* GNU */
-	TAR_LONG_NAME = 'L', /* GNU */
-};
-
-static inline size_t tar_padding(uint64_t size)
-{
-	return (TAR_BLOCK - size % TAR_BLOCK) % TAR_BLOCK;
-}
-
-/* The sum of the bytes, with the checksum's own field counted as spaces. */
-static inline uint64_t tar_checksum(struct tar_header header)
-{
-	uint64_t sum = 0;
-
-	memset(header.checksum, ' ', sizeof(header.checksum));
-	for (size_t i = 0; i < sizeof(header); i++)
-		sum += ((const uint8_t *)&header)[i];
-	return sum;
-}
+#include "common/base/tar.h"
 
 /* To standard output, in GNU's format. The top entry has the path's last name. */
 int tar_pack(const char *path, uint64_t max_bytes, struct error *err);

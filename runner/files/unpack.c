@@ -108,10 +108,12 @@ static int copy_content(struct unpacker *it, const struct tar_entry *entry, int 
 	while ((result = archive_read_data_block(it->tar, &bytes, &size, &offset)) == ARCHIVE_OK)
 		if (lseek(fd, offset, SEEK_SET) < 0 || write_all(fd, bytes, size) < 0)
 			return file_write_error(it->err, entry->name);
-	if (result != ARCHIVE_EOF)
-		return malformed(it->tar, it->err);
+	if (result != ARCHIVE_EOF) {
+		malformed(it->tar, it->err);
+		return error_append(it->err, ", in %.700s", entry->name);
+	}
 	if (ftruncate(fd, archive_entry_size(entry->header)) < 0 ||
-	    fchmod(fd, archive_entry_perm(entry->header) & 0777) < 0)
+	    fchmod(fd, archive_entry_perm(entry->header) & 01777) < 0)
 		return file_write_error(it->err, entry->name);
 	return 0;
 }
@@ -125,7 +127,13 @@ static int make_special(const struct tar_entry *entry, const struct draft *draft
 		return linkat(AT_FDCWD, entry->hard_link, draft->dir, draft->temporary, 0);
 	if (archive_entry_filetype(entry->header) == AE_IFLNK)
 		return symlinkat(target ?: "", draft->dir, draft->temporary);
-	return mkfifoat(draft->dir, draft->temporary, archive_entry_perm(entry->header) & 0777);
+
+	mode_t mask = umask(0);
+	int result =
+		mkfifoat(draft->dir, draft->temporary, archive_entry_perm(entry->header) & 01777);
+
+	umask(mask);
+	return result;
 }
 
 /* One flush for each disk costs far less than one for each file. */
@@ -190,11 +198,10 @@ static int unpack_directory(struct unpacker *it, const struct tar_entry *entry,
 	/* An earlier archive may have left it read-only. */
 	if (exists && S_ISDIR(old.st_mode) && (old.st_mode & S_IRWXU) != S_IRWXU)
 		chmod(entry->name, (old.st_mode & 0777) | S_IRWXU);
-	/* The top may be /workspace or /tmp, whose mode is not an upload's to change. */
-	if (streq(entry->name, "."))
-		return 0;
 	directory->earlier = it->last_directory;
-	directory->mode = archive_entry_perm(entry->header) & 01777;
+	/* The top may be /workspace or /tmp, whose mode is not an upload's to change. */
+	directory->mode =
+		(streq(entry->name, ".") ? old.st_mode : archive_entry_perm(entry->header)) & 01777;
 	directory->mtime = mtime;
 	memcpy(directory->name, entry->name, strlen(entry->name) + 1);
 	it->last_directory = directory;
@@ -220,11 +227,14 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	unsigned type = *entry->hard_link ? AE_IFLNK : archive_entry_filetype(entry->header);
 	struct timespec mtime = { archive_entry_mtime(entry->header),
 				  archive_entry_mtime_nsec(entry->header) };
+	struct stat linked = { .st_mode = *entry->hard_link ? S_IFREG : type };
 
 	if (it->is_skipped && it->is_skipped(entry->name))
 		return 0;
+	if (it->keeps_types && *entry->hard_link)
+		lstat(entry->hard_link, &linked);
 	if (it->keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
-					       *entry->hard_link ? S_IFREG : type, it->err) < 0)
+					       linked.st_mode & S_IFMT, it->err) < 0)
 		return -1;
 	if (type == AE_IFDIR)
 		return unpack_directory(it, entry, mtime);

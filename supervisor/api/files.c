@@ -28,13 +28,25 @@ void files_read(struct exchange *exchange)
 
 void files_pack(struct exchange *exchange)
 {
+	/* Should a proxy drop the trailer, an archive still shows that it is not whole. */
+	exchange->may_end_in_error = strcasestr(exchange_header(exchange, "TE") ?: "", "trailers");
 	start_transfer(exchange, FILE_PACK, on_download_message);
+}
+
+/* It may come from a slow program. The core bounds how many transfers there are, and how long. */
+static void accept_upload(struct exchange *exchange, uint64_t max_bytes)
+{
+	if (!request_admit_body(exchange, max_bytes))
+		return;
+	exchange->body_may_never_end = exchange_declared_size(exchange) == UNLIMITED;
+	exchange_allow_silence(exchange, true);
+	exchange_accept(exchange);
 }
 
 static void on_upload_message(struct exchange *exchange, const struct msg *msg)
 {
 	if (msg->type == MSG_STARTED)
-		exchange_accept(exchange);
+		accept_upload(exchange, msg->started.max_input);
 	else if (msg->type == MSG_CREDIT)
 		exchange_wake(exchange);
 	else if (request_ends_transfer(exchange, msg))

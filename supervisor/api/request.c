@@ -1,5 +1,6 @@
 #include "supervisor/api/request.h"
 
+#include "common/base/units.h"
 #include "supervisor/client/settings.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
@@ -40,6 +41,17 @@ bool request_charge_stream(struct exchange *exchange)
 	return true;
 }
 
+bool request_admit_body(struct exchange *exchange, uint64_t max_stream)
+{
+	uint64_t size = exchange_declared_size(exchange);
+
+	if (size <= max_stream || size == UNLIMITED)
+		return true;
+	reply_failure(exchange, ERR_TOO_LARGE, "body: %s is over this profile's max_stream of %s",
+		      QUANTITY(UNIT_BYTES, size), QUANTITY(UNIT_BYTES, max_stream));
+	return false;
+}
+
 /* What a caller is told when its sandbox is not the one that ran its last job. */
 static const char *notice_text(const struct msg *notice, struct arena *arena)
 {
@@ -56,6 +68,8 @@ static const char *notice_text(const struct msg *notice, struct arena *arena)
 
 static void follow_job(struct exchange *exchange, const struct msg *msg)
 {
+	if (msg->type == MSG_STARTED)
+		exchange->handle->max_input = msg->started.max_input;
 	if (msg->type == MSG_NOTICE)
 		exchange->notice = notice_text(msg, &exchange->arena);
 	else if (msg->type == MSG_STARTED && !exchange->handle->is_background)

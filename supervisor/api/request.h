@@ -19,6 +19,9 @@ void *request_alloc(struct exchange *exchange, size_t size);
  */
 bool request_charge_stream(struct exchange *exchange);
 
+/* Refuses a body that says that it is over max_stream. If it returns false, it has answered. */
+bool request_admit_body(struct exchange *exchange, uint64_t max_stream);
+
 /* Opens the exchange's call with its key and its sandbox. A failure is answered, and gives -1. */
 int request_try(struct exchange *exchange, struct msg request, exchange_listener *listener);
 /* The same, but the core's ERROR goes to the client and not to the listener. */

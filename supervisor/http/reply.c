@@ -193,10 +193,24 @@ void reply_bytes_event(struct exchange *exchange, const char *name, const char *
 				     : "\"}\n\n");
 }
 
+static json_t *error_to_json(const struct error *err)
+{
+	return json_pack("{s{ss so}}", "error", "code", error_code_names[err->code], "message",
+			 json_lossy_text(err->message));
+}
+
+static bool add_error_trailer(struct exchange *exchange, const struct error *err)
+{
+	AUTO_JSON json_t *body = error_to_json(err);
+	AUTO_FREE char *text = json_dumps(body, JSON_COMPACT);
+
+	return text && exchange->response &&
+	       MHD_add_response_footer(exchange->response, "Cordon-Error", text) == MHD_YES;
+}
+
 static void refuse_plainly(struct exchange *exchange, const struct error *err)
 {
-	json_t *body = json_pack("{s{ss so}}", "error", "code", error_code_names[err->code],
-				 "message", json_lossy_text(err->message));
+	json_t *body = error_to_json(err);
 
 	if (exchange->sends_events)
 		reply_event(exchange, "error", body);
@@ -217,7 +231,9 @@ void reply_error(struct exchange *exchange, const struct error *err)
 					      exchange->path, err);
 		(exchange->refuse ?: refuse_plainly)(exchange, err);
 	}
-	exchange_stream_end(exchange, exchange->sends_events);
+	exchange_stream_end(exchange, exchange->sends_events || (exchange->may_end_in_error &&
+								 exchange->stream == STREAM_OPEN &&
+								 add_error_trailer(exchange, err)));
 	if (!has_begun && exchange->status == MHD_HTTP_UNAUTHORIZED)
 		exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
 	if (!has_begun && (exchange->status == MHD_HTTP_TOO_MANY_REQUESTS || err->retry_after_s))

@@ -14,6 +14,7 @@ struct handle {
 
 	struct call *call; /* closed once the job has ended */
 	bool is_background, has_terminal, input_stays_open;
+	uint64_t max_input;      /* 0 if only the core knows, as after a restart */
 	struct exchange *feeder; /* the request that is writing its input, or NULL */
 };
 

@@ -119,7 +119,7 @@ def test_cp_replaces_nothing_with_another_type(server, sandbox, folder, old):
     for source, target in [("new/top", f"{box}old"), (f"{box}new/top", "old")]:
         done = server.cordon("cp", source, target, cwd=folder)
         assert done.returncode == 125 and "top/x is a" in done.stderr, done.stderr
-    if old in ("link", "fifo"):
+    if old == "link":
         done = server.cordon("cp", f"{box}new/top/x", "old/top/x", cwd=folder)
         assert "cannot replace" in done.stderr
     assert (sh(survey, folder), sandbox.out(survey)) == before

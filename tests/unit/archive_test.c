@@ -117,6 +117,47 @@ START_TEST(no_link_leads_out_of_the_target)
 }
 END_TEST
 
+#define HARD_LINK(path, to)                                                                        \
+	{                                                                                          \
+		.name = (path), .hardlink = (to), .type = AE_IFREG                                 \
+	}
+
+START_TEST(a_hard_link_reaches_only_what_came_with_it)
+{
+	struct error err;
+
+	ck_assert_int_eq(extract(TAR(DIRECTORY("x"), REGULAR("x/a"), HARD_LINK("x/b", "x/a"))), 0);
+	assert_holds("target/b", "owned");
+	/* By now `a` is the user's. */
+	ck_assert_int_eq(archive_extract(TAR(DIRECTORY("x"), HARD_LINK("x/c", "x/a")),
+					 &(struct extraction){ ".", "target" }, &err),
+			 EXIT_INCOMPLETE);
+	ck_assert_int_lt(access("target/c", F_OK), 0);
+	ck_assert_int_lt(extract(TAR(DIRECTORY("x"), HARD_LINK("x/b", "x/../victim"))), 0);
+	/* One level up, the same link would lead out. */
+	ck_assert_int_eq(extract(TAR(DIRECTORY("x"), DIRECTORY("x/d"),
+				     SYMLINK("x/d/up", "../victim"), HARD_LINK("x/up", "x/d/up"))),
+			 EXIT_INCOMPLETE);
+	ck_assert_int_lt(access("target/up", F_OK), 0);
+}
+END_TEST
+
+START_TEST(no_entry_passes_to_another_sandbox_through_a_link)
+{
+	int out = memfd_create("out", 0);
+	struct error err;
+
+	ck_assert_int_eq(archive_rename(TAR(DIRECTORY("x"), DIRECTORY("x/a"), REGULAR("x/a/b")),
+					"y", out, &err),
+			 0);
+	ck_assert_int_lt(archive_rename(TAR(DIRECTORY("x"), SYMLINK("x/a", "/"), REGULAR("x/a/b")),
+					"y", out, &err),
+			 0);
+	ck_assert_int_lt(archive_rename(TAR(SYMLINK("x", "/"), REGULAR("x/b")), "y", out, &err), 0);
+	ck_assert_int_lt(archive_rename(TAR(DIRECTORY("x"), REGULAR("x/../b")), "y", out, &err), 0);
+}
+END_TEST
+
 START_TEST(no_spelling_plants_a_repository)
 {
 	static const char *const names[] = { "x/HEAD",        "x/head",   "x/HEAD/.",
@@ -198,6 +239,7 @@ START_TEST(what_the_runner_packs_the_command_extracts)
 END_TEST
 
 SUITE(an_honest_archive_is_extracted, no_name_leads_out_of_the_target,
-      no_link_leads_out_of_the_target, no_spelling_plants_a_repository,
+      no_link_leads_out_of_the_target, a_hard_link_reaches_only_what_came_with_it,
+      no_entry_passes_to_another_sandbox_through_a_link, no_spelling_plants_a_repository,
       a_file_that_is_cut_short_replaces_nothing, the_runner_refuses_or_reads_a_damaged_archive,
       what_the_runner_packs_the_command_extracts)
