@@ -53,7 +53,7 @@ def grow(top, seed, with_fifos=True, size=60):
 def survey(top, umask=0):
     """By name: the mode, the time, the content and the first name of the same file."""
     top, found, first_names = bytes(top), {}, {}
-    below = [os.path.join(at, name) for at, *lists in os.walk(top) for name in sum(lists, [])]
+    below = [os.path.join(at, name) for at, some, more in os.walk(top) for name in some + more]
     for path in sorted([top, *below]):
         status, name, content = os.lstat(path), path.removeprefix(top), None
         if stat.S_ISREG(status.st_mode):

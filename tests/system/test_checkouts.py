@@ -114,14 +114,16 @@ def test_a_commit_under_run_is_the_users(local, folder, env, kind):
 def test_a_policys_mount_is_not_dubious(equipped, serve, folder, env):
     checkout = make("shallow", folder, env)
     server = serve(equipped(mounts=[{"host": checkout, "path": "/src"}]))
-    assert server.run("git -C /src log --format=%s").ok()["stdout"] == "second\n"
+    script = "git -C /src log --format=%s; git clone -q /src c; git -C c log --format=%s"
+    assert server.run(script).ok()["stdout"] == "second\n" * 2
 
 
 @pytest.mark.parametrize("target", ["m/.git", "m/.git/worktrees/c", "forged"])
 def test_a_pointer_fetches_no_other_checkouts_repository(local, folder, env, target):
     make("worktree", folder, env)
-    script = f"""mkdir -p p/forged; cd p; echo {folder}/m/.git > forged/commondir; cp ../m/.git/HEAD forged
-        echo $PWD/.git > forged/gitdir; echo gitdir: {"" if target == "forged" else "../"}{target} > .git"""
+    pointer = target if target == "forged" else f"../{target}"
+    script = f"""mkdir -p p/forged; cd p; echo {folder}/m/.git > forged/commondir
+        cp ../m/.git/HEAD forged; echo $PWD/.git > forged/gitdir; echo gitdir: {pointer} > .git"""
     assert sh(f"{script}; git log -1 --format=%s", folder, env) == "second\n"
     for command in [["ci", "run"], ["run", "--mount=."]]:
         done = cordon(*command, "--", "git", "log", cwd=folder / "p", env=env)

@@ -25,7 +25,8 @@ def test_cp_reads_and_writes_pipes_and_devices(server, sandbox, folder):
         echo in | cordon cp /dev/stdin {box}:g; cordon cp /proc/version {box}:
         mkfifo fifo; echo named > fifo & cordon cp fifo {box}:d/
         cordon cp {box}:f /dev/stdout; cordon cp {box}:g >(cat) | cat; cordon cp {box}:f /dev/null
-        cat fifo & cordon cp {box}:d/fifo fifo; wait; cordon cp {box}:version - | cmp - /proc/version"""
+        cat fifo & cordon cp {box}:d/fifo fifo; wait
+        cordon cp {box}:version - | cmp - /proc/version"""
     assert bash(script, server, cwd=folder) == "hi\nin\nnamed\n"
     assert sandbox.out("stat -c %F empty d/fifo") == "regular empty file\nregular file\n"
 

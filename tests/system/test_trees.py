@@ -90,7 +90,7 @@ def test_a_ci_step_keeps_links_and_holes_in_its_copy_its_cache_and_its_artifacts
     (folder / "checkout/tree").rename(folder / "source")
     step("cp -a kept/tree out", "--artifact=out")
     # An artifact's folders stay open to their owner, so that the checkout can be cleaned.
-    subprocess.run("find source -type d -exec chmod u+rwx {} +".split(), cwd=folder, check=True)
+    subprocess.run("find source -type d -exec chmod u+rwx {} +", shell=True, cwd=folder, check=True)
     assert_same(folder / "checkout/out", folder / "source", umask=0o022)
 
 
