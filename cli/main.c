@@ -97,8 +97,8 @@ static const struct command {
 	  "\n  cordon port work 8000\n  cordon port --forward work 9000:8000\n" },
 	{ "cp", "SOURCE TARGET", "copy a file or a directory into or out of a sandbox",
 	  command_cp, 0, -1, 2, 2,
-	  "One side is SANDBOX:PATH, where a relative PATH starts at /workspace. The other may be -,\n"
-	  "for one file on standard input or output. As with cp -r, a TARGET that is a directory\n"
+	  "One side or both are SANDBOX:PATH, where a relative PATH starts at /workspace. - is one\n"
+	  "file on standard input or output. As with cp -a, a TARGET that is a directory\n"
 	  "receives SOURCE under its own name, and SOURCE/. copies only the contents.\n"
 	  "\nNothing from a sandbox can write outside TARGET. Links that point out of it and special\n"
 	  "files are left out, each with a message, and the exit status is then 1.\n" ABOUT_SERVER

@@ -8,6 +8,7 @@ const char *const identity_paths[IDENTITY_FILES] = {
 	[IDENTITY_USERS] = "/etc/passwd",         [IDENTITY_GROUPS] = "/etc/group",
 	[IDENTITY_HOSTS] = "/etc/hosts",          [IDENTITY_HOSTNAME] = "/etc/hostname",
 	[IDENTITY_RESOLVER] = "/etc/resolv.conf", [IDENTITY_CPUS] = CPUS_ONLINE,
+	[IDENTITY_GIT] = "/etc/cordon.gitconfig",
 };
 
 /* The image's accounts, and then those of the two usual ones that it lacks. */
@@ -91,6 +92,11 @@ static int compose(struct buffer *text, enum identity_file file, const struct id
 		/* Some resolvers do not start without one. Nothing listens, so lookups fail at
 		 * once. */
 		return buffer_printf(text, "nameserver 127.0.0.1\n");
+	case IDENTITY_GIT:
+		/* A mount may be another user's, which git refuses as unsafe. In a sandbox it is
+		 * safe. */
+		return buffer_printf(text, "[include]\n\tpath = /etc/gitconfig\n"
+					   "[safe]\n\tdirectory = *\n");
 	case IDENTITY_CPUS:
 		return add_cpus(text, facts->millicpus);
 	case IDENTITY_FILES:

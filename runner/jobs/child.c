@@ -11,6 +11,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/wire/codec.h"
+#include "common/wire/identity.h"
 #include "runner/attached.h"
 #include "runner/confine/cpus.h"
 #include "runner/confine/delegate.h"
@@ -89,12 +90,12 @@ static void preload_shell(void)
 		munmap(pages, size);
 }
 
-/* A mount may be another user's, which git refuses as unsafe. In a sandbox it is safe. */
+/* By a file, since git passes no setting from the environment to the other end of a clone. */
 static int trust_mounted_repositories(void)
 {
 	bool has_mounts = uplink_setup.writable_mounts.count || uplink_setup.read_only_mounts.count;
 
-	return has_mounts ? setenv("GIT_CONFIG_PARAMETERS", "'safe.directory=*'", 0) : 0;
+	return has_mounts ? setenv("GIT_CONFIG_SYSTEM", identity_paths[IDENTITY_GIT], 0) : 0;
 }
 
 void child_init(void)
@@ -108,8 +109,8 @@ void child_init(void)
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || setenv("LANG", "C.UTF-8", 0) < 0 ||
-	    trust_mounted_repositories() < 0 ||
-	    (!runner_is_attached && account_init() < 0) || set_variables(uplink_setup.env) < 0)
+	    trust_mounted_repositories() < 0 || (!runner_is_attached && account_init() < 0) ||
+	    set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)
 		uplink_abandon(&err);

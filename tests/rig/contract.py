@@ -51,7 +51,9 @@ STORAGE = """
     test_a_job_and_the_api_see_the_same_file
     test_a_mount_keeps_its_path_and_its_owner
     test_a_stop_answers_when_the_image_is_free
+    test_a_policys_mount_is_not_dubious
     test_a_tree_goes_in_and_out_unchanged
+    test_a_tree_passes_between_gnu_tar_and_the_archive_route
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone
     test_an_upload_that_does_not_fit_changes_nothing
     test_edits_are_all_made_or_none_is
