@@ -90,11 +90,11 @@ struct exchange {
 		PHASE_REPLY
 	} phase;
 	bool is_accepted, is_suspended, may_be_silent, sends_events;
-	bool may_end_in_error; /* a stream that fails ends with a trailer, and is not cut */
-	struct event *pause;   /* a timer that wakes it */
+	struct event *pause; /* a timer that wakes it */
 	uint64_t charged, charged_for_stream, discarded;
 	unsigned status;         /* 0 until there is a reply */
 	bool body_may_never_end; /* as a job's input from a terminal */
+	bool may_end_in_error;   /* a stream that fails ends with a trailer, and is not cut */
 	struct MHD_Response *response;
 	struct slice reply_body; /* the response owns it */
 	enum {
