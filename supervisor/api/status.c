@@ -122,12 +122,11 @@ static const struct metric {
 	const char *name, *help;
 	size_t counter;
 	unsigned scopes;
-	bool is_counter, is_limit;
+	bool is_counter, is_limit, is_histogram;
 	double divisor;
 	/* For a run of counters. */
 	const char *label, *const *label_values;
 	size_t label_count;
-	bool is_histogram;
 } metrics[] = {
 	{ "sandboxes", "Sandboxes held.", COUNTER_SANDBOXES, TENANTS | HOST },
 	{ "sandboxes_limit", "max_sandboxes.", COUNTER_SANDBOXES, TENANTS | HOST, .is_limit = true },
@@ -197,7 +196,8 @@ static int format_samples(const char *name, const struct metric *metric,
 
 static int format_histogram(const char *name, const uint64_t *counters, struct buffer *out)
 {
-	static const double bounds_ms[] = { HISTOGRAM_BOUNDS_MS };
+	static const int bounds_ms[] = { HISTOGRAM_BOUNDS_MS };
+	uint64_t sum_ms = counters[HISTOGRAM_SUM];
 	double count = 0;
 	int failed = 0;
 
@@ -205,11 +205,11 @@ static int format_histogram(const char *name, const uint64_t *counters, struct b
 		count += (double)counters[i];
 		failed |= buffer_printf(
 			out, "%s_bucket{le=\"%s\"} %.15g\n", name,
-			i < HISTOGRAM_BEYOND ? FORMAT("%g", bounds_ms[i] / SECOND_MS) : "+Inf",
+			i < HISTOGRAM_BEYOND ? FORMAT("%g", bounds_ms[i] / 1000.0) : "+Inf",
 			count);
 	}
 	return failed | buffer_printf(out, "%s_sum %.15g\n%s_count %.15g\n", name,
-				      (double)counters[HISTOGRAM_SUM] / SECOND_MS, name, count);
+				      (double)sum_ms / SECOND_MS, name, count);
 }
 
 static int format_family(const struct metric *metric, enum scope scope,
