@@ -32,7 +32,7 @@ static bool has_own_kernel, is_tcp_only;
 static const struct sock_fprog *program;
 /* Children send their listeners through the notify socket. `listeners` is an epoll of them all. */
 static int notify[2] = { -1, -1 }, listeners = -1;
-static bool has_seen_one_end;
+static bool has_seen_one_end, is_only_for_cpus;
 
 /* Ends a job's call with this errno, or with success for 0. */
 static void reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags)
@@ -273,6 +273,18 @@ void delegate_watch(void)
 		poller_watch(listeners, POLLIN, on_call, NULL);
 }
 
+/*
+ * gVisor has no listeners, and whatever we run in may have taken the only one. Then every call that
+ * would give a file a set-id bit fails, and jobs keep to the CPUs that they see.
+ */
+static int do_without(void)
+{
+	cpus_bind(0);
+	if (uplink_setup.writable_mounts.count && syscalls_add(&refuse_modes_program) < 0)
+		return -1;
+	return uplink_setup.limits.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
+}
+
 int delegate_enter(void)
 {
 	if (!program)
@@ -280,7 +292,9 @@ int delegate_enter(void)
 
 	AUTO_FD int listener = syscalls_delegate(program);
 
-	return listener < 0 ? -1 : fd_send(notify[1], listener);
+	if (listener < 0)
+		return is_only_for_cpus ? do_without() : -1;
+	return fd_send(notify[1], listener);
 }
 
 void delegate_pause(void)
@@ -336,7 +350,7 @@ static bool start_listening(const struct sock_fprog *wanted)
 
 	program = wanted;
 	if ((listeners = epoll_create1(EPOLL_CLOEXEC)) >= 0 && delegate_resume(&unused) == 0 &&
-	    passes_trial())
+	    (is_only_for_cpus || passes_trial()))
 		return true;
 	delegate_pause();
 	fd_close(&listeners);
@@ -350,24 +364,26 @@ bool socket_filter_start(bool allows_only_tcp)
 	return start_listening(&socket_program);
 }
 
+/* Linux 5.19 has all that we want of a listener. It checks the flags before it reads the filter. */
+static bool has_recent_kernel(void)
+{
+	const unsigned flags =
+		SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
+	return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, NULL) < 0 && errno == EFAULT;
+}
+
 int delegate_start(void)
 {
-	bool has_mounts = uplink_setup.writable_mounts.count > 0;
-
 	has_own_kernel = uplink_setup.is_in_vm || uplink_setup.is_in_gvisor;
-	if (!has_mounts && !program && !cpus_are_hidden() &&
-	    (has_own_kernel || !uplink_setup.limits.on_disk))
-		return has_own_kernel ? 0 : syscalls_add(&no_sync_program);
 	/* A pod has no mounts, and its socket filter passes the other calls on to us. */
-	if (has_mounts ? start_listening(&delegate_modes_program)
-		       : program || start_listening(&delegate_sync_program))
+	if (uplink_setup.writable_mounts.count)
+		return start_listening(&delegate_modes_program) ? 0 : do_without();
+	if (program)
 		return 0;
-	/*
-	 * gVisor has no listeners, and whatever we run in may have taken the only one. Then every
-	 * call that would give a file a set-id bit fails, and jobs keep to the CPUs that they see.
-	 */
-	cpus_bind(0);
-	if (has_mounts && syscalls_add(&refuse_modes_program) < 0)
-		return -1;
-	return uplink_setup.limits.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
+	/* Most sandboxes need a listener only to hide CPUs, and a trial would slow their start. */
+	is_only_for_cpus = has_own_kernel || !uplink_setup.limits.on_disk;
+	if (is_only_for_cpus && !(cpus_are_hidden() && has_recent_kernel()))
+		return do_without();
+	return start_listening(&delegate_sync_program) ? 0 : do_without();
 }
