@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from pathlib import Path
 
 from rig.host import PROBE, cordon
 
@@ -17,6 +18,7 @@ from rig.host import PROBE, cordon
 PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
 PACKAGES += ["findutils", "libtinfo6"]
 NOT_NEEDED = re.compile(r"^/usr/share/(doc|man|info|locale|perl)|/perl|/lto|san\.(a|so)|/gconv/")
+BULKY = re.compile(r"/testdata/|/jmods/|^/usr/share/go-[^/]*/(test|api)/|^/usr/include/node/")
 
 
 @contextlib.contextmanager
@@ -97,20 +99,41 @@ def with_dependencies(wanted):
     return sorted(found)
 
 
-def debian(tar):
-    listing = subprocess.check_output(["dpkg-query", "-L", *with_dependencies(PACKAGES)], text=True)
+def files_of(packages):
+    listing = subprocess.check_output(["dpkg-query", "-L", *with_dependencies(packages)], text=True)
     paths = {"/bin", "/lib", "/lib64", "/usr/bin/sh", "/usr/bin/bash"}
     for path in listing.splitlines():
-        if path.startswith("/") and not path.startswith(("/etc", "/.")):
+        if path.startswith("/") and not path.startswith("/."):
             parent, name = os.path.split(path)
             parent = os.path.realpath(parent)
             paths.add(os.path.join(parent, name))
             # No package lists these, and without them each Python job compiles what it imports.
             if name.endswith(".py"):
                 paths.add(importlib.util.cache_from_source(os.path.join(parent, name)))
+    return paths
+
+
+def add_files(tar, paths):
     for path in sorted(paths):
         if os.path.lexists(path) and os.access(path, os.R_OK) and not NOT_NEEDED.search(path):
             tar.add(path, recursive=False)
+
+
+def debian(tar):
+    add_files(tar, [path for path in files_of(PACKAGES) if not path.startswith("/etc")])
+
+
+def installed(packages):
+    """Fills an image with these too, with their settings and their links in /etc/alternatives."""
+
+    def fill(tar):
+        paths = {path for path in files_of(PACKAGES + packages) if not BULKY.search(path)}
+        for link in Path("/usr/bin").iterdir():
+            if link.is_symlink() and os.path.realpath(link) in paths:
+                paths |= {str(link), os.path.normpath(link.parent / link.readlink())}
+        add_files(tar, paths)
+
+    return fill
 
 
 def debian_with_root(tar):
