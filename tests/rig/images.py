@@ -129,8 +129,9 @@ def installed(packages):
     def fill(tar):
         paths = {path for path in files_of(PACKAGES + packages) if not BULKY.search(path)}
         for link in Path("/usr/bin").iterdir():
-            if link.is_symlink() and os.path.realpath(link) in paths:
-                paths |= {str(link), os.path.normpath(link.parent / link.readlink())}
+            target = os.readlink(link) if link.is_symlink() else ""
+            if target.startswith("/etc/alternatives/") and os.path.realpath(link) in paths:
+                paths |= {str(link), target}
         add_files(tar, paths)
 
     return fill

@@ -25,6 +25,7 @@ JUSTIFIED = [
     ),
     ("call (chroot|io_uring_.*)", OUR_OWN, "sandbox-deny.def; a current Docker has no io_uring"),
     ("call seccomp", OUR_OWN, "a bad call has the flag for a listener, and the runner has the one"),
+    ("call futex_waitv", ["podman"], "the filter of Podman 4.3 is older"),
     ("rlimit CORE", OUR_OWN, "the host's handler would take a job's memory out of the sandbox"),
     ("device core", LOCAL, "it leads to the kernel's memory, which Docker masks"),
     ("read /sys/(block|bus|module)", LOCAL, "these list the host's devices"),

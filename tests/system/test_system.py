@@ -170,8 +170,8 @@ def test_a_terminal_gets_a_name_that_the_sandbox_knows(equipped, serve, given, s
     assert sandbox.out("echo $TERM", env=given).strip() == given.get("TERM", "")
 
 
-def test_harmless_personalities_and_robust_lists_are_allowed(sandbox, install_probe):
-    install_probe(sandbox)
+def test_harmless_personalities_and_robust_lists_are_allowed(equipped, serve, install_probe):
+    sandbox = install_probe(serve(equipped()).create())
     for call in ["get_robust_list 0 @ @", "personality 0xffffffff", "personality 0x20008"]:
         assert sandbox.out(f"./probe call {call}") == "ok\n", call
     assert sandbox.out("./probe call personality 0x40000") == "EPERM\n"

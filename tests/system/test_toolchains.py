@@ -5,6 +5,7 @@ import re
 import shutil
 import tarfile
 import zipfile
+from typing import NamedTuple
 
 import pytest
 
@@ -18,13 +19,24 @@ MAVEN_REPOSITORY = "/usr/share/maven-repo"
 PLUGINS = f"{MAVEN_REPOSITORY}/org/apache/maven/plugins"
 
 
-class Python:
-    program, packages = "pip3", ["python3-venv", "python3-setuptools", "python3-wheel"]
-    script = """python3 -m venv --system-site-packages .venv; . .venv/bin/activate
+class Project(NamedTuple):
+    program: str
+    packages: list
+    script: str
+    success: str
+    files: dict
+
+
+PROJECTS = {}
+
+PROJECTS["Python"] = Project(
+    program="pip3",
+    packages=["python3-venv", "python3-setuptools", "python3-wheel"],
+    script="""python3 -m venv --system-site-packages .venv; . .venv/bin/activate
         pip install --no-build-isolation --index-url $ORIGIN/simple --trusted-host $HOST .
-        rm total.py; python -m unittest"""
-    success = "Ran 3 tests"
-    files = {
+        rm total.py; python -m unittest""",
+    success="Ran 3 tests",
+    files={
         "pyproject.toml": '[project]\nname = "total"\nversion = "1"\ndependencies = ["double"]\n'
         '[tool.setuptools]\npy-modules = ["total"]\n',
         "total.py": """import multiprocessing, double
@@ -38,14 +50,15 @@ class Total(unittest.TestCase):
     def test_spawn(self): self.assertEqual(total.total([1, 20], "spawn"), 42)
     def test_server(self): self.assertEqual(total.total([1, 20], "forkserver"), 42)
 """,
-    }
+    },
+)
 
-
-class Node:
-    program, packages = "npm", ["nodejs", "npm"]
-    script = "npm install --no-audit --no-update-notifier --registry $ORIGIN/npm/; npm test"
-    success = "pass 2"
-    files = {
+PROJECTS["Node"] = Project(
+    program="npm",
+    packages=["nodejs", "npm"],
+    script="npm install --no-audit --no-update-notifier --registry $ORIGIN/npm/; npm test",
+    success="pass 2",
+    files={
         "package.json": '{"dependencies": {"double": "1"}, "scripts": {"test": "node --test"}}',
         "double.test.js": """const test = require("node:test"), assert = require("assert");
 const { Worker } = require("worker_threads"), { once } = require("events");
@@ -55,21 +68,28 @@ test("in a worker", async () => {
   assert.deepEqual(await once(new Worker(code, { eval: true }), "message"), [42]);
 });
 """,
-    }
+    },
+)
 
-
-class Java:
-    program = "mvn"
-    packages = ["default-jdk-headless", "maven", "junit4", "libsurefire-java", "sed"]
-    packages += ["libmaven-compiler-plugin-java", "libmaven-resources-plugin-java"]
-    script = f"""for name in resources compiler surefire; do
+PROJECTS["Java"] = Project(
+    program="mvn",
+    packages=[
+        "default-jdk-headless",
+        "maven",
+        "junit4",
+        "libsurefire-java",
+        "sed",
+        "libmaven-compiler-plugin-java",
+        "libmaven-resources-plugin-java",
+    ],
+    script=f"""for name in resources compiler surefire; do
             version=$(ls -v {PLUGINS}/maven-$name-plugin | tail -1)
             sed -i "s/@$name/$version/" pom.xml
         done
         mvn --batch-mode --quiet --settings settings.xml test; cat target/surefire-reports/*.txt
-        java -cp target/classes Word"""
-    success = "Tests run: 2, Failures: 0, Errors: 0.*żółw"
-    files = {
+        java -cp target/classes Word""",
+    success="Tests run: 2, Failures: 0, Errors: 0.*żółw",
+    files={
         "settings.xml": f"""<settings><mirrors><mirror><id>debian</id><mirrorOf>*</mirrorOf>
             <url>file://{MAVEN_REPOSITORY}</url></mirror></mirrors></settings>""",
         "pom.xml": """<project><modelVersion>4.0.0</modelVersion>
@@ -92,14 +112,15 @@ class Java:
             @org.junit.Test public void limits() {
                 assertEquals(1, Runtime.getRuntime().availableProcessors());
                 assertTrue(Runtime.getRuntime().maxMemory() <= 256 << 20); } }""",
-    }
+    },
+)
 
-
-class Go:
-    program, packages = "go", ["golang-go"]
-    script = "go build -o double .; ./double; go test"
-    success = "42.*PASS"
-    files = {
+PROJECTS["Go"] = Project(
+    program="go",
+    packages=["golang-go"],
+    script="go build -o double .; ./double; go test",
+    success="42.*PASS",
+    files={
         "go.mod": "module double\ngo 1.19\n",
         "main.go": """package main
 import "fmt"
@@ -110,14 +131,15 @@ func main() { fmt.Println(double(21)) }
 import ("runtime"; "testing")
 func TestDouble(t *testing.T) { if double(2) != 4 || runtime.NumCPU() != 1 { t.Fail() } }
 """,
-    }
+    },
+)
 
-
-class Rust:
-    program, packages = "cargo", ["cargo"]
-    script = "cargo run --offline; cargo test --offline"
-    success = "42.*1 passed"
-    files = {
+PROJECTS["Rust"] = Project(
+    program="cargo",
+    packages=["cargo"],
+    script="cargo run --offline; cargo test --offline",
+    success="42.*1 passed",
+    files={
         "Cargo.toml": '[package]\nname = "double"\nversion = "1.0.0"\nedition = "2021"\n',
         "src/main.rs": """use std::thread;
 fn double(n: i32) -> i32 { thread::spawn(move || 2 * n).join().unwrap() }
@@ -125,14 +147,15 @@ fn main() { println!("{}", double(21)); }
 #[test]
 fn doubles() { assert_eq!((double(2), thread::available_parallelism().unwrap().get()), (4, 1)); }
 """,
-    }
+    },
+)
 
-
-class C:
-    program, packages = "cmake", ["cmake", "make"]
-    script = "cmake -B build; cmake --build build -j $(nproc); ctest --test-dir build"
-    success = "100% tests passed, 0 tests failed out of 1"
-    files = {
+PROJECTS["C"] = Project(
+    program="cmake",
+    packages=["cmake", "make"],
+    script="cmake -B build; cmake --build build -j $(nproc); ctest --test-dir build",
+    success="100% tests passed, 0 tests failed out of 1",
+    files={
         "CMakeLists.txt": """cmake_minimum_required(VERSION 3.22)
 project(double C)
 find_package(Threads REQUIRED)
@@ -148,10 +171,8 @@ int main(void) {
     return pthread_create(&thread, 0, twice, &n) || pthread_join(thread, 0) || n != 42;
 }
 """,
-    }
-
-
-PROJECTS = [Python, Node, Java, Go, Rust, C]
+    },
+)
 
 
 def write_wheel(root):
@@ -191,12 +212,12 @@ def place(request):
     if not backend.engine:
         yield backend, {}
         return
-    packages = [name for project in PROJECTS for name in project.packages]
+    packages = [name for project in PROJECTS.values() for name in project.packages]
     with images.imported(backend.engine, images.installed(packages)) as image:
         yield backend, {"images": [image]}
 
 
-@pytest.mark.parametrize("project", PROJECTS, ids=lambda project: project.__name__)
+@pytest.mark.parametrize("project", PROJECTS.values(), ids=PROJECTS)
 def test_a_project_is_built_and_tested(place, project, origin, serve):
     if not shutil.which(project.program, path="/usr/bin"):
         unavailable(f"this host has no {project.program}: `./dev test --all toolchains` gets it")
