@@ -64,8 +64,10 @@ static int copy_setting(int dir, const char *file)
 static void add_for_java(struct cgroup *cgroup, const struct launch *launch)
 {
 	const struct error trouble = cgroup->trouble;
+
 	/* This fails where it shares a hierarchy with cpu, whose mount then serves for both. */
-	AUTO_FD int accounts = add_controller(cgroup, CGROUP_ROOT "/cpuacct", launch);
+	fd_close(&(int){ add_controller(cgroup, CGROUP_ROOT "/cpuacct", launch) });
+
 	AUTO_FD int cpus = add_controller(cgroup, CGROUP_ROOT "/cpuset", launch);
 
 	/* A new set is empty. If it balanced load, filling it would rebuild the host's domains. */
