@@ -87,7 +87,7 @@ static void set_up(const struct setup *setup)
 		reset_prepare();
 	if (setup->has_proxy)
 		proxy_start();
-	child_init();
+	child_init(report.attest.limits.memory > usage_limits.memory);
 	is_set_up = true;
 }
 

@@ -1,5 +1,6 @@
 #include "runner/jobs/child.h"
 
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -98,7 +99,19 @@ static int trust_mounted_repositories(void)
 	return has_mounts ? setenv("GIT_CONFIG_SYSTEM", identity_paths[IDENTITY_GIT], 0) : 0;
 }
 
-void child_init(void)
+/* Java would size its heap from the host, and grow past the limit before it collects. */
+static int tell_java_of_memory(void)
+{
+	const char *others = getenv("JAVA_TOOL_OPTIONS");
+	AUTO_FREE char *options = NULL;
+
+	if (asprintf(&options, "-XX:MaxRAM=%ju%s%s", (uintmax_t)usage_limits.memory,
+		     others ? " " : "", others ?: "") < 0)
+		return -1;
+	return setenv("JAVA_TOOL_OPTIONS", options, 1);
+}
+
+void child_init(bool lacks_memory_cgroup)
 {
 	struct error err;
 
@@ -109,8 +122,9 @@ void child_init(void)
 	/* Python would hold back its output, which a reader awaits and a kill would lose. */
 	if (reports == MAP_FAILED || marker_init(uplink_setup.is_in_gvisor) < 0 ||
 	    setenv("PYTHONUNBUFFERED", "1", 0) < 0 || setenv("LANG", "C.UTF-8", 0) < 0 ||
-	    trust_mounted_repositories() < 0 || (!runner_is_attached && account_init() < 0) ||
-	    set_variables(uplink_setup.env) < 0)
+	    trust_mounted_repositories() < 0 ||
+	    (lacks_memory_cgroup && tell_java_of_memory() < 0) ||
+	    (!runner_is_attached && account_init() < 0) || set_variables(uplink_setup.env) < 0)
 		fatal("prepare for jobs: %m");
 	if (child_renew(&err) < 0)
 		uplink_abandon(&err);

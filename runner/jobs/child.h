@@ -24,7 +24,7 @@ struct child {
 };
 
 /* Prepares what every child inherits: the environment, HOME and the directory. */
-void child_init(void);
+void child_init(bool lacks_memory_cgroup);
 
 /* Does again the part of that which a reset undoes. */
 int child_renew(struct error *err);

@@ -17,7 +17,9 @@ from rig.host import PROBE, cordon
 # The same programs as the local backend finds in /usr, so one suite serves both.
 PACKAGES = ["python3", "gcc", "libc6-dev", "git", "coreutils", "dash", "util-linux", "grep"]
 PACKAGES += ["findutils", "libtinfo6"]
-NOT_NEEDED = re.compile(r"^/usr/share/(doc|man|info|locale|perl)|/perl|/lto|san\.(a|so)|/gconv/")
+NOT_NEEDED = re.compile(
+    r"^/usr/share/(doc|man|info|locale|perl)|/perl(?!_)|/lto|san\.(a|so)|/gconv/"
+)
 BULKY = re.compile(r"/testdata/|/jmods/|^/usr/share/go-[^/]*/(test|api)/|^/usr/include/node/")
 
 

@@ -176,6 +176,8 @@ def test_only_allowed_variables_get_in(backend, serve):
     variables = dict(line.split("=", 1) for line in sandbox.out(argv=["env"]).splitlines())
     assert (variables.pop("ALLOWED"), variables.pop("FIXED")) == ("yes", "set")
     assert not {"SECRET", "DOCKER_THING"} & set(variables)
+    if not backend.limits:
+        variables.pop("JAVA_TOOL_OPTIONS", None)
     assert backend.is_attached or set(variables) <= {
         "PATH",
         "HOME",

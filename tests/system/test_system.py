@@ -60,11 +60,14 @@ def test_sandboxes_are_not_all_shown_the_same_cpu(local, serve, several_cpus):
 
 
 @pytest.mark.heavy
-def test_java_sizes_itself_from_the_limits(local, serve):
+@pytest.mark.parametrize("user", [None, pytest.param(4321, marks=pytest.mark.root)])
+def test_java_sizes_itself_from_the_limits(local, serve, bin_copy, user):
+    """The other user has no cgroup, and no directory in /run."""
     need("java")
-    if not local.limits:
-        unavailable("this user gets no cgroup limits on this backend")
-    flags = serve(local.policy(memory="512m")).run("java -XX:+PrintFlagsFinal -version").ok()
+    policy = local.policy(memory="512m", allow_unenforced=["memory", "swap", "cpus", "pids"])
+    account = {"user": user, "group": user, "cwd": "/"} if user else {}
+    server = serve(policy, bin_dir=bin_copy, **account)
+    flags = server.run("test -e /etc/profile && java -XX:+PrintFlagsFinal -version").ok()
     [heap] = [line.split()[3] for line in flags["stdout"].splitlines() if " MaxHeapSize " in line]
     assert int(heap) == 128 * MIB
 

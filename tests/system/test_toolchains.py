@@ -212,7 +212,8 @@ def place(request):
     if not backend.engine:
         yield backend, {}
         return
-    packages = [name for project in PROJECTS.values() for name in project.packages]
+    # Every real image has the first, and with it the locale C.UTF-8.
+    packages = ["libc-bin", *(name for each in PROJECTS.values() for name in each.packages)]
     with images.imported(backend.engine, images.installed(packages)) as image:
         yield backend, {"images": [image]}
 
@@ -226,5 +227,7 @@ def test_a_project_is_built_and_tested(place, project, origin, serve):
     for name, text in project.files.items():
         sandbox.put(name, text.encode()).ok()
     variables = {"ORIGIN": origin.url, "HOST": origin.address}
-    said = sandbox.out(f"set -e; exec 2>&1; {project.script}", env=variables, timeout_ms=600_000)
-    assert re.search(project.success, said, re.DOTALL), said
+    result = sandbox.exec(f"set -e; exec 2>&1; {project.script}", env=variables, timeout_ms=600_000)
+    said = result["stdout"]
+    assert result["exit_code"] == 0 and re.search(project.success, said, re.DOTALL), said
+    assert not result.get("message")
