@@ -152,7 +152,7 @@ int confine_run(const struct confined *confined, struct error *err)
 
 	int result = await(confined, pid, &status, err);
 
-	/* Its group too, since skopeo may have started a helper for credentials. */
+	/* Its group too, since registries.conf can have skopeo start a helper for credentials. */
 	kill(-pid, SIGKILL);
 	if (result < 0 && kill(pid, SIGKILL) == 0)
 		waitpid(pid, NULL, 0);

@@ -5,13 +5,13 @@
 #include "common/base/image.h"
 #include "common/base/system.h"
 #include "common/net/ip.h"
+#include "common/wire/login.h"
 #include "images/confine.h"
 #include "images/draft.h"
 #include "images/files.h"
 #include "images/progress.h"
 
 #define STALL_MAX_MS (2 * MINUTE_MS)
-#define LOGINS_MAX MIB
 
 struct fetch {
 	const char *draft, *name;
@@ -82,30 +82,17 @@ static int watch(void *context, struct error *err)
 	return allowance_spend((struct allowance[]){ *fetch->allowance }, bytes, err);
 }
 
-/* A copy, since skopeo's user may not read the file. With none it would look for one itself. */
-static int open_logins(const char *path, struct error *err)
+/* Even with no login, since with no file skopeo would look for one itself. */
+static int open_login(const struct login *login, const char *name, struct error *err)
 {
-	AUTO_FD int file = *path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	AUTO_FD int copy = memfd_create("logins", MFD_CLOEXEC);
-	AUTO_BUFFER struct buffer text = { 0 };
+	AUTO_FD int file = memfd_create("login", MFD_CLOEXEC);
+	AUTO_JSON json_t *config = login_as_config(login, name);
 
-	if ((*path ? read_all(file, &text, LOGINS_MAX) : buffer_printf(&text, "{}")) < 0)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "registry_auth: %s is unreadable or not JSON", path);
-
-	AUTO_JSON json_t *logins =
-		json_loadb((const char *)buffer_bytes(&text), buffer_size(&text), 0, NULL);
-
-	/* The parser's own text may quote the file, which holds passwords. */
-	if (!json_is_object(logins))
-		return error_set(err, ERR_UNAVAILABLE,
-				 "registry_auth: %s is unreadable or not JSON", path);
-	return json_dumpfd(logins, copy, 0) < 0 ? error_sys(err, "copy the logins")
-						: fd_take(&copy);
+	return json_dumpfd(config, file, 0) < 0 ? error_sys(err, "copy the login") : fd_take(&file);
 }
 
 /* skopeo's line is time="..." level=fatal msg="REASON". */
-static int explain(struct error *err)
+static int explain(const struct login *login, struct error *err)
 {
 	const struct error said = *err;
 	const char *reason = strstr(said.message, "level=fatal msg=\"");
@@ -120,16 +107,17 @@ static int explain(struct error *err)
 	if (strstr(reason, "dial tcp"))
 		return error_append(err, "; this host cannot reach the registry");
 	if (strstr(reason, "reading manifest"))
-		return error_append(err, "; check its name, or log in (`docker login`; in a "
-					 "policy, `registry_auth`)");
+		return login_advise(login, err);
 	return -1;
 }
 
 int fetch_run(const char *draft, const char *name, const char *logins,
 	      const struct allowance *allowance, struct error *err)
 {
+	AUTO_LOGIN struct login login = { 0 };
+	AUTO_FD int file =
+		login_find(&login, logins, name, err) < 0 ? -1 : open_login(&login, name, err);
 	struct fetch fetch = { draft, name, allowance, .grew_ms = now_ms() };
-	AUTO_FD int file = open_logins(logins, err);
 
 	if (file < 0)
 		return -1;
@@ -137,6 +125,6 @@ int fetch_run(const char *draft, const char *name, const char *logins,
 		return error_append(err, "; run: sudo apt install skopeo");
 	return confine_run(&(struct confined){ draft, true, -1, file, run_skopeo, watch, &fetch },
 			   err) < 0
-		       ? explain(err)
+		       ? explain(&login, err)
 		       : 0;
 }

@@ -7,6 +7,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/system.h"
+#include "common/wire/login.h"
 
 #define RUN_TIMEOUT_MS (30 * MINUTE_MS)
 #define OUTPUT_MAX (8 * MIB)
@@ -29,7 +30,8 @@ static const struct kind {
 	/* It confines itself, and what it runs. */
 	[PROGRAM_IMAGE] = { true,
 			    NULL,
-			    { "HOME", "CONTAINERS_REGISTRIES_CONF", GO_NETWORK_VARIABLES } },
+			    { "CONTAINERS_REGISTRIES_CONF", HELPER_VARIABLES,
+			      GO_NETWORK_VARIABLES } },
 	/* It is the engine. CONTAINER_HOST or CONTAINER_CONNECTION would make it a client. */
 	[PROGRAM_PODMAN] = { true,
 			     NULL,

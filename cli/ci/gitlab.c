@@ -34,13 +34,18 @@ static struct {
 	const char *server;  /* GitLab's HOST:PORT */
 } job;
 
-/* The last of a name wins, as in the runner. */
+/*
+ * Only CUSTOM_ENV_ has the runner's own `environment` too. A job can set any variable, so none
+ * is trusted. The last of a name wins, as in the runner.
+ */
 static const char *variable(const char *name)
 {
-	const char *value = "";
+	const char *value = "", *merged = getenv(FORMAT("CUSTOM_ENV_%s", name));
 	const json_t *each;
 	size_t index;
 
+	if (merged)
+		return merged;
 	json_array_foreach(json_object_get(job.response, "variables"), index, each)
 		if (json_text_is(each, "key", name))
 			value = json_text_or(each, "value", "");
@@ -174,11 +179,15 @@ static int check_needs(const json_t *sandbox, struct error *err)
 
 	bool needs_git = !streq(strategy, "none") && !streq(strategy, "empty");
 	bool lacks_git = needs_git && strstr(found, "\ngit\n");
+	long proxy_port = strtol(found, NULL, 10);
 
-	if (check_egress(strtol(found, NULL, 10), err) < 0) {
-		if (needs_git && !lacks_git)
+	/* No executor is told of the runner's clone_url, which may lead to another host. */
+	if (check_egress(proxy_port, err) < 0) {
+		if (needs_git && !lacks_git && !proxy_port)
 			return -1;
-		log_line("warning: %s", err->message);
+		log_line("warning: %s%s", err->message,
+			 needs_git && proxy_port ? "; only a clone_url can get them the sources"
+						 : "");
 	}
 	return lacks_git ? error_set(err, ERR_INVALID,
 				     "the image lacks git, which fetches the sources")
@@ -214,6 +223,23 @@ static int configure(void)
 	return json_print(settings);
 }
 
+/* A pulled image serves every later job, so one job's right to it must not get it onto the host. */
+static void explain_unused_login(const char *image, struct error *err)
+{
+	const json_t *each;
+	size_t index;
+
+	json_array_foreach(json_object_get(job.response, "credentials"), index, each) {
+		const char *registry = json_text_or(each, "url", "");
+
+		if (json_text_is(each, "type", "registry") && *registry &&
+		    path_is_within(image, registry))
+			error_append(err,
+				     "; the job's own login is not used, since other jobs share "
+				     "a pulled image, so give `registry_auth` a deploy token");
+	}
+}
+
 static int prepare(struct options *options, struct error *err)
 {
 	const char *image = json_text_or(json_object_get(job.response, "image"), "name", "");
@@ -231,6 +257,8 @@ static int prepare(struct options *options, struct error *err)
 
 	AUTO_JSON json_t *sandbox = sandbox_create(options, err);
 
+	if (!sandbox && after_prefix(err->message, "image: cannot pull"))
+		explain_unused_login(options->image ?: "", err);
 	if (!sandbox)
 		return blame_job_if(after_prefix(err->message, "image:") &&
 				    err->code != ERR_UNAVAILABLE);

@@ -4,12 +4,18 @@
 
 #include "cli/client.h"
 #include "cli/doctor/doctor.h"
+#include "common/base/cgroup_limits.h"
 #include "common/base/text.h"
+#include "common/wire/engine_info.h"
 
 /* To be told that this is missing, the broker has to reach the engine and agree on a version. */
 #define ABSENT_IMAGE "cordon.invalid/absent"
 
 #define INFO_TIMEOUT_SECONDS 5
+
+#define BOOT_WITH(options)                                                                         \
+	"echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX " options "\"' | "                         \
+	"sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot"
 
 static const char *access_remedy(struct engine_choice engine)
 {
@@ -34,16 +40,39 @@ static const char *access_remedy(struct engine_choice engine)
 
 static const char *limits_remedy(struct engine_choice engine)
 {
-	/* A rootless engine gets its cgroups where a local sandbox does. */
+	/* A rootless engine gets its cgroups where a local sandbox does, and none of version 1. */
 	if (geteuid() != 0 && (!engine.socket || after_prefix(engine.socket, "/run/user/")))
-		return local_limits_remedy();
-	return "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX cgroup_enable=memory "
-	       "swapaccount=1\"' | "
-	       "sudo tee /etc/default/grub.d/cgroups.cfg && sudo update-grub # then reboot";
+		return cgroup_is_v2() ? local_limits_remedy()
+				      : BOOT_WITH("systemd.unified_cgroup_hierarchy=1");
+	return BOOT_WITH("cgroup_enable=memory swapaccount=1");
+}
+
+static json_t *ask_info(struct engine_choice engine)
+{
+	json_t *info = NULL;
+	const struct request request = { "GET", .path = "/info", .answer = &info,
+					 .timeout_s = INFO_TIMEOUT_SECONDS };
+	struct error ignored;
+
+	if (!engine.socket)
+		return NULL;
+	client_use(xasprintf("unix:%s", engine.socket));
+	if (client_send(&request, &ignored) == 0)
+		return info;
+	json_decref(info);
+	return NULL;
+}
+
+/* A trial has no mounts, and there may be no image for one. */
+static void examine_confinement(const char *name, const json_t *info)
+{
+	if (engine_info_obstacle(info))
+		findings_add(xasprintf("%s_confinement", name), HEALTH_WARN, NULL, "%s",
+			     engine_info_obstacle(info));
 }
 
 /* With no image no container can start, so we can only report what the engine says. */
-static void ask_about_limits(const char *name, struct engine_choice engine)
+static void examine_stated_limits(const char *name, struct engine_choice engine, const json_t *info)
 {
 	static const struct {
 		const char *field, *limit;
@@ -51,14 +80,9 @@ static void ask_about_limits(const char *name, struct engine_choice engine)
 			  { "SwapLimit", "swap" },
 			  { "CpuCfsQuota", "cpus" },
 			  { "PidsLimit", "pids" } };
-	AUTO_JSON json_t *info = NULL;
-	const struct request request = { "GET", .path = "/info", .answer = &info,
-					 .timeout_s = INFO_TIMEOUT_SECONDS };
 	const char *lacking = "";
-	struct error ignored;
 
-	client_use(xasprintf("unix:%s", engine.socket));
-	if (client_send(&request, &ignored) < 0) {
+	if (!info) {
 		findings_add(name, HEALTH_WARN, NULL, "the engine does not say what it can limit");
 		return;
 	}
@@ -84,12 +108,15 @@ bool examine_engine(const char *name, struct engine_choice engine)
 	bool started = trial_of_settings(settings, NULL, &err) == 0;
 
 	if (started || trial_lacked_limits(&err)) {
+		AUTO_JSON json_t *info = ask_info(engine);
+
 		findings_add(name, HEALTH_OK, NULL, "%s at %s started a container", engine.backend,
 			     where);
 		findings_add(limits_name, started ? HEALTH_OK : HEALTH_WARN,
 			     started ? NULL : limits_remedy(engine), "%s",
 			     started ? "it got limits on memory, swap, cpus and pids"
 				     : err.message);
+		examine_confinement(name, info);
 		return true;
 	}
 	if (!strstr(err.message, "is not on this host")) {
@@ -108,7 +135,11 @@ bool examine_engine(const char *name, struct engine_choice engine)
 			     engine.image);
 	else
 		findings_add(name, HEALTH_OK, NULL, "%s answers at %s", engine.backend, where);
+
+	AUTO_JSON json_t *info = ask_info(engine);
+
 	if (engine.socket)
-		ask_about_limits(limits_name, engine);
+		examine_stated_limits(limits_name, engine, info);
+	examine_confinement(name, info);
 	return false;
 }

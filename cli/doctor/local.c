@@ -7,7 +7,11 @@
 #include "common/base/system.h"
 
 #define APPARMOR_SETTING "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-#define AS_ROOT "sudo \"$(command -v cordon)\" serve"
+#define CORDON "\"$(command -v cordon)\""
+#define AS_ROOT "sudo " CORDON " serve"
+
+/* A server's clients cannot mount. Under root, `run` gives jobs the user who owns the mount. */
+#define WITH_MOUNT CORDON " run --mount .:rw -- id # or serve"
 
 static void examine_skopeo(void)
 {
@@ -72,10 +76,9 @@ const char *local_limits_remedy(void)
 	bool is_v2 = cgroup_is_v2();
 
 	if (geteuid() == 0)
-		return is_v2 ? "systemd-run --scope -p Delegate=yes \"$(command -v cordon)\" serve"
-			     : NULL;
+		return is_v2 ? "systemd-run --scope -p Delegate=yes " WITH_MOUNT : NULL;
 	if (!is_v2)
-		return AS_ROOT;
+		return "sudo " WITH_MOUNT;
 	return "sudo apt install dbus-user-session && sudo mkdir -p "
 	       "/etc/systemd/system/user@.service.d && "
 	       "printf '[Service]\\nDelegate=cpu memory pids\\n' | "

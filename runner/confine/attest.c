@@ -9,6 +9,7 @@
 #include <net/if.h>
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,7 +20,9 @@
 #include <sys/wait.h>
 
 #include "common/base/capabilities.h"
+#include "common/base/cgroup_limits.h"
 #include "common/wire/directories.h"
+#include "common/wire/engine_info.h"
 #include "common/wire/image_store.h"
 #include "common/wire/scratch.h"
 #include "runner/attached.h"
@@ -52,6 +55,30 @@ static uint64_t find_host_uid(void)
 	for (size_t i = 0; i < COUNT(numbers); i++)
 		numbers[i] = strtoull(rest, &rest, 10);
 	return numbers[0] == 0 && numbers[2] == ID_BLOCK_SIZE && streq(rest, "\n") ? numbers[1] : 0;
+}
+
+/* What an id is outside our user namespace. 0 if that is unknown. */
+static uint64_t outer_id(const char *map_path, uint64_t id)
+{
+	char map[1024], *rest = map;
+
+	if (file_read_text(AT_FDCWD, map_path, map, sizeof(map)) < 0)
+		return 0;
+	for (;;) {
+		uint64_t inner = strtoull(rest, &rest, 10), outer = strtoull(rest, &rest, 10);
+		uint64_t count = strtoull(rest, &rest, 10);
+
+		if (count == 0 || (id >= inner && id - inner < count))
+			return count ? outer + id - inner : 0;
+	}
+}
+
+/* Of our own user, where an engine has mapped it. 0 if its user or its group is root's there. */
+static uint64_t find_mapped_uid(void)
+{
+	uint64_t uid = outer_id("/proc/self/uid_map", geteuid());
+
+	return uid != geteuid() && outer_id("/proc/self/gid_map", getegid()) ? uid : 0;
 }
 
 /* Tunnel drivers put a device that is down into every namespace, and no job can bring it up. */
@@ -179,12 +206,14 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 	    S_ISCHR(status.st_mode))
 		return;
 
-	if (fs.f_type != TMPFS_MAGIC || strings_contain(uplink_setup.read_only_mounts, path)) {
+	bool is_open = access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path));
+
+	if (fs.f_type != TMPFS_MAGIC || strings_contain(uplink_setup.read_only_mounts, path) ||
+	    (is_open && streq(path, CGROUP_ROOT) && !uplink_setup.is_in_gvisor &&
+	     !uplink_setup.is_in_pod))
 		note_first(writable_stray, sizeof(writable_stray), path);
-	} else if (access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path)) &&
-		   is_new_device(status.st_dev)) {
+	else if (is_open && is_new_device(status.st_dev))
 		count_scratch(&fs, found);
-	}
 }
 
 /* An overlay shows the counts of the file system that it writes to. That must be /workspace's, if
@@ -258,6 +287,38 @@ static uint64_t proven_process_limit(void)
 								 : UNLIMITED;
 }
 
+/* Timeouts and revocations rest on this, and a security module can forbid it. */
+static void prove_kill(void)
+{
+	int ends[2], status = 0;
+	pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+
+	if (child < 0)
+		fatal("start a process: %m");
+	if (child == 0)
+		_exit(close(ends[1]) < 0 || read(ends[0], &status, 1) < 0);
+
+	int refusal = kill(child, SIGKILL) < 0 ? errno : 0;
+
+	close(ends[0]);
+	close(ends[1]);
+	if (waitpid(child, &status, 0) < 0 || !WIFSIGNALED(status))
+		fatal("it cannot kill a job (%s); its AppArmor profile, or the like, must let its "
+		      "processes signal each other",
+		      refusal ? strerror(refusal) : "the signal was dropped");
+}
+
+/* The core would blame the file's owner. */
+static void blame_selinux(void)
+{
+	char label[256];
+
+	if (file_read_text(AT_FDCWD, "/proc/self/attr/current", label, sizeof(label)) == 0 &&
+	    strstr(label, ":container_t:"))
+		fatal("jobs cannot use %.60s. Unless its mode forbids that, " SELINUX_OBSTACLE,
+		      unusable_path);
+}
+
 void attest_observe(struct attestation *found)
 {
 	struct rlimit files, processes;
@@ -276,6 +337,7 @@ void attest_observe(struct attestation *found)
 	if (getrlimit(RLIMIT_NOFILE, &files) < 0)
 		fatal("read the limit on open files: %m");
 	found->limits.open_files = MIN(files.rlim_max, UNLIMITED);
+	prove_kill();
 	usage_read_cgroup(found);
 	if (uplink_setup.is_in_gvisor && getrlimit(RLIMIT_NPROC, &processes) == 0)
 		found->limits.pids = MIN(processes.rlim_max, UNLIMITED);
@@ -292,12 +354,17 @@ void attest_observe(struct attestation *found)
 	if (runner_is_attached)
 		return;
 	found->capabilities = capabilities_in_reach();
-	found->host_uid = uplink_setup.has_writable_root ? find_host_uid() : 0;
+	if (uplink_setup.has_writable_root)
+		found->host_uid = find_host_uid();
+	else if (!uplink_setup.has_user_namespace)
+		found->host_uid = find_mapped_uid();
 	find_interface();
 	directories = directories_of_setup(&uplink_setup);
 	if (uplink_setup.may_be_reset)
 		mount_table = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);
 	observe_mounts(found);
+	if (*unusable_path)
+		blame_selinux();
 }
 
 int attest_again(struct attestation *found, struct error *err)

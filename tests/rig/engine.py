@@ -71,9 +71,9 @@ class Engine:
 class PrivateEngine(Engine):
     """A dockerd that a test may kill. Its namespaces outlast it, as a host's would."""
 
-    def __init__(self, directory, holder):
+    def __init__(self, directory, holder, before=()):
         super().__init__(directory / "socket", holder)
-        self.directory, self.holder, self.daemon = directory, holder, None
+        self.directory, self.holder, self.daemon, self.before = directory, holder, None, before
         self.cgroup = directory.name
 
     def start(self):
@@ -89,10 +89,9 @@ class PrivateEngine(Engine):
             "--iptables=false",
         ]
         with (self.directory / "log").open("a") as log:
+            enter = ["nsenter", f"--target={self.holder}", "--net", "--mount"]
             self.daemon = subprocess.Popen(
-                ["nsenter", f"--target={self.holder}", "--net", "--mount", "dockerd", *flags],
-                stdout=log,
-                stderr=log,
+                [*enter, *self.before, "dockerd", *flags], stdout=log, stderr=log
             )
         wait_until(lambda: self.answers() or self.daemon.poll() is not None, 120)
         if self.daemon.poll() is not None:
@@ -170,7 +169,8 @@ class PrivateEngine(Engine):
 
 
 @contextlib.contextmanager
-def private_engine(**config):
+def private_engine(before=lambda _directory: (), **config):
+    """`before` gives the words to put before dockerd."""
     if not IS_ROOT or not shutil.which("dockerd"):
         raise NoEngine("a private one needs root and dockerd")
     # Its own /run keeps it away from the host's containerd.
@@ -183,7 +183,7 @@ def private_engine(**config):
         if not holder.stdout.readline():
             raise NoEngine("a private one needs namespaces of its own")
         Path(directory, "config").write_text(json.dumps(config))
-        engine = PrivateEngine(Path(directory), holder.pid)
+        engine = PrivateEngine(Path(directory), holder.pid, before(Path(directory)))
         try:
             engine.start()
             yield engine

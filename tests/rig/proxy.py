@@ -15,7 +15,7 @@ class Proxy(socketserver.ThreadingUnixStreamServer):
     def __init__(self, path, engine):
         super().__init__(str(path), Forwarder)
         self.engine, self.request_lines = engine, []
-        self.edit = self.version = self.stalls_on = self.hides = self.on_request = None
+        self.edit = self.version = self.stalls_on = self.hides = self.on_request = self.info = None
 
 
 class Forwarder(socketserver.StreamRequestHandler):
@@ -39,6 +39,9 @@ class Forwarder(socketserver.StreamRequestHandler):
             return
         if proxy.version and "/_ping" in head:
             self.wfile.write(f"HTTP/1.0 200 OK\r\napi-version: {proxy.version}\r\n\r\n".encode())
+            return
+        if proxy.info and "/info " in head:
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{json.dumps(proxy.info)}".encode())
             return
         if proxy.edit and "/containers/create" in head:
             settings = json.loads(body)

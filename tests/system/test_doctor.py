@@ -94,6 +94,19 @@ def test_an_ordinary_user_is_told_of_shared_uids_and_of_limits(doctor, bin_copy)
         expect(strict["strict:sandbox"], "fail", "allow_unenforced", "sudo")
 
 
+@pytest.mark.root
+def test_the_remedy_for_limits_still_allows_a_mount(doctor, folder, bin_copy):
+    if os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+        pytest.skip("on cgroup v2 the remedy is a setting of systemd's")
+    remedy = doctor(**ORDINARY)["local_limits"]["remedy"]
+    os.chown(folder, ORDINARY_UID, ORDINARY_UID)
+    env = environment(PATH=f"{bin_copy}:{os.environ['PATH']}")
+    as_sudo = ["sh", "-c", remedy.removeprefix("sudo ")]
+    done = subprocess.run(as_sudo, env=env, cwd=folder, capture_output=True, text=True)
+    assert "--mount .:rw" in remedy and done.stdout.startswith(f"uid={ORDINARY_UID}(")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_an_absent_engine_is_a_failure_only_where_it_is_needed(doctor, folder):
     expect(doctor()["docker"], "warn", "No such file", "systemctl restart docker")
     profile = {"socket": f"{folder}/absent", "images": ["cordon-test/none"], "pull": "never"}

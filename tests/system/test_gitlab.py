@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import tomllib
 
@@ -20,7 +21,7 @@ CUSTOM = tomllib.loads((ROOT / "packaging/ci/gitlab-config.toml").read_text())["
 
 class Job:
     def __init__(self, folder, server, gitlab, number=7, **more):
-        self.folder, self.server = folder, server
+        self.folder, self.server, self.of_runner = folder, server, {}
         self.response = folder / f"response-{number}.json"
         url = f"http://gitlab-ci-token:secret@{gitlab.address}/group/project.git"
         fields = {"id": number, "git_info": {"repo_url": url}, "runner_info": {"timeout": 3600}}
@@ -31,6 +32,7 @@ class Job:
         variables["BUILD_FAILURE_EXIT_CODE"] = str(BUILD_FAILURE)
         variables["SYSTEM_FAILURE_EXIT_CODE"] = str(SYSTEM_FAILURE)
         variables["BUILD_EXIT_CODE_FILE"] = str(self.folder / "code")
+        variables |= {f"CUSTOM_ENV_{name}": value for name, value in self.of_runner.items()}
         # A job can set these to anything.
         variables |= {"CUSTOM_ENV_CI_JOB_ID": "7", "CUSTOM_ENV_CI_JOB_IMAGE": "cordon-test/forged"}
         command = [BIN / CUSTOM[f"{stage}_exec"], *CUSTOM[f"{stage}_args"], *args]
@@ -100,9 +102,8 @@ def test_prepare_says_what_is_lacking(job, docker, gitlab):
         assert "secret" not in said and bool(attempt.server.sandboxes()) == (status == 0)
         return said, status
 
-    for settings in [{"egress": []}, {"egress": ["127.0.0.3:1"]}]:
-        said, status = outcome(settings)
-        assert status == SYSTEM_FAILURE and f'`egress` needs "{gitlab.address}"' in said
+    said, status = outcome({"egress": []})
+    assert status == SYSTEM_FAILURE and f'`egress` needs "{gitlab.address}"' in said
     assert not gitlab.connections
     with (
         images.imported(docker.engine, images.busybox) as gitless,
@@ -119,6 +120,32 @@ def test_prepare_says_what_is_lacking(job, docker, gitlab):
             assert status == BUILD_FAILURE and words in said, said
         no_sources = [{"key": "GIT_STRATEGY", "value": "none"}]
         assert outcome({"egress": []}, image={"name": gitless}, variables=no_sources)[1] == 0
+
+
+def test_a_runner_may_clone_from_another_host(job, gitlab):
+    with serving("127.0.0.3", Echo) as mirror:
+        said, status = job({"egress": [mirror.address]}).call("prepare")
+    assert status == 0 and f'`egress` needs "{gitlab.address}"' in said and "clone_url" in said
+    assert not gitlab.connections
+
+
+def test_the_runners_own_variables_count(job, docker):
+    attempt = job({"egress": []}, image={"name": "$IMAGE"})
+    attempt.of_runner = {"IMAGE": docker.settings["images"][0]}
+    assert attempt.call("prepare")[1] == SYSTEM_FAILURE
+    attempt.of_runner["GIT_STRATEGY"] = "none"
+    assert attempt.call("prepare")[1] == 0
+
+
+def test_a_jobs_own_registry_login_is_said_to_be_unused(job):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        registry = f"127.0.0.1:{deaf.getsockname()[1]}"
+        login = {"type": "registry", "url": registry, "username": "job", "password": "secret"}
+        settings = {"images": [f"{registry}/*"], "pull": "missing"}
+        attempt = job(settings, image={"name": f"{registry}/app"}, credentials=[login])
+        said, status = attempt.call("prepare")
+    assert status == SYSTEM_FAILURE and "a deploy token" in said and "secret" not in said
 
 
 def test_the_systems_failures_are_not_the_jobs(job):

@@ -1,4 +1,4 @@
-"""The local and docker suites again, inside a VM: on cgroup v2, and Debian 13's Docker."""
+"""Inside a VM, on cgroup v2: the local and docker suites again, and engines under systemd."""
 
 import os
 import re
@@ -8,6 +8,9 @@ import pytest
 
 from rig.guest import guest
 from rig.host import BIN, BUILD, ROOT
+from rig.podman import NEWEST
+from rig.skipping import unavailable
+from rig.store import base
 
 SHARES = 2
 
@@ -23,6 +26,24 @@ python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-
 """
 
 
+# systemd becomes the first process of namespaces of its own.
+UNDER_SYSTEMD = """
+cp --update=none libraries/* /usr/lib/x86_64-linux-gnu/
+chown -R 0:0 . && chmod -R a+rX .; mkdir /src /sys/fs/cgroup/machine; mount --bind . /src
+join='echo 0 >/sys/fs/cgroup/machine/cgroup.procs; exec unshare --cgroup sh -ec "$0"'
+unshare --mount --pid --net --ipc --uts --fork sh -ec "$join" '
+    cd /; mount -t proc proc /proc; mount -t tmpfs -o mode=755 tmpfs /run
+    umount -l /sys/fs/cgroup; mount -o remount,bind,ro /sys; mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    exec env container=test /lib/systemd/systemd --unit=basic.target' >/dev/null 2>&1 &
+until test -S /proc/$(pgrep -xo systemd)/root/run/dbus/system_bus_socket; do sleep 1; done
+nsenter --all --target $(pgrep -xo systemd) bash /src/project/tests/system/under_systemd.sh
+"""
+
+
+def libraries_of(*programs):
+    return set(re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", *programs], text=True)))
+
+
 def add_project(tar):
     built = [BIN, BUILD / "CMakeCache.txt"]
     built += [BUILD / "tests" / name for name in ["probe", "proxy-resolving"]]
@@ -31,11 +52,29 @@ def add_project(tar):
         tar.add(path, f"project/build/{path.relative_to(BUILD)}")
     for name in ["tests", "policy", "packaging", "README.md", "pytest.ini"]:
         tar.add(ROOT / name, f"project/{name}")
-    programs = [BIN / f"cordon{end}" for end in ["", "-core", "-supervisor"]]
-    for path in set(
-        re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", *programs], text=True))
-    ):
+    for path in libraries_of(*[BIN / f"cordon{end}" for end in ["", "-core", "-supervisor"]]):
         tar.add(path, f"libraries/{os.path.basename(path)}")
+
+
+def add_runtimes(tar):
+    programs = [NEWEST / "bin" / name for name in ["crun", "runc"]]
+    for path in programs:
+        tar.add(path, f"newest/bin/{path.name}")
+    for path in libraries_of(*programs):
+        if "/bin/../lib/" in path:
+            tar.add(path, f"newest/lib/{os.path.basename(path)}")
+
+
+@pytest.mark.guest
+def test_engines_and_delegation_under_systemd(vm_image, engine):
+    if not (NEWEST / "bin/crun").exists():
+        unavailable("the newest crun and runc are not tested: `./dev test --all` installs them")
+    with guest(vm_image, engine) as machine:
+        machine.receive(add_project)
+        machine.receive(add_runtimes)
+        machine.sandbox.put("image.tar", base()).ok()
+        status, said = machine.as_root(UNDER_SYSTEMD, minutes=20)
+    assert status == 0 and "\nall is well\n" in said, said
 
 
 @pytest.mark.guest

@@ -53,6 +53,24 @@ START_TEST(each_shortfall_is_refused)
 }
 END_TEST
 
+START_TEST(root_inside_passes_only_as_the_planned_user_outside_an_engines_namespace)
+{
+	struct sandbox on_docker = wanted;
+	struct attestation found = sound();
+	struct error err;
+
+	on_docker.config.backend = BACKEND_DOCKER;
+	found.uid = found.gid = 0;
+	ck_assert_int_lt(verify_isolation(&on_docker, &found, &err), 0);
+	found.host_uid = wanted.uid + 1;
+	ck_assert_int_lt(verify_isolation(&on_docker, &found, &err), 0);
+	found.host_uid = wanted.uid;
+	ck_assert_int_eq(verify_isolation(&on_docker, &found, &err), 0);
+	on_docker.config.backend = BACKEND_LOCAL;
+	ck_assert_int_lt(verify_isolation(&on_docker, &found, &err), 0);
+}
+END_TEST
+
 START_TEST(swap_is_a_limit_of_its_own)
 {
 	struct attestation found = sound();
@@ -111,5 +129,6 @@ START_TEST(a_pod_needs_its_socket_filter_or_a_silent_canary)
 }
 END_TEST
 
-SUITE(a_pod_needs_its_socket_filter_or_a_silent_canary, each_shortfall_is_refused,
-      swap_is_a_limit_of_its_own, only_space_on_disk_may_lack_its_limit)
+SUITE(a_pod_needs_its_socket_filter_or_a_silent_canary,
+      root_inside_passes_only_as_the_planned_user_outside_an_engines_namespace,
+      each_shortfall_is_refused, swap_is_a_limit_of_its_own, only_space_on_disk_may_lack_its_limit)

@@ -8,6 +8,25 @@
 #include "common/wire/schema.h"
 #include "common/wire/scratch.h"
 
+static bool is_on_engine(const struct sandbox *sandbox)
+{
+	return sandbox->config.backend == BACKEND_DOCKER ||
+	       sandbox->config.backend == BACKEND_PODMAN;
+}
+
+static bool has_planned_user(const struct sandbox *sandbox, const struct attestation *found)
+{
+	bool is_root_inside = !found->uid && !found->gid;
+
+	if (sandbox->config.profile->root == ROOT_WRITABLE)
+		return is_root_inside && found->host_uid > ID_BLOCKS_START;
+	/* A rootless Docker has no other name for its own user. */
+	if (is_on_engine(sandbox) && is_root_inside && found->host_uid &&
+	    found->host_uid == sandbox->uid)
+		return true;
+	return found->uid == sandbox->uid && found->gid == sandbox->gid;
+}
+
 static int refuse_unusable(const struct sandbox *sandbox, const struct attestation *found,
 			   struct error *err)
 {
@@ -17,19 +36,25 @@ static int refuse_unusable(const struct sandbox *sandbox, const struct attestati
 	for (size_t i = 0; i < mounts->count; i++) {
 		const struct mount *mount = &mounts->items[i];
 		const char *mark = strstr(mount->path, USER_MARK);
+		const char *use = mount->writable ? "write" : "read";
 
-		if (strncmp(mount->path, path, mark ? (size_t)(mark - mount->path) : PATH_MAX) == 0)
-			return error_set(
-				err, ERR_UNAVAILABLE,
-				"mount %s: jobs run as user %" PRIu64 ", who cannot %s it; "
-				"run them as its owner with --user UID (%s), or "
-				"`user` in a policy",
-				path, found->host_uid ?: sandbox->uid,
-				mount->writable ? "write" : "read",
-				sandbox->config.backend == BACKEND_VM ||
-						runtime_is_gvisor(config_runtime(&sandbox->config))
-					? "here, not root"
-					: "0 for root");
+		if (strncmp(mount->path, path, mark ? (size_t)(mark - mount->path) : PATH_MAX) != 0)
+			continue;
+		if (is_on_engine(sandbox) && found->host_uid && found->uid)
+			return error_set(err, ERR_UNAVAILABLE,
+					 "mount %s: the engine maps the jobs' user to %" PRIu64
+					 ", who cannot %s it; give that uid access, or under a "
+					 "rootless engine make `user` the engine's own",
+					 path, found->host_uid, use);
+		return error_set(err, ERR_UNAVAILABLE,
+				 "mount %s: jobs run as user %" PRIu64 ", who cannot %s it; "
+				 "run them as its owner with --user UID (%s), or "
+				 "`user` in a policy",
+				 path, found->host_uid ?: sandbox->uid, use,
+				 sandbox->config.backend == BACKEND_VM ||
+						 runtime_is_gvisor(config_runtime(&sandbox->config))
+					 ? "here, not root"
+					 : "0 for root");
 	}
 	return error_set(err, ERR_UNAVAILABLE,
 			 "the sandbox's %.200s is not writable and executable", path);
@@ -101,9 +126,7 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 		{ streq(found->fingerprint, LASTING_FINGERPRINT), "its runner is of another build",
 		  "" },
 		{ found->pid == 1, "its runner is not PID 1", "" },
-		{ is_writable ? !found->uid && !found->gid && found->host_uid > ID_BLOCKS_START
-			      : found->uid == sandbox->uid && found->gid == sandbox->gid,
-		  "it has the wrong user", "" },
+		{ has_planned_user(sandbox, found), "it has the wrong user", "" },
 		{ !(found->capabilities & ~allowed), "it has capabilities", "" },
 		{ found->no_new_privs, "it can gain privileges", "" },
 		{ found->seccomp, "it has no seccomp filter", "" },
@@ -116,6 +139,8 @@ int verify_isolation(const struct sandbox *sandbox, const struct attestation *fo
 		  "it has the network interface ", found->interface },
 		{ !found->has_overlay,
 		  "its writes would not reach the host; see runsc's --overlay2", "" },
+		{ !streq(found->writable_stray, CGROUP_ROOT), "it can write " CGROUP_ROOT,
+		  "; crun allows that on cgroup v1, so there use runc" },
 		{ !*found->writable_stray, "it can write ", found->writable_stray },
 		{ found->limits.open_files <= wanted->open_files, "it may open too many files",
 		  "" },

@@ -7,6 +7,7 @@
 #include "broker/launch/cpu.h"
 #include "broker/launch/directory.h"
 #include "broker/launch/disk/disk.h"
+#include "broker/launch/docker/host.h"
 #include "broker/launch/docker/pull.h"
 #include "broker/launch/docker/settings.h"
 #include "broker/launch/mounts/mounts.h"
@@ -34,7 +35,8 @@
 	FORMAT("/proc/%" JSON_INTEGER_FORMAT, json_integer_value(json_at((found), "State", "Pid")))
 
 struct container {
-	const struct launch *launch;
+	struct launch *launch; /* with the user as the container is to see it */
+	uint64_t host_uid;
 	struct engine engine;
 	bool may_exist;
 	bool may_come_late;      /* the engine may still be making it when we ask for its removal */
@@ -80,9 +82,14 @@ static int create(struct container *container, const char *identity_dir, struct 
 	AUTO_JSON json_t *settings = settings_for_container(
 		launch, container->image, &container->files, identity_dir, is_podman, err);
 	const char *path = FORMAT("/containers/create?name=cordon-%s", launch->id);
-	const struct engine_request request = { "POST", path, settings,
-						.is_podmans_own = is_podman };
+	struct engine_request request = { "POST", path, settings, .is_podmans_own = is_podman };
 
+	/* The first time, Podman may copy the whole image to change its files' owners. */
+	if (is_podman && settings_keep_id(launch)) {
+		request.timeout_ms = IMAGE_WORK_MAX_MS;
+		request.slow_work = "Podman is still preparing the image for this user";
+		request.interruptible = true;
+	}
 	/* The coarse clock must pass the times of the placeholders that were just made. */
 	if (runtime_is_gvisor(launch->runtime) && source_at(0))
 		poll(NULL, 0, 2 * TICK_MAX_MS);
@@ -97,6 +104,8 @@ static int create(struct container *container, const char *identity_dir, struct 
 	container->may_come_late = status < 0;
 	if (status >= 400 && strstr(err->message, "bind source path"))
 		error_append(err, "; the engine must see the same files as Cordon");
+	if (status >= 400)
+		host_explain_failure(&container->engine, err);
 	if (!engine_succeeded(status))
 		return -1;
 	return write_identity(container, identity_dir, err);
@@ -200,8 +209,14 @@ static int attach_and_start(struct container *container, struct error *err)
 
 	if (!*container->launch->runtime)
 		report_launched(container, 0);
-	if ((container->attached = engine_connect(&container->engine, attach, err)) < 0 ||
-	    !engine_succeeded(engine_call(&container->engine, start, NULL, err)))
+	if ((container->attached = engine_connect(&container->engine, attach, err)) < 0)
+		return -1;
+
+	int status = engine_call(&container->engine, start, NULL, err);
+
+	if (status >= 400)
+		host_explain_failure(&container->engine, err);
+	if (!engine_succeeded(status))
 		return -1;
 	return *container->launch->runtime ? confirm_runtime(container, err) : 0;
 }
@@ -209,7 +224,7 @@ static int attach_and_start(struct container *container, struct error *err)
 /*
  * The engine's relay passes every message through two more processes, which costs a short job a
  * quarter of its time. So the container is given a socket to connect to, once, and its runner gets
- * the core's stream itself in reply. Where that fails, as across a VM or a user namespace, the
+ * the core's stream itself in reply. Where that fails, as across a VM or with userns-remap, the
  * runner says so on standard output and the relay is used.
  */
 static int open_handoff(const char *directory, struct error *err)
@@ -227,15 +242,29 @@ static int open_handoff(const char *directory, struct error *err)
 	return fd_take(&listener);
 }
 
-/* Any local user can connect. One with the sandbox's uid could signal its processes anyway. */
-static bool hand_off(int listener, uint64_t uid)
+/*
+ * Without root, an engine gives the runner one of our subordinate uids. Its pid alone would not do,
+ * since the engine may see other pids; but the kernel shows us the namespace of no stranger.
+ */
+static bool is_rootless_runner(const struct container *container, pid_t pid)
 {
-	AUTO_FD int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	bool is_ours =
+		container->engine.is_ours && access(FORMAT("/proc/%d/ns/user", pid), F_OK) == 0;
+	AUTO_JSON json_t *found = is_ours ? inspect(container, 0, &(struct error){ 0 }) : NULL;
+
+	return found && json_integer_value(json_at(found, "State", "Pid")) == pid;
+}
+
+/* Any local user can connect. One with the sandbox's uid could signal its processes anyway. */
+static bool hand_off(const struct container *container)
+{
+	AUTO_FD int client = accept4(container->handoff, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	return client >= 0 && getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-	       peer.uid == uid && fd_send(client, LAUNCHER_FD_STREAM) == 0;
+	       (peer.uid == container->host_uid || is_rootless_runner(container, peer.pid)) &&
+	       fd_send(client, LAUNCHER_FD_STREAM) == 0;
 }
 
 /* Before the image is inspected, so that no change falls between. */
@@ -276,7 +305,12 @@ static int make_files(struct container *container, const char *directory, struct
 		return error_sys(err, "make a file in %s", directory);
 	if ((container->handoff = open_handoff(directory, err)) < 0)
 		return -1;
-	return write_identity(container, directory, err);
+	if (write_identity(container, directory, err) < 0)
+		return -1;
+	host_label_for_containers(FORMAT("%s/" BLANK_NAME, directory));
+	for (size_t i = 0; i < IDENTITY_FILES; i++)
+		host_label_for_containers(FORMAT("%s/%s", directory, identity_name(i)));
+	return 0;
 }
 
 static int find_images_files(struct container *container, const char *directory, struct error *err)
@@ -291,15 +325,19 @@ static int find_images_files(struct container *container, const char *directory,
 /* The directory's files need their names only until the container has mounted them. */
 static int start(struct container *container, struct error *err)
 {
-	const struct launch *launch = container->launch;
+	struct launch *launch = container->launch;
 	const char *directory = FORMAT("%s/%s", launch->temporary_dir, LAUNCH_NAME(launch));
 
 	if (engine_init(&container->engine, launch, err) < 0 ||
-	    launcher_drop_for_cleanup(launch, err) < 0)
+	    (!*launch->registry_auth && launcher_drop_for_cleanup(launch, err) < 0))
 		return -1;
+	/* There any other uid, even one with our number, is a stranger to our files. */
+	if (launch->uid == geteuid() && host_has_our_rootless_docker(&container->engine))
+		launch->uid = launch->gid = 0;
 	if (launch->may_be_spare)
 		watch_image(container);
-	if (!(container->image = pull_if_missing(&container->engine, launch, err)))
+	if (!(container->image = pull_if_missing(&container->engine, launch, err)) ||
+	    (*launch->registry_auth && launcher_drop_for_cleanup(launch, err) < 0))
 		return -1;
 	if (mkdir(directory, 0755) < 0)
 		return error_sys(err, "make %s", directory);
@@ -389,8 +427,7 @@ static void wait_for_end(struct container *container, struct error *cause)
 			image_files_empty(&container->files);
 			copied_ms = UNLIMITED;
 		}
-		if (fds[RELAY_FDS].revents &&
-		    hand_off(container->handoff, container->launch->uid)) {
+		if (fds[RELAY_FDS].revents && hand_off(container)) {
 			fd_close(&container->handoff);
 			launcher_release_stream();
 		}
@@ -400,8 +437,12 @@ static void wait_for_end(struct container *container, struct error *cause)
 			lend_cpu(container);
 	}
 	launcher_stopped(cause);
-	if (result == WAIT_ENDED)
-		find_exit_cause(container, &demuxer.tail, cause);
+	if (result != WAIT_ENDED)
+		return;
+	find_exit_cause(container, &demuxer.tail, cause);
+	/* The runtime has complained, and the runner never ran. */
+	if (container->handoff >= 0 && *demuxer.tail.text)
+		host_explain_failure(&container->engine, cause);
 }
 
 /* Returns 1 once it is gone, or 0 if it was not there. */
@@ -424,6 +465,7 @@ static int remove_container(const struct engine *engine, const char *id, struct 
 static void run(struct launch *launch, struct error *cause)
 {
 	struct container container = { .launch = launch,
+				       .host_uid = launch->uid,
 				       .files = { .hidden = directories_of_launch(launch),
 						  .archives = { -1, -1, -1, -1 } },
 				       .attached = -1,

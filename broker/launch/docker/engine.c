@@ -17,6 +17,7 @@
 #define REPLY_MAX (32 * MIB) /* a list of every sandbox that a server can have */
 #define HEAD_MAX (64 * KIB)
 #define READ_SIZE (16 * KIB)
+#define SLOW_WORK_STEP_MS (5 * SECOND_MS)
 
 /* Docker 20.10 stops at 1.41, and 29.0 starts at 1.44. What we send means the same in each. */
 #define MINOR_OLDEST 41
@@ -54,6 +55,23 @@ static int connect_engine(const struct engine *engine, uint64_t timeout_ms, stru
 			    "the local backend (no --image)");
 }
 
+static enum wait_result await_bytes(const struct engine_reply *reply)
+{
+	const struct engine_request *request = &reply->request;
+	uint64_t deadline_ms = now_ms() + request->timeout_ms;
+
+	for (;;) {
+		uint64_t step_ms = request->slow_work ? now_ms() + SLOW_WORK_STEP_MS : UNLIMITED;
+		enum wait_result result =
+			launcher_wait(&(struct pollfd){ reply->fd, POLLIN }, 1,
+				      MIN(step_ms, deadline_ms), request->interruptible);
+
+		if (result != WAIT_TIMED_OUT || now_ms() >= deadline_ms)
+			return result;
+		launcher_still_working(request->slow_work);
+	}
+}
+
 int engine_read(struct engine_reply *reply, struct error *err)
 {
 	uint64_t timeout_ms = reply->request.timeout_ms;
@@ -62,9 +80,7 @@ int engine_read(struct engine_reply *reply, struct error *err)
 	if (!room || buffer_size(&reply->body) > (reply->head ? REPLY_MAX : HEAD_MAX))
 		return error_set(err, ERR_UNAVAILABLE, "the engine's reply is too large");
 
-	enum wait_result result =
-		launcher_wait(&(struct pollfd){ reply->fd, POLLIN }, 1, now_ms() + timeout_ms,
-			      reply->request.interruptible);
+	enum wait_result result = await_bytes(reply);
 
 	if (result == WAIT_TIMED_OUT)
 		return error_set(err, ERR_UNAVAILABLE, "the engine did not answer within %s",
@@ -141,6 +157,24 @@ int engine_next_value(struct engine_reply *reply, json_t **value, struct error *
 	return read_value(reply, true, value, err);
 }
 
+/* After a refused upgrade the connection stays open, and Docker's reason is a line of plain text.
+ */
+static int read_refusal(struct engine_reply *reply, struct error *err)
+{
+	ssize_t size = read_through(reply, reply->request.upgrade ? "\n" : NULL, err);
+	const char *bytes = (const char *)buffer_bytes(&reply->body);
+
+	if (size < 0)
+		return -1;
+
+	AUTO_JSON json_t *refusal = json_loadb(bytes, (size_t)size, JSON_ALLOW_NUL, NULL);
+	char *line = FORMAT("%.*s", (int)MIN(size, ERROR_MESSAGE_MAX), bytes);
+
+	line[strcspn(line, "\r\n")] = '\0';
+	return error_set(err, ERR_UNAVAILABLE, "the engine said: %s",
+			 json_text_or(refusal, "message", *line ? line : "nothing"));
+}
+
 static int send_request(const struct engine *engine, int fd, const struct engine_request *request,
 			struct error *err)
 {
@@ -169,8 +203,6 @@ static int send_request(const struct engine *engine, int fd, const struct engine
 int engine_open(const struct engine *engine, struct engine_request request,
 		struct engine_reply *reply, struct error *err)
 {
-	AUTO_JSON json_t *refusal = NULL;
-
 	request.timeout_ms = request.timeout_ms ?: TIMEOUT_MS;
 	reply->request = request;
 	if ((reply->fd = connect_engine(engine, request.timeout_ms, err)) < 0 ||
@@ -178,11 +210,7 @@ int engine_open(const struct engine *engine, struct engine_request request,
 		return -1;
 	if (request.upgrade ? reply->status == 101 : reply->status < 400)
 		return 0;
-	/* After a refused upgrade the connection stays open, so there is no end to read up to. */
-	if (read_value(reply, request.upgrade, &refusal, err) < 0)
-		return -1;
-	return error_set(err, ERR_UNAVAILABLE, "the engine said: %s",
-			 json_text_or(refusal, "message", "nothing"));
+	return read_refusal(reply, err);
 }
 
 int engine_connect(const struct engine *engine, struct engine_request request, struct error *err)
@@ -208,6 +236,7 @@ static int negotiate(struct engine *engine, struct error *err)
 					     .timeout_ms = PING_TIMEOUT_MS };
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
 	char version[16] = "";
+	struct ucred peer;
 
 	if (engine_open(engine, ping, &reply, err) < 0 && !reply.status)
 		return -1;
@@ -222,6 +251,9 @@ static int negotiate(struct engine *engine, struct error *err)
 				 "20.10) or later",
 				 engine->socket, version, MINOR_OLDEST);
 	engine->is_podman = strcasestr(reply.head, "\r\nLibpod-Api-Version:");
+	engine->is_ours = getsockopt(reply.fd, SOL_SOCKET, SO_PEERCRED, &peer,
+				     &(socklen_t){ sizeof(peer) }) == 0 &&
+			  peer.uid == geteuid() && peer.uid != 0;
 	snprintf(engine->version, sizeof(engine->version), "/v1.%d", (int)MIN(minor, MINOR_NEWEST));
 	return 0;
 }

@@ -7,6 +7,7 @@ struct engine {
 	const char *socket;
 	char version[16]; /* "/v1.44", once negotiated */
 	bool is_podman;
+	bool is_ours;                 /* it runs as our own user, who is not root */
 	char podman_socket[PATH_MAX]; /* if the launch names none: this user's, or the service's */
 	char service_dir[PATH_MAX];   /* of a Podman for this launch alone; or empty */
 	struct program service;
@@ -15,12 +16,13 @@ struct engine {
 struct engine_request {
 	const char *method, *path;
 	const json_t *body;
-	struct slice archive; /* a body that is not JSON */
-	const char *header;   /* one more, with its CRLF */
-	bool is_podmans_own;  /* in its native API */
-	bool upgrade;         /* take the connection over */
-	bool interruptible;   /* give up if the monitor says stop */
-	uint64_t timeout_ms;  /* for each read; 0 for the usual */
+	struct slice archive;  /* a body that is not JSON */
+	const char *header;    /* one more, with its CRLF */
+	bool is_podmans_own;   /* in its native API */
+	bool upgrade;          /* take the connection over */
+	bool interruptible;    /* give up if the monitor says stop */
+	uint64_t timeout_ms;   /* for each read; 0 for the usual */
+	const char *slow_work; /* reported while the engine is silent, if that may be for minutes */
 };
 
 /* For a format: filters={"KEY":["VALUE"]}. */

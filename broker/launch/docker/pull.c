@@ -1,70 +1,32 @@
 #include "broker/launch/docker/pull.h"
 
 #include <sodium.h>
-#include <stdio.h>
 
 #include "common/base/image.h"
+#include "common/wire/login.h"
 
 #define PULL_TIMEOUT_MS (2 * MINUTE_MS)
 #define PULL_MAX_MS HOUR_MS
-#define AUTH_MAX (8 * KIB)
 
-/* A Docker config file names a registry by its host, or by a URL. */
-static const json_t *find_login(json_t *config, const char *registry)
+/* Makes a text of it. With no login, that is empty. */
+static int make_auth_header(const struct login *login, const char *image, struct buffer *header)
 {
-	const char *name;
-	json_t *login;
+	const int variant = sodium_base64_VARIANT_URLSAFE;
+	AUTO_JSON json_t *auth = json_pack("{ss%}", "serveraddress", image, strcspn(image, "/"));
 
-	json_object_foreach(json_object_get(config, "auths"), name, login) {
-		const char *host = after_prefix(name, "https://") ?: after_prefix(name, "http://") ?: name;
+	if (!login->secret)
+		return buffer_append(header, "", 1);
 
-		if (streq(registry, "docker.io"))
-			host = after_prefix(host, "index.") ?: host;
-		if (path_is_within(host, registry))
-			return login;
-	}
-	return NULL;
-}
+	AUTO_FREE char *plain =
+		json_object_update(auth, login->secret) < 0 ? NULL : json_dumps(auth, JSON_COMPACT);
+	size_t capacity = sodium_base64_encoded_len(strlen(plain ?: ""), variant);
+	AUTO_FREE char *encoded = malloc(capacity);
 
-/* The file has base64 of "user:password"; the engine wants base64 of JSON. */
-static int encode_login(const char *stored, const char *registry, char header[static 2 * AUTH_MAX])
-{
-	char decoded[AUTH_MAX] = "", plain[AUTH_MAX], encoded[AUTH_MAX + AUTH_MAX / 2];
-	char *password = decoded;
-
-	if (sodium_base642bin((uint8_t *)decoded, sizeof(decoded) - 1, stored, strlen(stored), NULL,
-			      NULL, NULL, sodium_base64_VARIANT_ORIGINAL) < 0)
+	if (!plain || !encoded)
 		return -1;
-	strsep(&password, ":");
-
-	AUTO_JSON json_t *auth = json_pack("{ss ss ss}", "username", decoded, "password", password,
-					   "serveraddress", registry);
-	size_t size = json_dumpb(auth, plain, sizeof(plain), JSON_COMPACT);
-
-	if (size == 0 || size > sizeof(plain))
-		return -1;
-	sodium_bin2base64(encoded, sizeof(encoded), (const uint8_t *)plain, size,
-			  sodium_base64_VARIANT_URLSAFE);
-	return snprintf(header, 2 * AUTH_MAX, "X-Registry-Auth: %s\r\n", encoded);
-}
-
-/* Leaves it empty if the file has no login for the image's registry. */
-static int make_auth_header(const struct launch *launch, char header[static 2 * AUTH_MAX],
-			    struct error *err)
-{
-	const char *registry = FORMAT("%.*s", (int)strcspn(launch->image, "/"), launch->image);
-	AUTO_JSON json_t *config = json_load_file(launch->registry_auth, 0, NULL);
-	const char *stored = json_text_or(find_login(config, registry), "auth", NULL);
-
-	/* The parser's own text may quote the file, which holds passwords. */
-	if (!config)
-		return error_set(err, ERR_UNAVAILABLE,
-				 "registry_auth: %s is unreadable or not JSON",
-				 launch->registry_auth);
-	if (stored && encode_login(stored, registry, header) < 0)
-		return error_set(err, ERR_UNAVAILABLE, "registry_auth: the entry for %s is damaged",
-				 registry);
-	return 0;
+	sodium_bin2base64(encoded, capacity, (const uint8_t *)plain, strlen(plain), variant);
+	return buffer_printf(header, "X-Registry-Auth: %s\r\n", encoded) |
+	       buffer_append(header, "", 1);
 }
 
 /* Each step is shown, but counts of bytes only once a second. */
@@ -83,19 +45,28 @@ static void show_progress(const json_t *event, uint64_t *shown_ms)
 				 text_at(event, "status"), done > 0 && total > 0 ? amount : ""));
 }
 
-static int pull(const struct engine *engine, const struct launch *launch, struct error *err)
+static int pull(const struct engine *engine, const struct launch *launch, const struct login *login,
+		struct error *err)
 {
 	AUTO_REPLY struct engine_reply reply = { .fd = -1 };
-	char header[2 * AUTH_MAX] = "";
+	AUTO_BUFFER struct buffer header = { 0 };
+
+	if (make_auth_header(login, launch->image, &header) < 0)
+		return error_no_memory(err);
+
+	/* Podman says nothing while it unpacks a layer. */
 	const struct engine_request request = {
-		"POST", FORMAT("/images/create?fromImage=%s", launch->image), .header = header,
-		.interruptible = true, .timeout_ms = PULL_TIMEOUT_MS
+		"POST",
+		FORMAT("/images/create?fromImage=%s", launch->image),
+		.header = (const char *)buffer_bytes(&header),
+		.interruptible = true,
+		.timeout_ms = engine->is_podman ? IMAGE_WORK_MAX_MS : PULL_TIMEOUT_MS,
+		.slow_work = engine->is_podman ? "Podman is still pulling the image" : NULL
 	};
 	uint64_t shown_ms = 0, deadline_ms = now_ms() + PULL_MAX_MS;
 
 	launcher_progress(FORMAT("pulling %s", image_familiar(launch->image)));
-	if ((*launch->registry_auth && make_auth_header(launch, header, err) < 0) ||
-	    engine_open(engine, request, &reply, err) < 0)
+	if (engine_open(engine, request, &reply, err) < 0)
 		return -1;
 
 	/* A pull can fail inside a 200. */
@@ -132,6 +103,7 @@ int pull_inspect(const struct engine *engine, const char *name, json_t **image, 
 json_t *pull_if_missing(const struct engine *engine, const struct launch *launch, struct error *err)
 {
 	const char *name = image_familiar(launch->image);
+	AUTO_LOGIN struct login login = { 0 };
 	json_t *image = NULL;
 
 	if (pull_inspect(engine, launch->image, &image, err) != 404)
@@ -141,13 +113,16 @@ json_t *pull_if_missing(const struct engine *engine, const struct launch *launch
 			  "image: %s is not on this host, and the profile has `pull: never`; "
 			  "run `%s pull %s` there",
 			  name, backend_names[launch->backend], name);
-	} else if (pull(engine, launch, err) < 0) {
+	} else if (login_find(&login, launch->registry_auth, launch->image, err) < 0) {
 		error_prefix(err, "image: cannot pull %s", name);
-		error_append(err, "%s",
-			     strstr(err->message, "dial tcp")
-				     ? "; the engine cannot reach the registry"
-				     : "; check its name, or log in (`docker login`; in a policy, "
-				       "`registry_auth`)");
+	} else if (launcher_drop_for_cleanup(launch, err) < 0) {
+		return NULL;
+	} else if (pull(engine, launch, &login, err) < 0) {
+		error_prefix(err, "image: cannot pull %s", name);
+		if (strstr(err->message, "dial tcp"))
+			error_append(err, "; the engine cannot reach the registry");
+		else
+			login_advise(&login, err);
 	} else {
 		pull_inspect(engine, launch->image, &image, err);
 	}

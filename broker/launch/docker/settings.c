@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "broker/launch/disk/disk.h"
+#include "broker/launch/docker/host.h"
 #include "broker/launch/image_user.h"
 #include "broker/launch/launcher.h"
 #include "broker/launch/mounts/sources.h"
@@ -121,6 +122,40 @@ static void add_binds(struct parts *parts, const char *identity_dir)
 		add_covered(parts, i, FORMAT("%s/" BLANK_NAME, identity_dir));
 }
 
+static bool has_mount_at(const struct parts *parts, const char *path)
+{
+	for (size_t i = 0; i < json_array_size(parts->mounts); i++)
+		if (streq(text_at(json_array_get(parts->mounts, i), "destination"), path))
+			return true;
+	return false;
+}
+
+/* Podman leaves out a mount of its own where the request has one. */
+static void displace_podmans_mounts(struct parts *parts, const char *blank)
+{
+	AUTO_JSON json_t *paths = host_podmans_own_mounts();
+	const char *path;
+	json_t *is_directory;
+
+	parts->failed |= !paths;
+	json_object_foreach(paths, path, is_directory) {
+		if (has_mount_at(parts, path))
+			continue;
+		if (json_is_false(is_directory))
+			add_bind(parts, blank, path, false);
+		else
+			add_mount(parts, json_pack("{ss ss ss s[sss]}", "type", "tmpfs", "source",
+						   "tmpfs", "destination", path, "options", "ro",
+						   "notmpcopyup", "size=4k"));
+	}
+}
+
+/* systemd takes whole percents, and runc rounds up for it, which would be over the limit. */
+static json_int_t cpu_quota_us(const struct limits *limits)
+{
+	return (json_int_t)(limits->millicpus / 10 * CPU_PERIOD_US / 100);
+}
+
 /* An engine's own /dev/pts has no limit, and a volume is Docker's one way to mount another. */
 static json_t *terminals(const struct launch *launch, bool is_podman)
 {
@@ -157,7 +192,7 @@ static json_t *for_docker(const struct parts *parts, const json_t *image)
 				  : json_pack("[o]", docker_limit("nofile", limits->open_files));
 
 	/* clang-format off */
-	json_t *host = json_pack("{sO* s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI so s{ss} sb sO sO ss*}",
+	json_t *host = json_pack("{sO* s[s] s[s] sb sb sb ss ss ss sI sI sI sI sI so s{ss} sb sO sO so ss*}",
 		"GroupAdd", parts->groups,
 		"CapDrop", "ALL",
 		"SecurityOpt", "no-new-privileges",
@@ -172,13 +207,14 @@ static json_t *for_docker(const struct parts *parts, const json_t *image)
 		"MemorySwap", (json_int_t)limits->memory,
 		/* Not NanoCpus, which is an error on a host with fewer CPUs than the limit. */
 		"CpuPeriod", (json_int_t)CPU_PERIOD_US,
-		"CpuQuota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
+		"CpuQuota", cpu_quota_us(limits),
 		"PidsLimit", (json_int_t)settings_host_pids(launch),
 		"Ulimits", ulimits,
 		"LogConfig", "Type", "none",
 		"AutoRemove", true,
 		"Tmpfs", parts->tmpfs,
 		"Mounts", parts->mounts,
+		"ReadonlyPaths", runtime_is_gvisor(launch->runtime) ? json_null() : host_read_only_paths(),
 		"Runtime", unless_empty(launch->runtime));
 
 	return json_pack("{ss so s[s] sO ss s{s[s]} sb sb sb sb sb sb sb s{ss ss} so}",
@@ -222,22 +258,35 @@ static json_t *loopback_sysctls(const struct launch *launch)
 			 json_sprintf("%" PRIu64 " %" PRIu64, launch->gid, launch->gid));
 }
 
+/* A limit that has no controller would fail the start. Attestation decides if it may be missing. */
+static json_t *podman_resources(const struct limits *limits)
+{
+	static const char *const controllers[] = { "memory", "cpu", "pids" };
+	/* clang-format off */
+	json_t *resources = json_pack("{s{sI sI} s{sI sI} s{sI}}",
+		"memory", "limit", (json_int_t)limits->memory, "swap", (json_int_t)limits->memory,
+		"cpu", "period", (json_int_t)CPU_PERIOD_US, "quota", cpu_quota_us(limits),
+		"pids", "limit", (json_int_t)limits->pids);
+	/* clang-format on */
+
+	for (size_t i = 0; i < COUNT(controllers); i++)
+		if (!host_delegates(controllers[i]))
+			json_object_del(resources, controllers[i]);
+	return resources;
+}
+
+/*
+ * The runner sets no_new_privs by itself, before it attests. If crun did, AppArmor would stack
+ * crun's label on the container's, and its processes could not signal each other.
+ */
 static json_t *for_podman(const struct parts *parts, const json_t *image)
 {
 	const struct launch *launch = parts->launch;
 	const struct limits *limits = &launch->limits;
-	/* Without root, Podman would map this uid to another, which cannot use its files. */
-	bool keeps_id = geteuid() != 0 && launch->uid == geteuid();
 	json_int_t processes = most_processes();
 
 	/* clang-format off */
-	json_t *resources = json_pack("{s{sI sI} s{sI sI} s{sI}}",
-		"memory", "limit", (json_int_t)limits->memory, "swap", (json_int_t)limits->memory,
-		"cpu", "period", (json_int_t)CPU_PERIOD_US,
-			"quota", (json_int_t)(limits->millicpus * CPU_PERIOD_US / 1000),
-		"pids", "limit", (json_int_t)limits->pids);
-
-	return json_pack("{sO* so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb sb ss ss"
+	return json_pack("{sO* so ss so s[s] sO ss s{s[s]} sb sb s{ss ss} s[s] sb sb sb ss ss"
 			 " so s{ss} s{ss} s{ss} s{ss} s{ss} so* so s[{ss sI sI} {ss sI sI}] s{ss}"
 			 " sb si ss sb sb sb sb sb s[ss] sO}",
 		"groups", parts->groups,
@@ -252,7 +301,6 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 		"terminal", false,
 		"labels", "cordon.server", launch->server_id, "cordon.sandbox", launch->id,
 		"cap_drop", "ALL",
-		"no_new_privileges", true,
 		"read_only_filesystem", true,
 		"read_write_tmpfs", false,
 		"init", false,
@@ -265,8 +313,8 @@ static json_t *for_podman(const struct parts *parts, const json_t *image)
 		"pidns", "nsmode", "private",
 		"utsns", "nsmode", "private",
 		"cgroupns", "nsmode", "private",
-		"userns", keeps_id ? json_pack("{ss}", "nsmode", "keep-id") : NULL,
-		"resource_limits", resources,
+		"userns", settings_keep_id(launch) ? json_pack("{ss}", "nsmode", "keep-id") : NULL,
+		"resource_limits", podman_resources(limits),
 		"r_limits",
 			"type", "nofile",
 			"soft", (json_int_t)limits->open_files,
@@ -335,6 +383,8 @@ json_t *settings_for_container(const struct launch *launch, const json_t *image,
 	/* gVisor has its own terminals. */
 	if (is_podman || !runtime_is_gvisor(launch->runtime))
 		add_mount(&parts, terminals(launch, is_podman));
+	if (is_podman)
+		displace_podmans_mounts(&parts, FORMAT("%s/" BLANK_NAME, identity_dir));
 
 	json_t *settings =
 		parts.failed ? NULL : (is_podman ? for_podman : for_docker)(&parts, image);

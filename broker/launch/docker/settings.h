@@ -16,6 +16,12 @@ static inline uint64_t settings_host_pids(const struct launch *launch)
 	return runtime_is_gvisor(launch->runtime) ? MIN(8 * pids + 256, 1 << 22) : pids;
 }
 
+/* Without root, Podman would map this uid to another, which cannot use its files. */
+static inline bool settings_keep_id(const struct launch *launch)
+{
+	return geteuid() != 0 && launch->uid == geteuid();
+}
+
 /*
  * The body of a create request. `image` is the engine's description of it, and `identity_dir`
  * holds the identity files, the handoff socket and an empty file.
