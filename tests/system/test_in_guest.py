@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -26,10 +27,11 @@ python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-
 """
 
 
-# systemd becomes the first process of namespaces of its own.
+# systemd becomes the first process of namespaces of its own. crun has its libraries' path built in.
 UNDER_SYSTEMD = """
 cp --update=none libraries/* /usr/lib/x86_64-linux-gnu/
 chown -R 0:0 . && chmod -R a+rX .; mkdir /src /sys/fs/cgroup/machine; mount --bind . /src
+mkdir -p {prefix}; ln -s /src/newest/lib {prefix}/lib
 join='echo 0 >/sys/fs/cgroup/machine/cgroup.procs; exec unshare --cgroup sh -ec "$0"'
 unshare --mount --pid --net --ipc --uts --fork sh -ec "$join" '
     cd /; mount -t proc proc /proc; mount -t tmpfs -o mode=755 tmpfs /run
@@ -61,7 +63,7 @@ def add_runtimes(tar):
     for path in programs:
         tar.add(path, f"newest/bin/{path.name}")
     for path in libraries_of(*programs):
-        if "/bin/../lib/" in path:
+        if NEWEST.resolve() in Path(path).resolve().parents:
             tar.add(path, f"newest/lib/{os.path.basename(path)}")
 
 
@@ -73,7 +75,7 @@ def test_engines_and_delegation_under_systemd(vm_image, engine):
         machine.receive(add_project)
         machine.receive(add_runtimes)
         machine.sandbox.put("image.tar", base()).ok()
-        status, said = machine.as_root(UNDER_SYSTEMD, minutes=20)
+        status, said = machine.as_root(UNDER_SYSTEMD.format(prefix=NEWEST.resolve()), minutes=20)
     assert status == 0 and "\nall is well\n" in said, said
 
 
