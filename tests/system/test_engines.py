@@ -159,7 +159,9 @@ def test_podman_may_take_long_to_prepare_an_image(setup, folder):
     has_reported = threading.Event()
     with engine_proxy(folder / "engine", setup.engine) as proxy:
         os.chmod(proxy.server_address, 0o666)
-        proxy.on_request = lambda head: "/containers/create" in head and has_reported.wait(120)
+        proxy.on_request = lambda head: "libpod/containers/create" in head and has_reported.wait(
+            120
+        )
         command = [setup.options["bin_dir"] / "cordon", "run", f"--backend=podman:{setup.image}"]
         env = {"CONTAINER_HOST": f"unix://{proxy.server_address}"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
