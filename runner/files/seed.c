@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/base/log.h"
+#include "common/base/pack.h"
 #include "common/wire/directories.h"
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
@@ -68,7 +69,12 @@ static int open_archive(const char *source, const struct stat *status)
 	if (packer == 0) {
 		close(ends[0]);
 		dup2(ends[1], STDOUT_FILENO);
-		if (tar_pack(FORMAT("%s/.", source), UNLIMITED, &err) < 0)
+		struct packer readable = { .tar = { STDOUT_FILENO, UNLIMITED, &err } };
+
+		pack_tree(&readable, source, ".");
+		/* What the image keeps from jobs stays kept from them. */
+		readable.unread = 0;
+		if (pack_finish(&readable) < 0)
 			fail(&err);
 		_exit(0);
 	}

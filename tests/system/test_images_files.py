@@ -33,6 +33,7 @@ def app(tar):
     add(tar, "workspace/notes", 0o600, b"from the image\n")
     add(tar, "workspace/data/set", 0o644, b"x" * 2 * MIB)
     images.add_link(tar, "workspace/link", "notes")
+    images.add_bytes(tar, "etc/shadow", b"root's alone\n", 0o600)
 
 
 @pytest.fixture(scope="module", params=["local", "docker", "podman", "gvisor"])
@@ -84,6 +85,13 @@ def test_its_users_tool_and_its_files_can_be_used(start):
         sandbox = server.create()
         said = sandbox.out(f"{TOOL} && cat link && echo more >> notes && ls -A . data && id -un")
         assert said == "tool ran\nfrom the image\n.:\ndata\nlink\nnotes\n\ndata:\nset\nsandbox\n"
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("start", ["app", "0"], indirect=True)
+def test_roots_own_files_stay_closed(start):
+    result = start().run("cat /etc/passwd /etc/shadow").ok()
+    assert "app:x" in result["stdout"] and "shadow': Permission denied" in result["stderr"]
 
 
 def test_a_profiles_home_starts_with_the_images_files(start):

@@ -73,7 +73,7 @@ static int open_image(struct image *image, struct jail *jail, struct error *err)
 		return -1;
 	stored_files_find(&files, launch, image->record);
 	jail->layout.hidden = files.hidden;
-	if (geteuid() != 0 || launch->has_writable_root || (!files.user.uid && !files.hidden.count))
+	if (geteuid() != 0 || launch->has_writable_root || !files.user.uid)
 		return 0;
 	jail->owners.layers = id_map_create(files.user.uid, files.user.gid, launch);
 	return jail->owners.layers < 0 ? userns_explain(err) : 0;
