@@ -3,7 +3,9 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "common/base/io.h"
 #include "common/base/text.h"
+#include "common/wire/message.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/tools/coerce.h"
 
@@ -65,12 +67,20 @@ static const struct hazard {
 	{ TOOL_BIT(TOOL_WRITE_FILE), "mode", "append", TO_APPEND },
 	{ TOOL_BIT(TOOL_WRITE_FILE), "mode", "a", TO_APPEND },
 	{ TOOL_BIT(TOOL_WRITE_FILE), "encoding", "base64", "send text, or use base64 -d in a command" },
-	{ WRITERS | SHELLS, "dryrun", NULL, "leave it out to go ahead" },
+	{ TOOL_BIT(TOOL_GREP_SEARCH), "invertmatch", NULL, "run grep -v in a command" },
+	{ TOOL_BIT(TOOL_READ_FILE), "tail", NULL, "run tail in a command" },
+	{ SHELLS, "dryrun", NULL, "leave it out to go ahead" },
 	{ SHELLS, "args", NULL, "put the arguments in \"command\"" },
 	{ SHELLS, "env", NULL, "set variables in \"command\", as in A=1 make" },
 	{ SHELLS, "stdin", NULL, "give input in \"command\", with a pipe or a here-document" },
 	{ TOOL_BIT(TOOL_RUN_CODE), "stdin", NULL, "put the input in \"source\"" },
 };
+
+/* llama-server's own, when it is an MCP client; and a model's reasons. */
+#define NOT_FOR_TOOLS "cwd runtime resp_type description explanation instruction instructions reason"
+/* Any other that a writer lacks might have asked it to spare the file. */
+#define HARMLESS_TO_WRITERS NOT_FOR_TOOLS " docker_container_id encoding mode line_count " \
+	"create_dirs create_directories parents expected_replacements"
 /* clang-format on */
 
 /* An object that a model sent. */
@@ -357,6 +367,12 @@ static int read_shapes(const struct sent *sent, enum tool tool, json_t *values)
 	if ((tool == TOOL_GREP_SEARCH || tool == TOOL_FILE_GLOB_SEARCH) &&
 	    !json_object_get(values, "path"))
 		json_object_set_new(values, "path", json_string("."));
+	/* Any other `cwd` is likely llama-server's, which names a folder of the host's. */
+	const char *cwd = json_string_value(peek(sent, "cwd")) ?: "/";
+
+	if (TOOL_BIT(tool) & SHELLS && !json_object_get(values, "workdir") &&
+	    (*cwd != '/' || path_is_within(cwd, SANDBOX_WORKSPACE)))
+		json_object_set(values, "workdir", take(sent, "cwd"));
 	if (tool == TOOL_EDIT_FILE && !json_array_size(json_object_get(values, "edits"))) {
 		AUTO_JSON json_t *edit = read_edit(sent);
 
@@ -382,6 +398,22 @@ static int check_hazards(const struct sent *sent, enum tool tool)
 	return 0;
 }
 
+static int check_writer(const struct sent *sent)
+{
+	const char *folded;
+	json_t *name;
+
+	json_object_foreach(sent->unused, folded, name)
+		/* To overwrite is what it does unasked. */
+		if (streq(folded, "overwrite") != is_set(peek(sent, folded)) &&
+		    !is_one_of(name, HARMLESS_TO_WRITERS))
+			return error_set(sent->err, ERR_CONFLICT,
+					 "there is no parameter \"%s\", so nothing was done; leave "
+					 "it out to go ahead",
+					 json_string_value(name));
+	return 0;
+}
+
 static void list_ignored(const struct sent *sent, struct buffer *list)
 {
 	size_t count = 0;
@@ -391,8 +423,7 @@ static void list_ignored(const struct sent *sent, struct buffer *list)
 	json_object_foreach(sent->unused, folded, name)
 		if (count < IGNORED_MAX && is_set(peek(sent, folded)) &&
 		    text_is_made_of(json_string_value(name), CHARS_ALNUM "-_") &&
-		    /* The first three are llama-server's own, when it is an MCP client. */
-		    !is_one_of(name, "cwd runtime resp_type description explanation"))
+		    !is_one_of(name, NOT_FOR_TOOLS))
 			buffer_printf(list, "%s%s", count++ ? ", " : "", json_string_value(name));
 }
 
@@ -409,7 +440,8 @@ int arguments_read(struct arguments *arguments, enum tool tool, const json_t *gi
 	for (const struct parameter *each = catalog[tool].parameters; each->name; each++)
 		if (read_parameter(&sent, each, arguments->values) < 0)
 			return -1;
-	if (read_shapes(&sent, tool, arguments->values) < 0 || check_hazards(&sent, tool) < 0)
+	if (read_shapes(&sent, tool, arguments->values) < 0 || check_hazards(&sent, tool) < 0 ||
+	    (TOOL_BIT(tool) & WRITERS && check_writer(&sent) < 0))
 		return -1;
 	list_ignored(&sent, &arguments->ignored);
 	return 0;

@@ -132,6 +132,10 @@ def test_what_is_unclear_does_nothing_and_says_what_to_send(tools):
         ("write_file", write | {"append": True}, "with >>"),
         ("write_file", write | {"mode": "append"}, "with >>"),
         ("write_file", write | {"encoding": "base64"}, "base64 -d"),
+        ("write_file", write | {"overwrite": False}, '"overwrite"'),
+        ("write_file", write | {"insert_line": 1}, '"insert_line"'),
+        ("edit_file", {"path": "f", "old": "k", "new": "", "preview": True}, '"preview"'),
+        ("grep_search", {"pattern": "k", "invert_match": True}, "grep -v"),
         ("write_file", {"file": "f", "directory": "d", "content": ""}, 'could mean "path"'),
         ("edit_file", {"path": "f", "old": "k", "new": "", "dryRun": True}, '"dryRun"'),
         ("edit_file", {"path": "f", "edits": "[{"}, '[{"old_text"'),
@@ -143,7 +147,15 @@ def test_what_is_unclear_does_nothing_and_says_what_to_send(tools):
     ]:
         assert words in tools.error(tool, **params), params
     assert tools.sh("cat f", args=[], env={}, description="Show it") == "kept"
-    assert "error" not in tools.call("write_file", **write, append="false", mode="w")
+    assert "error" not in tools.call(
+        "write_file", **write, append="false", mode="w", overwrite=True
+    )
+
+
+def test_a_command_runs_in_the_cwd_that_a_model_names(tools):
+    tools.sh("mkdir src")
+    for cwd in ["src", "/workspace/src"]:
+        assert tools.sh("pwd", cwd=cwd) == "/workspace/src\n"
 
 
 def test_arguments_may_come_as_one_string(tools):
