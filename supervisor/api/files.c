@@ -38,7 +38,6 @@ static void accept_upload(struct exchange *exchange, uint64_t max_bytes)
 {
 	if (!request_admit_body(exchange, max_bytes))
 		return;
-	exchange->body_may_never_end = exchange_declared_size(exchange) == UNLIMITED;
 	exchange_allow_silence(exchange, true);
 	exchange_accept(exchange);
 }

@@ -203,7 +203,10 @@ static bool replies_before_body(const struct exchange *exchange)
 	bool is_unauthenticated = !exchange->connection->knows_key && exchange->status != 429;
 	uint64_t size = exchange_declared_size(exchange);
 
-	return size && (is_unauthenticated || exchange->status == 413 || size > DISCARD_MAX ||
+	/* A client that is sending a file or a job's input would not see the reply. */
+	bool is_too_large = exchange->status == 413 && exchange->body_max;
+
+	return size && (is_unauthenticated || is_too_large || size > DISCARD_MAX ||
 			exchange_header(exchange, "Expect"));
 }
 
