@@ -192,3 +192,7 @@ def test_a_32_bit_programs_death_says_why(local, serve, folder):
     sandbox.put("old", (folder / "old").read_bytes()).ok()
     for command in ["chmod +x old; exec ./old", "./old; exit"]:
         assert "32-bit" in sandbox.exec(command)["message"]
+
+
+def test_the_usual_places_for_locks_can_be_used(local):
+    assert local.run("flock", "/var/lock/a", "flock", "/run/lock/b", "true").returncode == 0

@@ -68,6 +68,10 @@ static void add_own_settings(struct layout *layout, const struct launch *launch)
 	add(layout, (struct piece){ PIECE_TEXT, "/etc/host.conf", "multi on\n" });
 	add(layout, (struct piece){ PIECE_TEXT, "/etc/machine-id",
 				    FORMAT("%s%s\n", launch->id, launch->id) });
+	add(layout, (struct piece){ PIECE_TEXT, "/etc/timezone", "Etc/UTC\n" });
+	add(layout, (struct piece){ PIECE_TEXT, "/etc/shells", "/bin/sh\n/bin/bash\n" });
+	add(layout, (struct piece){ PIECE_LINK, "/run/lock", SANDBOX_TMP });
+	add(layout, (struct piece){ PIECE_LINK, "/var/lock", SANDBOX_TMP });
 	if (access(zone, F_OK) == 0)
 		add(layout, (struct piece){ PIECE_LINK, "/etc/localtime", zone });
 }
