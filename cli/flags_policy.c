@@ -80,7 +80,8 @@ static bool is_mounted_by_flag(const struct options *options, const char *host_p
 
 /*
  * The repository of a worktree or a submodule lies outside it, and comes with it read-only. A job
- * can rewrite a pointer, so only one that names this checkout in turn does. One around the checkout would show its neighbours.
+ * can rewrite a pointer, so only one that names this checkout in turn does. One around the checkout
+ * would show its neighbours.
  */
 static bool brings_repository(const struct options *options, const char *flag,
 			      struct repository *repository)

@@ -57,11 +57,11 @@ static void print_profile(const struct profile *profile)
 	if (profile->target)
 		printf(" %s, with no isolation; ", profile->target);
 	else
-		printf("; memory %s, cpus %s, pids %s, disk %s, tmp %s, ",
+		printf("; memory %s, cpus %s, pids %s, disk %s, tmp %s%s, ",
 		       QUANTITY(UNIT_BYTES, limits.memory),
 		       QUANTITY(UNIT_MILLICPUS, limits.millicpus),
 		       QUANTITY(UNIT_COUNT, limits.pids), QUANTITY(UNIT_BYTES, limits.disk),
-		       QUANTITY(UNIT_BYTES, limits.tmp));
+		       QUANTITY(UNIT_BYTES, limits.tmp), limits.is_shared ? " (shared)" : "");
 	if (profile->vm.has_docker)
 		printf("its own Docker, ");
 	if (profile->vm.emulation)

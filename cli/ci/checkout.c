@@ -121,7 +121,8 @@ static bool uses_filters(const char *config, const char *listing)
 	for (const char *each = listing; *each; each += strlen(each) + 1)
 		if (after_prefix(each, "filter."))
 			return true;
-	return access(FORMAT("%.*slfs/objects", (int)(basename(config) - config), config), F_OK) == 0;
+	return access(FORMAT("%.*slfs/objects", (int)(basename(config) - config), config), F_OK) ==
+	       0;
 }
 
 /* Not sent unless git can read it, since it would go in as it is. */
@@ -143,7 +144,8 @@ static void pack_config(struct packer *packer, const char *path, const char *nam
 	FILE *out = allocated(open_memstream(&content, &size));
 
 	if (streq(basename(name), "config")) {
-		/* Git would take every copied file for changed, and lack the filter to see that it is not. */
+		/* Git would take every copied file for changed, and lack the filter to see that it
+		 * is not. */
 		if (uses_filters(path, listing))
 			fputs("[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n", out);
 		json_object_foreach(checkout->identity, key, value)

@@ -205,8 +205,7 @@ static int format_histogram(const char *name, const uint64_t *counters, struct b
 		count += (double)counters[i];
 		failed |= buffer_printf(
 			out, "%s_bucket{le=\"%s\"} %.15g\n", name,
-			i < HISTOGRAM_BEYOND ? FORMAT("%g", bounds_ms[i] / 1000.0) : "+Inf",
-			count);
+			i < HISTOGRAM_BEYOND ? FORMAT("%g", bounds_ms[i] / 1000.0) : "+Inf", count);
 	}
 	return failed | buffer_printf(out, "%s_sum %.15g\n%s_count %.15g\n", name,
 				      (double)sum_ms / SECOND_MS, name, count);

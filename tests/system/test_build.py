@@ -30,7 +30,7 @@ LIBRARIES = {
     "cordon-core": {"c", "cap", "event_core", "jansson", "sodium", "yaml"},
     "cordon-store": {"c", "cap", "jansson"},
     "cordon-proxy": {"c", "cap"},
-    "cordon-image": {"c", "archive", "gnutls", "jansson", "sodium"},
+    "cordon-image": {"c", "archive", "cap", "gnutls", "jansson", "sodium"},
     "cordon-supervisor": {
         "c",
         "cap",

@@ -74,7 +74,7 @@ def test_with_no_cgroup_memory_and_processes_are_still_limited(serve, bin_copy):
     sandbox = serve(flags=["--port=0", "--memory=128m", "--pids=20"], **options).create()
     described = sandbox.request("GET").ok()
     assert described["unenforced"] == ["memory", "cpus"]
-    assert described["limits"] == {"memory": 128 * MIB, "cpus": None, "pids": 20, "disk": 64 * MIB}
+    assert described["limits"] == {"memory": 128 * MIB, "cpus": None, "pids": 20, "disk": 80 * MIB}
 
     result = sandbox.python(f"hog = {HOG}; import time; time.sleep(20)")
     assert result["status"] == "out_of_memory" and "memory: 128 MiB" in result["message"]

@@ -117,7 +117,8 @@ def test_a_profile_can_mount_its_callers_own_directory(school, folder):
     )
     for user in (DAEMON, BIN):
         done = run_as(user.pw_uid, "run", "sh", "-c", "touch mine; id -u; ls /home")
-        assert done.stdout.split() == [str(user.pw_uid), user.pw_name], done.stderr
+        homes = sorted(["cordon", user.pw_name])
+        assert done.stdout.split() == [str(user.pw_uid), *homes], done.stderr
         assert (folder / user.pw_name / "mine").stat().st_uid == user.pw_uid
     assert "symbolic link" in run_as(SYS.pw_uid, "run", "true").stderr
     assert "never as root" in run_as(0, "run", "true").stderr

@@ -68,7 +68,7 @@ def test_a_request_for_other_limits_gets_those_limits(local, serve):
     command = "df -k /workspace | awk 'NR == 2 { print $2 }'"
     assert server.run(command, limits={"disk": "8m"}).ok()["stdout"] == "8192\n"
     assert server.metric("pool_hits_total") == 0
-    assert server.run(command, limits={"memory": "512m"}).ok()["stdout"] == "262144\n"
+    assert server.run(command, limits={"memory": "512m"}).ok()["stdout"] == "327680\n"
     assert server.metric("pool_hits_total") == 1
 
 

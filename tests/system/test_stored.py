@@ -18,4 +18,4 @@ def test_a_policy_of_version_1_means_what_it_did(path, folder):
     said = (
         path.with_suffix(".txt").read_text().replace("10 GiB, tmp 256 MiB", "10 GiB, tmp 1280 MiB")
     )
-    assert done.stdout.partition("\n")[2] == said
+    assert done.stdout.partition("\n")[2].replace(" (shared)", "") == said

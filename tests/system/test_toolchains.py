@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from rig import images
+from rig.host import MIB
 from rig.origin import files_in, serving
 from rig.skipping import unavailable
 
@@ -175,14 +176,14 @@ int main(void) {
 )
 
 
-def write_wheel(root):
-    (root / "simple/double").mkdir(parents=True)
-    with zipfile.ZipFile(root / "simple/double/double-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("double.py", "def double(n): return 2 * n\n")
-        metadata = "Metadata-Version: 2.1\nName: double\nVersion: 1"
-        wheel.writestr("double-1.dist-info/METADATA", metadata)
-        wheel.writestr("double-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr("double-1.dist-info/RECORD", "")
+def write_wheel(root, name, source):
+    (root / "simple" / name).mkdir(parents=True)
+    with zipfile.ZipFile(root / f"simple/{name}/{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", source)
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1"
+        wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
+        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{name}-1.dist-info/RECORD", "")
 
 
 def write_npm_package(root, url):
@@ -200,7 +201,8 @@ def origin(tmp_path_factory):
     """Stands in for PyPI and for npm's registry."""
     root = tmp_path_factory.mktemp("registry")
     with serving("127.0.0.2", files_in(root)) as server:
-        write_wheel(root)
+        write_wheel(root, "double", "def double(n): return 2 * n\n")
+        write_wheel(root, "large", ("#" * 1023 + "\n") * 80 * 1024)
         write_npm_package(root, server.url)
         yield server
 
@@ -231,3 +233,11 @@ def test_a_project_is_built_and_tested(place, project, origin, serve):
     said = result["stdout"]
     assert result["exit_code"] == 0 and re.search(project.success, said, re.DOTALL), said
     assert not result.get("message")
+
+
+def test_pip_installs_80_mib_under_the_default_profile(place, origin, serve):
+    backend, settings = place
+    sandbox = serve(backend.policy(egress=[origin.address], **settings)).create()
+    index = f"--index-url {origin.url}/simple --trusted-host {origin.address}"
+    sandbox.out(f"python3 -m venv v && v/bin/pip install {index} large", timeout_ms=600_000)
+    assert sandbox.out("cat v/lib/*/site-packages/large.py | wc -c") == f"{80 * MIB}\n"

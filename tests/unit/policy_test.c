@@ -17,7 +17,7 @@ static const char every_default[] =
 	"uid_range: 40000-59999\norigins: []\n"
 	"profiles:\n  default:\n    backend: docker\n    socket: /var/run/docker.sock\n"
 	"    images: [\"python:3.12-slim\", \"ghcr.io/acme/*\"]\n    pull: missing\n"
-	"    memory: 512m\n    cpus: 1\n    pids: 128\n    disk: 256m\n    tmp: 64m\n"
+	"    memory: 512m\n    cpus: 1\n    pids: 128\n"
 	"    timeout: 60s\n    max_timeout: 1h\n    max_lifetime: 24h\n    max_output: 1m\n"
 	"    max_stream: 4g\n    idle: 15m\n    env_allow: []\n    mounts: []\n    egress: []\n"
 	"    pool: 0\n    reuse: never\n"
@@ -47,6 +47,7 @@ START_TEST(a_key_that_is_left_out_has_its_documented_default)
 	struct sandbox_config a = default_config(spelt), b = default_config(flow);
 
 	ck_assert_mem_eq(&a.limits, &b.limits, sizeof(a.limits));
+	ck_assert(b.limits.is_shared && b.limits.disk == 256 * MIB && b.limits.tmp == 64 * MIB);
 	ck_assert_str_eq(a.image, b.image);
 	ck_assert(a.lifetime_ms == b.lifetime_ms && a.profile->idle_ms == b.profile->idle_ms);
 	ck_assert(a.profile->timeout_ms == b.profile->timeout_ms &&
