@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "common/base/log.h"
+#include "common/base/pack.h"
 #include "common/base/process.h"
 #include "runner/attached.h"
 #include "runner/confine/attest.h"
@@ -58,6 +59,7 @@ static void set_up(const struct setup *setup)
 	struct error err;
 
 	uplink_setup = *setup;
+	pack_reads_for_holes = setup->is_in_gvisor;
 	channel_keep_texts(&uplink, &texts);
 	if (schema_check(setup->fingerprint, MSG_LASTING_COUNT, "cordon-runner", &err) < 0 ||
 	    (!(runner_is_attached && setup->seccomp == SECCOMP_NONE) &&

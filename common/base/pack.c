@@ -12,6 +12,8 @@
 
 #define KERNEL_FILE_MAX (64 * MIB)
 
+bool pack_reads_for_holes;
+
 /* The current entry. Both names grow and shrink with the walk, and their length bounds its depth.
  */
 struct walk {
@@ -103,6 +105,30 @@ static bool find_extents(int fd, const struct stat *status, struct buffer *exten
 	return true;
 }
 
+/* The same, by taking each piece that is all zeros for a hole. */
+static bool find_extents_by_reading(int fd, const struct stat *status, struct buffer *extents)
+{
+	static const uint8_t hole[4 * KIB];
+	static uint8_t bytes[64 * sizeof(hole)];
+	uint64_t size = (uint64_t)status->st_size;
+	struct extent last = { 0 };
+
+	for (uint64_t at = 0; at < size; at += sizeof(hole)) {
+		size_t in_bytes = at % sizeof(bytes), piece = MIN(sizeof(hole), size - at);
+		size_t wanted = MIN(sizeof(bytes), size - at);
+
+		if (!in_bytes && pread(fd, bytes, wanted, (off_t)at) != (ssize_t)wanted)
+			return false;
+		if (memcmp(bytes + in_bytes, hole, piece) != 0)
+			last = (struct extent){ last.size ? last.offset : at, last.size + piece };
+		else if (last.size && buffer_append(extents, &last, sizeof(last)) < 0)
+			return false;
+		else
+			last.size = 0;
+	}
+	return last.size < size && (!last.size || buffer_append(extents, &last, sizeof(last)) == 0);
+}
+
 /* Its header is out, so nothing can follow a file that fails here. */
 static void pack_content(const struct walk *walk, int fd, struct extent extent)
 {
@@ -145,7 +171,8 @@ static int pack_file(const struct walk *walk, int fd, const struct stat *status,
 		return 0;
 	}
 
-	bool is_sparse = find_extents(fd, status, &found);
+	bool is_sparse =
+		(pack_reads_for_holes ? find_extents_by_reading : find_extents)(fd, status, &found);
 
 	member.type = is_sparse ? TAR_SPARSE : TAR_FILE;
 	member.size = whole.size;

@@ -5,6 +5,9 @@
 
 #include "common/base/tar.h"
 
+/* For gVisor, which does not say where a file's holes are. */
+extern bool pack_reads_for_holes;
+
 struct packer;
 
 /* Whether to pack this entry as it is. It may add others in its place. */

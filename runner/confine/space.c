@@ -84,7 +84,9 @@ void space_start(const struct limits *attested)
 	}
 	add((struct space_mount){
 		.path = SANDBOX_SHM, "a sixteenth of memory", attested->shm, MET_SHM });
-	room = limits->memory / 8 * 7;
+	/* gVisor's own memory counts too, and running out ends it. */
+	room = uplink_setup.is_in_gvisor ? scratch_total_bytes(limits) - limits->shm
+					 : limits->memory / 8 * 7;
 	if (add_up_tmpfs().size > scratch_total_bytes(limits))
 		next_ms = 0;
 }
@@ -153,7 +155,10 @@ static void limit_file_sizes(void)
 
 		if (prlimit(target, RLIMIT_FSIZE, NULL, &limit) < 0)
 			continue;
-		limit.rlim_cur = is_out_of_room ? 0 : limit.rlim_max;
+		/* gVisor holds each write to a pipe to it too. */
+		limit.rlim_cur = !is_out_of_room             ? limit.rlim_max
+				 : uplink_setup.is_in_gvisor ? DATA_MAX
+							     : 0;
 		prlimit(target, RLIMIT_FSIZE, &limit, NULL);
 	}
 }

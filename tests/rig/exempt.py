@@ -20,6 +20,8 @@ HOSTILE = """
 
 # These ask for a limit or a mount. test_runtimes.py shows that such a request is refused there.
 NEEDS_OUR_OWN = """
+    test_a_file_that_is_nearly_all_hole_costs_only_its_data
+    test_what_does_not_fit_is_named
     test_a_busy_job_that_ends_after_its_deadline_has_timed_out
     test_a_dry_run_shows_the_settings_and_runs_nothing
     test_a_host_file_that_the_job_cannot_see_gets_a_hint
@@ -129,6 +131,8 @@ OBSERVES_LINUX = """
 
 # A private engine does not see the host's new mounts. test_gvisor.py's server joins it.
 NEEDS_SHARED_MOUNTS = """
+    test_a_kept_workspace_gets_them_once
+    test_the_home_is_kept_with_the_workspace
     test_a_stop_answers_when_the_image_is_free
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone
     test_the_limits_on_disk_are_real_and_larger_than_memory

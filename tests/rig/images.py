@@ -144,6 +144,7 @@ def debian_with_root(tar):
     debian(tar)
     add_bytes(tar, "etc/passwd", b"root:x:0:0:root:/root:/bin/sh\n")
     add_bytes(tar, "etc/group", b"root:x:0:\n")
+    tar.add("/var/tmp", recursive=False)
 
 
 def with_impostor(tar):

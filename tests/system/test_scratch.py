@@ -29,7 +29,7 @@ def test_space_that_the_profile_did_not_divide_is_shared(make):
     sandbox.out(write("/workspace/big", 50))
 
 
-def test_filling_every_place_leaves_the_sandbox_room_to_recover(make):
+def test_filling_every_place_leaves_the_sandbox_room_to_recover(own, make):
     sandbox = make(**SMALL)
     sandbox.out("echo precious > /workspace/kept; sleep 500 > /dev/null 2>&1 &")
     for place in PLACES * 2:
@@ -37,7 +37,8 @@ def test_filling_every_place_leaves_the_sandbox_room_to_recover(make):
         assert result["status"] in ["exited", "signaled"] and result["exit_code"] != 0
         assert re.search(FULL, result["message"])
     assert sandbox.commands() == ["sleep"]
-    for place in PLACES:
+    # gVisor counts no files, and ends when its memory does.
+    for place in PLACES * (own.settings.get("runtime") != "runsc"):
         many = sandbox.exec(f"cd {place} && seq -f %0200g 20000 | xargs touch 2> /dev/null")
         assert re.search(FULL, many["message"])
     sandbox.out("rm -f " + " ".join(f"{place}/big" for place in PLACES))
