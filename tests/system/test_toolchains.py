@@ -57,7 +57,8 @@ class Total(unittest.TestCase):
 PROJECTS["Node"] = Project(
     program="npm",
     packages=["nodejs", "npm"],
-    script="npm install --no-audit --no-update-notifier --registry $ORIGIN/npm/; npm test",
+    script="npm install --no-audit --no-update-notifier --registry $ORIGIN/npm/\n"
+    "npm test --no-update-notifier",
     success="pass 2",
     files={
         "package.json": '{"dependencies": {"double": "1"}, "scripts": {"test": "node --test"}}',
