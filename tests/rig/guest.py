@@ -9,7 +9,7 @@ from rig.host import public_directory
 from rig.server import Server
 
 # Where the VM's own system has the sandbox's /workspace.
-WORKSPACE = "/run/workspace"
+WORKSPACE = "/run/space/files"
 
 
 class Guest:
