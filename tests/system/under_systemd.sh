@@ -48,6 +48,7 @@ use_runtime() {
 	printf '[engine]\nruntime = "/src/newest/bin/%s"\n' "$1" >/etc/containers/containers.conf
 }
 
+# shellcheck disable=SC2016 # It is for the shell in the sandbox.
 limits=(sh -c 'cd /sys/fs/cgroup; echo $(cat cpu.max memory.max)')
 own_files=(--mount /src/ada/work:/work:rw sh -c 'touch /work/made; cat /sys/fs/cgroup/memory.max')
 
