@@ -1,14 +1,43 @@
 /* create, ls, stop, rm, renew, token, gc, reload and restart. */
 #include "cli/client.h"
+
 #include "cli/commands.h"
+#include "cli/flags_policy.h"
 #include "cli/sandbox.h"
 #include "cli/server.h"
 #include "cli/table.h"
 #include "common/base/log.h"
+#include <curl/curl.h>
+
+static json_t *labels_of(const struct options *options)
+{
+	json_t *labels = json_object();
+
+	for (size_t i = 0; i < options->labels.count; i++) {
+		const char *label = require_utf8("--label", options->labels.items[i]);
+		const char *equals = strchr(label, '=');
+
+		if (!equals)
+			fatal("--label: expected NAME=VALUE, found \"%.100s\"", label);
+		json_object_setn_new(labels, label, (size_t)(equals - label),
+				     json_string(equals + 1));
+	}
+	return labels;
+}
 
 int command_create(struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *sandbox = sandbox_create(options, err);
+	json_t *env = json_object();
+	json_t *fields = json_pack("{so so}", "env", env, "labels", labels_of(options));
+
+	for (size_t i = 0; i < options->env.count; i++)
+		flags_set_env(env, options->env.items[i]);
+	if (options->egress.count == 1 && streq(*options->egress.items, "none"))
+		json_object_set_new(fields, "egress", json_array());
+	else if (options->egress.count)
+		json_set_list(fields, "egress", options->egress);
+
+	AUTO_JSON json_t *sandbox = sandbox_create_with(options, fields, err);
 
 	return print_answer(sandbox, "id", options->json);
 }
@@ -20,7 +49,15 @@ int command_ls(struct options *options, struct error *err)
 		{ "profile", "PROFILE" },    { "image", "IMAGE" }, { "state", "STATE" },
 		{ "expires_at", "EXPIRES" },
 	};
-	const char *path = options->all ? "/v1/sandboxes?all=true" : "/v1/sandboxes";
+	char *path = FORMAT("/v1/sandboxes?all=%s", options->all ? "true" : "false");
+
+	for (size_t i = 0; i < options->labels.count; i++) {
+		AUTO_FREE char *label = curl_escape(options->labels.items[i], 0);
+
+		if (!label || path_format(path, "%s", FORMAT("%s&label=%s", path, label)) < 0)
+			fatal("--label: they are too long");
+	}
+
 	AUTO_JSON json_t *answer = client_ask("GET", NULL, path, NULL, err);
 	size_t skipped = options->all ? 0 : 1;
 

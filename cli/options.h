@@ -37,7 +37,7 @@ struct options {
 	struct limits limits;
 	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes;
 	struct strings env, mounts, allowed_runtimes, egress, published;
-	struct strings artifacts, caches, secrets;
+	struct strings artifacts, caches, secrets, labels;
 	const char *cache_key;
 	uint64_t max_artifacts, max_cache;
 	bool all, json, dry_run, help, docker, deploy;

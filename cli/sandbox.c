@@ -32,7 +32,12 @@ static int on_event(void *sandbox, const char *name, json_t *data, struct error 
 
 json_t *sandbox_create(const struct options *options, struct error *err)
 {
-	AUTO_JSON json_t *body = json_pack("{sb}", "stream", true);
+	return sandbox_create_with(options, json_object(), err);
+}
+
+json_t *sandbox_create_with(const struct options *options, json_t *fields, struct error *err)
+{
+	AUTO_JSON json_t *body = fields;
 	AUTO_JSON json_t *sandbox = NULL;
 	const struct request request = { .method = "POST",
 					 .path = "/v1/sandboxes",
@@ -40,6 +45,7 @@ json_t *sandbox_create(const struct options *options, struct error *err)
 					 .on_event = on_event,
 					 .context = &sandbox };
 
+	json_object_set_new(body, "stream", json_true());
 	sandbox_add_fields(body, options);
 	if (client_send(&request, err) < 0)
 		return NULL;

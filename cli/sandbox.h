@@ -10,6 +10,9 @@ void sandbox_add_fields(json_t *body, const struct options *options);
 /* The sandbox's description; or NULL. ERR_INVALID means that the request itself is at fault. */
 json_t *sandbox_create(const struct options *options, struct error *err);
 
+/* The same with more fields, which it takes. */
+json_t *sandbox_create_with(const struct options *options, json_t *fields, struct error *err);
+
 /* The same for one that is only to be examined, and so gets a short life. */
 json_t *sandbox_open(const struct options *options, struct error *err);
 

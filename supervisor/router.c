@@ -47,7 +47,7 @@ static const struct route {
 	{ "POST",   "/v1/restart",                   sandboxes_restart, NULL,  KEYED },
 	{ "POST",   "/v1/run",                       jobs_start,       NULL,   KEYED,    FIELDS_SANDBOX | FIELDS_JOB },
 	{ "POST",   "/v1/sandboxes",                 sandboxes_create, NULL,   KEYED,    FIELDS_SANDBOX },
-	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all",  KEYED },
+	{ "GET",    "/v1/sandboxes",                 sandboxes_list,   "all label", KEYED },
 	{ "GET",    "/v1/sandboxes/*",               sandboxes_list,   NULL,   KEYED },
 	{ "DELETE", "/v1/sandboxes/*",               sandboxes_remove, NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/stop",          sandboxes_stop,   NULL,   KEYED },
@@ -138,7 +138,7 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind UN
 		reply_failure(exchange, ERR_INVALID, "%.64s: unknown query parameter", name);
 	else if (!value || strlen(value) != value_size)
 		reply_failure(exchange, ERR_INVALID, "%s: it needs a value, with no NUL", name);
-	else if (value != request_parameter(exchange, name))
+	else if (value != request_parameter(exchange, name) && !streq(name, "label"))
 		reply_failure(exchange, ERR_INVALID, "%s: it is given twice", name);
 	else if (has_word(SWITCHES, name) && !has_word("true false", value))
 		reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"",

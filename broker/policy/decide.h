@@ -43,6 +43,10 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 		   const struct sandbox_request *request, struct sandbox_config *config,
 		   struct error *err);
 
+/* `profile` is the sandbox's. */
+int decide_attributes(const struct profile *profile, const struct attributes *attributes,
+		      struct error *err);
+
 /* What a request that names nothing but the profile would be granted. */
 int decide_spare(const struct profile *profile, struct sandbox_config *config, struct error *err);
 

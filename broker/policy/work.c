@@ -93,6 +93,50 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 			      err);
 }
 
+/* The names of the assignments, and their size. */
+static int check_list(const char *field, struct strings list, bool has_names, size_t *size,
+		      struct error *err)
+{
+	for (size_t i = 0; i < list.count; i++) {
+		if (has_names && (*list.items[i] == '=' || !strchr(list.items[i], '=')))
+			return error_set(err, ERR_INVALID, "%s: an entry has no name", field);
+		if ((*size += strlen(list.items[i])) > ATTRIBUTES_BYTES_MAX)
+			return error_set(
+				err, ERR_TOO_LARGE,
+				"%s: a sandbox's env, labels and egress may have %s together",
+				field, QUANTITY(UNIT_BYTES, ATTRIBUTES_BYTES_MAX));
+	}
+	return 0;
+}
+
+int decide_attributes(const struct profile *profile, const struct attributes *attributes,
+		      struct error *err)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	size_t size = 0;
+
+	if (check_list("labels", attributes->labels, true, &size, err) < 0 ||
+	    check_list("egress", attributes->egress, false, &size, err) < 0 ||
+	    check_list("env", attributes->env, true, &size, err) < 0)
+		return -1;
+	if (attributes->has_egress && (backend_is_attached(profile->backend) ||
+				       profile->allow_unenforced >> LIMIT_NETWORK & 1))
+		return error_set(err, ERR_DENIED, "egress: profile %s cannot limit the network",
+				 profile->name);
+	/* A connection needs both sets of rules, so those that are too wide by now do no harm. */
+	for (size_t i = 0; !attributes->inherits_egress && i < attributes->egress.count; i++) {
+		struct egress_rule rule = { 0 };
+
+		if (egress_parse_rule(attributes->egress.items[i], &rule, &arena, err) < 0)
+			return error_prefix(err, "egress");
+		if (!egress_covers(&profile->egress, &rule))
+			return error_set(err, ERR_DENIED,
+					 "egress: %.300s is more than profile %s allows", rule.text,
+					 profile->name);
+	}
+	return 0;
+}
+
 static int require(const struct profile *profile, uint64_t tool, struct error *err)
 {
 	if (tools_include(profile->tools, tool))

@@ -10,11 +10,34 @@
 #include "common/wire/limits.h"
 #include "common/wire/state_dir.h"
 
-#define RECORD_BYTES_MAX (64 * KIB)
+/* JSON can take six bytes for one. */
+#define RECORD_BYTES_MAX (64 * KIB + 6 * ATTRIBUTES_BYTES_MAX)
 
 #define PATH_OF(id, rest) FORMAT(WORKSPACES_DIR "/%s" rest, id)
 
 static const char *state_dir;
+
+/* The texts borrow from the list, which may be NULL. */
+static bool decode_list(const json_t *list, const char *room[static ATTRIBUTE_ITEMS_MAX],
+			struct strings *texts)
+{
+	*texts = (struct strings){ room, json_array_size(list) };
+	for (size_t i = 0; i < texts->count; i++)
+		if (i == ATTRIBUTE_ITEMS_MAX ||
+		    !(room[i] = json_string_value(json_array_get(list, i))))
+			return false;
+	return !list || json_is_array(list);
+}
+
+static bool decode_attributes(const json_t *object, struct attributes *attributes)
+{
+	static const char *room[3][ATTRIBUTE_ITEMS_MAX];
+
+	attributes->has_egress = json_object_get(object, "egress");
+	return decode_list(json_object_get(object, "env"), room[0], &attributes->env) &&
+	       decode_list(json_object_get(object, "labels"), room[1], &attributes->labels) &&
+	       decode_list(json_object_get(object, "egress"), room[2], &attributes->egress);
+}
 
 /* Of a later version's record, only the first four members are known. The schema has the bounds. */
 static bool decode(json_t *object, struct msg *msg)
@@ -34,7 +57,7 @@ static bool decode(json_t *object, struct msg *msg)
 			 &asked->millicpus, "pids", &asked->pids, "disk", &asked->disk, "uid",
 			 &record->uid, "gid", &record->gid, "created_ms",
 			 &record->created_unix_ms) < 0 ||
-	     !text_is_name(record->profile)))
+	     !text_is_name(record->profile) || !decode_attributes(object, &record->attributes)))
 		return false;
 	return msg_encode(msg, &frame, &out_of_bounds) == 0;
 }
@@ -101,12 +124,27 @@ int workspaces_list(const char *directory, void (*take)(const struct msg *msg), 
 	return result;
 }
 
+/* An earlier release would pass over these, and so start the sandbox with less than its limits. */
+static int add_version_2(json_t *object, const struct record *record)
+{
+	const struct attributes *attributes = &record->attributes;
+
+	if (attributes_are_empty(attributes))
+		return 0;
+	return json_object_update_new(object, json_pack("{si so so}", "version", 2, "env",
+							json_of_strings(attributes->env), "labels",
+							json_of_strings(attributes->labels))) |
+	       (attributes->has_egress
+			? json_object_set_new(object, "egress", json_of_strings(attributes->egress))
+			: 0);
+}
+
 /* It does not wait for the disk. A launcher does, before the draft may replace a record. */
 static int write_draft(const char *id, const struct record *record)
 {
 	/* clang-format off */
 	AUTO_JSON json_t *object = json_pack("{si ss ss ss ss ss sI sI sI sI sI sI sI}",
-		"version", RECORD_VERSION,
+		"version", 1,
 		"tenant", record->tenant,
 		"user", record->user,
 		"name", record->name,
@@ -120,7 +158,7 @@ static int write_draft(const char *id, const struct record *record)
 		"gid", (json_int_t)record->gid,
 		"created_ms", (json_int_t)record->created_unix_ms);
 	/* clang-format on */
-	AUTO_FREE char *text = json_dumps(object, 0);
+	AUTO_FREE char *text = add_version_2(object, record) < 0 ? NULL : json_dumps(object, 0);
 	AUTO_FD int fd =
 		open(PATH_OF(id, "/" RECORD_DRAFT), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 

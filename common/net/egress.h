@@ -61,6 +61,9 @@ bool egress_may_look_up(const struct egress *egress, const struct destination *d
 bool egress_allows(const struct egress *egress, const struct destination *destination,
 		   const struct ip *ip, bool is_ours);
 
+/* Whether the rules allow all that `asked` does. */
+bool egress_covers(const struct egress *egress, const struct egress_rule *asked);
+
 static inline bool port_range_has(struct port_range range, uint64_t port)
 {
 	return port && port >= range.first && port <= range.last;

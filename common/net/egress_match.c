@@ -58,3 +58,41 @@ bool egress_leaves_unresolved(const struct egress *egress, const struct egress_p
 {
 	return upstream->resolves && egress_lists_name(egress, destination);
 }
+
+static bool covers_hosts(const struct egress_rule *rule, const struct egress_rule *asked)
+{
+	bool is_special = asked->kind == RULE_RANGE && ip_range_is_special(&asked->range);
+
+	if (rule->kind == RULE_PUBLIC)
+		return !is_special;
+	if (asked->kind == RULE_RANGE)
+		return rule->kind == RULE_RANGE && rule->range.bits <= asked->range.bits &&
+		       ip_is_in(&asked->range.first, &rule->range) &&
+		       ip_is_v4(&asked->range.first) == ip_is_v4(&rule->range.first) &&
+		       (!is_special || ip_range_is_special(&rule->range));
+	return asked->name && rule->name &&
+	       (streq(asked->name, rule->name) || has_name(rule, asked->name));
+}
+
+/* Several rules may share the ports among them. */
+static bool covers_ports(const struct egress *egress, const struct egress_rule *asked,
+			 struct port_range left)
+{
+	for (uint64_t before = 0; left.first != before && left.first <= left.last;) {
+		before = left.first;
+		for (size_t i = 0; i < egress->count; i++)
+			if (has_port(&egress->rules[i], before) &&
+			    covers_hosts(&egress->rules[i], asked))
+				left.first = MAX(left.first,
+						 MAX(egress->rules[i].ports.last, before) + 1);
+	}
+	return left.first > left.last;
+}
+
+bool egress_covers(const struct egress *egress, const struct egress_rule *asked)
+{
+	if (asked->ports.first)
+		return covers_ports(egress, asked, asked->ports);
+	return covers_ports(egress, asked, (struct port_range){ 80, 80 }) &&
+	       covers_ports(egress, asked, (struct port_range){ 443, 443 });
+}

@@ -37,6 +37,8 @@
 #define POLICY_BYTES_MAX MIB
 #define JOB_SUMMARY_MAX 256
 #define PEM_MAX (64 * KIB)
+#define ATTRIBUTE_ITEMS_MAX 256         /* in each list of a struct attributes */
+#define ATTRIBUTES_BYTES_MAX (96 * KIB) /* in all of them */
 #define LANGUAGES_MAX 64
 #define PORT_BITMAP_SIZE ((UINT16_MAX + 1) / 8)
 #define LLAMA_UI_PORT 8080 /* where llama-server has its web UI, unless told otherwise */
@@ -139,6 +141,7 @@ enum msg_type {
 
 	/* What a core or a supervisor leaves for the next; see journal.h. */
 	MSG_SAVED_SANDBOX,
+	MSG_SAVED_ATTRIBUTES,
 	MSG_SAVED_CALL,
 	MSG_SAVED_STARTER,
 	MSG_SAVED_JOB,
@@ -363,6 +366,30 @@ struct limits {
 	uint64_t on_disk;   /* the spaces that are not in memory */
 };
 
+/* What a request gives its sandbox that neither the monitor nor a launcher is told of. */
+struct attributes {
+	struct strings env, labels; /* NAME=VALUE */
+	struct strings egress;      /* rules that hold beside the profile's */
+	bool has_egress;            /* though there may be none, which is no network */
+	bool inherits_egress;       /* from when the profile may have allowed more; never travels */
+};
+
+/* For each list that was not given. */
+static inline void attributes_inherit(struct attributes *asked, const struct attributes *earlier)
+{
+	asked->env = asked->env.count ? asked->env : earlier->env;
+	asked->labels = asked->labels.count ? asked->labels : earlier->labels;
+	if ((asked->inherits_egress = !asked->has_egress)) {
+		asked->egress = earlier->egress;
+		asked->has_egress = earlier->has_egress;
+	}
+}
+
+static inline bool attributes_are_empty(const struct attributes *attributes)
+{
+	return !attributes->env.count && !attributes->labels.count && !attributes->has_egress;
+}
+
 struct sandbox_request {
 	const char *profile, *image, *name;
 	const char *language; /* for run_code, in place of the image */
@@ -370,6 +397,7 @@ struct sandbox_request {
 	uint64_t ttl_ms;
 	bool one_shot; /* ends with its first job, or with the supervisor */
 	bool may_wait; /* for a reset that is under way; DONE alone then means "ask again" */
+	struct attributes attributes;
 };
 
 struct sandbox_info {
@@ -377,9 +405,10 @@ struct sandbox_info {
 	bool queued, ready, stopped;
 	bool kept, resumed; /* its workspace outlasts it; and was there before it */
 	uint64_t created_unix_ms, expires_unix_ms;
-	uint64_t used_unix_ms; /* only of a stopped one */
-	struct limits limits;  /* all 0 where the backend has none */
-	uint64_t unenforced;   /* a bit for each enum limit */
+	uint64_t used_unix_ms;        /* only of a stopped one */
+	struct limits limits;         /* all 0 where the backend has none */
+	uint64_t unenforced;          /* a bit for each enum limit */
+	struct attributes attributes; /* its env never travels */
 };
 
 struct auth {
@@ -422,6 +451,7 @@ struct job_request {
 	struct terminal_size terminal; /* no rows, no terminal */
 	uint64_t starter;              /* set by the core: a number for whoever asked */
 	uint64_t port; /* if set, the job is a connection to this port of the sandbox's own */
+	struct strings sandbox_env; /* set by the core */
 };
 
 struct file_request {
@@ -565,6 +595,7 @@ struct record {
 	struct limits asked;
 	uint64_t uid, gid; /* 0 but in a cluster, where nothing maps its files to another owner */
 	uint64_t created_unix_ms;
+	struct attributes attributes;
 };
 
 struct saved_sandbox {
@@ -573,7 +604,7 @@ struct saved_sandbox {
 	struct limits limits, asked;
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms, ttl_ms, waived, unenforced;
 	uint64_t created_ms, created_unix_ms, starter_count;
-	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp;
+	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp, has_attributes;
 };
 
 struct saved_call {
@@ -619,6 +650,7 @@ struct msg {
 		struct saved_policy policy;
 		struct launcher_state launcher;
 		struct saved_sandbox saved_sandbox;
+		struct attributes attributes;
 		struct saved_call saved_call;
 		struct saved_job saved_job;
 		struct egress_rules rules;

@@ -55,6 +55,11 @@
 	F("shm", in.limits.shm, ANY), \
 	F("shared", in.limits.is_shared, 1), \
 	F("on_disk", in.limits.on_disk, SPACE_DISK | SPACE_TMP)
+#define SHOWN_ATTRIBUTES(in) \
+	F("labels", in.labels, ATTRIBUTE_ITEMS_MAX), \
+	F("egress", in.egress, ATTRIBUTE_ITEMS_MAX), \
+	F("has_egress", in.has_egress, 1)
+#define ATTRIBUTES(in) SHOWN_ATTRIBUTES(in), F("env", in.env, ATTRIBUTE_ITEMS_MAX)
 #define JOB \
 	F("tool", job.tool, TOOL_COUNT - 1), \
 	F("argv", job.argv, STRINGS_MAX), \
@@ -119,7 +124,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("image", create.image, IMAGE_MAX),
 		F("name", create.name, NAME_MAX_LENGTH),
 		F("language", create.language, NAME_MAX_LENGTH),
-		ASKED_LIMITS(create),
+		ASKED_LIMITS(create), ATTRIBUTES(create.attributes),
 		F("ttl_ms", create.ttl_ms, ANY),
 		F("one_shot", create.one_shot, 1),
 		F("may_wait", create.may_wait, 1)) },
@@ -136,7 +141,8 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_SWEEP] = { "SWEEP", FIELDS(KEY) },
 	[MSG_PORTS] = { "PORTS", FIELDS(TARGET, F("op", port.op, PORT_OP_COUNT - 1), PORT) },
 
-	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER, FLAG(job.is_last)) },
+	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER, FLAG(job.is_last),
+		UP_TO(job.sandbox_env, ATTRIBUTE_ITEMS_MAX)) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
 		F("max_bytes", file.max_bytes, ANY),
 		F("timeout_ms", file.timeout_ms, ANY)) },
@@ -197,7 +203,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("expires_at", info.expires_unix_ms, ANY),
 		F("used_at", info.used_unix_ms, ANY),
 		F("unenforced", info.unenforced, (1 << LIMIT_COUNT) - 1),
-		LIMITS(info)) },
+		LIMITS(info), SHOWN_ATTRIBUTES(info.attributes)) },
 	[MSG_PORT] = { "PORT", FIELDS(PORT, F("host", port.host, NAME_MAX_LENGTH)) },
 	[MSG_STARTED] = { "STARTED", FIELDS(
 		F("id", started.sandbox_id, NAME_MAX_LENGTH),
@@ -365,7 +371,8 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(saved_sandbox.starter_count, STARTERS_MAX),
 		FLAG(saved_sandbox.is_one_shot), FLAG(saved_sandbox.is_clients_runtime),
 		FLAG(saved_sandbox.keeps_workspace), FLAG(saved_sandbox.is_resumed),
-		FLAG(saved_sandbox.has_udp)) },
+		FLAG(saved_sandbox.has_udp), FLAG(saved_sandbox.has_attributes)) },
+	[MSG_SAVED_ATTRIBUTES] = { "SAVED_ATTRIBUTES", FIELDS(ATTRIBUTES(attributes)) },
 	[MSG_SAVED_CALL] = { "SAVED_CALL", FIELDS(
 		NAME(saved_call.job_id), NUMBER(saved_call.number),
 		UP_TO(saved_call.starter, STARTERS_MAX - 1), NUMBER(saved_call.started_ms),
@@ -416,7 +423,8 @@ const struct schema schemas[MSG_COUNT] = {
 		NAME(workspace.record.name), NAME(workspace.record.user),
 		NAME(workspace.record.profile), UP_TO(workspace.record.image, IMAGE_MAX - 1),
 		FOUR_LIMITS(workspace.record.asked), UP_TO(workspace.record.uid, INT32_MAX),
-		UP_TO(workspace.record.gid, INT32_MAX), NUMBER(workspace.record.created_unix_ms)) },
+		UP_TO(workspace.record.gid, INT32_MAX), NUMBER(workspace.record.created_unix_ms),
+		ATTRIBUTES(workspace.record.attributes)) },
 	[MSG_OWNERS] = { "OWNERS", FIELDS(UP_TO(bytes, MIB)) },
 	[MSG_NAME] = { "NAME", FIELDS(UP_TO(bytes, NAME_HASH_SIZE)) },
 	[MSG_STORED] = { "STORED", FIELDS(TEXT(stored.failure), NUMBER(stored.room),

@@ -37,7 +37,7 @@
 #define AUDIT_FILE_NAME "audit.jsonl"
 #define AUDIT_VERSION 1
 #define OWNERS_FILE "owners.json"
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2 /* one that needs nothing of it is written as 1 */
 
 #define STATE_DIR_RULE "state_dir must be a directory of this user's that nobody else can write"
 

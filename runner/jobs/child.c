@@ -198,7 +198,7 @@ static int exec_program(const struct job_request *job, struct error *err)
 	return EXIT_NOT_FOUND;
 }
 
-/* The profile's variables win over an account's, and the job's over both. */
+/* Of the variables of an account, the profile, the sandbox and the job, the later win. */
 static int prepare_job(const struct job_request *job, struct error *err)
 {
 	if (yield_to_runner() < 0)
@@ -209,7 +209,8 @@ static int prepare_job(const struct job_request *job, struct error *err)
 	account_make_home();
 	if (*job->user && account_enter(job->user, err) < 0)
 		return -1;
-	if ((*job->user && set_variables(uplink_setup.env) < 0) || set_variables(job->env) < 0 ||
+	if ((*job->user && set_variables(uplink_setup.env) < 0) ||
+	    set_variables(job->sandbox_env) < 0 || set_variables(job->env) < 0 ||
 	    (job->terminal.rows && terminal_choose_name() < 0))
 		return error_sys(err, "prepare the job");
 	return 0;

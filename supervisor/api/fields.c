@@ -144,21 +144,35 @@ static int read_files(const struct given *it, void *target)
 	return 0;
 }
 
-static int read_argv(const struct given *it, void *target)
+static int read_texts(const struct given *it, void *target)
 {
-	struct strings *argv = target;
+	struct strings *texts = target;
 	struct given item = *it;
 
-	if (json_array_size(it->value) == 0)
-		return expected(it, "a list of one or more texts");
-	if (!(argv->items = arena_alloc(it->arena, json_array_size(it->value), sizeof(char *))))
+	if (!json_is_array(it->value))
+		return expected(it, "a list of texts");
+	if (!(texts->items = arena_alloc(it->arena, json_array_size(it->value), sizeof(char *))))
 		return error_no_memory(it->err);
-	json_array_foreach(it->value, argv->count, item.value) {
+	json_array_foreach(it->value, texts->count, item.value) {
 		if (!json_is_plain_text(item.value))
 			return expected(&item, "texts with no NUL");
-		argv->items[argv->count] = json_string_value(item.value);
+		texts->items[texts->count] = json_string_value(item.value);
 	}
 	return 0;
+}
+
+static int read_argv(const struct given *it, void *target)
+{
+	return json_array_size(it->value) ? read_texts(it, target)
+					  : expected(it, "a list of one or more texts");
+}
+
+static int read_egress(const struct given *it, void *target)
+{
+	struct attributes *attributes = target;
+
+	attributes->has_egress = true;
+	return read_texts(it, &attributes->egress);
 }
 
 static int read_command(const struct given *it, void *target)
@@ -173,24 +187,27 @@ static int read_command(const struct given *it, void *target)
 	return read_text(it, &words[2]);
 }
 
-static int read_env(const struct given *it, void *target)
+/* No message quotes a value, which may be a secret. */
+static int read_pairs(const struct given *it, void *target)
 {
-	struct strings *env = target;
+	struct strings *pairs = target;
 	const char *name;
 	json_t *value;
 
 	if (!json_is_object(it->value))
-		return expected(it, "an object from names to text");
-	if (!(env->items = arena_alloc(it->arena, json_object_size(it->value), sizeof(char *))))
+		return error_set(it->err, ERR_INVALID, "%s: expected an object from names to text",
+				 it->name);
+	if (!(pairs->items = arena_alloc(it->arena, json_object_size(it->value), sizeof(char *))))
 		return error_no_memory(it->err);
 	json_object_foreach(it->value, name, value) {
 		if (!*name || strchr(name, '='))
-			return error_set(it->err, ERR_INVALID,
-					 "env: \"%.64s\" is not a variable's name", name);
+			return error_set(it->err, ERR_INVALID, "%s: \"%.*s\" is not a %s's name",
+					 it->name, (int)MIN(strcspn(name, "=") + 1, 64), name,
+					 streq(it->name, "env") ? "variable" : "label");
 		if (!json_is_plain_text(value))
-			return error_set(it->err, ERR_INVALID,
-					 "env: %.64s must be text with no NUL", name);
-		if (!(env->items[env->count++] =
+			return error_set(it->err, ERR_INVALID, "%s: %.64s must be text with no NUL",
+					 it->name, name);
+		if (!(pairs->items[pairs->count++] =
 			      arena_printf(it->arena, "%s=%s", name, json_string_value(value))))
 			return error_no_memory(it->err);
 	}
@@ -227,6 +244,8 @@ static const struct field_rule {
 	{ "name", FIELDS_SANDBOX, read_text, AT(sandbox.name) },
 	{ "limits", FIELDS_SANDBOX, read_limits },
 	{ "files", FIELDS_SANDBOX, read_files, AT(files) },
+	{ "labels", FIELDS_SANDBOX, read_pairs, AT(sandbox.attributes.labels) },
+	{ "egress", FIELDS_SANDBOX, read_egress, AT(sandbox.attributes) },
 	{ "ttl_ms", FIELDS_SANDBOX | FIELDS_LEASE, read_count, AT(sandbox.ttl_ms) },
 	{ "argv", FIELDS_JOB, read_argv, AT(job.argv) },
 	{ "command", FIELDS_JOB, read_command, AT(job.argv) },
@@ -234,7 +253,7 @@ static const struct field_rule {
 	{ "stdin_base64", FIELDS_JOB, read_base64, AT(input) },
 	{ "stdin_open", FIELDS_JOB, read_bool, AT(input_stays_open) },
 	{ "merge_stderr", FIELDS_JOB, read_bool, AT(job.merges_stderr) },
-	{ "env", FIELDS_JOB, read_env, AT(job.env) },
+	{ "env", FIELDS_SANDBOX | FIELDS_JOB, read_pairs, AT(job.env) },
 	{ "cwd", FIELDS_JOB, read_text, AT(job.cwd) },
 	{ "user", FIELDS_JOB, read_text, AT(job.user) },
 	{ "timeout_ms", FIELDS_JOB, read_count, AT(job.timeout_ms) },
@@ -351,5 +370,8 @@ int fields_read(json_t *body, unsigned sets, struct arena *arena, struct fields 
 	if ((sets & FIELDS_SIGNAL) && (fields->signal == 0 || fields->signal >= NSIG))
 		return error_set(err, ERR_INVALID, "signal: expected a number from 1 to %d",
 				 NSIG - 1);
-	return sets & FIELDS_JOB ? settle_job(body, fields, err) : 0;
+	if (sets & FIELDS_JOB)
+		return settle_job(body, fields, err);
+	fields->sandbox.attributes.env = fields->job.env;
+	return 0;
 }

@@ -25,11 +25,43 @@ struct relay {
 	const char *list; /* the member that holds them all; NULL if there is only one */
 };
 
+struct label_search {
+	struct strings labels;
+	bool lacks_one;
+};
+
+static enum MHD_Result find_label(void *context, enum MHD_ValueKind kind UNUSED, const char *name,
+				  const char *wanted)
+{
+	struct label_search *search = context;
+	bool is_found = !streq(name, "label");
+
+	for (size_t i = 0; !is_found && i < search->labels.count; i++) {
+		const char *rest = after_prefix(search->labels.items[i], wanted);
+
+		is_found = rest && *rest == (strchr(wanted, '=') ? '\0' : '=');
+	}
+	search->lacks_one |= !is_found;
+	return MHD_YES;
+}
+
+/* Each `label` of the query is NAME=VALUE, or a name with any value. */
+static bool is_filtered_out(const struct exchange *exchange, const struct sandbox_info *info)
+{
+	struct label_search search = { info->attributes.labels };
+
+	MHD_get_connection_values(exchange->connection->http, MHD_GET_ARGUMENT_KIND, find_label,
+				  &search);
+	return search.lacks_one;
+}
+
 static void on_relayed(struct exchange *exchange, const struct msg *msg)
 {
 	const struct relay *relay = exchange->state;
 	json_t *all = exchange->collected;
 
+	if (msg->type == MSG_SANDBOX && is_filtered_out(exchange, &msg->info))
+		return;
 	if (msg->type != MSG_DONE && json_array_append_new(all, answer_to_json(msg)) < 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	else if (msg_ends_call(msg->type) && relay->status == MHD_HTTP_NO_CONTENT)

@@ -51,10 +51,24 @@ static json_t *unenforced_to_json(uint64_t unenforced)
 	return names;
 }
 
+static json_t *labels_to_json(struct strings labels)
+{
+	AUTO_JSON json_t *object = json_object();
+
+	for (size_t i = 0; i < labels.count; i++) {
+		const char *label = labels.items[i], *equals = strchrnul(label, '=');
+
+		if (json_object_setn_new(object, label, (size_t)(equals - label),
+					 json_string(equals + (*equals == '='))) < 0)
+			return NULL;
+	}
+	return json_incref(object);
+}
+
 static json_t *sandbox_to_json(const struct sandbox_info *info)
 {
 	/* clang-format off */
-	return json_pack("{ss ss? ss ss ss? ss sb so so so so}",
+	return json_pack("{ss ss? ss ss ss? ss sb so so so so so so}",
 		"id", info->id,
 		"name", *info->name ? info->name : NULL,
 		"tenant", info->tenant,
@@ -65,6 +79,8 @@ static json_t *sandbox_to_json(const struct sandbox_info *info)
 		"kept", info->kept,
 		"created_at", time_to_json(info->created_unix_ms),
 		"expires_at", time_to_json(info->expires_unix_ms),
+		"labels", labels_to_json(info->attributes.labels),
+		"egress", info->attributes.has_egress ? json_of_strings(info->attributes.egress) : json_null(),
 		"limits", limits_to_json(&info->limits, info->unenforced),
 		"unenforced", unenforced_to_json(info->unenforced));
 	/* clang-format on */

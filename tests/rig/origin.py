@@ -109,3 +109,17 @@ def free_ports(count):
 
 def span(ports):
     return f"{ports[0]}-{ports[-1]}"
+
+
+ASK = """
+import os, socket, sys
+for destination in sys.argv[1:]:
+    with socket.create_connection(("127.0.0.1", os.environ["https_proxy"].split(":")[2])) as proxy:
+        proxy.sendall(f"CONNECT {destination} HTTP/1.1\\r\\n\\r\\n".encode())
+        print(proxy.recv(12).decode()[-3:])
+"""
+
+
+def ask_proxy(sandbox, *destinations):
+    """The status with which its proxy answers each."""
+    return sandbox.out(argv=["python3", "-c", ASK, *destinations]).split()

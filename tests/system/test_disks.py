@@ -292,7 +292,7 @@ def test_a_later_version_and_a_damaged_workspace_are_left_untouched(local, serve
     [files] = folder.glob("state/workspaces/*/files")
     record = image.with_name("record.json")
     first = record.read_text()
-    record.write_text('{"version": 2, "tenant": "alice", "user": "", "name": "image"}')
+    record.write_text('{"version": 3, "tenant": "alice", "user": "", "name": "image"}')
     os.utime(record, (0, 0))
     files.with_name("record.json").write_text("{")
 
@@ -308,7 +308,7 @@ def test_a_later_version_and_a_damaged_workspace_are_left_untouched(local, serve
         Sandbox(alice, "image").request("DELETE"),
         alice.request("POST", "/v1/sandboxes", {"name": "image"}),
     ]:
-        reply.refused(503, "format 2", "later release")
+        reply.refused(503, "format 3", "later release")
     alice.request("POST", "/v1/gc").ok()
     assert "is damaged" in server.log and snapshot() == before
 

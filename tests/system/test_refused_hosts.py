@@ -2,18 +2,11 @@
 
 import pytest
 
-from rig.origin import Echo, serving
+from rig.origin import ASK, Echo, serving
 from rig.tools import Tools
 
 PIP = "python3 -m pip download -q --disable-pip-version-check --retries 0 -i https://index.test/ x"
 SAID = "the sandbox's `egress` does not allow "
-ASK = """
-import os, socket, sys
-for destination in sys.argv[1:]:
-    with socket.create_connection(("127.0.0.1", os.environ["https_proxy"].split(":")[2])) as proxy:
-        proxy.sendall(f"CONNECT {destination} HTTP/1.1\\r\\n\\r\\n".encode())
-        print(proxy.recv(12).decode()[-3:])
-"""
 
 
 @pytest.mark.heavy

@@ -45,7 +45,7 @@ static void give_up(struct end *end, struct error err)
 }
 
 /* `special` is the address that stood in the way, if that is what did. */
-static void refuse(struct end *end, const struct ip *special)
+static void refuse(struct end *end, const struct ip *special, bool by_own_rules)
 {
 	const struct destination *wanted = &end->destination;
 	const char *profile = sandbox_rules(end->sandbox)->name;
@@ -56,9 +56,34 @@ static void refuse(struct end *end, const struct ip *special)
 	if (special)
 		error_append(&err,
 			     "has an address that is private, special or this host's, and that ");
-	error_append(&err, "is not in `egress` of profile %s", profile);
+	error_append(&err, "is not in `egress` of %s",
+		     by_own_rules ? "this sandbox" : FORMAT("profile %s", profile));
 	audit_egress_refused(end, special);
 	end_close(end, &err);
+}
+
+/* The sandbox's own rules, before the profile's are asked. They can only take away. */
+static bool may_try(const struct end *end)
+{
+	const struct egress *own = &end->sandbox->egress;
+	const struct destination *wanted = &end->destination;
+
+	if (!end->sandbox->attributes.has_egress)
+		return true;
+	if (wanted->is_literal)
+		return egress_allows(own, wanted, &wanted->ip, false);
+	return (end->is_unresolved ? egress_lists_name : egress_may_look_up)(own, wanted);
+}
+
+/* The first that the profile's rules allow, and the sandbox's own do not; or NULL. */
+static const struct ip *find_forbidden(const struct end *end, const struct ip *found, size_t count,
+				       uint64_t ours)
+{
+	for (size_t i = 0; end->sandbox->attributes.has_egress && i < count; i++)
+		if (!egress_allows(&end->sandbox->egress, &end->destination, &found[i],
+				   ours >> i & 1))
+			return &found[i];
+	return NULL;
 }
 
 static bool needs_lookup(const struct end *end)
@@ -101,6 +126,9 @@ static void on_proxy(void *owner, const struct msg *msg, int *fd)
 
 	memcpy(found, msg->resolved.addresses.bytes, count * sizeof(*found));
 	dial->awaits_addresses = false;
+
+	const struct ip *forbidden = find_forbidden(end, found, count, msg->resolved.ours);
+
 	if (dial->is_connecting) {
 		end->address = *found;
 		end->is_ours = msg->resolved.ours;
@@ -109,7 +137,9 @@ static void on_proxy(void *owner, const struct msg *msg, int *fd)
 			  &(struct msg){ .type = MSG_CONNECTED, .id = end->tunnel.id });
 		end_attach(end, fd_take(fd));
 	} else if (!msg->resolved.is_allowed) {
-		refuse(end, count ? found : NULL);
+		refuse(end, count ? found : NULL, false);
+	} else if (forbidden) {
+		refuse(end, forbidden, true);
 	} else if (audit_egress(end, found, count, &dial->wait, &err) < 0) {
 		give_up(end, err);
 	} else {
@@ -187,7 +217,9 @@ void dial_start(struct end *end, const char *host, uint64_t port)
 	if (!end->dial || !end->dial->timer)
 		end_close(end, &err);
 	else if (!egress->count || (needs_lookup(end) && !egress_may_look_up(egress, wanted)))
-		refuse(end, NULL);
+		refuse(end, NULL, false);
+	else if (!may_try(end))
+		refuse(end, NULL, true);
 	else if (needs_lookup(end))
 		look_up_in_turn(end);
 	else

@@ -60,6 +60,11 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 
 	if (!(sandbox = spare ?: lifecycle_begin(caller->account, config, err)))
 		return NULL;
+	if (sandbox_set_attributes(sandbox, &request->attributes, err) < 0) {
+		if (!spare)
+			sandbox_free(sandbox);
+		return NULL;
+	}
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
 	sandbox->is_one_shot = request->one_shot;
 	sandbox->maker = caller->credential;
@@ -76,11 +81,12 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       struct error *err)
 {
+	struct sandbox_request whole = *request;
 	struct sandbox_config config;
 
-	if (keeping_decide(caller, request, &config, err) < 0)
+	if (keeping_decide(caller, &whole, &config, err) < 0)
 		return NULL;
-	return add_sandbox(caller, request, &config, err);
+	return add_sandbox(caller, &whole, &config, err);
 }
 
 struct sandbox *sandbox_wake(const struct caller *caller, const struct workspace *workspace,
@@ -99,11 +105,13 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 	static const struct tombstone none;
 	const struct workspace *stopped = workspace_find(caller, target->name);
 	const struct tombstone *last = tombstone_find(caller->account, target->name) ?: &none;
-	const struct sandbox_request request = { .profile = last->profile,
-						 .image = last->image,
-						 .limits = last->limits,
-						 .language = "",
-						 .name = target->name };
+	/* Its rules are gone with it, and none is no more than it had. */
+	struct sandbox_request request = { .profile = last->profile,
+					   .image = last->image,
+					   .limits = last->limits,
+					   .language = "",
+					   .name = target->name,
+					   .attributes.has_egress = last->had_egress };
 	struct sandbox_config config;
 	struct sandbox *sandbox;
 

@@ -64,6 +64,11 @@ int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wai
 				   (json_int_t)scratch_size(limits, SPACE_DISK)));
 	}
 	set_duration(&line, "ttl_ms", config->lifetime_ms);
+	line_set_texts(&line, "env", sandbox->attributes.env, "=");
+	line_set_texts(&line, "labels", sandbox->attributes.labels, "");
+	if (sandbox->attributes.has_egress)
+		line_set(&line, "egress", json_array());
+	line_set_texts(&line, "egress", sandbox->attributes.egress, "");
 	if (is_pooled)
 		line_set(&line, "pooled", json_true());
 	if (config->keeps_workspace)

@@ -20,6 +20,7 @@ static void recall(struct sandbox_request *request, const struct record *record)
 	const struct profile *profile = policy_profile(core.policy, request->profile);
 	struct error cannot_fail;
 
+	attributes_inherit(&request->attributes, &record->attributes);
 	if (!profile)
 		return;
 
@@ -61,33 +62,35 @@ static int check_resumable(const struct workspace *workspace, const struct tenan
 	return 0;
 }
 
-int keeping_decide(const struct caller *caller, const struct sandbox_request *request,
+int keeping_decide(const struct caller *caller, struct sandbox_request *request,
 		   struct sandbox_config *config, struct error *err)
 {
 	const struct tenant *tenant = caller->account->tenant;
 	const struct workspace *workspace = workspace_find(caller, request->name);
-	struct sandbox_request whole = *request;
 
 	if (workspace && check_resumable(workspace, tenant, request, err) < 0)
 		return -1;
 	if (workspace)
-		recall(&whole, &workspace->record);
-	if (decide_sandbox(core.policy, tenant, &whole, config, err) < 0)
+		recall(request, &workspace->record);
+	if (decide_sandbox(core.policy, tenant, request, config, err) < 0 ||
+	    decide_attributes(config->profile, &request->attributes, err) < 0)
 		return -1;
 
 	const struct profile *profile = config->profile;
 
-	if (!workspace && (profile->teardown != TEARDOWN_STOP || !*whole.name || whole.one_shot))
+	if (!workspace &&
+	    (profile->teardown != TEARDOWN_STOP || !*request->name || request->one_shot))
 		return 0;
 	if (!*core.server.workspaces_dir)
 		return error_set(err, ERR_DENIED,
 				 "teardown: profile %s keeps a named sandbox's workspace, which "
 				 "needs a state_dir, and only `cordon serve --policy` has one",
 				 profile->name);
-	if (decide_keeping(config, whole.name, err) < 0)
+	if (decide_keeping(config, request->name, err) < 0)
 		return -1;
-	config->is_image_asked = *whole.image;
-	if (workspace && profile->is_pinned && streq(whole.name, DEFAULT_SANDBOX) && !whole.ttl_ms)
+	config->is_image_asked = *request->image;
+	if (workspace && profile->is_pinned && streq(request->name, DEFAULT_SANDBOX) &&
+	    !request->ttl_ms)
 		config->lifetime_ms = config->idle_ms = UNLIMITED;
 	return 0;
 }
@@ -115,6 +118,20 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 	return 0;
 }
 
+static bool are_same(struct strings a, struct strings b)
+{
+	for (size_t i = 0; a.count == b.count && i < a.count; i++)
+		if (!streq(a.items[i], b.items[i]))
+			return false;
+	return a.count == b.count;
+}
+
+static bool have_same_attributes(const struct attributes *a, const struct attributes *b)
+{
+	return are_same(a->env, b->env) && are_same(a->labels, b->labels) &&
+	       are_same(a->egress, b->egress) && a->has_egress == b->has_egress;
+}
+
 /* False if its workspace's record says this already. */
 static bool revise(const struct sandbox *sandbox, struct record *record)
 {
@@ -128,11 +145,13 @@ static bool revise(const struct sandbox *sandbox, struct record *record)
 	}
 	if (streq(record->profile, config->profile->name) && streq(record->image, image) &&
 	    record->uid == sandbox->workspace->record.uid &&
+	    have_same_attributes(&record->attributes, &sandbox->attributes) &&
 	    memcmp(&record->asked, &config->asked, sizeof(record->asked)) == 0)
 		return false;
 	record->profile = config->profile->name;
 	record->image = image;
 	record->asked = config->asked;
+	record->attributes = sandbox->attributes;
 	return true;
 }
 

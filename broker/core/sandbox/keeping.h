@@ -4,8 +4,8 @@
 #include "broker/core/sandbox/sandbox.h"
 #include "broker/core/workspace/workspace.h"
 
-/* As decide_sandbox(). For a stopped sandbox, what the request leaves out is as it was before. */
-int keeping_decide(const struct caller *caller, const struct sandbox_request *request,
+/* As decide_sandbox(). For a stopped sandbox, it fills in what the request leaves out. */
+int keeping_decide(const struct caller *caller, struct sandbox_request *request,
 		   struct sandbox_config *config, struct error *err);
 
 /* Gives a new sandbox its name's workspace, and that one's id; or else a new workspace. */

@@ -157,6 +157,10 @@ static void replace(struct sandbox *queued, struct sandbox *spare)
 {
 	struct error told_to_creator;
 
+	if (sandbox_set_attributes(spare, &queued->attributes, &told_to_creator) < 0) {
+		sandbox_end(queued, &told_to_creator);
+		return;
+	}
 	queued->account->turn = ++turns;
 	memcpy(spare->name, queued->name, sizeof(spare->name));
 	spare->is_one_shot = true;

@@ -170,8 +170,10 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 
 	run.type = is_job ? MSG_RUN_JOB : MSG_RUN_FILE;
 	run.id = (uint64_t)slot;
-	if (is_job)
+	if (is_job) {
 		run.job.is_last = sandbox->is_one_shot;
+		run.job.sandbox_env = sandbox->attributes.env;
+	}
 	if (slot < 0 ||
 	    (is_job ? decide_job(profile, &run.job, err) : decide_file(profile, &run.file, err)) <
 		    0 ||

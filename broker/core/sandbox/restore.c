@@ -90,17 +90,20 @@ int restore_launcher(const struct msg *launcher, struct error *err)
 	const struct profile *profile = policy_profile(core.policy, launcher->launcher.profile);
 	struct sandbox *sandbox;
 	uint64_t slot = saved_slot_limit();
-	struct msg msg;
+	struct msg msg, more = { 0 };
 
 	while (--slot && !streq(launcher_ids[slot], launcher->sandbox))
 		;
-	if (!slot || !profile || !saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg)) {
+	if (!slot || !profile || !saved_read(slot, MSG_SAVED_SANDBOX, 0, &arena, &msg) ||
+	    (msg.saved_sandbox.has_attributes &&
+	     !saved_read(slot, MSG_SAVED_ATTRIBUTES, 0, &arena, &more))) {
 		monitor_tell((struct msg){ .type = MSG_STOP, .sandbox = launcher->sandbox });
 		close(monitor_take_fd());
 		close(monitor_take_fd());
 		return 0;
 	}
 	if (!(sandbox = rebuild(&msg, profile, err)) ||
+	    sandbox_set_attributes(sandbox, &more.attributes, err) < 0 ||
 	    lifecycle_resume(sandbox, &launcher->launcher, err) < 0)
 		return -1;
 	saved_resume(slot, sandbox);

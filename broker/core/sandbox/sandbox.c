@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/wire/codec.h"
+
 struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 struct account spare_account;
 
@@ -88,6 +90,30 @@ void sandbox_set_config(struct sandbox *sandbox, const struct sandbox_config *co
 	sandbox->policy = policy_hold(core.policy);
 }
 
+int sandbox_set_attributes(struct sandbox *sandbox, const struct attributes *attributes,
+			   struct error *err)
+{
+	AUTO_ARENA struct arena texts = { 0 };
+	const struct arena earlier = sandbox->attribute_texts;
+	struct msg copy = { MSG_SAVED_ATTRIBUTES, .attributes = *attributes };
+	struct egress egress = { .count = attributes->egress.count };
+
+	if (!attributes_are_empty(attributes) && msg_copy(&copy, &texts, &copy, err) < 0)
+		return -1;
+	if (egress.count &&
+	    !(egress.rules = arena_alloc(&texts, egress.count, sizeof(*egress.rules))))
+		return error_no_memory(err);
+	for (size_t i = 0; i < egress.count; i++)
+		if (egress_parse_rule(copy.attributes.egress.items[i], &egress.rules[i], &texts,
+				      err) < 0)
+			return -1;
+	sandbox->attributes = copy.attributes;
+	sandbox->egress = egress;
+	sandbox->attribute_texts = texts;
+	texts = earlier;
+	return 0;
+}
+
 void sandbox_start_clock(struct sandbox *sandbox)
 {
 	sandbox->created_ms = sandbox->used_ms = now_ms();
@@ -134,6 +160,7 @@ void sandbox_free(struct sandbox *sandbox)
 	link_free(sandbox->launcher);
 	event_release(sandbox->timer);
 	fd_close(&sandbox->stream);
+	arena_done(&sandbox->attribute_texts);
 	free(sandbox->limit_hint);
 	free(sandbox->notice);
 	free(sandbox->starters);
@@ -167,6 +194,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 			  .kept = config->keeps_workspace,
 			  .unenforced = sandbox->unenforced,
 			  .resumed = sandbox->is_resumed,
+			  .attributes = sandbox->attributes,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =
 				  MIN(sandbox->created_unix_ms + config->lifetime_ms, UNLIMITED),

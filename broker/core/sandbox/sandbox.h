@@ -56,6 +56,11 @@ struct sandbox {
 	struct sandbox_config config;
 	uint64_t uid, gid;
 	struct workspace *workspace; /* if it has a kept one, until it ends */
+
+	struct attributes attributes;
+	struct egress egress; /* theirs, parsed */
+	struct arena attribute_texts;
+
 	bool is_one_shot, is_resumed;
 	bool was_ready;      /* and was its tenant's to use; never so of a spare */
 	bool was_logged;     /* it has its `create` line */
@@ -127,6 +132,10 @@ void sandbox_free(struct sandbox *sandbox);
 void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
 void sandbox_set_account(struct sandbox *sandbox, struct account *account);
 void sandbox_set_config(struct sandbox *sandbox, const struct sandbox_config *config);
+
+/* Copies them. After a failure it has those that it had. */
+int sandbox_set_attributes(struct sandbox *sandbox, const struct attributes *attributes,
+			   struct error *err);
 
 void sandbox_start_clock(struct sandbox *sandbox);
 

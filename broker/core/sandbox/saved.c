@@ -8,6 +8,8 @@
 #define SANDBOX_SIZE (JOURNAL_PAGE / 2)
 #define ITEM_SIZE 128
 #define SLOT_SIZE (256 * KIB)
+/* After the items. They span pages, but never change, and are whole before the sandbox is there. */
+#define ATTRIBUTES_AT (144 * KIB)
 
 static bool is_used[1 + JOURNAL_SLOTS];
 
@@ -17,6 +19,8 @@ static uint64_t offset_of(uint64_t slot, enum msg_type type, size_t index)
 
 	if (type == MSG_SAVED_SANDBOX)
 		return start;
+	if (type == MSG_SAVED_ATTRIBUTES)
+		return start + ATTRIBUTES_AT;
 	return start + SANDBOX_SIZE +
 	       (index + (type == MSG_SAVED_STARTER ? RUNNER_CALLS_MAX : 0)) * ITEM_SIZE;
 }
@@ -60,6 +64,7 @@ void saved_update(struct sandbox *sandbox)
 		.keeps_workspace = config->keeps_workspace,
 		.is_resumed = sandbox->is_resumed,
 		.has_udp = config->has_udp,
+		.has_attributes = !attributes_are_empty(&sandbox->attributes),
 	};
 
 	save(sandbox, 0,
@@ -107,6 +112,9 @@ void saved_begin(struct sandbox *sandbox)
 	if (sandbox->journal_slot || !free_slot)
 		return;
 	saved_resume((uint64_t)(free_slot - is_used), sandbox);
+	if (!attributes_are_empty(&sandbox->attributes))
+		save(sandbox, 0,
+		     &(struct msg){ MSG_SAVED_ATTRIBUTES, .attributes = sandbox->attributes });
 	for (size_t i = 0; i < sandbox->starter_count; i++)
 		saved_update_starter(sandbox, i);
 	for (size_t i = 0; i < RUNNER_CALLS_MAX; i++)

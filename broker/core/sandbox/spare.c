@@ -123,6 +123,7 @@ void spare_keep(struct sandbox *sandbox)
 	sandbox_set_account(sandbox, &spare_account);
 	/* So that no token or late request for the last job can reach the next. */
 	random_id(sandbox->id);
+	sandbox_set_attributes(sandbox, &(struct attributes){ 0 }, &(struct error){ 0 });
 	sandbox->config.lifetime_ms = UNLIMITED;
 	sandbox->was_ready = sandbox->is_one_shot = false;
 	sandbox->call_count = sandbox->starter_count = 0;

@@ -26,6 +26,7 @@ void tombstone_add(struct account *account, const char *id, const char *name, co
 	snprintf(tombstone->profile, sizeof(tombstone->profile), "%s", again ? again->profile : "");
 	snprintf(tombstone->image, sizeof(tombstone->image), "%s", again ? again->image : "");
 	tombstone->limits = again ? again->asked : (struct limits){ 0 };
+	tombstone->had_egress = again && again->attributes.has_egress;
 }
 
 void tombstone_record(const struct sandbox *sandbox, const struct error *cause)
@@ -33,7 +34,8 @@ void tombstone_record(const struct sandbox *sandbox, const struct error *cause)
 	const struct sandbox_config *config = &sandbox->config;
 	const struct record again = { .profile = config->profile->name,
 				      .image = config->image,
-				      .asked = config->asked };
+				      .asked = config->asked,
+				      .attributes = sandbox->attributes };
 
 	/* The one has no next call, and the other's files stay. */
 	if (!sandbox->is_one_shot && !backend_is_attached(config->backend))

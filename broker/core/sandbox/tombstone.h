@@ -8,6 +8,7 @@ struct tombstone {
 	/* What to make again, so that waiting gains nobody more tools. Empty after a removal. */
 	char profile[NAME_MAX_LENGTH + 1], image[IMAGE_NAME_MAX];
 	struct limits limits;
+	bool had_egress; /* of its own */
 };
 
 void tombstone_record(const struct sandbox *sandbox, const struct error *cause);

@@ -257,6 +257,7 @@ struct msg workspace_describe(const struct workspace *workspace)
 				       .image = image_familiar(record->image),
 				       .stopped = true,
 				       .kept = true,
+				       .attributes = record->attributes,
 				       .created_unix_ms = record->created_unix_ms,
 				       .used_unix_ms = workspace->used_unix_ms,
 				       .expires_unix_ms = expiry_of(workspace) } };
