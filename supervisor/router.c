@@ -56,6 +56,11 @@ static const struct route {
 	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING, FIELDS_JOB },
 	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
+	{ "DELETE", "/v1/sandboxes/*/files",         entries_delete,   "path", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/files/list",    entries_list,     "path depth", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/files/stat",    entries_stat,     "path", ENTERING },
+	{ "POST",   "/v1/sandboxes/*/files/move",    entries_move,     NULL,   ENTERING, FIELDS_MOVE },
+	{ "POST",   "/v1/sandboxes/*/files/mkdir",   entries_mkdir,    NULL,   ENTERING, FIELDS_PATH },
 	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path keep_types", ENTERING },
 	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish,    NULL,   ENTERING, FIELDS_PORT },
@@ -169,7 +174,8 @@ static void on_fields_read(struct exchange *exchange)
 static void enter_route(struct exchange *exchange)
 {
 	const struct route *route = exchange->route;
-	bool may_be_large = route->fields & (FIELDS_SANDBOX | FIELDS_JOB);
+	bool may_be_large =
+		route->fields & (FIELDS_SANDBOX | FIELDS_JOB | FIELDS_MOVE | FIELDS_PATH);
 
 	/* llama-server's protocol and MCP both allow unknown query parameters. */
 	if (!exchange->refuse)

@@ -240,11 +240,17 @@ int decide_job(const struct profile *profile, struct job_request *job, struct er
 
 int decide_file(const struct profile *profile, struct file_request *file, struct error *err)
 {
+	static const uint64_t needs[FILE_OP_COUNT] = {
+		[FILE_READ] = TOOL_READ_FILE,
+		[FILE_PACK] = TOOL_READ_FILE,
+		[FILE_LIST] = TOOL_FILE_GLOB_SEARCH,
+		[FILE_STAT] = TOOL_FILE_GLOB_SEARCH,
+	};
+
 	if (!*file->path)
 		return error_set(err, ERR_INVALID, "path: it is missing");
 	if ((file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0) ||
-	    require(profile, file_op_takes_input(file->op) ? TOOL_WRITE_FILE : TOOL_READ_FILE,
-		    err) < 0)
+	    require(profile, needs[file->op] ?: TOOL_WRITE_FILE, err) < 0)
 		return -1;
 	file->max_bytes = profile->max_stream;
 	file->timeout_ms = TRANSFER_TIMEOUT_MS;

@@ -270,7 +270,15 @@ static void pack_entry(struct walk *walk, int dir, const char *name, bool follow
 
 	if (fstatat(dir, name, &status, follows ? 0 : AT_SYMLINK_NOFOLLOW) < 0) {
 		skip(walk);
-	} else if (S_ISDIR(status.st_mode)) {
+		return;
+	}
+
+	mode_t mode = status.st_mode & ALLPERMS;
+	mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+	bool is_opened = walk->packer->tar.is_exact && (mode & needed) != needed &&
+			 fchmodat(dir, name, mode | needed, 0) == 0;
+
+	if (S_ISDIR(status.st_mode)) {
 		AUTO_FD int fd = openat(dir, name, flags | O_DIRECTORY);
 
 		pack_directory(walk, fd, &status);
@@ -279,6 +287,8 @@ static void pack_entry(struct walk *walk, int dir, const char *name, bool follow
 	} else if (walk->packer->on_left_out) {
 		walk->packer->on_left_out(walk->path);
 	}
+	if (is_opened && fchmodat(dir, name, mode, 0) < 0)
+		skip(walk);
 }
 
 void pack_tree(struct packer *packer, const char *path, const char *name)
@@ -288,7 +298,7 @@ void pack_tree(struct packer *packer, const char *path, const char *name)
 	if (path_format(walk.path, "%s", path) < 0 || path_format(walk.name, "%s", name) < 0)
 		skip(&walk);
 	else
-		pack_entry(&walk, AT_FDCWD, path, true);
+		pack_entry(&walk, AT_FDCWD, path, !packer->tar.is_exact);
 }
 
 void pack_text(struct packer *packer, const char *name, const char *text)

@@ -25,7 +25,10 @@ struct packer {
 	struct error first_unread;
 };
 
-/* A link that `path` itself names is followed. What cannot be read fails only at the end. */
+/*
+ * A link that `path` itself names is followed, unless the archive is exact. What cannot be read
+ * fails only at the end.
+ */
 void pack_tree(struct packer *packer, const char *path, const char *name);
 void pack_text(struct packer *packer, const char *name, const char *text);
 

@@ -116,8 +116,9 @@ static void write_blocks(struct tar_writer *tar, const struct tar_member *member
 
 	memcpy(header.name, member->name, strnlen(member->name, sizeof(header.name)));
 	memcpy(header.link, link, strnlen(link, sizeof(header.link)));
-	/* No setuid or setgid bit, since every owner is root. */
-	put_number(header.mode, sizeof(header.mode), member->mode & 01777);
+	/* Otherwise no setuid or setgid bit, since every owner is root. */
+	put_number(header.mode, sizeof(header.mode),
+		   member->mode & (tar->is_exact ? 07777 : 01777));
 	put_number(header.uid, sizeof(header.uid), 0);
 	put_number(header.gid, sizeof(header.gid), 0);
 	put_number(header.size, sizeof(header.size), (int64_t)stored);

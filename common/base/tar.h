@@ -57,6 +57,7 @@ struct tar_writer {
 	int fd;
 	uint64_t max_bytes;
 	struct error *err; /* its errnum is EPIPE if the reader has gone */
+	bool is_exact;     /* for an owner's own files: set-id bits stay, and no mode hides one */
 	uint64_t size;
 	bool has_failed; /* nothing more is then written */
 	size_t held_size;

@@ -105,6 +105,18 @@ static inline struct slice slice_after(struct slice slice, size_t skipped)
 	return (struct slice){ slice.bytes + skipped, slice.size - skipped };
 }
 
+/* The next field that ends with NUL; "" when there is none. */
+static inline const char *slice_take_field(struct slice *left)
+{
+	const char *field = (const char *)left->bytes;
+	size_t size = strnlen(field, left->size) + 1;
+
+	if (size > left->size)
+		return "";
+	*left = slice_after(*left, size);
+	return field;
+}
+
 /* Borrowed strings. */
 struct strings {
 	const char **items;

@@ -241,6 +241,11 @@ enum file_op {
 	FILE_PACK,
 	FILE_UNPACK,
 	FILE_COPY, /* unpacks, but replaces nothing with a file of another type */
+	FILE_LIST, /* see entries.h, for the next too */
+	FILE_STAT,
+	FILE_DELETE,
+	FILE_MOVE,
+	FILE_MKDIR,
 	FILE_OP_COUNT
 };
 
@@ -457,6 +462,8 @@ struct job_request {
 struct file_request {
 	uint64_t op;
 	const char *path;
+	const char *to;                 /* for FILE_MOVE */
+	uint64_t depth;                 /* for FILE_LIST */
 	uint64_t max_bytes, timeout_ms; /* set by the core */
 };
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "common/base/text.h"
+#include "common/wire/entries.h"
 
 /* The member's type picks the kind, so the table cannot disagree with the struct. */
 /* clang-format off */
@@ -110,7 +111,9 @@
 	F("message", in.message, ERROR_MESSAGE_MAX)
 #define FILE_AT \
 	F("op", file.op, FILE_OP_COUNT - 1), \
-	F("path", file.path, PATH_MAX - 1)
+	F("path", file.path, PATH_MAX - 1), \
+	F("to", file.to, PATH_MAX - 1), \
+	F("depth", file.depth, ENTRIES_DEPTH_MAX)
 
 const struct schema schemas[MSG_COUNT] = {
 	[MSG_AUTH] = { "AUTH", FIELDS(TARGET,

@@ -31,6 +31,22 @@ int file_expand_home(const char *path, char out[static PATH_MAX])
 	return path_format(out, "%s%s", is_in_home ? home : "", path + is_in_home);
 }
 
+int file_locate(const char *path, char out[static PATH_MAX])
+{
+	char *given = FORMAT("%s", path), parent[PATH_MAX];
+
+	for (size_t length = strlen(given); length > 1 && given[length - 1] == '/';)
+		given[--length] = '\0';
+
+	const char *name = basename(given);
+
+	if (file_names_directory(given))
+		return realpath(given, out) ? 0 : -1;
+	if (!realpath(FORMAT("%.*s.", (int)(name - given), given), parent))
+		return -1;
+	return path_format(out, "%s/%s", streq(parent, "/") ? "" : parent, name);
+}
+
 static size_t count_missing_parents(const char *path)
 {
 	char *parent = FORMAT("%s", path);

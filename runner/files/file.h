@@ -35,6 +35,9 @@ int file_is_not_dots(const struct dirent *entry);
 /* As a shell would, for "~" and a path that starts with "~/". Sets errno. */
 int file_expand_home(const char *path, char out[static PATH_MAX]);
 
+/* From the root, with every link resolved but one that is the last name. Sets errno. */
+int file_locate(const char *path, char out[static PATH_MAX]);
+
 /*
  * Gives a file the content that `fill` writes, all or nothing. It follows links and keeps the mode.
  * On success the file is on the disk. ENXIO if what is there is neither a regular file nor a

@@ -30,9 +30,9 @@ static bool meets_mount(const char *name, bool or_leads_to)
 	return false;
 }
 
-static bool is_in_mount(const char *name)
+static int place_outside_mounts(char name[static PATH_MAX], struct error *err UNUSED)
 {
-	return meets_mount(name, false);
+	return !meets_mount(name, false);
 }
 
 static bool is_new(void)
@@ -90,7 +90,7 @@ static _Noreturn void copy(const char *source, const struct stat *status)
 	if (file_create_text(AT_FDCWD, mark, O_TRUNC, 0600, "") < 0 ||
 	    dup2(open_archive(source, status), STDIN_FILENO) < 0)
 		fatal("copy the image's files to %s: %m", top);
-	if (tar_unpack_except(top, is_in_mount, &err) < 0)
+	if (tar_unpack(top, (struct unpacking){ .place = place_outside_mounts }, &err) < 0)
 		fail(&err);
 	/* The reader may have stopped short of the padding. */
 	while (read(STDIN_FILENO, (char[KIB]){ 0 }, KIB) > 0)

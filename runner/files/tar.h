@@ -20,7 +20,12 @@ struct archive *tar_open(int fd, struct error *err);
 /* Touches no file. 1 for an entry; 0 at the archive's end. */
 int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err);
 
+struct unpacking {
+	bool keeps_types; /* it replaces nothing with a file of another type */
+	bool is_exact;    /* set-id bits stay */
+	/* May give an entry another name. 0 leaves it out, and -1 is a failure. May be NULL. */
+	int (*place)(char name[static PATH_MAX], struct error *err);
+};
+
 /* From standard input into a directory, which is made if need be. On success it is on the disk. */
-int tar_unpack(const char *directory, bool keeps_types, struct error *err);
-int tar_unpack_except(const char *directory, bool (*is_skipped)(const char *name),
-		      struct error *err);
+int tar_unpack(const char *directory, struct unpacking how, struct error *err);

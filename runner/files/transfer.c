@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include "common/base/units.h"
+#include "runner/files/change.h"
+#include "runner/files/entries.h"
 #include "runner/files/file.h"
 #include "runner/files/tar.h"
 
@@ -47,9 +49,9 @@ static int write_file(const char *path, struct error *err)
 
 int transfer_run(const struct file_request *request, struct error *err)
 {
-	char path[PATH_MAX];
+	char path[PATH_MAX], to[PATH_MAX];
 
-	if (file_expand_home(request->path, path) < 0)
+	if (file_expand_home(request->path, path) < 0 || file_expand_home(request->to, to) < 0)
 		return file_error(err, request->path);
 	switch ((enum file_op)request->op) {
 	case FILE_READ:
@@ -60,7 +62,18 @@ int transfer_run(const struct file_request *request, struct error *err)
 		return tar_pack(path, request->max_bytes, err);
 	case FILE_UNPACK:
 	case FILE_COPY:
-		return tar_unpack(path, request->op == FILE_COPY, err);
+		return tar_unpack(
+			path, (struct unpacking){ .keeps_types = request->op == FILE_COPY }, err);
+	case FILE_LIST:
+		return entries_list(path, request->depth, err);
+	case FILE_STAT:
+		return entries_stat(path, err);
+	case FILE_DELETE:
+		return change_delete(path, err);
+	case FILE_MOVE:
+		return change_move(path, to, err);
+	case FILE_MKDIR:
+		return change_make_directory(path, err);
 	case FILE_OP_COUNT:
 		break;
 	}

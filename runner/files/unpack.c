@@ -21,8 +21,7 @@ struct directory {
 
 struct unpacker {
 	struct archive *tar;
-	bool keeps_types;
-	bool (*is_skipped)(const char *name);
+	struct unpacking how;
 	struct arena arena;
 	struct directory *last_directory;
 	int unsynced; /* a file on the disk that was last written */
@@ -97,6 +96,11 @@ int tar_next(struct archive *tar, struct tar_entry *entry, struct error *err)
 	return 1;
 }
 
+static mode_t mode_of(const struct unpacker *it, const struct tar_entry *entry)
+{
+	return archive_entry_perm(entry->header) & (it->how.is_exact ? ALLPERMS : 01777);
+}
+
 /* Holes are sought over, and so stay holes. */
 static int copy_content(struct unpacker *it, const struct tar_entry *entry, int fd)
 {
@@ -113,7 +117,7 @@ static int copy_content(struct unpacker *it, const struct tar_entry *entry, int 
 		return error_append(it->err, ", in %.700s", entry->name);
 	}
 	if (ftruncate(fd, archive_entry_size(entry->header)) < 0 ||
-	    fchmod(fd, archive_entry_perm(entry->header) & 01777) < 0)
+	    fchmod(fd, mode_of(it, entry)) < 0)
 		return file_write_error(it->err, entry->name);
 	return 0;
 }
@@ -200,8 +204,7 @@ static int unpack_directory(struct unpacker *it, const struct tar_entry *entry,
 		chmod(entry->name, (old.st_mode & 0777) | S_IRWXU);
 	directory->earlier = it->last_directory;
 	/* The top may be /workspace or /tmp, whose mode is not an upload's to change. */
-	directory->mode =
-		(streq(entry->name, ".") ? old.st_mode : archive_entry_perm(entry->header)) & 01777;
+	directory->mode = streq(entry->name, ".") ? old.st_mode & 01777 : mode_of(it, entry);
 	directory->mtime = mtime;
 	memcpy(directory->name, entry->name, strlen(entry->name) + 1);
 	it->last_directory = directory;
@@ -217,24 +220,28 @@ static void finish_directories(const struct unpacker *it)
 		struct stat status;
 
 		if (dir >= 0 && fstat(dir, &status) == 0 && futimens(dir, times) == 0 &&
-		    (status.st_mode & 01777) != each->mode)
+		    (status.st_mode & (it->how.is_exact ? ALLPERMS : 01777)) != each->mode)
 			fchmod(dir, each->mode);
 	}
 }
 
-static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
+static int unpack_entry(struct unpacker *it, struct tar_entry *entry)
 {
 	unsigned type = *entry->hard_link ? AE_IFLNK : archive_entry_filetype(entry->header);
 	struct timespec mtime = { archive_entry_mtime(entry->header),
 				  archive_entry_mtime_nsec(entry->header) };
 	struct stat linked = { .st_mode = *entry->hard_link ? S_IFREG : type };
 
-	if (it->is_skipped && it->is_skipped(entry->name))
-		return 0;
-	if (it->keeps_types && *entry->hard_link)
+	int is_wanted = it->how.place ? it->how.place(entry->name, it->err) : 1;
+
+	if (is_wanted > 0 && it->how.place && *entry->hard_link)
+		is_wanted = it->how.place(entry->hard_link, it->err);
+	if (is_wanted <= 0)
+		return is_wanted;
+	if (it->how.keeps_types && *entry->hard_link)
 		lstat(entry->hard_link, &linked);
-	if (it->keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
-					       linked.st_mode & S_IFMT, it->err) < 0)
+	if (it->how.keeps_types && file_check_type(AT_FDCWD, entry->name, entry->name,
+						   linked.st_mode & S_IFMT, it->err) < 0)
 		return -1;
 	if (type == AE_IFDIR)
 		return unpack_directory(it, entry, mtime);
@@ -246,9 +253,9 @@ static int unpack_entry(struct unpacker *it, const struct tar_entry *entry)
 	return unpack_file(it, entry, type == AE_IFREG, mtime);
 }
 
-static int unpack(const char *directory, struct unpacker it)
+int tar_unpack(const char *directory, struct unpacking how, struct error *err)
 {
-	struct error *err = it.err;
+	struct unpacker it = { .how = how, .unsynced = -1, .err = err };
 	struct tar_entry entry;
 	int got;
 
@@ -268,17 +275,4 @@ static int unpack(const char *directory, struct unpacker it)
 	archive_read_free(it.tar);
 	arena_done(&it.arena);
 	return got;
-}
-
-int tar_unpack(const char *directory, bool keeps_types, struct error *err)
-{
-	return unpack(directory,
-		      (struct unpacker){ .keeps_types = keeps_types, .unsynced = -1, .err = err });
-}
-
-int tar_unpack_except(const char *directory, bool (*is_skipped)(const char *name),
-		      struct error *err)
-{
-	return unpack(directory,
-		      (struct unpacker){ .is_skipped = is_skipped, .unsynced = -1, .err = err });
 }

@@ -13,7 +13,7 @@
 #include "runner/confine/mounts.h"
 
 #define TREES_MAX 64
-#define ENTRIES_MAX 512
+#define NOTED_MAX 512
 
 /* Each level takes a descriptor, and a sandbox may have as few as 256. */
 #define DEPTH_MAX 128
@@ -89,7 +89,7 @@ static int list_entries(const struct tree *tree, int parent, const char *name, c
 	struct stat status;
 
 	errno = E2BIG;
-	if (!join(entry.path, above, name) || buffer_size(entries) == ENTRIES_MAX * sizeof(entry) ||
+	if (!join(entry.path, above, name) || buffer_size(entries) == NOTED_MAX * sizeof(entry) ||
 	    fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
 		return -1;
 	entry.device = status.st_dev;

@@ -12,7 +12,9 @@ enum field_set {
 	FIELDS_SIZE = 16,
 	FIELDS_PORT = 32,
 	FIELDS_CONNECT = 64,
-	FIELDS_LIMITS = 128
+	FIELDS_LIMITS = 128,
+	FIELDS_MOVE = 256,
+	FIELDS_PATH = 512
 };
 
 /* What was not given is zero. */
@@ -20,6 +22,7 @@ struct fields {
 	struct sandbox_request sandbox; /* its ttl_ms is a lease's too */
 	json_t *files;                  /* paths to text */
 	struct job_request job;         /* also holds any route's stream, port, rows and columns */
+	struct file_request file;
 	struct slice input;
 	uint64_t encoding;
 	uint64_t max_kept;  /* a background job's max_output_bytes */

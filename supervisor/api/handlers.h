@@ -35,6 +35,9 @@ exchange_action output_list_jobs, output_inspect, output_read;
 /* files.c */
 exchange_action files_read, files_write, files_pack, files_unpack;
 
+/* entries.c */
+exchange_action entries_list, entries_stat, entries_delete, entries_move, entries_mkdir;
+
 /* tools/llama.c */
 exchange_action llama_list, llama_call;
 exchange_refuser llama_refuse;

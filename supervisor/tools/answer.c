@@ -88,23 +88,12 @@ static json_t *answer_command(const struct tool_spec *spec, const struct job_res
 	return failed ? NULL : answer_plain(buffer_slice(&text));
 }
 
-const char *answer_take_field(struct slice *left)
-{
-	const char *field = (const char *)left->bytes;
-	size_t size = strnlen(field, left->size) + 1;
-
-	if (size > left->size)
-		return "";
-	*left = slice_after(*left, size);
-	return field;
-}
-
 static json_t *answer_listing(struct slice fields)
 {
 	AUTO_JSON json_t *entries = json_array();
-	const char *base = answer_take_field(&fields), *field;
+	const char *base = slice_take_field(&fields), *field;
 
-	while (*(field = answer_take_field(&fields)) && json_array_size(entries) < TOOL_MATCHES_MAX)
+	while (*(field = slice_take_field(&fields)) && json_array_size(entries) < TOOL_MATCHES_MAX)
 		if (json_array_append_new(entries,
 					  json_pack("{so ss}", "path", json_lossy_text(field + 1),
 						    "type", *field == 'd' ? "dir" : "file")) < 0)
@@ -115,7 +104,7 @@ static json_t *answer_listing(struct slice fields)
 
 static json_t *answer_text_or_image(struct slice content)
 {
-	const char *type = answer_take_field(&content);
+	const char *type = slice_take_field(&content);
 
 	return *type ? json_pack("{so so}", "image", json_base64(content), "type",
 				 json_lossy_text(type))
@@ -124,10 +113,10 @@ static json_t *answer_text_or_image(struct slice content)
 
 static json_t *answer_info(struct slice fields)
 {
-	const char *os = answer_take_field(&fields);
+	const char *os = slice_take_field(&fields);
 
 	return json_pack("{so so}", "os", json_lossy_text(os), "cwd",
-			 json_lossy_text(answer_take_field(&fields)));
+			 json_lossy_text(slice_take_field(&fields)));
 }
 
 /* A filter that a model believes in would make it misread the results. */

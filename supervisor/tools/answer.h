@@ -18,6 +18,3 @@ void answer_add_notice(json_t *answer, const char *notice);
 
 /* The text in it that a model reads; NULL if that is the whole object. */
 json_t *answer_text(const json_t *answer);
-
-/* The next field that ends with NUL; "" when there is none. */
-const char *answer_take_field(struct slice *left);

@@ -121,7 +121,7 @@ static void take_next_field(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;
 	struct deployment *deployment = &invocation->deployment;
-	const char *field = deployment->field = answer_take_field(&deployment->fields);
+	const char *field = deployment->field = slice_take_field(&deployment->fields);
 	AUTO_BUFFER struct buffer text = { 0 };
 	char *rest;
 	uint64_t port = strtoull(field + (*field != '\0'), &rest, 10);
@@ -139,7 +139,7 @@ static void take_next_field(struct exchange *exchange)
 		return;
 	}
 	while (*field && *field != DEPLOY_TEXT && *field != DEPLOY_FAILURE)
-		field = answer_take_field(&deployment->fields);
+		field = slice_take_field(&deployment->fields);
 	if (buffer_printf(&text, "%.*s", (int)(4 * TOOL_TEXT_MAX),
 			  *field ? field + 1 : "the tool gave no answer") < 0 ||
 	    buffer_append(&text, buffer_bytes(&deployment->ports),

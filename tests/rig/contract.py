@@ -43,6 +43,7 @@ STREAM = """
     test_either_side_can_close_its_half_on_every_backend
     test_input_output_and_status_pass_through
     test_outputs_stay_apart_and_exact
+    test_egress_takes_hosts_away
     test_parallel_jobs_get_their_own_results
 """
 
@@ -57,6 +58,7 @@ STORAGE = """
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone
     test_an_upload_that_does_not_fit_changes_nothing
     test_edits_are_all_made_or_none_is
+    test_files_are_listed_described_moved_and_deleted
     test_paths_are_resolved_as_in_host_mode
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs

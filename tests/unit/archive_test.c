@@ -210,7 +210,7 @@ START_TEST(the_runner_refuses_or_reads_a_damaged_archive)
 		    pwrite(STDIN_FILENO, &damage, 1, (off_t)(TAR_BLOCK + random_below(12))) < 0)
 			ck_abort();
 		lseek(STDIN_FILENO, 0, SEEK_SET);
-		refused += tar_unpack(".", false, &err) < 0;
+		refused += tar_unpack(".", (struct unpacking){ 0 }, &err) < 0;
 	}
 	ck_assert(refused > 100 && refused < 1900);
 	assert_holds(long_name, "owned");

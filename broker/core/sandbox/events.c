@@ -130,11 +130,12 @@ void audit_end_late(const char *id, const char *tenant, const char *cause)
 int audit_call(const struct caller *caller, struct call *call, const struct msg *run,
 	       struct error *err)
 {
-	static const char *const operations[FILE_OP_COUNT] = { [FILE_READ] = "read",
-							       [FILE_WRITE] = "write",
-							       [FILE_PACK] = "pack",
-							       [FILE_UNPACK] = "unpack",
-							       [FILE_COPY] = "unpack" };
+	static const char *const operations[FILE_OP_COUNT] = {
+		[FILE_READ] = "read",     [FILE_WRITE] = "write",   [FILE_PACK] = "pack",
+		[FILE_UNPACK] = "unpack", [FILE_COPY] = "unpack",   [FILE_LIST] = "list",
+		[FILE_STAT] = "stat",     [FILE_DELETE] = "delete", [FILE_MOVE] = "move",
+		[FILE_MKDIR] = "mkdir"
+	};
 	const struct job_request *job = &run->job;
 	struct line line;
 
@@ -145,6 +146,7 @@ int audit_call(const struct caller *caller, struct call *call, const struct msg 
 	if (run->type == MSG_RUN_FILE) {
 		line_set_text(&line, "operation", operations[run->file.op]);
 		line_set_text(&line, "path", run->file.path);
+		line_set_text(&line, "to", run->file.to ?: "");
 		return line_write_ahead(&line, &call->wait, err);
 	}
 	if (job->tool != TOOL_NONE)
