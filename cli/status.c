@@ -12,7 +12,7 @@ static json_t *show_amount(const char *quota, const json_t *amount)
 
 	if (!json_is_number(amount))
 		return json_string("none");
-	if (!streq(quota, "memory") && !streq(quota, "audit"))
+	if (!streq(quota, "memory") && !streq(quota, "audit") && !streq(quota, "snapshot_bytes"))
 		return json_sprintf("%.10g", value);
 	if (value >= (double)GIB)
 		return json_sprintf("%.4g GiB", value / (double)GIB);

@@ -221,6 +221,8 @@ static int lock_unused(const char *path)
 /* A stopped sandbox needs the layers below its own root. */
 #define KEPT_RECORDS "../" WORKSPACES_DIR "/*/" WORKSPACE_ROOT_RECORD
 
+#define SNAPSHOTS_RECORDS "../" SNAPSHOTS_DIR "/*/" WORKSPACE_ROOT_RECORD
+
 json_t *store_list(struct error *err)
 {
 	AUTO_GLOB glob_t named = { 0 };
@@ -257,7 +259,8 @@ static int find_needed(json_t *needed, struct error *err)
 			unlink(unnamed.gl_pathv[i]);
 	}
 	if (find(IMAGES_NAMES "/*", &records, err) < 0 ||
-	    find(IMAGES_UNNAMED "/*", &records, err) < 0 || find(KEPT_RECORDS, &records, err) < 0)
+	    find(IMAGES_UNNAMED "/*", &records, err) < 0 || find(KEPT_RECORDS, &records, err) < 0 ||
+	    find(SNAPSHOTS_RECORDS, &records, err) < 0)
 		return -1;
 	for (size_t i = 0, j; i < records.gl_pathc; i++) {
 		AUTO_JSON json_t *record = read_record(records.gl_pathv[i], err);

@@ -83,7 +83,7 @@ static void set_up(const struct setup *setup)
 	mounts_confine(mount_marks);
 	space_start(&report.attest.limits);
 	usage_start(&report.attest.limits);
-	if (!runner_is_attached)
+	if (!runner_is_attached && !setup->has_snapshot)
 		seed_directories();
 	if (setup->may_be_reset)
 		reset_prepare();

@@ -21,7 +21,7 @@ enum access {
 	UNMETERED
 };
 
-/* The first star is a sandbox, and the second a job or a port. */
+/* The first star is a sandbox or a snapshot, and the second a job or a port. */
 /* clang-format off */
 static const struct route {
 	const char *method, *pattern;
@@ -53,6 +53,11 @@ static const struct route {
 	{ "POST",   "/v1/sandboxes/*/stop",          sandboxes_stop,   NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/renew",         sandboxes_renew,  NULL,   ENTERING, FIELDS_LEASE },
 	{ "POST",   "/v1/sandboxes/*/tokens",        sandboxes_mint,   NULL,   ENTERING, FIELDS_LEASE },
+	{ "POST",   "/v1/sandboxes/*/fork",          sandboxes_fork,   NULL,   ENTERING, FIELDS_FORK },
+	{ "POST",   "/v1/sandboxes/*/snapshots",     snapshots_take,   NULL,   ENTERING, FIELDS_SNAPSHOT },
+	{ "GET",    "/v1/snapshots",                 snapshots_list,   "all",  KEYED },
+	{ "GET",    "/v1/snapshots/*",               snapshots_list,   NULL,   KEYED },
+	{ "DELETE", "/v1/snapshots/*",               snapshots_delete, NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING, FIELDS_JOB },
 	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
@@ -174,8 +179,8 @@ static void on_fields_read(struct exchange *exchange)
 static void enter_route(struct exchange *exchange)
 {
 	const struct route *route = exchange->route;
-	bool may_be_large =
-		route->fields & (FIELDS_SANDBOX | FIELDS_JOB | FIELDS_MOVE | FIELDS_PATH);
+	bool may_be_large = route->fields &
+			    (FIELDS_SANDBOX | FIELDS_JOB | FIELDS_MOVE | FIELDS_PATH | FIELDS_FORK);
 
 	/* llama-server's protocol and MCP both allow unknown query parameters. */
 	if (!exchange->refuse)

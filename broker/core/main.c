@@ -11,6 +11,7 @@
 #include "broker/core/requests/startup.h"
 #include "broker/core/requests/stop.h"
 #include "broker/core/requests/supervisor.h"
+#include "broker/core/sandbox/capture.h"
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/keeping.h"
 #include "broker/core/sandbox/lifecycle.h"
@@ -61,6 +62,7 @@ static int start(struct error *err)
 		if (owners_follow_policy(err) < 0)
 			return -1;
 		workspaces_follow_policy();
+		snapshots_start(sweep_now);
 	}
 	line_write_server(!server->has_served   ? "start"
 			  : server->has_crashed ? "core_restart"
@@ -80,6 +82,8 @@ static int on_found_in_store(const struct msg *msg, struct error *err)
 {
 	if (msg->type == MSG_WORKSPACE)
 		return workspace_load(msg, err);
+	if (msg->type == MSG_SNAPSHOT_RECORD)
+		return snapshot_add(&msg->snapshot, err) ? 0 : -1;
 	if (msg->type == MSG_OWNERS)
 		return owners_load(msg->bytes, err);
 	if (msg->type != MSG_AUDIT)
@@ -178,7 +182,8 @@ static int run(int argc, char **argv, struct error *err)
 	lifecycle_observer = observe;
 	relay_on_last_job = sandbox_finish;
 	if (monitor_init(on_news, err) < 0 || queue_init(err) < 0 || pool_init(err) < 0 ||
-	    sweep_init(err) < 0 || health_init(err) < 0 || workspaces_init(on_expired, err) < 0)
+	    sweep_init(err) < 0 || health_init(err) < 0 || captures_init(err) < 0 ||
+	    workspaces_init(on_expired, err) < 0)
 		return -1;
 	if (!(timer = event_new(loop, -1, EV_PERSIST, on_minute, NULL)) ||
 	    event_add(timer, &minute) < 0)

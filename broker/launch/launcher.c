@@ -153,21 +153,27 @@ static void sweep(const struct backend_driver *driver, const struct launch *spec
 		tell((struct msg){ .type = MSG_DONE });
 }
 
-void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper)
+void launcher_main(const struct backend_driver *driver, struct launch *spec, const char *mode)
 {
+	bool is_sweeper = streq(mode, "--sweep"), is_copier = streq(mode, "--copy");
+
 	/* A service manager signals every process at once, and we have the cleaning up to do. */
 	signal(SIGTERM, SIG_IGN);
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
 	/* A driver that wants it blocks it, and a blocked signal is queued though ignored. */
 	signal(SIGNAL_RUNNER_IS_LATE, SIG_IGN);
-	prctl(PR_SET_NAME, is_sweeper ? "cordon-sweeper" : "cordon-launcher");
+	prctl(PR_SET_NAME, is_sweeper  ? "cordon-sweeper"
+			   : is_copier ? "cordon-copier"
+				       : "cordon-launcher");
 
 	channel_init(&control, LAUNCHER_FD_CONTROL, LAUNCHER_FD_CONTROL, FRAME_MAX);
 	if (is_sweeper)
 		sweep(driver, spec);
-	else
+	else if (!is_copier)
 		launch(driver, spec);
+	else if (driver->copy && lock_sandbox(spec->id, &(struct error){ 0 }) == 0)
+		driver->copy(spec);
 	channel_done(&control);
 }
 

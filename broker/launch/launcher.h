@@ -14,6 +14,7 @@
 #include "common/wire/directories.h"
 #include "common/wire/limits.h"
 #include "common/wire/scratch.h"
+#include "common/wire/state_dir.h"
 
 struct backend_driver {
 	/* Returns when nothing of the sandbox is left, with why it ended or never began. */
@@ -27,15 +28,21 @@ struct backend_driver {
 	 * the server's.
 	 */
 	int (*sweep)(const struct launch *spec, struct error *err);
+	/* Makes or reads a snapshot, for any backend. `spec` has only an id, `state_dir` and
+	 * `copy`. */
+	void (*copy)(const struct launch *spec);
 };
 
 extern const struct backend_driver docker_driver, local_driver, vm_driver, kubernetes_driver,
 	container_driver, ssh_driver;
 
-void launcher_main(const struct backend_driver *driver, struct launch *spec, bool is_sweeper);
+/* `mode` is --launch, --sweep or --copy. */
+void launcher_main(const struct backend_driver *driver, struct launch *spec, const char *mode);
 
 /* cordon-SERVER-ID, by which a sweep knows what a launcher has made. */
 #define LAUNCH_NAME(launch) FORMAT("cordon-%s-%s", (launch)->server_id, (launch)->id)
+
+#define SNAPSHOTS_PATH(launch) FORMAT("%s/" SNAPSHOTS_DIR, (launch)->state_dir)
 
 /* Whether the text is a sandbox's id, and no launcher holds it. */
 bool lock_is_free(const char *id);

@@ -20,7 +20,7 @@ static int run(int argc, char **argv, struct error *err)
 	    journal_expect(STDIN_FILENO, &(uint64_t){ 0 }, MSG_LAUNCH, &arena, &spec, err) < 0)
 		return -1;
 	if (!streq(argv[1], "--describe")) {
-		launcher_main(&DRIVER, &spec.launch, streq(argv[1], "--sweep"));
+		launcher_main(&DRIVER, &spec.launch, argv[1]);
 		return 0;
 	}
 

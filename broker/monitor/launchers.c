@@ -22,7 +22,7 @@
 struct launcher {
 	struct child child; /* first, so that the one can stand for the other */
 	TAILQ_ENTRY(launcher) entry;
-	char id[ID_LENGTH + 1], profile[NAME_MAX_LENGTH + 1]; /* a sweeper has no profile */
+	char id[ID_LENGTH + 1], profile[NAME_MAX_LENGTH + 1]; /* with no sandbox, no profile */
 	struct launcher_state state;
 	struct ports ports;
 };
@@ -183,22 +183,23 @@ static int send_setup(int stream, const struct setup *setup, struct error *err)
 	return 0;
 }
 
-/* A sweeper has no `setup`. */
+/* A sweeper and a copier have no `setup`, and only a copier has a `source`. */
 static int spawn(const struct msg *request, const struct launch *launch, const struct setup *setup,
-		 struct launcher_state state, struct error *err)
+		 int source, struct launcher_state state, struct error *err)
 {
 	AUTO_FD int spec = journal_new(&(struct msg){ MSG_LAUNCH, .launch = *launch }, 1, err);
 	AUTO_FD int far_control = -1;
 	AUTO_FD int far_stream = -1;
 	AUTO_FD int control = process_socket_pair(SOCK_STREAM, &far_control, err);
 	AUTO_FD int stream = process_socket_pair(SOCK_STREAM, &far_stream, err);
-	const char *mode = setup ? "--launch" : "--sweep";
+	const char *mode = setup ? "--launch" : source < 0 ? "--sweep" : "--copy";
 	int fds[] = { spec,
 		      -1,
 		      logger_stderr,
 		      [LAUNCHER_FD_CONTROL] = far_control,
 		      [LAUNCHER_FD_STREAM] = far_stream,
-		      [LAUNCHER_FD_CLAIMS] = (int)server.claims_fd };
+		      [LAUNCHER_FD_CLAIMS] = (int)server.claims_fd,
+		      [LAUNCHER_FD_PARTS] = source };
 	struct launcher *launcher;
 
 	if (spec < 0 || control < 0 || stream < 0 ||
@@ -219,7 +220,7 @@ static int spawn(const struct msg *request, const struct launch *launch, const s
 	return 0;
 }
 
-/* Both ids become names of files and containers. */
+/* All ids become names of files and containers. */
 static int check_ids(const struct start *start, struct error *err)
 {
 	const char *workspace = start->workspace_id ?: "";
@@ -227,6 +228,9 @@ static int check_ids(const struct start *start, struct error *err)
 	if (!text_is_id(start->id) || find(start->id) ||
 	    (*workspace && (!text_is_id(workspace) || !*server.workspaces_dir)))
 		return error_set(err, ERR_INVALID, "the sandbox's id cannot be used");
+	for (size_t i = 0; i < start->layers.count; i++)
+		if (!text_is_id(start->layers.items[i]) || !server.keeps_state)
+			return error_set(err, ERR_INVALID, "the snapshot's id cannot be used");
 	if (children_count(1 << PROGRAM_LAUNCHER) >= LAUNCHERS_MAX)
 		return error_set(err, ERR_UNAVAILABLE, "too many sandboxes are being removed");
 	return 0;
@@ -281,7 +285,7 @@ int launchers_start(const struct msg *request, struct error *err)
 	state.gid = spec.gid;
 	if (spec_launch(&spec, &arena, &launch, err) < 0 ||
 	    spec_setup(&spec, &arena, &setup, err) < 0 ||
-	    spawn(request, &launch, &setup, state, err) < 0) {
+	    spawn(request, &launch, &setup, -1, state, err) < 0) {
 		release_uid(spec.uid);
 		return -1;
 	}
@@ -295,6 +299,7 @@ int launchers_start_sweeper(const struct msg *request, struct error *err)
 	struct launch launch = { .backend = BACKEND_LOCAL,
 				 .id = request->start.id,
 				 .server_id = server.id,
+				 .state_dir = server.state_dir,
 				 .workspaces_dir = server.workspaces_dir,
 				 .temporary_dir = server.temporary_dir };
 
@@ -305,7 +310,27 @@ int launchers_start_sweeper(const struct msg *request, struct error *err)
 	}
 	if (check_ids(&request->start, err) < 0)
 		return -1;
-	return spawn(request, &launch, NULL, (struct launcher_state){ .profile = "" }, err);
+	return spawn(request, &launch, NULL, -1, (struct launcher_state){ .profile = "" }, err);
+}
+
+/* The sandbox's launcher is our child and not yet reaped, so its pid is nobody else's. */
+int launchers_start_copier(const struct msg *request, struct error *err)
+{
+	const struct launcher *launcher = find(request->sandbox);
+	const struct launch launch = { BACKEND_LOCAL, request->start.id,
+				       .state_dir = server.state_dir, .copy = request->start.copy };
+
+	if (!launcher || !text_is_id(launch.copy.snapshot_id) || !server.keeps_state)
+		return error_set(err, ERR_CONFLICT,
+				 "the sandbox has ended, or can have no snapshot");
+	if (check_ids(&request->start, err) < 0)
+		return -1;
+
+	AUTO_FD int source = open(FORMAT("/proc/%d", launcher->child.pid), O_PATH | O_CLOEXEC);
+
+	return source < 0 ? error_sys(err, "find the sandbox's launcher")
+			  : spawn(request, &launch, NULL, source,
+				  (struct launcher_state){ .profile = "" }, err);
 }
 
 /* These three may cross the launcher's end. */

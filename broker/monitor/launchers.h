@@ -10,6 +10,7 @@
 /* For the requests of these names. */
 int launchers_start(const struct msg *request, struct error *err);
 int launchers_start_sweeper(const struct msg *request, struct error *err);
+int launchers_start_copier(const struct msg *request, struct error *err);
 int launchers_stop(const struct msg *request, struct error *err);
 int launchers_lend_cpu(const struct msg *request, struct error *err);
 int launchers_publish(const struct msg *request, struct error *err);

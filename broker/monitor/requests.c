@@ -33,8 +33,9 @@ static const struct rule {
 	unsigned modes;
 	int (*handle)(const struct msg *request, struct error *err);
 } rules[MSG_COUNT] = {
-	[MSG_START] = { SERVING, launchers_start },                  /* LAUNCHER */
-	[MSG_START_SWEEPER] = { ANY_MODE, launchers_start_sweeper }, /* LAUNCHER */
+	[MSG_START] = { SERVING, launchers_start },                       /* LAUNCHER */
+	[MSG_START_SWEEPER] = { ANY_MODE, launchers_start_sweeper },      /* LAUNCHER */
+	[MSG_START_COPIER] = { 1 << MODE_SERVE, launchers_start_copier }, /* LAUNCHER */
 	[MSG_STOP] = { ANY_MODE, launchers_stop },
 	[MSG_LEND_CPU] = { SERVING, launchers_lend_cpu },
 	[MSG_PUBLISH] = { SERVING, launchers_publish }, /* PUBLISHED */

@@ -93,6 +93,9 @@ int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_
 int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
 		 struct error *err);
 
+/* Whether its sandboxes may be taken snapshots of, and start from one. */
+int decide_snapshots(const struct profile *profile, struct error *err);
+
 /* These fill in what the request left to the profile. */
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err);
 int decide_file(const struct profile *profile, struct file_request *file, struct error *err);
@@ -108,6 +111,14 @@ int decide_tighten(uint64_t *value, uint64_t asked, struct bounds bounds, struct
 
 /* What one sandbox holds of a held counter. */
 uint64_t config_need(uint64_t backend, const struct limits *limits, size_t counter);
+
+/* Whether its snapshots are layers. Only root can mount one so that a job can rename its folders.
+ */
+static inline bool config_takes_layers(const struct policy *loaded,
+				       const struct sandbox_config *config)
+{
+	return config->backend == BACKEND_LOCAL && loaded->saved.server_uid == 0;
+}
 
 /* The engine's runtime, which binds an image that a client names too. Empty for the default. */
 static inline const char *config_runtime(const struct sandbox_config *config)

@@ -124,7 +124,7 @@ void policy_init(struct policy *policy)
 		.holders = 1,
 		.has_tools_route = true,
 		.host_limits = { SANDBOXES_MAX, UNLIMITED, UNLIMITED, HOST_JOBS_MAX, UNLIMITED,
-				 UNLIMITED, [COUNTER_QUEUED] = 256 },
+				 UNLIMITED, SNAPSHOTS_MAX, UNLIMITED, [COUNTER_QUEUED] = 256 },
 		.max_wait_ms = 30 * SECOND_MS,
 		.drain_ms = 30 * SECOND_MS,
 		.keyless = tenant_keyless()

@@ -7,6 +7,7 @@
 
 #define PROFILES_MAX 1024
 #define SANDBOXES_MAX 4096
+#define SNAPSHOTS_MAX 65536
 
 /* The least that a sandbox can start with. */
 #define MILLICPUS_MIN 10

@@ -126,6 +126,7 @@ int spec_launch(const struct spec *spec, struct arena *arena, struct launch *lau
 		.limits = spec->config.limits,
 		.mount_hosts = make_list(profile->mounts.count, arena),
 		.mount_paths = make_list(profile->mounts.count, arena),
+		.layers = spec->start->layers,
 		.vm = profile->vm,
 		.pod = profile->pod,
 	};
@@ -194,6 +195,8 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 				 .has_user_namespace = spec->config.backend == BACKEND_LOCAL &&
 						       profile->root == ROOT_READ_ONLY,
 				 .has_writable_root = profile->root == ROOT_WRITABLE,
+				 .has_snapshot = spec->start->has_snapshot,
+				 .has_layers = spec->start->layers.count,
 				 .home = home_of(profile),
 				 .limits = spec->config.limits,
 				 .may_be_reset = spec->start->may_be_spare && profile->reuse };

@@ -238,6 +238,12 @@ int decide_job(const struct profile *profile, struct job_request *job, struct er
 	return 0;
 }
 
+/* A job could read and write all that a snapshot does. */
+int decide_snapshots(const struct profile *profile, struct error *err)
+{
+	return require(profile, TOOL_EXEC_SHELL_COMMAND, err);
+}
+
 int decide_file(const struct profile *profile, struct file_request *file, struct error *err)
 {
 	static const uint64_t needs[FILE_OP_COUNT] = {
@@ -247,12 +253,17 @@ int decide_file(const struct profile *profile, struct file_request *file, struct
 		[FILE_STAT] = TOOL_FILE_GLOB_SEARCH,
 	};
 
+	file->timeout_ms = TRANSFER_TIMEOUT_MS;
+	/* A snapshot has quotas of its own. */
+	if (file->op >= FILE_PAUSE) {
+		file->max_bytes = UNLIMITED;
+		return decide_snapshots(profile, err);
+	}
 	if (!*file->path)
 		return error_set(err, ERR_INVALID, "path: it is missing");
 	if ((file->op == FILE_PACK && require(profile, TOOL_FILE_GLOB_SEARCH, err) < 0) ||
 	    require(profile, needs[file->op] ?: TOOL_WRITE_FILE, err) < 0)
 		return -1;
 	file->max_bytes = profile->max_stream;
-	file->timeout_ms = TRANSFER_TIMEOUT_MS;
 	return 0;
 }

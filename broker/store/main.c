@@ -7,6 +7,7 @@
 
 #include "broker/store/audit.h"
 #include "broker/store/file.h"
+#include "broker/store/snapshots.h"
 #include "broker/store/state.h"
 #include "broker/store/sync.h"
 #include "broker/store/workspaces.h"
@@ -116,6 +117,8 @@ static int take(const struct msg *msg, struct error *err)
 		result = audit_take(msg, err);
 	else if (msg->type == MSG_WORKSPACE && keeps_state)
 		result = workspaces_change(msg, err);
+	else if (msg->type == MSG_SNAPSHOT_RECORD && keeps_state)
+		result = snapshots_change(&msg->snapshot, err);
 	else if (msg->type == MSG_OWNERS && keeps_state)
 		result = take_owners(msg->bytes, err);
 	else
@@ -130,12 +133,12 @@ static int open_log(struct error *err)
 	return keeps_state ? audit_open(directory, err) : 0;
 }
 
-static int check_workspaces_dir(struct error *err)
+static int check_directory(const char *name, struct error *err)
 {
 	char path[PATH_MAX];
 	struct stat status;
 
-	if (!keeps_state || path_format(path, "%s/" WORKSPACES_DIR, directory) < 0 ||
+	if (!keeps_state || path_format(path, "%s/%s", directory, name) < 0 ||
 	    lstat(path, &status) < 0 || is_our_directory(&status))
 		return 0;
 	return error_set(
@@ -175,12 +178,13 @@ static int run(int argc, char **argv, struct error *err)
 	keeps_state = streq(argv[3], "state");
 	json_object_seed(0);
 	channel_init(&core, FD_CHANNEL, FD_CHANNEL, SIZE_MAX);
-	if (check_workspaces_dir(err) < 0 ||
+	if (check_directory(WORKSPACES_DIR, err) < 0 || check_directory(SNAPSHOTS_DIR, err) < 0 ||
 	    service_confine(
 		    &(struct confinement){ STORE_UID, directory, true, &store_program, open_log },
 		    err) < 0 ||
 	    (keeps_state &&
-	     (workspaces_list(directory, send_to_core, err) < 0 || send_owners(err) < 0)))
+	     (snapshots_list(directory, send_to_core, err) < 0 ||
+	      workspaces_list(directory, send_to_core, err) < 0 || send_owners(err) < 0)))
 		return -1;
 	if (keeps_state)
 		audit_state_list_sandboxes(send_unended);

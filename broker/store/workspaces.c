@@ -59,6 +59,7 @@ static bool decode(json_t *object, struct msg *msg)
 			 &record->created_unix_ms) < 0 ||
 	     !text_is_name(record->profile) || !decode_attributes(object, &record->attributes)))
 		return false;
+	record->snapshot = json_text_or(object, "snapshot", "");
 	return msg_encode(msg, &frame, &out_of_bounds) == 0;
 }
 
@@ -124,14 +125,15 @@ int workspaces_list(const char *directory, void (*take)(const struct msg *msg), 
 	return result;
 }
 
-/* An earlier release would pass over these, and so start the sandbox with less than its limits. */
+/* An earlier release would pass over these, and start it with too few files or rules. */
 static int add_version_2(json_t *object, const struct record *record)
 {
 	const struct attributes *attributes = &record->attributes;
 
-	if (attributes_are_empty(attributes))
+	if (attributes_are_empty(attributes) && !*record->snapshot)
 		return 0;
-	return json_object_update_new(object, json_pack("{si so so}", "version", 2, "env",
+	return json_object_update_new(object, json_pack("{si ss so so}", "version", 2, "snapshot",
+							record->snapshot, "env",
 							json_of_strings(attributes->env), "labels",
 							json_of_strings(attributes->labels))) |
 	       (attributes->has_egress

@@ -287,6 +287,7 @@ int main(int argc, char **argv)
 	print_program("supervisor", build_supervisor);
 	print_program("core", build_core);
 	print_program("store", build_store);
+	print_program("copier", build_copier);
 	print_program("proxy", build_proxy);
 	if (fclose(stdout) != 0)
 		err(1, "write %s", argv[1]);

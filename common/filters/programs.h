@@ -9,6 +9,6 @@
 extern const struct sock_fprog guard_program, allowlist_program, debug_allowlist_program,
 	marker_program, gvisor_marker_program, no_sync_program, delegate_sync_program,
 	delegate_modes_program, refuse_modes_program, socket_program, childless_program,
-	qemu_program;
+	qemu_program, copier_program;
 
 extern const struct sock_fprog supervisor_program, core_program, store_program, proxy_program;

@@ -79,6 +79,17 @@ void build_store(struct filter *filter)
 	      "fdatasync", "clock_nanosleep", "readlink", "readlinkat");
 }
 
+/* It keeps CAP_SYS_ADMIN for an overlay's attributes, and can put it to no other use. */
+void build_copier(struct filter *filter)
+{
+	begin(filter, SCMP_ACT_KILL_PROCESS);
+	filter_rule(filter, SCMP_ACT_ALLOW, mmap, ARG_LACKS(2, PROT_EXEC));
+	ALLOW("openat", "getdents64", "fstat", "newfstatat", "statx", "fstatfs", "readlinkat",
+	      "flistxattr", "fgetxattr", "mkdirat", "mknodat", "symlinkat", "linkat", "unlinkat",
+	      "fchownat", "fchmod", "fchmodat", "fsetxattr", "utimensat", "sendfile", "ftruncate",
+	      "sync_file_range", "syncfs");
+}
+
 /*
  * The system's resolver applies, so its modules may be read and mapped, and a call that they make
  * in vain does not kill. An engine listens on a Unix socket, so the proxy can make none.

@@ -73,6 +73,15 @@ struct directories directories_of_setup(const struct setup *setup)
 		    &(struct mounted){ { setup->writable_mounts, setup->read_only_mounts } });
 }
 
+const struct directory *directories_find(const struct directories *directories, const char *wanted)
+{
+	for (size_t i = 0; i < directories->count; i++)
+		if (streq(directories->items[i].path, wanted) ||
+		    streq(directories->items[i].name, wanted))
+			return &directories->items[i];
+	return NULL;
+}
+
 bool directories_use(const struct directories *directories, enum space space)
 {
 	for (size_t i = 0; i < directories->count; i++)

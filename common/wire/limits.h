@@ -27,7 +27,8 @@ static inline void random_id(char id[static ID_LENGTH + 1])
 enum {
 	LAUNCHER_FD_CONTROL = 3, /* its first byte means start, and whatever follows means stop */
 	LAUNCHER_FD_STREAM = 4,  /* for the runner */
-	LAUNCHER_FD_CLAIMS = 5   /* the file in which it locks its sandbox's id */
+	LAUNCHER_FD_CLAIMS = 5,  /* the file in which it locks its sandbox's id */
+	LAUNCHER_FD_PARTS = 6    /* see launch/local/parts.h */
 };
 
 /* Root's servers and launchers lock a byte of it for each uid that a sandbox has. */

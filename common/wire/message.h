@@ -36,6 +36,7 @@
 #define LISTENERS_MAX 16
 #define POLICY_BYTES_MAX MIB
 #define JOB_SUMMARY_MAX 256
+#define FORKS_MAX 1024 /* in one request */
 #define PEM_MAX (64 * KIB)
 #define ATTRIBUTE_ITEMS_MAX 256         /* in each list of a struct attributes */
 #define ATTRIBUTES_BYTES_MAX (96 * KIB) /* in all of them */
@@ -157,13 +158,17 @@ enum msg_type {
 	MSG_EXEC,                     /* perhaps NOTICE; STARTED if streamed, DATA..., RESULT */
 	MSG_FILE,                     /* STARTED, DATA..., RESULT */
 	MSG_TOOLS,                    /* which tools may be called, and where; answered by OFFER */
-	MSG_OPEN,    /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
-	MSG_WAKE,    /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
-	MSG_RENEW,   /* SANDBOX, DONE */
-	MSG_MINT,    /* answered by TOKEN */
-	MSG_STATUS,  /* COUNTER..., DONE */
-	MSG_SWEEP,   /* PROGRESS for each thing removed, DONE */
-	MSG_PORTS,   /* PORT..., DONE */
+	MSG_OPEN,   /* makes that sandbox if need be; DONE once it is worth trying EXEC again */
+	MSG_WAKE,   /* starts a stopped sandbox; DONE once it is worth asking AUTH again */
+	MSG_RENEW,  /* SANDBOX, DONE */
+	MSG_MINT,   /* answered by TOKEN */
+	MSG_STATUS, /* COUNTER..., DONE */
+	MSG_SWEEP,  /* PROGRESS for each thing removed, DONE */
+	MSG_PORTS,  /* PORT..., DONE */
+	MSG_FORK,   /* SANDBOX..., DONE */
+	MSG_TAKE_SNAPSHOT,   /* SNAPSHOT, DONE */
+	MSG_LIST_SNAPSHOTS,  /* SNAPSHOT..., DONE */
+	MSG_DELETE_SNAPSHOT, /* DONE */
 	MSG_REREAD,  /* the policy; DONE once it is in force. The core asks the monitor to begin. */
 	MSG_RESTART, /* DONE, and the channel then closes; the core asks the monitor the same */
 
@@ -177,6 +182,7 @@ enum msg_type {
 	MSG_COUNTER,
 	MSG_NOTICE, /* this sandbox stands in for one that ended */
 	MSG_SANDBOX,
+	MSG_SNAPSHOT,
 	MSG_PORT,
 	MSG_STARTED,
 	MSG_CONFIGURE,
@@ -184,6 +190,7 @@ enum msg_type {
 	/* From the core to the monitor, whose requests.c says what each does. */
 	MSG_START,
 	MSG_START_SWEEPER,
+	MSG_START_COPIER,
 	MSG_STOP,
 	MSG_LEND_CPU,
 	MSG_PUBLISH,
@@ -203,8 +210,9 @@ enum msg_type {
 
 	/* From the core to the store, which answers each with STORED. */
 	MSG_AUDIT,
-	MSG_WORKSPACE, /* the store also starts with one for each that it has */
-	MSG_OWNERS,    /* likewise, in pieces */
+	MSG_WORKSPACE,       /* the store also starts with one for each that it has */
+	MSG_SNAPSHOT_RECORD, /* likewise, and before those */
+	MSG_OWNERS,          /* likewise, in pieces */
 	MSG_NAME,
 	MSG_STORED,
 
@@ -246,6 +254,10 @@ enum file_op {
 	FILE_DELETE,
 	FILE_MOVE,
 	FILE_MKDIR,
+	/* The core's own, for snapshots. The first two pause every other process meanwhile. */
+	FILE_PAUSE, /* gives a byte once they are paused, and ends with its input */
+	FILE_SAVE,
+	FILE_RESTORE,
 	FILE_OP_COUNT
 };
 
@@ -319,6 +331,8 @@ enum counter {
 	COUNTER_JOBS,
 	COUNTER_RATE,
 	COUNTER_AUDIT_BYTES,
+	COUNTER_SNAPSHOTS,
+	COUNTER_SNAPSHOT_BYTES,
 	COUNTER_QUEUED,
 	/* Totals since the server started. */
 	COUNTER_REQUESTS,
@@ -355,7 +369,13 @@ enum counter {
 
 static inline bool file_op_takes_input(uint64_t op)
 {
-	return op == FILE_WRITE || op == FILE_UNPACK || op == FILE_COPY;
+	return op == FILE_WRITE || op == FILE_UNPACK || op == FILE_COPY || op == FILE_PAUSE ||
+	       op == FILE_RESTORE;
+}
+
+static inline bool file_op_pauses(uint64_t op)
+{
+	return op == FILE_PAUSE || op == FILE_SAVE;
 }
 
 /* The two limits on scratch space, each of which is a file system. */
@@ -403,6 +423,8 @@ struct sandbox_request {
 	bool one_shot; /* ends with its first job, or with the supervisor */
 	bool may_wait; /* for a reset that is under way; DONE alone then means "ask again" */
 	struct attributes attributes;
+	const char *snapshot; /* its id or name; may be NULL */
+	uint64_t count;       /* for FORK */
 };
 
 struct sandbox_info {
@@ -505,6 +527,7 @@ struct setup {
 	bool has_time;           /* nobody is waiting for it */
 	bool has_user_namespace; /* with one uid */
 	bool has_writable_root;
+	bool has_snapshot, has_layers; /* its files come from one; by overlays, that is */
 	/* No manifest can ask for these, so in a pod the runner sees to them. */
 	bool is_in_pod, has_any_socket, may_have_network;
 };
@@ -556,6 +579,24 @@ struct pod_settings {
 	bool needs_canary;
 };
 
+/* What a copier is to do; see broker/launch/snapshot/copier.h. */
+enum copy_op {
+	COPY_TO_LAYER,
+	COPY_TO_ARCHIVE,
+	COPY_FROM_ARCHIVE,
+	COPY_OP_COUNT
+};
+
+/* The copier's refusal at `max_bytes`, which the core puts in the tenant's terms. */
+#define SNAPSHOT_IS_OVER_ROOM "the snapshot is over its room"
+
+struct copy {
+	uint64_t op;
+	const char *snapshot_id;
+	uint64_t max_bytes;
+	bool flattens; /* the layer is to have no parent */
+};
+
 struct launch {
 	uint64_t backend;
 	const char *id, *server_id;
@@ -575,8 +616,10 @@ struct launch {
 	struct limits limits;
 	struct strings mount_hosts, mount_paths;
 	uint64_t writable_mounts; /* bit i is for mount i */
+	struct strings layers;    /* the ids of snapshots, the uppermost first */
 	struct vm_settings vm;
 	struct pod_settings pod;
+	struct copy copy;
 };
 
 /* What the core may ask the monitor to start. The monitor decides it again, by its own policy. */
@@ -589,6 +632,9 @@ struct start {
 	bool may_be_spare;
 	uint64_t uid, gid;   /* 0 but for a pod whose kept files have an owner */
 	uint64_t generation; /* of the policy that the core went by */
+	bool has_snapshot;
+	struct strings layers;
+	struct copy copy;
 };
 
 /* What is stored about a kept workspace: whose it is, and what its sandbox was asked to be. */
@@ -603,15 +649,34 @@ struct record {
 	uint64_t uid, gid; /* 0 but in a cluster, where nothing maps its files to another owner */
 	uint64_t created_unix_ms;
 	struct attributes attributes;
+	const char *snapshot; /* the id of the one that its files need; empty or NULL for none */
+};
+
+enum snapshot_op {
+	SNAPSHOT_DRAFT, /* writes the record into what a copier has made */
+	SNAPSHOT_COMMIT,
+	SNAPSHOT_DELETE,
+	SNAPSHOT_ERASE,
+	SNAPSHOT_OP_COUNT
+};
+
+/* Its record has no limits and no attributes, and its name may be empty. */
+struct snapshot_info {
+	uint64_t op;
+	const char *id;
+	struct record record;
+	uint64_t size;
+	bool is_layer, has_root, is_deleted;
 };
 
 struct saved_sandbox {
-	const char *launcher_id, *name, *account, *image, *target, *notice;
+	const char *launcher_id, *name, *account, *image, *target, *notice, *snapshot;
 	uint64_t tenant_id, backend;
 	struct limits limits, asked;
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms, ttl_ms, waived, unenforced;
 	uint64_t created_ms, created_unix_ms, starter_count;
 	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp, has_attributes;
+	bool has_writable_root;
 };
 
 struct saved_call {
@@ -658,6 +723,7 @@ struct msg {
 		struct launcher_state launcher;
 		struct saved_sandbox saved_sandbox;
 		struct attributes attributes;
+		struct snapshot_info snapshot;
 		struct saved_call saved_call;
 		struct saved_job saved_job;
 		struct egress_rules rules;
@@ -738,7 +804,7 @@ struct msg {
 			bool only_stops; /* the workspace stays */
 			bool only_if_stopped;
 		} removal;
-		bool wants_all;   /* LIST and STATUS: every tenant's */
+		bool wants_all;   /* the LISTs and STATUS: every tenant's */
 		const char *text; /* PROGRESS and NOTICE */
 	};
 };

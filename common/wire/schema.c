@@ -8,6 +8,7 @@
 
 #include "common/base/text.h"
 #include "common/wire/entries.h"
+#include "common/wire/state_dir.h"
 
 /* The member's type picks the kind, so the table cannot disagree with the struct. */
 /* clang-format off */
@@ -109,8 +110,14 @@
 	F("cpu_ms", in.cpu_ms, ANY), \
 	F("max_rss_bytes", in.max_rss_bytes, ANY), \
 	F("message", in.message, ERROR_MESSAGE_MAX)
-#define FILE_AT \
-	F("op", file.op, FILE_OP_COUNT - 1), \
+#define COPY(in) UP_TO(in.copy.op, COPY_OP_COUNT - 1), NAME(in.copy.snapshot_id), \
+	NUMBER(in.copy.max_bytes), FLAG(in.copy.flattens)
+#define SNAPSHOT \
+	NAME(snapshot.id), NAME(snapshot.record.name), UP_TO(snapshot.record.tenant, TENANT_NAME_MAX), \
+	NAME(snapshot.record.profile), UP_TO(snapshot.record.image, IMAGE_MAX - 1), \
+	NUMBER(snapshot.record.created_unix_ms), UP_TO(snapshot.size, UINT64_C(1) << 46)
+#define FILE_AT(last_op) \
+	F("op", file.op, last_op), \
 	F("path", file.path, PATH_MAX - 1), \
 	F("to", file.to, PATH_MAX - 1), \
 	F("depth", file.depth, ENTRIES_DEPTH_MAX)
@@ -127,6 +134,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("image", create.image, IMAGE_MAX),
 		F("name", create.name, NAME_MAX_LENGTH),
 		F("language", create.language, NAME_MAX_LENGTH),
+		F("snapshot", create.snapshot, NAME_MAX_LENGTH),
 		ASKED_LIMITS(create), ATTRIBUTES(create.attributes),
 		F("ttl_ms", create.ttl_ms, ANY),
 		F("one_shot", create.one_shot, 1),
@@ -134,19 +142,24 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_LIST] = { "LIST", FIELDS(TARGET, F("all", wants_all, 1)) },
 	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET, F("only_stop", removal.only_stops, 1), F("if_stopped", removal.only_if_stopped, 1)) },
 	[MSG_EXEC] = { "EXEC", FIELDS(TARGET, JOB) },
-	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT) },
+	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT(FILE_PAUSE - 1)) },
 	[MSG_TOOLS] = { "TOOLS", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
 	[MSG_OPEN] = { "OPEN", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },
 	[MSG_WAKE] = { "WAKE", FIELDS(TARGET) },
 	[MSG_RENEW] = { "RENEW", FIELDS(TARGET, F("ttl_ms", ttl_ms, ANY)) },
 	[MSG_MINT] = { "MINT", FIELDS(TARGET, F("ttl_ms", ttl_ms, ANY)) },
 	[MSG_STATUS] = { "STATUS", FIELDS(KEY, F("all", wants_all, 1)) },
+	[MSG_FORK] = { "FORK", FIELDS(TARGET, F("count", create.count, FORKS_MAX),
+		F("ttl_ms", create.ttl_ms, ANY), ATTRIBUTES(create.attributes)) },
+	[MSG_TAKE_SNAPSHOT] = { "TAKE_SNAPSHOT", FIELDS(TARGET, F("name", create.name, NAME_MAX_LENGTH)) },
+	[MSG_LIST_SNAPSHOTS] = { "LIST_SNAPSHOTS", FIELDS(TARGET, F("all", wants_all, 1)) },
+	[MSG_DELETE_SNAPSHOT] = { "DELETE_SNAPSHOT", FIELDS(TARGET) },
 	[MSG_SWEEP] = { "SWEEP", FIELDS(KEY) },
 	[MSG_PORTS] = { "PORTS", FIELDS(TARGET, F("op", port.op, PORT_OP_COUNT - 1), PORT) },
 
 	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER, FLAG(job.is_last),
 		UP_TO(job.sandbox_env, ATTRIBUTE_ITEMS_MAX)) },
-	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT,
+	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT(FILE_OP_COUNT - 1),
 		F("max_bytes", file.max_bytes, ANY),
 		F("timeout_ms", file.timeout_ms, ANY)) },
 
@@ -207,6 +220,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("used_at", info.used_unix_ms, ANY),
 		F("unenforced", info.unenforced, (1 << LIMIT_COUNT) - 1),
 		LIMITS(info), SHOWN_ATTRIBUTES(info.attributes)) },
+	[MSG_SNAPSHOT] = { "SNAPSHOT", FIELDS(SNAPSHOT) },
 	[MSG_PORT] = { "PORT", FIELDS(PORT, F("host", port.host, NAME_MAX_LENGTH)) },
 	[MSG_STARTED] = { "STARTED", FIELDS(
 		F("id", started.sandbox_id, NAME_MAX_LENGTH),
@@ -249,6 +263,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("network", setup.may_have_network, 1),
 		F("user_namespace", setup.has_user_namespace, 1),
 		F("writable_root", setup.has_writable_root, 1),
+		FLAG(setup.has_snapshot), FLAG(setup.has_layers),
 		LIMITS(setup)) },
 	[MSG_RESET] = { "RESET", NULL, 0 },
 	[MSG_ATTEST] = { "ATTEST", FIELDS(
@@ -303,6 +318,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("mount_hosts", launch.mount_hosts, MOUNTS_MAX),
 		F("mount_paths", launch.mount_paths, MOUNTS_MAX),
 		F("writable_mounts", launch.writable_mounts, ANY),
+		UP_TO(launch.layers, SNAPSHOT_LAYERS_MAX), COPY(launch),
 		F("vm_image", launch.vm.image, PATH_MAX - 1),
 		F("emulation", launch.vm.emulation, EMULATION_ALWAYS),
 		F("waived", launch.vm.waived, ANY),
@@ -364,7 +380,7 @@ const struct schema schemas[MSG_COUNT] = {
 		NAME(saved_sandbox.launcher_id), NAME(saved_sandbox.name),
 		UP_TO(saved_sandbox.account, TENANT_NAME_MAX),
 		UP_TO(saved_sandbox.image, IMAGE_MAX), UP_TO(saved_sandbox.target, TARGET_MAX),
-		TEXT(saved_sandbox.notice), NUMBER(saved_sandbox.tenant_id),
+		NAME(saved_sandbox.snapshot), TEXT(saved_sandbox.notice), NUMBER(saved_sandbox.tenant_id),
 		UP_TO(saved_sandbox.backend, BACKEND_COUNT - 1),
 		LIMITS(saved_sandbox), FOUR_LIMITS(saved_sandbox.asked),
 		NUMBER(saved_sandbox.lifetime_ms), NUMBER(saved_sandbox.max_lifetime_ms),
@@ -374,7 +390,8 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(saved_sandbox.starter_count, STARTERS_MAX),
 		FLAG(saved_sandbox.is_one_shot), FLAG(saved_sandbox.is_clients_runtime),
 		FLAG(saved_sandbox.keeps_workspace), FLAG(saved_sandbox.is_resumed),
-		FLAG(saved_sandbox.has_udp), FLAG(saved_sandbox.has_attributes)) },
+		FLAG(saved_sandbox.has_udp), FLAG(saved_sandbox.has_attributes),
+		FLAG(saved_sandbox.has_writable_root)) },
 	[MSG_SAVED_ATTRIBUTES] = { "SAVED_ATTRIBUTES", FIELDS(ATTRIBUTES(attributes)) },
 	[MSG_SAVED_CALL] = { "SAVED_CALL", FIELDS(
 		NAME(saved_call.job_id), NUMBER(saved_call.number),
@@ -396,7 +413,9 @@ const struct schema schemas[MSG_COUNT] = {
 		NAME(start.id), NAME(start.workspace_id), NAME(start.tenant), NAME(start.profile),
 		UP_TO(start.image, IMAGE_MAX), UP_TO(start.runtime, UINT64_C(2) * TARGET_MAX),
 		FOUR_LIMITS(start.asked), FLAG(start.may_be_spare), ID(start.uid), ID(start.gid),
-		NUMBER(start.generation)) },
+		NUMBER(start.generation), FLAG(start.has_snapshot),
+		UP_TO(start.layers, SNAPSHOT_LAYERS_MAX)) },
+	[MSG_START_COPIER] = { "START_COPIER", FIELDS(SANDBOX, NAME(start.id), COPY(start)) },
 	[MSG_START_SWEEPER] = { "START_SWEEPER", FIELDS(NAME(start.id), NAME(start.profile)) },
 	[MSG_STOP] = { "STOP", FIELDS(SANDBOX) },
 	[MSG_LEND_CPU] = { "LEND_CPU", FIELDS(SANDBOX) },
@@ -427,7 +446,11 @@ const struct schema schemas[MSG_COUNT] = {
 		NAME(workspace.record.profile), UP_TO(workspace.record.image, IMAGE_MAX - 1),
 		FOUR_LIMITS(workspace.record.asked), UP_TO(workspace.record.uid, INT32_MAX),
 		UP_TO(workspace.record.gid, INT32_MAX), NUMBER(workspace.record.created_unix_ms),
-		ATTRIBUTES(workspace.record.attributes)) },
+		ATTRIBUTES(workspace.record.attributes), NAME(workspace.record.snapshot)) },
+	[MSG_SNAPSHOT_RECORD] = { "SNAPSHOT_RECORD", FIELDS(SNAPSHOT,
+		UP_TO(snapshot.op, SNAPSHOT_OP_COUNT - 1), NUMBER(snapshot.record.version),
+		NAME(snapshot.record.user), NAME(snapshot.record.snapshot), FLAG(snapshot.is_layer),
+		FLAG(snapshot.has_root), FLAG(snapshot.is_deleted)) },
 	[MSG_OWNERS] = { "OWNERS", FIELDS(UP_TO(bytes, MIB)) },
 	[MSG_NAME] = { "NAME", FIELDS(UP_TO(bytes, NAME_HASH_SIZE)) },
 	[MSG_STORED] = { "STORED", FIELDS(TEXT(stored.failure), NUMBER(stored.room),

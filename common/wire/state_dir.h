@@ -19,7 +19,7 @@
  */
 #define WORKSPACE_ROOT_RECORD "root-image.json"
 #define WORKSPACE_ROOT "root"
-#define WORKSPACE_ROOT_WORK "root-work"
+#define WORK_SUFFIX "-work"
 
 /* An empty directory beside the record, until those have first been made. */
 #define WORKSPACE_UNUSED "unused"
@@ -33,6 +33,17 @@
 
 /* The uid and gid of the files in a kept image, whoever wrote them. */
 #define WORKSPACE_OWNER 65532
+
+/* In a snapshot's directory, which is named by its id; docs/snapshots.md promises these. */
+#define SNAPSHOTS_DIR "snapshots"
+#define SNAPSHOT_VERSION 1
+#define SNAPSHOT_RECORD "record.json"
+#define SNAPSHOT_DELETED_RECORD "deleted.json" /* in its place, while something lies on it */
+#define SNAPSHOT_ARCHIVE "archive.tar"
+/* In place of that. It has `files`, `home` and `root`, each with the changes to its parent's. */
+#define SNAPSHOT_LAYER "layer"
+#define WHOLE_SUFFIX "-whole" /* ends the name of one that has more than changes */
+#define SNAPSHOT_LAYERS_MAX 64
 
 #define AUDIT_FILE_NAME "audit.jsonl"
 #define AUDIT_VERSION 1

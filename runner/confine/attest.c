@@ -26,6 +26,7 @@
 #include "common/wire/image_store.h"
 #include "common/wire/scratch.h"
 #include "runner/attached.h"
+#include "runner/confine/space.h"
 #include "runner/confine/usage.h"
 #include "runner/uplink.h"
 
@@ -107,6 +108,13 @@ static bool is_on_disk(const char *path)
 	return false;
 }
 
+/* A snapshot's overlay shows the counts of the file system that it writes to, but not its kind. */
+static bool is_over_snapshot(const char *path, const struct statfs *fs)
+{
+	return uplink_setup.has_layers && fs->f_type == OVERLAYFS_SUPER_MAGIC &&
+	       directories_find(&directories, path);
+}
+
 /* A file system that is mounted in several places counts once. */
 static bool is_new_device(dev_t device)
 {
@@ -133,16 +141,17 @@ static uint64_t observe_size(const char *path, bool must_execute, struct attesta
 		return 0;
 	}
 	if (!is_on_disk(path))
-		return fs.f_type == TMPFS_MAGIC ? size_in_bytes(&fs) : UNLIMITED;
+		return fs.f_type == TMPFS_MAGIC || is_over_snapshot(path, &fs) ? size_in_bytes(&fs)
+									       : UNLIMITED;
 	/* A volume of any kind that is no larger than the limit is as good as one of ours. */
 	if (uplink_setup.is_in_pod)
 		return size_in_bytes(&fs);
 	/* gVisor passes on the host's sizes, but not the kind of disk. */
-	if (!uplink_setup.is_in_gvisor &&
+	if (!uplink_setup.is_in_gvisor && !is_over_snapshot(path, &fs) &&
 	    (fs.f_type != EXT4_SUPER_MAGIC ||
 	     (major(status.st_dev) != LOOP_MAJOR && !uplink_setup.is_in_vm)))
 		return UNLIMITED;
-	found->disk_inodes += is_new_device(status.st_dev) ? fs.f_files : 0;
+	found->disk_inodes += is_new_device(space_device(path, status.st_dev)) ? fs.f_files : 0;
 	return size_in_bytes(&fs);
 }
 
@@ -208,11 +217,12 @@ static void observe_mount(const struct mntent *mount, struct attestation *found)
 
 	bool is_open = access(path, W_OK) == 0 && !(found->uid == 0 && is_engines_own(path));
 
-	if (fs.f_type != TMPFS_MAGIC || strings_contain(uplink_setup.read_only_mounts, path) ||
+	if ((fs.f_type != TMPFS_MAGIC && !is_over_snapshot(path, &fs)) ||
+	    strings_contain(uplink_setup.read_only_mounts, path) ||
 	    (is_open && streq(path, CGROUP_ROOT) && !uplink_setup.is_in_gvisor &&
 	     !uplink_setup.is_in_pod))
 		note_first(writable_stray, sizeof(writable_stray), path);
-	else if (is_open && is_new_device(status.st_dev))
+	else if (is_open && is_new_device(space_device(path, status.st_dev)))
 		count_scratch(&fs, found);
 }
 

@@ -28,6 +28,14 @@ static size_t mount_count;
 static uint64_t room, last_used, next_ms = UNLIMITED;
 static bool is_out_of_room;
 
+dev_t space_device(const char *path, dev_t own)
+{
+	const struct directories directories = directories_of_setup(&uplink_setup);
+	const struct directory *directory = directories_find(&directories, path);
+
+	return uplink_setup.has_layers && directory ? ~(dev_t)directory->space : own;
+}
+
 static void add(struct space_mount mount)
 {
 	AUTO_FD int fd = open(mount.path, O_PATH | O_CLOEXEC);
@@ -35,11 +43,11 @@ static void add(struct space_mount mount)
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return;
+	mount.device = space_device(mount.path, status.st_dev);
 	for (size_t i = 0; i < mount_count; i++)
-		if (mounts[i].device == status.st_dev)
+		if (mounts[i].device == mount.device)
 			return;
 	mount.fd = fd_take(&fd);
-	mount.device = status.st_dev;
 	mounts[mount_count++] = mount;
 }
 
@@ -53,7 +61,11 @@ static struct totals add_up_tmpfs(void)
 	struct statfs fs;
 
 	for (size_t i = 0; i < mount_count; i++) {
-		if (fstatfs(mounts[i].fd, &fs) < 0 || fs.f_type != TMPFS_MAGIC)
+		enum space space = mounts[i].met == MET_DISK ? SPACE_DISK : SPACE_TMP;
+
+		if (fstatfs(mounts[i].fd, &fs) < 0 ||
+		    (fs.f_type != TMPFS_MAGIC &&
+		     (!uplink_setup.has_layers || uplink_setup.limits.on_disk & space)))
 			continue;
 		totals.size += fs.f_blocks * (uint64_t)fs.f_bsize;
 		totals.used += (fs.f_blocks - fs.f_bfree) * (uint64_t)fs.f_bsize;

@@ -6,6 +6,9 @@
 /* About the fastest that memory fills, which says how soon a limit could be reached. */
 #define FILLED_BYTES_PER_MS (4 * MIB)
 
+/* What tells one file system from another. Over a snapshot, a directory's own device does not. */
+dev_t space_device(const char *path, dev_t own);
+
 /* `attested` is what the runner found. */
 void space_start(const struct limits *attested);
 

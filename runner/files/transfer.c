@@ -6,6 +6,7 @@
 #include "runner/files/change.h"
 #include "runner/files/entries.h"
 #include "runner/files/file.h"
+#include "runner/files/snapshot.h"
 #include "runner/files/tar.h"
 
 static int read_file(const char *path, uint64_t max_bytes, struct error *err)
@@ -74,6 +75,12 @@ int transfer_run(const struct file_request *request, struct error *err)
 		return change_move(path, to, err);
 	case FILE_MKDIR:
 		return change_make_directory(path, err);
+	case FILE_PAUSE:
+		return snapshot_pause(err);
+	case FILE_SAVE:
+		return snapshot_save(err);
+	case FILE_RESTORE:
+		return snapshot_restore(err);
 	case FILE_OP_COUNT:
 		break;
 	}

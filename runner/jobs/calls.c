@@ -12,6 +12,7 @@
 #include "runner/jobs/ending.h"
 #include "runner/jobs/flush.h"
 #include "runner/jobs/marker.h"
+#include "runner/jobs/pause.h"
 #include "runner/jobs/replay.h"
 #include "runner/jobs/streams.h"
 #include "runner/jobs/terminal.h"
@@ -38,6 +39,7 @@ enum call_state {
 struct call {
 	enum call_state state;
 	bool is_transfer, has_lost_input;
+	bool pauses;     /* the other processes, until its own has ended */
 	uint64_t inputs; /* DATA, END_INPUT and SIGNAL, counted as the supervisor counts them */
 	struct child child;
 	struct streams streams;
@@ -114,7 +116,14 @@ static void start(struct call *call, const struct msg *request)
 		.ending.refusals_at_start = refusals_count(),
 	};
 	streams_init(&call->streams, request, &call->child);
+	if (is_transfer && file_op_pauses(request->file.op) &&
+	    !(call->pauses = pause_begin(&err) == 0)) {
+		send_failure(call, &err);
+		return;
+	}
 	if (child_start(&call->child, request, &err) < 0) {
+		if (call->pauses)
+			pause_end();
 		ending_name_limits(call->ending.hits_at_start, &err);
 		send_failure(call, &err);
 		return;
@@ -270,6 +279,8 @@ static bool reap_one(void)
 	call->result.max_rss_bytes =
 		MAX(call->result.max_rss_bytes, (uint64_t)usage.ru_maxrss * KIB);
 	if (call->child.pid == pid) {
+		if (call->pauses)
+			pause_end();
 		call->child.pid = 0;
 		call->ending.wait_status = status;
 		call->result.wall_ms = now_ms() - call->started_ms;
@@ -323,6 +334,9 @@ static bool job_is_over(struct call *call)
 		fd_close(&call->child.fds[STREAM_STDIN]);
 	}
 	if (call->state == CALL_FLUSHING) {
+		/* A process that is paused has not gone quiet. */
+		if (pause_is_on() && !call->flush.is_cancelled)
+			flush_start(&call->flush, &call->streams);
 		if (!flush_is_over(&call->flush, &call->streams) && now_ms() < deadline_ms)
 			return false;
 		call->result.output_left_open = streams_have_writer(&call->streams);

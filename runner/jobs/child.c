@@ -22,6 +22,7 @@
 #include "runner/files/transfer.h"
 #include "runner/jobs/account.h"
 #include "runner/jobs/marker.h"
+#include "runner/jobs/pause.h"
 #include "runner/jobs/program.h"
 #include "runner/jobs/terminal.h"
 #include "runner/net/loopback.h"
@@ -266,7 +267,8 @@ static bool uses_stream(const struct msg *request, int stream)
 		return stream == STREAM_STDIN
 			       ? request->job.has_input
 			       : stream == STREAM_STDOUT || request->job.tool == TOOL_NONE;
-	return stream == (file_op_takes_input(request->file.op) ? STREAM_STDIN : STREAM_STDOUT);
+	return stream == (file_op_takes_input(request->file.op) ? STREAM_STDIN : STREAM_STDOUT) ||
+	       (stream == STREAM_STDOUT && request->file.op == FILE_PAUSE);
 }
 
 static int make_pipes(const struct msg *request, int *ours, int *theirs)
@@ -405,6 +407,8 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	/* Not vfork or posix_spawn: both wait for the exec, and another job can stop the child. */
 	pid_t pid = opened < 0 ? -1 : fork();
 
+	if (pid == 0 && (request->type == MSG_RUN_JOB || !file_op_pauses(request->file.op)))
+		pause_await_end();
 	if (pid == 0)
 		run_child(confine(theirs, FD_PROC + 1, request->type == MSG_RUN_JOB), child->marker,
 			  request);

@@ -41,6 +41,13 @@ static int read_text(const struct given *it, void *target)
 	return json_is_plain_text(it->value) ? 0 : expected(it, "text with no NUL");
 }
 
+/* An empty one is more likely a variable that was not set than a wish for none. */
+static int read_name(const struct given *it, void *target)
+{
+	return json_string_length(it->value) ? read_text(it, target)
+					     : expected(it, "an id or a name");
+}
+
 static int read_bytes(const struct given *it, void *target)
 {
 	*(struct slice *)target = json_bytes(it->value);
@@ -241,12 +248,14 @@ static const struct field_rule {
 } rules[] = {
 	{ "profile", FIELDS_SANDBOX, read_text, AT(sandbox.profile) },
 	{ "image", FIELDS_SANDBOX, read_text, AT(sandbox.image) },
-	{ "name", FIELDS_SANDBOX, read_text, AT(sandbox.name) },
+	{ "name", FIELDS_SANDBOX | FIELDS_SNAPSHOT, read_text, AT(sandbox.name) },
+	{ "snapshot", FIELDS_SANDBOX, read_name, AT(sandbox.snapshot) },
+	{ "count", FIELDS_FORK, read_count, AT(sandbox.count) },
 	{ "limits", FIELDS_SANDBOX, read_limits },
 	{ "files", FIELDS_SANDBOX, read_files, AT(files) },
-	{ "labels", FIELDS_SANDBOX, read_pairs, AT(sandbox.attributes.labels) },
+	{ "labels", FIELDS_SANDBOX | FIELDS_FORK, read_pairs, AT(sandbox.attributes.labels) },
 	{ "egress", FIELDS_SANDBOX, read_egress, AT(sandbox.attributes) },
-	{ "ttl_ms", FIELDS_SANDBOX | FIELDS_LEASE, read_count, AT(sandbox.ttl_ms) },
+	{ "ttl_ms", FIELDS_SANDBOX | FIELDS_FORK | FIELDS_LEASE, read_count, AT(sandbox.ttl_ms) },
 	{ "argv", FIELDS_JOB, read_argv, AT(job.argv) },
 	{ "command", FIELDS_JOB, read_command, AT(job.argv) },
 	{ "stdin", FIELDS_JOB, read_bytes, AT(input) },

@@ -14,7 +14,9 @@ enum field_set {
 	FIELDS_CONNECT = 64,
 	FIELDS_LIMITS = 128,
 	FIELDS_MOVE = 256,
-	FIELDS_PATH = 512
+	FIELDS_PATH = 512,
+	FIELDS_SNAPSHOT = 1024,
+	FIELDS_FORK = 2048
 };
 
 /* What was not given is zero. */

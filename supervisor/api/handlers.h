@@ -9,7 +9,8 @@
 /* sandboxes.c */
 exchange_action sandboxes_create, sandboxes_list, sandboxes_stop, sandboxes_remove, sandboxes_sweep,
 	sandboxes_renew, sandboxes_mint, sandboxes_reload, sandboxes_restart, ports_publish,
-	ports_list, ports_withdraw;
+	ports_list, ports_withdraw, sandboxes_fork, snapshots_take, snapshots_list,
+	snapshots_delete;
 
 /* status.c */
 exchange_action status_report, status_metrics;

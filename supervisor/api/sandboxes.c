@@ -1,4 +1,5 @@
-/* /v1/sandboxes, with their tokens and ports; and /v1/gc, /v1/reload and /v1/restart. */
+/* /v1/sandboxes, with their tokens and ports; and /v1/snapshots, /v1/gc, /v1/reload and
+ * /v1/restart. */
 #include "common/base/units.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/provision.h"
@@ -125,6 +126,30 @@ void sandboxes_mint(struct exchange *exchange)
 {
 	relay(exchange, (struct msg){ MSG_MINT, .ttl_ms = exchange->fields->sandbox.ttl_ms },
 	      MHD_HTTP_CREATED, NULL);
+}
+
+void sandboxes_fork(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_FORK, .create = exchange->fields->sandbox },
+	      MHD_HTTP_CREATED, "sandboxes");
+}
+
+void snapshots_take(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_TAKE_SNAPSHOT, .create = exchange->fields->sandbox },
+	      MHD_HTTP_CREATED, NULL);
+}
+
+void snapshots_list(struct exchange *exchange)
+{
+	relay(exchange,
+	      (struct msg){ MSG_LIST_SNAPSHOTS, .wants_all = request_switch(exchange, "all") },
+	      MHD_HTTP_OK, *exchange->sandbox ? NULL : "snapshots");
+}
+
+void snapshots_delete(struct exchange *exchange)
+{
+	relay(exchange, (struct msg){ MSG_DELETE_SNAPSHOT }, MHD_HTTP_NO_CONTENT, NULL);
 }
 
 void ports_publish(struct exchange *exchange)

@@ -1,5 +1,6 @@
 #include "supervisor/api/show.h"
 
+#include "common/base/image.h"
 #include "common/wire/scratch.h"
 #include "supervisor/http/reply.h"
 #include "supervisor/jobs/background.h"
@@ -86,8 +87,26 @@ static json_t *sandbox_to_json(const struct sandbox_info *info)
 	/* clang-format on */
 }
 
+static json_t *snapshot_to_json(const struct snapshot_info *info)
+{
+	const struct record *record = &info->record;
+
+	/* clang-format off */
+	return json_pack("{ss ss? ss ss? ss? sI so}",
+		"id", info->id,
+		"name", *record->name ? record->name : NULL,
+		"tenant", record->tenant,
+		"profile", *record->profile ? record->profile : NULL,
+		"image", *record->image ? image_familiar(record->image) : NULL,
+		"size_bytes", (json_int_t)info->size,
+		"created_at", time_to_json(record->created_unix_ms));
+	/* clang-format on */
+}
+
 json_t *answer_to_json(const struct msg *msg)
 {
+	if (msg->type == MSG_SNAPSHOT)
+		return snapshot_to_json(&msg->snapshot);
 	if (msg->type == MSG_SANDBOX)
 		return sandbox_to_json(&msg->info);
 	if (msg->type == MSG_TOKEN)

@@ -3,7 +3,7 @@
 
 #include "supervisor/jobs/handle.h"
 
-/* Takes a SANDBOX, a TOKEN, a PORT or a PROGRESS. */
+/* Takes a SANDBOX, a SNAPSHOT, a TOKEN, a PORT or a PROGRESS. */
 json_t *answer_to_json(const struct msg *msg);
 
 /* With the two outputs left empty. */

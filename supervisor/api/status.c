@@ -21,6 +21,7 @@ static const char *const quota_names[LIMITED_COUNTERS] = {
 	[COUNTER_SANDBOXES] = "sandboxes", [COUNTER_MEMORY] = "memory",
 	[COUNTER_MILLICPUS] = "cpus",      [COUNTER_JOBS] = "jobs",
 	[COUNTER_RATE] = "rate",           [COUNTER_AUDIT_BYTES] = "audit",
+	[COUNTER_SNAPSHOTS] = "snapshots", [COUNTER_SNAPSHOT_BYTES] = "snapshot_bytes",
 	[COUNTER_QUEUED] = "queued",
 };
 
@@ -142,6 +143,10 @@ static const struct metric {
 	{ "connections", "Egress and published ports' connections.", COUNTER_CONNECTIONS, TENANTS | HOST },
 	{ "queued", "Sandboxes waiting for room.", COUNTER_QUEUED, TENANTS | HOST },
 	{ "queued_limit", "max_queue.", COUNTER_QUEUED, HOST, .is_limit = true },
+	{ "snapshots", "Snapshots stored, with those that forks lie on.", COUNTER_SNAPSHOTS, TENANTS | HOST },
+	{ "snapshots_limit", "max_snapshots.", COUNTER_SNAPSHOTS, TENANTS | HOST, .is_limit = true },
+	{ "snapshot_bytes", "What they take of the disk.", COUNTER_SNAPSHOT_BYTES, TENANTS | HOST },
+	{ "snapshot_limit_bytes", "max_snapshot_bytes.", COUNTER_SNAPSHOT_BYTES, TENANTS, .is_limit = true },
 	{ "audit_bytes", "What counts against max_audit.", COUNTER_AUDIT_BYTES, TENANTS },
 	{ "audit_limit_bytes", "max_audit, or less on a full disk.", COUNTER_AUDIT_BYTES, TENANTS, .is_limit = true },
 	{ "requests_total", "Requests from a known caller.", COUNTER_REQUESTS, TENANTS | HOST, true },

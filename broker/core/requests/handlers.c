@@ -16,7 +16,7 @@
 #include "broker/core/sandbox/sweep.h"
 #include "broker/core/sandbox/tombstone.h"
 
-static int require_admin(const struct caller *caller, struct error *err)
+int require_admin(const struct caller *caller, struct error *err)
 {
 	if (caller_is_admin(caller))
 		return 0;
@@ -491,8 +491,10 @@ int handle_status(struct request *request, const struct msg *msg, struct error *
 	if (sees_all)
 		report(request, &host_account, COUNTER_COUNT);
 	LIST_FOREACH(account, &accounts, entry)
-		if (account == caller->account || (msg->wants_all && account->tenant))
+		if (account == caller->account || (msg->wants_all && account->tenant)) {
+			snapshots_count(account);
 			report(request, account, COUNTER_RESTARTS);
+		}
 	return request_done(request);
 }
 

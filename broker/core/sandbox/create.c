@@ -8,6 +8,7 @@
 #include "broker/core/sandbox/queue.h"
 #include "broker/core/sandbox/spare.h"
 #include "broker/core/sandbox/tombstone.h"
+#include "common/wire/state_dir.h"
 
 static void explain_absence(const struct caller *caller, const char *wanted, struct error *err)
 {
@@ -40,7 +41,8 @@ struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, st
 
 static struct sandbox *add_sandbox(const struct caller *caller,
 				   const struct sandbox_request *request,
-				   const struct sandbox_config *config, struct error *err)
+				   const struct sandbox_config *config, struct snapshot *snapshot,
+				   struct error *err)
 {
 	struct sandbox *sandbox;
 
@@ -54,7 +56,7 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 		return NULL;
 
 	/* Whoever is waiting for room comes first. */
-	struct sandbox *spare = host_account.counters[COUNTER_QUEUED]
+	struct sandbox *spare = host_account.counters[COUNTER_QUEUED] || snapshot
 					? NULL
 					: spare_find(caller->account, config, request->one_shot);
 
@@ -66,6 +68,9 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 		return NULL;
 	}
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", request->name);
+	snapshot_hold(&sandbox->snapshot, snapshot);
+	snprintf(sandbox->snapshot_id, sizeof(sandbox->snapshot_id), "%s",
+		 snapshot ? snapshot->info.id : "");
 	sandbox->is_one_shot = request->one_shot;
 	sandbox->maker = caller->credential;
 	if (spare)
@@ -78,15 +83,57 @@ static struct sandbox *add_sandbox(const struct caller *caller,
 	return NULL;
 }
 
-struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
-			       struct error *err)
+/* Its files were made for its image, so that goes to another profile too, if that takes any. */
+static void recall(struct sandbox_request *request, const struct record *taken)
 {
+	bool is_own_profile = !*request->profile || streq(request->profile, taken->profile);
+	const struct profile *other = policy_profile(core.policy, request->profile);
+
+	if (is_own_profile)
+		request->profile = taken->profile;
+	if (!*request->image && (is_own_profile || (other && other->images.count)))
+		request->image = taken->image;
+}
+
+struct sandbox *sandbox_create_from(const struct caller *caller,
+				    const struct sandbox_request *request,
+				    struct snapshot *snapshot, struct error *err)
+{
+	const struct workspace *kept = workspace_find(caller, request->name);
+	struct strings layers = { (const char *[SNAPSHOT_LAYERS_MAX]){ 0 } };
 	struct sandbox_request whole = *request;
 	struct sandbox_config config;
 
-	if (keeping_decide(caller, &whole, &config, err) < 0)
+	if (snapshot && kept) {
+		error_set(err, ERR_CONFLICT, "name: there is already a sandbox \"%s\"",
+			  request->name);
 		return NULL;
-	return add_sandbox(caller, &whole, &config, err);
+	}
+	if (kept && *kept->record.snapshot && !kept->snapshot) {
+		error_set(err, ERR_UNAVAILABLE, "its snapshot %s is missing from the server's disk",
+			  kept->record.snapshot);
+		return NULL;
+	}
+	if (snapshot)
+		recall(&whole, &snapshot->info.record);
+	else if (kept)
+		snapshot = kept->snapshot;
+	if (snapshot_list_layers(snapshot, &layers, err) < 0 ||
+	    keeping_decide(caller, &whole, &config, err) < 0 ||
+	    snapshot_check_use(snapshot, &config, kept, err) < 0)
+		return NULL;
+	return add_sandbox(caller, &whole, &config, snapshot, err);
+}
+
+struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
+			       struct error *err)
+{
+	struct snapshot *snapshot = NULL;
+
+	if (*(request->snapshot ?: "") &&
+	    !(snapshot = snapshot_find(caller->account, request->snapshot, err)))
+		return NULL;
+	return sandbox_create_from(caller, request, snapshot, err);
 }
 
 struct sandbox *sandbox_wake(const struct caller *caller, const struct workspace *workspace,
@@ -123,7 +170,7 @@ struct sandbox *sandbox_create_for_tools(const struct caller *caller, const stru
 		return NULL;
 	if (config.profile->is_pinned && streq(target->name, DEFAULT_SANDBOX))
 		config.lifetime_ms = config.idle_ms = UNLIMITED;
-	if (!(sandbox = add_sandbox(caller, &request, &config, err)))
+	if (!(sandbox = add_sandbox(caller, &request, &config, NULL, err)))
 		return NULL;
 	sandbox->is_for_tools = true;
 	if (last != &none)

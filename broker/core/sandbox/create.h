@@ -11,6 +11,11 @@ struct sandbox *sandbox_find(const struct caller *caller, const char *wanted, st
 /* It is ready later, unless `was_ready` is set already. */
 struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       struct error *err);
+/* The same from a snapshot that has been found already. */
+struct sandbox *sandbox_create_from(const struct caller *caller,
+				    const struct sandbox_request *request,
+				    struct snapshot *snapshot, struct error *err);
+
 struct sandbox *sandbox_create_for_tools(const struct caller *caller, const struct target *target,
 					 struct error *err);
 

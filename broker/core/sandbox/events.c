@@ -64,6 +64,7 @@ int audit_create(struct sandbox *sandbox, bool is_pooled, struct store_wait *wai
 				   (json_int_t)scratch_size(limits, SPACE_DISK)));
 	}
 	set_duration(&line, "ttl_ms", config->lifetime_ms);
+	line_set_text(&line, "snapshot", sandbox->snapshot_id);
 	line_set_texts(&line, "env", sandbox->attributes.env, "=");
 	line_set_texts(&line, "labels", sandbox->attributes.labels, "");
 	if (sandbox->attributes.has_egress)
@@ -131,10 +132,11 @@ int audit_call(const struct caller *caller, struct call *call, const struct msg 
 	       struct error *err)
 {
 	static const char *const operations[FILE_OP_COUNT] = {
-		[FILE_READ] = "read",     [FILE_WRITE] = "write",   [FILE_PACK] = "pack",
-		[FILE_UNPACK] = "unpack", [FILE_COPY] = "unpack",   [FILE_LIST] = "list",
-		[FILE_STAT] = "stat",     [FILE_DELETE] = "delete", [FILE_MOVE] = "move",
-		[FILE_MKDIR] = "mkdir"
+		[FILE_READ] = "read",      [FILE_WRITE] = "write",   [FILE_PACK] = "pack",
+		[FILE_UNPACK] = "unpack",  [FILE_COPY] = "unpack",   [FILE_LIST] = "list",
+		[FILE_STAT] = "stat",      [FILE_DELETE] = "delete", [FILE_MOVE] = "move",
+		[FILE_MKDIR] = "mkdir",    [FILE_PAUSE] = "pause",   [FILE_SAVE] = "save",
+		[FILE_RESTORE] = "restore"
 	};
 	const struct job_request *job = &run->job;
 	struct line line;
@@ -268,6 +270,46 @@ void audit_workspace_removed(const struct caller *caller, const struct workspace
 	line_set_text(&line, "name", workspace->record.name);
 	line_set_text(&line, "owner", workspace->record.tenant);
 	line_set_text(&line, "workspace", "removed");
+	line_write(&line);
+}
+
+int audit_snapshot(const struct caller *caller, const char *sandbox,
+		   const struct snapshot_info *info, struct store_wait *wait, struct error *err)
+{
+	struct line line;
+
+	line_begin(&line, info->is_deleted ? "fork" : "snapshot", caller->account,
+		   &caller->credential);
+	line_set_text(&line, "sandbox", sandbox);
+	line_set_text(&line, "snapshot", info->id);
+	line_set_text(&line, "name", info->record.name);
+	line_set_text(&line, "parent", info->record.snapshot);
+	line_set_number(&line, "size_bytes", info->size);
+	return line_write_step(&line, wait, err);
+}
+
+/* The message is left out, since it may name a file. */
+void audit_snapshot_failed(const struct caller *caller, const char *sandbox, const char *id,
+			   const struct error *cause)
+{
+	struct line line;
+
+	account_count(caller->account, COUNTER_REFUSED + cause->code, 1);
+	line_begin(&line, "snapshot_failed", caller->account, &caller->credential);
+	line_set_text(&line, "sandbox", sandbox);
+	line_set_text(&line, "snapshot", id);
+	line_set_text(&line, "code", error_code_names[cause->code]);
+	line_write(&line);
+}
+
+void audit_snapshot_deleted(const struct caller *caller, const struct snapshot_info *info)
+{
+	struct line line;
+
+	line_begin(&line, "snapshot_deleted", caller->account, &caller->credential);
+	line_set_text(&line, "snapshot", info->id);
+	line_set_text(&line, "name", info->record.name);
+	line_set_text(&line, "owner", info->record.tenant);
 	line_write(&line);
 }
 

@@ -31,4 +31,10 @@ void audit_remove(const struct caller *caller, const struct sandbox *sandbox, bo
 /* Of a stopped sandbox. With no caller, its retention time has run out. */
 void audit_workspace_removed(const struct caller *caller, const struct workspace *workspace);
 
+int audit_snapshot(const struct caller *caller, const char *sandbox,
+		   const struct snapshot_info *info, struct store_wait *wait, struct error *err);
+void audit_snapshot_failed(const struct caller *caller, const char *sandbox, const char *id,
+			   const struct error *cause);
+void audit_snapshot_deleted(const struct caller *caller, const struct snapshot_info *info);
+
 void audit_by_admin(const char *event, const struct caller *caller);

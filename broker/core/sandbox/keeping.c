@@ -132,9 +132,11 @@ static bool have_same_attributes(const struct attributes *a, const struct attrib
 	       are_same(a->egress, b->egress) && a->has_egress == b->has_egress;
 }
 
-/* False if its workspace's record says this already. */
+/* The record for when it is ready. False if its workspace's says this already. */
 static bool revise(const struct sandbox *sandbox, struct record *record)
 {
+	const char *snapshot =
+		sandbox->snapshot && sandbox->snapshot->info.is_layer ? sandbox->snapshot_id : "";
 	const struct sandbox_config *config = &sandbox->config;
 	const char *image = config->is_image_asked ? config->image : "";
 
@@ -144,13 +146,14 @@ static bool revise(const struct sandbox *sandbox, struct record *record)
 		record->gid = sandbox->gid;
 	}
 	if (streq(record->profile, config->profile->name) && streq(record->image, image) &&
-	    record->uid == sandbox->workspace->record.uid &&
+	    record->uid == sandbox->workspace->record.uid && streq(record->snapshot, snapshot) &&
 	    have_same_attributes(&record->attributes, &sandbox->attributes) &&
 	    memcmp(&record->asked, &config->asked, sizeof(record->asked)) == 0)
 		return false;
 	record->profile = config->profile->name;
 	record->image = image;
 	record->asked = config->asked;
+	record->snapshot = snapshot;
 	record->attributes = sandbox->attributes;
 	return true;
 }
@@ -162,8 +165,16 @@ int keeping_before_launch(struct sandbox *sandbox, struct error *err)
 
 	if (!workspace || !revise(sandbox, &record))
 		return 0;
-	workspace_draft(workspace, &record, &sandbox->wait);
-	return workspace->was_used ? 0 : workspace_commit(workspace, &record, &sandbox->wait, err);
+	if (!workspace->was_used) {
+		/* Until an archive is all there, a start after a crash restores it again. */
+		record.snapshot = sandbox->snapshot_id;
+		workspace_draft(workspace, &record, &sandbox->wait);
+		if (workspace_commit(workspace, &record, &sandbox->wait, err) < 0)
+			return -1;
+	}
+	if (revise(sandbox, &record))
+		workspace_draft(workspace, &record, &sandbox->wait);
+	return 0;
 }
 
 /* Only now, so that a request that cannot be met does not spoil the next start. */

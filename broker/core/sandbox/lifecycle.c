@@ -5,6 +5,7 @@
 
 #include "broker/core/base/monitor.h"
 #include "broker/core/net/network.h"
+#include "broker/core/sandbox/copier.h"
 #include "broker/core/sandbox/events.h"
 #include "broker/core/sandbox/keeping.h"
 #include "broker/core/sandbox/relay.h"
@@ -14,6 +15,7 @@
 #include "broker/core/sandbox/tombstone.h"
 #include "broker/core/sandbox/verify.h"
 #include "common/base/log.h"
+#include "common/wire/state_dir.h"
 
 #define RUNNER_QUEUE_MAX                                                                           \
 	(RUNNER_CALLS_MAX * (WINDOW_SIZE + FRAME_MAX) + TUNNELS_MAX * WINDOW_SIZE / NARROWING)
@@ -24,7 +26,8 @@ void (*lifecycle_observer)(struct sandbox *sandbox, const struct error *cause);
 static const uint64_t timeout_ms[] = {
 	[SANDBOX_QUEUED] = UNLIMITED,         [SANDBOX_LAUNCHING] = 3 * MINUTE_MS,
 	[SANDBOX_ATTESTING] = 90 * SECOND_MS, [SANDBOX_READY] = UNLIMITED,
-	[SANDBOX_LOST] = 5 * SECOND_MS,       [SANDBOX_ENDING] = 2 * MINUTE_MS,
+	[SANDBOX_RESTORING] = UNLIMITED,      [SANDBOX_LOST] = 5 * SECOND_MS,
+	[SANDBOX_ENDING] = 2 * MINUTE_MS,
 };
 
 #define RESET_TIMEOUT_MS (10 * SECOND_MS)
@@ -48,11 +51,14 @@ static void take_from_tenant(struct sandbox *sandbox, const struct error *cause)
 							     : msg_of_error(0, cause));
 	waiters_answer(&sandbox->creator, msg_of_error(0, cause));
 	store_cancel(&sandbox->wait);
+	copier_free(sandbox->copier);
+	sandbox->copier = NULL;
 	saved_end(sandbox);
 	relay_lose_all(sandbox, cause);
 	network_free(sandbox);
 	audit_end(sandbox, cause);
 	keeping_end(sandbox);
+	snapshot_hold(&sandbox->snapshot, NULL);
 }
 
 void sandbox_end(struct sandbox *sandbox, const struct error *cause)
@@ -151,6 +157,38 @@ static void become_ready(struct sandbox *sandbox)
 	lifecycle_observer(sandbox, NULL);
 }
 
+/*
+ * It may be called from within the runner's call, which ending the sandbox would free. So the timer
+ * does that.
+ */
+static void on_restored(void *owner, const struct error *failure)
+{
+	struct sandbox *sandbox = owner;
+
+	if (failure && !sandbox->failure && (sandbox->failure = malloc(sizeof(*failure))))
+		*sandbox->failure = *failure;
+	copier_free(sandbox->copier);
+	sandbox->copier = NULL;
+	if (failure) {
+		sandbox->deadline_ms = 0;
+		sandbox_look_again(sandbox);
+		return;
+	}
+	snapshot_hold(&sandbox->snapshot, NULL);
+	become_ready(sandbox);
+}
+
+static void restore_archive(struct sandbox *sandbox)
+{
+	const struct copy copy = { COPY_FROM_ARCHIVE, sandbox->snapshot_id };
+	struct error err;
+
+	enter(sandbox, SANDBOX_RESTORING);
+	if (!(sandbox->copier =
+		      copier_new(sandbox, &sandbox->maker, &copy, on_restored, sandbox, &err)))
+		fail(sandbox, &err);
+}
+
 static void on_attest(struct sandbox *sandbox, const struct attestation *found)
 {
 	struct error err;
@@ -158,6 +196,8 @@ static void on_attest(struct sandbox *sandbox, const struct attestation *found)
 	sandbox->pinged_ms = now_ms();
 	if (verify_attestation(sandbox, found, &err) < 0)
 		fail(sandbox, &err);
+	else if (sandbox->snapshot && !sandbox->snapshot->info.is_layer)
+		restore_archive(sandbox);
 	else
 		become_ready(sandbox);
 }
@@ -303,7 +343,7 @@ static uint64_t help_if_late(const struct sandbox *sandbox, uint64_t now)
 
 static void watch_ready(struct sandbox *sandbox, uint64_t now, uint64_t expiry)
 {
-	if (relay_is_busy(sandbox))
+	if (relay_is_busy(sandbox) || sandbox->state == SANDBOX_RESTORING)
 		sandbox->used_ms = now;
 
 	uint64_t idle_at = sandbox->used_ms + sandbox->config.idle_ms;
@@ -344,11 +384,13 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 		sandbox_end(sandbox,
 			    CAUSE(ERR_CONFLICT, "the sandbox reached the end of its lifetime, %s",
 				  QUANTITY(UNIT_MS, lifetime_ms)));
+	} else if (sandbox->failure) {
+		sandbox_end(sandbox, sandbox->failure);
 	} else if (now >= deadline) {
 		fail(sandbox,
 		     CAUSE(ERR_UNAVAILABLE, "the sandbox %s",
 			   sandbox->state == SANDBOX_LOST ? "went away" : "did not start in time"));
-	} else if (sandbox->state == SANDBOX_READY) {
+	} else if (sandbox->state == SANDBOX_READY || sandbox->state == SANDBOX_RESTORING) {
 		watch_ready(sandbox, now, expiry);
 	} else if (spare_is_worth_awaiting(sandbox, now)) {
 		timer_set(sandbox->timer, sandbox->used_ms + SPARE_AWAIT_MS - now);
@@ -455,6 +497,8 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 					  .runtime = runtime,
 					  .asked = config->asked,
 					  .may_be_spare = may_be_spare,
+					  .has_snapshot = sandbox->snapshot,
+					  .layers = { (const char *[SNAPSHOT_LAYERS_MAX]){ 0 } },
 					  .uid = kept ? kept->uid : 0,
 					  .gid = kept ? kept->gid : 0,
 					  .generation = core.policy->saved.generation } };
@@ -465,7 +509,10 @@ int lifecycle_launch(struct sandbox *sandbox, struct error *err)
 	if (sandbox->policy != core.policy && follow_policy(sandbox, &request.start, err) < 0)
 		return -1;
 	request.start.profile = config->profile->name;
-	if (monitor_ask(request, on_monitor, sandbox, err) < 0)
+	sandbox->has_writable_root = config->profile->root == ROOT_WRITABLE;
+	if (snapshot_check_use(sandbox->snapshot, config, sandbox->is_resumed, err) < 0 ||
+	    snapshot_list_layers(sandbox->snapshot, &request.start.layers, err) < 0 ||
+	    monitor_ask(request, on_monitor, sandbox, err) < 0)
 		return -1;
 	sandbox->awaits_monitor = true;
 	/* Time in the queue is not taken from its lifetime. */

@@ -40,10 +40,13 @@ static void to_runner(struct call *call, struct msg msg)
 		call->deadline_ms = 0;
 }
 
-static int find_free_slot(struct sandbox *sandbox, uint64_t tool, struct error *err)
+static int find_free_slot(struct sandbox *sandbox, const struct msg *request, struct error *err)
 {
+	uint64_t tool = request->type == MSG_EXEC ? request->job.tool : TOOL_NONE;
+	bool restores = request->type == MSG_FILE && request->file.op == FILE_RESTORE;
+
 	/* A tool's caller can wait for a lost sandbox's replacement, since nothing has been run. */
-	if (!sandbox->was_ready || (tool && sandbox->state == SANDBOX_LOST))
+	if ((!sandbox->was_ready && !restores) || (tool && sandbox->state == SANDBOX_LOST))
 		return error_set(err, ERR_CONFLICT, "the sandbox is still %s",
 				 sandbox->state == SANDBOX_QUEUED ? "waiting for room"
 								  : "starting");
@@ -163,7 +166,7 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 {
 	const struct profile *profile = sandbox_rules(sandbox);
 	bool is_job = request->type == MSG_EXEC;
-	int slot = find_free_slot(sandbox, is_job ? request->job.tool : TOOL_NONE, err);
+	int slot = find_free_slot(sandbox, request, err);
 	struct msg run = *request;
 	const struct job_request *job = is_job ? &run.job : &(struct job_request){ 0 };
 	struct call *call;
@@ -193,7 +196,8 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 		.takes_input = is_job ? job->has_input : file_op_takes_input(run.file.op),
 		.number = sandbox->call_count + 1,
 		.starter = job->starter,
-		.max_input = profile->max_stream,
+		.pauses = !is_job && file_op_pauses(run.file.op),
+		.max_input = is_job ? profile->max_stream : run.file.max_bytes,
 		.max_output = is_job ? job->max_output : run.file.max_bytes,
 		.started_ms = now_ms(),
 		.due_ms =
@@ -510,6 +514,16 @@ bool relay_is_busy(const struct sandbox *sandbox)
 
 	FOR_EACH_CALL(call, sandbox)
 		return true;
+	return false;
+}
+
+bool relay_is_paused(const struct sandbox *sandbox)
+{
+	const struct call *call;
+
+	FOR_EACH_CALL(call, sandbox)
+		if (call->pauses)
+			return true;
 	return false;
 }
 

@@ -29,6 +29,7 @@ int relay_restore(struct sandbox *sandbox, uint64_t slot, const struct saved_cal
 void relay_lose_all(struct sandbox *sandbox, const struct error *cause);
 
 bool relay_is_busy(const struct sandbox *sandbox);
+bool relay_is_paused(const struct sandbox *sandbox);
 bool relay_has_background_job(const struct sandbox *sandbox);
 
 /* Any call but a forwarded connection, or a background job that has no timeout. */

@@ -52,6 +52,8 @@ static struct sandbox *rebuild(const struct msg *msg, const struct profile *prof
 	snprintf(sandbox->id, sizeof(sandbox->id), "%s", msg->sandbox);
 	snprintf(sandbox->name, sizeof(sandbox->name), "%s", saved->name);
 	snprintf(sandbox->launcher_id, sizeof(sandbox->launcher_id), "%s", saved->launcher_id);
+	snprintf(sandbox->snapshot_id, sizeof(sandbox->snapshot_id), "%s", saved->snapshot);
+	sandbox->has_writable_root = saved->has_writable_root;
 	sandbox->maker.identity = identity_from_bytes(msg->identity);
 	sandbox->notice = *saved->notice ? strdup(saved->notice) : NULL;
 	sandbox->unenforced = saved->unenforced;
@@ -127,6 +129,11 @@ void restore_finish(void)
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry) {
 		ports_audit_restored(sandbox);
+		snapshot_hold(&sandbox->snapshot, snapshot_with_id(sandbox->snapshot_id));
+		if (*sandbox->snapshot_id && !sandbox->snapshot)
+			sandbox_end(sandbox,
+				    CAUSE(ERR_UNAVAILABLE,
+					  "its snapshot is missing from the server's disk"));
 		if (!sandbox->config.keeps_workspace || sandbox->state == SANDBOX_ENDING)
 			continue;
 		if ((sandbox->workspace = workspace_with_id(sandbox->id)))

@@ -160,7 +160,9 @@ void sandbox_free(struct sandbox *sandbox)
 	link_free(sandbox->launcher);
 	event_release(sandbox->timer);
 	fd_close(&sandbox->stream);
+	snapshot_hold(&sandbox->snapshot, NULL);
 	arena_done(&sandbox->attribute_texts);
+	free(sandbox->failure);
 	free(sandbox->limit_hint);
 	free(sandbox->notice);
 	free(sandbox->starters);
@@ -173,6 +175,16 @@ struct sandbox *sandbox_with_id(const char *id)
 
 	TAILQ_FOREACH(sandbox, &sandboxes, entry)
 		if (streq(sandbox->id, id))
+			break;
+	return sandbox;
+}
+
+struct sandbox *sandbox_of_launcher(const char *launcher_id)
+{
+	struct sandbox *sandbox;
+
+	TAILQ_FOREACH(sandbox, &sandboxes, entry)
+		if (sandbox->state != SANDBOX_ENDING && streq(sandbox->launcher_id, launcher_id))
 			break;
 	return sandbox;
 }

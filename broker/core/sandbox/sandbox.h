@@ -3,12 +3,14 @@
 
 #include "broker/core/accounts/caller.h"
 #include "broker/core/base/store.h"
+#include "broker/core/workspace/snapshot.h"
 #include "common/wire/window.h"
 
 enum sandbox_state {
 	SANDBOX_QUEUED, /* the host is full */
 	SANDBOX_LAUNCHING,
 	SANDBOX_ATTESTING,
+	SANDBOX_RESTORING, /* a snapshot's archive */
 	SANDBOX_READY,
 	SANDBOX_LOST,  /* the stream has closed; the launcher is about to say why */
 	SANDBOX_ENDING /* nobody can see it; the launcher is removing it */
@@ -20,6 +22,7 @@ struct call {
 	uint64_t slot; /* in the sandbox's array, and its id on the runner's channel */
 	struct waiters client;
 	bool is_job, is_connection, takes_input, takes_notice, is_cancelled;
+	bool pauses;  /* the sandbox's jobs, for a snapshot */
 	bool is_over; /* only output remains */
 	struct window input, output;
 	uint64_t input_bytes, max_input, output_bytes[2], max_output;
@@ -57,11 +60,18 @@ struct sandbox {
 	uint64_t uid, gid;
 	struct workspace *workspace; /* if it has a kept one, until it ends */
 
+	/* That its files lie on; or an archive, until it is restored. */
+	struct snapshot *snapshot;
+	char snapshot_id[ID_LENGTH + 1]; /* of the one that it started from, if any */
+	struct copier *copier;           /* while it is restoring */
+	struct error *failure;           /* if that has failed */
+
 	struct attributes attributes;
 	struct egress egress; /* theirs, parsed */
 	struct arena attribute_texts;
 
-	bool is_one_shot, is_resumed;
+	bool is_one_shot, is_resumed, has_writable_root;
+	bool is_provisional; /* a fork whose siblings are not all ready */
 	bool was_ready;      /* and was its tenant's to use; never so of a spare */
 	bool was_logged;     /* it has its `create` line */
 	bool has_failed;     /* its end is one that nobody asked for */
@@ -149,6 +159,9 @@ struct sandbox *sandbox_look_up(const struct caller *caller, const char *wanted)
 
 /* Whoever's it is. Of a workspace's sandboxes, the earliest that remains. */
 struct sandbox *sandbox_with_id(const char *id);
+
+/* NULL if that one has ended. */
+struct sandbox *sandbox_of_launcher(const char *launcher_id);
 
 /* Its profile as the policy now has it, which is what its jobs are held to. NULL only if ending. */
 const struct profile *sandbox_rules(const struct sandbox *sandbox);

@@ -47,6 +47,8 @@ void saved_update(struct sandbox *sandbox)
 		.image = config->image,
 		.target = config->target,
 		.notice = sandbox->notice,
+		.snapshot = sandbox->snapshot ? sandbox->snapshot_id : "",
+		.has_writable_root = sandbox->has_writable_root,
 		.backend = config->backend,
 		.limits = config->limits,
 		.asked = config->asked,
@@ -109,7 +111,7 @@ void saved_begin(struct sandbox *sandbox)
 {
 	const bool *free_slot = memchr(is_used + 1, false, JOURNAL_SLOTS);
 
-	if (sandbox->journal_slot || !free_slot)
+	if (sandbox->journal_slot || !free_slot || sandbox->is_provisional)
 		return;
 	saved_resume((uint64_t)(free_slot - is_used), sandbox);
 	if (!attributes_are_empty(&sandbox->attributes))

@@ -66,7 +66,7 @@ struct sandbox *spare_await(const struct account *account, const struct sandbox_
 	struct sandbox_config config;
 	struct error reported_later;
 
-	if (!request->may_wait || !request->one_shot ||
+	if (!request->may_wait || !request->one_shot || *request->snapshot ||
 	    !spare_account.counters[COUNTER_SANDBOXES] ||
 	    decide_sandbox(core.policy, account->tenant, request, &config, &reported_later) < 0 ||
 	    quota_check_job(account, &reported_later) < 0 || !(kept = find(account, &config)))
@@ -91,7 +91,7 @@ bool spare_leaves_uids(void)
 
 bool spare_is_wanted_after(const struct sandbox *sandbox)
 {
-	return sandbox->is_one_shot && sandbox->config.profile->reuse &&
+	return sandbox->is_one_shot && sandbox->config.profile->reuse && !*sandbox->snapshot_id &&
 	       core.server.mode != MODE_PRIVATE;
 }
 

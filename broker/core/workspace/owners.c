@@ -61,58 +61,91 @@ static bool overlap(const json_t *a, const json_t *b)
 	return false;
 }
 
-/* Whose it was, if that is not who has the name now. A per_user tenant's record names its user. */
-static json_t *other_owner(const struct workspace *workspace, const json_t *stored,
-			   const json_t *tenants)
+/* A workspace or a snapshot. */
+struct possession {
+	const char *kind, *id;
+	const struct record *record;
+	bool *is_withheld;
+	bool has_name; /* by which it can be found */
+};
+
+struct possessions {
+	struct possession *items;
+	size_t count;
+};
+
+/* `items` is NULL if memory ran out. */
+static struct possessions list_possessions(struct arena *arena)
 {
-	const char *name = workspace->record.tenant;
+	struct possessions all = { .count = host_account.counters[COUNTER_SNAPSHOTS] };
+	struct workspace *workspace;
+	struct snapshot *snapshot;
+
+	TAILQ_FOREACH(workspace, &workspaces, entry)
+		all.count++;
+
+	struct possession *next = all.items = arena_alloc(arena, all.count + 1, sizeof(*next));
+
+	if (!next)
+		return all;
+	TAILQ_FOREACH(workspace, &workspaces, entry)
+		*next++ = (struct possession){ "workspace", workspace->id, &workspace->record,
+					       &workspace->is_withheld, true };
+	TAILQ_FOREACH(snapshot, &snapshots, entry)
+		*next++ = (struct possession){ "snapshot", snapshot->info.id,
+					       &snapshot->info.record, &snapshot->is_withheld,
+					       !snapshot->info.is_deleted &&
+						       *snapshot->info.record.name };
+	return all;
+}
+
+/* Whose it was, if that is not who has the name now. A per_user tenant's record names its user. */
+static json_t *other_owner(const struct possession *it, const json_t *stored, const json_t *tenants)
+{
+	const char *name = it->record->tenant;
 	const struct tenant *tenant = policy_tenant(core.policy, name);
-	json_t *owner = json_object_get(json_object_get(stored, "withheld"), workspace->id)
+	json_t *owner = json_object_get(json_object_get(stored, "withheld"), it->id)
 				?: json_object_get(json_object_get(stored, "tenants"), name);
 
-	if (*workspace->record.user || overlap(owner, json_object_get(tenants, name)) ||
-	    (tenant && strings_contain(tenant->adopted, workspace->id)))
+	if (*it->record->user || overlap(owner, json_object_get(tenants, name)) ||
+	    (tenant && strings_contain(tenant->adopted, it->id)))
 		return NULL;
 	return owner;
 }
 
-/* A name must stand for one workspace, so one that comes back waits until its name is free. */
-static bool is_name_taken(const struct workspace *returning, const json_t *was_withheld,
-			  const json_t *withheld)
+/* A name must stand for one of a kind, so one that comes back waits until its name is free. */
+static bool is_name_taken(struct possessions all, const struct possession *returning,
+			  const json_t *was_withheld, const json_t *withheld)
 {
-	const struct workspace *other;
-	bool is_earlier = true;
-
-	TAILQ_FOREACH(other, &workspaces, entry) {
-		is_earlier &= other != returning;
-		if (other != returning && streq(other->record.name, returning->record.name) &&
-		    streq(other->record.tenant, returning->record.tenant) &&
+	for (const struct possession *other = all.items; other < all.items + all.count; other++)
+		if (other != returning && other->has_name && returning->has_name &&
+		    streq(other->kind, returning->kind) &&
+		    streq(other->record->name, returning->record->name) &&
+		    streq(other->record->tenant, returning->record->tenant) &&
 		    !json_object_get(withheld, other->id) &&
-		    (is_earlier || !json_object_get(was_withheld, other->id)))
+		    (other < returning || !json_object_get(was_withheld, other->id)))
 			return true;
-	}
 	return false;
 }
 
-static json_t *revise(const json_t *stored)
+static json_t *revise(struct possessions all, const json_t *stored)
 {
 	const json_t *was_withheld = json_object_get(stored, "withheld");
 	AUTO_JSON json_t *tenants = list_tenants(core.policy);
 	AUTO_JSON json_t *withheld = json_object();
-	const struct workspace *workspace;
 	int failed = 0;
 
-	TAILQ_FOREACH(workspace, &workspaces, entry) {
-		json_t *owner = other_owner(workspace, stored, tenants);
+	for (const struct possession *each = all.items; each < all.items + all.count; each++) {
+		json_t *owner = other_owner(each, stored, tenants);
 
-		failed |= owner && json_object_set(withheld, workspace->id, owner) < 0;
+		failed |= owner && json_object_set(withheld, each->id, owner) < 0;
 	}
-	TAILQ_FOREACH(workspace, &workspaces, entry) {
-		json_t *owner = json_object_get(was_withheld, workspace->id);
+	for (const struct possession *each = all.items; each < all.items + all.count; each++) {
+		json_t *owner = json_object_get(was_withheld, each->id);
 
-		if (owner && !json_object_get(withheld, workspace->id) &&
-		    is_name_taken(workspace, was_withheld, withheld))
-			failed |= json_object_set(withheld, workspace->id, owner) < 0;
+		if (owner && !json_object_get(withheld, each->id) &&
+		    is_name_taken(all, each, was_withheld, withheld))
+			failed |= json_object_set(withheld, each->id, owner) < 0;
 	}
 	return failed ? NULL
 		      : json_pack("{si sO sO}", "version", OWNERS_VERSION, "tenants", tenants,
@@ -174,20 +207,19 @@ static int save(const json_t *owners)
 int owners_follow_policy(struct error *err)
 {
 	AUTO_JSON json_t *stored = present ?: parse(err);
-	json_t *owners = present = stored ? revise(stored) : NULL;
-	struct workspace *workspace;
+	AUTO_ARENA struct arena arena = { 0 };
+	const struct possessions all = list_possessions(&arena);
+	json_t *owners = present = stored && all.items ? revise(all, stored) : NULL;
 
 	if (!owners || (!json_equal(stored, owners) && save(owners) < 0))
 		return stored ? error_no_memory(err) : -1;
-	TAILQ_FOREACH(workspace, &workspaces, entry) {
-		workspace->is_withheld =
-			json_object_get(json_object_get(owners, "withheld"), workspace->id);
-		if (workspace->is_withheld && policy_tenant(core.policy, workspace->record.tenant))
-			log_line(
-				"warning: workspace %s (\"%s\") is withheld from tenant %s, since "
-				"it was made under other keys; to hand it over, list its id in the "
-				"tenant's `adopt`, while no other has its name",
-				workspace->id, workspace->record.name, workspace->record.tenant);
+	for (const struct possession *each = all.items; each < all.items + all.count; each++) {
+		*each->is_withheld = json_object_get(json_object_get(owners, "withheld"), each->id);
+		if (*each->is_withheld && policy_tenant(core.policy, each->record->tenant))
+			log_line("warning: %s %s (\"%s\") is withheld from tenant %s, since it was "
+				 "made under other keys; to hand it over, list its id in the "
+				 "tenant's `adopt`, while no other has its name",
+				 each->kind, each->id, each->record->name, each->record->tenant);
 	}
 	return 0;
 }

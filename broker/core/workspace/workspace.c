@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "broker/core/workspace/record.h"
 #include "common/base/log.h"
 #include "common/wire/state_dir.h"
 
@@ -35,23 +36,9 @@ static void tell_store(const struct workspace *workspace, enum workspace_op op,
 		   wait);
 }
 
-/* A user's name can pass to another uid, and a uid to another name. */
-static void name_user(const struct account *account, char user[static NAME_MAX_LENGTH + 1])
-{
-	*user = '\0';
-	if (account->person.name)
-		snprintf(user, NAME_MAX_LENGTH + 1, "%" PRIu64 ":%s", account->person.uid,
-			 account->person.name_hash);
-}
-
 bool workspace_belongs_to(const struct workspace *workspace, const struct account *account)
 {
-	char user[NAME_MAX_LENGTH + 1];
-
-	if (workspace->is_withheld || !streq(workspace->record.tenant, account->name))
-		return false;
-	name_user(account, user);
-	return streq(workspace->record.user, user);
+	return !workspace->is_withheld && record_belongs_to(&workspace->record, account);
 }
 
 bool workspace_is_visible(const struct workspace *workspace, const struct caller *caller)
@@ -94,6 +81,7 @@ static int set_record(struct workspace *workspace, const struct record *record, 
 	workspace->record = copy.workspace.record;
 	workspace->texts = texts;
 	texts = earlier;
+	snapshot_hold(&workspace->snapshot, snapshot_with_id(workspace->record.snapshot));
 	return 0;
 }
 
@@ -117,6 +105,7 @@ void workspace_free(struct workspace *workspace)
 	TAILQ_REMOVE(&workspaces, workspace, entry);
 	store_cancel(&workspace->wait);
 	waiters_answer(&workspace->removers, (struct msg){ .type = MSG_DONE });
+	snapshot_hold(&workspace->snapshot, NULL);
 	arena_done(&workspace->texts);
 	free(workspace);
 }
@@ -148,7 +137,7 @@ struct workspace *workspace_add(const struct account *account, const char *id, c
 	const struct record record = { RECORD_VERSION, account->name, name, user,
 				       .created_unix_ms = clock_ms(CLOCK_REALTIME) };
 
-	name_user(account, user);
+	record_name_user(account, user);
 	return check_quota(account, err) < 0 ? NULL : add(id, &record, err);
 }
 

@@ -5,15 +5,17 @@
 
 #include "broker/core/accounts/caller.h"
 #include "broker/core/base/store.h"
+#include "broker/core/workspace/snapshot.h"
 
 struct workspace {
 	TAILQ_ENTRY(workspace) entry;
 	char id[ID_LENGTH + 1]; /* its sandbox's too, at every start */
 	struct record record;
 	struct arena texts;
-	struct sandbox *sandbox; /* NULL while it is stopped */
-	bool is_stored;          /* it has its directory */
-	bool was_used;           /* a sandbox has been ready on it */
+	struct snapshot *snapshot; /* its record's, unless that is missing */
+	struct sandbox *sandbox;   /* NULL while it is stopped */
+	bool is_stored;            /* it has its directory */
+	bool was_used;             /* a sandbox has been ready on it */
 
 	bool is_withheld; /* from whoever has its tenant's name; see owners.h */
 	uint64_t used_unix_ms, retention_ms;

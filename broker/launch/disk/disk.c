@@ -90,9 +90,12 @@ size_t disk_mount_count(void)
 	return mount_count;
 }
 
-const char *disk_of_workspace(void)
+const char *disk_of(enum space space)
 {
-	return volume_count && volumes->space == SPACE_DISK ? volumes->base : NULL;
+	for (size_t i = 0; i < volume_count; i++)
+		if (volumes[i].space == space)
+			return volumes[i].base;
+	return NULL;
 }
 
 int disk_make_directories(int parent, const struct directories *all, enum space space, uint64_t uid,

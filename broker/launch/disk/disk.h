@@ -22,8 +22,8 @@ int disk_provide(struct launch *launch, struct error *err);
 /* How many of the launch's mounts those are. */
 size_t disk_mount_count(void);
 
-/* The top of SPACE_DISK, if that is on disk; or NULL. */
-const char *disk_of_workspace(void);
+/* The top of that space, if it is on disk; or NULL. */
+const char *disk_of(enum space space);
 
 /* For drivers, once the sandbox has its own mounts: nothing is then left to outlast it. */
 void disk_withdraw(void);

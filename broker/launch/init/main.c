@@ -30,7 +30,7 @@ static struct launch translate(const struct launch *spec)
 	launch.backend = BACKEND_LOCAL;
 	launch.runner_path = "/run" GUEST_RUNNER;
 	launch.cgroup_parent = GUEST_CGROUPS;
-	launch.workspace_id = "";
+	launch.workspace_id = launch.workspaces_dir = "";
 	launch.limits.on_disk = 0;
 	for (size_t i = 0; i < directories.count; i++)
 		if (directories.items[i].space == SPACE_DISK)
@@ -50,7 +50,7 @@ static _Noreturn void become_launcher(struct launch *launch, int control, int st
 
 	if (process_prepare_child(fds, COUNT(fds)) < 0 || process_init() < 0)
 		_exit(EXIT_REFUSED);
-	launcher_main(&local_driver, launch, false);
+	launcher_main(&local_driver, launch, "--launch");
 	_exit(0);
 }
 

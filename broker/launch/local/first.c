@@ -26,10 +26,14 @@ static _Noreturn void fail(const struct error *err)
 
 /* A process that is not at the top of its mounts can make no user namespace, so the pivot waits for
  * `go`. */
-static _Noreturn void run_builder(const struct first *first, struct owners owners, int go)
+static _Noreturn void run_builder(const struct first *first, int go)
 {
+	struct parts parts = parts_none();
 	struct error err;
-	int root = root_build(first->layout, first->launch, owners, &err);
+	int root = root_build(first->layout, first->launch, first->owners, &parts, &err);
+
+	if (root >= 0 && first->parts >= 0 && parts_send(first->parts, &parts) < 0)
+		root = error_sys(&err, "hand over its directories");
 
 	read_full(go, &(char){ 0 }, 1);
 	if (root < 0 || root_enter(root, first->layout, &err) < 0)
@@ -136,8 +140,9 @@ static int open_runner(const char *path)
 		       : runner;
 }
 
-static int run(const struct first *first, int launcher, struct owners owners, struct error *err)
+static int run(const struct first *first, struct error *err)
 {
+	int launcher = first->launcher;
 	const struct launch *launch = first->launch;
 	const struct payload *payload = first->payload;
 	int proc = open("/proc", O_PATH | O_CLOEXEC), go[2];
@@ -164,7 +169,7 @@ static int run(const struct first *first, int launcher, struct owners owners, st
 	if (builder == 0) {
 		close(go[1]);
 		close(launcher);
-		run_builder(first, owners, go[0]);
+		run_builder(first, go[0]);
 	}
 	if (give_up_privilege(first, launcher, go[1], proc, err) < 0)
 		return -1;
@@ -186,17 +191,17 @@ void first_run(const struct first *first, const int *fds, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		given[i] = fds[i] == PROGRAM_ERRORS ? first->errors : fds[i];
-	int own = (int)count;
-	const struct owners owners = { first->owners.layers < 0 ? -1 : own + 1,
-				       first->owners.mounts < 0 ? -1 : own + 2 };
+	struct first moved = *first;
+	int *const own[] = { &moved.launcher, &moved.parts, &moved.owners.layers,
+			     &moved.owners.mounts, &moved.owners.snapshot };
 
-	given[own] = first->launcher;
-	given[own + 1] = first->owners.layers;
-	given[own + 2] = first->owners.mounts;
-	if (process_prepare_child(given, count + 3) < 0 ||
-	    close_range((unsigned)own, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
+	for (size_t i = 0; i < COUNT(own); i++)
+		if ((given[count + i] = *own[i]) >= 0)
+			*own[i] = (int)(count + i);
+	if (process_prepare_child(given, count + COUNT(own)) < 0 ||
+	    close_range((unsigned)count, ~0U, CLOSE_RANGE_CLOEXEC) < 0)
 		error_sys(&err, "start the sandbox");
 	else
-		run(first, own, owners, &err);
+		run(&moved, &err);
 	fail(&err);
 }

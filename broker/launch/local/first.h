@@ -13,6 +13,7 @@ struct first {
 	const struct cgroup *cgroup;
 	const struct payload *payload;
 	int errors;
+	int parts;    /* on which the builder sends them */
 	int launcher; /* a byte on it says that there is a user namespace, and one back that it is
 			 mapped */
 };

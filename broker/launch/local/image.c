@@ -15,6 +15,9 @@
 #define KEPT_RECORD(launch)                                                                        \
 	FORMAT("%s/%s/" WORKSPACE_ROOT_RECORD, (launch)->workspaces_dir, (launch)->workspace_id)
 
+#define SNAPSHOTS_RECORD(launch)                                                                   \
+	FORMAT("%s/%s/" WORKSPACE_ROOT_RECORD, SNAPSHOTS_PATH(launch), *(launch)->layers.items)
+
 /* Whoever else could write the store could choose what root mounts. */
 static int check_store(const struct launch *launch, struct error *err)
 {
@@ -58,10 +61,18 @@ int image_look_up(struct image *image, const struct launch *launch, struct error
 	if (check_store(launch, err) < 0 ||
 	    (launch_keeps_root(launch) && read_record(image, KEPT_RECORD(launch), err) < 0))
 		return -1;
-	if (!(image->is_kept = image->record))
+	image->is_kept = image->record;
+	if (!image->record && launch->has_writable_root && launch->layers.count &&
+	    read_record(image, SNAPSHOTS_RECORD(launch), err) < 0)
+		return -1;
+	if (!image->record)
 		return read_record(image, NAMED_RECORD(launch), err);
 	if (streq(text_at(image->record, "name"), launch->image))
 		return 0;
+	if (!image->is_kept)
+		return error_set(err, ERR_CONFLICT,
+				 "image: the snapshot's root was made on %.200s, and needs that",
+				 image_familiar(text_at(image->record, "name")));
 	return error_set(
 		err, ERR_CONFLICT,
 		"image: the kept root was made on %.200s, so its profile needs that image; or "

@@ -50,22 +50,26 @@ int jail_start(struct jail *jail, const int *fds, size_t count, struct error *er
 	const struct launch *launch = jail->launch;
 	AUTO_FD int far_end = -1;
 	AUTO_FD int first = process_socket_pair(SOCK_STREAM, &far_end, err);
+	AUTO_FD int far_parts = -1;
+	AUTO_FD int parts =
+		jail->holds_parts ? process_socket_pair(SOCK_SEQPACKET, &far_parts, err) : -1;
 	int errors[2];
 
 	/* An ordinary user needs one to mount in. */
 	if (geteuid() != 0 && userns_enter_own() < 0)
 		return userns_explain(err);
-	if (first < 0 || pipe2(errors, O_CLOEXEC) < 0)
+	if (first < 0 || (jail->holds_parts && parts < 0) || pipe2(errors, O_CLOEXEC) < 0)
 		return error_sys(err, "start the sandbox");
 	jail->run = (struct program){
 		.pid = clone_first(jail), .socket = -1, .errors = errors[0], .status = -1
 	};
 	if (jail->run.pid == 0)
 		first_run(&(struct first){ launch, jail->owners, &jail->layout, &jail->cgroup,
-					   jail->payload, errors[1], far_end },
+					   jail->payload, errors[1], far_parts, far_end },
 			  fds, count);
 	fd_close(&errors[1]);
 	fd_close(&far_end);
+	fd_close(&far_parts);
 	if (jail->run.pid < 0) {
 		error_sys(err, "make the sandbox's namespaces");
 		return err->errnum == EPERM || err->errnum == ENOSYS
@@ -73,7 +77,9 @@ int jail_start(struct jail *jail, const int *fds, size_t count, struct error *er
 			       : -1;
 	}
 	launcher_release_stream();
-	return map_ids(jail, first, err) < 0 ? -1 : launcher_drop_for_cleanup(launch, err);
+	if (map_ids(jail, first, err) < 0 || launcher_drop_for_cleanup(launch, err) < 0)
+		return -1;
+	return parts < 0 ? 0 : parts_hold(parts, launch, jail->image_record, err);
 }
 
 /* After this nothing of it runs, since PID 1 is reaped last of its namespace. */
@@ -81,6 +87,7 @@ static void reap(struct jail *jail)
 {
 	/* No job has the pipe, so it closes when the first process has gone. */
 	program_reap(&jail->run, jail->run.errors >= 0 ? SIGKILL : 0);
+	parts_release();
 }
 
 void jail_end(struct jail *jail, struct error *cause)

@@ -9,6 +9,8 @@ struct jail {
 	const struct launch *launch;
 	const struct payload *payload; /* NULL for the runner */
 	struct owners owners;
+	bool holds_parts; /* given: for snapshots */
+	int image_record; /* given, with that */
 	struct cgroup cgroup;
 	struct layout layout;
 	struct program run;

@@ -42,6 +42,7 @@ struct layout {
 	struct arena arena;
 	struct piece pieces[PIECES_MAX];
 	size_t piece_count;
+	struct directories directories; /* given: ours, on disk too */
 	struct directories hidden; /* given: those of ours that would hide files of the image's */
 	const json_t *layers;      /* of its image, the lowest first; or NULL */
 	char settings[PATH_MAX];   /* with no image: a layer that has the host's /etc; or empty */

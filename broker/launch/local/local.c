@@ -10,6 +10,7 @@
 #include "broker/launch/local/jail.h"
 #include "broker/launch/local/stored_files.h"
 #include "broker/launch/mounts/mounts.h"
+#include "broker/launch/snapshot/copier.h"
 #include "common/base/userns.h"
 #include "common/wire/image_store.h"
 
@@ -72,11 +73,21 @@ static int open_image(struct image *image, struct jail *jail, struct error *err)
 	if (image_open(image, launch, err) < 0)
 		return -1;
 	stored_files_find(&files, launch, image->record);
-	jail->layout.hidden = files.hidden;
+	if (!launch->layers.count)
+		jail->layout.hidden = files.hidden;
+	jail->image_record = image->lock;
 	if (geteuid() != 0 || launch->has_writable_root || !files.user.uid)
 		return 0;
 	jail->owners.layers = id_map_create(files.user.uid, files.user.gid, launch);
 	return jail->owners.layers < 0 ? userns_explain(err) : 0;
+}
+
+static int map_snapshot(struct jail *jail, struct error *err)
+{
+	if (!jail->launch->layers.count)
+		return 0;
+	jail->owners.snapshot = id_map_create(WORKSPACE_OWNER, WORKSPACE_OWNER, jail->launch);
+	return jail->owners.snapshot < 0 ? userns_explain(err) : 0;
 }
 
 static void run(struct launch *launch, struct error *cause)
@@ -87,12 +98,15 @@ static void run(struct launch *launch, struct error *cause)
 	struct image image = { .lock = -1 };
 
 	jail.launch = launch;
-	jail.owners = (struct owners){ -1, -1 };
+	jail.owners = (struct owners){ -1, -1, -1 };
+	jail.layout.directories = directories_of_launch(launch);
+	jail.holds_parts = geteuid() == 0 && *launch->workspaces_dir;
 	/* The image comes first, since a pull is long and the mounts are checked as they are now.
 	 */
 	if ((!launch->has_writable_root || take_block_of_ids(launch, &jail.owners, cause) == 0) &&
-	    open_image(&image, &jail, cause) == 0 && mounts_check(launch, cause) == 0 &&
-	    disk_provide(launch, cause) == 0 && image_keep(&image, launch, cause) == 0 &&
+	    open_image(&image, &jail, cause) == 0 && map_snapshot(&jail, cause) == 0 &&
+	    mounts_check(launch, cause) == 0 && disk_provide(launch, cause) == 0 &&
+	    image_keep(&image, launch, cause) == 0 &&
 	    jail_prepare(&jail, image.record, cause) == 0) {
 		launcher_launched(jail.cgroup.trouble.message,
 				  FORMAT("%.80s", text_at(image.record, "id")), 0);
@@ -129,7 +143,8 @@ static int sweep(const struct launch *spec, struct error *err)
 	int result = kept_sweep(spec, err);
 
 	result |= directories_sweep(spec, err);
+	result |= copier_sweep(spec, err);
 	return cgroup_sweep(spec, err) | result;
 }
 
-const struct backend_driver local_driver = { run, mounts_release, describe, sweep };
+const struct backend_driver local_driver = { run, mounts_release, describe, sweep, copier_run };

@@ -7,9 +7,8 @@
 
 #define STAGE_STORE STAGE "/store"
 
-/* With the first, a job can rename one of the image's directories. The rest are as the image needs.
- */
-#define UPPER_OPTIONS "redirect_dir=on,index=off,metacopy=off"
+/* With the first, a job can rename a lower directory. With the second, an upper file is whole. */
+#define UPPER_OPTIONS "redirect_dir=on,metacopy=off"
 
 #define RESERVES 4
 #define RESERVE(index) FORMAT(WORKSPACE_ROOT "-reserve-%d", (index))
@@ -24,9 +23,10 @@ static int refuse_writable(const char *step, struct error *err)
 	error_sys(err, "%s", step);
 	if (err->errnum == ENOSPC)
 		return error_append(err, "; raise `disk`");
-	return error_append(err, "; a writable root, or an image with a USER, needs Linux 5.19 or "
-				 "later, and a state_dir on "
-				 "a file system with id-mapped mounts, such as ext4, XFS or Btrfs");
+	return error_append(
+		err, "; a writable root, a snapshot or an image with a USER needs Linux 5.19 or "
+		     "later, and a state_dir on "
+		     "a file system with id-mapped mounts, such as ext4, XFS or Btrfs");
 }
 
 int overlay_open(struct overlay *overlay, const struct launch *launch, const json_t *layers,
@@ -47,9 +47,9 @@ int overlay_open(struct overlay *overlay, const struct launch *launch, const jso
 	if (overlay->maps_owners && ((overlay->store = tree_clone(overlay->store, "")) < 0 ||
 				     tree_map_owners(overlay->store, owners) < 0))
 		return refuse_writable("give the image's files to the sandbox's ids", err);
-	if (launch->has_writable_root && disk_of_workspace() &&
-	    (overlay->disk = open_directory(AT_FDCWD, disk_of_workspace())) < 0)
-		return error_sys(err, "open %s", disk_of_workspace());
+	if (launch->has_writable_root && disk_of(SPACE_DISK) &&
+	    (overlay->disk = open_directory(AT_FDCWD, disk_of(SPACE_DISK))) < 0)
+		return error_sys(err, "open %s", disk_of(SPACE_DISK));
 	return 0;
 }
 
@@ -86,15 +86,21 @@ static int provide_directory(int dir, const char *name)
 	return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : open_directory(dir, name);
 }
 
+int overlay_add_upper(struct overlay *overlay, const char *name)
+{
+	overlay->upper = provide_directory(overlay->disk, name);
+	overlay->work = overlay->upper < 0
+				? -1
+				: provide_directory(overlay->disk, FORMAT("%s" WORK_SUFFIX, name));
+	return overlay->work < 0 ? -1 : 0;
+}
+
 /* On one file system with /workspace, so that one limit holds the two. */
 static int prepare_upper(struct overlay *overlay)
 {
 	if (overlay->disk < 0 && (overlay->disk = open_directory(AT_FDCWD, STAGE_DISK)) < 0)
 		return -1;
-	overlay->upper = provide_directory(overlay->disk, WORKSPACE_ROOT);
-	overlay->work =
-		overlay->upper < 0 ? -1 : provide_directory(overlay->disk, WORKSPACE_ROOT_WORK);
-	return overlay->work < 0 ? -1 : 0;
+	return overlay_add_upper(overlay, WORKSPACE_ROOT);
 }
 
 int overlay_prepare(struct overlay *overlay, const struct launch *launch, const json_t *layers,
@@ -138,13 +144,15 @@ int overlay_mount(const struct overlay *overlay, const char *top, const char *po
 		  struct error *err)
 {
 	AUTO_BUFFER struct buffer options = { 0 };
-	int failed = buffer_printf(&options, "lowerdir=%s", top);
+	int failed = buffer_printf(&options, "lowerdir=%s", top ?: "");
 
 	for (size_t i = overlay->count; i--;)
-		failed |= buffer_printf(&options, ":%d", overlay->layers[i]);
+		failed |= buffer_printf(&options, "%s%d", top || i + 1 < overlay->count ? ":" : "",
+					overlay->layers[i]);
 	if (overlay->upper >= 0)
-		failed |= buffer_printf(&options, ",upperdir=%d,workdir=%d," UPPER_OPTIONS,
-					overlay->upper, overlay->work);
+		failed |= buffer_printf(&options, ",upperdir=%d,workdir=%d,%s," UPPER_OPTIONS,
+					overlay->upper, overlay->work,
+					overlay->keeps_links ? "index=on,xino=auto" : "index=off");
 	if (failed | buffer_append(&options, "", 1))
 		return error_no_memory(err);
 	release_room(overlay);
@@ -156,7 +164,7 @@ int overlay_mount(const struct overlay *overlay, const char *top, const char *po
 		return 0;
 	}
 	if (overlay->upper >= 0)
-		return refuse_writable("mount the image", err);
+		return refuse_writable(top ? "mount the image" : "mount the snapshot", err);
 	error_sys(err, "mount the image");
 	return error_append(err, "; that needs overlayfs (run: sudo modprobe overlay), and a "
 				 "state_dir on a local file system");

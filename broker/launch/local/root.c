@@ -6,6 +6,7 @@
 
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/local/overlay.h"
+#include "broker/launch/local/snapshot.h"
 #include "common/base/capabilities.h"
 #include "common/base/tree.h"
 #include "common/wire/identity.h"
@@ -252,7 +253,7 @@ static int mount_space(const struct launch *launch, enum space space, struct err
 	const char *top = STAGE_OF(space);
 
 	if (!directories_use(&directories, space) &&
-	    !(space == SPACE_DISK && launch->has_writable_root && !disk_of_workspace()))
+	    !(space == SPACE_DISK && launch->has_writable_root && !disk_of(SPACE_DISK)))
 		return 0;
 	if (mkdir(top, 0700) < 0 || mount("tmpfs", top, "tmpfs", MS_NOSUID | MS_NODEV,
 					  scratch_options(scratch_size(&launch->limits, space),
@@ -326,9 +327,28 @@ static int write_identity(const struct layout *layout, const struct overlay *ove
 	return failed;
 }
 
-int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
-	       struct error *err)
+/* Where a snapshot has files, a copy of their overlay; so the part itself never has a mount in it.
+ */
+static int take_overlays(const struct layout *layout, const struct parts *parts, int *sources,
+			 struct error *err)
 {
+	for (size_t part = 0; part < PART_ROOT; part++) {
+		const struct directory *directory =
+			directories_find(&layout->directories, part_names[part]);
+		int overlay = parts->items[part].whole;
+
+		for (size_t i = 0; overlay >= 0 && i < layout->piece_count; i++)
+			if (streq(layout->pieces[i].path, directory->path) &&
+			    (sources[i] = tree_clone(overlay, "")) < 0)
+				return root_refuse_mount(directory->path, err);
+	}
+	return 0;
+}
+
+int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
+	       struct parts *parts, struct error *err)
+{
+	struct snapshot snapshot;
 	const struct piece *pieces = layout->pieces;
 	int sources[PIECES_MAX];
 	struct overlay overlay;
@@ -342,7 +362,8 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 		    (sources[i] = open_source(&pieces[i], owners.mounts, err)) < 0)
 			return -1;
 	}
-	if (overlay_open(&overlay, launch, layout->layers, owners.layers, err) < 0)
+	if (overlay_open(&overlay, launch, layout->layers, owners.layers, err) < 0 ||
+	    snapshot_open(&snapshot, launch, owners.snapshot, err) < 0)
 		return -1;
 	overlay_open_directory(&overlay, layout->settings);
 	/* What is made from here on is the jobs'. An overlay on their ids also needs a mounter with
@@ -352,10 +373,15 @@ int root_build(const struct layout *layout, const struct launch *launch, struct 
 	if (fill_stage(layout, sources, err) < 0 || mount_space(launch, SPACE_DISK, err) < 0 ||
 	    mount_space(launch, SPACE_TMP, err) < 0 ||
 	    overlay_prepare(&overlay, launch, layout->layers, err) < 0 ||
+	    snapshot_mount(&snapshot, &layout->directories, &overlay, parts, err) < 0 ||
 	    write_identity(layout, &overlay, launch, err) < 0 ||
 	    mount_base(layout, &overlay, err) < 0 ||
-	    provide_points(layout, sources, &overlay, launch->has_writable_root, err) < 0)
+	    provide_points(layout, sources, &overlay, launch->has_writable_root, err) < 0 ||
+	    take_overlays(layout, parts, sources, err) < 0)
 		return -1;
+	/* Now, while nothing is mounted in it. Only a snapshot that is flattened needs it. */
+	if (launch->has_writable_root && launch->layers.count == SNAPSHOT_LAYERS_MAX)
+		parts->items[PART_ROOT].whole = tree_clone(AT_FDCWD, STAGE_ROOT);
 	for (size_t i = 0; i < layout->piece_count; i++) {
 		if (mount_piece(&pieces[i], sources[i],
 				pieces[i].follows_links

@@ -3,16 +3,18 @@
 #pragma once
 
 #include "broker/launch/local/layout.h"
+#include "broker/launch/local/parts.h"
 
 /* Each is a user namespace that serves as a map, or -1. */
 struct owners {
-	int layers; /* from an image's ids to the sandbox's */
-	int mounts; /* from the profile's `user` to the jobs' root */
+	int layers;   /* from an image's ids to the sandbox's */
+	int mounts;   /* from the profile's `user` to the jobs' root */
+	int snapshot; /* from a snapshot's ids to the sandbox's */
 };
 
 /* All of it but for the pieces that follow links. Returns the root, or -1. */
 int root_build(const struct layout *layout, const struct launch *launch, struct owners owners,
-	       struct error *err);
+	       struct parts *parts, struct error *err);
 
 /* A kept root keeps its first, which its jobs may have written into its files. */
 const char *root_host_name(const struct launch *launch);

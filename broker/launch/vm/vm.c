@@ -237,7 +237,7 @@ static void run(struct launch *launch, struct error *cause)
 {
 	int fds[QEMU_FDS] = { -1, PROGRAM_ERRORS, PROGRAM_ERRORS, LAUNCHER_FD_STREAM, -1, -1, -1 };
 	static struct qemu qemu;
-	struct vm vm = { .jail = { &qemu.sandbox, &qemu.payload, .owners = { -1, -1 } } };
+	struct vm vm = { .jail = { &qemu.sandbox, &qemu.payload, .owners = { -1, -1, -1 } } };
 	bool has_started = mounts_check(launch, cause) == 0 &&
 			   qemu_plan(&qemu, launch, cause) == 0 &&
 			   jail_prepare(&vm.jail, NULL, cause) == 0 &&
