@@ -19,8 +19,11 @@ command_function command_jobs, command_logs, command_kill;
 command_function command_serve, command_policy, command_key;
 
 /* manage.c */
-command_function command_create, command_ls, command_stop, command_rm, command_renew, command_token,
-	command_gc, command_reload, command_restart;
+command_function command_create, command_fork, command_ls, command_stop, command_rm, command_renew,
+	command_token, command_gc, command_reload, command_restart;
+
+/* snapshot.c */
+command_function command_snapshot_create, command_snapshot_ls, command_snapshot_rm;
 
 /* image.c */
 command_function command_image_pull, command_image_import, command_image_ls, command_image_rm,

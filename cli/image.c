@@ -13,11 +13,6 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 
-static const char *size_of(json_int_t bytes)
-{
-	return xasprintf("%.1f MiB", (double)bytes / MIB);
-}
-
 static int open_archive(const char *path)
 {
 	int fd = streq(path, "-") ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);

@@ -103,6 +103,22 @@ static const struct command {
 	  "\nNothing from a sandbox can write outside TARGET. Links that point out of it and special\n"
 	  "files are left out, each with a message, and the exit status is then 1.\n" ABOUT_SERVER
 	  "\n  cordon cp ./src work:\n  cordon cp work:build/app .\n" },
+	{ "fork", "[FLAG...] SANDBOX", "make copies of a sandbox, and print their ids",
+	  command_fork, CMD_FORK, -1, 1, 1,
+	  "Each has its files as they are now, its settings, and none of its processes. All are made, or\n"
+	  "none.\n" ABOUT_SERVER "\n  cordon fork --count 3 --label try=fix work\n" },
+	{ "snapshot create", "[FLAG...] SANDBOX", "save a sandbox's files, and print the snapshot's id",
+	  command_snapshot_create, CMD_SNAPSHOT, -1, 1, 1,
+	  "It has /workspace, the home, and the changes to a writable root, at one instant. It outlasts the\n"
+	  "sandbox and the server, which needs a policy.\n" ABOUT_SERVER
+	  "\n  cordon snapshot create --name ready work\n  cordon create --snapshot ready\n" },
+	{ "snapshot ls", "[FLAG...]", "list your snapshots",
+	  command_snapshot_ls, CMD_SNAPSHOTS, -1, 0, 0,
+	  "Times are UTC. A size leaves out what a snapshot shares with an earlier one.\n" ABOUT_SERVER },
+	{ "snapshot rm", "SNAPSHOT...", "delete snapshots",
+	  command_snapshot_rm, 0, -1, 1, SIZE_MAX,
+	  "SNAPSHOT is an id or a name. What was started from one is not harmed, and the space is free once\n"
+	  "that has gone too. An admin can delete another tenant's, by its id.\n" ABOUT_SERVER },
 	{ "stop", "SANDBOX...", "stop sandboxes whose workspaces are kept",
 	  command_stop, 0, -1, 1, SIZE_MAX,
 	  "Their jobs end and /tmp goes, but /workspace stays, and the next use starts them again. It is\n"
@@ -205,7 +221,7 @@ static void print_overview(FILE *out, const char *group)
 		group);
 	for (size_t i = 0; i < COUNT(commands); i++)
 		if (after_prefix(commands[i].name, group))
-			fprintf(out, "  %-14s%s\n", commands[i].name + strlen(group),
+			fprintf(out, "  %-17s%s\n", commands[i].name + strlen(group),
 				commands[i].summary);
 	fprintf(out, "\n`cordon %sCOMMAND --help` says more.%s\n", group,
 		*group ? "" : " `cordon --version` gives the release.");
@@ -276,9 +292,10 @@ static int dispatch(char **words, struct options *options, struct error *err)
 	}
 	options->help = take_word(&words, "help");
 
-	const char *group = take_word(&words, "ci")      ? "ci "
-			    : take_word(&words, "image") ? "image "
-							 : "";
+	const char *group = take_word(&words, "ci")         ? "ci "
+			    : take_word(&words, "image")    ? "image "
+			    : take_word(&words, "snapshot") ? "snapshot "
+							    : "";
 
 	if (!*words || streq(*words, "--help") || streq(*words, "-h")) {
 		bool was_asked = options->help || *words;

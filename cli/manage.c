@@ -1,4 +1,4 @@
-/* create, ls, stop, rm, renew, token, gc, reload and restart. */
+/* create, fork, ls, stop, rm, renew, token, gc, reload and restart. */
 #include "cli/client.h"
 
 #include "cli/commands.h"
@@ -40,6 +40,27 @@ int command_create(struct options *options, struct error *err)
 	AUTO_JSON json_t *sandbox = sandbox_create_with(options, fields, err);
 
 	return print_answer(sandbox, "id", options->json);
+}
+
+int command_fork(struct options *options, struct error *err)
+{
+	AUTO_JSON json_t *body = json_pack("{so}", "labels", labels_of(options));
+	json_t *sandbox;
+	size_t index;
+
+	json_set_number(body, "count", options->count);
+	json_set_number(body, "ttl_ms", options->ttl_ms);
+
+	AUTO_JSON json_t *answer =
+		client_ask("POST", options->operands.items[0], "/fork", body, err);
+
+	if (!answer)
+		return -1;
+	if (options->json)
+		return json_print(answer);
+	json_array_foreach(json_object_get(answer, "sandboxes"), index, sandbox)
+		print_answer(sandbox, "id", false);
+	return 0;
 }
 
 int command_ls(struct options *options, struct error *err)

@@ -25,6 +25,9 @@ enum command_bit {
 	CMD_IMAGE = 1 << 18,
 	CMD_PRUNE = 1 << 19,   /* what `image prune` has beyond the rest */
 	CMD_PUBLISH = 1 << 20, /* run, exec and shell */
+	CMD_FORK = 1 << 21,
+	CMD_SNAPSHOT = 1 << 22,
+	CMD_SNAPSHOTS = 1 << 23, /* snapshot ls */
 };
 
 /* What was not given is NULL, 0 or false. */
@@ -33,9 +36,9 @@ struct options {
 	const char *host, *port, *api_key, *egress_proxy, *ports;
 	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
 	const char *tenant, *event, *status, *job, *since, *signal, *emulation, *vm_image, *runtime;
-	const char *namespace, *runner_image, *root, *job_user;
+	const char *namespace, *runner_image, *root, *job_user, *snapshot;
 	struct limits limits;
-	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes;
+	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes, count;
 	struct strings env, mounts, allowed_runtimes, egress, published;
 	struct strings artifacts, caches, secrets, labels;
 	const char *cache_key;

@@ -127,7 +127,8 @@ int command_shell(struct options *options, struct error *err)
 		return command_run(options, err);
 	}
 	if (options->own_policy_flag || options->policy || options->profile || options->image ||
-	    options->dry_run || limits->memory || limits->millicpus || limits->pids || limits->disk)
+	    options->snapshot || options->dry_run || limits->memory || limits->millicpus ||
+	    limits->pids || limits->disk)
 		fatal("sandbox %.64s is made already, so it takes only a job's flags", *words);
 	options->operands = (struct strings){ words, COUNT(words) };
 	return command_exec(options, err);

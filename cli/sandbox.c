@@ -21,6 +21,7 @@ void sandbox_add_fields(json_t *body, const struct options *options)
 	json_set_text(body, "profile", options->profile);
 	json_set_text(body, "image", options->image);
 	json_set_text(body, "name", options->name);
+	json_set_text(body, "snapshot", options->snapshot);
 }
 
 static int on_event(void *sandbox, const char *name, json_t *data, struct error *err UNUSED)

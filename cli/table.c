@@ -1,5 +1,6 @@
 #include "cli/table.h"
 
+#include "cli/misc.h"
 #include "common/base/text.h"
 
 /* Enough for the longest that a server lists, with every byte escaped. */
@@ -34,6 +35,11 @@ void table_print(const json_t *rows, const struct column *columns, size_t count)
 		}
 		printf("\n");
 	}
+}
+
+const char *size_of(json_int_t bytes)
+{
+	return xasprintf("%.1f MiB", (double)bytes / MIB);
 }
 
 void print_line(const char *prefix, const char *text)

@@ -10,6 +10,8 @@ struct column {
 /* `rows` is a list of objects. A field that is not text shows as "-". */
 void table_print(const json_t *rows, const struct column *columns, size_t count);
 
+const char *size_of(json_int_t bytes);
+
 /* One line, whose `text` is escaped. */
 void print_line(const char *prefix, const char *text);
 

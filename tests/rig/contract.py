@@ -51,6 +51,8 @@ STREAM = """
 STORAGE = """
     test_a_job_and_the_api_see_the_same_file
     test_a_mount_keeps_its_path_and_its_owner
+    test_a_snapshot_is_one_instant
+    test_a_snapshot_keeps_a_tree_and_each_later_change
     test_a_stop_answers_when_the_image_is_free
     test_a_policys_mount_is_not_dubious
     test_a_tree_goes_in_and_out_unchanged
@@ -59,6 +61,7 @@ STORAGE = """
     test_an_upload_that_does_not_fit_changes_nothing
     test_edits_are_all_made_or_none_is
     test_files_are_listed_described_moved_and_deleted
+    test_forks_start_alike_and_go_their_own_ways
     test_paths_are_resolved_as_in_host_mode
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs

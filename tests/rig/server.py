@@ -137,6 +137,9 @@ class Client:
     def sandboxes(self):
         return self.request("GET", "/v1/sandboxes").ok()["sandboxes"]
 
+    def snapshots(self):
+        return self.request("GET", "/v1/snapshots").ok()["snapshots"]
+
     def quota(self, name):
         return self.request("GET", "/v1/status").ok()["tenants"][0]["quotas"][name]
 
@@ -188,6 +191,16 @@ class Sandbox:
 
     def get(self, path, route="files"):
         return self.request("GET", f"/{route}?path={quote(path)}")
+
+    def snapshot(self, name=None):
+        return self.request("POST", "/snapshots", {"name": name}).ok()
+
+    def fork(self, **fields):
+        forks = self.request("POST", "/fork", fields).ok()["sandboxes"]
+        return [Sandbox(self.client, each["id"]) for each in forks]
+
+    def remove(self):
+        self.request("DELETE").ok()
 
     def commands(self):
         """The names of the runner's descendants, zombies too, but for the job that looks."""
