@@ -4,7 +4,7 @@ import json
 
 from rig.host import wait_until
 
-# By path: the mode, the owner, the time, the content, the bytes that are no hole, and the first name.
+# By path: the mode, the owner, the time, the content, whether it has holes, and its first name.
 SURVEY = """
 import hashlib, json, os, stat, sys
 found, first = {}, {}

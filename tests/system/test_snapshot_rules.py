@@ -181,7 +181,8 @@ def test_forks_are_all_made_or_none_is(local, serve, quota, word):
 @pytest.mark.parametrize("name", ["local", "docker"])
 def test_a_full_disk_leaves_no_part_of_one(name, request, serve, folder):
     (folder / "state").mkdir(0o700)
-    small = with_own_mount(b"tmpfs", folder / "state", b"tmpfs", 0, b"size=80m,mode=700")
+    (place := folder / "state/snapshots").mkdir(0o700)
+    small = with_own_mount(b"tmpfs", place, b"tmpfs", 0, b"size=80m,mode=700")
     server = serve(request.getfixturevalue(name).policy(), directory=folder, **small)
     server.state_dir = Path(f"/proc/{server.process.pid}/root{folder}/state")
     sandbox = server.create()
@@ -211,7 +212,7 @@ def test_each_step_is_audited(local, serve):
     assert (made["tenant"], made["sandbox"], made["name"]) == ("ann", sandbox.id, "base")
     assert made["snapshot"] == deleted["snapshot"] == taken["id"]
     assert made["size_bytes"] == taken["size_bytes"]
-    assert "max_snapshots" in json.dumps(failed)
+    assert (failed["sandbox"], failed["code"]) == (sandbox.id, "over_quota")
     assert {each["sandbox"]: each.get("snapshot") for each in server.audit("create")} == {
         sandbox.id: None,
         started.id: taken["id"],
@@ -234,8 +235,8 @@ def test_snapshots_of_version_1_open(local, serve, folder):
     assert [each["name"] for each in ann.snapshots()] == ["layers", "archive"]
     for name in "layers", "archive":
         sandbox = ann.create(snapshot=name, profile="default")
-        assert sandbox.out("find . | sort; cat link ~/h; stat -c %a d/f").split() == (
-            ". ./d ./d/f ./link ./remade ./remade/new version 1 home 600".split()
+        assert sandbox.out("find . | sort; cat link ~/h; stat -c %a d/f") == (
+            ".\n./d\n./d/f\n./link\n./remade\n./remade/new\nversion 1\nhome\n600\n"
         )
 
 

@@ -24,7 +24,7 @@ def test_a_snapshot_keeps_a_tree_and_each_later_change(own, serve, folder):
     archive = subprocess.check_output(["tar", "-cSf-", "--format=posix", "-C", folder, "tree"])
     first.put(".", archive, "archive").ok()
     first.out(
-        "mkdir -p gone/d moved/d remade ~/.cache; mkfifo fifo; truncate -s 9m hole; echo 1 > ~/.rc\n"
+        "mkdir -p gone/d moved/d remade ~/.cache; mkfifo fifo; truncate -s 9m hole; echo 1 >~/.rc\n"
         "for f in gone/d/f moved/d/f remade/old tree/removed linked tightened swapped; do\n"
         "echo $f > $f; done; ln linked tree/twin; ln -s /etc/passwd out; touch /tmp/passing"
     )
@@ -48,7 +48,7 @@ def test_a_writable_roots_changes_and_owners_are_kept(local_writable, serve, fol
     server = serve(local_writable.policy(), directory=folder)
     first = server.create()
     first.out(
-        "mkdir -p /opt/app; cp /bin/sh /opt/app/sh; chown 33:44 /opt/app/sh; chmod 4750 /opt/app/sh\n"
+        "mkdir -p /opt/app; cp /bin/sh /opt/app; chown 33:44 /opt/app/sh; chmod 4750 /opt/app/sh\n"
         "rm /usr/bin/cksum; echo ann:x:1000:1000::/:/bin/sh >> /etc/passwd; touch f; chown 7:8 f"
     )
     [second] = first.fork()
@@ -63,7 +63,8 @@ def test_a_writable_roots_changes_and_owners_are_kept(local_writable, serve, fol
 
 WRITER = """
 import itertools, os
-files = [os.open(f"{name}/count", os.O_WRONLY | os.O_CREAT) for name in ("a", "z", os.environ["HOME"])]
+places = "a", "z", os.environ["HOME"]
+files = [os.open(f"{name}/count", os.O_WRONLY | os.O_CREAT) for name in places]
 for count in itertools.count():
     for file in files:
         os.pwrite(file, b"%12d" % count, 0)
@@ -189,7 +190,9 @@ def test_a_chain_of_200_stays_usable(name, request, serve, folder):
     places = "/workspace ~" + " /etc" * backend.has_writable_root
     sandbox, taken = server.create(), []
     for number in range(200):
-        change = f"mkdir -p $p/d; echo {number} >> $p/d/log; touch $p/d/{number}; rm -f $p/d/{number - 2}"
+        change = (
+            f"mkdir -p $p/d; cd $p/d; echo {number} >> log; touch {number}; rm -f ./{number - 2}"
+        )
         sandbox.out(f"set -e; for p in {places}; do {change}; done")
         taken.append(sandbox.snapshot()["id"])
         sandbox.remove()
