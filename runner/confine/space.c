@@ -17,11 +17,11 @@
 
 /* One for each file system. Held open, since on some storage drivers each walk from / is slow. */
 static struct space_mount {
-	int fd;
 	dev_t device;
 	const char *path, *key;
 	uint64_t size;
 	enum limit_met met;
+	int fd;
 } mounts[DIRECTORIES_MAX + 1];
 static size_t mount_count;
 

@@ -13,8 +13,8 @@ int disk_add_mounts(struct launch *launch, struct error *err);
  * Makes one space's directories, or gives them their modes and owner back. A job can change a mode,
  * which must not lock its tenant out; but not replace the directory.
  */
-int disk_make_directories(int parent, const struct directories *directories, enum space space,
-			  uint64_t uid, uint64_t gid, struct error *err);
+int disk_make_directories(int parent, const struct directories *all, enum space space, uint64_t uid,
+			  uint64_t gid, struct error *err);
 
 /* Adds them, and makes their sources. Always call disk_release(). */
 int disk_provide(struct launch *launch, struct error *err);
