@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench import (
     beside,
+    cells,
     chart,
     endurance,
     live,
@@ -18,6 +19,7 @@ from bench import (
     one_shot,
     pods,
     scale,
+    snapshots,
     sustained,
     tools,
     transfer,
@@ -41,6 +43,8 @@ SPEED_CASES = {
     "transfer": (transfer.measure, "output, upload and download of 1 GiB"),
     "tunnel": (tunnel.measure, "latency and throughput of ports, --forward and egress"),
     "tools": (tools.measure, "read_file and grep_search"),
+    "snapshots": (snapshots.measure, "taking one, starting from it and forking, at two sizes"),
+    "cells": (cells.measure, "a cell on a warm Jupyter kernel"),
     "memory": (memory.measure, "the memory of each process, and what a sandbox adds"),
     "scale": (scale.measure, "a job among 500 live sandboxes, and among 5"),
 }
@@ -51,6 +55,7 @@ CASES = SPEED_CASES | {
     "endurance": (endurance.measure, "memory over 100,000 jobs and 3,200 sandboxes"),
 }
 NEEDS_ROOT = {"fresh", "local", "job", "idle", "tunnel", "memory", "noise", "endurance"}
+NEEDS_ROOT |= {"snapshots", "cells"}
 CHARTED = {"fresh", "live", "cold", "pool"}
 
 
