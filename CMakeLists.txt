@@ -171,8 +171,10 @@ add_library(filters STATIC ${PROJECT_BINARY_DIR}/filters.c)
 
 # The runner is static, so that it runs in any image.
 add_role(runner static runner runner/confine runner/jobs runner/files runner/tools runner/reset
-  runner/net runner/deploy runner/pod
+  runner/net runner/deploy runner/pod runner/cells
   common/base common/net common/wire)
+set_source_files_properties(runner/cells/cell.c PROPERTIES
+  OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/runner/cells/bridge.py)
 # Of libarchive it takes only the reader of tar, so not all that pkg-config lists is needed.
 set(TAR_LIBRARIES ${ARCHIVE_LDFLAGS} -lz -lbz2 -llzma -lzstd)
 target_link_libraries(runner PUBLIC filters

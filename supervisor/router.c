@@ -59,6 +59,7 @@ static const struct route {
 	{ "GET",    "/v1/snapshots/*",               snapshots_list,   NULL,   KEYED },
 	{ "DELETE", "/v1/snapshots/*",               snapshots_delete, NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING, FIELDS_JOB },
+	{ "POST",   "/v1/sandboxes/*/code",          code_run,         NULL,   ENTERING, FIELDS_CELL },
 	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
 	{ "DELETE", "/v1/sandboxes/*/files",         entries_delete,   "path", ENTERING },
@@ -179,8 +180,8 @@ static void on_fields_read(struct exchange *exchange)
 static void enter_route(struct exchange *exchange)
 {
 	const struct route *route = exchange->route;
-	bool may_be_large = route->fields &
-			    (FIELDS_SANDBOX | FIELDS_JOB | FIELDS_MOVE | FIELDS_PATH | FIELDS_FORK);
+	bool may_be_large = route->fields & (FIELDS_SANDBOX | FIELDS_JOB | FIELDS_MOVE |
+					     FIELDS_PATH | FIELDS_FORK | FIELDS_CELL);
 
 	/* llama-server's protocol and MCP both allow unknown query parameters. */
 	if (!exchange->refuse)

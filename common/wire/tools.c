@@ -11,6 +11,7 @@ const char *const tool_names[] = {
 	[TOOL_GET_INFO] = "get_info",
 	[TOOL_GET_DATETIME] = "get_datetime",
 	[TOOL_RUN_CODE] = "run_code",
+	[TOOL_RUN_CELL] = "run_cell",
 	[TOOL_START_PROCESS] = "start_process",
 	[TOOL_READ_PROCESS] = "read_process",
 	[TOOL_STOP_PROCESS] = "stop_process",

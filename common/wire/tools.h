@@ -14,6 +14,7 @@ enum tool {
 	TOOL_GET_INFO,
 	TOOL_GET_DATETIME,
 	TOOL_RUN_CODE,
+	TOOL_RUN_CELL,
 	TOOL_START_PROCESS,
 	TOOL_READ_PROCESS,
 	TOOL_STOP_PROCESS,
@@ -69,12 +70,13 @@ static inline bool tools_include(uint64_t set, uint64_t tool)
 
 /*
  * The runner has the code of these, and starts no program for them. Their job's argv is the tool's
- * name, then NAME=VALUE for each parameter. What may be large comes on standard input.
+ * name, then NAME=VALUE for each parameter, as run_cell's is. What may be large comes on standard
+ * input.
  */
 static inline bool tool_is_built_in(uint64_t tool)
 {
 	return tool != TOOL_NONE && tool != TOOL_EXEC_SHELL_COMMAND && tool != TOOL_RUN_CODE &&
-	       tool != TOOL_START_PROCESS;
+	       tool != TOOL_RUN_CELL && tool != TOOL_START_PROCESS;
 }
 
 /* Where tools run if their caller names no sandbox. */

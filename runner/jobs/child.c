@@ -14,6 +14,7 @@
 #include "common/wire/codec.h"
 #include "common/wire/identity.h"
 #include "runner/attached.h"
+#include "runner/cells/cell.h"
 #include "runner/confine/cpus.h"
 #include "runner/confine/delegate.h"
 #include "runner/confine/processes.h"
@@ -222,6 +223,8 @@ static int run_job(const struct job_request *job, struct error *err)
 {
 	if (prepare_job(job, err) < 0)
 		return EXIT_REFUSED;
+	if (job->tool == TOOL_RUN_CELL)
+		return cell_run(job, err) < 0 ? EXIT_REFUSED : 0;
 	if (tool_is_built_in(job->tool) || job->port) {
 		int result = job->port ? loopback_forward(job->port, err) : tools_run(job, err);
 
@@ -363,13 +366,13 @@ void child_note_reaped(pid_t pid)
 }
 
 /* A request that its pipe cannot take at once goes by a fork. */
-static bool take_spare(struct child *child, const struct msg *request)
+static bool take_spare(struct child *child, uint64_t marker, const struct msg *request)
 {
 	AUTO_BUFFER struct buffer sent = { 0 };
 	struct error too_large;
 
 	if (!spare.pid || request->type != MSG_RUN_JOB || child->has_terminal ||
-	    buffer_append(&sent, &child->marker, sizeof(child->marker)) < 0 ||
+	    buffer_append(&sent, &marker, sizeof(marker)) < 0 ||
 	    msg_encode(request, &sent, &too_large) < 0 ||
 	    write_all(spare.request, buffer_bytes(&sent), buffer_size(&sent)) < 0)
 		return false;
@@ -384,9 +387,13 @@ static bool take_spare(struct child *child, const struct msg *request)
 int child_start(struct child *child, const struct msg *request, struct error *err)
 {
 	int theirs[] = { null_fd, null_fd, null_fd, [FD_PROC] = proc_dir };
+	bool is_cell = request->type == MSG_RUN_JOB && request->job.tool == TOOL_RUN_CELL;
+	uint64_t starter = request->type == MSG_RUN_JOB ? request->job.starter : 0;
+	uint64_t marker = marker_next(starter);
 
 	*child = (struct child){
-		.marker = marker_next(request->type == MSG_RUN_JOB ? request->job.starter : 0),
+		/* A cell is killed by its pid alone, so a kernel that it started lives on. */
+		.marker = is_cell ? marker_next(starter) : marker,
 		.fds = { -1, -1, -1 },
 		.terminal = -1,
 		.has_terminal = request->type == MSG_RUN_JOB && request->job.terminal.rows,
@@ -394,7 +401,7 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	};
 	child->report->failed = child->report->input_is_whole = false;
 	wants_spare = !runner_is_attached && request->type == MSG_RUN_JOB && !request->job.is_last;
-	if (take_spare(child, request))
+	if (take_spare(child, marker, request))
 		return 0;
 	child_end_spare();
 
@@ -410,7 +417,7 @@ int child_start(struct child *child, const struct msg *request, struct error *er
 	if (pid == 0 && (request->type == MSG_RUN_JOB || !file_op_pauses(request->file.op)))
 		pause_await_end();
 	if (pid == 0)
-		run_child(confine(theirs, FD_PROC + 1, request->type == MSG_RUN_JOB), child->marker,
+		run_child(confine(theirs, FD_PROC + 1, request->type == MSG_RUN_JOB), marker,
 			  request);
 	for (int stream = 0; stream < STREAM_COUNT; stream++) {
 		if (theirs[stream] != null_fd && !child->has_terminal)

@@ -32,6 +32,11 @@ int marker_init(bool is_in_gvisor)
 	return 0;
 }
 
+uint64_t marker_first(void)
+{
+	return first_marker;
+}
+
 uint64_t marker_next(uint64_t starter)
 {
 	last_marker += STARTERS_MAX - last_marker % STARTERS_MAX + starter;

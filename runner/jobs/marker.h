@@ -10,6 +10,8 @@
 
 /* After processes_init(). Sets errno. */
 int marker_init(bool is_in_gvisor);
+/* No other runner has the same. */
+uint64_t marker_first(void);
 /* For a job of this starter's, who is under STARTERS_MAX. */
 uint64_t marker_next(uint64_t starter);
 

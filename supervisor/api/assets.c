@@ -1,4 +1,5 @@
 /* Files built into the supervisor, since it can open none. CMakeLists.txt lists them too. */
+#include "common/base/embed.h"
 #include "supervisor/api/handlers.h"
 
 /* A page can load nothing from elsewhere, be framed by nobody, and turn no text into markup. */
@@ -8,11 +9,6 @@
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
 /* clang-format off */
-#define EMBED(name, path) \
-	__asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n.popsection"); \
-	extern const char name[] __attribute__((visibility("hidden"))); /* NOLINT(bugprone-macro-parentheses) */ \
-	extern const char name##_end[] __attribute__((visibility("hidden")))
-
 EMBED(openapi, "supervisor/api/openapi.json");
 EMBED(page, "supervisor/console/index.html");
 EMBED(style, "supervisor/console/style.css");

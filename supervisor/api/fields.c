@@ -48,6 +48,13 @@ static int read_name(const struct given *it, void *target)
 					     : expected(it, "an id or a name");
 }
 
+static int read_word(const struct given *it, void *target)
+{
+	return read_text(it, target) == 0 && text_is_name(*(const char **)target)
+		       ? 0
+		       : expected(it, NAME_RULE);
+}
+
 static int read_bytes(const struct given *it, void *target)
 {
 	*(struct slice *)target = json_bytes(it->value);
@@ -265,13 +272,16 @@ static const struct field_rule {
 	{ "env", FIELDS_SANDBOX | FIELDS_JOB, read_pairs, AT(job.env) },
 	{ "cwd", FIELDS_JOB, read_text, AT(job.cwd) },
 	{ "user", FIELDS_JOB, read_text, AT(job.user) },
-	{ "timeout_ms", FIELDS_JOB, read_count, AT(job.timeout_ms) },
+	{ "source", FIELDS_CELL, read_bytes, AT(input), true },
+	{ "language", FIELDS_CELL, read_word, AT(language) },
+	{ "context", FIELDS_CELL, read_word, AT(context) },
+	{ "timeout_ms", FIELDS_JOB | FIELDS_CELL, read_count, AT(job.timeout_ms) },
 	{ "keep", FIELDS_JOB, read_keep, AT(job.keep) },
-	{ "max_output_bytes", FIELDS_JOB, read_count, AT(job.max_output) },
+	{ "max_output_bytes", FIELDS_JOB | FIELDS_CELL, read_count, AT(job.max_output) },
 	{ "encoding", FIELDS_JOB, read_encoding, AT(encoding) },
 	{ "background", FIELDS_JOB, read_bool, AT(job.is_background) },
 	{ "signal", FIELDS_SIGNAL, read_count, AT(signal) },
-	{ "stream", FIELDS_SANDBOX | FIELDS_JOB, read_bool, AT(job.streamed) },
+	{ "stream", FIELDS_SANDBOX | FIELDS_JOB | FIELDS_CELL, read_bool, AT(job.streamed) },
 	{ "terminal", FIELDS_JOB, read_terminal },
 	{ "port", FIELDS_PORT | FIELDS_CONNECT, read_short, AT(job.port), true },
 	{ "rows", FIELDS_SIZE, read_short, AT(job.terminal.rows), true },
@@ -373,6 +383,23 @@ static int settle_job(const json_t *body, struct fields *fields, struct error *e
 	return 0;
 }
 
+static int settle_cell(struct fields *fields, struct arena *arena, struct error *err)
+{
+	const char *words[] = { tool_names[TOOL_RUN_CELL],
+				arena_printf(arena, "language=%s", fields->language ?: ""),
+				arena_printf(arena, "context=%s", fields->context ?: "") };
+	struct job_request *job = &fields->job;
+
+	job->argv =
+		(struct strings){ arena_alloc(arena, COUNT(words), sizeof(*words)), COUNT(words) };
+	if (arena->has_failed)
+		return error_no_memory(err);
+	memcpy(job->argv.items, words, sizeof(words));
+	job->tool = TOOL_RUN_CELL;
+	job->has_input = true;
+	return 0;
+}
+
 int fields_read(json_t *body, unsigned sets, struct arena *arena, struct fields *fields,
 		struct error *err)
 {
@@ -382,6 +409,8 @@ int fields_read(json_t *body, unsigned sets, struct arena *arena, struct fields 
 	if ((sets & FIELDS_SIGNAL) && (fields->signal == 0 || fields->signal >= NSIG))
 		return error_set(err, ERR_INVALID, "signal: expected a number from 1 to %d",
 				 NSIG - 1);
+	if (sets & FIELDS_CELL)
+		return settle_cell(fields, arena, err);
 	if (sets & FIELDS_JOB)
 		return settle_job(body, fields, err);
 	fields->sandbox.attributes.env = fields->job.env;

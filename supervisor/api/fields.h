@@ -16,7 +16,8 @@ enum field_set {
 	FIELDS_MOVE = 256,
 	FIELDS_PATH = 512,
 	FIELDS_SNAPSHOT = 1024,
-	FIELDS_FORK = 2048
+	FIELDS_FORK = 2048,
+	FIELDS_CELL = 4096
 };
 
 /* What was not given is zero. */
@@ -26,6 +27,7 @@ struct fields {
 	struct job_request job;         /* also holds any route's stream, port, rows and columns */
 	struct file_request file;
 	struct slice input;
+	const char *language, *context; /* a cell's */
 	uint64_t encoding;
 	uint64_t max_kept;  /* a background job's max_output_bytes */
 	uint64_t host_port; /* to publish on, or where a connection's caller listens */

@@ -27,6 +27,9 @@ exchange_action assets_serve;
 /* jobs.c */
 exchange_action jobs_start, jobs_connect;
 
+/* code.c */
+exchange_action code_run;
+
 /* control.c */
 exchange_action control_cancel, control_signal, control_resize, control_input;
 

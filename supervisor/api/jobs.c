@@ -1,14 +1,10 @@
 /* /v1/run and /v1/sandboxes/{id}/exec: one job, with its output collected or streamed. */
+#include "supervisor/api/jobs.h"
+
 #include "supervisor/api/handlers.h"
-#include "supervisor/api/provision.h"
 #include "supervisor/api/show.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/jobs/background.h"
-
-struct job {
-	struct provision provision; /* used by /v1/run */
-	bool lost_output;           /* to the tenant's budget */
-};
 
 /* In a stream, the exchange's outputs hold only the start of a character that is not yet whole. */
 static void send_text(struct exchange *exchange, size_t index, bool is_last)
@@ -35,20 +31,31 @@ static void stream_output(struct exchange *exchange, size_t index, struct slice 
 	request_charge_stream(exchange);
 }
 
-static void collect_output(struct exchange *exchange, size_t index, struct slice bytes)
+/* Not a 429, which would invite the caller to run the job again. */
+bool jobs_may_hold(struct exchange *exchange, uint64_t size)
 {
 	struct job *job = exchange->state;
-	struct buffer *kept = &exchange->outputs[index];
 	struct error err;
 
-	/* Not a 429, which would invite the caller to run the job again. */
-	job->lost_output |= exchange_charge(exchange, bytes.size, &err) < 0;
-	if (job->lost_output)
+	job->lost_output = job->lost_output || exchange_charge(exchange, size, &err) < 0;
+	return !job->lost_output;
+}
+
+static void collect_output(struct exchange *exchange, size_t index, struct slice bytes)
+{
+	struct buffer *kept = &exchange->outputs[index];
+
+	if (!jobs_may_hold(exchange, bytes.size))
 		buffer_truncate(kept, buffer_size(kept) - utf8_unfinished(buffer_bytes(kept),
 									  buffer_size(kept)));
 	else if (buffer_append(kept, bytes.bytes, bytes.size) < 0)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	exchange_return_credit(exchange);
+}
+
+void jobs_add_output(struct exchange *exchange, size_t index, struct slice bytes)
+{
+	(exchange->fields->job.streamed ? stream_output : collect_output)(exchange, index, bytes);
 }
 
 static json_t *describe_result(const struct exchange *exchange, struct job_result result)
@@ -66,6 +73,8 @@ static json_t *describe_result(const struct exchange *exchange, struct job_resul
 
 	AUTO_JSON json_t *shown = result_to_json(&result, exchange->fields->uses_shell);
 
+	if (job->more)
+		failed |= json_object_update(shown, job->more);
 	if (exchange->notice)
 		failed |= json_object_set_new(shown, "notice", json_lossy_text(exchange->notice));
 	for (size_t i = 0; has_gap && i < COUNT(head_names); i++)
@@ -74,7 +83,7 @@ static json_t *describe_result(const struct exchange *exchange, struct job_resul
 	return failed ? NULL : json_incref(shown);
 }
 
-static void on_job_message(struct exchange *exchange, const struct msg *msg)
+void jobs_on_message(struct exchange *exchange, const struct msg *msg)
 {
 	const struct fields *fields = exchange->fields;
 	struct background *left;
@@ -88,8 +97,7 @@ static void on_job_message(struct exchange *exchange, const struct msg *msg)
 			    json_pack("{ss ss}", "id", msg->started.job_id, "sandbox",
 				      msg->started.sandbox_id));
 	} else if (msg->type == MSG_DATA) {
-		(fields->job.streamed ? stream_output : collect_output)(
-			exchange, msg->data.stream == STREAM_STDERR, msg->data.bytes);
+		jobs_add_output(exchange, msg->data.stream == STREAM_STDERR, msg->data.bytes);
 	} else if (msg->type == MSG_RESULT && fields->job.streamed) {
 		for (size_t i = 0; i < COUNT(exchange->outputs); i++)
 			send_text(exchange, i, true);
@@ -106,7 +114,7 @@ static void start_job(struct exchange *exchange)
 	const struct fields *fields = exchange->fields;
 
 	request_exec(exchange, &fields->job, fields->input, fields->input_stays_open,
-		     on_job_message);
+		     jobs_on_message);
 }
 
 void jobs_start(struct exchange *exchange)

@@ -6,7 +6,6 @@
 #include "supervisor/http/reply.h"
 
 #define DEPTH_MAX 32
-#define VALUES_MAX 50000
 
 static void refuse_size(struct exchange *exchange)
 {
@@ -43,8 +42,7 @@ void body_expect(struct exchange *exchange, uint64_t body_max, exchange_action *
 		exchange_accept(exchange);
 }
 
-/* jansson spends about 80 times a small value's size on it, so the shape is checked first. */
-static int check_shape(struct slice text, struct error *err)
+int json_check_shape(struct slice text, struct error *err)
 {
 	size_t depth = 0, values = 1;
 	bool in_string = false;
@@ -64,9 +62,9 @@ static int check_shape(struct slice text, struct error *err)
 		if (depth > DEPTH_MAX)
 			return error_set(err, ERR_TOO_LARGE, "body: it is nested deeper than %d",
 					 DEPTH_MAX);
-		if (values > VALUES_MAX)
+		if (values > JSON_VALUES_MAX)
 			return error_set(err, ERR_TOO_LARGE, "body: it has over %d values",
-					 VALUES_MAX);
+					 JSON_VALUES_MAX);
 	}
 	return 0;
 }
@@ -83,7 +81,7 @@ static json_t *parse(struct exchange *exchange, struct error *err)
 		buffer_consume(&body, 3);
 	if (buffer_size(&body) == 0)
 		return json_object();
-	if (check_shape(buffer_slice(&body), err) < 0)
+	if (json_check_shape(buffer_slice(&body), err) < 0)
 		return NULL;
 
 	json_t *value =

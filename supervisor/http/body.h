@@ -6,6 +6,10 @@
 
 #define JSON_BYTES_MAX (48 * MIB)
 #define SMALL_JSON_MAX (4 * KIB)
+#define JSON_VALUES_MAX 50000
+
+/* jansson spends about 80 times a small value's size on it, so the shape is checked first. */
+int json_check_shape(struct slice text, struct error *err);
 
 /* Refuses a coding that cannot be undone, or sets up its decoder. If false, it has answered. */
 bool body_check_headers(struct exchange *exchange);

@@ -63,20 +63,20 @@ static void succeed(struct exchange *exchange, json_t *result, bool may_be_cache
 
 static json_t *content_of(const json_t *answer)
 {
-	json_t *image = json_object_get(answer, "image"),
-	       *notice = json_object_get(answer, "notice");
+	json_t *images = json_object_get(answer, "images"), *image;
+	json_t *text = answer_text(answer) ?: images ? json_object_get(answer, "notice") : NULL;
+	AUTO_FREE char *whole = text || images ? NULL : json_dumps(answer, JSON_COMPACT);
+	json_t *content = text || whole ? json_pack("[{ss so}]", "type", "text", "text",
+						    whole ? json_string(whole) : json_incref(text))
+					: json_array();
+	size_t index;
 
-	if (image)
-		return json_pack("[o* {ss sO sO}]",
-				 notice ? json_pack("{ss sO}", "type", "text", "text", notice)
-					: NULL,
-				 "type", "image", "data", image, "mimeType",
-				 json_object_get(answer, "type"));
-
-	AUTO_FREE char *whole = answer_text(answer) ? NULL : json_dumps(answer, JSON_COMPACT);
-
-	return json_pack("[{ss so}]", "type", "text", "text",
-			 whole ? json_string(whole) : json_incref(answer_text(answer)));
+	json_array_foreach(images, index, image)
+		json_array_append_new(content,
+				      json_pack("{ss sO sO}", "type", "image", "data",
+						json_object_get(image, "image"), "mimeType",
+						json_object_get(image, "type")));
+	return content;
 }
 
 static void on_answer(struct exchange *exchange, json_t *answer)

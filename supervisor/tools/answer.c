@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "supervisor/http/reply.h"
+#include "supervisor/tools/cell.h"
 
 #define TEXT_KEY "plain_text_response"
 
@@ -106,7 +107,7 @@ static json_t *answer_text_or_image(struct slice content)
 {
 	const char *type = slice_take_field(&content);
 
-	return *type ? json_pack("{so so}", "image", json_base64(content), "type",
+	return *type ? json_pack("{s[{so so}]}", "images", "image", json_base64(content), "type",
 				 json_lossy_text(type))
 		     : answer_plain(content);
 }
@@ -143,6 +144,8 @@ json_t *answer_of(const struct tool_spec *spec, const struct job_result *result,
 	if (result->status == JOB_SANDBOX_LOST)
 		return answer_error(
 			FORMAT("the sandbox was lost during this call: %s", result->message));
+	if (tool == TOOL_RUN_CELL)
+		return cell_answer(spec, result, bytes);
 	if (!tool_is_built_in(tool) &&
 	    !(tool == TOOL_RUN_CODE && result->status == JOB_START_FAILED))
 		return answer_command(spec, result, bytes);

@@ -8,7 +8,7 @@ json_t *answer_datetime(void);
 
 /*
  * For a command, `output` is what has not been streamed already. A caller who takes images may get
- * {"image": BASE64, "type": MEDIA_TYPE}.
+ * "images", each {"image": BASE64, "type": MEDIA_TYPE}.
  */
 json_t *answer_of(const struct tool_spec *spec, const struct job_result *result,
 		  const struct buffer *output);

@@ -73,7 +73,7 @@ static const struct hazard {
 	{ SHELLS, "args", NULL, "put the arguments in \"command\"" },
 	{ SHELLS, "env", NULL, "set variables in \"command\", as in A=1 make" },
 	{ SHELLS, "stdin", NULL, "give input in \"command\", with a pipe or a here-document" },
-	{ TOOL_BIT(TOOL_RUN_CODE), "stdin", NULL, "put the input in \"source\"" },
+	{ TOOL_BIT(TOOL_RUN_CODE) | TOOL_BIT(TOOL_RUN_CELL), "stdin", NULL, "put the input in \"source\"" },
 };
 
 /* llama-server's own, when it is an MCP client; and a model's reasons. */

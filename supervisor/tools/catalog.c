@@ -90,6 +90,16 @@ const struct tool_entry catalog[TOOL_COUNT] = {
 		{ "language", PARAMETER_STRING, NULL, "The program's language." },
 		{ "source", PARAMETER_CONTENT, NULL, "The program. Have it print what you want to see." },
 		TIMEOUT) },
+	[TOOL_RUN_CELL] = { "Run cell",
+		"Run code as a cell of a Jupyter notebook. Variables and imports stay for later cells, and "
+		"files are shared with other tools. The answer has the output, the last expression's "
+		"value, and plots as images.",
+		true, PARAMETERS(
+		{ "source", PARAMETER_CONTENT, NULL, "The cell's code." },
+		{ "language", PARAMETER_STRING, "", "An installed kernel, or its language. The default is python." },
+		{ "context", PARAMETER_STRING, "", "A name, for a separate kernel with its own variables." },
+		{ "timeout", PARAMETER_SECONDS, "30", "Seconds until it is interrupted. The default is 30." },
+		{ "timeout_ms", PARAMETER_INTEGER, "0" }) },
 	[TOOL_START_PROCESS] = { "Start process",
 		"Start a shell command and leave it running, as for a server or a long build. It has "
 		"no input and no timeout. The answer is its id, for read_process and stop_process.",
@@ -255,7 +265,7 @@ static json_t *describe_parameter(const struct offer *offer, const struct parame
 		json_object_set_new(schema, "description",
 				    json_sprintf("%s The most is %.10g.", parameter->description,
 						 (double)offer->max_timeout_ms / SECOND_MS));
-	if (streq(parameter->name, "language")) {
+	if (streq(parameter->name, "language") && !parameter->fallback) {
 		json_t *names = json_array();
 
 		for (size_t i = 0; i < offer->languages.count; i++)

@@ -135,7 +135,7 @@ static void on_output(struct exchange *exchange, struct slice bytes)
 		return;
 	if (buffer_size(output) + bytes.size > TOOL_FILE_MAX) {
 		reply_failure(exchange, ERR_TOO_LARGE, "the sandbox sent more than a tool may");
-	} else if (tool_is_built_in(invocation->spec.job.tool) &&
+	} else if (invocation->spec.job.keep == KEEP_HEAD &&
 		   exchange_charge(exchange, bytes.size, &err) < 0) {
 		reply_error(exchange, &err);
 	} else if (buffer_append(output, bytes.bytes, bytes.size) < 0) {

@@ -89,11 +89,11 @@ static bool refuse_if_disabled(struct exchange *exchange, const struct offer *of
 	return true;
 }
 
-/* Here "all" means what it means to llama-server, which has no run_code. */
+/* Here "all" means what it means to llama-server, which has neither run_code nor run_cell. */
 static bool is_listed(const struct offer *offer, enum tool tool)
 {
-	return catalog_offers(offer, tool) &&
-	       (tool != TOOL_RUN_CODE || (offer->tools & TOOL_BIT(tool)));
+	return catalog_offers(offer, tool) && ((tool != TOOL_RUN_CODE && tool != TOOL_RUN_CELL) ||
+					       (offer->tools & TOOL_BIT(tool)));
 }
 
 static json_t *describe(const struct offer *offer, enum tool tool)
@@ -158,7 +158,8 @@ static void on_offer_to_call(struct exchange *exchange)
 		return;
 	if (!is_listed(&exchange->offer, tool))
 		reply_failure(exchange, ERR_NOT_FOUND, "unknown tool \"%.200s\"", name);
-	else if (wants_stream(exchange) && (tool_is_built_in(tool) || tool_is_for_processes(tool)))
+	else if (wants_stream(exchange) &&
+		 (tool_is_built_in(tool) || tool_is_for_processes(tool) || tool == TOOL_RUN_CELL))
 		reply_failure(exchange, ERR_NOT_FOUND, "tool \"%s\" does not support stream = true",
 			      name);
 	else

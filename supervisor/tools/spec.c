@@ -249,20 +249,26 @@ static int64_t number_of(const struct job_request *job, const char *prefix)
 	return strtoll(value_of(job, prefix) ?: "-1", NULL, 10);
 }
 
-static void limit_program(struct tool_spec *spec, const struct offer *offer)
+static void limit_time(struct tool_spec *spec, const struct offer *offer)
 {
 	struct job_request *job = &spec->job;
-	int64_t seconds = number_of(job, "timeout="), wanted = number_of(job, "max_output_size=");
 	int64_t ms = number_of(job, "timeout_ms=");
-	uint64_t most = MIN(TOOL_TEXT_MAX, offer->max_output);
 
 	if (ms <= 0 || json_object_get(spec->arguments.values, "timeout"))
-		ms = seconds * (int64_t)SECOND_MS;
+		ms = number_of(job, "timeout=") * (int64_t)SECOND_MS;
 	job->timeout_ms = ms <= 0 ? 1 : MIN((uint64_t)ms, offer->max_timeout_ms);
+	spec->max_timeout_ms = offer->max_timeout_ms;
+}
+
+static void limit_output(struct tool_spec *spec, const struct offer *offer)
+{
+	struct job_request *job = &spec->job;
+	int64_t wanted = number_of(job, "max_output_size=");
+	uint64_t most = MIN(TOOL_TEXT_MAX, offer->max_output);
+
 	job->max_output = wanted < 0 ? most : MIN((uint64_t)MAX(wanted, 1), most);
 	/* A log ends with its summary. */
 	job->keep = KEEP_BOTH;
-	spec->max_timeout_ms = offer->max_timeout_ms;
 	spec->keeps_nothing = wanted == 0;
 }
 
@@ -337,8 +343,11 @@ int spec_read(struct tool_spec *spec, const struct offer *offer, const json_t *p
 		spec->process.offset = number_of(job, "offset=");
 	} else if (tool_is_built_in(job->tool)) {
 		job->timeout_ms = MIN(built_in_timeout_ms(job->tool), offer->max_timeout_ms);
+	} else if (job->tool == TOOL_RUN_CELL) {
+		limit_time(spec, offer);
 	} else {
-		limit_program(spec, offer);
+		limit_time(spec, offer);
+		limit_output(spec, offer);
 		return set_program(spec, err);
 	}
 	return 0;

@@ -186,6 +186,9 @@ class Sandbox:
         body = {"command": command, "stream": True, **fields}
         return Stream(self.client.send("POST", self.path + "/exec", body))
 
+    def code(self, source, **fields):
+        return self.request("POST", "/code", {"source": source, **fields}).ok()
+
     def put(self, path, content, route="files"):
         return self.request("PUT", f"/{route}?path={quote(path)}", content)
 
