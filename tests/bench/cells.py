@@ -1,6 +1,7 @@
 """A warm cell, beside Jupyter's own client on the same kernel program with no sandbox."""
 
 import contextlib
+import os
 import subprocess
 
 from bench import latency, targets
@@ -14,6 +15,7 @@ CELLS_PER_TURN = 25
 
 @contextlib.contextmanager
 def plain_client():
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"
     from jupyter_client.manager import start_new_kernel
 
     # Cordon's kernel keeps its history in memory too.

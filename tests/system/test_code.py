@@ -101,9 +101,8 @@ def test_a_dead_kernel_is_reported_and_replaced(local, serve):
     fresh = sandbox.code("import os; os.getpid()")
     assert (fresh["notice"], fresh["execution_count"]) == (LOST + "it exited with status 3", 1)
     pid = fresh["results"][0]["text/plain"]
-    sandbox.out(
-        f"kill -9 {pid}; until grep -qzP '(?s)zombie.*Threads:\\t1\\n' /proc/{pid}/status; do :; done"
-    )
+    is_gone = f"grep -qzP '(?s)zombie.*Threads:\\t1\\n' /proc/{pid}/status"
+    sandbox.out(f"kill -9 {pid}; until {is_gone}; do sleep 0.01; done")
     assert "signal 9" in sandbox.code("import os")["notice"]
     both = sandbox.code("os.kill(os.getppid(), 9); os._exit(0)")
     assert "the kernel was lost" in both["error"]["value"]
