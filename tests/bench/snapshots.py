@@ -16,7 +16,7 @@ from rig.images import add_bytes
 from rig.snapshots import delete, on_disk
 
 FILE_SIZE = 20_000
-ROOMY = {"backend": "local", "idle": "none", "memory": "4g", "disk": "2600m", "timeout": "10m"}
+ROOMY = {"backend": "local", "idle": "none", "memory": "4g", "disk": "2400m", "timeout": "10m"}
 
 
 def write_files(path, count):
