@@ -4,7 +4,7 @@
 
 /* A page can load nothing from elsewhere, be framed by nobody, and turn no text into markup. */
 #define CONTENT_POLICY                                                                             \
-	"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "                \
+	"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "          \
 	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "        \
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
@@ -14,6 +14,8 @@ EMBED(page, "supervisor/console/index.html");
 EMBED(style, "supervisor/console/style.css");
 EMBED(icon, "supervisor/console/icon.svg");
 EMBED(api_script, "supervisor/console/api.js");
+EMBED(cells_script, "supervisor/console/cells.js");
+EMBED(files_script, "supervisor/console/files.js");
 EMBED(main_script, "supervisor/console/main.js");
 EMBED(verify_script, "supervisor/console/verify.js");
 EMBED(view_script, "supervisor/console/view.js");
@@ -29,6 +31,8 @@ static const struct asset {
 	{ "/console/style.css", "text/css; charset=utf-8",  style,         style_end },
 	{ "/console/icon.svg",  "image/svg+xml",            icon,          icon_end },
 	{ "/console/api.js",    SCRIPT,                     api_script,    api_script_end },
+	{ "/console/cells.js",  SCRIPT,                     cells_script,  cells_script_end },
+	{ "/console/files.js",  SCRIPT,                     files_script,  files_script_end },
 	{ "/console/main.js",   SCRIPT,                     main_script,   main_script_end },
 	{ "/console/verify.js", SCRIPT,                     verify_script, verify_script_end },
 	{ "/console/view.js",   SCRIPT,                     view_script,   view_script_end },

@@ -1,6 +1,8 @@
-// With a key, the page shows its tenant. With a link's token, it shows one sandbox's command box.
+// With a key, the page shows its tenant. With a link's token, it shows what can be done in one sandbox.
 
 import { Cordon } from "./api.js";
+import { runCell } from "./cells.js";
+import { Files } from "./files.js";
 import { verify } from "./verify.js";
 import {
   appendOutput,
@@ -29,6 +31,7 @@ const QUOTAS = [
   ["jobs", "Jobs at once", String],
   ["rate", "Request rate", String],
   ["audit", "Audit log, a day", size],
+  ["snapshot_bytes", "Snapshots", size],
 ];
 
 // A fragment reaches no server and no log. It is taken out of the history at once.
@@ -45,6 +48,14 @@ history.replaceState(null, "", home);
 const pathOf = (sandbox) => `v1/sandboxes/${encodeURIComponent(sandbox)}`;
 const labelOf = (sandbox) => sandbox.name || sandbox.id;
 const optional = (id) => byId(id).value.trim() || null;
+
+function chosenPath() {
+  const sandbox = visited || byId("target").value;
+  if (!sandbox) throw new Error("Choose a sandbox, under “Run a command”.");
+  return pathOf(sandbox);
+}
+
+const files = new Files(cordon, chosenPath);
 
 function showQuotas(quotas) {
   draw("quotas", quotas, () =>
@@ -86,15 +97,53 @@ async function remove(sandbox) {
     await cordon.call("DELETE", pathOf(sandbox.id));
 }
 
+async function takeSnapshot(sandbox) {
+  const name = prompt("A name for the snapshot, or none:");
+  if (name !== null)
+    await cordon.call("POST", `${pathOf(sandbox.id)}/snapshots`, { name: name.trim() || null });
+}
+
+async function create(fields) {
+  const { id } = await cordon.call("POST", "v1/sandboxes", fields);
+  await refresh();
+  byId("target").value = id;
+}
+
+async function deleteSnapshot(snapshot) {
+  if (confirm(`Delete the snapshot ${labelOf(snapshot)}?`))
+    await cordon.call("DELETE", `v1/snapshots/${snapshot.id}`);
+}
+
+function showSnapshots(snapshots) {
+  const toCells = (snapshot) => [
+    cell("code", labelOf(snapshot)),
+    cell("", [snapshot.profile, snapshot.image].filter(Boolean).join(", ")),
+    cell("tight", size(snapshot.size_bytes)),
+    cell("tight quiet", new Date(snapshot.created_at).toLocaleString()),
+    cell(
+      "tight",
+      button("Start", () => changeSandboxes(() => create({ snapshot: snapshot.id }))),
+      button("Delete", () => changeSandboxes(() => deleteSnapshot(snapshot))),
+    ),
+  ];
+  const headings = ["Name", "Profile", "Size", "Taken", ""];
+  drawTable("snapshots", snapshots, headings, toCells, "You have none.");
+}
+
 function showSandboxes(sandboxes) {
+  const fork = (sandbox) => cordon.call("POST", `${pathOf(sandbox.id)}/fork`, {});
+  const labels = (sandbox) =>
+    Object.entries(sandbox.labels).map((pair) => element("div", "quiet", pair.join("=")));
   const toCells = (sandbox) => [
-    cell("code", labelOf(sandbox)),
+    cell("code", labelOf(sandbox), ...labels(sandbox)),
     cell("", [sandbox.profile, sandbox.image].filter(Boolean).join(", ")),
     cell(sandbox.state === "ready" ? "tight good" : "tight quiet", sandbox.state),
     cell("tight", sandbox.limits ? size(sandbox.limits.memory) : ""),
     cell(
       "tight",
       button("Share", () => changeSandboxes(() => share(sandbox))),
+      button("Snapshot", () => changeSandboxes(() => takeSnapshot(sandbox))),
+      button("Fork", () => changeSandboxes(() => fork(sandbox))),
       button("Remove", () => changeSandboxes(() => remove(sandbox))),
     ),
   ];
@@ -160,6 +209,7 @@ async function refresh() {
     const { sandboxes } = await cordon.call("GET", "v1/sandboxes");
     showActivity(await cordon.call("GET", "v1/activity"), sandboxes);
     showSandboxes(sandboxes);
+    showSnapshots((await cordon.call("GET", "v1/snapshots")).snapshots);
     showQuotas(tenant.quotas);
     byId("who").textContent = tenant.name;
     sessionStorage.setItem("key", cordon.key);
@@ -249,17 +299,19 @@ function onSubmit(id, action) {
 
 onSubmit("run", runCommand);
 onSubmit("verify", runChecks);
+onSubmit("cell", () => runCell(cordon, chosenPath));
+onSubmit("list", () => files.show());
+byId("mkdir").addEventListener("click", () => files.makeFolder());
 onSubmit("create", () =>
   changeSandboxes(async () => {
-    const fields = {
+    const [label, ...value] = optional("label")?.split("=") ?? [];
+    await create({
       name: optional("name"),
       profile: optional("profile"),
       image: optional("image"),
-    };
-    const { id } = await cordon.call("POST", "v1/sandboxes", fields);
+      labels: label === undefined ? null : { [label]: value.join("=") },
+    });
     byId("create").reset();
-    await refresh();
-    byId("target").value = id;
   }),
 );
 onSubmit("sign-in", async () => {

@@ -2,8 +2,11 @@
 
 import base64
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from rig import images
 from rig.host import MIB, ROOT, wait_until
 from rig.server import Sandbox, Stream, tenants
 from rig.skipping import unavailable
@@ -45,6 +48,26 @@ def test_variables_persist_and_each_kind_of_output_comes_back(sandbox):
     assert shown["results"] == [{"application/json": {"a": [1]}, "text/x": "x"}]
     assert value(sandbox, "import asyncio\nawait asyncio.sleep(0, 5)") == "5"
     assert value(sandbox, f"len({'a' * (3 * MIB)!r})") == str(3 * MIB)
+
+
+def test_a_kernel_serves_on_an_engine_too(docker, serve):
+    with images.imported(docker.engine, images.installed(["python3-ipykernel"])) as image:
+        server = serve(docker.policy(images=[image]))
+        sandbox = server.create()
+        value(sandbox, "x = 6")
+        assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
+        assert value(sandbox, "x * 7") == "42"
+        sandbox.remove()
+
+
+def test_on_anothers_host_a_kernel_has_no_port_and_ends_with_the_sandbox(ssh, serve):
+    sandbox = serve(ssh.policy()).create()
+    place = value(sandbox, "import ipykernel, os; ipykernel.get_connection_file()").strip("'")
+    assert json.loads(Path(place).read_text())["transport"] == "ipc"
+    pid = value(sandbox, "os.getpid()")
+    sandbox.remove()
+    wait_until(lambda: not Path("/proc", pid).exists())
+    shutil.rmtree(Path(place).parent)
 
 
 def test_a_plot_is_a_png_and_a_table_is_html_and_text(sandbox):

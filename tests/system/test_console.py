@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from rig.host import ROOT, wait_until
-from rig.server import tenants
+from rig.server import Sandbox, tenants
 
 MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
 
@@ -55,6 +55,67 @@ def test_what_a_sandbox_or_a_caller_wrote_stays_text(browser, shared):
     browser.enter("#command", "ls here; yes | head -c 3000000; exit 3")
     browser.wait_for("#verdict", "exit 3")
     assert 0 < len(browser.text("#output")) <= 33_000
+
+
+def press(browser, table, label, answer=None):
+    [button, *_] = [each for each in browser.all(f"{table} button") if each.text == label]
+    button.click()
+    if answer is not None:
+        dialog = browser.driver.switch_to.alert
+        if answer:
+            dialog.send_keys(answer)
+        dialog.accept()
+
+
+CELL = f"""
+import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()
+svg = '<svg xmlns="http://www.w3.org/2000/svg" onload="top.document.title=1" width="9"/>'
+for form in ["text/html", {MARKUP!r}], ["image/svg+xml", svg], ["application/javascript", "x()"]:
+    display(dict([form]), raw=True)
+raise OSError({MARKUP!r})
+"""
+
+
+@pytest.mark.browser
+def test_a_cells_results_are_shown_and_their_markup_is_not_run(browser, shared):
+    sign_in(browser, shared, "web")
+    browser.enter("#name", "work")
+    wait_until(lambda: browser.all("#target")[0].get_attribute("value"))
+    browser.all("#source")[0].send_keys(CELL)
+    browser.enter("#language", "")
+    browser.wait_for("#cell-output .bad", f"OSError: {MARKUP}")
+    plot, _ = browser.all("#cell-output img")
+    wait_until(lambda: plot.get_property("naturalWidth") > 100)
+    assert [each.text for each in browser.all("#cell-output pre")][:2] == [MARKUP, "x()"]
+    assert not browser.all("main b, main svg") and browser.driver.title == "Cordon"
+
+
+@pytest.mark.browser
+def test_snapshots_forks_and_files(browser, shared):
+    web = shared.with_key("web")
+    work = web.create(name="work", labels={"a": MARKUP}, files={"d/<b>x": "1", "gone": ""})
+    sign_in(browser, shared, "web")
+    browser.wait_for("#sandboxes", f"a={MARKUP}")
+    press(browser, "#sandboxes", "Snapshot", "base")
+    browser.wait_for("#snapshots", "base")
+    press(browser, "#sandboxes", "Fork")
+    wait_until(lambda: len(browser.all("#sandboxes tr")) == 3)
+    press(browser, "#snapshots", "Start")
+    started = wait_until(lambda: browser.all("#target")[0].get_attribute("value"))
+    browser.enter("#folder", "")
+    browser.wait_for("#files", "gone")
+    press(browser, "#files", "Move", "moved")
+    browser.wait_for("#files", "moved/")
+    press(browser, "#files", "Delete", "")
+    wait_until(lambda: "gone" not in browser.text("#files"))
+    press(browser, "#files", "moved/")
+    browser.wait_for("#files", "<b>x")
+    press(browser, "#list", "New folder", "new")
+    browser.wait_for("#files", "new/")
+    assert Sandbox(web, started).out("find . | sort") == ".\n./moved\n./moved/<b>x\n./moved/new\n"
+    assert work.out("ls") == "d\ngone\n" and not browser.all("main b")
+    press(browser, "#snapshots", "Delete", "")
+    browser.wait_for("#snapshots", "You have none.")
 
 
 @pytest.mark.browser

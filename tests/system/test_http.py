@@ -271,6 +271,8 @@ def test_replies_and_routes_are_as_the_description_says(api):
     check(api.request("GET", "/nowhere").json, "Error")
     check(sandbox.exec("echo four; kill $$", keep="both", max_output_bytes=2), "Result")
     check(sandbox.stream("true").until("result"), "Result")
+    check(sandbox.request("GET", "/files/stat?path=/bin").json, "Entry")
+    check(sandbox.snapshot(), "Snapshot")
     api.run("true", profile="other").refused(403)
     check(api.request("GET", "/v1/activity").json, "Activity")
 

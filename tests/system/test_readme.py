@@ -1,7 +1,9 @@
 """Every command in the README, as it stands there; and every link in the manual."""
 
+import json
 import os
 import re
+import tarfile
 
 import pytest
 
@@ -9,6 +11,7 @@ from rig import images
 from rig.debian import README_BLOCKS, run
 from rig.engine import needed, private_engine
 from rig.host import BIN, ROOT, environment
+from rig.server import hashed
 
 # test_install.py runs the second.
 START, _, USE, SERVE = README_BLOCKS
@@ -59,6 +62,32 @@ def test_the_commands_of_a_server(project):
     script = "trap 'kill $!; wait' EXIT\n" + SERVE.replace("\n", f"\n{patiently}\n", 1)
     said = in_a_network_of_its_own(script, project)
     assert "\npage\n" in said and "1 docs/page" in said
+
+
+@pytest.mark.root
+@pytest.mark.packages
+def test_the_agent_platforms_guide(folder):
+    """Its image has this machine's Python, whose pip finds both packages installed."""
+    page = (ROOT / "docs/platform.md").read_text()
+    [policy], (serve, *steps) = (
+        re.findall(f"```{kind}\n(.*?)```", page, re.S) for kind in ["yaml", "sh"]
+    )
+    policy = policy.replace("sha256:HASH", hashed("KEY")) + f"state_dir: {folder}/state\n"
+    (folder / "policy.yaml").write_text(policy)
+    with tarfile.open(folder / "image.tar", "w") as tar:
+        images.installed(["python3-pip", "python3-ipykernel", "python3-pandas"])(tar)
+        images.add_bytes(tar, "etc/pip.conf", b"[global]\nbreak-system-packages = true\n")
+    script = [
+        "cordon image import --policy policy.yaml python:3.12-slim image.tar",
+        f"trap 'kill $!; wait' EXIT; {serve.strip()} &",
+        "until curl -s 127.0.0.1:7420/health; do sleep 0.1; done",
+    ]
+    said = in_a_network_of_its_own("\n".join(script + steps), folder)
+    replies = [json.loads(line) for line in said.splitlines() if line.startswith("{")]
+    assert {each["exit_code"] for each in replies if "exit_code" in each} == {0}, said
+    assert [each["name"] for each in replies if "size_bytes" in each] == ["base", "best"]
+    assert '"name":"prices.csv"' in said and "<td>16.0" in said
+    assert replies[-1]["stdout"] == "5.0\n"
 
 
 def anchors(page):
