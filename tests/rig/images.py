@@ -130,7 +130,7 @@ def installed(packages):
 
     def fill(tar):
         paths = {path for path in files_of(PACKAGES + packages) if not BULKY.search(path)}
-        for link in Path("/usr/bin").iterdir():
+        for link in *Path("/usr/bin").iterdir(), *Path("/usr/lib").glob("*-linux-gnu/*"):
             target = os.readlink(link) if link.is_symlink() else ""
             if target.startswith("/etc/alternatives/") and os.path.realpath(link) in paths:
                 paths |= {str(link), target}
