@@ -26,8 +26,8 @@
 
 #define ABOUT_TOOLS \
 	"\nThe tools are read_file, file_glob_search, grep_search, exec_shell_command, write_file,\n" \
-	"edit_file, get_info and run_code; and, if they are named, get_datetime, start_process,\n" \
-	"read_process and stop_process. A RUNTIME is local:IMAGE, docker:IMAGE, podman:IMAGE,\n" \
+	"edit_file, get_info, run_code and run_cell; and, if they are named, get_datetime,\n" \
+	"start_process, read_process and stop_process. A RUNTIME is local:IMAGE, docker:IMAGE, podman:IMAGE,\n" \
 	"docker-container:ID, podman-container:ID or ssh:TARGET. Without one, tools run in a sandbox over\n" \
 	"this machine's /usr.\n"
 

@@ -39,6 +39,8 @@ void table_print(const json_t *rows, const struct column *columns, size_t count)
 
 const char *size_of(json_int_t bytes)
 {
+	if (bytes < (json_int_t)MIB)
+		return xasprintf("%.1f KiB", (double)bytes / KIB);
 	return xasprintf("%.1f MiB", (double)bytes / MIB);
 }
 

@@ -52,6 +52,7 @@ class Job:
         self.connection, self.output = connection, output
         self.error_room = min(limit // 8, ERROR_MAX)
         self.room, self.text_room = limit - 2 * self.error_room, limit // 2
+        self.asks_exit = False
         self.left_out: dict[str, int] = {}
         self.has_error = False
 
@@ -93,6 +94,9 @@ class Job:
             # Older kernels end base64 with a newline, which strict readers refuse.
             if media_type.startswith("image/") and not media_type.endswith("xml"):
                 form[1] = form[1].replace(b"\n", b"")
+            if media_type == "text/plain" and len(form[1]) > room // 2 > 0:
+                self.leave_out(kind, 0)
+                form[1] = form[1][: room // 2]
             if (size := sum(map(len, form)) + 8) > room:
                 self.leave_out(kind, size)
             else:
@@ -117,8 +121,9 @@ class Job:
         elif kind == "error" or content.get("status") == "error":
             name, value = content.get("ename", "Error"), content.get("evalue", "")
             self.add_error(name, value, content.get("traceback", []))
-        # What `name?` shows.
         for page in content.get("payload") or []:
+            self.asks_exit |= page.get("source") == "ask_exit"
+            # What `name?` shows.
             if page.get("source") == "page":
                 self.add_result("d", {"text/plain": COLOURS.sub("", page["data"]["text/plain"])})
 
@@ -140,6 +145,7 @@ def find_kernel(wanted: str) -> str:
     specs = KernelSpecManager().get_all_specs()
     languages = {name: str(it["spec"]["language"]).lower() for name, it in sorted(specs.items())}
     speakers = [name for name, language in languages.items() if language == wanted.lower()]
+    speakers += ["python3"] * (wanted.lower() == "py")
     for name in wanted.lower(), *sorted(speakers, key=lambda name: name != "python3"):
         if name in specs:
             return name
@@ -243,13 +249,22 @@ class Kernel:
                 return ending
             # Again each second, since a kernel ignores one that comes before it starts the cell.
             if len(awaited) == 2 and left_at and time.monotonic() >= left_at + interrupts:
-                self.manager.interrupt_kernel()
+                self.interrupt(with_children=interrupts > 0)
                 interrupts += 1
             if awaited and left_at and time.monotonic() > left_at + INTERRUPT_S:
                 return (
                     f"it was killed, since a cell went on for {INTERRUPT_S} s after its interrupt"
                 )
-        return None
+        return "it was told to exit" if job.asks_exit else None
+
+    def interrupt(self, with_children: bool) -> None:
+        """Jupyter's own reaches the whole group, and so the servers of earlier cells."""
+        if with_children or not self.manager.ipykernel:
+            self.manager.interrupt_kernel()
+        else:
+            self.process.send_signal(signal.SIGINT)
+        # A cell that awaits is cancelled only when its event loop next wakes.
+        self.client.kernel_info()
 
     def stop(self) -> None:
         self.client.stop_channels()

@@ -20,6 +20,8 @@
 #include "runner/tools/call.h"
 
 #define PYTHON "python3"
+/* For the records that every cell has. */
+#define OUTPUT_MIN 512
 
 /* The bridge's answer starts with one of these. */
 enum {
@@ -130,6 +132,15 @@ static int reach_bridge(const char *context, struct error *err)
 	return connection < 0 ? error_sys(err, "start the kernel") : connection;
 }
 
+/* Each spelling would otherwise have a kernel of its own. */
+static const char *usual_context(const char *language)
+{
+	bool is_python = !*language || !strcasecmp(language, "py") ||
+			 !strcasecmp(language, "python") || !strcasecmp(language, "python3");
+
+	return is_python ? "python" : language;
+}
+
 int cell_run(const struct job_request *job, struct error *err)
 {
 	const struct tool_call call = { .arguments = job->argv };
@@ -144,13 +155,12 @@ int cell_run(const struct job_request *job, struct error *err)
 		return error_set(err, ERR_INVALID,
 				 "language: \"%.100s\" is not a kernel's name, which is " NAME_RULE,
 				 language);
+	if (job->max_output < OUTPUT_MIN)
+		return error_set(err, ERR_INVALID, "max_output_bytes: a cell needs at least 512");
 	if (*job->cwd && path_enter(job->cwd) < 0)
 		return error_sys(err, "cwd: %s", job->cwd);
 
-	AUTO_FD int connection = reach_bridge(*context    ? context
-					      : *language ? language
-							  : "python",
-					      err);
+	AUTO_FD int connection = reach_bridge(*context ? context : usual_context(language), err);
 
 	if (connection < 0)
 		return -1;

@@ -114,8 +114,12 @@ int change_move(const char *from, const char *to, struct error *err)
 	AUTO_DRAFT struct draft draft = { -1, -1 };
 	char source[PATH_MAX], target[PATH_MAX];
 
-	if (locate_unmounted(from, source, err) < 0)
+	if (locate_unmounted(from, source, err) < 0) {
+		if (after_prefix(err->message, "path: "))
+			memcpy(err->message, "from",
+			       strlen("from")); /* NOLINT(bugprone-not-null-terminated-result) */
 		return -1;
+	}
 	if (draft_begin(&draft, to) < 0 || file_locate(to, target) < 0)
 		return file_write_error(err, to);
 	if (rename(source, target) == 0)

@@ -215,9 +215,11 @@ static int read_pairs(const struct given *it, void *target)
 		return error_no_memory(it->err);
 	json_object_foreach(it->value, name, value) {
 		if (!*name || strchr(name, '='))
-			return error_set(it->err, ERR_INVALID, "%s: \"%.*s\" is not a %s's name",
-					 it->name, (int)MIN(strcspn(name, "=") + 1, 64), name,
-					 streq(it->name, "env") ? "variable" : "label");
+			return error_set(
+				it->err, ERR_INVALID,
+				"%s: \"%.*s\" is not a %s's name, which has no = and is not empty",
+				it->name, (int)MIN(strcspn(name, "=") + 2, 64), name,
+				streq(it->name, "env") ? "variable" : "label");
 		if (!json_is_plain_text(value))
 			return error_set(it->err, ERR_INVALID, "%s: %.64s must be text with no NUL",
 					 it->name, name);

@@ -90,6 +90,9 @@ static json_t *parse(struct exchange *exchange, struct error *err)
 
 	if (json_is_object(value))
 		return value;
+	/* What it is near may be a secret. */
+	if (!value && strstr(problem.text, " near '"))
+		*strstr(problem.text, " near '") = '\0';
 	if (value)
 		error_set(err, ERR_INVALID, "body: expected a JSON object");
 	else

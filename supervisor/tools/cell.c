@@ -90,7 +90,8 @@ static void add_record(struct telling *telling, struct cell_record record)
 			 FORMAT("%.*s: ", (int)MIN(first.size, 200), (const char *)first.bytes),
 			 second, "");
 	else if (record.kind == CELL_LEFT_OUT && !first.size)
-		add_note(telling, "output is left out from here, by this profile's max_output");
+		add_note(telling,
+			 "some text or an image is left out here, by this profile's max_output");
 }
 
 /* Both ends, since an error comes last. */
@@ -125,8 +126,10 @@ json_t *cell_answer(const struct tool_spec *spec, const struct job_result *resul
 	if (*result->message)
 		add_note(&telling, result->message);
 	if (result->status == JOB_TIMED_OUT)
-		add_note(&telling, "the cell was interrupted, and variables are kept; for longer, "
-				   "set the parameter \"timeout\"");
+		add_note(
+			&telling,
+			"the cell was interrupted, and variables are kept if it stops; for longer, "
+			"set the parameter \"timeout\"");
 	if (!buffer_size(&telling.text))
 		add_note(&telling, "the cell ran, and showed no text");
 

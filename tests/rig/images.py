@@ -88,14 +88,17 @@ def shell(tar):
 
 
 def with_dependencies(wanted):
-    fields = "${db:Status-Status}\t${Package}\t${binary:Package}\t${Pre-Depends},${Depends}\n"
+    fields = "${db:Status-Status}\t${Package}\t${binary:Package}\t${Pre-Depends},${Depends}"
+    fields += "\t${Provides}\n"
     table = subprocess.check_output(["dpkg-query", "-W", "-f", fields], text=True)
     rows = [line.split("\t") for line in table.splitlines() if line.startswith("installed")]
     found, queue = set(), list(wanted)
     while queue:
         name = queue.pop()
-        for _, package, qualified, depends in rows:
-            if package == name and qualified not in found:
+        for _, package, qualified, depends, provides in rows:
+            # Several packages may each have a library such as BLAS.
+            has_library = ".so." in name and name in provides.split(", ")
+            if (package == name or has_library) and qualified not in found:
                 found.add(qualified)
                 queue += re.findall(r"(?:^|[,|])\s*([a-z0-9][a-z0-9.+-]*)", depends)
     return sorted(found)

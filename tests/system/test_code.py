@@ -39,7 +39,7 @@ def test_variables_persist_and_each_kind_of_output_comes_back(sandbox):
     assert failed["error"]["value"] == "division by zero"
     assert "return x / 0" in failed["error"]["traceback"]
     assert "\x1b" not in failed["error"]["traceback"]
-    assert value(sandbox, "x") == "7"
+    assert value(sandbox, "x") == value(sandbox, "x", language="Python3") == "7"
     assert sandbox.code("def (")["error"]["name"] == "SyntaxError"
     assert sandbox.code("input()")["error"]["name"] == "StdinNotImplementedError"
     assert "Return the number of items" in value(sandbox, "len?")
@@ -105,6 +105,20 @@ def test_a_timeout_or_a_hang_up_interrupts_and_keeps_the_state(sandbox):
     assert sandbox.code("n = 3", timeout_ms=200)["status"] == "timed_out"
     events.close()
     assert value(sandbox, "n") == "2"
+
+
+def check_interrupts(sandbox):
+    value(sandbox, "import asyncio, os, subprocess; server = subprocess.Popen(['sleep', '600'])")
+    for slow, status in ("await asyncio.sleep(600)", None), ("os.system('sleep 600')", "-2"):
+        assert sandbox.code(slow, timeout_ms=500)["status"] == "timed_out"
+        # Only a cell that will not stop by itself has every child interrupted.
+        assert value(sandbox, "server.poll()") == status
+    value(sandbox, "exit()")
+    assert sandbox.code("1")["notice"] == LOST + "it was told to exit"
+
+
+def test_an_interrupt_reaches_no_further_than_it_must(sandbox):
+    check_interrupts(sandbox)
 
 
 def test_a_cell_that_ignores_its_interrupt_costs_the_kernel(sandbox):
@@ -199,7 +213,8 @@ def test_the_newest_jupyter_serves_too(local, serve):
     sandbox = serve(local.policy(mounts=mounts, env={"PYTHONPATH": "/opt/new"})).create()
     assert value(sandbox, "import jupyter_client as it; it.version_info[0] >= 8") == "True"
     assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
-    assert sandbox.code("it.absent")["error"]["name"] == "AttributeError"
+    check_interrupts(sandbox)
+    assert sandbox.code("str.absent")["error"]["name"] == "AttributeError"
     assert sandbox.code("import os; os._exit(1)")["error"]["name"] == "DeadKernelError"
     assert sandbox.code("print(1)")["stdout"] == "1\n"
 
@@ -208,7 +223,8 @@ def test_a_flood_is_cut_and_leaves_room_for_the_result(sandbox):
     flood = "print('é' * 400_000); display('x' * 2_000_000); display(1); raise OSError('y' * 10**6)"
     done = sandbox.code(flood)
     assert (done["stdout"], done["stdout_bytes"]) == ("é" * (256 * 1024), 800_001)
-    assert done["truncated"] and done["results"] == [{"text/plain": "1"}]
+    assert done["truncated"] and done["results"][1:] == [{"text/plain": "1"}]
+    assert done["results"][0]["text/plain"].startswith("'xxx")
     assert done["error"]["name"] == "OSError" and done["error"]["value"].startswith("yyy")
     endless = sandbox.code(
         "while True: print('z', flush=True)", timeout_ms=1000, max_output_bytes=999
@@ -251,6 +267,8 @@ def test_policy_ownership_and_audit_apply(local, serve):
     sandbox.request("POST", "/code", body | {"timeout_ms": 10**10}).refused(403, "timeout_ms")
     for bad in {"source": None}, {"context": "../x"}, {"language": ""}, {"env": {}}:
         sandbox.request("POST", "/code", body | bad).refused(400, *bad)
+    broken = ann.request("POST", "/v1/sandboxes", rb'{"env": {"A": "hunter2\q"}}')
+    assert b"invalid escape" in broken.body and b"hunter2" not in broken.body
     holder = server.with_key(sandbox.request("POST", "/tokens").ok()["token"])
     value(Sandbox(holder, sandbox.id), body["source"])
     wait_until(lambda: [each for each in server.audit("job") if each.get("tool") == "run_cell"])

@@ -200,7 +200,9 @@ void snapshots_count(struct account *account)
 		}
 }
 
-#define ABOUT_HELD "; delete one, and whatever was started from it"
+#define ABOUT_HELD                                                                                 \
+	"; delete a snapshot, or remove the sandboxes that lie on one. Each fork lies on one "     \
+	"that is not listed, and a deleted one counts while anything lies on it"
 
 int snapshots_refuse_size(struct account *account, struct error *err)
 {
