@@ -161,8 +161,11 @@ static void count_host(json_t *hosts, const json_t *line)
 		return;
 	if (json_is_false(json_object_get(line, "resolved")))
 		return;
-	const char *rule =
-		FORMAT(strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host, json_int(line, "port"));
+	/* A lookup that was refused has no port. */
+	const char *rule = !json_int(line, "port")
+				   ? host
+				   : FORMAT(strchr(host, ':') ? "[%s]:%lld" : "%s:%lld", host,
+					    json_int(line, "port"));
 	json_t *tally = child_of(child_of(hosts, profile), rule);
 
 	json_object_set_new(tally, verdict, json_integer(json_int(tally, verdict) + 1));

@@ -26,6 +26,7 @@
 #include "runner/jobs/marker.h"
 #include "runner/jobs/replay.h"
 #include "runner/jobs/streams.h"
+#include "runner/net/resolver.h"
 #include "runner/net/tunnels.h"
 #include "runner/pod/resident.h"
 #include "runner/pod/roles.h"
@@ -50,6 +51,13 @@ static void await_root(void)
 		_exit(EXIT_REFUSED);
 	for (char **variable = environ; *variable; variable++)
 		*variable += strlen(AWAITING_VARIABLE);
+}
+
+/* Someone else's container or account has its own. */
+static void start_resolver(void)
+{
+	if (uplink_setup.has_proxy && !runner_is_attached)
+		resolver_start();
 }
 
 static void set_up(const struct setup *setup)
@@ -89,6 +97,7 @@ static void set_up(const struct setup *setup)
 		reset_prepare();
 	if (setup->has_proxy)
 		proxy_start();
+	start_resolver();
 	child_init(report.attest.limits.memory > usage_limits.memory);
 	is_set_up = true;
 }
@@ -101,12 +110,14 @@ static void reset(void)
 		replay_reset(id, false);
 	child_end_spare();
 	proxy_pause();
+	resolver_stop();
 	delegate_pause();
 	if (reset_run(&doubt) == 0 && proxy_resume(&doubt) == 0 && delegate_resume(&doubt) == 0 &&
 	    child_renew(&doubt) == 0 && attest_again(&report.attest, &doubt) == 0)
 		uplink_send(&report);
 	else
 		uplink_send((struct msg[]){ msg_of_error(0, &doubt) });
+	start_resolver();
 }
 
 static void dispatch(const struct msg *msg)
@@ -115,6 +126,8 @@ static void dispatch(const struct msg *msg)
 		set_up(&msg->setup);
 	else if (msg->id >= FIRST_OUTWARD_ID && is_set_up)
 		tunnels_receive(msg);
+	else if (msg->type == MSG_ALLOWED)
+		resolver_receive(msg);
 	else if (msg->type == MSG_RESET && is_set_up && !calls_are_open())
 		reset();
 	else if (msg->type == MSG_REVOKE)
@@ -194,6 +207,7 @@ static void turn(void)
 	calls_advance();
 	streams_watch_lingering();
 	tunnels_advance();
+	resolver_watch();
 	resident_watch();
 	mounts_watch();
 	delegate_watch();

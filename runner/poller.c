@@ -1,6 +1,8 @@
 #include "runner/poller.h"
 
-#define WATCHES_MAX (RUNNER_CALLS_MAX * STREAM_COUNT + LINGERING_MAX + 2 * TUNNELS_MAX + 8)
+#define WATCHES_MAX                                                                                \
+	(RUNNER_CALLS_MAX * STREAM_COUNT + LINGERING_MAX + 2 * TUNNELS_MAX + LOOKUPS_MAX +         \
+	 NAME_LISTENERS_MAX + 10)
 
 static struct pollfd fds[WATCHES_MAX];
 static struct {

@@ -8,6 +8,10 @@
 /* Outputs that background processes may hold open after their jobs have ended. */
 #define LINGERING_MAX 2048
 
+/* For jobs' lookups, and for their connections to what they have looked up. */
+#define LOOKUPS_MAX 64
+#define NAME_LISTENERS_MAX 128
+
 typedef void poller_callback(void *context);
 
 void poller_watch(int fd, short events, poller_callback *callback, void *context);

@@ -10,6 +10,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -246,6 +247,16 @@ static void build_qemu(struct filter *filter)
 	filter_rule(filter, REFUSE, prctl, ARG_INT_IS(0, PR_SET_PDEATHSIG));
 }
 
+/* A filter cannot read an address, but its size rules out most of those of Unix sockets. */
+static void delegate_connect(struct filter *filter)
+{
+	static const uint32_t sizes[] = { sizeof(struct sockaddr_in), sizeof(struct sockaddr_in6),
+					  sizeof(struct sockaddr_storage) };
+
+	for (size_t i = 0; i < COUNT(sizes); i++)
+		filter_rule(filter, SCMP_ACT_NOTIFY, connect, ARG_INT_IS(2, sizes[i]));
+}
+
 static void print_program(const char *name, void (*build)(struct filter *filter))
 {
 	AUTO_FD int code = memfd_create(name, MFD_CLOEXEC);
@@ -255,6 +266,8 @@ static void print_program(const char *name, void (*build)(struct filter *filter)
 	off_t count = 0;
 
 	build(&filter);
+	if (strstr(name, "_and_connect"))
+		delegate_connect(&filter);
 	if (filter_export(&filter, code, &error) < 0)
 		errx(1, "%s: %s", name, error.message);
 	printf("static struct sock_filter %s_code[] = {\n", name);
@@ -282,6 +295,9 @@ int main(int argc, char **argv)
 	print_program("delegate_modes", build_delegate_modes);
 	print_program("refuse_modes", build_refuse_modes);
 	print_program("socket", build_socket);
+	print_program("delegate_sync_and_connect", build_delegate_sync);
+	print_program("delegate_modes_and_connect", build_delegate_modes);
+	print_program("socket_and_connect", build_socket);
 	print_program("childless", build_childless);
 	print_program("qemu", build_qemu);
 	print_program("supervisor", build_supervisor);

@@ -11,4 +11,8 @@ extern const struct sock_fprog guard_program, allowlist_program, debug_allowlist
 	delegate_modes_program, refuse_modes_program, socket_program, childless_program,
 	qemu_program, copier_program;
 
+/* For a sandbox that has egress. */
+extern const struct sock_fprog delegate_sync_and_connect_program,
+	delegate_modes_and_connect_program, socket_and_connect_program;
+
 extern const struct sock_fprog supervisor_program, core_program, store_program, proxy_program;

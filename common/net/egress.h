@@ -49,6 +49,8 @@ struct destination_text {
 
 struct destination_text destination_format(const char *host, uint64_t port);
 
+bool egress_rule_has_name(const struct egress_rule *rule, const char *host);
+
 /* Whether a rule has the name. `public` allows a name to be looked up without listing it. */
 bool egress_lists_name(const struct egress *egress, const struct destination *destination);
 /* Whether it is left to an upstream proxy to look the name up. */
@@ -56,6 +58,15 @@ bool egress_leaves_unresolved(const struct egress *egress, const struct egress_p
 			      const struct destination *destination);
 
 bool egress_may_look_up(const struct egress *egress, const struct destination *destination);
+
+/*
+ * The ports on which the name may be tried, by `egress` and by `own` unless that is NULL. Each
+ * range is two numbers of 16 bits, big-endian. If there are too many, the last takes in the rest.
+ */
+struct slice egress_ports_of(const struct egress *egress, const struct egress *own,
+			     const char *host,
+			     uint8_t room[static PORT_RANGES_MAX * sizeof(uint32_t)]);
+void port_ranges_unpack(struct slice packed, struct port_range ranges[static PORT_RANGES_MAX]);
 
 /* For a literal, or an address that the name resolved to. `is_ours` if this host has it. */
 bool egress_allows(const struct egress *egress, const struct destination *destination,

@@ -6,7 +6,7 @@ static bool has_port(const struct egress_rule *rule, uint64_t port)
 	return rule->ports.first ? port_range_has(rule->ports, port) : port == 80 || port == 443;
 }
 
-static bool has_name(const struct egress_rule *rule, const char *host)
+bool egress_rule_has_name(const struct egress_rule *rule, const char *host)
 {
 	if (rule->kind == RULE_DOMAIN)
 		return strlen(host) > strlen(rule->name) &&
@@ -18,7 +18,7 @@ bool egress_lists_name(const struct egress *egress, const struct destination *de
 {
 	for (size_t i = 0; i < egress->count; i++)
 		if (has_port(&egress->rules[i], destination->port) &&
-		    has_name(&egress->rules[i], destination->host))
+		    egress_rule_has_name(&egress->rules[i], destination->host))
 			return true;
 	return false;
 }
@@ -71,7 +71,7 @@ static bool covers_hosts(const struct egress_rule *rule, const struct egress_rul
 		       ip_is_v4(&asked->range.first) == ip_is_v4(&rule->range.first) &&
 		       (!is_special || ip_range_is_special(&rule->range));
 	return asked->name && rule->name &&
-	       (streq(asked->name, rule->name) || has_name(rule, asked->name));
+	       (streq(asked->name, rule->name) || egress_rule_has_name(rule, asked->name));
 }
 
 /* Several rules may share the ports among them. */

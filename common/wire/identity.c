@@ -89,7 +89,7 @@ static int compose(struct buffer *text, enum identity_file file, const struct id
 	case IDENTITY_HOSTNAME:
 		return buffer_printf(text, "%s\n", facts->hostname);
 	case IDENTITY_RESOLVER:
-		/* Some resolvers do not start without one. Nothing listens, so lookups fail at
+		/* With egress the runner listens there. Otherwise nothing does, and lookups fail at
 		 * once. */
 		return buffer_printf(text, "nameserver 127.0.0.1\n");
 	case IDENTITY_GIT:

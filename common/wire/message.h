@@ -56,7 +56,8 @@
 #define FIRST_OUTWARD_ID 1024
 #define FIRST_INWARD_ID (FIRST_OUTWARD_ID + TUNNELS_MAX)
 #define HOST_NAME_LENGTH_MAX 253
-#define ADDRESSES_MAX 16 /* that a lookup gives */
+#define ADDRESSES_MAX 16   /* that a lookup gives */
+#define PORT_RANGES_MAX 32 /* that a runner is told of, for a name */
 
 /* Jobs and a full queue together leave connections free, so that anyone can be told no. */
 #define CONNECTIONS_MAX 2048
@@ -120,6 +121,8 @@ enum msg_type {
 	MSG_SETUP,
 	MSG_RESET, /* answered by ATTEST, as SETUP is; or by ERROR, if it may not be clean */
 	MSG_ATTEST,
+	MSG_ASK_NAME, /* answered by ALLOWED; with a port, it only tells of one that was refused */
+	MSG_ALLOWED,
 	MSG_REVOKE, /* ends every process of one starter's jobs so far */
 	MSG_PING,
 	MSG_PONG, /* a runner's has what its sandbox uses */
@@ -764,6 +767,10 @@ struct msg {
 			uint64_t port;
 			bool is_udp;
 		} connect;
+		struct {
+			const char *host;
+			struct slice ports; /* see egress_ports_of(); none if the name is refused */
+		} allowed;
 		struct {
 			uint64_t op, port, host_port, fd;
 			bool is_udp;

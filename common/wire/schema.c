@@ -179,6 +179,10 @@ const struct schema schemas[MSG_COUNT] = {
 		F("host", connect.host, HOST_NAME_LENGTH_MAX),
 		F("port", connect.port, UINT16_MAX),
 		F("udp", connect.is_udp, 1)) },
+	[MSG_ASK_NAME] = { "ASK_NAME", FIELDS(UP_TO(connect.host, HOST_NAME_LENGTH_MAX),
+		UP_TO(connect.port, UINT16_MAX)) },
+	[MSG_ALLOWED] = { "ALLOWED", FIELDS(UP_TO(allowed.host, HOST_NAME_LENGTH_MAX),
+		UP_TO(allowed.ports, PORT_RANGES_MAX * sizeof(uint32_t))) },
 	[MSG_CONNECTED] = { "CONNECTED", NULL, 0 },
 	[MSG_CLOSE] = { "CLOSE", FIELDS(
 		F("code", error.code, ERR_COUNT - 1),

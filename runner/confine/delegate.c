@@ -16,15 +16,22 @@
 #include <sys/wait.h>
 
 #include "common/base/process.h"
+#include "common/net/ip.h"
 #include "common/wire/directories.h"
+#include "runner/attached.h"
 #include "runner/confine/cpus.h"
 #include "runner/confine/syscalls.h"
+#include "runner/net/names.h"
 #include "runner/poller.h"
 #include "runner/uplink.h"
 
 #define TRIAL_TIMEOUT_MS (10 * SECOND_MS)
 #define EVENTS_MAX 16
 #define LOOPBACK "lo"
+/* For a call that has been let through to be made. */
+#define CONNECT_MS (2 * SECOND_MS)
+
+#define PROGRAM(name) (redirects() ? &name##_and_connect_program : &name##_program)
 
 static bool has_own_kernel, is_tcp_only;
 
@@ -33,6 +40,11 @@ static const struct sock_fprog *program;
 /* Children send their listeners through the notify socket. `listeners` is an epoll of them all. */
 static int notify[2] = { -1, -1 }, listeners = -1;
 static bool has_seen_one_end, is_only_for_cpus;
+
+static bool redirects(void)
+{
+	return uplink_setup.has_proxy && !runner_is_attached;
+}
 
 /* Ends a job's call with this errno, or with success for 0. */
 static void reply(int listener, const struct seccomp_notif *call, int errnum, uint32_t flags)
@@ -211,6 +223,46 @@ static void answer_affinity(int listener, const struct seccomp_notif *call)
 	reply(listener, call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
 }
 
+/* Sets errno if the call must fail. */
+static int redirect(int memory, const struct seccomp_notif *call)
+{
+	struct address address = { 0 };
+	off_t place = (off_t)call->data.args[1];
+	size_t size = MIN((uint32_t)call->data.args[2], sizeof(address.v6));
+
+	if (pread(memory, &address, size, place) != (ssize_t)size)
+		return 0;
+
+	bool is_mapped =
+		address.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr);
+
+	if (address.any.sa_family != AF_INET && !is_mapped)
+		return 0;
+
+	/* The port is at the same place in both kinds of address. */
+	int changed = names_redirect(is_mapped ? &address.v6.sin6_addr.s6_addr32[3]
+					       : &address.v4.sin_addr.s_addr,
+				     &address.v4.sin_port);
+
+	return changed > 0 && pwrite(memory, &address, size, place) < 0 ? -1 : changed;
+}
+
+/* Nothing rests on the address staying as we leave it, since a job has only the loopback. */
+static void answer_connect(int listener, const struct seccomp_notif *call)
+{
+	AUTO_FD int memory = open(FORMAT("/proc/%u/mem", call->pid), O_RDWR | O_CLOEXEC);
+
+	/* A caller that has died may have left its pid to another process. */
+	if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
+		return;
+	if (memory < 0)
+		names_listen_directly(CONNECT_MS);
+	if (memory >= 0 && redirect(memory, call) < 0)
+		reply(listener, call, errno, 0);
+	else
+		reply(listener, call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
+}
+
 static void answer(int listener)
 {
 	struct seccomp_notif call = { 0 };
@@ -221,6 +273,8 @@ static void answer(int listener)
 		answer_sync(listener, &call);
 	else if (call.data.nr == SYS_sched_getaffinity)
 		answer_affinity(listener, &call);
+	else if (call.data.nr == SYS_connect)
+		answer_connect(listener, &call);
 	else if (call.data.nr == SYS_socket)
 		answer_socket(listener, &call);
 	else
@@ -280,6 +334,7 @@ void delegate_watch(void)
 static int do_without(void)
 {
 	cpus_bind(0);
+	names_listen_directly(UNLIMITED);
 	if (uplink_setup.writable_mounts.count && syscalls_add(&refuse_modes_program) < 0)
 		return -1;
 	return uplink_setup.limits.on_disk || has_own_kernel ? 0 : syscalls_add(&no_sync_program);
@@ -327,7 +382,7 @@ static bool is_bound_to_loopback(void)
 static bool passes_trial(void)
 {
 	uint64_t deadline_ms = now_ms() + TRIAL_TIMEOUT_MS;
-	bool tries_socket = program == &socket_program;
+	bool tries_socket = program == PROGRAM(socket);
 	pid_t child = fork();
 	int status = -1;
 
@@ -361,7 +416,7 @@ static bool start_listening(const struct sock_fprog *wanted)
 bool socket_filter_start(bool allows_only_tcp)
 {
 	is_tcp_only = allows_only_tcp;
-	return start_listening(&socket_program);
+	return start_listening(PROGRAM(socket));
 }
 
 /* Linux 5.19 has all that we want of a listener. It checks the flags before it reads the filter. */
@@ -378,12 +433,12 @@ int delegate_start(void)
 	has_own_kernel = uplink_setup.is_in_vm || uplink_setup.is_in_gvisor;
 	/* A pod has no mounts, and its socket filter passes the other calls on to us. */
 	if (uplink_setup.writable_mounts.count)
-		return start_listening(&delegate_modes_program) ? 0 : do_without();
+		return start_listening(PROGRAM(delegate_modes)) ? 0 : do_without();
 	if (program)
 		return 0;
 	/* Most sandboxes need a listener only to hide CPUs, and a trial would slow their start. */
-	is_only_for_cpus = has_own_kernel || !uplink_setup.limits.on_disk;
+	is_only_for_cpus = !redirects() && (has_own_kernel || !uplink_setup.limits.on_disk);
 	if (is_only_for_cpus && !(cpus_are_hidden() && has_recent_kernel()))
 		return do_without();
-	return start_listening(&delegate_sync_program) ? 0 : do_without();
+	return start_listening(PROGRAM(delegate_sync)) ? 0 : do_without();
 }

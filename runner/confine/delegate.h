@@ -5,6 +5,8 @@
  *
  * sched_getaffinity would show all of the host's CPUs; see cpus.h.
  *
+ * connect, to the address of a name that was looked up, needs another port; see net/names.h.
+ *
  * A setuid or setgid file in a writable mount would be one on the host too, whatever the mount's
  * flags. But each chmod of a setgid directory repeats that bit. So the runner finds the file, and
  * drops the bits unless it is a directory.

@@ -303,7 +303,8 @@ static void finish(struct call *call)
 	note_survivors();
 	ending_decide(&call->ending, &call->result, &note);
 	if (!call->is_transfer && call->ending.wait_status != 0)
-		hints_add(&call->streams.last, &note);
+		hints_add(&call->streams.last, refusals_count() > call->ending.refusals_at_start,
+			  &note);
 	streams_done(&call->streams, &call->result);
 	call->result.message =
 		call->has_lost_input ? "input or a signal for it was lost when the server restarted"

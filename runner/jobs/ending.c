@@ -106,5 +106,5 @@ void ending_decide(const struct ending *ending, struct job_result *result, struc
 			     "from now on is dropped",
 			     separator(note));
 	/* After a success too, which may be that of a `tail` at the end of a pipe. */
-	refusals_name(ending->refusals_at_start, note);
+	refusals_name(ending->refusals_at_start, ending->wait_status != 0, note);
 }

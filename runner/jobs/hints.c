@@ -45,7 +45,7 @@ static bool has(const struct last_output *last, const char *phrase)
 }
 
 /* NULL if this sandbox has no such restriction. */
-static const char *hint_for(enum restriction restriction)
+static const char *hint_for(enum restriction restriction, bool has_refusal)
 {
 	if (restriction == NO_PTRACE)
 		return uplink_setup.seccomp == SECCOMP_NONE || uplink_setup.seccomp == SECCOMP_DEBUG
@@ -59,17 +59,18 @@ static const char *hint_for(enum restriction restriction)
 				 "sandbox, as Chromium's --no-sandbox does";
 	if (runner_is_attached || uplink_setup.may_have_network)
 		return NULL;
-	return uplink_setup.has_proxy
-		       ? "the sandbox has no DNS, and reaches other hosts only through the HTTP "
-			 "proxy in $https_proxy; ssh needs -o 'ProxyCommand nc -X connect -x "
-			 "${https_proxy#http://} %h %p'"
-		       : "the sandbox has no network unless `egress` (--egress) allows a host";
+	if (!uplink_setup.has_proxy)
+		return "the sandbox has no network unless `egress` (--egress) allows a host";
+	/* The message names those that were refused. */
+	return has_refusal ? NULL
+			   : "a job reaches other hosts only over TCP, by name or through the HTTP "
+			     "proxy in $https_proxy";
 }
 
-void hints_add(const struct last_output *last, struct error *note)
+void hints_add(const struct last_output *last, bool has_refusal, struct error *note)
 {
 	for (size_t i = 0; i < COUNT(signs); i++) {
-		const char *hint = hint_for(signs[i].restriction);
+		const char *hint = hint_for(signs[i].restriction, has_refusal);
 
 		if (hint && has(last, signs[i].phrases[0]) && has(last, signs[i].phrases[1])) {
 			error_append(note, "%s%s", *note->message ? "; " : "", hint);

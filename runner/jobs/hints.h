@@ -15,4 +15,4 @@ struct last_output {
 void last_output_add(struct last_output *last, struct slice bytes);
 
 /* Adds to the message, if there is something to say. */
-void hints_add(const struct last_output *last, struct error *note);
+void hints_add(const struct last_output *last, bool has_refusal, struct error *note);

@@ -20,20 +20,36 @@ int loopback_connect(int family, int type, uint64_t port)
 	const struct address address = address_at(family == AF_INET ? "127.0.0.1" : "::1", port);
 	AUTO_FD int fd = socket(family, type | SOCK_CLOEXEC, 0);
 
-	if (fd < 0 || (connect(fd, &address.any, address.size) < 0 && errno != EINPROGRESS))
+	/* With more than the address's own size, a job's filter does not stop to ask the runner. */
+	if (fd < 0 ||
+	    (connect(fd, &address.any, sizeof(address.local)) < 0 && errno != EINPROGRESS))
 		return -1;
 	return fd_take(&fd);
 }
 
-int loopback_listen(uint64_t *port, bool on_bridges_too)
+int loopback_bind(int type, uint32_t address, uint64_t port)
 {
-	struct address address = address_at(on_bridges_too ? "0.0.0.0" : "127.0.0.1", *port);
-	AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const struct sockaddr_in wanted = { AF_INET, htons((uint16_t)port), { htonl(address) } };
+	AUTO_FD int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-	if (fd < 0 || bind(fd, &address.any, address.size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, &address.any, &address.size) < 0)
+	/* A port that is named may have connections from its last listener. */
+	if (fd < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ port && type == SOCK_STREAM },
+		       sizeof(int)) < 0 ||
+	    bind(fd, (const struct sockaddr *)&wanted, sizeof(wanted)) < 0)
 		return -1;
-	*port = ntohs(address.v4.sin_port);
+	return fd_take(&fd);
+}
+
+int loopback_listen(uint32_t address, uint64_t *port)
+{
+	AUTO_FD int fd = loopback_bind(SOCK_STREAM, address, *port);
+	struct sockaddr_in chosen = { 0 };
+
+	if (fd < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&chosen, &(socklen_t){ sizeof(chosen) }) < 0)
+		return -1;
+	*port = ntohs(chosen.sin_port);
 	return fd_take(&fd);
 }
 

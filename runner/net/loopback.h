@@ -6,8 +6,11 @@
 /* `type` may have SOCK_NONBLOCK, and the connection may then be under way. Sets errno. */
 int loopback_connect(int family, int type, uint64_t port);
 
-/* On 127.0.0.1. A port of 0 becomes the one that was chosen. Sets errno. */
-int loopback_listen(uint64_t *port, bool on_bridges_too);
+/* These take an IPv4 address in the host's order, and set errno. */
+int loopback_bind(int type, uint32_t address, uint64_t port);
+
+/* A port of 0 becomes the one that was chosen. */
+int loopback_listen(uint32_t address, uint64_t *port);
 
 /*
  * A job that is a connection to one of the sandbox's own ports, for `cordon port --forward`. It

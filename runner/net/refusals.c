@@ -13,14 +13,23 @@ struct refusal {
 /* The latest is last. The one beyond those that are named shows that there were others. */
 static struct refusal latest[1 + NAMED_MAX];
 
+static uint64_t count, failure_number;
+static char failure[ERROR_MESSAGE_MAX / 2];
+
 uint64_t refusals_count(void)
 {
-	return latest[NAMED_MAX].number;
+	return count;
+}
+
+void refusals_note_failure(const char *why)
+{
+	failure_number = ++count;
+	text_escape(failure, sizeof(failure), why);
 }
 
 void refusals_note(const char *destination)
 {
-	struct refusal refusal = { .number = refusals_count() + 1 };
+	struct refusal refusal = { .number = ++count };
 	size_t replaced = NAMED_MAX;
 
 	text_escape(refusal.destination, sizeof(refusal.destination), destination);
@@ -30,15 +39,17 @@ void refusals_note(const char *destination)
 	latest[NAMED_MAX] = refusal;
 }
 
-void refusals_name(uint64_t count, struct error *note)
+void refusals_name(uint64_t since, bool has_failed, struct error *note)
 {
-	if (refusals_count() == count)
+	if (has_failed && failure_number > since)
+		error_append(note, "%s%s", *note->message ? "; " : "", failure);
+	if (latest[NAMED_MAX].number <= since)
 		return;
 	error_append(note, "%sthe sandbox's `egress` does not allow ", *note->message ? "; " : "");
 	for (size_t i = 1; i <= NAMED_MAX; i++)
-		if (latest[i].number > count)
+		if (latest[i].number > since)
 			error_append(note, "%s%s", latest[i].destination,
 				     i < NAMED_MAX ? ", " : "");
-	if (latest[0].number > count)
+	if (latest[0].number > since)
 		error_append(note, " and others");
 }

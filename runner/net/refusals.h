@@ -6,8 +6,12 @@
 /* A name, with a port if one was asked for. The text is a job's, and is escaped here. */
 void refusals_note(const char *destination);
 
-/* How many there have been. */
+/* Why a destination that is allowed could not be reached. */
+void refusals_note_failure(const char *why);
+
+/* How many there have been, of both. */
 uint64_t refusals_count(void);
 
-/* Adds a clause to the message about those that came after the first `count`, if any did. */
-void refusals_name(uint64_t count, struct error *note);
+/* Adds to the message those that came after the first `since`; and for a job that failed, the last
+ * failure. */
+void refusals_name(uint64_t since, bool has_failed, struct error *note);

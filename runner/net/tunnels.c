@@ -1,9 +1,9 @@
 #include "runner/net/tunnels.h"
 
-#include <inttypes.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 
+#include "common/net/egress.h"
 #include "runner/jobs/proxy_variables.h"
 #include "runner/net/heads.h"
 #include "runner/net/loopback.h"
@@ -33,6 +33,7 @@ struct end {
 	struct buffer head;
 	struct proxy_request request;
 	bool is_plain; /* HTTP, whose reply's head is still to come; once joined, `head` has that */
+	bool is_by_name; /* its client knows of no proxy, and hears nothing from us */
 	uint64_t deadline_ms;
 
 	/* For one that leads in. */
@@ -40,8 +41,8 @@ struct end {
 	int family;
 };
 
-static int listener = -1;
-static uint64_t port, paused_until_ms;
+static int proxy = -1;
+static uint64_t proxy_port, paused_until_ms;
 static struct end *ends[2 * TUNNELS_MAX];
 static size_t count, outward_count;
 
@@ -116,27 +117,38 @@ static void on_connected(void *context)
 
 void proxy_start(void)
 {
-	port = uplink_setup.has_docker ? SANDBOX_DOCKER_PROXY_PORT : 0;
-	if ((listener = loopback_listen(&port, uplink_setup.has_docker)) < 0 ||
-	    proxy_variables_set(port) < 0)
+	proxy_port = uplink_setup.has_docker ? SANDBOX_DOCKER_PROXY_PORT : 0;
+	proxy = loopback_listen(uplink_setup.has_docker ? INADDR_ANY : INADDR_LOOPBACK,
+				&proxy_port);
+	if (proxy < 0 || proxy_variables_set(proxy_port) < 0)
 		fatal("start the proxy: %m");
 }
 
 void proxy_pause(void)
 {
-	fd_close(&listener);
+	fd_close(&proxy);
 }
 
 int proxy_resume(struct error *err)
 {
-	return port && (listener = loopback_listen(&port, false)) < 0
+	return proxy_port && (proxy = loopback_listen(INADDR_LOOPBACK, &proxy_port)) < 0
 		       ? error_sys(err, "start the proxy")
 		       : 0;
 }
 
-static void on_client(void *context UNUSED)
+static void ask_core(struct end *end)
 {
-	AUTO_FD int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	end->step = ASKING;
+	uplink_send(&(struct msg){ .type = MSG_CONNECT,
+				   .id = end->tunnel.id,
+				   .connect = { end->request.host, end->request.port } });
+}
+
+void tunnels_accept(int listener, const char *host, uint64_t port)
+{
+	AUTO_FD int fd = outward_count == TUNNELS_MAX
+				 ? -1
+				 : accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	size_t slot = 0;
 
 	while (slot < TUNNELS_MAX && ends[slot])
@@ -151,16 +163,24 @@ static void on_client(void *context UNUSED)
 	}
 	end->waiting_fd = fd_take(&fd);
 	end->deadline_ms = now_ms() + HEAD_TIMEOUT_MS;
+	if ((end->is_by_name = host)) {
+		snprintf(end->request.host, sizeof(end->request.host), "%s", host);
+		end->request.port = port;
+		ask_core(end);
+	}
 }
 
-static void proxy_watch(void)
+bool tunnels_may_accept(void)
 {
-	if (listener < 0 || outward_count == TUNNELS_MAX)
-		return;
-	if (now_ms() < paused_until_ms)
-		poller_wake_by(paused_until_ms);
-	else
-		poller_watch(listener, POLLIN, on_client, NULL);
+	if (now_ms() >= paused_until_ms)
+		return outward_count < TUNNELS_MAX;
+	poller_wake_by(paused_until_ms);
+	return false;
+}
+
+static void on_client(void *context UNUSED)
+{
+	tunnels_accept(proxy, NULL, 0);
 }
 
 /* Most clients show only the status line of a refused CONNECT, so the reason is there too. */
@@ -204,18 +224,23 @@ static void on_request_bytes(void *context)
 		refuse(end, err.code, err.message);
 	if (parsed <= 0)
 		return;
-	end->step = ASKING;
 	end->is_plain = !request->is_connect;
-	uplink_send(&(struct msg){ .type = MSG_CONNECT,
-				   .id = end->tunnel.id,
-				   .connect = { request->host, request->port } });
+	ask_core(end);
 }
 
-static void note_refusal(const struct proxy_request *request)
+static void pass_refusal(struct end *end, const struct error *why)
 {
-	refusals_note(strchr(request->host, ':')
-			      ? FORMAT("[%s]:%" PRIu64, request->host, request->port)
-			      : FORMAT("%s:%" PRIu64, request->host, request->port));
+	tunnel_close(&end->tunnel, NULL);
+	if (why->code == ERR_DENIED)
+		refusals_note(destination_format(end->request.host, end->request.port).text);
+	else
+		refusals_note_failure(why->message);
+	if (end->is_by_name) {
+		socket_reset_on_close(end->waiting_fd);
+		free_end(end);
+	} else {
+		refuse(end, why->code, why->message);
+	}
 }
 
 /* For an outward end that is not yet joined. */
@@ -234,7 +259,7 @@ static void proxy_advance(struct end *end)
 
 static void proxy_join(struct end *end)
 {
-	if (!end->is_plain)
+	if (!end->is_plain && !end->is_by_name)
 		dprintf(end->waiting_fd, "HTTP/1.1 200 Connected\r\n\r\n");
 	tunnel_send(&end->tunnel, buffer_slice(&end->head));
 	buffer_done(&end->head);
@@ -285,10 +310,7 @@ void tunnels_receive(const struct msg *msg)
 	} else if (end && msg->type == MSG_CONNECTED) {
 		proxy_join(end);
 	} else if (end && msg->type == MSG_CLOSE) {
-		tunnel_close(&end->tunnel, NULL);
-		if (msg->error.code == ERR_DENIED)
-			note_refusal(&end->request);
-		refuse(end, (enum error_code)msg->error.code, msg->error.message);
+		pass_refusal(end, (struct error[]){ error_of_msg(msg) });
 	} else if (is_valid && !is_outward(msg->id) && msg->type == MSG_CONNECT) {
 		if (!(end = add_end(msg->id, msg->connect.is_udp)))
 			fatal("out of memory");
@@ -344,5 +366,6 @@ void tunnels_advance(void)
 		left--;
 		advance(ends[slot]);
 	}
-	proxy_watch();
+	if (proxy >= 0 && tunnels_may_accept())
+		poller_watch(proxy, POLLIN, on_client, NULL);
 }

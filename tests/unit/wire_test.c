@@ -81,9 +81,9 @@ END_TEST
 #define DECODE(literal) decode(literal, sizeof(literal) - 1)
 
 /* Each is one change to a good AUTH: a type, an id, a key, and then these fields. */
-#define AUTH "\x9a\x26"
+#define AUTH "\x9a\x28"
 #define REST "\xa0\xc2\xc2\xc2\xc2\xc2\xc0"
-static_assert(MSG_AUTH == 0x26, "the frames below name it by its number");
+static_assert(MSG_AUTH == 0x28, "the frames below name it by its number");
 
 START_TEST(malformed_frames_are_refused)
 {

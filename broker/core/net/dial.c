@@ -226,6 +226,29 @@ void dial_start(struct end *end, const char *host, uint64_t port)
 		take_turn(end);
 }
 
+int dial_answer_name(struct sandbox *sandbox, const struct msg *msg, struct error *err)
+{
+	const struct egress *own = sandbox->attributes.has_egress ? &sandbox->egress : NULL;
+	uint8_t room[PORT_RANGES_MAX * sizeof(uint32_t)];
+	struct end asked = { .sandbox = sandbox };
+	struct destination *wanted = &asked.destination;
+
+	if (!network_of(sandbox))
+		return error_no_memory(err);
+	if (destination_parse(msg->connect.host, 1, wanted, err) < 0)
+		return -1;
+
+	struct slice ports =
+		egress_ports_of(&sandbox_rules(sandbox)->egress, own, wanted->host, room);
+
+	if ((wanted->port = msg->connect.port) || !ports.size)
+		audit_egress_refused(&asked, NULL);
+	if (!wanted->port)
+		link_send(sandbox->runner,
+			  &(struct msg){ MSG_ALLOWED, .allowed = { wanted->host, ports } });
+	return 0;
+}
+
 void dial_follow_policy(struct end *end)
 {
 	const struct egress *egress = &sandbox_rules(end->sandbox)->egress;

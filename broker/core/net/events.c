@@ -21,7 +21,8 @@ static void describe(struct line *line, const struct end *end, const struct ip *
 	begin(line, "egress", end->sandbox);
 	line_set_text(line, "profile", end->sandbox->config.profile->name);
 	line_set_text(line, "host", end->destination.host);
-	line_set_number(line, "port", end->destination.port);
+	if (end->destination.port)
+		line_set_number(line, "port", end->destination.port);
 	for (size_t i = 0; i < count; i++)
 		line->has_failed |=
 			json_array_append_new(list, json_string(ip_format(&addresses[i]).text)) < 0;

@@ -39,9 +39,12 @@ static int open_outward(struct sandbox *sandbox, const struct msg *msg, struct e
 
 int network_from_runner(struct sandbox *sandbox, const struct msg *msg, struct error *err)
 {
-	bool is_known = sandbox->network && msg->id < FIRST_INWARD_ID + TUNNELS_MAX;
+	bool is_known = sandbox->network && msg->id >= FIRST_OUTWARD_ID &&
+			msg->id < FIRST_INWARD_ID + TUNNELS_MAX;
 	struct end *end = is_known ? sandbox->network->ends[msg->id - FIRST_OUTWARD_ID] : NULL;
 
+	if (msg->type == MSG_ASK_NAME && sandbox->was_ready)
+		return dial_answer_name(sandbox, msg, err);
 	if (!end && msg->type == MSG_CONNECT && msg->id < FIRST_INWARD_ID && !msg->connect.is_udp &&
 	    sandbox->was_ready)
 		return open_outward(sandbox, msg, err);

@@ -3,7 +3,7 @@
 
 #include "broker/core/sandbox/sandbox.h"
 
-/* Takes any message with a tunnel's id. -1 if the runner broke the protocol. */
+/* Takes ASK_NAME, and any message with a tunnel's id. -1 if the runner broke the protocol. */
 int network_from_runner(struct sandbox *sandbox, const struct msg *msg, struct error *err);
 
 /* After a reload: ends what the policy no longer allows. */

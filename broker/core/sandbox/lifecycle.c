@@ -231,11 +231,12 @@ static void on_pong(struct sandbox *sandbox, struct footprint said)
 static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
 {
 	struct sandbox *sandbox = owner;
+	bool is_for_network = msg->id >= FIRST_OUTWARD_ID || msg->type == MSG_ASK_NAME;
 
 	/* The last job's stray process can ask just as the job ends. */
-	if (msg->id >= FIRST_OUTWARD_ID && sandbox_is_spare(sandbox) && sandbox->kept_for)
+	if (is_for_network && sandbox_is_spare(sandbox) && sandbox->kept_for)
 		sandbox_end(sandbox, CAUSE(ERR_CONFLICT, "a connection was left"));
-	else if (msg->id >= FIRST_OUTWARD_ID)
+	else if (is_for_network)
 		return network_from_runner(sandbox, msg, err);
 	else if (msg->type == MSG_ATTEST && sandbox->state == SANDBOX_ATTESTING)
 		on_attest(sandbox, &msg->attest);

@@ -133,11 +133,12 @@ static json_t *security(const struct launch *launch)
 {
 	bool has_claim = *launch->workspace_id;
 
-	return json_pack("{sb sI sI s{ss} so* ss*}",
+	return json_pack("{sb sI sI s{ss} s[{ss ss}] so* ss*}",
 		"runAsNonRoot", true,
 		"runAsUser", (json_int_t)launch->uid,
 		"runAsGroup", (json_int_t)launch->gid,
 		"seccompProfile", "type", "RuntimeDefault",
+		"sysctls", "name", "net.ipv4.ip_unprivileged_port_start", "value", "0",
 		"fsGroup", has_claim ? json_integer((json_int_t)launch->gid) : NULL,
 		"fsGroupChangePolicy", has_claim ? "OnRootMismatch" : NULL);
 }
@@ -166,7 +167,7 @@ static json_t *pull_secrets(const char *name)
 json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 {
 	return json_pack("{ss ss s{ss s{ss ss}}"
-			 " s{ss ss si sb sb ss s{s[s]} ss* so so so so s[o] s[oo]}}",
+			 " s{ss ss si sb sb ss s{s[s] s[{ss}]} ss* so so so so s[o] s[oo]}}",
 		"apiVersion", "v1",
 		"kind", "Pod",
 		"metadata",
@@ -179,7 +180,8 @@ json_t *manifest_for_pod(const struct launch *launch, bool is_workspace_used)
 			"automountServiceAccountToken", false,
 			"enableServiceLinks", false,
 			"dnsPolicy", "None",
-			"dnsConfig", "nameservers", "127.0.0.1",
+			/* By TCP, since jobs may have no UDP. */
+			"dnsConfig", "nameservers", "127.0.0.1", "options", "name", "use-vc",
 			"runtimeClassName", unless_empty(launch->runtime),
 			"nodeSelector", node_selector(launch->pod.node_selector),
 			"imagePullSecrets", pull_secrets(launch->pod.pull_secret),
