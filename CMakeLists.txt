@@ -32,6 +32,7 @@ pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(GNUTLS REQUIRED IMPORTED_TARGET gnutls)
+find_library(LLHTTP_LIBRARY llhttp)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
@@ -93,6 +94,20 @@ add_role(common dynamic common/base common/net common/wire)
 target_link_libraries(common PUBLIC
   PkgConfig::MSGPACK PkgConfig::SECCOMP PkgConfig::CAP PkgConfig::EVENT)
 
+add_role(http dynamic common/http)
+target_link_libraries(http PUBLIC common)
+if(LLHTTP_LIBRARY)
+  target_link_libraries(http PUBLIC ${LLHTTP_LIBRARY})
+else()
+  # Debian 12 and Ubuntu 24.04 have only its sources, in node-llhttp.
+  find_path(LLHTTP_SOURCES llhttp.c PATHS /usr/share/llhttp NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  add_library(llhttp STATIC ${LLHTTP_SOURCES}/llhttp.c ${LLHTTP_SOURCES}/api.c ${LLHTTP_SOURCES}/http.c)
+  target_include_directories(llhttp SYSTEM PUBLIC ${LLHTTP_SOURCES}/../include/llhttp)
+  target_compile_options(llhttp PRIVATE -w)
+  target_link_libraries(llhttp PUBLIC dynamic)
+  target_link_libraries(http PUBLIC llhttp)
+endif()
+
 add_role(policy dynamic broker/policy)
 target_link_libraries(policy PUBLIC common PkgConfig::YAML PkgConfig::SODIUM)
 
@@ -109,7 +124,7 @@ add_program(setup cordon-setup broker/setup policy PkgConfig::JANSSON)
 add_program(monitor cordon-broker broker/monitor policy)
 add_program(core cordon-core broker/core policy filters PkgConfig::JANSSON)
 add_program(store cordon-store broker/store common filters PkgConfig::JANSSON)
-add_program(proxy cordon-proxy proxy common filters)
+add_program(proxy cordon-proxy proxy common filters http PkgConfig::GNUTLS)
 add_program(images cordon-image images common filters
   PkgConfig::ARCHIVE PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM)
 set(SERVICES cordon-image cordon-setup cordon-broker cordon-core cordon-store cordon-proxy cordon-supervisor)
@@ -154,7 +169,7 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
   OBJECT_DEPENDS "${assets};${PROJECT_BINARY_DIR}/probe.tar"
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
-add_program(supervisor cordon-supervisor supervisor common filters
+add_program(supervisor cordon-supervisor supervisor common filters http
   PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM PkgConfig::ZLIB)
 
 add_role(cli dynamic cli cli/ci cli/doctor cli/verify)

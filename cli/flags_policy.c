@@ -339,15 +339,46 @@ static void add_job_defaults(json_t *profile, const struct options *options)
 	json_set_text(profile, "cwd", options->cwd);
 }
 
+/* Returns its host. */
+static const char *add_credential(json_t *credentials, const char *flag,
+				  const struct options *options)
+{
+	size_t length = strcspn(require_utf8("credential", flag), "@=");
+	const char *name = xasprintf("%.*s", (int)length, flag);
+
+	/* The message does not quote it, since it may have the value. */
+	if (flag[length] != '@')
+		fatal("--credential: expected NAME@HOST, with the value in $NAME");
+	for (size_t i = 0; i < options->env.count; i++)
+		if (streq(options->env.items[i], name))
+			fatal("--env %s would give jobs the value that --credential keeps from "
+			      "them",
+			      name);
+	if (!json_object_get(credentials, name))
+		json_object_set_new(credentials, name,
+				    json_pack("{ss s[]}", "from_env", name, "hosts"));
+	json_array_append_new(json_object_get(json_object_get(credentials, name), "hosts"),
+			      json_string(flag + length + 1));
+	return flag + length + 1;
+}
+
 /* A key that the backend lacks is passed on too, for the broker to refuse by name. */
 static void add_settings(json_t *profile, const struct options *options)
 {
 	struct strings egress = { 0 };
-	char image[PATH_MAX];
+	char image[PATH_MAX], roots[PATH_MAX];
 
 	for (size_t i = 0; i < options->egress.count; i++)
 		strings_add_list(&egress, options->egress.items[i]);
+	if (options->credentials.count)
+		json_object_set_new(profile, "credentials", json_object());
+	for (size_t i = 0; i < options->credentials.count; i++)
+		strings_add(&egress, add_credential(json_object_get(profile, "credentials"),
+						    options->credentials.items[i], options));
 	json_set_list(profile, "egress", egress);
+	if (options->egress_ca && !realpath(options->egress_ca, roots))
+		fatal("--egress-ca: %s: %m", options->egress_ca);
+	json_set_text(profile, "egress_ca", options->egress_ca ? roots : NULL);
 	json_set_text(profile, "ports", options->ports);
 	if (options->docker)
 		json_object_set_new(profile, "docker", json_true());

@@ -86,6 +86,8 @@ static const struct flag {
 	{ "user", "NAME[:GROUP]", CMD_EXEC, TEXT, 0, AT(job_user), "under a writable root, one of the image's accounts" },
 	{ "seccomp", "debug", OWN_POLICY, TEXT, 0, AT(seccomp), "allow ptrace, for debuggers and LeakSanitizer" },
 	{ "egress", "RULE", OWN_POLICY, LIST, 0, AT(egress), "let jobs reach HOST[:PORT], *.DOMAIN or public; repeatable" },
+	{ "credential", "NAME@HOST", OWN_POLICY, LIST, 0, AT(credentials), "add your $NAME, unseen, to jobs' HTTPS requests there; repeatable" },
+	{ "egress-ca", "FILE", OWN_POLICY, TEXT, 0, AT(egress_ca), "more roots for checking those hosts" },
 	{ "egress-proxy", "HOST:PORT", OWN_POLICY, TEXT, 0, AT(egress_proxy), "send that through a company's proxy" },
 	{ "ports", "FIRST-LAST", CMD_SERVE, TEXT, 0, AT(ports), "let sandboxes' ports be published on these" },
 	{ "publish", "[HERE:]PORT", CMD_PUBLISH, LIST, 0, AT(published), "reach this TCP port from 127.0.0.1 meanwhile; repeatable", 'p' },

@@ -33,13 +33,13 @@ enum command_bit {
 /* What was not given is NULL, 0 or false. */
 struct options {
 	const char *policy, *profile, *image, *name, *cwd, *user, *keep, *seccomp;
-	const char *host, *port, *api_key, *egress_proxy, *ports;
+	const char *host, *port, *api_key, *egress_proxy, *egress_ca, *ports;
 	const char *backend, *tools, *tools_runtime, *cors_origins, *api_prefix;
 	const char *tenant, *event, *status, *job, *since, *signal, *emulation, *vm_image, *runtime;
 	const char *namespace, *runner_image, *root, *job_user, *snapshot;
 	struct limits limits;
 	uint64_t timeout_ms, ttl_ms, idle_ms, max_output, max_sandboxes, count;
-	struct strings env, mounts, allowed_runtimes, egress, published;
+	struct strings env, mounts, allowed_runtimes, egress, credentials, published;
 	struct strings artifacts, caches, secrets, labels;
 	const char *cache_key;
 	uint64_t max_artifacts, max_cache;

@@ -37,7 +37,7 @@ set(notices
   "glibc libc6" "gcc libgcc-s1" "jansson libjansson-dev" "libcap libcap-dev"
   "libsodium libsodium-dev" "msgpack-c libmsgpack-c-dev libmsgpack-dev" "pcre2 libpcre2-dev"
   "libarchive libarchive-dev" "zlib zlib1g-dev" "bzip2 libbz2-dev" "xz liblzma-dev"
-  "zstd libzstd-dev" "nettle nettle-dev")
+  "zstd libzstd-dev" "nettle nettle-dev" "llhttp node-llhttp libllhttp-dev")
 foreach(notice ${notices})
   separate_arguments(notice)
   list(POP_FRONT notice name)

@@ -1,7 +1,8 @@
 /*
  * cordon-proxy: makes one tenant's connections under one profile's `egress`, and hands their
  * sockets to the core. It reads DNS and an upstream proxy's replies. Its rules are from the
- * monitor, so a core that is taken over reaches no host beyond them.
+ * monitor, so a core that is taken over reaches no host beyond them. For a host that has a
+ * credential, it stays between the two and reads the job's HTTP and the host's.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,9 +12,12 @@
 #include "common/wire/journal.h"
 #include "common/wire/limits.h"
 #include "common/wire/service.h"
+#include "proxy/authority.h"
 #include "proxy/dial.h"
+#include "proxy/intercept.h"
 
 #define STACK_SIZE (512 * KIB)
+#define MAKE_AUTHORITY_S 20
 
 /* By id. The core bounds how many are in use, on the whole host. */
 static struct slot {
@@ -47,11 +51,19 @@ static void answer(struct slot *slot, int fd, const struct error *failure)
 static void *take_step(void *context)
 {
 	struct slot *slot = context;
+	struct interception *interception = NULL;
 	struct error err;
-	AUTO_FD int fd = slot->step == MSG_DIAL ? dial_connect(&slot->dial, &err) : -1;
+	int fd = slot->step == MSG_DIAL ? dial_connect(&slot->dial, &err) : -1;
+
+	if (fd >= 0 && intercept_applies(&slot->dial.destination))
+		interception = intercept_begin(&slot->dial.destination, &fd, &err);
+
 	int result = slot->step == MSG_DIAL ? fd : dial_resolve(&slot->dial, &err);
 
 	answer(slot, fd, result < 0 ? &err : NULL);
+	fd_close(&fd);
+	if (interception)
+		intercept_run(interception);
 	return NULL;
 }
 
@@ -79,17 +91,35 @@ static int take(const struct msg *msg, const pthread_attr_t *threads, struct err
 	return 0;
 }
 
-static int run(int argc, char **argv, struct error *err)
+static int read_rules(struct error *err)
 {
 	static struct arena texts;
+	uint64_t offset = 0;
+	struct msg rules, next;
+	int result;
+
+	if (journal_expect(STDIN_FILENO, &offset, MSG_RULES, &texts, &rules, err) < 0 ||
+	    dial_init(&rules.rules, &texts, err) < 0)
+		return -1;
+	while ((result = journal_read(STDIN_FILENO, &offset, &texts, &next, err)) > 0)
+		if (intercept_add(&next.secret, &texts, err) < 0)
+			return -1;
+	intercept_init(&rules.rules);
+	return result;
+}
+
+static int run(int argc, char **argv, struct error *err)
+{
 	pthread_attr_t threads;
 	struct channel core;
 	struct msg msg;
 	int result = 0;
 
-	if (service_init(argc, argv, err) < 0 ||
-	    journal_expect(STDIN_FILENO, &(uint64_t){ 0 }, MSG_RULES, &texts, &msg, err) < 0 ||
-	    dial_init(&msg.rules, &texts, err) < 0 ||
+	if (argc == 2 && streq(argv[1], MAKE_AUTHORITY_FLAG)) {
+		alarm(MAKE_AUTHORITY_S);
+		return authority_make(STDOUT_FILENO, err);
+	}
+	if (service_init(argc, argv, err) < 0 || read_rules(err) < 0 ||
 	    service_confine(&(struct confinement){ PROXY_UID, .filter = &proxy_program }, err) < 0)
 		return -1;
 	pthread_attr_init(&threads);
@@ -99,7 +129,10 @@ static int run(int argc, char **argv, struct error *err)
 	while (result == 0 && (result = channel_fill(&core, err)) == 0)
 		while (result == 0 && (result = channel_receive(&core, &msg, err)) > 0)
 			result = take(&msg, &threads, err);
-	return err->errnum == EPIPE ? 0 : -1;
+	if (err->errnum != EPIPE)
+		return -1;
+	intercept_await_all();
+	return 0;
 }
 
 int main(int argc, char **argv)

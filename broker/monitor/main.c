@@ -109,6 +109,7 @@ static int start_core(struct error *err)
 			fds, COUNT(fds), err) < 0)
 		return -1;
 	welcome.server.proof_secret = (struct slice){ 0 };
+	welcome.server.authority.key = "";
 	link_attach_fd(core, saved);
 	link_send(core, &welcome);
 	launchers_tell_core();

@@ -7,6 +7,7 @@
 #include "broker/monitor/children.h"
 #include "broker/monitor/monitor.h"
 #include "broker/monitor/persons.h"
+#include "broker/policy/secrets.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/wire/journal.h"
@@ -216,8 +217,11 @@ int proxy_start(const struct msg *request, struct error *err)
 {
 	const struct tenant *tenant = policy_tenant(policy, request->start.tenant);
 	const char *texts[EGRESS_RULES_MAX];
-	struct msg rules = { MSG_RULES,
-			     .rules = { { texts }, closed_ports(), policy->egress_proxy } };
+	const struct secret *secrets[SECRETS_IN_FORCE_MAX];
+	struct msg msgs[1 + SECRETS_IN_FORCE_MAX] = {
+		{ MSG_RULES, .rules = { { texts }, closed_ports(), policy->egress_proxy } }
+	};
+	struct egress_rules *rules = &msgs->rules;
 
 	if (!tenant || !strings_contain(tenant->profiles, request->start.profile))
 		return error_set(err, ERR_DENIED,
@@ -226,12 +230,19 @@ int proxy_start(const struct msg *request, struct error *err)
 		return error_set(err, ERR_OVER_QUOTA, "the server has its limit of %d proxies",
 				 PROXIES_MAX);
 
-	const struct egress *egress = &policy_profile(policy, request->start.profile)->egress;
+	const struct profile *profile = policy_profile(policy, request->start.profile);
+	size_t count = secrets_in_force(tenant, profile, secrets);
 
-	for (; rules.rules.texts.count < egress->count; rules.rules.texts.count++)
-		texts[rules.rules.texts.count] = egress->rules[rules.rules.texts.count].text;
+	for (; rules->texts.count < profile->egress.count; rules->texts.count++)
+		texts[rules->texts.count] = profile->egress.rules[rules->texts.count].text;
+	for (size_t i = 0; i < count; i++) {
+		msgs[1 + i] = (struct msg){ MSG_SECRET, .secret = *secrets[i] };
+		msgs[1 + i].secret.value = getenv(secrets[i]->variable);
+		rules->authority = server.authority;
+	}
+	rules->roots = profile->egress_ca;
 
-	AUTO_FD int journal = journal_new(&rules, 1, err);
+	AUTO_FD int journal = journal_new(msgs, 1 + count, err);
 
 	if (journal < 0 || !start(PROGRAM_PROXY, (const char *[]){ BUILD_FINGERPRINT, NULL },
 				  (int[]){ journal, -1, CHILD_LOG, -1 }, 4, err))

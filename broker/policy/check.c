@@ -2,6 +2,7 @@
 
 #include "broker/policy/load.h"
 #include "broker/policy/profile.h"
+#include "broker/policy/secrets.h"
 #include "broker/policy/tenant.h"
 #include "common/base/image.h"
 #include "common/base/io.h"
@@ -230,11 +231,58 @@ static void check_pod(struct reader *reader, const struct node *node, const stru
 			    "`allow_unenforced: [disk]`");
 }
 
+static bool share_a_header(const struct secret *a, const struct secret *b)
+{
+	for (size_t i = 0; i < a->hosts.count; i++)
+		if (strings_contain(b->hosts, a->hosts.items[i]))
+			return strncasecmp(a->header, b->header, strcspn(a->header, ":") + 1) == 0;
+	return false;
+}
+
+/* `tenant` may be NULL. */
+static void check_headers(struct reader *reader, const struct node *node,
+			  const struct tenant *tenant, const struct profile *profile)
+{
+	const struct secret *all[SECRETS_IN_FORCE_MAX];
+
+	for (size_t i = secrets_in_force(tenant, profile, all); i-- > 0;)
+		for (size_t j = 0; j < i; j++)
+			if (share_a_header(all[i], all[j]))
+				reader_fail(reader, at(node, "credentials"),
+					    "%s and %s would both set one header for one host, in "
+					    "profile %s",
+					    all[j]->name, all[i]->name, profile->name);
+}
+
+static void check_secrets(struct reader *reader, const struct node *node,
+			  const struct policy *policy, const struct profile *profile)
+{
+	check_headers(reader, node, NULL, profile);
+	for (size_t i = 0; i < profile->env_allow.count; i++)
+		if (policy_has_secret_in(policy, profile->env_allow.items[i]))
+			reader_fail(reader, at(node, "env_allow"),
+				    "%s holds a credential, which jobs must not get",
+				    profile->env_allow.items[i]);
+	for (const struct secret *each = profile->secrets.items;
+	     each < profile->secrets.items + profile->secrets.count; each++)
+		for (size_t i = 0; i < each->hosts.count; i++) {
+			struct egress_rule rule = { 0 };
+
+			if (egress_parse_rule(each->hosts.items[i], &rule, reader->arena,
+					      &reader->cause) == 0 &&
+			    !egress_covers(&profile->egress, &rule))
+				reader_fail(reader, at(node, "credentials"),
+					    "%s is for %s, which `egress` does not allow",
+					    each->name, rule.text);
+		}
+}
+
 static void check_profile(struct reader *reader, const struct node *node,
-			  const struct profile *profile)
+			  const struct policy *policy, const struct profile *profile)
 {
 	struct limits fitted = profile->limits;
 
+	check_secrets(reader, node, policy, profile);
 	check_keys(reader, node, profile->backend);
 	check_mounts(reader, profile->mounts);
 	check_backend(reader, node, profile);
@@ -275,6 +323,8 @@ static void check_tenant(struct reader *reader, const struct node *node,
 			reader_fail(reader, place,
 				    "profile %s has " USER_MARK ", so %s needs `per_user: true`",
 				    profile->name, tenant->name);
+		else if (tenant->secrets.count)
+			check_headers(reader, node, tenant, profile);
 	}
 	if (keys_overlap(tenant->keys, tenant->retired_keys))
 		reader_fail(reader, at(node, "retired_keys"),
@@ -311,7 +361,7 @@ static void check_whole(struct reader *reader, const struct policy *policy)
 	if (is_repeated(root, "profiles") || is_repeated(root, "tenants"))
 		return;
 	for (size_t i = 0; i < policy->profile_count; i++, node = node->next)
-		check_profile(reader, node, &policy->profiles[i]);
+		check_profile(reader, node, policy, &policy->profiles[i]);
 	if (!policy->version)
 		reader_fail(reader, root, "`version: 1` is missing");
 	if (!policy->profile_count)

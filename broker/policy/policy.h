@@ -95,6 +95,11 @@ static inline bool ids_contain(struct ids ids, uint32_t wanted)
 	return false;
 }
 
+struct secrets {
+	const struct secret *items;
+	size_t count;
+};
+
 struct profile {
 	const char *name;
 	uint64_t backend, pull, seccomp, root;
@@ -114,6 +119,8 @@ struct profile {
 	struct languages languages;
 	uint64_t pool, reuse, max_uses;
 	struct egress egress;
+	struct secrets secrets;
+	const char *egress_ca; /* or NULL */
 	struct port_range ports;
 	struct ids port_visitors; /* beside its owners */
 	bool has_open_ports;      /* to any account */
@@ -140,6 +147,7 @@ struct tenant {
 	uint64_t limits[LIMITED_COUNTERS];
 	uint64_t rate_period_ms; /* in which it may make limits[COUNTER_RATE] requests */
 	uint64_t max_workspaces;
+	struct secrets secrets;
 };
 
 struct tls {

@@ -3,6 +3,7 @@
 #include <stddef.h>
 
 #include "broker/policy/egress.h"
+#include "broker/policy/secrets.h"
 #include "broker/policy/tenant.h"
 #include "common/base/image.h"
 #include "common/wire/scratch.h"
@@ -266,6 +267,8 @@ const struct key profile_keys[] = {
 	{ KEY("pinned", read_bool, is_pinned) },
 	{ KEY("autocreate", read_bool, autocreates) },
 	{ KEY("egress", read_egress, egress), .max_items = EGRESS_RULES_MAX },
+	{ KEY("egress_ca", read_path, egress_ca) },
+	{ KEY("credentials", read_secrets, secrets) },
 	{ KEY("ports", read_port_range, ports) },
 	{ .name = "ports_open_to", .read = read_port_visitors },
 	AMOUNT("max_connections", max_connections, UNIT_COUNT, 1, TUNNELS_MAX),

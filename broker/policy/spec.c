@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "broker/policy/secrets.h"
 #include "common/wire/schema.h"
 
 /* Nothing in a cluster can give its files to another without changing their modes. */
@@ -156,12 +157,12 @@ static bool passes_through(const char *variable)
 	return *variable != '=' && strchr(variable, '=');
 }
 
-static int pass_through(struct strings *env, struct error *err)
+static int pass_through(const struct policy *policy, struct strings *env, struct error *err)
 {
 	size_t count = 0;
 
 	for (char **variable = environ; *variable; variable++) {
-		if (!passes_through(*variable))
+		if (!passes_through(*variable) || policy_has_secret_in(policy, *variable))
 			continue;
 		if (++count > PASSED_THROUGH_MAX)
 			return error_set(err, ERR_UNAVAILABLE,
@@ -206,7 +207,8 @@ int spec_setup(const struct spec *spec, struct arena *arena, struct setup *setup
 	}
 
 	/* They travel on the channel, so `docker inspect` and `ps` never show them. */
-	if (strings_contain(profile->env_allow, "*") && pass_through(&setup->env, err) < 0)
+	if (strings_contain(profile->env_allow, "*") &&
+	    pass_through(spec->policy, &setup->env, err) < 0)
 		return -1;
 	for (size_t i = 0; i < profile->env.count; i++)
 		add(&setup->env, profile->env.items[i]);

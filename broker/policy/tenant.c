@@ -1,5 +1,7 @@
 #include "broker/policy/tenant.h"
 
+#include "broker/policy/secrets.h"
+
 #include <ctype.h>
 #include <grp.h>
 #include <pwd.h>
@@ -169,6 +171,7 @@ const struct key tenant_keys[] = {
 
 	{ KEY("uids", read_ids, uids) },
 	{ KEY("adopt", read_texts, adopted), .item = read_adopted },
+	{ KEY("credentials", read_secrets, secrets) },
 	{ KEY("runtimes", read_texts, runtimes), .item = read_pattern },
 	QUOTA("max_sandboxes", COUNTER_SANDBOXES,   UNIT_COUNT,     1,             SANDBOXES_MAX),
 	QUOTA("max_memory",    COUNTER_MEMORY,      UNIT_BYTES,     MEMORY_MIN,    UNLIMITED),

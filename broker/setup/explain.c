@@ -96,6 +96,9 @@ static void print_profile(const struct profile *profile)
 		printf("; reuse for a tenant, %" PRIu64 " times", profile->max_uses);
 	for (size_t i = 0; i < profile->egress.count; i++)
 		printf("%s%s", i ? ", " : "; egress ", profile->egress.rules[i].text);
+	for (size_t i = 0; i < profile->secrets.count; i++)
+		print_list(FORMAT("; credential %s for ", profile->secrets.items[i].name),
+			   profile->secrets.items[i].hosts);
 	if (profile->ports.first)
 		printf("; ports %" PRIu64 "-%" PRIu64, profile->ports.first, profile->ports.last);
 	if (profile->has_open_ports)

@@ -17,6 +17,7 @@
 #include "broker/setup/explain.h"
 #include "broker/setup/host.h"
 #include "broker/setup/listeners.h"
+#include "broker/setup/secrets.h"
 #include "broker/setup/tls.h"
 #include "broker/setup/warnings.h"
 #include "common/base/log.h"
@@ -91,6 +92,7 @@ static int prepare_to_serve(struct server *server, struct error *err)
 	    setenv(PLANTED_OTHER_VARIABLE, "1", 1) < 0)
 		return error_no_memory(err);
 	if (host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0 ||
+	    secrets_check(policy, err) < 0 || secrets_make_authority(policy, server, err) < 0 ||
 	    (server->keeps_state ? host_open_state(policy, server, err)
 				 : host_go_stateless(policy, server, err)) < 0)
 		return -1;
@@ -161,6 +163,12 @@ static int check_policy(struct error *err)
 			return -1;
 		log_line("warning: not checked: %s", err->message);
 	}
+	/* Whoever checks may lack the server's variables, or its rights. */
+	if (secrets_check(policy, err) < 0) {
+		if (err->errnum != EACCES && !strstr(err->message, "or not set"))
+			return -1;
+		log_line("warning: not checked: %s", err->message);
+	}
 	explain_policy(policy);
 	warn_of_clear_keys(policy);
 	warn_of_missing(policy);
@@ -177,7 +185,8 @@ static int load_again(const char *path, struct error *err)
 	if (!S_ISREG(status.st_mode))
 		return error_set(err, ERR_INVALID, "%s is not a regular file", path);
 	if (!(policy = host_load_policy(fd, path, false, err)) ||
-	    host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0)
+	    host_check_uid_range(policy, err) < 0 || tls_load(policy, err) < 0 ||
+	    secrets_check(policy, err) < 0)
 		return -1;
 	warn_of_missing(policy);
 

@@ -7,6 +7,7 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#include "broker/policy/secrets.h"
 #include "common/net/address.h"
 
 #define LINKS_MAX 40
@@ -219,8 +220,13 @@ static int guard_source(struct survey *it, int fd, const char *source)
 static void guard_named_files(struct survey *it, const struct policy *policy)
 {
 	struct address address;
+	const struct secrets *secrets;
 	struct error ignored;
 
+	for (size_t at = 0; (secrets = policy_secrets_at(policy, at)); at++)
+		for (size_t i = 0; i < secrets->count; i++)
+			guard(it, "the credential",
+			      *secrets->items[i].file ? secrets->items[i].file : NULL, SECRET);
 	guard(it, "the TLS certificate", policy->tls.certificate_path, OBEYED);
 	guard(it, "the TLS key", policy->tls.key_path, SECRET);
 	guard(it, "the ssh_config", policy->ssh_config, OBEYED);
@@ -228,6 +234,7 @@ static void guard_named_files(struct survey *it, const struct policy *policy)
 		const struct profile *profile = &policy->profiles[i];
 
 		guard(it, "the registry_auth", profile->registry_auth, SECRET);
+		guard(it, "the egress_ca", profile->egress_ca, OBEYED);
 		guard(it, "the kubeconfig", profile->pod.cluster.kubeconfig, SECRET);
 		guard(it, "the kubectl", profile->pod.cluster.kubectl, OBEYED);
 		guard(it, "the vm_image", profile->vm.image, NO_WRITING | NOT_STORED);

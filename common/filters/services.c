@@ -102,6 +102,8 @@ void build_proxy(struct filter *filter)
 	filter_rule(filter, SCMP_ACT_ALLOW, socket, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
 		    SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE));
 	filter_rule(filter, SCMP_ACT_ERRNO(EACCES), socket, SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
+	/* Unlike a pair for datagrams, this cannot be connected anew. */
+	filter_rule(filter, SCMP_ACT_ALLOW, socketpair, ARG_INT_IS(1, SOCK_STREAM | SOCK_NONBLOCK));
 	filter_rule(filter, SCMP_ACT_ALLOW, openat, ARG_LACKS(2, O_ACCMODE | O_CREAT | O_TRUNC));
 	filter_rule(filter, SCMP_ACT_ALLOW, ioctl, ARG_INT_IS(1, FIONREAD));
 	filter_rule(filter, SCMP_ACT_ALLOW, clone, ARG_HAS(0, CLONE_THREAD));

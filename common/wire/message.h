@@ -210,6 +210,7 @@ enum msg_type {
 	MSG_SHUT_DOWN,
 	MSG_LAUNCH,
 	MSG_RULES,
+	MSG_SECRET, /* each follows the rules */
 
 	/* From the core to the store, which answers each with STORED. */
 	MSG_AUDIT,
@@ -481,7 +482,9 @@ struct job_request {
 	struct terminal_size terminal; /* no rows, no terminal */
 	uint64_t starter;              /* set by the core: a number for whoever asked */
 	uint64_t port; /* if set, the job is a connection to this port of the sandbox's own */
-	struct strings sandbox_env; /* set by the core */
+	struct strings sandbox_env; /* set by the core, as are the next two */
+	struct strings secret_names;
+	const char *authority; /* its certificate, if there are any */
 };
 
 struct file_request {
@@ -730,6 +733,7 @@ struct msg {
 		struct saved_call saved_call;
 		struct saved_job saved_job;
 		struct egress_rules rules;
+		struct secret secret;
 		struct audit_entry audit;
 		struct {
 			uint64_t op, used_unix_ms;

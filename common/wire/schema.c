@@ -78,6 +78,7 @@
 	F("rows", job.terminal.rows, UINT16_MAX), \
 	F("columns", job.terminal.columns, UINT16_MAX), \
 	F("port", job.port, UINT16_MAX)
+#define AUTHORITY(in) UP_TO(in.certificate, AUTHORITY_PEM_MAX), UP_TO(in.key, AUTHORITY_PEM_MAX)
 #define STARTER F("starter", job.starter, STARTERS_MAX - 1)
 #define PORT \
 	F("port", port.port, UINT16_MAX), \
@@ -158,7 +159,8 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_PORTS] = { "PORTS", FIELDS(TARGET, F("op", port.op, PORT_OP_COUNT - 1), PORT) },
 
 	[MSG_RUN_JOB] = { "RUN_JOB", FIELDS(JOB, STARTER, FLAG(job.is_last),
-		UP_TO(job.sandbox_env, ATTRIBUTE_ITEMS_MAX)) },
+		UP_TO(job.sandbox_env, ATTRIBUTE_ITEMS_MAX), UP_TO(job.secret_names, SECRETS_IN_FORCE_MAX),
+		UP_TO(job.authority, AUTHORITY_PEM_MAX)) },
 	[MSG_RUN_FILE] = { "RUN_FILE", FIELDS(FILE_AT(FILE_OP_COUNT - 1),
 		F("max_bytes", file.max_bytes, ANY),
 		F("timeout_ms", file.timeout_ms, ANY)) },
@@ -361,7 +363,7 @@ const struct schema schemas[MSG_COUNT] = {
 		TEXT(server.cgroup_problem), NAME(server.boot_id),
 		UP_TO(server.announcement, STRINGS_MAX),
 		UP_TO(server.token_secret, SECRET_SIZE), UP_TO(server.proof_secret, SECRET_SIZE),
-		ID(server.policy_fd), ID(server.claims_fd), ID(server.uids_fd),
+		AUTHORITY(server.authority), ID(server.policy_fd), ID(server.claims_fd), ID(server.uids_fd),
 		ID(server.lifeline_fd), ID(server.sandboxes_fd), ID(server.jobs_fd),
 		FLAG(server.has_served), FLAG(server.has_crashed), FLAG(server.reload_failed),
 		FLAG(server.restart_failed), ID(server.empty_root_fd),
@@ -437,7 +439,11 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(rules.texts, EGRESS_RULES_MAX), UP_TO(rules.closed_ports, PORT_BITMAP_SIZE),
 		UP_TO(rules.upstream.host, HOST_NAME_LENGTH_MAX),
 		UP_TO(rules.upstream.port, UINT16_MAX),
-		UP_TO(rules.upstream.login, ERROR_MESSAGE_MAX), FLAG(rules.upstream.resolves)) },
+		UP_TO(rules.upstream.login, ERROR_MESSAGE_MAX), FLAG(rules.upstream.resolves),
+		PATH(rules.roots), AUTHORITY(rules.authority)) },
+	[MSG_SECRET] = { "SECRET", FIELDS(NAME(secret.name), UP_TO(secret.hosts, SECRET_HOSTS_MAX),
+		PATH(secret.file), NAME(secret.variable), TEXT(secret.header), TEXT(secret.user),
+		FLAG(secret.is_basic), UP_TO(secret.value, 2 * SECRET_VALUE_MAX)) },
 
 	[MSG_AUDIT] = { "AUDIT", FIELDS(SANDBOX,
 		UP_TO(audit.lines, MIB), UP_TO(audit.op, AUDIT_OP_COUNT - 1),

@@ -35,6 +35,16 @@ struct person {
 
 #define NOBODY ((struct person){ .name = "", .name_hash = "", .proof = "" })
 
+/* What signs for the hosts that have credentials, in PEM. Both are empty if no policy can need it.
+ */
+struct authority {
+	const char *certificate;
+	const char *key; /* the monitor gives it only to proxies */
+};
+
+#define AUTHORITY_PEM_MAX (2 * KIB)
+#define MAKE_AUTHORITY_FLAG "--make-authority"
+
 enum server_mode {
 	MODE_SERVE,
 	MODE_PRIVATE, /* for one `cordon run` or `mcp`, which reports failures itself */
@@ -57,6 +67,7 @@ struct server {
 	const char *boot_id;        /* what tells this kernel from a VM's */
 	struct strings announcement;
 	struct slice token_secret, proof_secret; /* the core is given only the first */
+	struct authority authority;
 	uint64_t policy_fd, claims_fd, uids_fd, lifeline_fd, empty_root_fd;
 	uint64_t sandboxes_fd, jobs_fd; /* the journals of the core and of the supervisor */
 	bool has_served, has_crashed, reload_failed, restart_failed;
@@ -94,6 +105,25 @@ struct egress_rules {
 	struct strings texts;
 	struct slice closed_ports; /* a bitmap of this host's, which no rule opens */
 	struct egress_proxy upstream;
+	const char *roots; /* the path of egress_ca, or empty */
+	struct authority authority;
+};
+
+#define SECRETS_MAX 32 /* in a profile, or in a tenant */
+#define SECRETS_IN_FORCE_MAX ((size_t)2 * SECRETS_MAX)
+#define SECRET_HOSTS_MAX 32
+#define SECRET_VALUE_MAX (8 * KIB)
+#define SECRET_MARK "{}"
+
+/* One of `credentials`. A text that does not apply is empty. */
+struct secret {
+	const char *name;
+	struct strings hosts; /* each as destination_format() has it */
+	const char *file, *variable;
+	const char *header; /* a whole line, with SECRET_MARK for the value */
+	const char *user;
+	bool is_basic;
+	const char *value; /* the variable's, on its way to a proxy; otherwise NULL */
 };
 
 #define AUDIT_NO_STOP "the server was killed, crashed or lost power"

@@ -26,6 +26,7 @@
 #include "runner/jobs/pause.h"
 #include "runner/jobs/program.h"
 #include "runner/jobs/terminal.h"
+#include "runner/jobs/trust.h"
 #include "runner/net/loopback.h"
 #include "runner/tools/call.h"
 #include "runner/tools/tools.h"
@@ -212,9 +213,11 @@ static int prepare_job(const struct job_request *job, struct error *err)
 	if (*job->user && account_enter(job->user, err) < 0)
 		return -1;
 	if ((*job->user && set_variables(uplink_setup.env) < 0) ||
-	    set_variables(job->sandbox_env) < 0 || set_variables(job->env) < 0 ||
-	    (job->terminal.rows && terminal_choose_name() < 0))
+	    trust_set_dummies(job->secret_names) < 0 || set_variables(job->sandbox_env) < 0 ||
+	    set_variables(job->env) < 0 || (job->terminal.rows && terminal_choose_name() < 0))
 		return error_sys(err, "prepare the job");
+	if (*job->authority && !job->port)
+		trust_authority(job->authority);
 	return 0;
 }
 

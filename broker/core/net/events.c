@@ -52,9 +52,13 @@ int audit_lookup(const struct end *end, struct store_wait *wait, struct error *e
 int audit_egress(const struct end *end, const struct ip *addresses, size_t count,
 		 struct store_wait *wait, struct error *err)
 {
+	const char *room[SECRETS_IN_FORCE_MAX];
+	struct strings names = sandbox_secret_names(end->sandbox, &end->destination, room);
 	struct line line;
 
 	describe(&line, end, addresses, count);
+	if (names.count)
+		line_set(&line, "credentials", json_of_strings(names));
 	line_set(&line, "allowed", json_true());
 	return line_write_step(&line, wait, err);
 }

@@ -167,6 +167,7 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 	const struct profile *profile = sandbox_rules(sandbox);
 	bool is_job = request->type == MSG_EXEC;
 	int slot = find_free_slot(sandbox, request, err);
+	const char *names[SECRETS_IN_FORCE_MAX];
 	struct msg run = *request;
 	const struct job_request *job = is_job ? &run.job : &(struct job_request){ 0 };
 	struct call *call;
@@ -176,6 +177,9 @@ int relay_open(struct sandbox *sandbox, const struct caller *caller, const struc
 	if (is_job) {
 		run.job.is_last = sandbox->is_one_shot;
 		run.job.sandbox_env = sandbox->attributes.env;
+		run.job.secret_names = sandbox_secret_names(sandbox, NULL, names);
+		run.job.authority =
+			run.job.secret_names.count ? core.server.authority.certificate : "";
 	}
 	if (slot < 0 ||
 	    (is_job ? decide_job(profile, &run.job, err) : decide_file(profile, &run.file, err)) <

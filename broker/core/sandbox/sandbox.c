@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "broker/policy/secrets.h"
 #include "common/wire/codec.h"
 
 struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
@@ -213,4 +214,18 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 			  .limits = backend_is_attached(config->backend) ? (struct limits){ 0 }
 									 : config->limits },
 	};
+}
+
+struct strings sandbox_secret_names(const struct sandbox *sandbox, const struct destination *host,
+				    const char *room[static SECRETS_IN_FORCE_MAX])
+{
+	const struct secret *all[SECRETS_IN_FORCE_MAX];
+	size_t count = secrets_in_force(sandbox->account->tenant, sandbox_rules(sandbox), all);
+	struct strings names = { room };
+
+	for (size_t i = 0; i < count; i++)
+		if (!host ||
+		    strings_contain(all[i]->hosts, destination_format(host->host, host->port).text))
+			names.items[names.count++] = all[i]->name;
+	return names;
 }

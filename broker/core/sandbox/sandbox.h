@@ -168,3 +168,7 @@ const struct profile *sandbox_rules(const struct sandbox *sandbox);
 
 /* A SANDBOX message, which borrows from it. */
 struct msg sandbox_describe(const struct sandbox *sandbox);
+
+/* Of its credentials: those for the host, or with NULL all. */
+struct strings sandbox_secret_names(const struct sandbox *sandbox, const struct destination *host,
+				    const char *room[static SECRETS_IN_FORCE_MAX]);
