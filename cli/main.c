@@ -93,7 +93,8 @@ static const struct command {
 	  "It publishes PORT on the server's 127.0.0.1, within the profile's `ports`, and prints where.\n"
 	  "If the wanted port is taken it picks a free one. It is for your account and root, unless the\n"
 	  "profile has `ports_open_to`, and lasts until the sandbox ends. With no PORT it lists them.\n"
-	  "\n--forward needs no `ports`. It listens here instead, for TCP, until Ctrl-C.\n" ABOUT_SERVER
+	  "\n--forward needs no `ports`. It listens here instead, for TCP, until Ctrl-C.\n"
+	  "Neither does --preview, whose link shows a web app to anyone who has it.\n" ABOUT_SERVER
 	  "\n  cordon port work 8000\n  cordon port --forward work 9000:8000\n" },
 	{ "cp", "SOURCE TARGET", "copy a file or a directory into or out of a sandbox",
 	  command_cp, 0, -1, 2, 2,

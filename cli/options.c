@@ -96,6 +96,8 @@ static const struct flag {
 	{ "background", NULL, CMD_EXEC, SWITCH, 0, AT(background), "leave the job running, and print its id", 'd' },
 	{ "follow", NULL, CMD_LOGS, SWITCH, 0, AT(follow), "go on until the job ends, and exit with its status", 'f' },
 	{ "signal", "SIGNAL", CMD_KILL, TEXT, 0, AT(signal), "only send this signal, such as TERM or 15" },
+	{ "preview", NULL, CMD_PORT, SWITCH, 0, AT(preview), "print a link to it, on the server's own address" },
+	{ "ttl", "TIME", CMD_PORT, QUANTITY, UNIT_MS, AT(ttl_ms), "how long that link works; 1h unless given" },
 	{ "forward", NULL, CMD_PORT, SWITCH, 0, AT(forward), "listen on this machine, and tunnel through the API" },
 	{ "remove", NULL, CMD_PORT, SWITCH, 0, AT(remove), "withdraw the port" },
 	{ "egress", NULL, CMD_AUDIT, SWITCH, 0, AT(lists_egress), "list the hosts that jobs were allowed or refused" },

@@ -44,7 +44,7 @@ struct options {
 	const char *cache_key;
 	uint64_t max_artifacts, max_cache;
 	bool all, json, dry_run, help, docker, deploy;
-	bool tty, background, follow, forward, remove, lists_egress, is_ignored;
+	bool tty, background, follow, forward, preview, remove, lists_egress, is_ignored;
 	struct json_t *adjustments; /* to the policy that the flags make */
 	struct strings operands;
 	/* The first flag given that a policy file would decide for `serve` and `mcp`. */

@@ -64,6 +64,24 @@ static struct wanted parse_wanted(const char *word)
 	return wanted;
 }
 
+static int preview(const struct options *options, const struct wanted *wanted, struct error *err)
+{
+	AUTO_JSON json_t *body = json_pack("{sI}", "port", (json_int_t)wanted->port);
+
+	if (wanted->host_port || streq(wanted->protocol, "udp"))
+		fatal("--preview takes only the sandbox's TCP port, such as 8000");
+	json_set_number(body, "ttl_ms", options->ttl_ms);
+
+	AUTO_JSON json_t *answer =
+		client_ask("POST", options->operands.items[0], "/previews", body, err);
+
+	if (answer && options->json)
+		json_print(answer);
+	else if (answer)
+		print_line("", json_text_or(answer, "url", ""));
+	return answer ? 0 : -1;
+}
+
 static int list(const struct options *options, struct error *err)
 {
 	static const struct column columns[] = { { "inside", "PORT" },
@@ -310,9 +328,12 @@ int command_port(struct options *options, struct error *err)
 {
 	const char *sandbox = options->operands.items[0];
 
-	if (options->forward && options->remove)
-		fatal("give only one of --forward and --remove");
-	if (options->operands.count == 1 && (options->forward || options->remove))
+	if (options->forward + options->remove + options->preview > 1)
+		fatal("give only one of --forward, --preview and --remove");
+	if (options->ttl_ms && !options->preview)
+		fatal("--ttl is for --preview");
+	if (options->operands.count == 1 &&
+	    (options->forward || options->remove || options->preview))
 		fatal("the port is missing");
 	if (options->operands.count == 1)
 		return list(options, err);
@@ -321,6 +342,8 @@ int command_port(struct options *options, struct error *err)
 
 	if (options->remove)
 		return withdraw(sandbox, &wanted, err);
+	if (options->preview)
+		return preview(options, &wanted, err);
 	if (!options->forward)
 		return publish(options, &wanted, err);
 	if (streq(wanted.protocol, "udp"))

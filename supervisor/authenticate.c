@@ -31,6 +31,7 @@ static void enter(struct exchange *exchange, const struct msg *answer)
 	connection->knows_key = answer->type == MSG_TENANT;
 	if (connection->knows_key) {
 		request_note_authorized(exchange);
+		exchange->valid_ms = answer->valid_ms;
 		invocation_keep_offer(exchange, &answer->offer);
 		share_note_request(answer->tenant);
 		connection->tenant = answer->tenant;
@@ -78,6 +79,21 @@ static void fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
 	token[MAX(size, 0)] = '\0';
 }
 
+void authenticate_preview(struct exchange *exchange, struct slice token, uint64_t port,
+			  exchange_action *then)
+{
+	struct connection *connection = exchange->connection;
+
+	call_abandon(&connection->last.call);
+	connection->last.until_ms = 0;
+	connection->knows_key = false;
+	connection->has_previews_token = true;
+	snprintf(connection->key, sizeof(connection->key), "%.*s", (int)token.size,
+		 (const char *)token.bytes);
+	exchange->on_authenticated = then;
+	request_try(exchange, (struct msg){ MSG_AUTH, .preview_port = port }, enter);
+}
+
 void authenticate(struct exchange *exchange, struct auth auth, exchange_action *then)
 {
 	struct connection *connection = exchange->connection;
@@ -107,6 +123,9 @@ void authenticate(struct exchange *exchange, struct auth auth, exchange_action *
 		return;
 	}
 	connection->knows_key = false;
+	if (connection->has_previews_token)
+		*connection->key = '\0';
+	connection->has_previews_token = false;
 	/* With no keys, the first peer token serves for all of the connection's requests. */
 	if (!settings.is_keyless &&
 	    (size_t)snprintf(connection->key, sizeof(connection->key), "%s", key) > KEY_MAX) {

@@ -8,6 +8,7 @@
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/jobs/handle.h"
+#include "supervisor/preview/preview.h"
 #include "supervisor/tools/invocation.h"
 
 enum access {
@@ -72,6 +73,7 @@ static const struct route {
 	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish,    NULL,   ENTERING, FIELDS_PORT },
 	{ "GET",    "/v1/sandboxes/*/ports",         ports_list,       NULL,   KEYED },
 	{ "DELETE", "/v1/sandboxes/*/ports/*",       ports_withdraw,   "protocol", KEYED },
+	{ "POST",   "/v1/sandboxes/*/previews",      preview_create,   NULL,   ENTERING, FIELDS_PREVIEW },
 	{ "POST",   "/v1/sandboxes/*/connect",       jobs_connect,     NULL,   ENTERING, FIELDS_CONNECT },
 	{ "GET",    "/v1/sandboxes/*/jobs",          output_list_jobs, NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*",        output_inspect,   NULL,   KEYED },
@@ -218,6 +220,8 @@ void router_route(struct exchange *exchange)
 	const char *prefix = is_managers ? "" : settings.api_prefix;
 	bool has_prefix = !*prefix || path_is_within(exchange->path, prefix);
 
+	if (preview_route(exchange))
+		return;
 	if (has_prefix)
 		exchange->path += strlen(prefix);
 	if (has_prefix && streq(exchange->path, "/tools"))

@@ -14,7 +14,8 @@ struct credential {
 	struct identity identity;    /* of a token: whoever minted it */
 	char proof[PROOF_SIZE];      /* see struct person */
 	char sandbox[ID_LENGTH + 1]; /* empty but in a token */
-	uint64_t expires_ms;         /* likewise; by CLOCK_BOOTTIME */
+	uint16_t port;               /* 0 but in a preview's token, which can only connect there */
+	uint64_t expires_ms;         /* of a token, by CLOCK_BOOTTIME */
 };
 
 void credential_seal(const struct credential *credential, struct slice secret,

@@ -90,6 +90,8 @@ int decide_person(const struct profile *profile, const struct person *person, st
 int decide_renewal(const struct sandbox_config *config, uint64_t age_ms, uint64_t asked_ms,
 		   uint64_t *lifetime_ms, struct error *err);
 
+int decide_preview(const struct profile *profile, uint64_t asked_ms, uint64_t *ttl_ms,
+		   struct error *err);
 int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_ms,
 		 struct error *err);
 

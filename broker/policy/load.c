@@ -36,6 +36,17 @@ static void read_prefix(struct reader *reader, const struct node *node, void *ta
 	*prefix += streq(*prefix, "/");
 }
 
+static void read_domain(struct reader *reader, const struct node *node, void *target)
+{
+	struct destination domain;
+
+	reader_require(reader, node,
+		       destination_parse(node->text, 1, &domain, &reader->cause) == 0 &&
+			       !domain.is_literal,
+		       "a domain such as preview.example.net, with no https://, star or port");
+	*(const char **)target = arena_printf(reader->arena, "%s", domain.host);
+}
+
 static void read_uid_range(struct reader *reader, const struct node *node, void *target)
 {
 	struct policy *policy = target;
@@ -88,6 +99,7 @@ const struct key policy_keys[] = {
 	{ "uid_range", read_uid_range },
 	{ KEY("origins", read_texts, origins), .item = read_origin, .max_items = ORIGINS_MAX },
 	{ KEY("api_prefix", read_prefix, api_prefix) },
+	{ KEY("preview_domain", read_domain, preview_domain) },
 	{ KEY("tools_route", read_bool, has_tools_route) },
 	{ KEY("docker_socket", read_path, docker_socket) },
 	{ KEY("podman_socket", read_path, podman_socket) },
@@ -119,6 +131,7 @@ void policy_init(struct policy *policy)
 		.pod_uid_range = { 1000000000, 1999999999 },
 		.docker_socket = "/var/run/docker.sock",
 		.api_prefix = "",
+		.preview_domain = "localhost",
 		.egress_proxy = { .host = "", .login = "" },
 		.owner = NOBODY,
 		.holders = 1,

@@ -170,7 +170,7 @@ struct policy {
 	struct strings listen, origins;
 	const char *state_dir;                                  /* NULL for the default */
 	const char *docker_socket, *podman_socket, *ssh_config; /* the last two may be NULL */
-	const char *api_prefix;
+	const char *api_prefix, *preview_domain;
 	bool has_tools_route;
 	struct tls tls;
 	struct egress_proxy egress_proxy;

@@ -7,6 +7,8 @@
 #define TRANSFER_TIMEOUT_MS HOUR_MS
 #define TOKEN_TTL_MS (10 * MINUTE_MS)
 #define TOKEN_TTL_MAX_MS HOUR_MS
+#define PREVIEW_TTL_MS HOUR_MS
+#define PREVIEW_TTL_MAX_MS (24 * HOUR_MS)
 
 bool decide_work_goes_on(const struct policy *policy, const struct tenant *tenant,
 			 const struct identity *identity)
@@ -199,6 +201,18 @@ int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_m
 				 QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, TOKEN_TTL_MAX_MS));
 	*ttl_ms = asked_ms ?: TOKEN_TTL_MS;
 	return 0;
+}
+
+/* Even with no keys, since it admits a visitor whom the kernel would not vouch for. */
+int decide_preview(const struct profile *profile, uint64_t asked_ms, uint64_t *ttl_ms,
+		   struct error *err)
+{
+	if (asked_ms > PREVIEW_TTL_MAX_MS)
+		return error_set(err, ERR_DENIED, "ttl_ms: %s is over a preview's limit of %s",
+				 QUANTITY(UNIT_MS, asked_ms),
+				 QUANTITY(UNIT_MS, PREVIEW_TTL_MAX_MS));
+	*ttl_ms = asked_ms ?: PREVIEW_TTL_MS;
+	return require(profile, TOOL_EXEC_SHELL_COMMAND, err);
 }
 
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err)

@@ -508,7 +508,7 @@ struct job_result {
 struct configuration {
 	struct strings origins;
 	struct slice sandbox_ports; /* bit N % 8 of byte N / 8: a profile may publish on port N */
-	const char *api_prefix;
+	const char *api_prefix, *preview_domain;
 	bool has_tools_route, is_draining;
 	const char *certificate, *private_key; /* PEM; empty without TLS */
 };
@@ -709,6 +709,8 @@ struct msg {
 	const char *sandbox; /* in those that concern one: its id or name; in TENANT, a token's */
 	const char *runtime; /* in TOOLS and OPEN: where the client wants its tools to run */
 	uint64_t tenant;     /* an account's id: in TENANT; and in SANDBOX, unless it is stopped */
+	uint64_t preview_port; /* in MINT and AUTH: the token is, or must be, for this port alone */
+	uint64_t valid_ms;     /* in TENANT: what such a token has left */
 	struct slice identity; /* a struct identity: who made, started or published it */
 	struct person person;  /* whom {user} stands for */
 	union {

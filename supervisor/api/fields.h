@@ -17,7 +17,8 @@ enum field_set {
 	FIELDS_PATH = 512,
 	FIELDS_SNAPSHOT = 1024,
 	FIELDS_FORK = 2048,
-	FIELDS_CELL = 4096
+	FIELDS_CELL = 4096,
+	FIELDS_PREVIEW = 8192
 };
 
 /* What was not given is zero. */

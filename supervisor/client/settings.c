@@ -1,6 +1,6 @@
 #include "supervisor/client/settings.h"
 
-struct settings settings = { .api_prefix = "" };
+struct settings settings = { .api_prefix = "", .preview_domain = "" };
 
 int settings_update(const struct configuration *configuration, struct error *err)
 {
@@ -11,6 +11,8 @@ int settings_update(const struct configuration *configuration, struct error *err
 				.is_draining = configuration->is_draining };
 	bool is_whole =
 		(new.api_prefix = arena_printf(&new.arena, "%s", configuration->api_prefix)) &&
+		(new.preview_domain =
+			 arena_printf(&new.arena, "%s", configuration->preview_domain)) &&
 		(new.origins.items =
 			 arena_alloc(&new.arena, origins->count, sizeof(*origins->items)));
 

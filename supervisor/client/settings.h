@@ -6,7 +6,7 @@
 extern struct settings {
 	bool is_keyless;
 	struct strings origins;
-	const char *api_prefix;
+	const char *api_prefix, *preview_domain;
 	bool has_tools_route, is_draining;
 	uint64_t generation; /* counts the changes */
 	struct arena arena;

@@ -34,10 +34,11 @@ struct connection {
 	int fd;
 	bool is_unix, is_tls;
 	struct exchange *exchange; /* or NULL between requests */
+	char *target;              /* of the latest request, as it was sent; or NULL */
 	bool has_hung_up;
 
 	/* What the core made of the latest request's key. */
-	bool knows_key;
+	bool knows_key, has_previews_token;
 	char key[KEY_MAX + 1];
 	uint64_t tenant;
 	char only_sandbox[NAME_MAX_LENGTH + 1]; /* empty unless it is a token */

@@ -51,6 +51,8 @@ void exchange_free(struct exchange *exchange)
 		MHD_destroy_response(exchange->response);
 	set_charge(exchange, 0);
 	event_free(exchange->pause);
+	for (size_t i = 0; i < COUNT(exchange->upgraded); i++)
+		event_release(exchange->upgraded[i]);
 	exchange->connection->exchange = NULL;
 	arena_done(&exchange->arena);
 	buffer_done(&exchange->body);
@@ -136,7 +138,7 @@ enum MHD_Result exchange_suspend(struct exchange *exchange)
 
 void exchange_wake(struct exchange *exchange)
 {
-	if (!exchange->is_suspended || exchange->is_with_worker)
+	if (!exchange->is_suspended || exchange->is_with_worker || *exchange->upgraded)
 		return;
 	exchange->is_suspended = false;
 	MHD_resume_connection(exchange->connection->http);
@@ -189,12 +191,16 @@ void exchange_add_header(struct exchange *exchange, const char *name, const char
 		MHD_add_response_header(exchange->response, name, value);
 }
 
-static void set_response(struct exchange *exchange, unsigned status, const char *type,
-			 struct MHD_Response *response)
+static void set_response(struct exchange *exchange, unsigned status, struct MHD_Response *response)
 {
 	exchange->status = status;
 	exchange->response = response;
 	connections_touch(exchange->connection);
+	exchange_wake(exchange);
+}
+
+static void add_usual_headers(struct exchange *exchange, const char *type)
+{
 	exchange_add_header(exchange, "Content-Type", type);
 	/* A sandbox's bytes must never be taken for a page, or be kept by a proxy. */
 	exchange_add_header(exchange, "X-Content-Type-Options", "nosniff");
@@ -207,15 +213,16 @@ static void set_response(struct exchange *exchange, unsigned status, const char 
 				    "Mcp-Session-Id, Retry-After");
 		exchange_add_header(exchange, "Vary", "Origin");
 	}
-	exchange_wake(exchange);
 }
 
 void exchange_reply_constant(struct exchange *exchange, const char *type, struct slice body)
 {
-	if (!exchange->status)
-		set_response(exchange, MHD_HTTP_OK, type,
-			     MHD_create_response_from_buffer(body.size, unconst(body.bytes),
-							     MHD_RESPMEM_PERSISTENT));
+	if (exchange->status)
+		return;
+	set_response(exchange, MHD_HTTP_OK,
+		     MHD_create_response_from_buffer(body.size, unconst(body.bytes),
+						     MHD_RESPMEM_PERSISTENT));
+	add_usual_headers(exchange, type);
 }
 
 void exchange_reply(struct exchange *exchange, unsigned status, const char *type, char *body,
@@ -235,7 +242,8 @@ void exchange_reply(struct exchange *exchange, unsigned status, const char *type
 	if (response)
 		exchange->reply_body = (struct slice){ (const uint8_t *)body, size };
 	exchange_allow_silence(exchange, false);
-	set_response(exchange, status, type, response);
+	set_response(exchange, status, response);
+	add_usual_headers(exchange, type);
 }
 
 static void send_draft(struct exchange *exchange)
@@ -285,16 +293,24 @@ static ssize_t on_stream_read(void *context, uint64_t position UNUSED, char *out
 						  : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-void exchange_stream_open(struct exchange *exchange, const char *type)
+void exchange_stream_open_as(struct exchange *exchange, unsigned status, uint64_t size)
 {
 	if (exchange->status)
 		return;
 	exchange->stream = STREAM_OPEN;
 	exchange_allow_silence(exchange, true);
-	set_response(exchange, MHD_HTTP_OK, type,
-		     MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, DATA_MAX, on_stream_read,
-						       exchange, NULL));
+	set_response(exchange, status,
+		     MHD_create_response_from_callback(size == UNLIMITED ? MHD_SIZE_UNKNOWN : size,
+						       DATA_MAX, on_stream_read, exchange, NULL));
 	exchange_add_header(exchange, "X-Accel-Buffering", "no");
+}
+
+void exchange_stream_open(struct exchange *exchange, const char *type)
+{
+	if (exchange->status)
+		return;
+	exchange_stream_open_as(exchange, MHD_HTTP_OK, UNLIMITED);
+	add_usual_headers(exchange, type);
 }
 
 void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size)

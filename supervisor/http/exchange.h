@@ -52,7 +52,8 @@ struct exchange {
 	struct fields *fields; /* what that holds, if the route lists any */
 	/* When the core last accepted the key, and under which of the settings. */
 	uint64_t authorized_ms, authorized_generation;
-	unsigned wakes; /* how often it has waited for a stopped sandbox */
+	uint64_t valid_ms; /* what a preview's token then had left */
+	unsigned wakes;    /* how often it has waited for a stopped sandbox */
 	enum encoding encoding;
 	struct offer offer; /* if that came with one, it names a sandbox */
 	struct arena arena; /* outlasts on_close, so the state may be in it */
@@ -104,6 +105,7 @@ struct exchange {
 		STREAM_BROKEN
 	} stream;
 	struct buffer unsent;
+	struct event *upgraded[2]; /* for upgrade.c: the socket is readable, or writable */
 
 	/* What exchange_offload() was given; `then` is NULL if there is nothing. */
 	struct task task;
@@ -171,6 +173,8 @@ void exchange_add_header(struct exchange *exchange, const char *name, const char
 
 /* A 200 that is written as it comes. The call's credit is returned as the client reads it. */
 void exchange_stream_open(struct exchange *exchange, const char *type);
+/* The same with another's status, and no header yet. `size` may be UNLIMITED. */
+void exchange_stream_open_as(struct exchange *exchange, unsigned status, uint64_t size);
 void exchange_stream_write(struct exchange *exchange, const void *bytes, size_t size);
 
 /* Unless it `is_whole`, the connection is cut, so that the client sees that it is incomplete. */

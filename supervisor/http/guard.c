@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "supervisor/client/settings.h"
+#include "supervisor/http/preview_host.h"
 #include "supervisor/http/reply.h"
 
 #define HEADERS_MAX (16 * KIB)
@@ -69,6 +70,9 @@ static int check_origin(const char *origin, const char *host, struct error *err)
 	uint16_t port = local_port_of(origin);
 	bool is_local = port && strings_contain(settings.origins, "localhost");
 
+	if (preview_host_parse(authority_of(origin), &(struct preview_host){ 0 }))
+		return error_set(err, ERR_DENIED,
+				 "Origin: a preview's page can never call the API");
 	if (is_named(origin, host) || (is_local && isclr(sandbox_ports, port)))
 		return 0;
 	return error_set(err, ERR_DENIED,

@@ -83,6 +83,25 @@ static void on_retry(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 		server.is_finished = true;
 }
 
+uint64_t server_tcp_port(void)
+{
+	for (size_t i = 0; i < server.listener_count; i++) {
+		/* The port is at the same place in both kinds of address. */
+		struct sockaddr_in6 address = { 0 };
+
+		if (getsockname(event_get_fd(server.accepts[i]), (struct sockaddr *)&address,
+				&(socklen_t){ sizeof(address) }) == 0 &&
+		    address.sin6_family != AF_UNIX)
+			return ntohs(address.sin6_port);
+	}
+	return 0;
+}
+
+bool server_has_tls(void)
+{
+	return server.secure.http;
+}
+
 bool server_is_finished(void)
 {
 	return server.is_finished;
@@ -172,8 +191,10 @@ static void on_connection(void *daemon, struct MHD_Connection *http, void **slot
 
 	if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
 		epoll_ctl(server.hangups, EPOLL_CTL_DEL, fd, NULL);
-		if (*slot)
+		if (*slot) {
 			connections_remove(*slot);
+			free(((struct connection *)*slot)->target);
+		}
 		free(*slot);
 		set_accepting(true);
 		return;
@@ -346,6 +367,23 @@ static enum MHD_Result step(struct exchange *exchange, const char *body, size_t 
 						   : exchange_suspend(exchange);
 }
 
+static struct connection *connection_of(struct MHD_Connection *http)
+{
+	return MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/* libmicrohttpd goes on to decode it in place. */
+static void *on_target(void *context UNUSED, const char *target, struct MHD_Connection *http)
+{
+	struct connection *connection = connection_of(http);
+
+	if (connection) {
+		free(connection->target);
+		connection->target = strdup(target ?: "");
+	}
+	return NULL;
+}
+
 static enum MHD_Result on_request(void *context UNUSED, struct MHD_Connection *http,
 				  const char *path, const char *method, const char *version UNUSED,
 				  const char *body, size_t *body_size, void **slot)
@@ -353,9 +391,7 @@ static enum MHD_Result on_request(void *context UNUSED, struct MHD_Connection *h
 	struct exchange *exchange = *slot;
 
 	if (!exchange) {
-		struct connection *connection =
-			MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
-				->socket_context;
+		struct connection *connection = connection_of(http);
 
 		if (!connection || !(exchange = exchange_new(connection, method, path)))
 			return MHD_NO;
@@ -383,6 +419,7 @@ static int start_daemon(struct daemon *daemon, struct error *err)
 			(is_secure ? MHD_USE_TLS : 0U),
 		0, NULL, NULL, on_request, NULL,
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, daemon,
+		MHD_OPTION_URI_LOG_CALLBACK, on_target, NULL,
 		MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
 		MHD_OPTION_CONNECTION_LIMIT, (unsigned)(CONNECTIONS_MAX + LISTENERS_MAX),
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,

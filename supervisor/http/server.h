@@ -14,3 +14,7 @@ void server_open(void);
 /* Fails what is unanswered. It is finished once the replies have been read, or in a few seconds. */
 void server_finish(void);
 bool server_is_finished(void);
+
+/* Of the first listener that has one; or 0. */
+uint64_t server_tcp_port(void);
+bool server_has_tls(void);

@@ -11,6 +11,7 @@ from bench import (
     beside,
     cells,
     chart,
+    credentials,
     endurance,
     live,
     local,
@@ -42,6 +43,7 @@ SPEED_CASES = {
     "reuse": (sustained.measure_reuse, "the rate of one-shot jobs with reuse: tenant"),
     "transfer": (transfer.measure, "output, upload and download of 1 GiB"),
     "tunnel": (tunnel.measure, "latency and throughput of ports, --forward and egress"),
+    "credential": (credentials.measure, "a request that has a credential added"),
     "tools": (tools.measure, "read_file and grep_search"),
     "snapshots": (snapshots.measure, "taking one, starting from it and forking, at two sizes"),
     "cells": (cells.measure, "a cell on a warm Jupyter kernel"),
@@ -55,7 +57,7 @@ CASES = SPEED_CASES | {
     "endurance": (endurance.measure, "memory over 100,000 jobs and 3,200 sandboxes"),
 }
 NEEDS_ROOT = {"fresh", "local", "job", "idle", "tunnel", "memory", "noise", "endurance"}
-NEEDS_ROOT |= {"snapshots", "cells"}
+NEEDS_ROOT |= {"snapshots", "cells", "credential"}
 CHARTED = {"fresh", "live", "cold", "pool"}
 
 

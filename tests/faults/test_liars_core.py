@@ -40,7 +40,8 @@ from rig.puppets import (
 from rig.server import Client, tenants
 
 CALL = 7
-ALLOWED = ["START", "START_SWEEPER", "STOP", "LEND_CPU", "PUBLISH", "WITHDRAW", "LOOK_UP_USER"]
+ALLOWED = ["START", "START_SWEEPER", "START_COPIER", "STOP", "LEND_CPU", "PUBLISH", "WITHDRAW"]
+ALLOWED += ["LOOK_UP_USER"]
 ALLOWED += ["START_PROXY", "KILL_SUPERVISOR", "REREAD", "RESTART", "READY", "PONG"]
 LIMITS = {"memory": 256 * MIB, "cpus": 500, "pids": 64, "disk": 32 * MIB}
 BAD_IDS = ["..", "../../../../../x", "/etc", "0" * 15, "0" * 17, "0123456789ABCDEF", "-" * 16]
@@ -266,11 +267,10 @@ def test_it_gets_only_a_tenants_profiles_and_the_pools(liar):
     assert liar.launch_for(tenant="", profile="pooled")["mount_hosts"] == []
 
 
-def test_only_a_profile_with_spares_gets_their_extra_mount(liar):
-    for profile, answer in ("default", "1\n"), ("pooled", "0\n"):
-        sandbox = liar.start(profile=profile, may_be_spare=True)
-        sandbox.begin()
-        assert sandbox.run("grep -q mqueue /proc/mounts; echo $?") == answer
+def test_only_a_profile_with_spares_gets_any(liar):
+    for profile in "default", "pooled":
+        launch = liar.launch_for(profile=profile, may_be_spare=True)
+        assert [on for key, on in launch.items() if "spare" in key] == [profile == "pooled"]
 
 
 def test_no_id_becomes_a_path(liar):

@@ -54,7 +54,9 @@ def chromium():
     for flag in ["headless=new", "no-sandbox", "no-proxy-server", "disable-dev-shm-usage"]:
         options.add_argument(f"--{flag}")
     options.add_argument("--window-size=1280,915")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.add_argument(
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"
+    )
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options=options, service=Service(shutil.which("chromedriver"))) as driver:
         yield Page(driver)

@@ -44,6 +44,9 @@ STREAM = """
     test_input_output_and_status_pass_through
     test_outputs_stay_apart_and_exact
     test_egress_takes_hosts_away
+    test_a_credential_is_added_on_every_backend
+    test_an_allowed_name_is_reached_and_no_other
+    test_requests_streams_and_sockets_pass
     test_parallel_jobs_get_their_own_results
 """
 

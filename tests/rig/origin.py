@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import os
+import select
 import socket
 import socketserver
 import ssl
@@ -90,6 +91,22 @@ class Upstream(socketserver.StreamRequestHandler):
         self.wfile.write(b"HTTP/1.0 200 Fine\r\nVia: test\r\n\r\nHTTP/1.0 200 OK\r\n\r\n" + asked)
         self.request.shutdown(socket.SHUT_WR)
         self.rfile.read()
+
+
+class Tunnelling(socketserver.StreamRequestHandler):
+    """A company's proxy that does connect, to the loopback alone."""
+
+    rbufsize = 0
+
+    def handle(self):
+        first, *_ = iter(self.rfile.readline, b"\r\n")
+        host, port = first.split()[1].decode().split(":")
+        assert host.startswith("127.")
+        with socket.create_connection((host, port)) as far:
+            self.wfile.write(b"HTTP/1.1 200 Fine\r\n\r\n")
+            other = {far: self.request, self.request: far}
+            while piece := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                other[ready].sendall(piece)
 
 
 def read_all(connection):

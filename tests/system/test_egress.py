@@ -220,7 +220,7 @@ def test_lookups_past_a_burst_wait_their_turn(clock, resolving, echo):
         clock.skip(1)
 
 
-def test_a_sandbox_still_has_no_network_and_no_dns(local, serve):
+def test_a_sandbox_still_has_only_its_loopback(local, serve):
     server = serve(local.policy(egress=["public"]))
     script = (
         "env | grep -i _proxy | cut -d= -f1 | sort | xargs; ip -br link show up | cut -d' ' -f1"

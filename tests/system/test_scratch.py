@@ -40,7 +40,8 @@ def test_filling_every_place_leaves_the_sandbox_room_to_recover(own, make):
     # gVisor counts no files, and ends when its memory does.
     for place in PLACES * (own.settings.get("runtime") != "runsc"):
         many = sandbox.exec(f"cd {place} && seq -f %0200g 20000 | xargs touch 2> /dev/null")
-        assert re.search(FULL, many["message"])
+        # Nor does a pod's tmpfs, where empty files fit until they fill the memory.
+        assert (own.is_pod and many["exit_code"] == 0) or re.search(FULL, many["message"])
     sandbox.out("rm -f " + " ".join(f"{place}/big" for place in PLACES))
     assert sandbox.out("cp kept /tmp/copy && cat /tmp/copy") == "precious\n"
 

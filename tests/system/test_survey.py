@@ -39,6 +39,7 @@ JUSTIFIED = [
         ["gvisor", "vm"],
         "the limits lie outside that kernel, or differ in it",
     ),
+    ("read /etc/mtab", ["kubernetes"], "containerd makes no such link, and a mount cannot be one"),
     ("limit on pids.*|listen on IPv6", ["kubernetes"], "RLIMIT_NPROC; the socket filter"),
 ]
 

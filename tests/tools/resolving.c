@@ -1,12 +1,14 @@
 /*
  * A proxy whose resolver reads the answer out of the name, as in 127_0_0_2.x--1.test for 127.0.0.2
- * and ::1, and which can open no connection beyond the loopback, whatever goes wrong. The labels
- * `slow` and `slower` hold a lookup until a byte comes from the FIFO so named beside the program.
+ * and ::1, or api.host3.test for 127.0.0.3, and which can open no connection beyond the loopback,
+ * whatever goes wrong. The labels `slow` and `slower` hold a lookup until a byte comes from the
+ * FIFO so named beside the program.
  */
 #include <netdb.h>
 #include <stdio.h>
 
-#include "common/base/util.h"
+#include "common/base/io.h"
+#include "common/base/text.h"
 #include "common/net/ip.h"
 #include "tests/tools/beside.h"
 
@@ -35,6 +37,10 @@ int __wrap_getaddrinfo(const char *name, const char *service, const struct addri
 	for (char *rest = labels, *label; (label = strsep(&rest, "."));) {
 		if (streq(label, "slow") || streq(label, "slower"))
 			pass_gate(label);
+		if (after_prefix(label, "host") &&
+		    __real_getaddrinfo(FORMAT("127.0.0.%s", label + strlen("host")), service,
+				       &numeric, last) == 0)
+			last = &(*last)->ai_next;
 		for (char *at = label; *at; at++)
 			*at = (char)(*at == '_' ? '.' : *at == '-' ? ':' : *at);
 		if (__real_getaddrinfo(label + (*label == 'x'), service, &numeric, last) == 0)

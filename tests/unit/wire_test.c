@@ -81,22 +81,22 @@ END_TEST
 #define DECODE(literal) decode(literal, sizeof(literal) - 1)
 
 /* Each is one change to a good AUTH: a type, an id, a key, and then these fields. */
-#define AUTH "\x9a\x28"
-#define REST "\xa0\xc2\xc2\xc2\xc2\xc2\xc0"
+#define AUTH "\x9b\x28"
+#define REST "\xa0\xc2\xc2\xc2\xc2\xc2\x00\xc0"
 static_assert(MSG_AUTH == 0x28, "the frames below name it by its number");
 
 START_TEST(malformed_frames_are_refused)
 {
 	ck_assert_int_eq(DECODE(AUTH "\x00\xa1k" REST), 0);
 	ck_assert_int_lt(DECODE(""), 0);
-	ck_assert_int_lt(DECODE(AUTH "\x00\xa1k\xa0\xc2\xc2\xc2\xc2\xc2"), 0); /* no nil */
-	ck_assert_int_lt(DECODE(AUTH "\x00\xa1k" REST "\x00"), 0);             /* trailing byte */
-	ck_assert_int_lt(DECODE(AUTH "\x00\xa9k" REST), 0);                    /* short text */
-	ck_assert_int_lt(DECODE(AUTH "\x00\xa1\x00" REST), 0);                 /* NUL in text */
-	ck_assert_int_lt(DECODE(AUTH "\x00\x01" REST), 0);                     /* wrong kind */
-	ck_assert_int_lt(DECODE("\x9a\x7f\x00\xa1k" REST), 0);                 /* unknown type */
-	ck_assert_int_lt(DECODE(AUTH "\xff\xa1k" REST), 0);                    /* negative id */
-	ck_assert_int_lt(DECODE("\xdd\xff\xff\xff\xff"), 0); /* would allocate 96 GiB */
+	ck_assert_int_lt(DECODE(AUTH "\x00\xa1k\xa0\xc2\xc2\xc2\xc2\xc2\x00"), 0); /* no nil */
+	ck_assert_int_lt(DECODE(AUTH "\x00\xa1k" REST "\x00"), 0); /* trailing byte */
+	ck_assert_int_lt(DECODE(AUTH "\x00\xa9k" REST), 0);        /* short text */
+	ck_assert_int_lt(DECODE(AUTH "\x00\xa1\x00" REST), 0);     /* NUL in text */
+	ck_assert_int_lt(DECODE(AUTH "\x00\x01" REST), 0);         /* wrong kind */
+	ck_assert_int_lt(DECODE("\x9b\x7f\x00\xa1k" REST), 0);     /* unknown type */
+	ck_assert_int_lt(DECODE(AUTH "\xff\xa1k" REST), 0);        /* negative id */
+	ck_assert_int_lt(DECODE("\xdd\xff\xff\xff\xff"), 0);       /* would allocate 96 GiB */
 	ck_assert_int_lt(DECODE("\xdf\xff\xff\xff\xff"), 0);
 	ck_assert_int_lt(DECODE("\x01"), 0);
 }

@@ -97,11 +97,27 @@ static int check_traits(unsigned traits, const struct caller *caller, struct err
 				: quota_check_audit(caller->account, err);
 }
 
+/* A preview's token opens one port and nothing else, and nothing else opens a preview. */
+static bool fits_preview(const struct msg *msg, const struct credential *token)
+{
+	uint64_t port = msg->type == MSG_AUTH                  ? msg->preview_port
+			: msg->type == MSG_EXEC && token->port ? msg->job.port
+							       : 0;
+
+	return port == token->port && (!port || streq(msg->sandbox, token->sandbox));
+}
+
 static int check_caller(const struct msg *msg, struct caller *caller, struct error *err)
 {
 	bool is_auth = msg->type == MSG_AUTH;
 	int result = caller_identify(msg->key, caller, err);
 
+	if (result == 0 && !fits_preview(msg, &caller->credential))
+		return error_set(
+			err, ERR_UNAUTHENTICATED, "%s",
+			caller->credential.port
+				? "the token is only for another address, which is its preview's"
+				: "that is not a preview's token");
 	/* So the service manager can reload, whoever the policy's tenants are. */
 	if ((is_auth ? msg->auth.is_for_reload : msg->type == MSG_REREAD) &&
 	    caller_owns_server(caller))

@@ -293,6 +293,7 @@ int handle_auth(struct request *request, const struct msg *msg, struct error *er
 		return request_answer(request, (struct msg){ .type = MSG_TENANT });
 
 	const struct workspace *kept = workspace_find(caller, msg->sandbox);
+	uint64_t since_boot_ms = clock_ms(CLOCK_BOOTTIME);
 
 	account_count(account, COUNTER_REQUESTS, 1);
 	if (!msg->auth.is_free && quota_take_request(account, err) < 0)
@@ -306,7 +307,9 @@ int handle_auth(struct request *request, const struct msg *msg, struct error *er
 				   .may_repeat = !kept && !caller_has_token(caller) &&
 						 quota_use(account, COUNTER_RATE) <=
 							 quota_limit(account, COUNTER_RATE) / 2,
-				   .sandbox = caller->credential.sandbox };
+				   .sandbox = caller->credential.sandbox,
+				   .valid_ms = caller->credential.expires_ms -
+					       MIN(caller->credential.expires_ms, since_boot_ms) };
 
 	if (msg->auth.wants_offer && !account->tenant->is_metrics_only &&
 	    answer_with_offer(request, msg, reply, err) == 0)
@@ -399,6 +402,7 @@ static int mint(struct request *request, const struct msg *msg, struct error *er
 	char text[KEY_MAX + 1];
 
 	snprintf(token.sandbox, sizeof(token.sandbox), "%s", msg->sandbox);
+	token.port = (uint16_t)msg->preview_port;
 	token.expires_ms = clock_ms(CLOCK_BOOTTIME) + msg->ttl_ms;
 	credential_seal(&token, core.server.token_secret, text);
 	return request_answer(request,
@@ -411,10 +415,14 @@ static int mint(struct request *request, const struct msg *msg, struct error *er
 int handle_mint(struct request *request, const struct msg *msg, struct error *err)
 {
 	const struct sandbox *sandbox = sandbox_find(&request->caller, msg->sandbox, err);
-	struct msg decided = { MSG_MINT, .sandbox = sandbox ? sandbox->id : "" };
+	struct msg decided = { MSG_MINT, .sandbox = sandbox ? sandbox->id : "",
+			       .preview_port = msg->preview_port };
 
-	if (!sandbox || decide_token(core.policy, msg->ttl_ms, &decided.ttl_ms, err) < 0 ||
-	    audit_ttl("token", &request->caller, sandbox, decided.ttl_ms, &request->wait, err) < 0)
+	if (!sandbox ||
+	    (msg->preview_port
+		     ? decide_preview(sandbox_rules(sandbox), msg->ttl_ms, &decided.ttl_ms, err)
+		     : decide_token(core.policy, msg->ttl_ms, &decided.ttl_ms, err)) < 0 ||
+	    audit_token(&request->caller, sandbox, &decided, &request->wait, err) < 0)
 		return -1;
 	return request_after_store(request, &decided, mint, err);
 }

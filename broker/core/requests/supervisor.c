@@ -49,6 +49,7 @@ void supervisor_configure(void)
 	const struct configuration configuration = { .origins = policy->origins,
 						     .sandbox_ports = sandbox_ports(policy),
 						     .api_prefix = policy->api_prefix,
+						     .preview_domain = policy->preview_domain,
 						     .has_tools_route = policy->has_tools_route,
 						     .is_draining = core.is_draining,
 						     .certificate = policy->saved.certificate,

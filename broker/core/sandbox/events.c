@@ -249,6 +249,18 @@ int audit_ttl(const char *event, const struct caller *caller, const struct sandb
 	return line_write_ahead(&line, wait, err);
 }
 
+int audit_token(const struct caller *caller, const struct sandbox *sandbox, const struct msg *mint,
+		struct store_wait *wait, struct error *err)
+{
+	struct line line;
+
+	begin_for(&line, mint->preview_port ? "preview" : "token", caller, sandbox);
+	set_duration(&line, "ttl_ms", mint->ttl_ms);
+	if (mint->preview_port)
+		line_set_number(&line, "port", mint->preview_port);
+	return line_write_ahead(&line, wait, err);
+}
+
 void audit_remove(const struct caller *caller, const struct sandbox *sandbox, bool only_stops)
 {
 	struct line line;

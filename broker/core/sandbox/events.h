@@ -24,6 +24,8 @@ void audit_signal(const struct credential *sender, struct call *call, uint64_t s
 void audit_result(const struct call *call, const struct msg *ending);
 
 /* For "renew" and "token". */
+int audit_token(const struct caller *caller, const struct sandbox *sandbox, const struct msg *mint,
+		struct store_wait *wait, struct error *err);
 int audit_ttl(const char *event, const struct caller *caller, const struct sandbox *sandbox,
 	      uint64_t ttl_ms, struct store_wait *wait, struct error *err);
 void audit_remove(const struct caller *caller, const struct sandbox *sandbox, bool only_stops);
