@@ -66,7 +66,7 @@ static int split_head(struct http_reader *reader)
 	if (buffer_append(&reader->texts, "\0", 2) < 0)
 		return error_no_memory(reader->err);
 
-	char *rest = unconst(buffer_bytes(&reader->texts));
+	char *rest = (char *)reader->texts.memory;
 	const char *end = rest + buffer_size(&reader->texts) - 2;
 
 	for (reader->start = take_trimmed(&rest); rest < end; reader->count++) {
