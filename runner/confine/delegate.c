@@ -31,6 +31,10 @@
 /* For a call that has been let through to be made. */
 #define CONNECT_MS (2 * SECOND_MS)
 
+/* From Linux 6.6's <linux/seccomp.h>. It shortens each call's wait. */
+#define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define WAKE_ON_THIS_CPU 1UL
+
 #define PROGRAM(name) (redirects() ? &name##_and_connect_program : &name##_program)
 
 static bool has_own_kernel, is_tcp_only;
@@ -273,6 +277,8 @@ static void answer(int listener)
 		answer_sync(listener, &call);
 	else if (call.data.nr == SYS_sched_getaffinity)
 		answer_affinity(listener, &call);
+	else if (call.data.nr == SYS_connect && !names_are_in_use())
+		reply(listener, &call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
 	else if (call.data.nr == SYS_connect)
 		answer_connect(listener, &call);
 	else if (call.data.nr == SYS_socket)
@@ -306,6 +312,8 @@ static int serve(int timeout_ms)
 			/* If a job's listener is lost, the calls that it would have had fail. */
 			if ((fd = fd_receive(notify[0])) >= 0 && follow(fd) < 0)
 				close(fd);
+			else if (redirects())
+				ioctl(fd, NOTIF_SET_FLAGS, WAKE_ON_THIS_CPU);
 		} else if (events[i].events & EPOLLIN) {
 			answer(fd);
 		} else if (events[i].events & EPOLLHUP) {

@@ -138,6 +138,11 @@ in_addr_t names_add(const char *host, struct slice ports)
 	return htonl(name->address);
 }
 
+bool names_are_in_use(void)
+{
+	return *names;
+}
+
 int names_redirect(in_addr_t *address, in_port_t *port)
 {
 	uint32_t wanted = ntohl(*address);

@@ -15,6 +15,8 @@
 /* `ports` is as in the message ALLOWED. Returns the name's address, or 0. */
 in_addr_t names_add(const char *host, struct slice ports);
 
+bool names_are_in_use(void);
+
 /*
  * For a job's connect(). Returns 1 if it has changed the address, 0 if that is none of ours, and -1
  * with errno if the call must fail.

@@ -71,10 +71,11 @@ def mitmproxy(directory, authority):
 
 def measure(run):
     directory, port = run.new_directory(), free_port()
-    authority = make_authority(directory)
-    certify(authority, "both", "IP:127.0.0.1")
+    authority = make_authority(run.new_directory())
+    shutil.copy(certify(authority, "both", "IP:127.0.0.1"), directory)
     (directory / "nginx.conf").write_text(NGINX.format(port=port, value=VALUE))
-    (key := directory / "key").write_text(VALUE)
+    # nginx takes its own folder for another account.
+    (key := run.new_directory() / "key").write_text(VALUE)
     key.chmod(0o600)
     hosts = [f"127.0.0.1:{port}"]
     profile = {"backend": "local", "egress": hosts, "egress_ca": str(authority)}

@@ -85,6 +85,8 @@ NEEDS_REUSE = """
 NOT_OF_A_VM = """
     test_a_stop_answers_when_the_image_is_free
     test_disk_is_the_size_of_the_workspace
+    test_a_size_that_is_set_is_that_places_own
+    test_space_that_the_profile_did_not_divide_is_shared
     test_root_must_be_asked_for_and_keeps_the_other_restrictions
     test_the_limits_on_disk_are_real_and_larger_than_memory
     test_the_runners_own_reading_reaches_no_more_than_a_childs

@@ -35,7 +35,9 @@ def test_a_job_is_told_from_decision_to_end(backend, serve):
     via = "key:" + hashed("alice")[7:15]
     assert (create["via"], create["profile"], create["backend"]) == (via, "default", backend.name)
     if not backend.is_attached:
-        assert create["limits"] == {"memory": 512 << 20, "cpus": 1, "pids": 128, "disk": 320 << 20}
+        # Only a VM's disk is not shared with /tmp.
+        disk = (256 if backend.name == "vm" else 320) << 20
+        assert create["limits"] == {"memory": 512 << 20, "cpus": 1, "pids": 128, "disk": disk}
     if "images" in backend.settings:
         image = backend.settings["images"][0]
         assert image in create["image"]

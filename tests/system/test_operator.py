@@ -172,7 +172,9 @@ def test_metrics_have_real_use_latency_and_refused_egress(own, serve, clock):
     wait_until(lambda: scraper.metric("disk_used_bytes") >= 24 * MIB)
     found = samples(scraper)
     assert 24 * MIB <= found["cordon_tenant_disk_used_bytes", "web"] < 25 * MIB
-    assert 24 * MIB <= found["cordon_tenant_memory_used_bytes", "web"] < 64 * MIB
+    # A VM's workspace is a disk.
+    in_memory = 0 if own.name == "vm" else 24 * MIB
+    assert in_memory < found["cordon_tenant_memory_used_bytes", "web"] < 64 * MIB
     assert found["cordon_tenant_egress_refused_total", "web"] == 1
     assert found["cordon_sandbox_start_seconds_count",] == 1
     buckets = [

@@ -72,6 +72,7 @@ static int encode_spec(const struct launch *launch, struct buffer *frame, struct
 					      .workspace_id = launch->workspace_id,
 					      .uid = launch->uid,
 					      .gid = launch->gid,
+					      .home = launch->home,
 					      .limits = launch->limits,
 					      .mount_paths = launch->mount_paths,
 					      .writable_mounts = launch->writable_mounts,
