@@ -5,6 +5,7 @@
  * credential, it stays between the two and reads the job's HTTP and the host's.
  */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "common/filters/programs.h"
@@ -25,6 +26,12 @@ static struct slot {
 	enum msg_type step;
 	atomic_bool is_busy;
 } slots[BROKER_CALLS_MAX];
+
+static struct {
+	atomic_bool is_claimed, is_waiting;
+	sem_t has_slot;
+	struct slot *slot;
+} spare;
 
 static void answer(struct slot *slot, int fd, const struct error *failure)
 {
@@ -48,9 +55,8 @@ static void answer(struct slot *slot, int fd, const struct error *failure)
 	pthread_mutex_unlock(&lock);
 }
 
-static void *take_step(void *context)
+static void take_step(struct slot *slot)
 {
-	struct slot *slot = context;
 	struct interception *interception = NULL;
 	struct error err;
 	int fd = slot->step == MSG_DIAL ? dial_connect(&slot->dial, &err) : -1;
@@ -64,7 +70,21 @@ static void *take_step(void *context)
 	fd_close(&fd);
 	if (interception)
 		intercept_run(interception);
-	return NULL;
+}
+
+/* One thread stays for the next step, which then need not wait for one to be made. */
+static void *work(void *context)
+{
+	for (struct slot *slot = context;;) {
+		take_step(slot);
+		if (atomic_exchange(&spare.is_claimed, true))
+			return NULL;
+		spare.is_waiting = true;
+		while (sem_wait(&spare.has_slot) < 0)
+			;
+		slot = spare.slot;
+		spare.is_claimed = false;
+	}
 }
 
 static int take(const struct msg *msg, const pthread_attr_t *threads, struct error *err)
@@ -84,7 +104,10 @@ static int take(const struct msg *msg, const pthread_attr_t *threads, struct err
 	}
 	if (slot->step == MSG_RESOLVE && !dial_needs_lookup(&slot->dial)) {
 		take_step(slot);
-	} else if ((errno = pthread_create(&thread, threads, take_step, slot))) {
+	} else if (atomic_exchange(&spare.is_waiting, false)) {
+		spare.slot = slot;
+		sem_post(&spare.has_slot);
+	} else if ((errno = pthread_create(&thread, threads, work, slot))) {
 		error_sys(err, "start a thread");
 		answer(slot, -1, err);
 	}
@@ -122,6 +145,7 @@ static int run(int argc, char **argv, struct error *err)
 	if (service_init(argc, argv, err) < 0 || read_rules(err) < 0 ||
 	    service_confine(&(struct confinement){ PROXY_UID, .filter = &proxy_program }, err) < 0)
 		return -1;
+	sem_init(&spare.has_slot, 0, 0);
 	pthread_attr_init(&threads);
 	pthread_attr_setdetachstate(&threads, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&threads, STACK_SIZE);

@@ -21,6 +21,31 @@ http {{ access_log off; keepalive_requests 100000;
         if ($http_authorization != "Bearer {value}") {{ return 401; }}
         location / {{ return 200 "welcome"; }} }} }}"""
 
+# It times itself, less its first request. curl would spend 8 ms on each connection's set-up.
+CLIENT = r"""
+import os, socket, ssl, sys, time
+port, count, is_kept = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "kept"
+proxy, context = os.environ.get("https_proxy"), ssl.create_default_context()
+request = f"GET / HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n"
+request += f"Authorization: Bearer {os.environ.get('KEY')}\r\n\r\n"
+for number in range(count + 1):
+    if number == 1:
+        start = time.perf_counter()
+    if number == 0 or not is_kept:
+        plain = socket.create_connection(("127.0.0.1", proxy.split(":")[2] if proxy else port))
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if proxy:
+            plain.sendall(f"CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n".encode())
+            assert b" 200 " in plain.recv(4096)
+        connection = context.wrap_socket(plain, server_hostname="127.0.0.1")
+    connection.sendall(request.encode())
+    reply = connection.recv(4096)
+    assert reply.startswith(b"HTTP/1.1 200 "), reply
+    while not reply.endswith(b"welcome"):
+        reply += connection.recv(4096) or sys.exit("it hung up")
+print((time.perf_counter() - start) * 1000 / count)
+"""
+
 
 @contextlib.contextmanager
 def running(command, port, directory):
@@ -32,28 +57,13 @@ def running(command, port, directory):
             process.terminate()
 
 
-def contender(name, role, run_curl, port, count, is_kept):
-    """curl times each request itself. The first also opens the connection, and is left out."""
-    flags = [
-        "-sS",
-        "--noproxy",
-        "",
-        "-w",
-        " %{time_total}\\n",
-        f"https://127.0.0.1:{port}/[0-{count}]",
-    ]
-    flags += [] if is_kept else ["--no-sessionid", "-H", "Connection: close"]
-
-    def sample():
-        lines = [line.split() for line in run_curl(flags).splitlines()[1:]]
-        assert [body for body, _ in lines] == ["welcome"] * count, lines
-        return 1000 * sum(float(seconds) for _, seconds in lines) / count
-
-    return Contender(name, role, run_curl and sample)
+def contender(name, role, run_client, port, count, is_kept):
+    arguments = ["python3", "-c", CLIENT, str(port), str(count), "kept" if is_kept else "new"]
+    return Contender(name, role, run_client and (lambda: float(run_client(arguments))))
 
 
-def curl_with(*options):
-    return lambda flags: subprocess.check_output(["curl", *options, *flags], text=True)
+def on_host(**variables):
+    return lambda command: subprocess.check_output(command, env={"PATH": "/usr/bin"} | variables)
 
 
 @contextlib.contextmanager
@@ -66,7 +76,7 @@ def mitmproxy(directory, authority):
     command += [f"--set=confdir={directory}", f"--set=ssl_verify_upstream_trusted_ca={authority}"]
     with running([*command, f"--modify-headers=/~q/Authorization/Bearer {VALUE}"], port, directory):
         roots = directory / "mitmproxy-ca-cert.pem"
-        yield curl_with("--proxy", f"127.0.0.1:{port}", "--cacert", roots)
+        yield on_host(https_proxy=f"http://127.0.0.1:{port}", SSL_CERT_FILE=roots)
 
 
 def measure(run):
@@ -87,13 +97,11 @@ def measure(run):
         serving(run, profile) as server,
     ):
         sandbox = server.create()
-        # The others trust one root too, and reading all of the system's would be most of the time.
-        sandbox.put("none.pem", b"").ok()
 
-        def by_cordon(flags):
-            return sandbox.out(argv=["curl", *flags], env={"CURL_CA_BUNDLE": "none.pem"})
+        def by_cordon(command):
+            return sandbox.out(argv=command)
 
-        direct = curl_with("--cacert", authority, "-H", f"Authorization: Bearer {VALUE}")
+        direct = on_host(SSL_CERT_FILE=authority, KEY=VALUE)
         ways = [
             ("mitmproxy", PEER, by_peer),
             ("Cordon", CORDON, by_cordon),
