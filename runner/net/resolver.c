@@ -27,6 +27,7 @@ static struct client {
 } clients[LOOKUPS_MAX];
 
 static int datagrams = -1, listener = -1;
+static bool may_have_clients; /* so that a turn with none need not look at them all */
 
 static void let_go(struct client *client)
 {
@@ -115,6 +116,7 @@ static void on_datagram(void *context UNUSED)
 
 	if (size < 0)
 		return;
+	may_have_clients = true;
 	client->fd = -1;
 	take_query(client, (struct slice){ bytes, (size_t)size });
 }
@@ -123,6 +125,7 @@ static void on_connection(void *context UNUSED)
 {
 	struct client *client = find_free();
 
+	may_have_clients = true;
 	if (client &&
 	    (client->fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0)
 		client->gives_up_ms = now_ms() + WAIT_MS;
@@ -155,18 +158,26 @@ static void on_bytes(void *context)
 	}
 }
 
-void resolver_watch(void)
+static void watch_clients(void)
 {
-	if (listener < 0)
-		return;
+	may_have_clients = false;
 	for (struct client *client = clients; client < clients + COUNT(clients); client++) {
 		if (client->gives_up_ms && now_ms() >= client->gives_up_ms)
 			let_go(client);
+		may_have_clients |= client->gives_up_ms != 0;
 		if (client->gives_up_ms)
 			poller_wake_by(client->gives_up_ms);
 		if (client->gives_up_ms && !client->is_waiting)
 			poller_watch(client->fd, POLLIN, on_bytes, client);
 	}
+}
+
+void resolver_watch(void)
+{
+	if (listener < 0)
+		return;
+	if (may_have_clients)
+		watch_clients();
 	if (find_free()) {
 		poller_watch(datagrams, POLLIN, on_datagram, NULL);
 		poller_watch(listener, POLLIN, on_connection, NULL);

@@ -114,5 +114,6 @@ def measure(run):
             contenders = [contender(*way, port, count, is_kept) for way in ways]
             latency.interleave(contenders, run.size(15, brief=5))
             latency.show(f"A request with a credential, {title}", contenders[not by_peer :])
-            if by_peer:
+            # On a new connection, the handshakes alone take over a third of mitmproxy's time.
+            if by_peer and is_kept:
                 targets.at_least("speed beside mitmproxy", latency.ratio(*contenders[:2]), 3)
