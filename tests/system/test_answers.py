@@ -36,7 +36,7 @@ def open_world(listed):
 @pytest.mark.parametrize("flags", [[], ["--egress", "example.test"]])
 def test_egress_opens_the_world(local, flags):
     done = cordon("mcp", *flags, input=json.dumps(rpc("tools/list")) + "\n")
-    wanted = ["exec_shell_command", "run_code"] if flags else []
+    wanted = ["exec_shell_command", "run_code", "run_cell"] if flags else []
     assert open_world(json.loads(done.stdout)["result"]) == wanted
 
 
@@ -48,7 +48,7 @@ def test_the_hints_follow_the_sandboxs_present_rules(local, serve):
     def listed():
         return server.request("POST", "/mcp", rpc("tools/list")).ok()["result"]
 
-    assert open_world(listed()) == ["exec_shell_command", "run_code", "start_process"]
+    assert open_world(listed()) == ["exec_shell_command", "run_code", "run_cell", "start_process"]
     hints = {each["name"]: each["annotations"] for each in listed()["tools"]}
     assert not hints["read_process"]["idempotentHint"] and hints["read_file"]["idempotentHint"]
     server.reload(local.policy(tools=names))

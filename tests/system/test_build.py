@@ -29,7 +29,7 @@ LIBRARIES = {
     "cordon-broker": {"c", "event_core", "sodium", "yaml"},
     "cordon-core": {"c", "cap", "event_core", "jansson", "sodium", "yaml"},
     "cordon-store": {"c", "cap", "jansson"},
-    "cordon-proxy": {"c", "cap"},
+    "cordon-proxy": {"c", "cap", "gnutls"},
     "cordon-image": {"c", "archive", "cap", "gnutls", "jansson", "sodium"},
     "cordon-supervisor": {
         "c",

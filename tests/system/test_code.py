@@ -1,297 +1,123 @@
-"""Stateful code, on real Jupyter kernels."""
+"""Commands and programs run as they would from a terminal."""
 
-import base64
-import json
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import os
+
+import pytest
 
 from rig import images
-from rig.host import MIB, ROOT, wait_until
-from rig.server import Sandbox, Stream, tenants
-from rig.skipping import unavailable
-from rig.tools import Tools, rpc
+from rig.host import MIB
+from rig.tools import Tools
 
-PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]); plt.show()"
-PNG = b"\x89PNG\r\n\x1a\n"
-LOST = "this is a new kernel, and the last one's variables are gone: "
-
-
-def value(sandbox, source, **fields):
-    done = sandbox.code(source, **fields)
-    assert (done["status"], done["exit_code"], done["error"]) == ("exited", 0, None), done
-    return done["results"][-1]["text/plain"] if done["results"] else None
-
-
-def stream(sandbox, source, **fields):
-    body = {"source": source, "stream": True, **fields}
-    return Stream(sandbox.client.send("POST", sandbox.path + "/code", body))
-
-
-def test_variables_persist_and_each_kind_of_output_comes_back(sandbox):
-    first = sandbox.code("import sys\nx = 6\nprint('é\\0'); print('no', file=sys.stderr); x * 7")
-    assert (first["stdout"], first["stderr"], first["stdout_bytes"]) == ("é\0\n", "no\n", 4)
-    assert (first["results"], first["execution_count"]) == ([{"text/plain": "42"}], 1)
-    assert "notice" not in first and "message" not in first
-    failed = sandbox.code("def f():\n    return x / 0\nx += 1; print('before'); f()")
-    assert (failed["exit_code"], failed["stdout"], failed["results"]) == (1, "before\n", [])
-    assert failed["error"]["name"] == "ZeroDivisionError"
-    assert failed["error"]["value"] == "division by zero"
-    assert "return x / 0" in failed["error"]["traceback"]
-    assert "\x1b" not in failed["error"]["traceback"]
-    assert value(sandbox, "x") == value(sandbox, "x", language="Python3") == "7"
-    assert sandbox.code("def (")["error"]["name"] == "SyntaxError"
-    assert sandbox.code("input()")["error"]["name"] == "StdinNotImplementedError"
-    assert "Return the number of items" in value(sandbox, "len?")
-    assert value(sandbox, "") is None
-    shown = sandbox.code("display({'application/json': {'a': [1]}, 'text/x': 'x'}, raw=True)")
-    assert shown["results"] == [{"application/json": {"a": [1]}, "text/x": "x"}]
-    assert value(sandbox, "import asyncio\nawait asyncio.sleep(0, 5)") == "5"
-    assert value(sandbox, f"len({'a' * (3 * MIB)!r})") == str(3 * MIB)
-
-
-def test_a_kernel_serves_on_an_engine_too(docker, serve):
-    with images.imported(docker.engine, images.installed(["python3-ipykernel"])) as image:
-        server = serve(docker.policy(images=[image]))
-        sandbox = server.create()
-        value(sandbox, "x = 6")
-        assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
-        assert value(sandbox, "x * 7") == "42"
-        sandbox.remove()
-
-
-def test_on_anothers_host_a_kernel_has_no_port_and_ends_with_the_sandbox(ssh, serve):
-    sandbox = serve(ssh.policy()).create()
-    place = value(sandbox, "import ipykernel, os; ipykernel.get_connection_file()").strip("'")
-    assert json.loads(Path(place).read_text())["transport"] == "ipc"
-    pid = value(sandbox, "os.getpid()")
-    sandbox.remove()
-    wait_until(lambda: not Path("/proc", pid).exists())
-    shutil.rmtree(Path(place).parent)
-
-
-def test_a_plot_is_a_png_and_a_table_is_html_and_text(sandbox):
-    [plot] = sandbox.code(PLOT)["results"]
-    assert base64.b64decode(plot["image/png"], validate=True).startswith(PNG)
-    [table] = sandbox.code("import pandas\npandas.DataFrame({'city': ['Oslo']})")["results"]
-    assert "<td>Oslo</td>" in table["text/html"]
-    assert table["text/plain"].split() == ["city", "0", "Oslo"]
-
-
-def test_a_cell_is_confined_as_a_job_is_and_shares_its_files(local, serve):
-    sandbox = serve(local.policy()).create(env={"NAME": "ada"})
-    sandbox.out("echo N=4 > mine.py")
-    assert value(sandbox, "import mine, os; mine.N, os.environ['NAME']") == "(4, 'ada')"
-    look = "grep -E '^(Uid|Seccomp|NoNewPrivs|CapEff):' /proc/self/status; pwd"
-    assert sandbox.code(f"import subprocess\nprint(subprocess.getoutput({look!r}))")[
-        "stdout"
-    ] == sandbox.out(look)
-    value(sandbox, "password = 'hunter2'")
-    assert sandbox.exec("grep -rl hunter2 ~ /workspace")["stdout"] == ""
-
-
-def test_a_timeout_or_a_hang_up_interrupts_and_keeps_the_state(sandbox):
-    # The first job starts the kernel, and its end must not take the kernel along.
-    assert sandbox.code("ran = True", timeout_ms=100)["status"] == "timed_out"
-    value(sandbox, "import time; n = 0")
-    late = sandbox.code("n = 1; print('begun', flush=True)\nwhile True: pass", timeout_ms=1500)
-    assert (late["status"], late["stdout"]) == ("timed_out", "begun\n")
-    assert late["error"]["name"] == "timed_out" and "1500ms" in late["error"]["value"]
-    after = sandbox.code("n, 'ran' in dir()")
-    assert after["results"] == [{"text/plain": "(1, False)"}] and "notice" not in after
-    events = stream(sandbox, "n = 2; print('begun', flush=True); time.sleep(600)")
-    events.until("stdout")
-    # One that waits its turn in vain is never run.
-    assert sandbox.code("n = 3", timeout_ms=200)["status"] == "timed_out"
-    events.close()
-    assert value(sandbox, "n") == "2"
-
-
-def check_interrupts(sandbox):
-    value(sandbox, "import asyncio, os, subprocess; server = subprocess.Popen(['sleep', '600'])")
-    for slow, status in ("await asyncio.sleep(600)", None), ("os.system('sleep 600')", "-2"):
-        assert sandbox.code(slow, timeout_ms=500)["status"] == "timed_out"
-        # Only a cell that will not stop by itself has every child interrupted.
-        assert value(sandbox, "server.poll()") == status
-    value(sandbox, "exit()")
-    assert sandbox.code("1")["notice"] == LOST + "it was told to exit"
-
-
-def test_an_interrupt_reaches_no_further_than_it_must(sandbox):
-    check_interrupts(sandbox)
-
-
-def test_a_cell_that_ignores_its_interrupt_costs_the_kernel(sandbox):
-    deaf = "import signal; signal.signal(2, signal.SIG_IGN); print(flush=True); signal.pause()"
-    events = stream(sandbox, deaf)
-    events.until("stdout")
-    events.close()
-    after = sandbox.code("signal")
-    assert after["error"]["name"] == "NameError" and "after its interrupt" in after["notice"]
-
-
-def test_a_dead_kernel_is_reported_and_replaced(local, serve):
-    sandbox = serve(local.policy(memory="384m")).create()
-    died = sandbox.code("import os; os._exit(3)")
-    assert (died["exit_code"], died["error"]["name"]) == (1, "DeadKernelError")
-    assert died["error"]["value"] == "the kernel died: it exited with status 3"
-    fresh = sandbox.code("import os; os.getpid()")
-    assert (fresh["notice"], fresh["execution_count"]) == (LOST + "it exited with status 3", 1)
-    pid = fresh["results"][0]["text/plain"]
-    is_gone = f"grep -qzP '(?s)zombie.*Threads:\\t1\\n' /proc/{pid}/status"
-    sandbox.out(f"kill -9 {pid}; until {is_gone}; do sleep 0.01; done")
-    assert "signal 9" in sandbox.code("import os")["notice"]
-    both = sandbox.code("os.kill(os.getppid(), 9); os._exit(0)")
-    assert "the kernel was lost" in both["error"]["value"]
-    assert sandbox.code("1")["notice"] == LOST + "it was killed"
-    assert "notice" not in sandbox.code("1")
-
-
-def test_a_kernel_that_is_killed_for_memory_says_so(local, serve):
-    sandbox = serve(local.policy(memory="256m")).create()
-    died = sandbox.code("x = b'x' * 400_000_000; __import__('time').sleep(60)")
-    assert died["error"]["name"] == "DeadKernelError" and "memory limit" in died["message"]
-    assert value(sandbox, "1 + 1") == "2"
-
-
-def test_contexts_are_apart_and_cells_of_one_take_turns(sandbox):
-    with ThreadPoolExecutor(4) as pool:
-        add = "import time; n = globals().get('n', 0); time.sleep(0.02); n += 1; n"
-        counts = pool.map(lambda context: value(sandbox, add, context=context), "aaba")
-        assert sorted(counts) == ["1", "1", "2", "3"]
-    assert sandbox.code("n")["error"]["name"] == "NameError"
-
-
-KERNEL = """
-from ipykernel.kernelapp import IPKernelApp
-from ipykernel.kernelbase import Kernel
-class Shout(Kernel):
-    implementation = implementation_version = banner = "shout"
-    language_info = {"name": "Loud"}
-    def do_execute(self, code, *others, **options):
-        self.send_response(self.iopub_socket, "stream", {"name": "stdout", "text": code.upper()})
-        return {"status": "ok", "execution_count": self.execution_count}
-IPKernelApp.launch_instance(kernel_class=Shout)
+PYTHON = """
+import inspect, multiprocessing, os, sys
+def square(number):
+    return number * number
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(square, [2, 3]), repr(sys.stdin.read()), os.path.isfile(__file__))
+    print(inspect.getsource(square).split()[1])
+    open("made.py", "w").write("word = 'made'")
+    import made
+    print(made.word)
+    square(None)
+"""
+COMMON_JS = """
+const { Worker, isMainThread } = require("worker_threads");
+if (!isMainThread) console.log(require("./near.cjs"));
+else if (require.main === module) new Worker(__filename);
+"""
+ES_MODULE = """
+import near from "./near.cjs";
+console.log(await Promise.resolve(near));
 """
 
 
-def test_each_installed_kernel_is_a_language(sandbox):
-    def install(name, language, *argv):
-        spec = {"argv": [*argv, "-f", "{connection_file}"], "language": language}
-        place = f"~/.local/share/jupyter/kernels/{name}/kernel.json"
-        sandbox.put(place, json.dumps(spec | {"display_name": name}).encode()).ok()
-
-    refused = sandbox.code("hello", language="loud")
-    assert refused["status"] == "start_failed"
-    assert 'no Jupyter kernel for "loud"' in refused["error"]["value"]
-    assert "python3 (python)" in refused["message"]
-    install("shout", "Loud", "python3", "-c", KERNEL)
-    install("broken", "other", "sh", "-c", "echo no licence >&2; exit 9")
-    install("absent", "other", "/no/such/program")
-    assert sandbox.code("hello", language="loud", context="c")["stdout"] == "HELLO"
-    assert sandbox.code("again", context="c")["stdout"] == "AGAIN"
-    assert "its kernel is shout" in sandbox.code("1", language="python", context="c")["message"]
-    assert "status 9. no licence" in sandbox.code("1", language="broken")["message"]
-    assert "/no/such/program" in sandbox.code("1", language="absent")["message"]
+def run(tools, language, source):
+    return tools.text("run_code", language=language, source=source, timeout=120)
 
 
-def test_an_image_with_no_kernel_is_told_what_to_install(local, serve):
-    sandbox = serve(local.policy()).create(env={"PATH": "/workspace/venv/bin"})
-    for cause in "it is missing from the sandbox", "No module named 'jupyter_client'":
-        refused = sandbox.code("1")
-        assert (refused["status"], refused["error"]["name"]) == ("start_failed", "start_failed")
-        assert cause in refused["message"] and "pip install ipykernel" in refused["message"]
-        sandbox.out("/usr/bin/python3 -m venv --without-pip venv")
-    sandbox.out("/usr/bin/python3 -m venv --without-pip --system-site-packages venv")
-    assert value(sandbox, "1") == "1"
+@pytest.fixture
+def project(equipped, serve, folder):
+    """Tools whose working directory is a mounted folder."""
+    folder.chmod(0o777)
+    mount = {"host": str(folder), "path": "/workspace", "writable": True}
+    return Tools(serve(equipped(mounts=[mount], tools=["run_code"])))
 
 
-def test_the_newest_jupyter_serves_too(local, serve):
-    if not (found := sorted(ROOT.glob("build/tools/ipykernel-*/lib/*/site-packages"))):
-        unavailable("ipykernel is not in build/tools; ./dev test gets it from PyPI")
-    mounts = [{"host": str(found[-1].resolve()), "path": "/opt/new"}]
-    sandbox = serve(local.policy(mounts=mounts, env={"PYTHONPATH": "/opt/new"})).create()
-    assert value(sandbox, "import jupyter_client as it; it.version_info[0] >= 8") == "True"
-    assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
-    check_interrupts(sandbox)
-    assert sandbox.code("str.absent")["error"]["name"] == "AttributeError"
-    assert sandbox.code("import os; os._exit(1)")["error"]["name"] == "DeadKernelError"
-    assert sandbox.code("print(1)")["stdout"] == "1\n"
+def test_a_tools_command_gets_bash_and_the_apis_gets_sh(equipped, serve):
+    server = serve(equipped(tools=["all", "start_process", "read_process"]))
+    tools = Tools(server)
+    tools.write({".venv/bin/activate": "VIRTUAL_ENV=on"})
+    command = "source .venv/bin/activate && [[ $VIRTUAL_ENV ]] && echo {a,b}"
+    assert tools.sh(command) == "a b\n"
+    process = tools.call("start_process", command=command)["id"]
+    assert tools.text("read_process", id=process, wait=60) == "a b\n\n[exit code: 0]"
+    assert server.run("echo $0").ok()["stdout"] == "/bin/sh\n"
 
 
-def test_a_flood_is_cut_and_leaves_room_for_the_result(sandbox):
-    flood = "print('é' * 400_000); display('x' * 2_000_000); display(1); raise OSError('y' * 10**6)"
-    done = sandbox.code(flood)
-    assert (done["stdout"], done["stdout_bytes"]) == ("é" * (256 * 1024), 800_001)
-    assert done["truncated"] and done["results"][1:] == [{"text/plain": "1"}]
-    assert done["results"][0]["text/plain"].startswith("'xxx")
-    assert done["error"]["name"] == "OSError" and done["error"]["value"].startswith("yyy")
-    endless = sandbox.code(
-        "while True: print('z', flush=True)", timeout_ms=1000, max_output_bytes=999
-    )
-    assert endless["truncated"] and endless["status"] == "timed_out"
-    assert not sandbox.code("1")["truncated"]
+def test_with_no_bash_a_command_gets_sh(docker, serve):
+    with images.imported(docker.engine, images.shell) as image:
+        tools = Tools(serve(docker.policy(images=[image], tools=["all", "run_code"])))
+        assert tools.sh("echo $0") == "/bin/sh\n"
+        assert run(tools, "sh", "echo ran") == "ran\n\n[exit code: 0]"
 
 
-def test_a_stream_has_everything_in_order(sandbox):
-    source = "for i in range(3000): print(i, flush=True)\ndisplay('x' * 3_000_000); print('end'); 5"
-    events = list(stream(sandbox, source))
-    kinds = [name for name, _ in events]
-    assert "".join(data["data"] for name, data in events[: kinds.index("display")][1:]) == "".join(
-        f"{i}\n" for i in range(3000)
-    )
-    shown = [data["text/plain"] for name, data in events if name == "display"]
-    assert [len(each) for each in shown] == [3_000_002, 1]
-    assert (kinds[0], kinds[-1]) == ("start", "result")
-    assert (events[-1][1]["error"], events[-1][1]["truncated"]) == (None, False)
+@pytest.mark.parametrize("size", [131_071, 131_072, 144_000, 1_000_000])
+def test_a_long_command_runs_with_its_input_and_no_arguments(tools, size):
+    start, end = "cat > f <<'END'\n", '\nEND\ncat; echo "$#"'
+    room = size - len(start) - len(end)
+    line = "é\"$1\\'`\n"
+    text = line * (room // len(line.encode()))
+    text += "x" * (room - len(text.encode()))
+    sandbox = tools.client.create()
+    assert sandbox.out(start + text + end, stdin="input ") == "input 0\n"
+    assert sandbox.get("f").body.decode() == text + "\n"
+    assert tools.sh(f"{start}{text}{end}") == "0\n"
+    assert tools.sh("cksum f") == sandbox.out("cksum f")
 
 
-def test_a_kernel_outlasts_a_restart_and_is_not_forked(local, serve):
-    server = serve(local.policy())
-    sandbox = server.create()
-    value(sandbox, "x = 5; open('f', 'w').write('kept')")
-    server.replace("restart")
-    [fork] = sandbox.fork()
-    assert value(sandbox, "x") == "5"
-    assert value(fork, "open('f').read(), 'x' in dir()") == "('kept', False)"
+def test_a_command_beyond_the_limit_is_told_what_to_do(tools):
+    assert "put it in a file" in tools.error("exec_shell_command", command=":" + " " * MIB)
+    assert tools.sh(":" + " " * (MIB - 1)) == ""
 
 
-def test_policy_ownership_and_audit_apply(local, serve):
-    profiles = {"default": local.profile(), "shell": local.profile(tools=["exec_shell_command"])}
-    keys = tenants(ann={"profiles": ["default", "shell"]}, bob={})
-    server = serve({"profiles": profiles} | keys)
-    ann = server.with_key("ann")
-    sandbox, body = ann.create(), {"source": "secret = 1"}
-    Sandbox(server.with_key("bob"), sandbox.id).request("POST", "/code", body).refused(404)
-    ann.create(profile="shell").request("POST", "/code", body).refused(403, "run_cell")
-    sandbox.request("POST", "/code", body | {"timeout_ms": 10**10}).refused(403, "timeout_ms")
-    for bad in {"source": None}, {"context": "../x"}, {"language": ""}, {"env": {}}:
-        sandbox.request("POST", "/code", body | bad).refused(400, *bad)
-    broken = ann.request("POST", "/v1/sandboxes", rb'{"env": {"A": "hunter2\q"}}')
-    assert b"invalid escape" in broken.body and b"hunter2" not in broken.body
-    holder = server.with_key(sandbox.request("POST", "/tokens").ok()["token"])
-    value(Sandbox(holder, sandbox.id), body["source"])
-    wait_until(lambda: [each for each in server.audit("job") if each.get("tool") == "run_cell"])
+def check_python(text):
+    assert text.startswith("[4, 9] '' True\nsquare(number):\nmade\nTraceback"), text
+    assert "line 4, in square\n    return number * number\n" in text
 
 
-def test_over_mcp_an_image_is_an_image(local, serve):
-    server = serve(local.policy())
+def test_python_runs_as_a_file_does(own, serve):
+    check_python(run(Tools(serve(own.policy(tools=["run_code"]))), "Python3", PYTHON))
 
-    def call(**arguments):
-        request = rpc("tools/call", {"name": "run_cell", "arguments": arguments})
-        return server.request("POST", "/mcp", request).ok()["result"]
 
-    text, image = call(source="x = 6; print('drawn')\n" + PLOT)["content"]
-    assert text["text"].startswith("drawn\n<Figure")
-    assert image["mimeType"] == "image/png" and base64.b64decode(image["data"]).startswith(PNG)
-    assert call(code="x * 7") == {"content": [{"type": "text", "text": "42\n"}], "isError": False}
-    assert call(source="y = 1")["content"][0]["text"] == "[the cell ran, and showed no text]\n"
-    failed = call(source="print('a' * 99999); 1 / 0")
-    said = failed["content"][0]["text"]
-    assert failed["isError"] and len(said) < 17 * 1024
-    assert "left out here" in said and said.endswith("ZeroDivisionError: division by zero\n")
-    assert "variables are kept" in call(source="while 1: pass", timeout=1)["content"][0]["text"]
-    assert "is not 1 to 64" in call(source="1", context="../up")["content"][0]["text"]
-    assert "run_cell" not in Tools(server).names()
-    server.reload(local.policy(tools=["run_cell"]))
-    assert Tools(server).text("run_cell", source=PLOT).startswith("[an image is left out]\n<Figure")
+def test_python_finds_a_mounted_project_and_leaves_nothing_there(project, folder):
+    (folder / "main.py").write_text("word = 'near'")
+    source = "import main, os\nprint(main.word, 'main.py' in os.listdir(os.path.dirname(__file__)))"
+    assert run(project, "py", source) == "near True\n\n[exit code: 0]"
+    check_python(run(project, "python", PYTHON))
+    assert set(os.listdir(folder)) - {"__pycache__"} == {"main.py", "made.py"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["module", "commonjs"])
+def test_node_runs_either_kind_of_module_in_either_kind_of_project(project, folder, kind):
+    (folder / "package.json").write_text(f'{{"type": "{kind}"}}')
+    (folder / "near.cjs").write_text("module.exports = 'near'")
+    for source in [COMMON_JS, ES_MODULE, "console.log(await 'near')"]:
+        assert run(project, "js", source) == "near\n\n[exit code: 0]"
+
+
+def test_a_script_is_not_its_commands_input_and_knows_that_it_is_the_main_one(local, serve):
+    tools = Tools(serve(local.policy(tools=["run_code"])))
+    source = 'cat\nread -r line\n[[ ${BASH_SOURCE[0]} == "$0" ]] && echo main *\n'
+    assert run(tools, "bash", source + "#" * 200_000) == "main *\n\n[exit code: 0]"
+
+
+def test_a_policys_language_gets_its_source_as_input_or_as_a_file(local, serve):
+    languages = {
+        "piped": {"command": ["cat"]},
+        "named": {"command": ["sh", "-c", 'basename "$0"; cat "$0" -', "{source:Main.java}"]},
+    }
+    tools = Tools(serve(local.policy(tools=["run_code"], languages=languages)))
+    assert run(tools, "piped", "text") == "text\n[exit code: 0]"
+    assert run(tools, "named", "text") == "Main.java\ntext\n[exit code: 0]"

@@ -204,8 +204,8 @@ print(sum(is_reset() for _ in range(5)))"""
         assert python(serve(local.policy(egress=[origin.address])).create(), source) == "5"
 
 
-def lookups(server):
-    """Each is a thread of the proxy."""
+def workers(server):
+    """The proxy has a thread for each lookup, and keeps one that has finished."""
     return int(status_of(server.child("proxy"))["Threads"]) - 1
 
 
@@ -216,7 +216,7 @@ def test_lookups_past_a_burst_wait_their_turn(clock, resolving, echo):
     for admitted, waiting in [(100, 100), (50, 50), (50, 0)]:
         assert answers(admitted) == ["403"] * admitted
         server.wait_for("connections", waiting)
-        wait_until(lambda: lookups(server) == 0)
+        wait_until(lambda: workers(server) == 1)
         clock.skip(1)
 
 
@@ -290,27 +290,27 @@ def test_slow_lookups_hold_up_nothing_else(clock, resolving, echo, let_through):
     sandbox, other = server.create(), server.create()
     answers = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 12)
     server.wait_for("connections", 12)
+    wait_until(lambda: workers(server) == 12)
     assert "200" in status_for(other, ALLOWED, echo.port) and echo.connections <= 1
-    wait_until(lambda: lookups(server) == 12)
     let_through(12)
     assert answers(12) == ["200"] * 12
-    wait_until(lambda: lookups(server) == 0)
+    wait_until(lambda: workers(server) == 1)
 
 
 def test_a_lookup_is_given_up_after_twenty_seconds(clock, resolving, echo, let_through):
     server = resolving("*.test:*", echo.address)
     sandbox = server.create()
     early = ask_at_once(sandbox, f"slow.127_0_0_2.test:{echo.port}", 8)
-    wait_until(lambda: lookups(server) == 8)
+    wait_until(lambda: workers(server) == 8)
     clock.skip(10)
     late = ask_at_once(sandbox, f"slower.127_0_0_2.test:{echo.port}", 8)
-    wait_until(lambda: lookups(server) == 16)
+    wait_until(lambda: workers(server) == 16)
     clock.skip(10)
     assert early(8) == ["502"] * 8
     let_through(8, "slower")
     assert late(8) == ["200"] * 8
     let_through(8)
-    wait_until(lambda: lookups(server) == 0)
+    wait_until(lambda: workers(server) == 1 and echo.connections >= 8)
     assert echo.connections == 8
 
 

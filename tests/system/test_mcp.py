@@ -56,7 +56,7 @@ def test_the_official_sdk_lists_and_calls_tools(api, transport, sdk, mode, versi
     readers = [name for name, hint in hints.items() if hint["readOnlyHint"]]
     writers = [name for name, hint in hints.items() if hint["destructiveHint"]]
     assert readers == ["read_file", "file_glob_search", "grep_search", "get_info"]
-    assert writers == ["exec_shell_command", "write_file", "edit_file", "run_code"]
+    assert writers == ["exec_shell_command", "write_file", "edit_file", "run_code", "run_cell"]
     assert seen["calls"] == [
         [False, "text\n[exit code: 0]"],
         [True, "cannot stat file: none"],
@@ -67,7 +67,7 @@ def test_the_official_sdk_lists_and_calls_tools(api, transport, sdk, mode, versi
 def test_both_routes_list_from_one_table(api):
     listed = api.request("POST", "/mcp", rpc("tools/list")).ok()["result"]["tools"]
     functions = [each["definition"]["function"] for each in api.request("GET", "/tools").ok()]
-    assert [(each["name"], each["description"], each["inputSchema"]) for each in listed[:-1]] == [
+    assert [(each["name"], each["description"], each["inputSchema"]) for each in listed[:-2]] == [
         (each["name"], each["description"], each["parameters"]) for each in functions
     ]
 
@@ -277,7 +277,7 @@ def test_the_llama_server_recipe_and_its_sigkill(folder):
         in stdio.ask(rpc("initialize", {"protocolVersion": "2024-11-05"}))["result"]["capabilities"]
     )
     stdio.tell(rpc("notifications/initialized", call_id=None))
-    assert len(stdio.ask(rpc("tools/list"))["result"]["tools"]) == 8
+    assert len(stdio.ask(rpc("tools/list"))["result"]["tools"]) == 9
     arguments = {"path": "new", "content": "text", "cwd": "/tmp", "runtime": "ssh:x"}
     stdio.ask(rpc("tools/call", {"name": "write_file", "arguments": arguments}))
     assert (folder / "new").read_text() == "text"

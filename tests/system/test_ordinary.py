@@ -117,7 +117,8 @@ def test_a_failed_job_is_told_of_the_restriction_that_it_met(local, serve):
     lookup = "curl -sS --noproxy '*' http://none.invalid/"
     assert "cannot make namespaces" in sandbox.exec("unshare -U true")["message"]
     assert "`egress`" in sandbox.exec(f"seq 50000; {lookup}", max_output_bytes=10)["message"]
-    assert "$https_proxy" in with_proxy.exec(lookup)["message"]
+    datagram = "import socket; socket.socket(type=2).sendto(b'', ('192.0.2.1', 9))"
+    assert "only over TCP" in with_proxy.exec(argv=["python3", "-c", datagram])["message"]
     assert "`egress`" in Tools(closed).text("exec_shell_command", command=lookup)
     # It succeeded; it failed for another reason; or it went on for long before it did.
     for command in [f"{lookup}; true", "false", f"{lookup} 2>&1; seq 1000; false"]:
