@@ -30,8 +30,8 @@ struct name {
 static struct listener {
 	const struct name *name; /* NULL if it is free */
 	uint64_t port;           /* of the host's */
-	uint32_t address;
 	uint64_t own_port, used, closes_ms;
+	uint32_t address;
 	int fd;
 } listeners[NAME_LISTENERS_MAX];
 
@@ -75,7 +75,7 @@ static struct listener *listen_for(const struct name *name, uint64_t port, bool 
 	if (fd < 0)
 		return NULL;
 	close_listener(found);
-	*found = (struct listener){ name, port, address, own_port, ++uses, UNLIMITED, fd };
+	*found = (struct listener){ name, port, own_port, ++uses, UNLIMITED, address, fd };
 	return found;
 }
 

@@ -18,12 +18,12 @@
 /* A query that waits for the core, or a TCP client. Past them all, the rest wait in the kernel. */
 static struct client {
 	uint64_t gives_up_ms; /* 0 if it is free */
-	int fd;               /* -1 for UDP */
-	struct sockaddr_in sender;
-	uint8_t unread[LENGTH_SIZE + DNS_MESSAGE_MAX];
 	size_t unread_size;
-	bool is_waiting;
 	struct dns_query query;
+	int fd; /* -1 for UDP */
+	struct sockaddr_in sender;
+	bool is_waiting;
+	uint8_t unread[LENGTH_SIZE + DNS_MESSAGE_MAX];
 } clients[LOOKUPS_MAX];
 
 static int datagrams = -1, listener = -1;

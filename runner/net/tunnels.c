@@ -115,12 +115,20 @@ static void on_connected(void *context)
 		tunnel_close(&end->tunnel, NULL);
 }
 
+/* We are woken once, when the request has come, and not first for its connection. */
+static int listen_as_proxy(uint32_t address)
+{
+	proxy = loopback_listen(address, &proxy_port);
+	if (proxy >= 0)
+		setsockopt(proxy, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){ 1 }, sizeof(int));
+	return proxy;
+}
+
 void proxy_start(void)
 {
 	proxy_port = uplink_setup.has_docker ? SANDBOX_DOCKER_PROXY_PORT : 0;
-	proxy = loopback_listen(uplink_setup.has_docker ? INADDR_ANY : INADDR_LOOPBACK,
-				&proxy_port);
-	if (proxy < 0 || proxy_variables_set(proxy_port) < 0)
+	if (listen_as_proxy(uplink_setup.has_docker ? INADDR_ANY : INADDR_LOOPBACK) < 0 ||
+	    proxy_variables_set(proxy_port) < 0)
 		fatal("start the proxy: %m");
 }
 
@@ -131,10 +139,12 @@ void proxy_pause(void)
 
 int proxy_resume(struct error *err)
 {
-	return proxy_port && (proxy = loopback_listen(INADDR_LOOPBACK, &proxy_port)) < 0
+	return proxy_port && listen_as_proxy(INADDR_LOOPBACK) < 0
 		       ? error_sys(err, "start the proxy")
 		       : 0;
 }
+
+static void on_request_bytes(void *context);
 
 static void ask_core(struct end *end)
 {
@@ -167,6 +177,8 @@ void tunnels_accept(int listener, const char *host, uint64_t port)
 		snprintf(end->request.host, sizeof(end->request.host), "%s", host);
 		end->request.port = port;
 		ask_core(end);
+	} else {
+		on_request_bytes(end);
 	}
 }
 
