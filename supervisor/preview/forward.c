@@ -61,7 +61,7 @@ static int write_request_head(struct exchange *exchange)
 
 static bool has_sent_all(struct exchange *exchange)
 {
-	return !exchange->call.input.size;
+	return !exchange->call.input.size || !exchange->call.slot;
 }
 
 static void send_to_app(struct exchange *exchange, struct slice bytes, bool is_chunk)
@@ -77,12 +77,6 @@ static size_t on_body(struct exchange *exchange, struct slice bytes)
 {
 	send_to_app(exchange, bytes, ((struct preview *)exchange->state)->is_chunking);
 	return bytes.size;
-}
-
-static void on_body_end(struct exchange *exchange)
-{
-	if (((struct preview *)exchange->state)->is_chunking)
-		send_to_app(exchange, slice_of_text(HTTP_LAST_CHUNK), false);
 }
 
 /* The last would reach the cookies of every preview, and the others would open this one to them. */
@@ -142,6 +136,14 @@ static int on_response(void *owner, struct http_reader *response, struct error *
 		exchange_stream_open_as(exchange, status,
 					response->is_chunked ? UNLIMITED : response->length);
 	}
+	/* Or libmicrohttpd would send the last chunk of a body that there must not be. */
+	if (exchange->response && (response->answers_head || status == MHD_HTTP_NOT_MODIFIED) &&
+	    (response->is_chunked || response->length == UNLIMITED))
+		MHD_set_response_options(exchange->response, MHD_RF_HTTP_VERSION_1_0_ONLY,
+					 MHD_RO_END);
+	if (preview->is_upgraded ||
+	    after_prefix(http_reader_find(response, "Content-Type") ?: "", "text/event-stream"))
+		turn_end(&preview->turn);
 	pass_response_headers(exchange, response);
 	if (preview->is_upgraded)
 		exchange_stream_write(exchange, "\r\n", 2);
@@ -182,8 +184,14 @@ static void read_response(struct exchange *exchange, struct slice bytes)
 
 static void end_response(struct exchange *exchange, bool is_clean, const char *why)
 {
-	const struct preview *preview = exchange->state;
+	struct preview *preview = exchange->state;
 
+	if (exchange->phase != PHASE_REPLY) {
+		preview->has_ended_cleanly |= is_clean;
+		preview->why_ended = arena_printf(&exchange->arena, "%s", why) ?: "";
+		exchange_wake(exchange);
+		return;
+	}
 	if (exchange->stream == STREAM_NONE)
 		reply_failure(exchange, ERR_UNAVAILABLE, "%s",
 			      *why ? why : "the app hung up with no answer");
@@ -192,11 +200,38 @@ static void end_response(struct exchange *exchange, bool is_clean, const char *w
 				    (is_clean && http_reader_ends_with_stream(&preview->response)));
 }
 
+/* libmicrohttpd sends nothing until it has read the body, which the app may still be reading. */
+static void hold_response(struct exchange *exchange, struct slice bytes)
+{
+	struct error err;
+
+	if (exchange_charge(exchange, bytes.size, &err) < 0)
+		reply_error(exchange, &err);
+	else if (http_append(exchange->outputs, bytes, false) < 0)
+		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+	else
+		exchange_return_credit(exchange);
+}
+
+static void on_body_end(struct exchange *exchange)
+{
+	const struct preview *preview = exchange->state;
+
+	if (preview->is_chunking)
+		send_to_app(exchange, slice_of_text(HTTP_LAST_CHUNK), false);
+	if (buffer_size(exchange->outputs))
+		read_response(exchange, buffer_slice(exchange->outputs));
+	buffer_done(exchange->outputs);
+	if (preview->why_ended)
+		end_response(exchange, preview->has_ended_cleanly, preview->why_ended);
+}
+
 /* See loopback_forward() for the job. */
 static void on_message(struct exchange *exchange, const struct msg *msg)
 {
 	if (msg->type == MSG_DATA && msg->data.stream == STREAM_STDOUT)
-		read_response(exchange, msg->data.bytes);
+		(exchange->phase == PHASE_REPLY ? read_response : hold_response)(exchange,
+										 msg->data.bytes);
 	else if (msg->type == MSG_DATA)
 		end_response(exchange, true, "");
 	else if (msg->type == MSG_RESULT)

@@ -4,6 +4,7 @@
 #include "common/http/reader.h"
 #include "supervisor/http/exchange.h"
 #include "supervisor/http/preview_host.h"
+#include "supervisor/preview/turn.h"
 
 /* The exchange's state. */
 struct preview {
@@ -12,9 +13,12 @@ struct preview {
 	bool is_secure;     /* as the visitor sees it */
 	struct strings new_cookies;
 	struct event *expiry;
+	struct turn turn;
 
 	struct http_reader response;
 	bool is_chunking, wants_upgrade, is_upgraded;
+	const char *why_ended; /* if the app's side ended before the visitor's body did */
+	bool has_ended_cleanly;
 };
 
 void forward_begin(struct exchange *exchange);

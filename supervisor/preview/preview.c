@@ -144,9 +144,10 @@ static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *exchan
 static void on_admitted(struct exchange *exchange)
 {
 	struct preview *preview = exchange->state;
-	bool is_for_page = exchange_header(exchange, "Sec-Fetch-Dest")
-				   ? streq(header_or_empty(exchange, "Sec-Fetch-Mode"), "navigate")
-				   : !!strstr(header_or_empty(exchange, "Accept"), "text/html");
+	/* With no TLS, a browser sends only the second. Other clients may not follow a redirect. */
+	bool is_for_page = streq(exchange->method, "GET") &&
+			   (streq(header_or_empty(exchange, "Sec-Fetch-Mode"), "navigate") ||
+			    exchange_header(exchange, "Upgrade-Insecure-Requests"));
 
 	if (preview->new_cookies.items)
 		make_cookies(exchange, exchange->valid_ms);
@@ -154,7 +155,7 @@ static void on_admitted(struct exchange *exchange)
 		redirect(exchange);
 	} else if ((preview->expiry = evtimer_new(loop, on_expiry, exchange))) {
 		timer_set(preview->expiry, exchange->valid_ms);
-		forward_begin(exchange);
+		turn_await(&preview->turn, exchange, forward_begin);
 	} else {
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	}
@@ -164,6 +165,7 @@ static void on_close(struct exchange *exchange)
 {
 	struct preview *preview = exchange->state;
 
+	turn_end(&preview->turn);
 	event_release(preview->expiry);
 	http_reader_done(&preview->response);
 }

@@ -11,6 +11,7 @@ from rig.secured import certify, make_authority
 from rig.server import Client, Sandbox, hashed, tenants
 
 APP = (ROOT / "tests/tools/web_app.py").read_text()
+NAVIGATING = {"Upgrade-Insecure-Requests": "1"}
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Key": "a2V5"}
 
 
@@ -22,7 +23,7 @@ class Visitor:
         self.client, self.host = Client(server.url, ca=server.ca), parts.netloc
         self.origin, self.query = f"{parts.scheme}://{parts.netloc}", parts.query
         self.token = parts.query.split("=")[1]
-        self.first = self.request("GET", f"/?{self.query}", Accept="text/html", Cookie="")
+        self.first = self.request("GET", f"/?{self.query}", Cookie="", **NAVIGATING)
         self.cookie = self.first.headers["Set-Cookie"].split(";")[0]
 
     def headers(self, more):
@@ -79,6 +80,31 @@ def test_requests_streams_and_sockets_pass(own, serve):
     wait_until(lambda: len(sandbox.request("GET", "/jobs").ok()["jobs"]) == 1)
 
 
+def test_an_app_may_answer_early_or_with_no_body(local, serve):
+    server = serve(local.policy())
+    visitor = Visitor(server, link(start_app(server.create())))
+    body = random.Random(0).randbytes(8 * MIB)
+    assert visitor.request("PUT", "/", body).body == body
+    assert visitor.request("PUT", "/refuse", b"x").body == b"too large"
+    # With so much unread, the app's kernel may reset the connection before we read its answer.
+    assert visitor.request("PUT", "/refuse", body).status in (413, 503)
+    for method, path in ("GET", "/unchanged"), ("HEAD", "/events"):
+        sock = visitor.client.send(
+            method, path, None, visitor.headers({"Connection": "close"})
+        ).sock
+        assert sock.makefile("rb").read().partition(b"\r\n\r\n")[1:] == (b"\r\n\r\n", b"")
+
+
+def test_more_requests_than_a_sandbox_has_jobs_wait_their_turn(local, serve):
+    server = serve(local.policy())
+    visitor = Visitor(server, link(start_app(server.create())))
+    sockets = [visitor.socket() for _ in range(2)]
+    asked = [visitor.client.send("GET", "/slow", None, visitor.headers({})) for _ in range(100)]
+    assert [each.getresponse().read() for each in asked] == [b"slow"] * 100
+    for socket in sockets:
+        check_socket(socket)
+
+
 def check_socket(socket):
     with socket:
         for size in 1, 40_000, 200_000, 3:
@@ -94,14 +120,15 @@ def test_the_app_never_gets_the_token(local, serve):
     sandbox = start_app(server.create())
     visitor = Visitor(server, link(sandbox))
     assert "HttpOnly" in visitor.first.headers["Set-Cookie"]
-    direct = visitor.request("GET", f"/echo?a=1&{visitor.query}&b=2", Cookie="")
+    direct = visitor.request("GET", f"/echo?a=1&{visitor.query}&b=2", Cookie="", Accept="text/html")
+    assert visitor.request("POST", f"/?{visitor.query}", b"form", **NAVIGATING).body == b"form"
     assert direct.json["target"] == "/echo?a=1&b=2" and "Set-Cookie" in direct.headers
     mixed = visitor.request(
         "GET", "/echo", Cookie=f"a=1; {visitor.cookie}; b=2", Referer=visitor.url
     )
     assert mixed.json["headers"]["Cookie"] == "a=1; b=2"
     assert visitor.request("GET", "/sw.js", Service_Worker="script").status == 403
-    away = visitor.request("GET", f"//evil.test/?{visitor.query}", Accept="text/html")
+    away = visitor.request("GET", f"//evil.test/?{visitor.query}", **NAVIGATING)
     assert away.headers["Location"] == "/.//evil.test/"
     assert visitor.token not in sandbox.out("cat seen") + server.log + json.dumps(server.audit())
     assert visitor.request("GET", "/cookies").headers.get_all("Set-Cookie") == [
@@ -178,6 +205,7 @@ def test_a_visitor_is_told_what_is_wrong(local, serve):
     visitor = Visitor(
         server, server.cordon("port", "--preview", "--ttl=5m", sandbox.id, "8000").stdout.strip()
     )
+    assert b"not a preview's token" in visitor.request("GET", "/?cordon_token=cut").body
     # A keyless server's connection serves a visitor and then the owner, each as themselves.
     connection = visitor.client.connect()
     for path, headers in [("/", visitor.headers({})), ("/v1/sandboxes", {})] * 2:

@@ -52,6 +52,11 @@ class App(http.server.BaseHTTPRequestHandler):
         elif self.path == "/cookies":
             cookies = ["a=1; Domain=localhost; Path=/", "cordon-preview-1=x", "b=2"]
             self.answer(b"", 204, *(("Set-Cookie", each) for each in cookies))
+        elif self.path == "/unchanged":
+            self.answer(b"", 304, ("ETag", "1"))
+        elif self.path == "/slow":
+            time.sleep(0.1)
+            self.answer(b"slow")
         elif self.path == "/broken":
             self.wfile.write(b"no HTTP\r\n\r\n")
         elif self.path == "/secret.js":
@@ -61,6 +66,16 @@ class App(http.server.BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_PUT(self):
+        """Answers before it has read the body: with a refusal, or with each piece."""
+        if self.path == "/refuse":
+            self.answer(b"too large", 413)
+            return
+        left = int(self.headers["Content-Length"])
+        self.answer(b"", 200, ("Content-Length", left))
+        while left and (piece := self.rfile.read1(left)):
+            left -= self.wfile.write(piece)
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         while "Transfer-Encoding" in self.headers and (size := int(self.rfile.readline(), 16)):
@@ -68,4 +83,5 @@ class App(http.server.BaseHTTPRequestHandler):
         self.answer(body, 201)
 
 
+http.server.ThreadingHTTPServer.request_queue_size = 128
 http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), App).serve_forever()

@@ -112,7 +112,8 @@ static int check_caller(const struct msg *msg, struct caller *caller, struct err
 	bool is_auth = msg->type == MSG_AUTH;
 	int result = caller_identify(msg->key, caller, err);
 
-	if (result == 0 && !fits_preview(msg, &caller->credential))
+	if ((result == 0 || !after_prefix(msg->key, TOKEN_PREFIX)) &&
+	    !fits_preview(msg, &caller->credential))
 		return error_set(
 			err, ERR_UNAUTHENTICATED, "%s",
 			caller->credential.port
