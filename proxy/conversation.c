@@ -148,7 +148,7 @@ static bool may_go_on(const struct conversation *it)
 	bool has_read_body = (method == HTTP_POST || method == HTTP_PUT || method == HTTP_PATCH) &&
 			     it->response.parser.status_code / 100 == 2;
 
-	return it->request.keeps_alive && it->response.keeps_alive &&
+	return !it->is_retired && it->request.keeps_alive && it->response.keeps_alive &&
 	       (!has_body(&it->request) || has_read_body);
 }
 
@@ -170,7 +170,8 @@ static int on_response(void *owner, struct http_reader *response, struct error *
 	     each < response->headers + response->count; each++) {
 		if (strcasecmp(each->name, "Content-Encoding") == 0 && *each->value &&
 		    strcasecmp(each->value, "identity") != 0 &&
-		    !(response->parser.flags & F_SKIPBODY))
+		    !(response->parser.flags & F_SKIPBODY) &&
+		    (response->is_chunked || response->length))
 			return error_set(err, ERR_INVALID,
 					 "it is compressed though that was declined, so the "
 					 "credential cannot be kept out of it");
@@ -276,6 +277,13 @@ void conversation_from_host(struct conversation *it, struct slice bytes)
 	else if (result < 0)
 		conversation_refuse(it, 502,
 				    FORMAT("the host's answer was refused: %s", err.message));
+	advance(it);
+}
+
+void conversation_retire(struct conversation *it)
+{
+	it->is_retired = true;
+	it->is_over |= !it->request.has_head;
 	advance(it);
 }
 

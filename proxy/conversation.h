@@ -13,8 +13,9 @@ struct conversation {
 	struct strings headers; /* whole lines, to add */
 	struct buffer to_host, to_job;
 	struct buffer unread; /* the job's, while its last request is being answered */
-	bool is_over;         /* once `to_job` is written */
-	bool is_cut;          /* and that is not all of an answer */
+	bool is_retired;
+	bool is_over; /* once `to_job` is written */
+	bool is_cut;  /* and that is not all of an answer */
 
 	struct http_reader request, response;
 	struct mask mask;
@@ -33,7 +34,5 @@ void conversation_end_of_host(struct conversation *it);
 /* Answers in the host's place, unless it has begun to, and ends it. */
 void conversation_refuse(struct conversation *it, unsigned status, const char *why);
 
-static inline bool conversation_is_idle(const struct conversation *it)
-{
-	return !it->request.has_head && !buffer_size(&it->request.texts);
-}
+/* No request but the one under way gets the credential. */
+void conversation_retire(struct conversation *it);

@@ -35,6 +35,7 @@ struct side {
 	gnutls_session_t tls;
 	struct buffer *unsent;
 	bool cannot_write;
+	bool is_cut; /* it ended with no word from its TLS, so more may have been meant */
 };
 
 struct interception {
@@ -64,12 +65,17 @@ int intercept_add(const struct secret *secret, struct arena *arena, struct error
 	}
 	added->value = text_of(&value, arena);
 
-	const char *login = arena_printf(arena, "%s:%s", secret->user, added->value ?: "");
+	const char *value_text = added->value ?: "";
+	const char *login = streq(secret->user, SECRET_MARK)
+				    ? arena_printf(arena, "%s:", value_text)
+				    : arena_printf(arena, "%s:%s", secret->user, value_text);
 
 	if (!login || (secret->is_basic && (base64_encode(slice_of_text(login), &encoded) < 0 ||
 					    !(added->encoded = text_of(&encoded, arena)))))
 		return error_no_memory(err);
-	added->header = arena_printf(arena, "%.*s%s%s", (int)(mark - secret->header), secret->header, added->encoded ?: added->value ?: "", mark + strlen(SECRET_MARK));
+	added->header =
+		arena_printf(arena, "%.*s%s%s", (int)(mark - secret->header), secret->header,
+			     added->encoded ?: value_text, mark + strlen(SECRET_MARK));
 	return arena->has_failed ? error_no_memory(err) : 0;
 }
 
@@ -169,14 +175,19 @@ static int greet_host(struct interception *it, struct error *err)
 		gnutls_session_set_verify_cert2(it->host.tls, wanted, COUNT(wanted), 0);
 		code = shake_hands(&it->host);
 	}
-	if (code == GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR)
-		gnutls_certificate_verification_status_print(
-			gnutls_session_get_verify_cert_status(it->host.tls), GNUTLS_CRT_X509, &why,
-			0);
+
+	unsigned status = code == GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR
+				  ? gnutls_session_get_verify_cert_status(it->host.tls)
+				  : 0;
+
+	if (status)
+		gnutls_certificate_verification_status_print(status, GNUTLS_CRT_X509, &why, 0);
 	if (code < 0)
 		error_set(err, ERR_UNAVAILABLE, "it has a credential, and its TLS failed: %s%s",
 			  why.data ? (const char *)why.data : gnutls_strerror(code),
-			  why.data ? "A private CA belongs in `egress_ca`." : "");
+			  status & GNUTLS_CERT_SIGNER_NOT_FOUND
+				  ? "A private CA belongs in `egress_ca`."
+				  : "");
 	gnutls_free(why.data);
 	return code < 0 ? -1 : 0;
 }
@@ -298,7 +309,7 @@ static void send_some(struct side *side)
 }
 
 /* Returns whether the side is still there. One that asks for a new handshake is not. */
-static bool receive(struct interception *it, const struct side *side,
+static bool receive(struct interception *it, struct side *side,
 		    void (*take)(struct conversation *, struct slice))
 {
 	uint8_t bytes[RECORD_MAX];
@@ -306,7 +317,10 @@ static bool receive(struct interception *it, const struct side *side,
 
 	if (got > 0)
 		take(&it->conversation, (struct slice){ bytes, (size_t)got });
-	return got > 0 || got == GNUTLS_E_AGAIN || got == GNUTLS_E_INTERRUPTED;
+	if (got > 0 || got == GNUTLS_E_AGAIN || got == GNUTLS_E_INTERRUPTED)
+		return true;
+	side->is_cut = got < 0;
+	return false;
 }
 
 static struct pollfd awaited(const struct side *side, bool may_read)
@@ -320,25 +334,24 @@ static struct pollfd awaited(const struct side *side, bool may_read)
 static bool relay(struct interception *it)
 {
 	struct conversation *conversation = &it->conversation;
-	bool is_retired = false;
 
 	for (;;) {
 		send_some(&it->job);
 		send_some(&it->host);
-		conversation->is_over |= is_retired && conversation_is_idle(conversation);
 		if (it->job.cannot_write || (conversation->is_over && !buffer_size(it->job.unsent)))
-			return !it->job.cannot_write && !conversation->is_cut;
+			return !it->job.cannot_write && !conversation->is_cut && !it->host.is_cut;
 
 		bool reads_job = !conversation->is_over && !buffer_size(it->host.unsent) &&
 				 !buffer_size(&conversation->unread);
 		bool reads_host = !conversation->is_over && !buffer_size(it->job.unsent);
 		struct pollfd fds[] = { awaited(&it->job, reads_job),
 					awaited(&it->host, reads_host),
-					{ is_retired ? -1 : FD_CHANNEL, POLLRDHUP } };
+					{ conversation->is_retired ? -1 : FD_CHANNEL, POLLRDHUP } };
 
 		fds[1].fd = fds[1].events ? fds[1].fd : -1;
 		poll(fds, COUNT(fds), -1);
-		is_retired |= fds[2].revents;
+		if (fds[2].revents)
+			conversation_retire(conversation);
 		if ((fds[0].revents & POLLHUP) || (reads_job && (fds[0].revents & ~POLLOUT) &&
 						   !receive(it, &it->job, conversation_from_job)))
 			return false;

@@ -6,6 +6,7 @@
  */
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #include "common/filters/programs.h"
@@ -33,6 +34,12 @@ static struct {
 	struct slot *slot;
 } spare;
 
+/* We take no more work, and leave when the requests that we relay have their answers. */
+static void retire(int signal UNUSED)
+{
+	shutdown(FD_CHANNEL, SHUT_RDWR);
+}
+
 static void answer(struct slot *slot, int fd, const struct error *failure)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -51,7 +58,7 @@ static void answer(struct slot *slot, int fd, const struct error *failure)
 	pthread_mutex_lock(&lock);
 	if ((fd < 0 ? write_all(FD_CHANNEL, buffer_bytes(&frame), buffer_size(&frame))
 		    : fds_send(FD_CHANNEL, &fd, 1, buffer_slice(&frame))) < 0)
-		service_exit(0, NULL);
+		retire(0);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -145,6 +152,7 @@ static int run(int argc, char **argv, struct error *err)
 	if (service_init(argc, argv, err) < 0 || read_rules(err) < 0 ||
 	    service_confine(&(struct confinement){ PROXY_UID, .filter = &proxy_program }, err) < 0)
 		return -1;
+	signal(SIGNAL_RETIRE, retire);
 	sem_init(&spare.has_slot, 0, 0);
 	pthread_attr_init(&threads);
 	pthread_attr_setdetachstate(&threads, PTHREAD_CREATE_DETACHED);

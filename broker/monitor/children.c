@@ -15,6 +15,9 @@
 /* A little longer than the supervisor gives its clients to read their last answers. */
 #define LEAVING_TIMEOUT_MS (6 * SECOND_MS)
 
+/* For a long answer, such as a model's, that a proxy is relaying. */
+#define RETIRED_TIMEOUT_MS (15 * MINUTE_MS)
+
 /* One that a kill does not end is stuck in the kernel, and will run no more code. */
 #define KILL_TIMEOUT_MS (5 * SECOND_MS)
 
@@ -140,6 +143,17 @@ void children_dismiss(unsigned kinds)
 	LIST_FOREACH(child, &children, entry)
 		if (kinds >> child->kind & 1)
 			child_limit(child, LEAVING_TIMEOUT_MS);
+}
+
+void children_retire_proxies(void)
+{
+	struct child *child;
+
+	LIST_FOREACH(child, &children, entry)
+		if (child->kind == PROGRAM_PROXY && child->pid > 0) {
+			kill(child->pid, SIGNAL_RETIRE);
+			child_limit(child, RETIRED_TIMEOUT_MS);
+		}
 }
 
 int child_adopt(struct child *child, pid_t pid, struct error *err)

@@ -52,6 +52,7 @@ void child_limit(struct child *child, uint64_t timeout_ms);
 /* Both take a bit for each kind. Those that are dismissed get a moment to finish. */
 size_t children_count(unsigned kinds);
 void children_dismiss(unsigned kinds);
+void children_retire_proxies(void);
 
 void children_reap(void);
 

@@ -58,8 +58,8 @@ static int replace_policy(int loaded, struct error *err)
 	if (saved < 0)
 		return -1;
 	policy = new;
-	/* Their rules are the last policy's. An honest core lets go of them at once. */
-	children_dismiss(1 << PROGRAM_PROXY);
+	/* Their rules are the last policy's, and a core that lies would go on using them. */
+	children_retire_proxies();
 	link_attach_fd(core, saved);
 	return close(saved);
 }

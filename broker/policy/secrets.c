@@ -1,6 +1,7 @@
 #include "broker/policy/secrets.h"
 
 #include <stddef.h>
+#include <strings.h>
 
 #define HTTPS_PORT 443
 #define DEFAULT_HEADER "Authorization: Bearer " SECRET_MARK
@@ -37,6 +38,18 @@ static bool is_one_line(const char *text)
 	return strlen(text) <= ERROR_MESSAGE_MAX;
 }
 
+/* The proxy writes these itself, or they say where a request ends. */
+static bool is_structural(const char *header)
+{
+	static const char *const names[] = { "Host:",       "Content-Length:", "Transfer-Encoding:",
+					     "Connection:", "Upgrade:",        "Accept-Encoding:" };
+
+	for (size_t i = 0; i < COUNT(names); i++)
+		if (strncasecmp(header, names[i], strlen(names[i])) == 0)
+			return true;
+	return false;
+}
+
 /* No message quotes a text, where a value may have been put by mistake. */
 static void read_secret(struct reader *reader, const struct node *node, void *target)
 {
@@ -62,8 +75,13 @@ static void read_secret(struct reader *reader, const struct node *node, void *ta
 
 	const char *after_name = secret->header + strspn(secret->header, CHARS_ALNUM "-_");
 
-	if (!is_variable(secret->name))
-		reader_fail(reader, node, "a credential has a variable's name, such as API_KEY");
+	if (!is_variable(secret->name) || streq(secret->name, "PATH") ||
+	    streq(secret->name, "HOME"))
+		reader_fail(reader, node,
+			    "a credential is named for the variable that gets its dummy, such as "
+			    "API_KEY");
+	if (is_structural(secret->header))
+		reader_fail(reader, node, "`header` cannot be one that HTTP itself needs");
 	if (!*secret->file == !*secret->variable ||
 	    (*secret->variable && !is_variable(secret->variable)))
 		reader_fail(reader, node,

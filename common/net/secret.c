@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define VALUE_MIN 6
 
 static int read_file(const char *path, struct buffer *value, struct error *err)
 {
@@ -32,6 +33,23 @@ static void trim(struct buffer *value)
 		buffer_truncate(value, buffer_size(value) - 1);
 }
 
+static const char *flaw_of(const struct secret *secret, struct slice value)
+{
+	const char *assignment = FORMAT("%s=", secret->name);
+	uint8_t first = *value.bytes;
+
+	for (size_t i = 0; i < value.size; i++)
+		if (iscntrl(value.bytes[i]) || (!isascii(value.bytes[i]) && !secret->is_basic))
+			return "has a line break or another character that a header cannot have; "
+			       "give it the value alone";
+	/* Base64 may end in any letter and two of these. */
+	if (memmem(value.bytes, value.size - MIN(value.size, 2), assignment, strlen(assignment)) ||
+	    (strchr("\"'", first) && first == value.bytes[value.size - 1]))
+		return "has the value with its name or in quotes; give it the value alone";
+	return value.size < VALUE_MIN ? "is under 6 bytes, and masking it would spoil answers"
+				      : NULL;
+}
+
 static int read_value(const struct secret *secret, struct buffer *value, struct error *err)
 {
 	const char *source =
@@ -47,13 +65,10 @@ static int read_value(const struct secret *secret, struct buffer *value, struct 
 				 buffer_size(value) ? "over 8 KiB"
 				 : *secret->file    ? "empty"
 						    : "empty or not set");
-	for (size_t i = 0; i < buffer_size(value); i++)
-		if (iscntrl(buffer_bytes(value)[i]))
-			return error_set(err, ERR_INVALID,
-					 "%s has a line break or another control character; give "
-					 "it the value alone, in UTF-8",
-					 source);
-	return 0;
+
+	const char *flaw = flaw_of(secret, buffer_slice(value));
+
+	return flaw ? error_set(err, ERR_INVALID, "%s %s", source, flaw) : 0;
 }
 
 int secret_read(const struct secret *secret, struct buffer *value, struct error *err)

@@ -44,6 +44,8 @@ struct authority {
 
 #define AUTHORITY_PEM_MAX (2 * KIB)
 #define MAKE_AUTHORITY_FLAG "--make-authority"
+/* From the monitor to a proxy whose rules are no longer the policy's. */
+#define SIGNAL_RETIRE SIGUSR1
 
 enum server_mode {
 	MODE_SERVE,

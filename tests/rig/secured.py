@@ -91,7 +91,7 @@ class Telling(Files):
         elif url.path == "/close":
             self.answer(echo, Content_Length=None, Connection="close")
         elif url.path == "/gzip":
-            self.answer(gzip.compress(echo), Content_Encoding="gzip")
+            self.answer(b"" if query else gzip.compress(echo), Content_Encoding="gzip")
         elif url.path == "/redirect":
             self.answer(status=302, Location=query["to"])
         elif url.path == "/events":

@@ -215,13 +215,15 @@ def test_a_bad_certificate_gets_nothing(world, local, folder, fault):
         for before in "", f"{UNSET}; ":
             failed = sandbox.exec(f"{before}curl -ksS https://{host.name}/word")
             assert failed["exit_code"] and "certificate is NOT trusted" in failed["message"]
+            assert ("`egress_ca`" in failed["message"]) == (fault == "issuer")
         assert host.seen == [] and host.connections == 2
 
 
-@pytest.mark.parametrize("how", [{}, {"basic": "ann"}])
+@pytest.mark.parametrize("how", [{}, {"basic": "ann"}, {"basic": "{}"}])
 def test_an_echo_does_not_carry_it_in(world, local, how):
     sandbox = world.start(local.policy(**world.settings(**how))).create()
-    sent = base64.b64encode(f"ann:{VALUE}".encode()).decode() if how else VALUE
+    login = f"{VALUE}:" if how == {"basic": "{}"} else f"ann:{VALUE}"
+    sent = base64.b64encode(login.encode()).decode() if how else VALUE
     for path in "echo", "close", "drip?size=1", "drip?size=7":
         said = sandbox.out(
             f"curl -fsS -D /dev/stderr --compressed 'https://{world.api.name}/{path}' 2>head"
@@ -232,7 +234,8 @@ def test_an_echo_does_not_carry_it_in(world, local, how):
     said = talk(sandbox, world.api, socket)
     assert " 101 " in said and "ping\r\n" in said and "*" * len(sent) in said and sent not in said
     assert "it is compressed" in sandbox.out(f"curl -sS https://{world.api.name}/gzip")
-    assert given(world.api) == [[f"{'Basic' if how else 'Bearer'} {sent}"]] * 6
+    assert sandbox.out(f"curl -fsS https://{world.api.name}/gzip?empty=1") == ""
+    assert given(world.api) == [[f"{'Basic' if how else 'Bearer'} {sent}"]] * 7
 
 
 def test_streams_and_large_bodies_pass_with_bounded_memory(world):
@@ -351,6 +354,24 @@ def test_a_reload_rotates_adds_and_removes_it(world, local):
     assert given(world.api)[-1] is None
 
 
+def test_a_reload_lets_an_answer_finish_unless_its_credential_has_gone(clock, world, local):
+    server = world.start()
+    sandbox, url = server.create(), f"https://{world.api.name}"
+    kept = sandbox.stream(f"curl -NsS {url}/events {url}/word")
+    assert kept.until("stdout")["data"] == "first s"
+    world.key.write_text("rotated-value")
+    assert "reloaded" in server.reload(local.policy(**world.settings()))
+    clock.skip(60)
+    world.api.gate.set()
+    assert kept.until("result")["exit_code"] == 0
+    assert given(world.api) == [[BEARER], ["Bearer rotated-value"]]
+    world.api.gate.clear()
+    cut = sandbox.stream(f"curl -NsS {url}/events")
+    assert cut.until("stdout")["data"] == "first s"
+    server.reload(local.policy(egress=["*.test:*", "127.0.0.0/8:*"]))
+    assert cut.until("result")["exit_code"] in (18, 56)
+
+
 def test_a_tenants_own_is_for_it_alone(world, local):
     how = world.settings()
     credentials = how.pop("credentials")
@@ -403,6 +424,7 @@ def test_the_flag_needs_no_policy(world, local):
         ({"header": f"Authorization: {VALUE}"}, {}, "{} stands for the value"),
         ({"header": "X: {}\r\nHost: a"}, {}, "one line"),
         ({"header": "X: {}", "basic": "ann"}, {}, "in place of `header`"),
+        ({"header": "content-length: {}"}, {}, "HTTP itself needs"),
         ({"from_env": "A"}, {}, "either `from_file`"),
         ({"from_file": "/etc/passwd"}, {}, "any user can read"),
         ({"from_file": "/absent"}, {}, "No such file"),
@@ -417,3 +439,18 @@ def test_a_bad_one_is_refused_with_its_cause(world, local, folder, bin_copy, how
     (path := bin_copy / "policy.yaml").write_text(json.dumps(policy))
     done = cordon("policy", "check", path)
     assert done.returncode and words in done.stderr and VALUE not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (f"API_KEY={VALUE}", "with its name"),
+        (f"export API_KEY={VALUE}", "with its name"),
+        (f'"{VALUE}"', "in quotes"),
+        (f"{VALUE}\u200b", "a header cannot have"),
+        ("short", "under 6 bytes"),
+    ],
+)
+def test_a_value_that_was_pasted_wrongly_is_refused(local, value, words):
+    done = local.run("--credential=API_KEY@a.test", "true", env={"API_KEY": value})
+    assert done.returncode and words in done.stderr and value not in done.stderr

@@ -108,6 +108,13 @@ static void take_step(void *owner, struct store_outcome outcome)
 				.connect = { end->destination.host, end->destination.port } });
 }
 
+static size_t count_secrets(const struct end *end)
+{
+	const char *room[SECRETS_IN_FORCE_MAX];
+
+	return sandbox_secret_names(end->sandbox, &end->destination, room).count;
+}
+
 static void on_proxy(void *owner, const struct msg *msg, int *fd)
 {
 	struct end *end = owner;
@@ -132,6 +139,7 @@ static void on_proxy(void *owner, const struct msg *msg, int *fd)
 	if (dial->is_connecting) {
 		end->address = *found;
 		end->is_ours = msg->resolved.ours;
+		end->secret_count = count_secrets(end);
 		stop(end);
 		link_send(end->sandbox->runner,
 			  &(struct msg){ .type = MSG_CONNECTED, .id = end->tunnel.id });
@@ -256,7 +264,8 @@ void dial_follow_policy(struct end *end)
 					     : egress_allows(egress, &end->destination,
 							     &end->address, end->is_ours);
 
-	if (end->dial || (!end->tunnel.sent_close && !is_allowed))
+	if (end->dial ||
+	    (!end->tunnel.sent_close && (!is_allowed || count_secrets(end) < end->secret_count)))
 		end_close(end, &(struct error){ ERR_UNAVAILABLE,
 						.message = "the policy has changed; try again" });
 }

@@ -17,8 +17,9 @@ struct end {
 	void (*stop_dial)(struct end *end);
 	struct destination destination;
 	struct ip address;
-	bool is_ours;       /* this host has the address */
-	bool is_unresolved; /* the upstream proxy chose it */
+	size_t secret_count; /* of the credentials that its proxy adds */
+	bool is_ours;        /* this host has the address */
+	bool is_unresolved;  /* the upstream proxy chose it */
 
 	/* Of one that came by a published port. */
 	const struct port *port;
