@@ -270,7 +270,7 @@ def test_it_gets_only_a_tenants_profiles_and_the_pools(liar):
 def test_only_a_profile_with_spares_gets_any(liar):
     for profile in "default", "pooled":
         launch = liar.launch_for(profile=profile, may_be_spare=True)
-        assert [on for key, on in launch.items() if "spare" in key] == [profile == "pooled"]
+        assert [on for key, on in launch.fields.items() if "spare" in key] == [profile == "pooled"]
 
 
 def test_no_id_becomes_a_path(liar):
