@@ -12,7 +12,7 @@ struct sandbox_config {
 	uint64_t backend;
 	char target[TARGET_MAX];
 	bool is_clients_runtime;
-	bool keeps_workspace, is_image_asked;
+	bool keeps_workspace, is_image_asked, is_removed_at_expiry;
 	char image[IMAGE_NAME_MAX]; /* normalized; empty where the backend has none */
 	struct limits limits, asked;
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms;

@@ -78,6 +78,7 @@ int decide_sandbox(const struct policy *policy, const struct tenant *tenant,
 	*config = config_of(profile);
 
 	config->ttl_ms = request->ttl_ms;
+	config->is_removed_at_expiry = request->is_removed_at_expiry;
 
 	if (profile->teardown == TEARDOWN_NONE && !request->one_shot)
 		config->idle_ms = UNLIMITED;
@@ -152,10 +153,10 @@ static int decide_tool(const struct profile *profile, struct job_request *job, s
 {
 	if (require(profile, job->tool ?: TOOL_EXEC_SHELL_COMMAND, err) < 0)
 		return -1;
-	if (job->tool != TOOL_NONE && (job->port || job->terminal.rows))
+	if (job->tool != TOOL_NONE && (job->port || job->watch || job->terminal.rows))
 		return error_set(err, ERR_DENIED, "a tool has no terminal and no port");
 	/* With variables such as LD_PRELOAD, a search's git would run whatever the caller liked. */
-	if (job->tool != TOOL_NONE && job->env.count)
+	if (job->tool != TOOL_NONE && job->tool != TOOL_RUN_CELL && job->env.count)
 		return error_set(err, ERR_DENIED, "env: a tool takes none");
 	if (job->tool != TOOL_RUN_CODE)
 		return 0;
@@ -196,7 +197,7 @@ int decide_token(const struct policy *policy, uint64_t asked_ms, uint64_t *ttl_m
 			err, ERR_DENIED,
 			"this server needs no key, so a token would hold nobody back; give it "
 			"CORDON_KEY, or `tenants` in a policy");
-	if (asked_ms > TOKEN_TTL_MAX_MS)
+	if (asked_ms > TOKEN_TTL_MAX_MS && asked_ms != UNLIMITED)
 		return error_set(err, ERR_DENIED, "ttl_ms: %s is over a token's limit of %s",
 				 QUANTITY(UNIT_MS, asked_ms), QUANTITY(UNIT_MS, TOKEN_TTL_MAX_MS));
 	*ttl_ms = asked_ms ?: TOKEN_TTL_MS;
@@ -215,6 +216,20 @@ int decide_preview(const struct profile *profile, uint64_t asked_ms, uint64_t *t
 	return require(profile, TOOL_EXEC_SHELL_COMMAND, err);
 }
 
+static int decide_user(const struct profile *profile, const char **user, bool is_optional,
+		       struct error *err)
+{
+	if (!*(*user ?: "") || profile->root == ROOT_WRITABLE)
+		return 0;
+	*user = "";
+	return is_optional
+		       ? 0
+		       : error_set(err, ERR_DENIED,
+				   "user: a job can choose one only under `root: writable`, which "
+				   "profile %s lacks",
+				   profile->name);
+}
+
 int decide_job(const struct profile *profile, struct job_request *job, struct error *err)
 {
 	/* A tail waits in the runner's memory, so it has the smaller limit even when streamed. */
@@ -230,13 +245,9 @@ int decide_job(const struct profile *profile, struct job_request *job, struct er
 	if (is_open_ended &&
 	    (!job->streamed || (job->tool != TOOL_NONE && job->tool != TOOL_START_PROCESS)))
 		return error_set(err, ERR_INVALID, "only a streamed job can go without a timeout");
-	if (decide_tool(profile, job, err) < 0)
+	if (decide_tool(profile, job, err) < 0 ||
+	    decide_user(profile, &job->user, job->user_is_optional, err) < 0)
 		return -1;
-	if (*(job->user ?: "") && profile->root != ROOT_WRITABLE)
-		return error_set(err, ERR_DENIED,
-				 "user: a job can choose one only under `root: writable`, which "
-				 "profile %s lacks",
-				 profile->name);
 	for (size_t i = 0; i < job->env.count; i++)
 		if (*job->env.items[i] == '=' || !strchr(job->env.items[i], '='))
 			return error_set(err, ERR_INVALID, "env: a variable has no name");
@@ -279,5 +290,5 @@ int decide_file(const struct profile *profile, struct file_request *file, struct
 	    require(profile, needs[file->op] ?: TOOL_WRITE_FILE, err) < 0)
 		return -1;
 	file->max_bytes = profile->max_stream;
-	return 0;
+	return decide_user(profile, &file->owner, file->owner_is_optional, err);
 }

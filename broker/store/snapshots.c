@@ -31,9 +31,9 @@ static bool decode(json_t *object, struct msg *msg)
 			&record->snapshot, "size_bytes", &snapshot->size) < 0 ||
 	    !record->version ||
 	    (record->version <= SNAPSHOT_VERSION &&
-	     json_unpack(object, "{ss ss sb sb sI}", "profile", &record->profile, "image",
-			 &record->image, "layer", &is_layer, "root", &has_root, "created_ms",
-			 &record->created_unix_ms) < 0))
+	     json_unpack(object, "{s?s ss ss sb sb sI}", "sandbox", &snapshot->sandbox, "profile",
+			 &record->profile, "image", &record->image, "layer", &is_layer, "root",
+			 &has_root, "created_ms", &record->created_unix_ms) < 0))
 		return false;
 	snapshot->is_layer = is_layer;
 	snapshot->has_root = has_root;
@@ -87,8 +87,9 @@ static int write_record(const struct snapshot_info *snapshot)
 {
 	const struct record *record = &snapshot->record;
 	/* clang-format off */
-	AUTO_JSON json_t *object = json_pack("{si ss ss ss ss sI ss ss sb sb sI}",
+	AUTO_JSON json_t *object = json_pack("{si ss ss ss ss ss sI ss ss sb sb sI}",
 		"version", SNAPSHOT_VERSION,
+		"sandbox", snapshot->sandbox,
 		"tenant", record->tenant,
 		"user", record->user,
 		"name", record->name,

@@ -9,7 +9,11 @@
 
 #define CELL_RECORD_MAX (16 * MIB)
 
+/* The job's exit code, if its action needs a context that is not there. */
+#define CELL_EXIT_NO_CONTEXT 4
+
 enum cell_record_kind {
+	CELL_CONTEXT = 'k', /* a name, a language and a folder, for the action "list" */
 	CELL_NOTICE = 'n',  /* what became of the last kernel */
 	CELL_COUNT = 'c',   /* which of its kernel's cells this is */
 	CELL_STDOUT = 'o',  /* text */

@@ -1,16 +1,23 @@
 /*
- * What a runner says of files, for FILE_LIST and FILE_STAT. Each entry is three fields that end
- * with NUL: the numbers below, its path, and a link's target. A listing that was cut ends with one
- * more.
+ * What a runner says of files, for FILE_LIST and FILE_STAT. Each entry is fields that end with NUL:
+ * the numbers below, its path, a link's target as written and as resolved, its owner, its group,
+ * and a line of NAME=VALUE for each item of metadata. A listing that was cut ends with one more.
+ *
+ * A job that watches writes, for each change, its kind, its name below the folder, and an entry,
+ * whose fields are empty if the file has gone. The first is of the kind WATCH_READY.
  */
 #pragma once
 
-#include <inttypes.h>
-
-#include "common/base/util.h"
-
-/* st_mode, the size, the time in seconds, and whether it is a directory that could not be read. */
-#define ENTRY_FORMAT "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d"
+/*
+ * st_mode, the size, the time in seconds, whether it is a directory that could not be read, and the
+ * st_mode of a link's target.
+ */
+#define ENTRY_FORMAT "%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %u"
+#define ENTRY_FIELDS 7
+#define CHANGE_FIELDS (2 + ENTRY_FIELDS)
+#define WATCH_READY "ready"
+/* Where programs that were written for E2B look. */
+#define METADATA_PREFIX "user.e2b."
 #define ENTRIES_CUT "cut"
 
 #define ENTRIES_MAX 10000

@@ -427,8 +427,16 @@ struct sandbox_request {
 	bool one_shot; /* ends with its first job, or with the supervisor */
 	bool may_wait; /* for a reset that is under way; DONE alone then means "ask again" */
 	struct attributes attributes;
-	const char *snapshot; /* its id or name; may be NULL */
-	uint64_t count;       /* for FORK */
+	bool is_removed_at_expiry; /* with its kept workspace, which would otherwise stay */
+	const char *template;      /* if it names a profile or a snapshot, that replaces `image` */
+	const char *snapshot;      /* its id or name; may be NULL */
+	uint64_t count;            /* for FORK */
+};
+
+struct footprint {
+	uint64_t memory, disk;
+	uint64_t millicpus; /* since the one before */
+	uint64_t unix_ms;   /* set by the core; 0 until there is one */
 };
 
 struct sandbox_info {
@@ -440,6 +448,7 @@ struct sandbox_info {
 	struct limits limits;         /* all 0 where the backend has none */
 	uint64_t unenforced;          /* a bit for each enum limit */
 	struct attributes attributes; /* its env never travels */
+	struct footprint footprint;
 };
 
 struct auth {
@@ -447,10 +456,6 @@ struct auth {
 	bool wants_offer; /* TENANT is to have what TOOLS would get, unless that fails */
 	bool enters;      /* the request needs its sandbox to be running */
 	bool is_for_metrics, is_for_reload; /* each is open to some who may do nothing else */
-};
-
-struct footprint {
-	uint64_t memory, disk;
 };
 
 struct offer {
@@ -468,12 +473,20 @@ struct terminal_size {
 	uint64_t rows, columns;
 };
 
+enum watch {
+	WATCH_NONE,
+	WATCH_FOLDER,
+	WATCH_TREE
+};
+
 struct job_request {
 	uint64_t tool; /* with TOOL_RUN_CODE, argv is a language until the core puts in its
 			  command */
 	struct strings argv, env;
 	const char *cwd;
-	const char *user; /* of the image's, under a writable root */
+	const char *user;      /* of the image's, under a writable root */
+	bool user_is_optional; /* where there is no such account, the sandbox's own will do */
+	uint64_t watch;        /* if set, the job reports changes in its cwd; see entries.h */
 	uint64_t timeout_ms, max_output;
 	uint64_t keep;
 	bool streamed, has_input, merges_stderr;
@@ -490,8 +503,11 @@ struct job_request {
 struct file_request {
 	uint64_t op;
 	const char *path;
-	const char *to;                 /* for FILE_MOVE */
-	uint64_t depth;                 /* for FILE_LIST */
+	const char *to;    /* for FILE_MOVE */
+	uint64_t depth;    /* for FILE_LIST */
+	const char *owner; /* of what it makes, and of "~"; as a job's user */
+	bool owner_is_optional;
+	struct strings metadata;        /* NAME=VALUE, for FILE_WRITE */
 	uint64_t max_bytes, timeout_ms; /* set by the core */
 };
 
@@ -673,6 +689,7 @@ struct snapshot_info {
 	struct record record;
 	uint64_t size;
 	bool is_layer, has_root, is_deleted;
+	const char *sandbox; /* the id of the one that it was taken of */
 };
 
 struct saved_sandbox {
@@ -682,7 +699,7 @@ struct saved_sandbox {
 	uint64_t lifetime_ms, max_lifetime_ms, idle_ms, ttl_ms, waived, unenforced;
 	uint64_t created_ms, created_unix_ms, starter_count;
 	bool is_one_shot, is_clients_runtime, keeps_workspace, is_resumed, has_udp, has_attributes;
-	bool has_writable_root;
+	bool has_writable_root, is_removed_at_expiry;
 };
 
 struct saved_call {
@@ -695,7 +712,7 @@ struct saved_call {
 struct saved_job {
 	const char *id, *sandbox_name, *command, *notice;
 	uint64_t started_unix_ms, ended_ms; /* the second is 0 while it runs */
-	uint64_t max_kept, output_start, output_end, read_to, inputs;
+	uint64_t max_kept, output_start, output_end, read_to, inputs, pid;
 	bool has_terminal, uses_shell, input_stays_open, is_cancelled;
 	struct job_result result;
 };
@@ -752,6 +769,7 @@ struct msg {
 			uint64_t inputs; /* how many DATA, END_INPUT and SIGNAL the job should have
 					    had */
 			bool is_found;
+			uint64_t pid; /* of a job that has just started */
 		} adoption;
 		struct {
 			struct slice
@@ -767,6 +785,7 @@ struct msg {
 			const char *sandbox_id, *sandbox_name, *job_id;
 			uint64_t max_kept; /* of its output, by whoever keeps that */
 			uint64_t max_input;
+			uint64_t pid; /* of a background job, in its sandbox */
 		} started;
 		struct {
 			const char *host; /* empty for the sandbox's own loopback */

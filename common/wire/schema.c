@@ -68,6 +68,8 @@
 	F("env", job.env, ENV_MAX), \
 	F("cwd", job.cwd, PATH_MAX - 1), \
 	F("user", job.user, NAME_MAX_LENGTH), \
+	FLAG(job.user_is_optional), \
+	UP_TO(job.watch, WATCH_TREE), \
 	F("timeout_ms", job.timeout_ms, ANY), \
 	F("max_output_bytes", job.max_output, ANY), \
 	F("keep", job.keep, KEEP_COUNT - 1), \
@@ -116,12 +118,16 @@
 #define SNAPSHOT \
 	NAME(snapshot.id), NAME(snapshot.record.name), UP_TO(snapshot.record.tenant, TENANT_NAME_MAX), \
 	NAME(snapshot.record.profile), UP_TO(snapshot.record.image, IMAGE_MAX - 1), \
+	NAME(snapshot.sandbox), \
 	NUMBER(snapshot.record.created_unix_ms), UP_TO(snapshot.size, UINT64_C(1) << 46)
 #define FILE_AT(last_op) \
 	F("op", file.op, last_op), \
 	F("path", file.path, PATH_MAX - 1), \
 	F("to", file.to, PATH_MAX - 1), \
-	F("depth", file.depth, ENTRIES_DEPTH_MAX)
+	F("depth", file.depth, ENTRIES_DEPTH_MAX), \
+	F("owner", file.owner, NAME_MAX_LENGTH), \
+	FLAG(file.owner_is_optional), \
+	F("metadata", file.metadata, ATTRIBUTE_ITEMS_MAX)
 
 const struct schema schemas[MSG_COUNT] = {
 	[MSG_AUTH] = { "AUTH", FIELDS(TARGET,
@@ -136,6 +142,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("name", create.name, NAME_MAX_LENGTH),
 		F("language", create.language, NAME_MAX_LENGTH),
 		F("snapshot", create.snapshot, NAME_MAX_LENGTH),
+		F("template", create.template, IMAGE_MAX),
+		FLAG(create.is_removed_at_expiry),
 		ASKED_LIMITS(create), ATTRIBUTES(create.attributes),
 		F("ttl_ms", create.ttl_ms, ANY),
 		F("one_shot", create.one_shot, 1),
@@ -151,6 +159,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_MINT] = { "MINT", FIELDS(TARGET, F("ttl_ms", ttl_ms, ANY), UP_TO(preview_port, UINT16_MAX)) },
 	[MSG_STATUS] = { "STATUS", FIELDS(KEY, F("all", wants_all, 1)) },
 	[MSG_FORK] = { "FORK", FIELDS(TARGET, F("count", create.count, FORKS_MAX),
+		F("name", create.name, NAME_MAX_LENGTH),
 		F("ttl_ms", create.ttl_ms, ANY), ATTRIBUTES(create.attributes)) },
 	[MSG_TAKE_SNAPSHOT] = { "TAKE_SNAPSHOT", FIELDS(TARGET, F("name", create.name, NAME_MAX_LENGTH)) },
 	[MSG_LIST_SNAPSHOTS] = { "LIST_SNAPSHOTS", FIELDS(TARGET, F("all", wants_all, 1)) },
@@ -224,6 +233,10 @@ const struct schema schemas[MSG_COUNT] = {
 		F("created_at", info.created_unix_ms, ANY),
 		F("expires_at", info.expires_unix_ms, ANY),
 		F("used_at", info.used_unix_ms, ANY),
+		F("memory_used", info.footprint.memory, ANY),
+		F("disk_used", info.footprint.disk, ANY),
+		F("cpus_used", info.footprint.millicpus, ANY),
+		F("measured_at", info.footprint.unix_ms, ANY),
 		F("unenforced", info.unenforced, (1 << LIMIT_COUNT) - 1),
 		LIMITS(info), SHOWN_ATTRIBUTES(info.attributes)) },
 	[MSG_SNAPSHOT] = { "SNAPSHOT", FIELDS(SNAPSHOT) },
@@ -233,7 +246,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("name", started.sandbox_name, NAME_MAX_LENGTH),
 		F("job", started.job_id, NAME_MAX_LENGTH),
 		F("max_kept", started.max_kept, ANY),
-		F("max_input", started.max_input, ANY)) },
+		F("max_input", started.max_input, ANY),
+		ID(started.pid)) },
 	[MSG_DONE] = { "DONE", NULL, 0 },
 	[MSG_RESULT] = { "RESULT", FIELDS(RESULT(result)) },
 	[MSG_ERROR] = { "ERROR", FIELDS(
@@ -296,7 +310,8 @@ const struct schema schemas[MSG_COUNT] = {
 		F("writable_stray", attest.writable_stray, PATH_MAX - 1)) },
 	[MSG_REVOKE] = { "REVOKE", FIELDS(STARTER) },
 	[MSG_PING] = { "PING", NULL, 0 },
-	[MSG_PONG] = { "PONG", FIELDS(NUMBER(footprint.memory), NUMBER(footprint.disk)) },
+	[MSG_PONG] = { "PONG", FIELDS(NUMBER(footprint.memory), NUMBER(footprint.disk),
+		NUMBER(footprint.millicpus)) },
 
 	[MSG_LAUNCH] = { "LAUNCH", FIELDS(
 		F("backend", launch.backend, BACKEND_COUNT - 1),
@@ -353,7 +368,7 @@ const struct schema schemas[MSG_COUNT] = {
 	[MSG_HEALTH] = { "HEALTH", NULL, 0 },
 	[MSG_ADOPT] = { "ADOPT", FIELDS(SANDBOX, NAME(adoption.job_id), NUMBER(adoption.offset),
 		NUMBER(adoption.inputs)) },
-	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found)) },
+	[MSG_ADOPTED] = { "ADOPTED", FIELDS(FLAG(adoption.is_found), ID(adoption.pid)) },
 	[MSG_RELEASE] = { "RELEASE", FIELDS(SANDBOX, NAME(adoption.job_id)) },
 
 	[MSG_SERVER] = { "SERVER", FIELDS(
@@ -398,7 +413,7 @@ const struct schema schemas[MSG_COUNT] = {
 		FLAG(saved_sandbox.is_one_shot), FLAG(saved_sandbox.is_clients_runtime),
 		FLAG(saved_sandbox.keeps_workspace), FLAG(saved_sandbox.is_resumed),
 		FLAG(saved_sandbox.has_udp), FLAG(saved_sandbox.has_attributes),
-		FLAG(saved_sandbox.has_writable_root)) },
+		FLAG(saved_sandbox.has_writable_root), FLAG(saved_sandbox.is_removed_at_expiry)) },
 	[MSG_SAVED_ATTRIBUTES] = { "SAVED_ATTRIBUTES", FIELDS(ATTRIBUTES(attributes)) },
 	[MSG_SAVED_CALL] = { "SAVED_CALL", FIELDS(
 		NAME(saved_call.job_id), NUMBER(saved_call.number),
@@ -414,7 +429,7 @@ const struct schema schemas[MSG_COUNT] = {
 		UP_TO(saved_job.max_kept, KEPT_OUTPUT_MAX), NUMBER(saved_job.read_to),
 		NUMBER(saved_job.inputs), FLAG(saved_job.has_terminal), FLAG(saved_job.uses_shell),
 		FLAG(saved_job.input_stays_open), FLAG(saved_job.is_cancelled),
-		NUMBER(saved_job.output_start), NUMBER(saved_job.output_end)) },
+		NUMBER(saved_job.output_start), NUMBER(saved_job.output_end), ID(saved_job.pid)) },
 
 	[MSG_START] = { "START", FIELDS(PERSON,
 		NAME(start.id), NAME(start.workspace_id), NAME(start.tenant), NAME(start.profile),

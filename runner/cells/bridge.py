@@ -24,11 +24,22 @@ if TYPE_CHECKING:
 LISTENER = 3
 RECORD_MAX = 16 << 20
 ERROR_MAX = 64 << 10
+REQUEST_MAX = 64 << 10
 START_S = 120
 INTERRUPT_S = 5
 CHECK_MS = 100
 COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 LOST = "this is a new kernel, and the last one's variables are gone: "
+
+# For Python. Both hide what they do from the cell's own variables.
+SET_ENV = """(lambda os, new: (
+    setattr(os, "_cordon_env", {{name: os.environ.get(name) for name in new}}),
+    os.environ.update(new),
+))(__import__("os"), {!r})"""
+RESET_ENV = """(lambda os: [
+    os.environ.pop(name, None) if old is None else os.environ.update({name: old})
+    for name, old in vars(os).pop("_cordon_env").items()
+])(__import__("os"))"""
 
 Message = dict[str, Any]
 
@@ -39,6 +50,10 @@ class Refusal(Exception):
 
 def counted(data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + data
+
+
+def record_of(kind: str, *fields: bytes) -> bytes:
+    return counted(kind.encode() + b"".join(map(counted, fields)))
 
 
 def encoded(text: object) -> bytes:
@@ -62,7 +77,7 @@ class Job:
         return bool(poller.poll(0))
 
     def write(self, kind: str, *fields: bytes) -> None:
-        record = memoryview(counted(kind.encode() + b"".join(map(counted, fields))))
+        record = memoryview(record_of(kind, *fields))
         self.room -= len(record)
         with contextlib.suppress(BrokenPipeError):
             while record:
@@ -230,9 +245,13 @@ class Kernel:
         found = [self.client.session.recv(each)[1] for each in self.sockets if each in ready]
         return [message for message in found if message], other in ready
 
-    def run(self, source: str, job: Job) -> str | None:
+    def run(self, source: str, env: dict[str, str], job: Job) -> str | None:
         """Says why, if the kernel is then of no more use."""
+        if env:
+            self.client.execute(SET_ENV.format(env), silent=True, stop_on_error=False)
         asked = self.client.execute(source, allow_stdin=False, stop_on_error=False)
+        if env:
+            self.client.execute(RESET_ENV, silent=True, stop_on_error=False)
         awaited, left_at, interrupts = {"idle", "execute_reply"}, None, 0
         while awaited:
             messages, has_left = self.receive(
@@ -279,6 +298,7 @@ def is_about(message: Message, request: str) -> bool:
 class Context:
     def __init__(self, path: str, cwd: str, transport: str, history: str) -> None:
         self.path, self.cwd, self.transport = os.path.abspath(path), cwd, transport
+        self.stem = self.path.removesuffix(".socket")
         self.kernel: Kernel | None = None
         self.names: dict[str, str] = {}  # of the kernel, for each language that has led to it
         self.notice = "it was killed" if history == "lost" else None
@@ -295,14 +315,27 @@ class Context:
                 f"context: its kernel is {self.names['']}, not {name}; use another context"
             )
         self.drop_kernel(self.kernel.ending() if self.kernel else None)
-        stem = self.path.removesuffix(".socket")
-        self.kernel = self.kernel or Kernel(name, stem, self.cwd, self.transport)
+        self.kernel = self.kernel or Kernel(name, self.stem, self.cwd, self.transport)
+        if not self.names:
+            spoken = getattr(self.kernel.manager.kernel_spec, "language", name).lower()
+            with open(f"{self.stem}.about", "wb") as about:
+                facts = os.path.basename(self.stem), spoken, self.cwd
+                about.write(record_of("k", *map(encoded, facts)))
         self.names |= {"": name, language: name}
         return self.kernel
 
-    def run(self, job: Job, language: str, source: str) -> str:
+    def end(self, removes: bool) -> str:
+        self.drop_kernel("it was asked for")
+        self.notice = None
+        if removes:
+            self.names = {}
+        return "0"
+
+    def run(self, job: Job, language: str, source: str, env: dict[str, str]) -> str:
         try:
             kernel = self.prepare(language)
+            if env and not kernel.manager.ipykernel:
+                raise Refusal("env: only a Python cell can have its own; give it to the sandbox")
         except Refusal as refusal:
             return f"!{refusal}"
         # Then it has been killed, and its source may not be whole.
@@ -311,19 +344,27 @@ class Context:
         if self.notice:
             job.write("n", encoded(LOST + self.notice))
         self.notice = None
-        self.drop_kernel(kernel.run(source, job))
+        self.drop_kernel(kernel.run(source, env, job))
         return job.finish()
 
     def serve(self, connection: socket.socket) -> None:
-        request, streams, _, _ = socket.recv_fds(connection, 256, 2)
+        request, streams, _, _ = socket.recv_fds(connection, REQUEST_MAX, 2)
         if not streams:
             return
-        limit, _, language = request.decode().partition(" ")
+        head, *assignments = request.decode(errors="replace").split("\0")
+        limit, action, language = head.split(" ")
+        env = {name: value for name, _, value in (each.partition("=") for each in assignments)}
         with open(streams[0], "rb") as source, open(streams[1], "wb", 0) as output:
             text = source.read().decode(errors="replace")
-            verdict = self.run(Job(connection, output.fileno(), int(limit)), language, text)
+            if action in ("restart", "remove"):
+                verdict = self.end(action == "remove")
+            else:
+                job = Job(connection, output.fileno(), int(limit))
+                verdict = self.run(job, language, text, env)
         # So that the next cell looks again, perhaps with another Python.
         if not self.names:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self.stem}.about")
             os.unlink(self.path)
         with contextlib.suppress(OSError):
             connection.send(encoded(verdict))

@@ -5,6 +5,7 @@
  */
 #include "runner/cells/cell.h"
 
+#include <glob.h>
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -15,11 +16,14 @@
 #include "common/base/embed.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/wire/cells.h"
 #include "runner/attached.h"
+#include "runner/files/file.h"
 #include "runner/jobs/marker.h"
 #include "runner/tools/call.h"
 
 #define PYTHON "python3"
+#define REQUEST_MAX (64 * KIB)
 /* For the records that every cell has. */
 #define OUTPUT_MIN 512
 
@@ -35,7 +39,7 @@ EMBED(bridge, "runner/cells/bridge.py");
 /* On a host that the runner is attached to, another user could have made it. */
 static int enter_directory(struct error *err)
 {
-	const char *path = FORMAT("/tmp/.cordon-cells-%" PRIx64, marker_first());
+	const char *path = FORMAT("/tmp/.cordon-cells-%" PRIx64 "-%u", marker_first(), geteuid());
 	struct stat status;
 
 	if (mkdir(path, 0700) < 0 && errno != EEXIST)
@@ -111,7 +115,25 @@ static int start_bridge(const struct sockaddr_un *address, const char *cwd)
 	return -1;
 }
 
-static int reach_bridge(const char *context, struct error *err)
+/* Each bridge keeps its context's record in a file. */
+static int list_contexts(struct error *err)
+{
+	AUTO_FD int dir = enter_directory(err);
+	glob_t found = { 0 };
+
+	if (dir < 0)
+		return -1;
+	glob("*.about", 0, NULL, &found);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		AUTO_FD int fd = open(found.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+		file_copy(fd, STDOUT_FILENO, 2 * PATH_MAX);
+	}
+	globfree(&found);
+	return 0;
+}
+
+static int reach_bridge(const char *context, bool must_exist, struct error *err)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	char cwd[PATH_MAX];
@@ -124,6 +146,8 @@ static int reach_bridge(const char *context, struct error *err)
 	if (dir < 0)
 		return -1;
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s.socket", context);
+	if (must_exist && access(address.sun_path, F_OK) < 0)
+		_exit(CELL_EXIT_NO_CONTEXT);
 
 	int connection = connect_to(&address);
 
@@ -146,8 +170,18 @@ int cell_run(const struct job_request *job, struct error *err)
 	const struct tool_call call = { .arguments = job->argv };
 	const char *language = call_text(&call, "language"), *context = call_text(&call, "context");
 	const int streams[] = { STDIN_FILENO, STDOUT_FILENO };
+	const char *action = call_text(&call, "action");
+	AUTO_BUFFER struct buffer request = { 0 };
 	char verdict[ERROR_MESSAGE_MAX] = "";
+	int failed = buffer_printf(&request, "%" PRIu64 " %.16s %.64s", job->max_output, action,
+				   language);
 
+	for (size_t i = 0; i < job->env.count; i++)
+		failed |= buffer_printf(&request, "%c%s", '\0', job->env.items[i]);
+	if (failed || buffer_size(&request) > REQUEST_MAX)
+		return error_set(err, ERR_INVALID, "env: a cell's may have 64 KiB");
+	if (streq(action, "list"))
+		return list_contexts(err);
 	if (*context && !text_is_name(context))
 		return error_set(err, ERR_INVALID, "context: \"%.100s\" is not " NAME_RULE,
 				 context);
@@ -160,12 +194,12 @@ int cell_run(const struct job_request *job, struct error *err)
 	if (*job->cwd && path_enter(job->cwd) < 0)
 		return error_sys(err, "cwd: %s", job->cwd);
 
-	AUTO_FD int connection = reach_bridge(*context ? context : usual_context(language), err);
+	AUTO_FD int connection = reach_bridge(*context ? context : usual_context(language),
+					      *action && !streq(context, usual_context("")), err);
 
 	if (connection < 0)
 		return -1;
-	if (fds_send(connection, streams, COUNT(streams),
-		     slice_of_text(FORMAT("%" PRIu64 " %s", job->max_output, language))) < 0 ||
+	if (fds_send(connection, streams, COUNT(streams), buffer_slice(&request)) < 0 ||
 	    read(connection, verdict, sizeof(verdict) - 1) <= 0)
 		return error_set(err, ERR_UNAVAILABLE,
 				 "the kernel was lost, and its variables with it; the next cell "

@@ -207,11 +207,41 @@ static uint64_t memory_used(void)
 	return all - MIN(idle, all);
 }
 
+/* A process's time passes to its parent when it is reaped, and in the end to us. */
+static uint64_t millicpus_used(void)
+{
+	static uint64_t last_ms, last_ticks;
+	uint64_t ticks = 0, now = now_ms();
+
+	for (pid_t pid = processes_first(); pid > 0; pid = processes_next()) {
+		struct process_file file;
+
+		process_read(pid, "stat", &file);
+
+		char *rest = strrchr(file.text, ')');
+
+		/* After the name: utime, stime, cutime and cstime are the 12th to the 15th. */
+		for (int field = 0; rest && field <= 15; field++) {
+			uint64_t number = strtoull(strsep(&rest, " "), NULL, 10);
+
+			ticks += field >= 12 ? number : 0;
+		}
+	}
+
+	uint64_t spent_ms =
+		(ticks - MIN(ticks, last_ticks)) * SECOND_MS / (uint64_t)sysconf(_SC_CLK_TCK);
+	uint64_t interval_ms = last_ms ? now - last_ms : PING_INTERVAL_MS;
+
+	last_ms = now;
+	last_ticks = ticks;
+	return spent_ms * 1000 / MAX(interval_ms, 1);
+}
+
 struct footprint usage_footprint(void)
 {
 	if (runner_is_attached)
 		return (struct footprint){ 0 };
-	return (struct footprint){ memory_used(), space_used() };
+	return (struct footprint){ memory_used(), space_used(), millicpus_used() };
 }
 
 static void enforce_limit(void)

@@ -2,16 +2,21 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "common/base/arena.h"
 #include "common/base/io.h"
 #include "common/wire/entries.h"
 #include "runner/files/file.h"
+#include "runner/jobs/account.h"
 
 struct entry {
-	char *path, *target;
+	char *path, *target, *resolved, *metadata;
+	mode_t target_mode;
 	struct stat status;
 	uint64_t level;
 	bool is_unreadable;
@@ -24,22 +29,65 @@ struct listing {
 	bool is_cut;
 };
 
+static char *read_metadata(const char *path, struct arena *arena)
+{
+	static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+	AUTO_BUFFER struct buffer lines = { 0 };
+	ssize_t size = llistxattr(path, names, sizeof(names));
+
+	for (const char *name = names; name < names + MAX(size, 0); name += strlen(name) + 1) {
+		const char *own = after_prefix(name, METADATA_PREFIX);
+		ssize_t length = own ? lgetxattr(path, name, value, sizeof(value)) : -1;
+
+		if (length >= 0 && buffer_size(&lines) < sizeof(value) &&
+		    !memchr(value, '\n', (size_t)length) &&
+		    buffer_printf(&lines, "%s=%.*s\n", own, (int)length, value) < 0)
+			return NULL;
+	}
+	return arena_text(arena, (const char *)buffer_bytes(&lines), buffer_size(&lines));
+}
+
 static int describe(struct entry *entry, int dir, const char *name, struct arena *arena)
 {
-	char target[PATH_MAX] = "";
+	char target[PATH_MAX] = "", resolved[PATH_MAX] = "";
+	struct stat reached;
 
-	if (fstatat(dir, name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0 ||
+	if (!entry->path || fstatat(dir, name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0 ||
 	    (S_ISLNK(entry->status.st_mode) &&
 	     readlinkat(dir, name, target, sizeof(target) - 1) < 0))
 		return -1;
-	return (entry->target = arena_printf(arena, "%s", target)) && entry->path ? 0 : -1;
+	if (*target && realpath(entry->path, resolved) && stat(resolved, &reached) == 0)
+		entry->target_mode = reached.st_mode;
+	entry->target = arena_printf(arena, "%s", target);
+	entry->resolved = arena_printf(arena, "%s", entry->target_mode ? resolved : "");
+	entry->metadata = read_metadata(entry->path, arena);
+	return entry->target && entry->resolved && entry->metadata ? 0 : -1;
 }
 
 static void print(const struct entry *entry)
 {
-	printf(ENTRY_FORMAT "%c%s%c%s%c", (uint64_t)entry->status.st_mode,
-	       (uint64_t)entry->status.st_size, (uint64_t)MAX(entry->status.st_mtime, 0),
-	       entry->is_unreadable, '\0', entry->path, '\0', entry->target, '\0');
+	char owner[NAME_MAX_LENGTH + 1], group[NAME_MAX_LENGTH + 1];
+	const char *const texts[] = { entry->path, entry->target, entry->resolved,
+				      owner,       group,         entry->metadata };
+
+	account_name(entry->status.st_uid, false, owner);
+	account_name(entry->status.st_gid, true, group);
+	printf(ENTRY_FORMAT "%c", (uint64_t)entry->status.st_mode, (uint64_t)entry->status.st_size,
+	       (uint64_t)MAX(entry->status.st_mtime, 0), entry->is_unreadable, entry->target_mode,
+	       '\0');
+	for (size_t i = 0; i < COUNT(texts); i++)
+		fwrite(texts[i], strlen(texts[i]) + 1, 1, stdout);
+}
+
+void entries_print(const char *path)
+{
+	AUTO_ARENA struct arena arena = { 0 };
+	struct entry entry = { unconst(path) };
+
+	if (describe(&entry, AT_FDCWD, path, &arena) == 0)
+		print(&entry);
+	else
+		fwrite((char[ENTRY_FIELDS]){ "" }, ENTRY_FIELDS, 1, stdout);
 }
 
 static int finish(struct error *err)
@@ -85,7 +133,8 @@ static int add_directory(struct listing *listing, const struct entry *parent)
 					 .level = parent->level + 1 };
 		if (describe(entry, dirfd(names), found->d_name, &listing->arena) == 0) {
 			listing->count++;
-			listing->bytes += strlen(entry->path) + strlen(entry->target);
+			listing->bytes += strlen(entry->path) + strlen(entry->target) +
+					  strlen(entry->resolved) + strlen(entry->metadata);
 		} else if (errno != ENOENT) {
 			break;
 		}

@@ -76,7 +76,7 @@ int draft_begin(struct draft *draft, const char *path)
 	    (draft->new_parents && path_make_directories(parent, 0755) < 0) ||
 	    (draft->dir = open(parent, O_PATH | O_DIRECTORY)) < 0)
 		return -1;
-	snprintf(draft->temporary, sizeof(draft->temporary), ".cordon-%016" PRIx64, unique);
+	snprintf(draft->temporary, sizeof(draft->temporary), DRAFT_PREFIX "%016" PRIx64, unique);
 	return 0;
 }
 
@@ -84,6 +84,8 @@ int draft_open(struct draft *draft, const char *path)
 {
 	if (draft_begin(draft, path) < 0)
 		return -1;
+	if (access(path, F_OK) < 0)
+		memcpy(strchr(draft->temporary, 0), DRAFT_OF_NEW, sizeof(DRAFT_OF_NEW));
 	/* With no name, it vanishes if we are killed. Some mounted file systems cannot do that. */
 	draft->fd = openat(draft->dir, ".", O_TMPFILE | O_WRONLY, 0600);
 	if (draft->fd < 0 && errno == EOPNOTSUPP) {

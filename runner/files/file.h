@@ -6,6 +6,10 @@
 #include "common/base/error.h"
 #include "common/base/io.h"
 
+/* By a draft's name, a watcher can tell a file that is new from one that is replaced. */
+#define DRAFT_PREFIX ".cordon-"
+#define DRAFT_OF_NEW ".new"
+
 /* A file's next content. Nobody sees it until it is committed. */
 struct draft {
 	int fd, dir;

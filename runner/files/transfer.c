@@ -1,13 +1,16 @@
 #include "runner/files/transfer.h"
 
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "common/base/units.h"
+#include "common/wire/entries.h"
 #include "runner/files/change.h"
 #include "runner/files/entries.h"
 #include "runner/files/file.h"
 #include "runner/files/snapshot.h"
 #include "runner/files/tar.h"
+#include "runner/jobs/account.h"
 
 static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 {
@@ -39,10 +42,31 @@ static int read_file(const char *path, uint64_t max_bytes, struct error *err)
 	return 0;
 }
 
-static int write_file(const char *path, struct error *err)
+static int fill_with_metadata(int fd, const void *context)
 {
-	if (file_replace(path, file_fill_from_input, NULL) == 0)
+	const struct strings *metadata = context;
+
+	for (size_t i = 0; i < metadata->count; i++) {
+		const char *item = metadata->items[i], *equals = strchrnul(item, '=');
+		const char *value = equals + (*equals == '=');
+
+		if (fsetxattr(fd, FORMAT(METADATA_PREFIX "%.*s", (int)(equals - item), item), value,
+			      strlen(value), 0) < 0)
+			return -1;
+	}
+	return file_fill_from_input(fd, NULL);
+}
+
+static int write_file(const char *path, const struct strings *metadata, struct error *err)
+{
+	if (file_replace(path, fill_with_metadata, metadata) == 0)
 		return 0;
+	if (metadata->count && (errno == EOPNOTSUPP || errno == ERANGE))
+		return error_set(
+			err, ERR_INVALID, "metadata: %s",
+			errno == ERANGE
+				? "a name is too long"
+				: "this folder cannot hold any; one under `scratch: disk` can");
 	if (errno == ENXIO)
 		return error_set(err, ERR_CONFLICT, "path: %s is not a regular file", path);
 	return file_write_error(err, path);
@@ -52,13 +76,16 @@ int transfer_run(const struct file_request *request, struct error *err)
 {
 	char path[PATH_MAX], to[PATH_MAX];
 
+	if (account_applies(request->owner, request->owner_is_optional) &&
+	    account_own_files(request->owner, err) < 0)
+		return -1;
 	if (file_expand_home(request->path, path) < 0 || file_expand_home(request->to, to) < 0)
 		return file_error(err, request->path);
 	switch ((enum file_op)request->op) {
 	case FILE_READ:
 		return read_file(path, request->max_bytes, err);
 	case FILE_WRITE:
-		return write_file(path, err);
+		return write_file(path, &request->metadata, err);
 	case FILE_PACK:
 		return tar_pack(path, request->max_bytes, err);
 	case FILE_UNPACK:

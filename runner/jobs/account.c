@@ -3,8 +3,10 @@
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 
+#include "common/base/capabilities.h"
 #include "common/base/io.h"
 #include "common/base/units.h"
 #include "common/wire/directories.h"
@@ -130,11 +132,11 @@ static int find_groups(const struct passwd *account, const char *wanted,
 		      : count;
 }
 
-int account_enter(const char *user, struct error *err)
+/* Sets the account's variables, and returns how many groups it has. */
+static int choose(const char *user, uid_t *uid, gid_t groups[static GROUPS_MAX], struct error *err)
 {
 	char *group = FORMAT("%s", user), *name = strsep(&group, ":");
 	struct passwd account = { 0 };
-	gid_t groups[GROUPS_MAX];
 	int count =
 		find_user(name, &account, err) < 0 ? -1 : find_groups(&account, group, groups, err);
 
@@ -142,7 +144,7 @@ int account_enter(const char *user, struct error *err)
 		return -1;
 
 	/* To the kernel the highest id means no change, which would leave the job root. */
-	unsigned highest = account.pw_uid;
+	unsigned highest = *uid = account.pw_uid;
 
 	for (int i = 0; i < count; i++)
 		highest = MAX(highest, groups[i]);
@@ -150,14 +152,84 @@ int account_enter(const char *user, struct error *err)
 		return error_set(err, ERR_INVALID,
 				 "user: %s needs the id %u, and a sandbox's ids end at %d", user,
 				 highest, ID_BLOCK_SIZE - 1);
+	return set_identity(account.pw_name, *(account.pw_dir ?: "") ? account.pw_dir : "/") < 0
+		       ? error_sys(err, "user: become %s", user)
+		       : count;
+}
+
+bool account_applies(const char *user, bool is_optional)
+{
+	struct error absent;
+
+	return *user &&
+	       (!is_optional || find_user(FORMAT("%s", user), &(struct passwd){ 0 }, &absent) == 0);
+}
+
+int account_own_files(const char *user, struct error *err)
+{
+	gid_t groups[GROUPS_MAX] = { 0 };
+	uid_t uid = 0;
+
+	if (choose(user, &uid, groups, err) < 0)
+		return -1;
+	setfsgid(*groups);
+	setfsuid(uid);
+	/* Neither reports a failure, and the second has turned our capabilities off. */
+	return (gid_t)setfsgid(*groups) != *groups || (uid_t)setfsuid(uid) != uid ||
+			       capabilities_keep(JOBS_CAPABILITIES) < 0
+		       ? error_sys(err, "user: act for %s", user)
+		       : 0;
+}
+
+static const char *find_name(FILE *file, unsigned id, bool is_group)
+{
+	rewind(file);
+	for (const struct group *group; is_group && (group = fgetgrent(file));)
+		if (group->gr_gid == id)
+			return group->gr_name;
+	for (const struct passwd *user; !is_group && (user = fgetpwent(file));)
+		if (user->pw_uid == id)
+			return user->pw_name;
+	return NULL;
+}
+
+void account_name(unsigned id, bool is_group, char name[static NAME_MAX_LENGTH + 1])
+{
+	static struct list {
+		FILE *file;
+		unsigned id;
+		char name[NAME_MAX_LENGTH + 1]; /* the last one's, since most files have the same */
+	} lists[2];
+	struct list *list = &lists[is_group];
+	struct error unreadable;
+
+	if (!*list->name)
+		list->file = open_list(is_group ? "/etc/group" : "/etc/passwd", &unreadable);
+	if (!*list->name || list->id != id) {
+		const char *found = list->file ? find_name(list->file, id, is_group) : NULL;
+
+		snprintf(list->name, sizeof(list->name), "%.*s", NAME_MAX_LENGTH,
+			 found && *found ? found : FORMAT("%u", id));
+	}
+	list->id = id;
+	memcpy(name, list->name, sizeof(list->name));
+}
+
+int account_enter(const char *user, struct error *err)
+{
+	gid_t groups[GROUPS_MAX] = { 0 };
+	uid_t uid = 0;
+	int count = choose(user, &uid, groups, err);
+
+	if (count < 0)
+		return -1;
 	/* So that it can open /dev/stdout and the like. This fails for /dev/null, which anyone can.
 	 */
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fchown(fd, account.pw_uid, (gid_t)-1) < 0)
+		if (fchown(fd, uid, (gid_t)-1) < 0)
 			continue;
-	if (set_identity(account.pw_name, *(account.pw_dir ?: "") ? account.pw_dir : "/") < 0 ||
-	    setgroups((size_t)count, groups) < 0 || setresgid(*groups, *groups, *groups) < 0 ||
-	    setresuid(account.pw_uid, account.pw_uid, account.pw_uid) < 0)
+	if (setgroups((size_t)count, groups) < 0 || setresgid(*groups, *groups, *groups) < 0 ||
+	    setresuid(uid, uid, uid) < 0)
 		return error_sys(err, "user: become %s", user);
 	return 0;
 }

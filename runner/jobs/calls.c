@@ -91,18 +91,10 @@ static void note_survivors(void)
 			ending_note_survival(&call->ending, call->child.pid);
 }
 
-static void start(struct call *call, const struct msg *request)
+static int start_child(struct call *call, const struct msg *request, struct error *err)
 {
 	bool is_transfer = request->type == MSG_RUN_FILE;
-	bool is_background = !is_transfer && request->job.is_background;
-	struct error err;
 
-	replay_reset(request->id, is_background);
-	if (is_background)
-		uplink_send(
-			&(struct msg){ MSG_ADOPTED, .id = request->id, .adoption.is_found = true });
-	if (!is_transfer && answer_at_once(request))
-		return;
 	note_survivors();
 	usage_resume();
 	space_watch(true);
@@ -117,20 +109,38 @@ static void start(struct call *call, const struct msg *request)
 	};
 	streams_init(&call->streams, request, &call->child);
 	if (is_transfer && file_op_pauses(request->file.op) &&
-	    !(call->pauses = pause_begin(&err) == 0)) {
-		send_failure(call, &err);
-		return;
-	}
-	if (child_start(&call->child, request, &err) < 0) {
+	    !(call->pauses = pause_begin(err) == 0))
+		return -1;
+	if (child_start(&call->child, request, err) < 0) {
 		if (call->pauses)
 			pause_end();
-		ending_name_limits(call->ending.hits_at_start, &err);
-		send_failure(call, &err);
-		return;
+		ending_name_limits(call->ending.hits_at_start, err);
+		return -1;
 	}
 	if (!is_transfer && !request->job.streamed)
 		call->quiet_until_ms = call->started_ms + QUIET_MS;
 	call->state = CALL_RUNNING;
+	return 0;
+}
+
+static void start(struct call *call, const struct msg *request)
+{
+	bool is_job = request->type == MSG_RUN_JOB,
+	     is_background = is_job && request->job.is_background;
+	struct error err;
+
+	replay_reset(request->id, is_background);
+	if (is_job && !is_background && answer_at_once(request))
+		return;
+
+	int result = start_child(call, request, &err);
+
+	if (is_background)
+		uplink_send(&(struct msg){
+			MSG_ADOPTED, .id = request->id,
+			.adoption = { .is_found = true, .pid = (uint64_t)call->child.pid } });
+	if (result < 0)
+		send_failure(call, &err);
 }
 
 static void begin_killing(struct call *call)

@@ -21,6 +21,7 @@
 #include "runner/confine/usage.h"
 #include "runner/files/file.h"
 #include "runner/files/transfer.h"
+#include "runner/files/watch.h"
 #include "runner/jobs/account.h"
 #include "runner/jobs/marker.h"
 #include "runner/jobs/pause.h"
@@ -204,17 +205,21 @@ static int exec_program(const struct job_request *job, struct error *err)
 /* Of the variables of an account, the profile, the sandbox and the job, the later win. */
 static int prepare_job(const struct job_request *job, struct error *err)
 {
+	bool has_user = account_applies(job->user, job->user_is_optional);
+	/* A cell's own would stay with a kernel that it started. */
+	const struct strings own = job->tool == TOOL_RUN_CELL ? (struct strings){ 0 } : job->env;
+
 	if (yield_to_runner() < 0)
 		return error_sys(err, "prepare the job");
 	/* The runner cannot answer the calls of another user. */
-	if (*job->user)
+	if (has_user)
 		cpus_bind(0);
 	account_make_home();
-	if (*job->user && account_enter(job->user, err) < 0)
+	if (has_user && account_enter(job->user, err) < 0)
 		return -1;
-	if ((*job->user && set_variables(uplink_setup.env) < 0) ||
+	if ((has_user && set_variables(uplink_setup.env) < 0) ||
 	    trust_set_dummies(job->secret_names) < 0 || set_variables(job->sandbox_env) < 0 ||
-	    set_variables(job->env) < 0 || (job->terminal.rows && terminal_choose_name() < 0))
+	    set_variables(own) < 0 || (job->terminal.rows && terminal_choose_name() < 0))
 		return error_sys(err, "prepare the job");
 	if (*job->authority && !job->port)
 		trust_authority(job->authority);
@@ -228,6 +233,8 @@ static int run_job(const struct job_request *job, struct error *err)
 		return EXIT_REFUSED;
 	if (job->tool == TOOL_RUN_CELL)
 		return cell_run(job, err) < 0 ? EXIT_REFUSED : 0;
+	if (job->watch)
+		return watch_run(job->cwd, job->watch == WATCH_TREE, err) < 0 ? EXIT_REFUSED : 0;
 	if (tool_is_built_in(job->tool) || job->port) {
 		int result = job->port ? loopback_forward(job->port, err) : tools_run(job, err);
 

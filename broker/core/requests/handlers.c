@@ -403,13 +403,15 @@ static int mint(struct request *request, const struct msg *msg, struct error *er
 
 	snprintf(token.sandbox, sizeof(token.sandbox), "%s", msg->sandbox);
 	token.port = (uint16_t)msg->preview_port;
-	token.expires_ms = clock_ms(CLOCK_BOOTTIME) + msg->ttl_ms;
+	token.expires_ms = MIN(clock_ms(CLOCK_BOOTTIME) + msg->ttl_ms, UNLIMITED);
 	credential_seal(&token, core.server.token_secret, text);
-	return request_answer(request,
-			      (struct msg){ MSG_TOKEN, .key = text,
-					    .info = { .id = msg->sandbox,
-						      .expires_unix_ms = clock_ms(CLOCK_REALTIME) +
-									 msg->ttl_ms } });
+
+	const struct sandbox_info info = {
+		msg->sandbox,
+		.expires_unix_ms = MIN(clock_ms(CLOCK_REALTIME) + msg->ttl_ms, UNLIMITED)
+	};
+
+	return request_answer(request, (struct msg){ MSG_TOKEN, .key = text, .info = info });
 }
 
 int handle_mint(struct request *request, const struct msg *msg, struct error *err)

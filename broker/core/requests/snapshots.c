@@ -128,8 +128,12 @@ static void start_members(struct fork *fork, struct snapshot *snapshot)
 		give_up(fork,
 			CAUSE(ERR_UNAVAILABLE, "the server is stopping, or the caller has gone"));
 	for (size_t i = 1; i <= fork->count && !fork->has_failed; i++) {
+		struct sandbox_request request = fork->request.create;
+
+		request.name = *request.name ? FORMAT("%s-%zu", request.name, i) : "";
+
 		struct sandbox *sandbox =
-			sandbox_create_from(&fork->caller, &fork->request.create, snapshot, &err);
+			sandbox_create_from(&fork->caller, &request, snapshot, &err);
 
 		if (!sandbox) {
 			give_up(fork, &err);
@@ -181,10 +185,13 @@ int handle_fork(struct request *request, const struct msg *msg, struct error *er
 	if (!(fork = calloc(1, sizeof(*fork) + (1 + count) * sizeof(*fork->members))))
 		return error_no_memory(err);
 
-	struct msg asked = { MSG_CREATE,
-			     .create = { .limits = source->config.asked,
-					 .ttl_ms = msg->create.ttl_ms ?: source->config.ttl_ms,
-					 .attributes = msg->create.attributes } };
+	struct msg asked = {
+		MSG_CREATE, .create = { .name = msg->create.name,
+					.is_removed_at_expiry = source->config.is_removed_at_expiry,
+					.limits = source->config.asked,
+					.ttl_ms = msg->create.ttl_ms ?: source->config.ttl_ms,
+					.attributes = msg->create.attributes }
+	};
 
 	attributes_inherit(&asked.create.attributes, &source->attributes);
 	for (size_t i = 0; i <= count; i++)

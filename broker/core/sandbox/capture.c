@@ -269,6 +269,7 @@ int capture_begin(struct sandbox *sandbox, const struct caller *caller, const ch
 		.is_layer = config_takes_layers(core.policy, config),
 		.has_root = sandbox->has_writable_root,
 		.is_deleted = !name,
+		.sandbox = capture->sandbox_id,
 	};
 	waiters_add(&capture->waiters, waiter);
 	TAILQ_INSERT_TAIL(&captures, capture, entry);

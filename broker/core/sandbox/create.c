@@ -128,12 +128,20 @@ struct sandbox *sandbox_create_from(const struct caller *caller,
 struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox_request *request,
 			       struct error *err)
 {
+	const char *template = request->template ?: "";
+	struct sandbox_request named = *request;
 	struct snapshot *snapshot = NULL;
 
+	if (strings_contain(caller->account->tenant->profiles, template))
+		named.profile = template;
+	else if (*template)
+		snapshot = snapshot_find(caller->account, template, err);
+	if (snapshot || named.profile == template)
+		named.image = "";
 	if (*(request->snapshot ?: "") &&
 	    !(snapshot = snapshot_find(caller->account, request->snapshot, err)))
 		return NULL;
-	return sandbox_create_from(caller, request, snapshot, err);
+	return sandbox_create_from(caller, &named, snapshot, err);
 }
 
 struct sandbox *sandbox_wake(const struct caller *caller, const struct workspace *workspace,

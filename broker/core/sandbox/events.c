@@ -149,6 +149,7 @@ int audit_call(const struct caller *caller, struct call *call, const struct msg 
 		line_set_text(&line, "operation", operations[run->file.op]);
 		line_set_text(&line, "path", run->file.path);
 		line_set_text(&line, "to", run->file.to ?: "");
+		line_set_text(&line, "user", run->file.owner ?: "");
 		return line_write_ahead(&line, &call->wait, err);
 	}
 	if (job->tool != TOOL_NONE)

@@ -197,9 +197,16 @@ static void on_unused_marked(void *owner UNUSED, struct store_outcome outcome UN
 	sweep_now();
 }
 
-void keeping_end(struct sandbox *sandbox)
+static void sweep_when_marked(void)
 {
 	static struct store_wait marking;
+
+	store_cancel(&marking);
+	store_await(&marking, on_unused_marked, NULL);
+}
+
+void keeping_end(struct sandbox *sandbox)
+{
 	struct workspace *workspace = sandbox->workspace;
 	struct error cannot_fail;
 
@@ -213,10 +220,23 @@ void keeping_end(struct sandbox *sandbox)
 	}
 	if (workspace->is_stored) {
 		workspace_mark_removed(workspace, NULL, &cannot_fail);
-		store_cancel(&marking);
-		store_await(&marking, on_unused_marked, NULL);
+		sweep_when_marked();
 	}
 	workspace_free(workspace);
+}
+
+void keeping_on_expiry(struct sandbox *sandbox)
+{
+	struct workspace *workspace = sandbox->workspace;
+	struct error stays_stopped;
+
+	if (!workspace || !sandbox->config.is_removed_at_expiry || !sandbox->was_ready ||
+	    workspace->wait.then || workspace_mark_removed(workspace, NULL, &stays_stopped) < 0)
+		return;
+	audit_workspace_removed(NULL, workspace);
+	sandbox->workspace = NULL;
+	workspace_free(workspace);
+	sweep_when_marked();
 }
 
 static void leave_tombstone(const struct workspace *workspace, struct account *owner,

@@ -14,6 +14,9 @@ int keeping_begin(struct sandbox *sandbox, const struct caller *caller, struct e
 int keeping_before_launch(struct sandbox *sandbox, struct error *err);
 void keeping_on_ready(const struct sandbox *sandbox);
 
+/* Removes the workspace too, if that was asked for. */
+void keeping_on_expiry(struct sandbox *sandbox);
+
 /* The workspace is stopped from here on; or removed, if no sandbox was ever ready on it. */
 void keeping_end(struct sandbox *sandbox);
 

@@ -225,7 +225,9 @@ static void on_pong(struct sandbox *sandbox, struct footprint said)
 
 	sandbox->awaits_pong = false;
 	sandbox->footprint = (struct footprint){ MIN(said.memory, most_memory),
-						 MIN(said.disk, limits->disk + limits->tmp) };
+						 MIN(said.disk, limits->disk + limits->tmp),
+						 MIN(said.millicpus, limits->millicpus),
+						 clock_ms(CLOCK_REALTIME) };
 }
 
 static int on_runner_message(void *owner, const struct msg *msg, struct error *err)
@@ -382,6 +384,7 @@ static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context
 		else
 			timer_set(sandbox->timer, deadline - now);
 	} else if (now >= expiry) {
+		keeping_on_expiry(sandbox);
 		sandbox_end(sandbox,
 			    CAUSE(ERR_CONFLICT, "the sandbox reached the end of its lifetime, %s",
 				  QUANTITY(UNIT_MS, lifetime_ms)));
@@ -474,6 +477,7 @@ static int follow_policy(struct sandbox *sandbox, const struct start *start, str
 	if (decide_start(core.policy, start, &config, err) < 0)
 		return -1;
 	config.is_image_asked = earlier->is_image_asked;
+	config.is_removed_at_expiry = earlier->is_removed_at_expiry;
 	config.lifetime_ms = earlier->lifetime_ms;
 	config.idle_ms = earlier->idle_ms;
 	config.ttl_ms = earlier->ttl_ms;

@@ -125,14 +125,14 @@ static void close_call(struct call *call)
 		relay_on_last_job(sandbox, status);
 }
 
-static void say_started(struct call *call)
+static void say_started(struct call *call, uint64_t pid)
 {
 	const struct sandbox *sandbox = call->sandbox;
 
 	waiters_answer(&call->client,
 		       (struct msg){ MSG_STARTED, .started = { sandbox->id, sandbox->name, call->id,
 							       sandbox_rules(sandbox)->max_output,
-							       call->max_input } });
+							       call->max_input, pid } });
 }
 
 static void on_logged(void *owner, struct store_outcome outcome)
@@ -158,7 +158,7 @@ static void on_logged(void *owner, struct store_outcome outcome)
 	}
 	/* A background job's caller is told only once the runner has it. */
 	if (!call->is_job || (*call->id && !call->pending_adoptions))
-		say_started(call);
+		say_started(call, 0);
 }
 
 int relay_open(struct sandbox *sandbox, const struct caller *caller, const struct msg *request,
@@ -462,7 +462,7 @@ static void on_adopted(struct call *call, const struct msg *msg)
 	if (!msg->adoption.is_found)
 		end_call(call, msg_of_error(0, &lost));
 	else if (!call->was_adopted)
-		say_started(call);
+		say_started(call, msg->adoption.pid);
 }
 
 int relay_from_runner(struct sandbox *sandbox, const struct msg *msg, struct error *err)

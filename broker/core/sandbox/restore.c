@@ -33,6 +33,7 @@ static struct sandbox *rebuild(const struct msg *msg, const struct profile *prof
 					 .is_clients_runtime = saved->is_clients_runtime,
 					 .keeps_workspace = saved->keeps_workspace,
 					 .has_udp = saved->has_udp,
+					 .is_removed_at_expiry = saved->is_removed_at_expiry,
 					 .limits = saved->limits,
 					 .asked = saved->asked,
 					 .lifetime_ms = saved->lifetime_ms,

@@ -207,6 +207,7 @@ struct msg sandbox_describe(const struct sandbox *sandbox)
 			  .kept = config->keeps_workspace,
 			  .unenforced = sandbox->unenforced,
 			  .resumed = sandbox->is_resumed,
+			  .footprint = sandbox->footprint,
 			  .attributes = sandbox->attributes,
 			  .created_unix_ms = sandbox->created_unix_ms,
 			  .expires_unix_ms =

@@ -53,6 +53,7 @@ void saved_update(struct sandbox *sandbox)
 		.limits = config->limits,
 		.asked = config->asked,
 		.lifetime_ms = config->lifetime_ms,
+		.is_removed_at_expiry = config->is_removed_at_expiry,
 		.max_lifetime_ms = config->max_lifetime_ms,
 		.idle_ms = config->idle_ms,
 		.ttl_ms = config->ttl_ms,
