@@ -169,6 +169,9 @@ set_source_files_properties(supervisor/api/assets.c PROPERTIES
   OBJECT_DEPENDS "${assets};${PROJECT_BINARY_DIR}/probe.tar"
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
+set_source_files_properties(supervisor/terminal/terminal.c PROPERTIES
+  OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/supervisor/terminal/openapi.json)
+
 add_program(supervisor cordon-supervisor supervisor common filters http
   PkgConfig::MICROHTTPD PkgConfig::GNUTLS PkgConfig::JANSSON PkgConfig::SODIUM PkgConfig::ZLIB)
 

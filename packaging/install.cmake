@@ -24,6 +24,7 @@ install(FILES packaging/completion/_cordon DESTINATION share/zsh/vendor-completi
 
 file(GLOB examples policy/*.yaml packaging/ci/* packaging/*.conf packaging/*.html packaging/*.json)
 install(FILES ${examples} packaging/system/logrotate.conf DESTINATION share/cordon)
+install(DIRECTORY packaging/e2b DESTINATION share/cordon USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/share/installed.apparmor DESTINATION ${programs}
   RENAME cordon.apparmor)
 install(FILES packaging/system/policy.yaml DESTINATION share/cordon RENAME system.yaml)

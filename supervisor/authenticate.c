@@ -96,10 +96,17 @@ void authenticate_preview(struct exchange *exchange, struct slice token, uint64_
 
 void authenticate(struct exchange *exchange, struct auth auth, exchange_action *then)
 {
+	const char *header = exchange_setting(exchange, "Authorization") ?: exchange_setting(exchange, "X-Api-Key") ?: "";
+
+	authenticate_as(exchange, strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : header,
+			auth, then);
+}
+
+void authenticate_as(struct exchange *exchange, const char *key, struct auth auth,
+		     exchange_action *then)
+{
 	struct connection *connection = exchange->connection;
 	struct last_answer *last = &connection->last;
-	const char *header = exchange_setting(exchange, "Authorization") ?: exchange_setting(exchange, "X-Api-Key") ?: "";
-	const char *key = strncasecmp(header, "Bearer ", 7) == 0 ? header + 7 : header;
 	const struct msg request = { MSG_AUTH, .key = connection->key, .sandbox = exchange->sandbox,
 				     .auth = auth };
 	struct error ask_and_wait;

@@ -9,6 +9,10 @@
 /* Answers a refusal itself. `then` may be called at once. */
 void authenticate(struct exchange *exchange, struct auth auth, exchange_action *then);
 
+/* The same for a key that came in another place than the usual headers. */
+void authenticate_as(struct exchange *exchange, const char *key, struct auth auth,
+		     exchange_action *then);
+
 /* As authenticate(), for the token of a preview of this port. */
 void authenticate_preview(struct exchange *exchange, struct slice token, uint64_t port,
 			  exchange_action *then);

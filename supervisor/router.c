@@ -5,14 +5,17 @@
 #include "supervisor/api/handlers.h"
 #include "supervisor/authenticate.h"
 #include "supervisor/client/settings.h"
+#include "supervisor/e2b/e2b.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
+#include "supervisor/http/route.h"
 #include "supervisor/jobs/handle.h"
 #include "supervisor/preview/preview.h"
+#include "supervisor/terminal/terminal.h"
 #include "supervisor/tools/invocation.h"
 
 enum access {
-	PUBLIC,
+	PUBLIC = ROUTE_PUBLIC,
 	KEYED,
 	/* Keyed, and a stopped sandbox is started for it. */
 	ENTERING,
@@ -22,15 +25,12 @@ enum access {
 	UNMETERED
 };
 
-/* The first star is a sandbox or a snapshot, and the second a job or a port. */
+/*
+ * `parameters` are those that its query may have. `fields` are the sets that its JSON body may
+ * have, or 0 if its handler sees to the body.
+ */
 /* clang-format off */
-static const struct route {
-	const char *method, *pattern;
-	exchange_action *handler;
-	const char *parameters; /* those that its query may have, with a space between */
-	enum access access;
-	unsigned fields; /* the sets that its JSON body may have; 0 if its handler sees to the body */
-} routes[] = {
+static const struct route routes[] = {
 	{ "GET",    "/health",                       health_report,    NULL,   PUBLIC },
 	{ "GET",    "/v1/health",                    health_report,    NULL,   PUBLIC },
 	{ "GET",    "/tools",                        llama_list,       NULL,   FOR_TOOLS },
@@ -61,13 +61,17 @@ static const struct route {
 	{ "DELETE", "/v1/snapshots/*",               snapshots_delete, NULL,   KEYED },
 	{ "POST",   "/v1/sandboxes/*/exec",          jobs_start,       NULL,   ENTERING, FIELDS_JOB },
 	{ "POST",   "/v1/sandboxes/*/code",          code_run,         NULL,   ENTERING, FIELDS_CELL },
-	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path", ENTERING },
-	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path", ENTERING },
-	{ "DELETE", "/v1/sandboxes/*/files",         entries_delete,   "path", ENTERING },
-	{ "GET",    "/v1/sandboxes/*/files/list",    entries_list,     "path depth", ENTERING },
-	{ "GET",    "/v1/sandboxes/*/files/stat",    entries_stat,     "path", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/files",         files_read,       "path owner", ENTERING },
+	{ "PUT",    "/v1/sandboxes/*/files",         files_write,      "path owner metadata", ENTERING },
+	{ "DELETE", "/v1/sandboxes/*/files",         entries_delete,   "path owner", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/files/list",    entries_list,     "path depth owner", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/files/stat",    entries_stat,     "path owner", ENTERING },
 	{ "POST",   "/v1/sandboxes/*/files/move",    entries_move,     NULL,   ENTERING, FIELDS_MOVE },
 	{ "POST",   "/v1/sandboxes/*/files/mkdir",   entries_mkdir,    NULL,   ENTERING, FIELDS_PATH },
+	{ "GET",    "/v1/sandboxes/*/files/watch",   watch_stream,     "path recursive", ENTERING },
+	{ "GET",    "/v1/sandboxes/*/contexts",      code_list_contexts, "user", ENTERING },
+	{ "DELETE", "/v1/sandboxes/*/contexts/*",    code_remove_context, "user", ENTERING },
+	{ "POST",   "/v1/sandboxes/*/contexts/*/restart", code_restart_context, "user", ENTERING },
 	{ "GET",    "/v1/sandboxes/*/archive",       files_pack,       "path", ENTERING },
 	{ "PUT",    "/v1/sandboxes/*/archive",       files_unpack,     "path keep_types", ENTERING },
 	{ "POST",   "/v1/sandboxes/*/ports",         ports_publish,    NULL,   ENTERING, FIELDS_PORT },
@@ -77,7 +81,7 @@ static const struct route {
 	{ "POST",   "/v1/sandboxes/*/connect",       jobs_connect,     NULL,   ENTERING, FIELDS_CONNECT },
 	{ "GET",    "/v1/sandboxes/*/jobs",          output_list_jobs, NULL,   KEYED },
 	{ "GET",    "/v1/sandboxes/*/jobs/*",        output_inspect,   NULL,   KEYED },
-	{ "GET",    "/v1/sandboxes/*/jobs/*/output", output_read,      "offset encoding stream follow", KEYED },
+	{ "GET",    "/v1/sandboxes/*/jobs/*/output", output_read,      "offset encoding stream follow hold", KEYED },
 	{ "POST",   "/v1/sandboxes/*/jobs/*/resize", control_resize,   NULL,   UNMETERED, FIELDS_SIZE },
 	{ "DELETE", "/v1/sandboxes/*/jobs/*",        control_cancel,   NULL,   UNMETERED },
 	{ "POST",   "/v1/sandboxes/*/jobs/*/signal", control_signal,   NULL,   UNMETERED, FIELDS_SIGNAL },
@@ -86,51 +90,7 @@ static const struct route {
 /* clang-format on */
 
 /* The query parameters that are true or false. */
-#define SWITCHES "all eof follow keep_types stream"
-
-static bool path_matches(struct exchange *exchange, const char *pattern)
-{
-	char *const captures[] = { exchange->sandbox, exchange->job };
-	const char *path = exchange->path;
-
-	*exchange->sandbox = *exchange->job = '\0';
-	for (size_t captured = 0; *pattern; pattern++) {
-		size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
-
-		if (length == 0 || length > NAME_MAX_LENGTH)
-			return false;
-		if (*pattern == '*' && captured < COUNT(captures))
-			snprintf(captures[captured++], length + 1, "%s", path);
-		path += length;
-	}
-	return !*path;
-}
-
-static const struct route *find_route(struct exchange *exchange)
-{
-	const char *method = exchange->method;
-	char others[64] = "";
-
-	for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
-		if (!path_matches(exchange, route->pattern))
-			continue;
-		if (streq(method, route->method) ||
-		    (route->access == PUBLIC && streq(method, "HEAD")))
-			return route;
-		snprintf(others + strlen(others), sizeof(others) - strlen(others), "%s%s",
-			 *others ? ", " : "", route->method);
-	}
-	if (!*others) {
-		reply_failure(exchange, ERR_NOT_FOUND,
-			      "there is no route %.200s; see %s/openapi.json", exchange->path,
-			      settings.api_prefix);
-		return NULL;
-	}
-	reply_failure(exchange, ERR_INVALID, "%.200s takes %s, not %.16s", exchange->path, others,
-		      method);
-	exchange_add_header(exchange, "Allow", others);
-	return NULL;
-}
+#define SWITCHES "all eof follow hold keep_types recursive stream"
 
 static bool has_word(const char *words, const char *wanted)
 {
@@ -151,7 +111,7 @@ static enum MHD_Result check_parameter(void *context, enum MHD_ValueKind kind UN
 		reply_failure(exchange, ERR_INVALID, "%.64s: unknown query parameter", name);
 	else if (!value || strlen(value) != value_size)
 		reply_failure(exchange, ERR_INVALID, "%s: it needs a value, with no NUL", name);
-	else if (value != request_parameter(exchange, name) && !streq(name, "label"))
+	else if (value != request_parameter(exchange, name) && !has_word("label metadata", name))
 		reply_failure(exchange, ERR_INVALID, "%s: it is given twice", name);
 	else if (has_word(SWITCHES, name) && !has_word("true false", value))
 		reply_failure(exchange, ERR_INVALID, "%s: expected true or false, found \"%.64s\"",
@@ -204,7 +164,7 @@ static void enter_route(struct exchange *exchange)
 
 static struct auth auth_of(struct exchange *exchange)
 {
-	enum access access = exchange->route->access;
+	unsigned access = exchange->route->access;
 
 	return (struct auth){ .is_free = access == UNMETERED && handle_is_running(exchange->job),
 			      .enters = access == ENTERING,
@@ -228,13 +188,14 @@ void router_route(struct exchange *exchange)
 		exchange->refuse = llama_refuse;
 	else if (has_prefix && streq(exchange->path, "/mcp"))
 		exchange->refuse = mcp_refuse;
-	if (!guard_admit(exchange))
+	if (e2b_route(exchange, has_prefix) || (has_prefix && terminal_route(exchange)) ||
+	    !guard_admit(exchange))
 		return;
 	if (!has_prefix) {
 		reply_failure(exchange, ERR_NOT_FOUND, "every route here starts with %s", prefix);
 		return;
 	}
-	if (!(exchange->route = find_route(exchange)))
+	if (!route_find(exchange, routes, COUNT(routes), FORMAT("%s/openapi.json", prefix)))
 		return;
 	if (exchange->route->access == PUBLIC)
 		exchange->route->handler(exchange);

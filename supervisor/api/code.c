@@ -1,15 +1,8 @@
 /* /v1/sandboxes/{id}/code: a job whose output is a cell's records. */
+#include "supervisor/api/code.h"
 #include "supervisor/api/handlers.h"
 #include "supervisor/api/jobs.h"
 #include "supervisor/cells/result.h"
-
-struct cell {
-	struct job job;
-	struct buffer unread; /* the start of a record */
-	size_t charged;       /* the most that that has held */
-	uint64_t written[2];
-	bool is_truncated, is_unreadable;
-};
 
 static void add_result(struct exchange *exchange, struct cell_record record)
 {
@@ -67,7 +60,7 @@ static void read_records(struct exchange *exchange, struct slice bytes)
 	bytes = buffer_slice(&cell->unread);
 	while (!cell->is_unreadable && exchange->call.slot &&
 	       (taken = cell_take_record(&bytes, &record)) > 0)
-		add_record(exchange, record);
+		cell->take_record(exchange, record);
 	cell->is_unreadable |= taken < 0;
 	buffer_consume(&cell->unread, buffer_size(&cell->unread) - bytes.size);
 	/* Otherwise it is returned as the client reads. */
@@ -96,10 +89,21 @@ static void on_message(struct exchange *exchange, const struct msg *msg)
 
 	if (msg->type == MSG_RESULT)
 		settle(exchange, &passed.result);
+	jobs_on_message(exchange, &passed);
+}
+
+static void on_any_message(struct exchange *exchange, const struct msg *msg)
+{
+	const struct cell *cell = exchange->state;
+
 	if (msg->type == MSG_DATA)
 		read_records(exchange, msg->data.bytes);
+	else if (msg->type == MSG_RESULT && msg->result.status == JOB_EXITED &&
+		 msg->result.exit_code == CELL_EXIT_NO_CONTEXT)
+		reply_failure(exchange, ERR_NOT_FOUND, "there is no context \"%s\"",
+			      exchange->fields->context);
 	else
-		jobs_on_message(exchange, &passed);
+		cell->listener(exchange, msg);
 }
 
 static void on_close(struct exchange *exchange)
@@ -107,18 +111,97 @@ static void on_close(struct exchange *exchange)
 	buffer_done(&((struct cell *)exchange->state)->unread);
 }
 
+void code_start(struct exchange *exchange, const char *action, record_taker *take_record,
+		exchange_listener *listener)
+{
+	struct cell *cell = exchange->state;
+	struct job_request *job = &exchange->fields->job;
+
+	cell->take_record = take_record;
+	cell->listener = listener;
+	exchange->on_close = on_close;
+	if (action)
+		job->argv.items[job->argv.count++] = action;
+	if (!job->streamed || request_charge_stream(exchange))
+		request_exec(exchange, job, exchange->fields->input, false, on_any_message);
+}
+
 void code_run(struct exchange *exchange)
 {
 	struct cell *cell = exchange->state = request_alloc(exchange, sizeof(*cell));
-	struct fields *fields = exchange->fields;
 
-	if (!cell || (fields->job.streamed && !request_charge_stream(exchange)))
+	if (!cell)
 		return;
-	exchange->on_close = on_close;
 	cell->job.more = exchange->collected =
 		json_pack("{s[] sn sn}", "results", "error", "execution_count");
 	if (exchange->collected)
-		request_exec(exchange, &fields->job, fields->input, false, on_message);
+		code_start(exchange, NULL, add_record, on_message);
 	else
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
+}
+
+static void add_context(struct exchange *exchange, struct cell_record record)
+{
+	if (record.kind != CELL_CONTEXT || !jobs_may_hold(exchange, cell_result_weight(record)))
+		return;
+
+	struct slice name = cell_take_field(&record), language = cell_take_field(&record);
+
+	json_array_append_new(exchange->collected,
+			      json_pack("{so so so}", "name", json_lossy(name), "language",
+					json_lossy(language), "cwd",
+					json_lossy(cell_take_field(&record))));
+}
+
+static void on_action_message(struct exchange *exchange, const struct msg *msg)
+{
+	const struct job_result *result = &msg->result;
+
+	if (msg->type == MSG_ERROR)
+		request_pass_error(exchange, msg);
+	else if (msg->type == MSG_RESULT && result->status == JOB_EXITED && !result->exit_code)
+		((struct cell *)exchange->state)->on_done(exchange);
+	else if (msg->type == MSG_RESULT)
+		reply_failure(exchange,
+			      result->status == JOB_START_FAILED ? ERR_INVALID : ERR_UNAVAILABLE,
+			      "%s", result->message);
+}
+
+void code_act(struct exchange *exchange, const char *action, exchange_action *then)
+{
+	((struct cell *)exchange->state)->on_done = then;
+	json_decref(exchange->collected);
+	exchange->collected = json_array();
+	code_start(exchange, action, add_context, on_action_message);
+}
+
+static void act_on_context(struct exchange *exchange, const char *action, exchange_action *then)
+{
+	if ((exchange->state = request_alloc(exchange, sizeof(struct cell))) &&
+	    request_translate(
+		    exchange, FIELDS_CELL,
+		    json_pack("{ss so so}", "source", "", "context",
+			      *exchange->job ? json_lossy_text(exchange->job) : json_null(), "user",
+			      json_lossy_text(request_parameter(exchange, "user") ?: ""))))
+		code_act(exchange, action, then);
+}
+
+static void reply_with_contexts(struct exchange *exchange)
+{
+	reply_json(exchange, MHD_HTTP_OK, json_pack("{sO}", "contexts", exchange->collected));
+}
+
+void code_list_contexts(struct exchange *exchange)
+{
+	act_on_context(exchange, CODE_LIST, reply_with_contexts);
+}
+
+void code_restart_context(struct exchange *exchange)
+{
+	act_on_context(exchange, CODE_RESTART, reply_empty);
+}
+
+void code_remove_context(struct exchange *exchange)
+{
+	act_on_context(exchange, CODE_REMOVE, reply_empty);
 }

@@ -257,7 +257,9 @@ static const struct field_rule {
 } rules[] = {
 	{ "profile", FIELDS_SANDBOX, read_text, AT(sandbox.profile) },
 	{ "image", FIELDS_SANDBOX, read_text, AT(sandbox.image) },
-	{ "name", FIELDS_SANDBOX | FIELDS_SNAPSHOT, read_text, AT(sandbox.name) },
+	{ "template", FIELDS_SANDBOX, read_name, AT(sandbox.template) },
+	{ "remove_at_expiry", FIELDS_SANDBOX, read_bool, AT(sandbox.is_removed_at_expiry) },
+	{ "name", FIELDS_SANDBOX | FIELDS_SNAPSHOT | FIELDS_FORK, read_text, AT(sandbox.name) },
 	{ "snapshot", FIELDS_SANDBOX, read_name, AT(sandbox.snapshot) },
 	{ "count", FIELDS_FORK, read_count, AT(sandbox.count) },
 	{ "limits", FIELDS_SANDBOX, read_limits },
@@ -272,9 +274,10 @@ static const struct field_rule {
 	{ "stdin_base64", FIELDS_JOB, read_base64, AT(input) },
 	{ "stdin_open", FIELDS_JOB, read_bool, AT(input_stays_open) },
 	{ "merge_stderr", FIELDS_JOB, read_bool, AT(job.merges_stderr) },
-	{ "env", FIELDS_SANDBOX | FIELDS_JOB, read_pairs, AT(job.env) },
-	{ "cwd", FIELDS_JOB, read_text, AT(job.cwd) },
-	{ "user", FIELDS_JOB, read_text, AT(job.user) },
+	{ "env", FIELDS_SANDBOX | FIELDS_JOB | FIELDS_CELL, read_pairs, AT(job.env) },
+	{ "cwd", FIELDS_JOB | FIELDS_CELL, read_text, AT(job.cwd) },
+	{ "user", FIELDS_JOB | FIELDS_CELL, read_text, AT(job.user) },
+	{ "owner", FIELDS_PATH | FIELDS_MOVE, read_text, AT(file.owner) },
 	{ "source", FIELDS_CELL, read_bytes, AT(input), true },
 	{ "language", FIELDS_CELL, read_word, AT(language) },
 	{ "context", FIELDS_CELL, read_word, AT(context) },
@@ -390,7 +393,8 @@ static int settle_cell(struct fields *fields, struct arena *arena, struct error 
 {
 	const char *words[] = { tool_names[TOOL_RUN_CELL],
 				arena_printf(arena, "language=%s", fields->language ?: ""),
-				arena_printf(arena, "context=%s", fields->context ?: "") };
+				arena_printf(arena, "context=%s", fields->context ?: ""),
+				NULL /* for an action */ };
 	struct job_request *job = &fields->job;
 
 	job->argv =
@@ -398,6 +402,7 @@ static int settle_cell(struct fields *fields, struct arena *arena, struct error 
 	if (arena->has_failed)
 		return error_no_memory(err);
 	memcpy(job->argv.items, words, sizeof(words));
+	job->argv.count--;
 	job->tool = TOOL_RUN_CELL;
 	job->has_input = true;
 	return 0;
@@ -412,6 +417,12 @@ int fields_read(json_t *body, unsigned sets, struct arena *arena, struct fields 
 	if ((sets & FIELDS_SIGNAL) && (fields->signal == 0 || fields->signal >= NSIG))
 		return error_set(err, ERR_INVALID, "signal: expected a number from 1 to %d",
 				 NSIG - 1);
+	if (fields->sandbox.template &&
+	    (fields->sandbox.profile || fields->sandbox.image || fields->sandbox.snapshot))
+		return error_set(err, ERR_INVALID,
+				 "template: it stands for a profile, a snapshot or an image, so "
+				 "give none of those");
+	fields->sandbox.image = fields->sandbox.image ?: fields->sandbox.template;
 	if (sets & FIELDS_CELL)
 		return settle_cell(fields, arena, err);
 	if (sets & FIELDS_JOB)

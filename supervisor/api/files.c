@@ -1,10 +1,27 @@
 /* /v1/sandboxes/{id}/files and /archive: bytes in and out, streamed and never looked at. */
+#include "supervisor/api/files.h"
 #include "supervisor/api/handlers.h"
+
+/* One too many is refused as the request is sent. */
+static enum MHD_Result add_metadata(void *context, enum MHD_ValueKind kind UNUSED, const char *name,
+				    const char *value)
+{
+	struct strings *metadata = context;
+
+	if (streq(name, "metadata"))
+		metadata->items[metadata->count++] = value;
+	return metadata->count > ATTRIBUTE_ITEMS_MAX ? MHD_NO : MHD_YES;
+}
 
 static void start_transfer(struct exchange *exchange, enum file_op op, exchange_listener *listener)
 {
-	struct msg request = { MSG_FILE, .file = { op, request_parameter(exchange, "path") } };
+	const char *metadata[ATTRIBUTE_ITEMS_MAX + 1];
+	struct msg request = { MSG_FILE, .file = { op, request_parameter(exchange, "path"),
+						   .owner = request_parameter(exchange, "owner"),
+						   .metadata = { metadata } } };
 
+	MHD_get_connection_values(exchange->connection->http, MHD_GET_ARGUMENT_KIND, add_metadata,
+				  &request.file.metadata);
 	if (request_charge_stream(exchange))
 		request_ask(exchange, request, listener);
 }
@@ -12,13 +29,22 @@ static void start_transfer(struct exchange *exchange, enum file_op op, exchange_
 /* The status waits for the first byte, by when the file is known to be readable. */
 static void on_download_message(struct exchange *exchange, const struct msg *msg)
 {
+	const char *type = exchange->draft.type ?: "application/octet-stream";
+
 	if (msg->type == MSG_DATA) {
-		exchange_stream_open(exchange, "application/octet-stream");
+		exchange_stream_open(exchange, type);
 		exchange_stream_write(exchange, msg->data.bytes.bytes, msg->data.bytes.size);
 	} else if (request_ends_transfer(exchange, msg)) {
-		exchange_stream_open(exchange, "application/octet-stream");
+		exchange_stream_open(exchange, type);
 		exchange_stream_end(exchange, true);
 	}
+}
+
+void files_download(struct exchange *exchange, struct file_request file, const char *type)
+{
+	exchange->draft.type = type;
+	if (request_charge_stream(exchange))
+		request_ask(exchange, (struct msg){ MSG_FILE, .file = file }, on_download_message);
 }
 
 void files_read(struct exchange *exchange)

@@ -28,7 +28,10 @@ exchange_action assets_serve;
 exchange_action jobs_start, jobs_connect;
 
 /* code.c */
-exchange_action code_run;
+exchange_action code_run, code_list_contexts, code_restart_context, code_remove_context;
+
+/* watch.c */
+exchange_action watch_stream;
 
 /* control.c */
 exchange_action control_cancel, control_signal, control_resize, control_input;

@@ -89,7 +89,7 @@ static bool send_piece(struct exchange *exchange, const struct background *job, 
 	return piece.size;
 }
 
-/* A reader who is slow misses output, and never holds up the job. Its state is its offset. */
+/* Unless it holds the job, a reader who is slow misses output. */
 static void on_wake(struct exchange *exchange)
 {
 	struct background *job = exchange->watched;
@@ -105,8 +105,9 @@ static void on_wake(struct exchange *exchange)
 	bool has_more = true;
 
 	while (buffer_size(&exchange->unsent) < DATA_MAX && exchange->stream == STREAM_OPEN &&
-	       (has_more = send_piece(exchange, job, exchange->state)))
+	       (has_more = send_piece(exchange, job, &exchange->read_to)))
 		;
+	background_note_read(exchange);
 	share_end_work(job->handle.tenant, start);
 	if (!has_more && (job->ended_ms || !request_switch(exchange, "follow")))
 		reply_last_event(exchange, job->ended_ms ? "result" : "running",
@@ -115,12 +116,10 @@ static void on_wake(struct exchange *exchange)
 
 static void stream_output(struct exchange *exchange, struct background *job, uint64_t asked)
 {
-	uint64_t *offset = exchange->state = request_alloc(exchange, sizeof(*offset));
-
-	if (!offset || !request_charge_stream(exchange))
+	if (!request_charge_stream(exchange))
 		return;
-	*offset = asked;
-	background_watch(job, exchange, on_wake);
+	background_hold(job, exchange, asked, on_wake);
+	exchange->holds_job = request_switch(exchange, "hold");
 	reply_open_events(exchange);
 }
 

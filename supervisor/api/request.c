@@ -1,6 +1,7 @@
 #include "supervisor/api/request.h"
 
 #include "common/base/units.h"
+#include "supervisor/api/fields.h"
 #include "supervisor/client/settings.h"
 #include "supervisor/http/share.h"
 #include "supervisor/jobs/handle.h"
@@ -25,6 +26,22 @@ void *request_alloc(struct exchange *exchange, size_t size)
 	if (!memory)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	return memory;
+}
+
+bool request_translate(struct exchange *exchange, unsigned sets, json_t *body)
+{
+	struct fields *fields = arena_alloc(&exchange->arena, 1, sizeof(*fields));
+	struct error err;
+
+	error_no_memory(&err);
+	exchange->parsed = exchange->parsed ?: json_object();
+	/* The fields borrow from it. */
+	if (json_object_set_new(exchange->parsed, "", body) == 0 && fields &&
+	    fields_read(body, sets, &exchange->arena, fields, &err) == 0)
+		exchange->fields = fields;
+	else
+		reply_error(exchange, &err);
+	return !exchange->status;
 }
 
 bool request_charge_stream(struct exchange *exchange)
@@ -150,7 +167,7 @@ void request_exec(struct exchange *exchange, const struct job_request *job, stru
 				   .has_terminal = job->terminal.rows,
 				   .input_stays_open = input_stays_open };
 	activity_summarize(job->argv, handle->command);
-	if (!job->port)
+	if (!job->port && !job->watch)
 		call_mark(&exchange->call,
 			  activity_note_job(handle->tenant, exchange->sandbox, job));
 	/* No STARTED will name it, or its sandbox, which waits for handle_place(). */

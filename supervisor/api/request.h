@@ -10,6 +10,10 @@ const char *request_parameter(const struct exchange *exchange, const char *name)
 /* One that is true or false, and false if absent. */
 bool request_switch(const struct exchange *exchange, const char *name);
 
+/* For an adapter: reads this body of the API's own into `fields`, and takes it. If false, it has
+ * answered. */
+bool request_translate(struct exchange *exchange, unsigned sets, json_t *body);
+
 /* Zeroed memory that ends with the exchange. If it returns NULL, it has answered. */
 void *request_alloc(struct exchange *exchange, size_t size);
 

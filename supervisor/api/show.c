@@ -52,7 +52,7 @@ static json_t *unenforced_to_json(uint64_t unenforced)
 	return names;
 }
 
-static json_t *labels_to_json(struct strings labels)
+json_t *labels_to_json(struct strings labels)
 {
 	AUTO_JSON json_t *object = json_object();
 
@@ -66,10 +66,19 @@ static json_t *labels_to_json(struct strings labels)
 	return json_incref(object);
 }
 
+static json_t *usage_to_json(const struct footprint *used)
+{
+	return !used->unix_ms
+		       ? json_null()
+		       : json_pack("{sI sI so so}", "memory", (json_int_t)used->memory, "disk",
+				   (json_int_t)used->disk, "cpus", cpus_to_json(used->millicpus),
+				   "measured_at", time_to_json(used->unix_ms));
+}
+
 static json_t *sandbox_to_json(const struct sandbox_info *info)
 {
 	/* clang-format off */
-	return json_pack("{ss ss? ss ss ss? ss sb so so so so so so}",
+	return json_pack("{ss ss? ss ss ss? ss sb so so so so so so so}",
 		"id", info->id,
 		"name", *info->name ? info->name : NULL,
 		"tenant", info->tenant,
@@ -83,6 +92,7 @@ static json_t *sandbox_to_json(const struct sandbox_info *info)
 		"labels", labels_to_json(info->attributes.labels),
 		"egress", info->attributes.has_egress ? json_of_strings(info->attributes.egress) : json_null(),
 		"limits", limits_to_json(&info->limits, info->unenforced),
+		"usage", usage_to_json(&info->footprint),
 		"unenforced", unenforced_to_json(info->unenforced));
 	/* clang-format on */
 }
@@ -92,8 +102,9 @@ static json_t *snapshot_to_json(const struct snapshot_info *info)
 	const struct record *record = &info->record;
 
 	/* clang-format off */
-	return json_pack("{ss ss? ss ss? ss? sI so}",
+	return json_pack("{ss ss? ss? ss ss? ss? sI so}",
 		"id", info->id,
+		"sandbox", *info->sandbox ? info->sandbox : NULL,
 		"name", *record->name ? record->name : NULL,
 		"tenant", record->tenant,
 		"profile", *record->profile ? record->profile : NULL,
@@ -162,6 +173,8 @@ json_t *handle_to_json(struct handle *handle)
 		"background", handle->is_background);
 	/* clang-format on */
 
+	if (handle->pid)
+		json_object_set_new(state, "pid", json_integer((json_int_t)handle->pid));
 	if (job && job->notice)
 		json_object_set_new(state, "notice", json_copy(job->notice));
 	if (job && job->ended_ms) {

@@ -161,7 +161,8 @@ static int check_header(struct header_scan *scan, const char *name, const char *
 	    (scan->framings++ || strcasecmp(value, "chunked") != 0))
 		return unsupported(name, value,
 				   "use chunked alone, and Content-Encoding to compress", err);
-	if (strcasecmp(name, "Content-Type") == 0 && strncasecmp(value, "multipart/", 10) == 0)
+	if (!scan->exchange->takes_multipart && strcasecmp(name, "Content-Type") == 0 &&
+	    strncasecmp(value, "multipart/", 10) == 0)
 		return unsupported(name, value, "send the bytes alone, as curl's -T does", err);
 	if (strcasecmp(name, "Content-Length") == 0 &&
 	    !streq(value, exchange_header(scan->exchange, name)))

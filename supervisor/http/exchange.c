@@ -138,6 +138,8 @@ enum MHD_Result exchange_suspend(struct exchange *exchange)
 
 void exchange_wake(struct exchange *exchange)
 {
+	if (*exchange->upgraded && exchange->on_upgraded)
+		event_active(exchange->upgraded[1], EV_WRITE, 0);
 	if (!exchange->is_suspended || exchange->is_with_worker || *exchange->upgraded)
 		return;
 	exchange->is_suspended = false;

@@ -84,6 +84,10 @@ struct exchange {
 	/* For background_watch(). NULL again if the job is forgotten. */
 	struct background *watched;
 	LIST_ENTRY(exchange) watcher;
+	uint64_t read_to;             /* in that job's output */
+	bool holds_job;               /* it waits for this reader, who then misses nothing */
+	exchange_action *on_watching; /* for watch.c */
+	struct upload *upload;        /* for upload.c */
 
 	enum {
 		PHASE_HEADERS,
@@ -106,6 +110,10 @@ struct exchange {
 	} stream;
 	struct buffer unsent;
 	struct event *upgraded[2]; /* for upgrade.c: the socket is readable, or writable */
+	/* If set, it gets what the client sends in the call's place, and nothing when it is woken.
+	 */
+	void (*on_upgraded)(struct exchange *exchange, struct slice bytes);
+	bool takes_multipart;
 
 	/* What exchange_offload() was given; `then` is NULL if there is nothing. */
 	struct task task;

@@ -79,8 +79,12 @@ static void on_socket(evutil_socket_t fd UNUSED, short what, void *context)
 			return;
 		}
 		buffer_commit(input, (size_t)got);
-		call_feed(&exchange->call, buffer_slice(input), false);
 	}
+	if (exchange->on_upgraded)
+		exchange->on_upgraded(exchange,
+				      what & EV_READ ? buffer_slice(input) : slice_of_text(""));
+	else if (what & EV_READ)
+		call_feed(&exchange->call, buffer_slice(input), false);
 	upgrade_advance(exchange);
 }
 

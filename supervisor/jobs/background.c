@@ -25,7 +25,8 @@ void background_watch(struct background *job, struct exchange *exchange, exchang
 static void settle_charge(struct background *job)
 {
 	share_set_memory(job->handle.tenant, job->handle.sandbox_id, &job->charged,
-			 sizeof(*job) + job->input.capacity + backlog_size(&job->backlog));
+			 sizeof(*job) + job->details_size + job->input.capacity +
+				 backlog_size(&job->backlog));
 }
 
 static int save(const struct background *job, struct error *err)
@@ -42,6 +43,7 @@ static int save(const struct background *job, struct error *err)
 		.output_start = job->backlog.start,
 		.output_end = job->backlog.end,
 		.read_to = job->read_to,
+		.pid = handle->pid,
 		/* What is unsent would be lost with us, so it counts as one that never arrived. */
 		.inputs = job->call.inputs + (job->call.input.size > 0),
 		.has_terminal = handle->has_terminal,
@@ -84,6 +86,7 @@ static void forget(struct background *job)
 	buffer_done(&job->input);
 	event_release(job->timer);
 	json_decref(job->notice);
+	json_decref(job->details);
 	free(job);
 }
 
@@ -94,13 +97,85 @@ static void shelve(struct background *job)
 		forget(background_of(surplus));
 }
 
+static bool is_held(const struct background *job)
+{
+	const struct exchange *exchange;
+
+	LIST_FOREACH(exchange, &job->watchers, watcher)
+		if (exchange->holds_job)
+			break;
+	return exchange;
+}
+
+/* How much the slowest of those who hold it has yet to read. */
+static uint64_t held_size(const struct background *job)
+{
+	const struct exchange *exchange;
+	uint64_t size = 0;
+
+	LIST_FOREACH(exchange, &job->watchers, watcher)
+		if (exchange->holds_job)
+			size = MAX(size, job->backlog.end - exchange->read_to);
+	return size;
+}
+
 /* As for a stream, a tenant who is over its share of our time waits for its credit. */
 static void return_credit(struct background *job)
 {
-	uint64_t delay_ms = share_return_credit(job->handle.tenant, &job->call);
+	uint64_t delay_ms = job->ended_ms || held_size(job) > DATA_MAX
+				    ? 0
+				    : share_return_credit(job->handle.tenant, &job->call);
 
 	if (delay_ms)
 		timer_set(job->timer, delay_ms);
+}
+
+void background_note_read(struct exchange *exchange)
+{
+	if (exchange->watched)
+		return_credit(exchange->watched);
+}
+
+void background_let_go(struct exchange *exchange)
+{
+	exchange->holds_job = false;
+	background_note_read(exchange);
+}
+
+void background_hold(struct background *job, struct exchange *exchange, uint64_t offset,
+		     exchange_action *on_wake)
+{
+	exchange->read_to = offset;
+	exchange->holds_job = true;
+	exchange->on_close = background_let_go;
+	background_watch(job, exchange, on_wake);
+}
+
+void background_describe(struct background *job, json_t *details)
+{
+	job->details = details;
+	job->details_size = json_weigh(details);
+	settle_charge(job);
+}
+
+int background_send(struct background *job, struct slice bytes, bool then_end, struct error *err)
+{
+	struct buffer *input = &job->input;
+
+	if (!job->handle.input_stays_open || job->handle.feeder)
+		return error_set(err, ERR_CONFLICT, "the job's stdin is %s",
+				 job->handle.feeder ? "being written by another request"
+						    : "closed");
+	if (share_check_memory(job->handle.tenant, job->handle.sandbox_id, bytes.size, err) < 0)
+		return -1;
+	buffer_consume(input, buffer_size(input) - job->call.input.size);
+
+	int result = buffer_append(input, bytes.bytes, bytes.size) < 0 ? error_no_memory(err) : 0;
+
+	job->handle.input_stays_open = !then_end;
+	call_feed(&job->call, buffer_slice(input), then_end);
+	settle_charge(job);
+	return result;
 }
 
 static void on_timer(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
@@ -119,7 +194,10 @@ static void on_output(struct background *job, const struct msg *msg)
 	uint64_t most = may_grow ? job->max_kept : MAX(backlog_size(&job->backlog), KEPT_MIN);
 
 	backlog_add(&job->backlog, msg->data.stream == STREAM_STDERR, msg->data.bytes,
-		    MIN(most, job->max_kept));
+		    MAX(MIN(most, job->max_kept),
+			is_held(job) ? MIN(held_size(job) + msg->data.bytes.size + UTF8_CHAR_MAX,
+					   KEPT_OUTPUT_MAX)
+				     : 0));
 	job->result.written[msg->data.stream == STREAM_STDERR] += msg->data.bytes.size;
 	background_save(job);
 	backlog_free_dropped(&job->backlog);
@@ -199,6 +277,7 @@ struct background *background_adopt(struct exchange *exchange, const struct msg 
 	}
 	job->handle = *exchange->handle;
 	job->handle.call = &job->call;
+	job->handle.pid = started->started.pid;
 	handle_register(&job->handle, started->started.job_id, started->started.sandbox_id,
 			started->started.sandbox_name);
 	job->call = exchange->call;
@@ -244,6 +323,7 @@ static int restore(const struct msg *msg, uint64_t backlog_base, struct error *e
 		return error_no_memory(err);
 	job->handle = (struct handle){ .tenant = msg->tenant,
 				       .started_unix_ms = saved->started_unix_ms,
+				       .pid = saved->pid,
 				       .call = &job->call,
 				       .is_background = true,
 				       .has_terminal = saved->has_terminal,

@@ -21,6 +21,8 @@ struct background {
 	struct job_result result;
 	struct error note; /* the result's message */
 	json_t *notice;
+	json_t *details; /* an adapter's, or NULL; they do not outlast this process */
+	uint64_t details_size;
 };
 
 static inline struct background *background_of(struct handle *handle)
@@ -31,6 +33,20 @@ static inline struct background *background_of(struct handle *handle)
 /* On STARTED: takes over the exchange's job. If it returns NULL, it has answered. */
 struct background *background_adopt(struct exchange *exchange, const struct msg *started,
 				    bool uses_shell, uint64_t max_kept);
+
+/* Takes the value. */
+void background_describe(struct background *job, json_t *details);
+
+/* Queues more input for it, and perhaps then ends that. */
+int background_send(struct background *job, struct slice bytes, bool then_end, struct error *err);
+
+/* As background_watch(), from an offset. The job then waits for the exchange's `read_to`. */
+void background_hold(struct background *job, struct exchange *exchange, uint64_t offset,
+		     exchange_action *on_wake);
+
+/* For after `read_to` has moved; and as on_close, which background_hold() sets. */
+void background_note_read(struct exchange *exchange);
+void background_let_go(struct exchange *exchange);
 
 /* For after a change to any of its members. It outlasts this process as it was last saved. */
 void background_save(struct background *job);

@@ -58,17 +58,21 @@ static struct handle *by_id(const char *id)
 	return NULL;
 }
 
-struct handle *handle_find(const struct exchange *exchange, const char *id)
+bool handle_is_callers(const struct exchange *exchange, const struct handle *handle)
 {
 	const struct connection *caller = exchange->connection;
-	struct handle *handle = by_id(id);
-	bool is_callers =
-		handle && handle->tenant == caller->tenant &&
-		(!*caller->only_sandbox || streq(caller->only_sandbox, handle->sandbox_id)) &&
-		(streq(handle->sandbox_id, exchange->sandbox) ||
-		 streq(handle->sandbox_name, exchange->sandbox));
 
-	return is_callers ? handle : NULL;
+	return handle->tenant == caller->tenant &&
+	       (!*caller->only_sandbox || streq(caller->only_sandbox, handle->sandbox_id)) &&
+	       (streq(handle->sandbox_id, exchange->sandbox) ||
+		streq(handle->sandbox_name, exchange->sandbox));
+}
+
+struct handle *handle_find(const struct exchange *exchange, const char *id)
+{
+	struct handle *handle = by_id(id);
+
+	return handle && handle_is_callers(exchange, handle) ? handle : NULL;
 }
 
 bool handle_is_anothers(const struct exchange *exchange)

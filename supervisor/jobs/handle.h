@@ -11,6 +11,7 @@ struct handle {
 	char sandbox_id[NAME_MAX_LENGTH + 1], sandbox_name[NAME_MAX_LENGTH + 1];
 	char command[JOB_SUMMARY_MAX]; /* the start of it, for listings */
 	uint64_t started_unix_ms;
+	uint64_t pid; /* of a background job, in its sandbox; or 0 */
 
 	struct call *call; /* closed once the job has ended */
 	bool is_background, has_terminal, input_stays_open;
@@ -33,6 +34,9 @@ void handle_end_input(struct handle *handle);
 
 /* Safe to repeat, and on one that was never registered. */
 void handle_unregister(struct handle *handle);
+
+/* Whether it is the caller's, and in the exchange's sandbox. */
+bool handle_is_callers(const struct exchange *exchange, const struct handle *handle);
 
 /* NULL if the caller has none by that id in the exchange's sandbox. */
 struct handle *handle_find(const struct exchange *exchange, const char *id);

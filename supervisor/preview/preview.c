@@ -195,7 +195,9 @@ static void admit(struct exchange *exchange)
 	AUTO_BUFFER struct buffer target = { 0 };
 	struct slice in_target =
 		token_take_from_target(exchange->connection->target ?: "", &target);
-	struct slice token = find_token(exchange, in_target);
+	/* E2B's SDK gives its caller this for a sandbox's hosts. It is the sandbox's own token. */
+	const char *whole = exchange_setting(exchange, "E2B-Traffic-Access-Token");
+	struct slice token = whole ? slice_of_text(whole) : find_token(exchange, in_target);
 
 	preview->target = arena_text(&exchange->arena, (const char *)buffer_bytes(&target),
 				     buffer_size(&target));
@@ -215,7 +217,7 @@ static void admit(struct exchange *exchange)
 			      "a preview can have no service worker, which would see the token of "
 			      "its next link");
 	else
-		authenticate_preview(exchange, token, preview->host.port, on_admitted);
+		authenticate_preview(exchange, token, whole ? 0 : preview->host.port, on_admitted);
 }
 
 bool preview_route(struct exchange *exchange)

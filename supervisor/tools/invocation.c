@@ -48,6 +48,11 @@ static void on_offer_message(struct exchange *exchange, const struct msg *msg)
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 }
 
+void invocation_ask_offer_here(struct exchange *exchange)
+{
+	request_ask(exchange, (struct msg){ .type = MSG_TOOLS }, on_offer_message);
+}
+
 void invocation_ask_offer(struct exchange *exchange)
 {
 	struct invocation *invocation = exchange->state;

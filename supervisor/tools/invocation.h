@@ -53,6 +53,9 @@ void invocation_keep_offer(struct exchange *exchange, const struct offer *offer)
 
 /* Sets the exchange's `offer`, and calls on_offer. */
 void invocation_ask_offer(struct exchange *exchange);
+/* The same for the exchange's sandbox, whatever the headers say. */
+void invocation_ask_offer_here(struct exchange *exchange);
+
 /* It has the sandbox made if need be. */
 void invocation_start_job(struct exchange *exchange);
 /* Takes the answer. NULL is for a lack of memory. */

@@ -12,6 +12,7 @@ from bench import (
     cells,
     chart,
     credentials,
+    e2b,
     endurance,
     live,
     local,
@@ -47,6 +48,7 @@ SPEED_CASES = {
     "tools": (tools.measure, "read_file and grep_search"),
     "snapshots": (snapshots.measure, "taking one, starting from it and forking, at two sizes"),
     "cells": (cells.measure, "a cell on a warm Jupyter kernel"),
+    "e2b": (e2b.measure, "creating a sandbox, a command and a kill, through E2B's SDK"),
     "memory": (memory.measure, "the memory of each process, and what a sandbox adds"),
     "scale": (scale.measure, "a job among 500 live sandboxes, and among 5"),
 }
@@ -57,7 +59,7 @@ CASES = SPEED_CASES | {
     "endurance": (endurance.measure, "memory over 100,000 jobs and 3,200 sandboxes"),
 }
 NEEDS_ROOT = {"fresh", "local", "job", "idle", "tunnel", "memory", "noise", "endurance"}
-NEEDS_ROOT |= {"snapshots", "cells", "credential"}
+NEEDS_ROOT |= {"snapshots", "cells", "credential", "e2b"}
 CHARTED = {"fresh", "live", "cold", "pool"}
 
 

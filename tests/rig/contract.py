@@ -79,6 +79,8 @@ WORK = """
     test_git_commits_and_clones
     test_python_has_threads_subprocesses_and_a_loopback
     test_python_runs_as_a_file_does
+    test_a_folder_is_watched_while_its_request_lasts
+    test_an_owner_needs_a_writable_root
     test_the_current_directory_and_home_are_writable
     test_the_user_and_the_host_have_names
 """

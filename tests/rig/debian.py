@@ -27,6 +27,16 @@ def bootstrap(directory, *flags):
     run("mmdebstrap", "--quiet", *flags, system["VERSION_CODENAME"], directory)
 
 
+def bootstrap_with(directory, folder, command):
+    """Runs the command there, with the folder in its /tmp and this machine's settings for pip."""
+    settings = run("python3", "-m", "pip", "config", "list")
+    pip = re.findall(r"^\S+\.(index-url|trusted-host|proxy)=(.*)", settings, re.MULTILINE)
+    variables = " ".join(f"PIP_{name.upper().replace('-', '_')}={value}" for name, value in pip)
+    hooks = [f"copy-in {folder} /tmp", "upload /etc/ssl/certs/ca-certificates.crt /tmp/roots"]
+    hooks += [f'PIP_CERT=/tmp/roots {variables} chroot "$1" {command}']
+    bootstrap(directory, "--variant=minbase", *(f"--customize-hook={each}" for each in hooks))
+
+
 def clone(directory):
     """Through a repository of the working tree, so that what is not yet committed is tested too."""
     git = ["git", f"--git-dir={directory}.git", f"--work-tree={ROOT}"]

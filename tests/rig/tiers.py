@@ -31,6 +31,7 @@ SUITES = {
     "browser": "needs Chromium",
     "packages": "is of a package, of another build, of the README's commands or of a Debian root",
     "toolchains": "builds a project with a real toolchain",
+    "clients": "runs another project's client, of those that take long to install",
     "guest": "runs the tests of local and docker in a VM, on cgroup v2",
 }
 
@@ -82,7 +83,7 @@ def applies(item):
 def is_quick(item):
     """`./dev test` has all of `local`, and what `docker` could get wrong by itself."""
     backend, is_heavy = backend_of(item), is_in(item, "heavy")
-    if is_in(item, "faults", "browser", "packages", "toolchains"):
+    if is_in(item, "faults", "browser", "packages", "toolchains", "clients"):
         return False
     if IS_SANITIZED or is_heavy:
         return backend == "local" and not (IS_SANITIZED and is_heavy)

@@ -37,11 +37,10 @@ def test_filling_every_place_leaves_the_sandbox_room_to_recover(own, make):
         assert result["status"] in ["exited", "signaled"] and result["exit_code"] != 0
         assert re.search(FULL, result["message"])
     assert sandbox.commands() == ["sleep"]
-    # gVisor counts no files, and ends when its memory does.
-    for place in PLACES * (own.settings.get("runtime") != "runsc"):
+    # Neither gVisor nor a pod's tmpfs counts files, which there take memory until it is full.
+    for place in PLACES * (own.settings.get("runtime") != "runsc" and not own.is_pod):
         many = sandbox.exec(f"cd {place} && seq -f %0200g 20000 | xargs touch 2> /dev/null")
-        # Nor does a pod's tmpfs, where empty files fit until they fill the memory.
-        assert (own.is_pod and many["exit_code"] == 0) or re.search(FULL, many["message"])
+        assert re.search(FULL, many["message"])
     sandbox.out("rm -f " + " ".join(f"{place}/big" for place in PLACES))
     assert sandbox.out("cp kept /tmp/copy && cat /tmp/copy") == "precious\n"
 
