@@ -835,6 +835,7 @@ struct msg {
 		struct {
 			bool only_stops; /* the workspace stays */
 			bool only_if_stopped;
+			bool is_prompt; /* DONE comes once nobody can see it, before it has gone */
 		} removal;
 		bool wants_all;   /* the LISTs and STATUS: every tenant's */
 		const char *text; /* PROGRESS and NOTICE */

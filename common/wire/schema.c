@@ -149,7 +149,7 @@ const struct schema schemas[MSG_COUNT] = {
 		F("one_shot", create.one_shot, 1),
 		F("may_wait", create.may_wait, 1)) },
 	[MSG_LIST] = { "LIST", FIELDS(TARGET, F("all", wants_all, 1)) },
-	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET, F("only_stop", removal.only_stops, 1), F("if_stopped", removal.only_if_stopped, 1)) },
+	[MSG_REMOVE] = { "REMOVE", FIELDS(TARGET, F("only_stop", removal.only_stops, 1), F("if_stopped", removal.only_if_stopped, 1), FLAG(removal.is_prompt)) },
 	[MSG_EXEC] = { "EXEC", FIELDS(TARGET, JOB) },
 	[MSG_FILE] = { "FILE", FIELDS(TARGET, FILE_AT(FILE_PAUSE - 1)) },
 	[MSG_TOOLS] = { "TOOLS", FIELDS(TARGET, F("runtime", runtime, HEADER_MAX)) },

@@ -124,9 +124,6 @@ static const char *find_unoffered(const json_t *body)
 		return "Cordon adds secrets to requests by its policy's `credentials`";
 	if (e2b_member(body, "pausedRetentionSeconds"))
 		return "a paused sandbox is kept for its profile's `retention`";
-	if (json_is_true(json_object_get(network, "allowPublicTraffic")))
-		return "allowPublicTraffic: a visitor needs the traffic token, or the link of a "
-		       "preview";
 	if (json_array_size(denied) &&
 	    !streq(json_string_value(json_array_get(denied, 0)) ?: "", EVERYWHERE))
 		return "denyOut: Cordon's `egress` lists what is allowed, so deny " EVERYWHERE
@@ -346,7 +343,7 @@ static void on_killed(struct exchange *exchange, const struct msg *msg)
 
 void e2b_kill(struct exchange *exchange)
 {
-	request_ask(exchange, (struct msg){ .type = MSG_REMOVE }, on_killed);
+	request_ask(exchange, (struct msg){ MSG_REMOVE, .removal.is_prompt = true }, on_killed);
 }
 
 void e2b_set_timeout(struct exchange *exchange)

@@ -49,7 +49,7 @@ static int take_frame(struct websocket *socket, uint8_t *first, struct slice *pa
 
 int websocket_take(struct websocket *socket, struct slice *payload, struct error *err)
 {
-	uint8_t first;
+	uint8_t first = 0;
 	int taken;
 
 	if (socket->is_whole) {

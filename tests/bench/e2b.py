@@ -61,17 +61,22 @@ def canned():
         server.shutdown()
 
 
+def debian_with_user(tar):
+    images.debian(tar)
+    clients.add_user(tar)
+
+
 def start_server(run, profile):
     directory = run.new_directory()
     (directory / "state").mkdir(0o700)
     (directory / "state/images").symlink_to("/var/lib/cordon/images")
-    policy = {"profiles": {"default": profile}, "tenants": clients.TENANTS}
+    policy = {"profiles": {"default": profile | {"mounts": []}}, "tenants": clients.TENANTS}
     return Server(directory, policy, bin_dir=run.bin_dir)
 
 
 def measure(run):
     with contextlib.ExitStack() as stack:
-        image = stack.enter_context(images.stored(clients.with_user, {}))
+        image = stack.enter_context(images.stored(debian_with_user, {}))
         stack.enter_context(new_network())
         in_memory = dict.fromkeys(["teardown", "retention", "scratch"])
         profiles = {

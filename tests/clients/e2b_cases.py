@@ -438,7 +438,8 @@ def test_core_code(box):
         "ZeroDivisionError",
         "division by zero",
     ) and "1 / 0" in error.traceback
-    shown = "from IPython.display import *; display(HTML('<b>')); display({'a/b': 'c'}, raw=True); JSON([1])"
+    shown = "from IPython.display import *; display(HTML('<b>')); "
+    shown += "display({'a/b': 'c'}, raw=True); JSON([1])"
     html, extra, value = box.run_code(shown).results
     assert (html.html, html.is_main_result, extra.extra, value.json) == (
         "<b>",

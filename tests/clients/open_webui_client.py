@@ -5,6 +5,7 @@ import os
 import sys
 import types
 
+import open_webui.config  # noqa: F401 (it makes the database)
 from open_webui.models.config import Config
 from open_webui.models.users import Users
 from open_webui.utils.terminals import get_terminal_agents_md

@@ -24,9 +24,14 @@ def place_of(package):
 
 
 def with_user(tar):
-    """The recipe's account and its formats. This machine's /usr is to be mounted over it."""
+    """This machine's /usr is to be mounted over it."""
     for name in "bin", "lib", "lib64", "sbin":
         images.add_link(tar, name, f"usr/{name}")
+    add_user(tar)
+
+
+def add_user(tar):
+    """The recipe's account and its formats."""
     accounts = b"root:x:0:0::/root:/bin/bash\nuser:x:1000:1000::/home/user:/bin/bash\n"
     images.add_bytes(tar, "etc/passwd", accounts)
     images.add_bytes(tar, "etc/group", b"root:x:0:\nuser:x:1000:\n")

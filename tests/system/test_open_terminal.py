@@ -42,6 +42,7 @@ def test_open_webuis_own_client(local, serve, folder):
             WEBUI_SECRET_KEY="k" * 32,
             OFFLINE_MODE="true",
             FROM_INIT_PY="true",
+            USE_SLIM_DOCKER="true",
         )
         said = clients.run_in(
             "open-webui", "open_webui_client.py", f"{server.url}/open-terminal", "webui", env=env

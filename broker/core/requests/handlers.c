@@ -131,12 +131,13 @@ static int stop_sandbox(struct request *request, struct sandbox *sandbox, const 
 static int remove_sandbox(struct request *request, struct sandbox *sandbox)
 {
 	audit_remove(&request->caller, sandbox, false);
-	request_keep_open(request, REQUEST_PENDING, &sandbox->remover);
+	if (!request->is_prompt)
+		request_keep_open(request, REQUEST_PENDING, &sandbox->remover);
 	sandbox_end(
 		sandbox,
 		CAUSE(ERR_CONFLICT, "the sandbox was removed%s",
 		      sandbox->account == request->caller.account ? "" : " by an administrator"));
-	return 0;
+	return request->is_prompt ? request_done(request) : 0;
 }
 
 /* It goes on even if its caller does not, since the files are as good as gone. */
@@ -179,6 +180,7 @@ int handle_remove(struct request *request, const struct msg *msg, struct error *
 
 	if (!workspace && !sandbox)
 		return -1;
+	request->is_prompt = msg->removal.is_prompt;
 	if (msg->removal.only_stops)
 		return sandbox ? stop_sandbox(request, sandbox, msg->sandbox, err)
 			       : await_release(request, workspace->id, err);

@@ -30,6 +30,7 @@ struct request {
 	request_handler *next_step;
 	struct msg *copy;
 	struct arena texts;
+	bool is_prompt; /* a removal that does not wait for the launcher */
 };
 
 /* By id, up to the highest yet used. */
