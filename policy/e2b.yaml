@@ -24,8 +24,23 @@ profiles:
     max_lifetime: 24h
     egress: [pypi.org, files.pythonhosted.org, "deb.debian.org:80"]
 
+  quick:                  # Sandbox.create("quick") is three times as fast, and cannot be paused
+    backend: local
+    images: ["e2b-base"]
+    pull: never
+    root: writable
+    pool: 2
+    memory: 2g            # with its files
+    cpus: 2
+    pids: 512
+    timeout: 1h
+    max_timeout: 24h
+    idle: none
+    max_lifetime: 24h
+
 tenants:
   agents:
+    profiles: [default, quick]
     keys: []              # the hash of the key
     max_sandboxes: 32
     max_workspaces: 256

@@ -20,6 +20,12 @@ def _add_e2b_formats() -> None:
     def data_of(frame: Any) -> Any:
         return json.loads(json.dumps(frame.to_dict(orient="list"), default=str, skipkeys=True))
 
+    def json_of(value: object) -> Any:
+        try:
+            return json.loads(json.dumps(value, allow_nan=False))
+        except (TypeError, ValueError, RecursionError):
+            return None
+
     def add(name: str, convert: object, *types: tuple[str, str]) -> None:
         media_type = f"application/vnd.e2b.{name}+json"
         formatter = formatters.BaseFormatter(parent=display)
@@ -33,6 +39,8 @@ def _add_e2b_formats() -> None:
 
     # Matplotlib's backend clears each figure's formatter as it starts, but not its base class's.
     add("chart", chart_of, ("matplotlib.figure", "FigureBase"))
+    for kind in dict, list:
+        display.formatters["application/json"].for_type(kind, json_of)
     add("data", data_of, ("pandas", "DataFrame"), ("pandas.core.frame", "DataFrame"))
 
 

@@ -127,7 +127,7 @@ static int list_contexts(struct error *err)
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		AUTO_FD int fd = open(found.gl_pathv[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
-		file_copy(fd, STDOUT_FILENO, 2 * PATH_MAX);
+		file_copy(fd, STDOUT_FILENO, 8 * KIB);
 	}
 	globfree(&found);
 	return 0;

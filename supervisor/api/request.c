@@ -135,6 +135,10 @@ int request_try(struct exchange *exchange, struct msg request, exchange_listener
 {
 	struct error err;
 
+	/* An earlier job's would be taken for this call's. */
+	if (exchange->handle)
+		handle_unregister(exchange->handle);
+	exchange->handle = NULL;
 	request.key = exchange->connection->key;
 	request.sandbox = exchange->sandbox;
 	exchange->listener = listener;
@@ -156,11 +160,12 @@ void request_ask(struct exchange *exchange, struct msg request, exchange_listene
 void request_exec(struct exchange *exchange, const struct job_request *job, struct slice input,
 		  bool input_stays_open, exchange_listener *listener)
 {
-	struct handle *handle = exchange->handle = request_alloc(exchange, sizeof(*handle));
+	struct handle *handle = request_alloc(exchange, sizeof(*handle));
 	char id[ID_LENGTH + 1];
 
 	if (!handle || request_try(exchange, (struct msg){ MSG_EXEC, .job = *job }, listener) < 0)
 		return;
+	exchange->handle = handle;
 	*handle = (struct handle){ .tenant = exchange->connection->tenant,
 				   .call = &exchange->call,
 				   .is_background = job->is_background,

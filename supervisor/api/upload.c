@@ -54,10 +54,31 @@ static void drop_piece(struct upload *upload)
 	free(piece);
 }
 
+/* As browsers and httpx write a part's name. The copy lasts as the exchange does. */
+static const char *unescape(struct exchange *exchange, const char *name)
+{
+	static const char *const escapes[][2] = {
+		{ "%22", "\"" }, { "%0A", "\n" }, { "%0D", "\r" }, { "\\\\", "\\" }
+	};
+	char *copy = name ? arena_printf(&exchange->arena, "%s", name) : NULL;
+
+	for (char *at = copy; at && *at; at++)
+		for (size_t i = 0; i < COUNT(escapes); i++) {
+			const char *rest = after_prefix(at, escapes[i][0]);
+
+			if (rest) {
+				*at = *escapes[i][1];
+				memmove(at + 1, rest, strlen(rest) + 1);
+				break;
+			}
+		}
+	return copy;
+}
+
 static void add_file(struct exchange *exchange, const char *name)
 {
 	struct upload *upload = exchange->upload;
-	const char *path = upload->place(exchange, name);
+	const char *path = upload->place(exchange, unescape(exchange, name));
 	struct error err;
 
 	upload->last_name = arena_printf(&exchange->arena, "%s", name ?: "");

@@ -8,6 +8,7 @@
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
 #include "supervisor/http/route.h"
+#include "supervisor/http/turn.h"
 #include "supervisor/jobs/handle.h"
 
 #define MANUAL "the manual's page on E2B"
@@ -15,6 +16,7 @@
 
 enum access {
 	METERED = ROUTE_PUBLIC + 1,
+	QUEUED,  /* a transfer, of which a client may start any number at once */
 	STEERING /* a running job, as the API's own UNMETERED */
 };
 
@@ -47,8 +49,8 @@ static const struct route control_routes[] = {
 	{ "DELETE", "/templates/*",            e2b_delete_snapshot, NULL, METERED },
 }, sandbox_routes[] = {
 	{ "GET",    "/health",                                 report_health,       NULL, METERED },
-	{ "GET",    "/files",                                  e2b_download,        NULL, METERED },
-	{ "POST",   "/files",                                  e2b_upload,          NULL, METERED },
+	{ "GET",    "/files",                                  e2b_download,        NULL, QUEUED },
+	{ "POST",   "/files",                                  e2b_upload,          NULL, QUEUED },
 	{ "POST",   "/process.Process/Start",                  e2b_start,           NULL, METERED,  BODY_FRAME },
 	{ "POST",   "/process.Process/Connect",                e2b_follow,          NULL, METERED,  BODY_FRAME },
 	{ "POST",   "/process.Process/List",                   e2b_list_processes,  NULL, METERED,  BODY_JSON },
@@ -57,11 +59,11 @@ static const struct route control_routes[] = {
 	{ "POST",   "/process.Process/CloseStdin",             e2b_close_stdin,     NULL, STEERING, BODY_JSON },
 	{ "POST",   "/process.Process/SendSignal",             e2b_signal,          NULL, STEERING, BODY_JSON },
 	{ "POST",   "/process.Process/Update",                 e2b_resize,          NULL, STEERING, BODY_JSON },
-	{ "POST",   "/filesystem.Filesystem/Stat",             e2b_stat,            NULL, METERED,  BODY_JSON },
-	{ "POST",   "/filesystem.Filesystem/ListDir",          e2b_list_folder,     NULL, METERED,  BODY_JSON },
-	{ "POST",   "/filesystem.Filesystem/MakeDir",          e2b_make_folder,     NULL, METERED,  BODY_JSON },
-	{ "POST",   "/filesystem.Filesystem/Move",             e2b_move,            NULL, METERED,  BODY_JSON },
-	{ "POST",   "/filesystem.Filesystem/Remove",           e2b_remove,          NULL, METERED,  BODY_JSON },
+	{ "POST",   "/filesystem.Filesystem/Stat",             e2b_stat,            NULL, QUEUED,   BODY_JSON },
+	{ "POST",   "/filesystem.Filesystem/ListDir",          e2b_list_folder,     NULL, QUEUED,   BODY_JSON },
+	{ "POST",   "/filesystem.Filesystem/MakeDir",          e2b_make_folder,     NULL, QUEUED,   BODY_JSON },
+	{ "POST",   "/filesystem.Filesystem/Move",             e2b_move,            NULL, QUEUED,   BODY_JSON },
+	{ "POST",   "/filesystem.Filesystem/Remove",           e2b_remove,          NULL, QUEUED,   BODY_JSON },
 	{ "POST",   "/filesystem.Filesystem/WatchDir",         e2b_watch,           NULL, METERED,  BODY_FRAME },
 	{ "POST",   "/filesystem.Filesystem/CreateWatcher",    e2b_create_watcher,  NULL, METERED,  BODY_JSON },
 	{ "POST",   "/filesystem.Filesystem/GetWatcherEvents", e2b_poll_watcher,    NULL, METERED,  BODY_JSON },
@@ -108,6 +110,11 @@ static void parse_frame(struct exchange *exchange)
 	}
 }
 
+static void call_handler(struct exchange *exchange)
+{
+	exchange->route->handler(exchange);
+}
+
 static void on_sandbox_found(struct exchange *exchange);
 
 static void on_woken(struct exchange *exchange, const struct msg *msg UNUSED)
@@ -124,12 +131,14 @@ static void on_sandbox_found(struct exchange *exchange)
 	if (info->ready) {
 		if (*exchange->connection->only_sandbox)
 			signature_note_token(exchange, exchange->connection->key);
-		exchange->route->handler(exchange);
+		if (exchange->route->access == QUEUED)
+			turn_await(exchange, call_handler);
+		else
+			call_handler(exchange);
 	} else if (may_wake && exchange->wakes++ < 2) {
 		request_ask(exchange, (struct msg){ .type = MSG_WAKE }, on_woken);
 	} else {
-		e2b_fail(exchange, E2B_IS_GONE,
-			 "it is paused, and its processes have ended; connect to it first");
+		e2b_fail(exchange, E2B_IS_GONE, E2B_IS_PAUSED);
 	}
 }
 

@@ -80,17 +80,11 @@ static enum MHD_Result add_metadata(void *context, enum MHD_ValueKind kind UNUSE
 	return metadata->count > ATTRIBUTE_ITEMS_MAX ? MHD_NO : MHD_YES;
 }
 
-/* A part's name has %22 for a quote. */
 static const char *place(struct exchange *exchange, const char *name)
 {
-	const char *given = request_parameter(exchange, "path");
-	char *path = given ? NULL : arena_printf(&exchange->arena, "%s", name ?: "");
+	const char *path = request_parameter(exchange, "path") ?: name;
 
-	for (char *at = path; at && (at = strstr(at, "%22"));) {
-		*at++ = '"';
-		memmove(at, at + 2, strlen(at + 2) + 1);
-	}
-	return *(given ?: path ?: "") ? e2b_path(exchange, given ?: path) : NULL;
+	return path && *path ? e2b_path(exchange, path) : NULL;
 }
 
 static void on_uploaded(struct exchange *exchange)

@@ -143,6 +143,9 @@ static struct refusal envd_refusal(const struct error *err)
 void e2b_refuse(struct exchange *exchange, const struct error *err)
 {
 	const struct e2b *it = e2b_of(exchange);
+	const char *message = err->code == ERR_CONFLICT && strstr(err->message, "has just stopped")
+				      ? E2B_IS_PAUSED
+				      : err->message;
 	struct refusal refusal = envd_refusal(err);
 
 	if (it->protocol == CONTROL && err->errnum != E2B_NOT_OFFERED)
@@ -156,7 +159,7 @@ void e2b_refuse(struct exchange *exchange, const struct error *err)
 		json_lossy_text(FORMAT(
 			"%s%s",
 			refusal.status == MHD_HTTP_BAD_GATEWAY ? "The sandbox was not found: " : "",
-			err->message)));
+			message)));
 
 	if (exchange->sends_events)
 		e2b_end_stream(exchange, json_pack("{so}", "error", body));

@@ -59,6 +59,8 @@ const char *e2b_path(struct exchange *exchange, const char *path);
 /* That path, for the request's user. */
 struct file_request e2b_file(struct exchange *exchange, enum file_op op, const char *path);
 
+#define E2B_IS_PAUSED "it is paused, and its processes have ended; connect to it first"
+
 /* A failure's errnum may be one of these. */
 #define E2B_IS_GONE ESRCH
 #define E2B_NOT_OFFERED ENOSYS

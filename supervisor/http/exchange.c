@@ -44,6 +44,8 @@ void exchange_free(struct exchange *exchange)
 	exchange_abandon(exchange);
 	if (exchange->on_close)
 		exchange->on_close(exchange);
+	if (exchange->end_turn)
+		exchange->end_turn(exchange);
 	if (exchange->watched)
 		LIST_REMOVE(exchange, watcher);
 	exchange_allow_silence(exchange, false);

@@ -79,15 +79,17 @@ struct exchange {
 	struct handle *handle;
 	const char *notice; /* if the sandbox is not the one that ran the caller's last job */
 	bool owns_sandbox;
+	bool holds_job; /* the one that it watches waits for `read_to`, so that it misses nothing */
 	exchange_action *on_abandon;
 
 	/* For background_watch(). NULL again if the job is forgotten. */
 	struct background *watched;
 	LIST_ENTRY(exchange) watcher;
 	uint64_t read_to;             /* in that job's output */
-	bool holds_job;               /* it waits for this reader, who then misses nothing */
 	exchange_action *on_watching; /* for watch.c */
 	struct upload *upload;        /* for upload.c */
+	struct turn *turn;            /* for turn.c, with the next */
+	exchange_action *end_turn;
 
 	enum {
 		PHASE_HEADERS,
@@ -113,12 +115,12 @@ struct exchange {
 	/* If set, it gets what the client sends in the call's place, and nothing when it is woken.
 	 */
 	void (*on_upgraded)(struct exchange *exchange, struct slice bytes);
-	bool takes_multipart;
 
 	/* What exchange_offload() was given; `then` is NULL if there is nothing. */
 	struct task task;
 	exchange_action *then;
 	bool is_with_worker;
+	bool takes_multipart;
 
 	/* For reply.c: a reply that is yet to be written out. */
 	struct draft {

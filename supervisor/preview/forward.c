@@ -143,7 +143,7 @@ static int on_response(void *owner, struct http_reader *response, struct error *
 					 MHD_RO_END);
 	if (preview->is_upgraded ||
 	    after_prefix(http_reader_find(response, "Content-Type") ?: "", "text/event-stream"))
-		turn_end(&preview->turn);
+		turn_end(exchange);
 	pass_response_headers(exchange, response);
 	if (preview->is_upgraded)
 		exchange_stream_write(exchange, "\r\n", 2);

@@ -4,7 +4,7 @@
 #include "common/http/reader.h"
 #include "supervisor/http/exchange.h"
 #include "supervisor/http/preview_host.h"
-#include "supervisor/preview/turn.h"
+#include "supervisor/http/turn.h"
 
 /* The exchange's state. */
 struct preview {
@@ -13,7 +13,6 @@ struct preview {
 	bool is_secure;     /* as the visitor sees it */
 	struct strings new_cookies;
 	struct event *expiry;
-	struct turn turn;
 
 	struct http_reader response;
 	bool is_chunking, wants_upgrade, is_upgraded;

@@ -155,7 +155,7 @@ static void on_admitted(struct exchange *exchange)
 		redirect(exchange);
 	} else if ((preview->expiry = evtimer_new(loop, on_expiry, exchange))) {
 		timer_set(preview->expiry, exchange->valid_ms);
-		turn_await(&preview->turn, exchange, forward_begin);
+		turn_await(exchange, forward_begin);
 	} else {
 		reply_failure(exchange, ERR_UNAVAILABLE, "out of memory");
 	}
@@ -165,7 +165,6 @@ static void on_close(struct exchange *exchange)
 {
 	struct preview *preview = exchange->state;
 
-	turn_end(&preview->turn);
 	event_release(preview->expiry);
 	http_reader_done(&preview->response);
 }

@@ -295,6 +295,10 @@ static void on_destination_seen(struct exchange *exchange, const struct msg *msg
 
 void terminal_move(struct exchange *exchange)
 {
+	if (!path_in(exchange, "source") || !path_in(exchange, "destination")) {
+		reply_failure(exchange, ERR_INVALID, "a move needs a source and a destination");
+		return;
+	}
 	request_try(
 		exchange,
 		(struct msg){ MSG_FILE, .file = { FILE_STAT, path_in(exchange, "destination") } },

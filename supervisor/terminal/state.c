@@ -45,7 +45,7 @@ const char *terminal_path(struct exchange *exchange, const char *path)
 {
 	const char *folder = memo_get(&folders, exchange->connection->tenant, FOLDER_KEY(exchange));
 
-	return !path || !folder || *path == '/' || path_is_within(path, "~")
+	return !path || !folder || !*folder || *path == '/' || path_is_within(path, "~")
 		       ? path
 		       : arena_printf(&exchange->arena, "%s/%s", folder, path);
 }

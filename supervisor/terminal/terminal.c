@@ -1,6 +1,7 @@
 #include "supervisor/terminal/terminal.h"
 
 #include "common/base/embed.h"
+#include "supervisor/api/entries.h"
 #include "supervisor/authenticate.h"
 #include "supervisor/http/body.h"
 #include "supervisor/http/guard.h"
@@ -95,10 +96,26 @@ static void refuse(struct exchange *exchange, const struct error *err)
 		   json_pack("{so}", "detail", json_lossy_text(err->message)));
 }
 
+/* A chat whose folder has gone goes back to the usual one. */
+static void on_folder_seen(struct exchange *exchange, const struct msg *msg)
+{
+	if (msg->type != MSG_ERROR && !entries_collect(exchange, msg))
+		return;
+	if (msg->type == MSG_ERROR && msg->error.code == ERR_NOT_FOUND)
+		terminal_set_folder(exchange, "");
+	buffer_done(exchange->outputs);
+	exchange->route->handler(exchange);
+}
+
 static void open_sandbox(struct exchange *exchange, const struct msg *msg UNUSED)
 {
 	if (exchange->wakes++ < OPENINGS)
 		request_ask(exchange, (struct msg){ .type = MSG_OPEN }, open_sandbox);
+	else if (!streq(terminal_path(exchange, ".") ?: ".", "."))
+		request_try(exchange,
+			    (struct msg){ MSG_FILE,
+					  .file = { FILE_STAT, terminal_path(exchange, ".") } },
+			    on_folder_seen);
 	else
 		exchange->route->handler(exchange);
 }

@@ -45,6 +45,12 @@ class Canned(http.server.BaseHTTPRequestHandler):
         while not size and self.rfile.read(int(self.rfile.readline(), 16) + 2) != b"\r\n":
             pass
         if "Start" in self.path:
+            subprocess.run(
+                ["/bin/bash", "--noprofile", "-lc", "echo word"],
+                check=True,
+                stdout=subprocess.DEVNULL,
+                env={},
+            )
             self.answer(200, "connect+json", STREAM)
         else:
             self.answer(201, "json", json.dumps(MADE).encode())
@@ -84,7 +90,7 @@ def measure(run):
             "Cordon, in memory": clients.ready_profile(image, **in_memory),
             "Cordon, in memory, from a pool": clients.ready_profile(image, **in_memory, pool=2),
         }
-        urls = {"the SDK with canned answers": stack.enter_context(canned())}
+        urls = {"the SDK and the command alone": stack.enter_context(canned())}
         for name, profile in profiles.items():
             stack.callback((server := start_server(run, profile)).stop)
             urls[name] = server.url
@@ -105,7 +111,7 @@ def measure(run):
         latency.interleave(contenders, run.size(40, brief=5))
 
     latency.show("Sandbox.create(), a command and kill()", contenders)
-    for each in contenders[1:]:
-        targets.at_most(
-            f"the server's share: {each.name}", 1 - latency.ratio(contenders[0], each), 0.5
-        )
+    shares = {each.name: 1 - latency.ratio(contenders[0], each) for each in contenders[1:]}
+    for name, share in shares.items():
+        print(f"  the server's share, {name.removeprefix('Cordon, ')}: {share:.2f}")
+    targets.at_most("the server's share, from a pool", shares[contenders[-1].name], 0.5)

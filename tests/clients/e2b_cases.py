@@ -5,6 +5,7 @@ import io
 import os
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -112,6 +113,7 @@ def test_a_pause_keeps_files_and_no_process(sdk, box):
     assert box.pause() and not box.beta_pause() and not box.is_running()
     pytest.raises(e2b.TimeoutException, server.wait)
     pytest.raises(e2b.TimeoutException, box.files.read, "/opt/note")
+    pytest.raises(e2b.SandboxException, box.fork).match("connect to it first")
     assert box.get_info().state == "paused"
     assert box.connect().files.read("/opt/note") == "kept" and box.commands.list() == []
     pytest.raises(e2b.NotFoundException, box.commands.connect, server.pid)
@@ -261,6 +263,15 @@ def test_core_files(box):
     assert (files.exists("d"), files.exists("g")) == (False, True)
     for call in files.read, files.list, files.get_info, lambda path: files.rename(path, "x"):
         pytest.raises(e2b.FileNotFoundException, call, "none")
+
+
+def test_many_transfers_at_once_and_odd_names(box):
+    with ThreadPoolExecutor(100) as callers:
+        list(callers.map(lambda number: box.files.write(f"many/{number}", "x"), range(200)))
+    assert len(box.files.list("many")) == 200
+    odd = ["a\\b", "a\nb", "a\\\\"]
+    written = box.files.write_files([{"path": name, "data": "x"} for name in odd])
+    assert [each.name for each in written] == odd
 
 
 def test_metadata_streams_and_a_full_disk(box, is_async):
@@ -473,4 +484,6 @@ def test_charts(box):
     assert (figure.chart.type, figure.chart.title) == ("bar", "t")
     assert [(each.label, each.value) for each in figure.chart.elements] == [("a", 1), ("b", 2)]
     [table] = box.run_code("import pandas; pandas.DataFrame({'a': [1, 2]})").results
+    values = [box.run_code(text).results[0].json for text in ["{'a': 1}", "[1]", "[print]"]]
+    assert values == [{"a": 1}, [1], None]
     assert table.data == {"a": [1, 2]} and "<table" in table.html

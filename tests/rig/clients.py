@@ -44,7 +44,7 @@ def add_user(tar):
 def ready_profile(image, **settings):
     """That of policy/e2b.yaml, over another image, and smaller."""
     text = (ROOT / "policy/e2b.yaml").read_text()
-    ready = dict(re.findall(r"^    (\w+): (\w+)", text.partition("tenants:")[0], re.MULTILINE))
+    ready = dict(re.findall(r"^    (\w+): (\w+)", text.partition("quick:")[0], re.MULTILINE))
     ready |= {"images": [image], "disk": "256m", "tmp": "64m", "cpus": 1, "pids": 512}
     ready |= {"mounts": [{"host": "/usr"}], "egress": ["example.test"]} | settings
     return {name: value for name, value in ready.items() if value is not None}

@@ -118,6 +118,19 @@ def test_the_file_panel_and_a_chats_folder(server):
     assert (len(ann("GET", "/execute").ok()), elsewhere("GET", "/execute").ok()) == (1, [])
 
 
+def test_a_chat_outlives_its_folder_and_the_server_an_edit(server):
+    ann = user(server, "ann")
+    ann("POST", "/files/write", {"path": "d/note", "content": "0"}).ok()
+    ann("POST", "/files/cwd", {"path": "d"}).ok()
+    for number in range(20):
+        change = {"target": str(number), "replacement": str(number + 1)}
+        ann("POST", "/files/replace", {"path": "note", "replacements": [change]}).ok()
+        assert ann("GET", "/execute").ok() == []
+    ann("DELETE", "/files/delete?path=/workspace/d").ok()
+    done = ann("POST", "/execute?wait=60", {"command": "pwd"}).ok()
+    assert done["output"][0]["data"] == "/workspace\r\n"
+
+
 class Socket:
     def __init__(self, server, shell, name="ann", key="webui"):
         path = f"/open-terminal/api/terminals/{shell}?user_id={name}"

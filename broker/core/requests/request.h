@@ -24,13 +24,13 @@ struct request {
 	struct call *call;        /* while relaying */
 	enum request_state state; /* 0 until first used */
 	char made[ID_LENGTH + 1]; /* while free: the sandbox that its last call created */
+	bool is_prompt;           /* a removal that does not wait for the launcher */
 
 	/* For a handler's second step. */
 	struct store_wait wait;
 	request_handler *next_step;
 	struct msg *copy;
 	struct arena texts;
-	bool is_prompt; /* a removal that does not wait for the launcher */
 };
 
 /* By id, up to the highest yet used. */
