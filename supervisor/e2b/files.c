@@ -18,7 +18,7 @@ static json_t *permissions_of(const json_t *entry)
 	const char *type = json_text_or(entry, "type", "");
 	char text[] = "-rwxrwxrwx";
 
-	*text = streq(type, "dir") ? 'd' : streq(type, "symlink") ? 'L' : '-';
+	*text = *(streq(type, "dir") ? "d" : streq(type, "symlink") ? "L" : "-");
 	for (int bit = 0; bit < 9; bit++)
 		if (!(mode >> bit & 1))
 			text[9 - bit] = '-';
