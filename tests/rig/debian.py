@@ -28,12 +28,9 @@ def bootstrap(directory, *flags):
 
 
 def bootstrap_with(directory, folder, command):
-    """Runs the command there, with the folder in its /tmp and this machine's settings for pip."""
-    settings = run("python3", "-m", "pip", "config", "list")
-    pip = re.findall(r"^\S+\.(index-url|trusted-host|proxy)=(.*)", settings, re.MULTILINE)
-    variables = " ".join(f"PIP_{name.upper().replace('-', '_')}={value}" for name, value in pip)
+    """Runs the command there, with the folder in its /tmp, and trusting this machine's roots."""
     hooks = [f"copy-in {folder} /tmp", "upload /etc/ssl/certs/ca-certificates.crt /tmp/roots"]
-    hooks += [f'PIP_CERT=/tmp/roots {variables} chroot "$1" {command}']
+    hooks += [f'PIP_CERT=/tmp/roots REQUESTS_CA_BUNDLE=/tmp/roots chroot "$1" {command}']
     bootstrap(directory, "--variant=minbase", *(f"--customize-hook={each}" for each in hooks))
 
 

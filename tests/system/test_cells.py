@@ -265,7 +265,7 @@ def test_policy_ownership_and_audit_apply(local, serve):
     Sandbox(server.with_key("bob"), sandbox.id).request("POST", "/code", body).refused(404)
     ann.create(profile="shell").request("POST", "/code", body).refused(403, "run_cell")
     sandbox.request("POST", "/code", body | {"timeout_ms": 10**10}).refused(403, "timeout_ms")
-    for bad in {"source": None}, {"context": "../x"}, {"language": ""}, {"env": {}}:
+    for bad in {"source": None}, {"context": "../x"}, {"language": ""}, {"stdin": ""}:
         sandbox.request("POST", "/code", body | bad).refused(400, *bad)
     broken = ann.request("POST", "/v1/sandboxes", rb'{"env": {"A": "hunter2\q"}}')
     assert b"invalid escape" in broken.body and b"hunter2" not in broken.body

@@ -38,7 +38,7 @@ def test_open_webuis_own_client(local, serve, folder):
         server = serve(local.policy() | tenants(webui={}))
         env = clients.without_proxy(
             DATA_DIR=str(folder),
-            STATIC_DIR=str(folder),
+            STATIC_DIR=str(folder / "static"),
             WEBUI_SECRET_KEY="k" * 32,
             OFFLINE_MODE="true",
             FROM_INIT_PY="true",
