@@ -132,12 +132,13 @@ struct sandbox *sandbox_create(const struct caller *caller, const struct sandbox
 	struct sandbox_request named = *request;
 	struct snapshot *snapshot = NULL;
 
-	if (strings_contain(caller->account->tenant->profiles, template))
+	/* A template comes as the image too, which is its last meaning. */
+	if (strings_contain(caller->account->tenant->profiles, template)) {
 		named.profile = template;
-	else if (*template)
-		snapshot = snapshot_find(caller->account, template, err);
-	if (snapshot || named.profile == template)
 		named.image = "";
+	} else if (*template && (snapshot = snapshot_find(caller->account, template, err))) {
+		named.image = "";
+	}
 	if (*(request->snapshot ?: "") &&
 	    !(snapshot = snapshot_find(caller->account, request->snapshot, err)))
 		return NULL;
