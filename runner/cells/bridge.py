@@ -221,11 +221,17 @@ class Kernel:
                 for message in self.receive(None, CHECK_MS)[0]:
                     if message["msg_type"] == "status" and is_about(message, asked):
                         return
+            self.wake()
         cause = self.ending() or f"it did not answer in {START_S} s"
         self.receive(None, 0)
         self.stop()
         words = self.last_words.decode(errors="replace").strip()
         raise Refusal(f"the kernel {name} did not start: {cause}. {words}")
+
+    def wake(self) -> None:
+        """ipykernel 7 overlooks a request that comes as it replies, until someone next connects."""
+        with self.client.connect_shell() as other:
+            other.poll(CHECK_MS // 5)
 
     def ending(self) -> str | None:
         return None if (status := self.process.poll()) is None else name_ending(status)
@@ -252,7 +258,7 @@ class Kernel:
         asked = self.client.execute(source, allow_stdin=False, stop_on_error=False)
         if env:
             self.client.execute(RESET_ENV, silent=True, stop_on_error=False)
-        awaited, left_at, interrupts = {"idle", "execute_reply"}, None, 0
+        awaited, has_begun, left_at, interrupts = {"idle", "execute_reply"}, False, None, 0
         while awaited:
             messages, has_left = self.receive(
                 None if left_at else job.connection.fileno(), CHECK_MS
@@ -260,12 +266,15 @@ class Kernel:
             left_at = time.monotonic() if has_left else left_at
             for message in messages:
                 if is_about(message, asked):
+                    has_begun = True
                     awaited.discard(message["content"].get("execution_state", message["msg_type"]))
                     if not left_at:
                         job.add(message)
             if not messages and (ending := self.ending()):
                 job.add_error("DeadKernelError", f"the kernel died: {ending}", [])
                 return ending
+            if not messages and not has_begun:
+                self.wake()
             # Again each second, since a kernel ignores one that comes before it starts the cell.
             if len(awaited) == 2 and left_at and time.monotonic() >= left_at + interrupts:
                 self.interrupt(with_children=interrupts > 0)

@@ -214,6 +214,10 @@ def test_the_newest_jupyter_serves_too(local, serve):
     assert value(sandbox, "import jupyter_client as it; it.version_info[0] >= 8") == "True"
     assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
     check_interrupts(sandbox)
+    # This kernel overlooks about one in 50 of the requests that follow another at once.
+    for number in map(str, range(200)):
+        cell = "import os; print(end=os.environ['N'])"
+        assert sandbox.code(cell, env={"N": number})["stdout"] == number
     assert sandbox.code("str.absent")["error"]["name"] == "AttributeError"
     assert sandbox.code("import os; os._exit(1)")["error"]["name"] == "DeadKernelError"
     assert sandbox.code("print(1)")["stdout"] == "1\n"
