@@ -8,6 +8,7 @@ import socket
 import subprocess
 import urllib.request
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -32,7 +33,8 @@ def test_a_sandbox_its_token_and_its_jobs_survive(backend, serve):
     holder = Sandbox(server.with_key(sandbox.request("POST", "/tokens").ok()["token"]), sandbox.id)
     sandbox.put("kept", "yes").ok()
     ended = Job(sandbox, "echo out; echo err >&2; exit 3")
-    result, shown = ended.result(), sandbox.request("GET").ok()
+    # Its usage is measured anew every few seconds.
+    result, shown = ended.result(), sandbox.request("GET").ok() | {"usage": ANY}
     running, said = Job(sandbox, "cat", stdin_open=True), ""
 
     for event in EVENTS:
@@ -78,18 +80,19 @@ def test_output_that_was_in_a_dying_process_is_not_lost(local, serve, role):
     """It is stopped first, so that a window of output and the result are on their way to it."""
     server = serve(local.policy(max_output="4m"))
     sandbox = server.create()
-    wait_for_signal = "trap : USR1; echo; sleep 500 & wait; kill $!"
-    jobs = [Job(sandbox, f"{wait_for_signal}; seq {count}; exit 7") for count in (9, 400_000)]
+    counts = 9, 400_000
+    jobs = [Job(sandbox, f"mkfifo {n}; echo; read go <{n}; seq {n}; exit 7") for n in counts]
     for job in jobs:
         printed(job, "\n")
     shells = [pid for pid in descendants(server.process.pid) if link_of(pid, "exe").endswith("sh")]
     os.kill(server.child(role), signal.SIGSTOP)
-    for pid in shells:
-        os.kill(pid, signal.SIGUSR1)
+    for count in reversed(counts):
+        with open(f"/proc/{shells[0]}/cwd/{count}", "w") as fifo:
+            fifo.write("\n")
     wait_until(lambda: not all(map(is_alive, shells)))
 
     server.replace(role)
-    for job, count in zip(jobs, (9, 400_000), strict=True):
+    for job, count in zip(jobs, counts, strict=True):
         result = job.result()
         assert result["stdout"] == "".join(f"{n or ''}\n" for n in range(count + 1))
         assert (result["exit_code"], result["truncated"]) == (7, False)
