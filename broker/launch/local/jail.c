@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "broker/launch/local/etc.h"
 #include "broker/launch/local/first.h"
 #include "broker/launch/local/ids.h"
 #include "common/base/process.h"
@@ -12,8 +11,6 @@
 
 int jail_prepare(struct jail *jail, const json_t *image, struct error *err)
 {
-	if (!image && !jail->payload)
-		etc_provide(jail->launch, jail->layout.settings);
 	cgroup_create(&jail->cgroup, jail->launch);
 	return layout_build(&jail->layout, jail->launch, image, &jail->cgroup, jail->payload, err);
 }

@@ -5,6 +5,7 @@
 #include "broker/launch/disk/disk.h"
 #include "broker/launch/disk/kept.h"
 #include "broker/launch/id_map.h"
+#include "broker/launch/local/etc.h"
 #include "broker/launch/local/ids.h"
 #include "broker/launch/local/image.h"
 #include "broker/launch/local/jail.h"
@@ -90,6 +91,13 @@ static int map_snapshot(struct jail *jail, struct error *err)
 	return jail->owners.snapshot < 0 ? userns_explain(err) : 0;
 }
 
+static int prepare(struct jail *jail, const json_t *image, struct error *err)
+{
+	if (!image)
+		etc_provide(jail->launch, jail->layout.settings);
+	return jail_prepare(jail, image, err);
+}
+
 static void run(struct launch *launch, struct error *cause)
 {
 	static struct jail jail;
@@ -106,8 +114,7 @@ static void run(struct launch *launch, struct error *cause)
 	if ((!launch->has_writable_root || take_block_of_ids(launch, &jail.owners, cause) == 0) &&
 	    open_image(&image, &jail, cause) == 0 && map_snapshot(&jail, cause) == 0 &&
 	    mounts_check(launch, cause) == 0 && disk_provide(launch, cause) == 0 &&
-	    image_keep(&image, launch, cause) == 0 &&
-	    jail_prepare(&jail, image.record, cause) == 0) {
+	    image_keep(&image, launch, cause) == 0 && prepare(&jail, image.record, cause) == 0) {
 		launcher_launched(jail.cgroup.trouble.message,
 				  FORMAT("%.80s", text_at(image.record, "id")), 0);
 		if (jail_start(&jail, fds, COUNT(fds), cause) == 0) {
