@@ -78,6 +78,8 @@ def test_templates_metadata_and_removal_at_expiry(loop_devices, local, serve):
         "f-2",
     ]
     assert first.request("POST", "/tokens", {"ttl_ms": 2**53 - 1}).ok()["expires_at"] is None
+    usage = wait_until(lambda: second.request("GET").ok()["usage"])
+    assert 0 < usage["memory"] < 64 * MIB and usage["disk"] > 0
     server.replace("core")
     for each in first, second:
         wait_until(lambda each=each: each.request("POST", "/renew", {"ttl_ms": 1}).status == 200)

@@ -256,5 +256,7 @@ def test_a_command_can_publish_a_port(local, serve, way):
             assert opener.open(f"http://127.0.0.1:{port}/page").read() == b"served\n"
         finally:
             command.terminate()
+            # The job's log of that request may still be on its way.
+            command.communicate()
     assert command.returncode == 128 + signal.SIGTERM
     assert way != "remote" or server.sandboxes() == []
