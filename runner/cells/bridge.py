@@ -7,6 +7,7 @@ more rights than a job, and needs Python 3.9.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -356,41 +357,44 @@ class Context:
         self.drop_kernel(kernel.run(source, env, job))
         return job.finish()
 
-    def serve(self, connection: socket.socket) -> None:
+    def serve(self, connection: socket.socket) -> str:
         request, streams, _, _ = socket.recv_fds(connection, REQUEST_MAX, 2)
         if not streams:
-            return
+            return "!"
         head, *assignments = request.decode(errors="replace").split("\0")
         limit, action, language = head.split(" ")
         env = {name: value for name, _, value in (each.partition("=") for each in assignments)}
         with open(streams[0], "rb") as source, open(streams[1], "wb", 0) as output:
             text = source.read().decode(errors="replace")
             if action in ("restart", "remove"):
-                verdict = self.end(action == "remove")
-            else:
-                job = Job(connection, output.fileno(), int(limit))
-                verdict = self.run(job, language, text, env)
-        # So that the next cell looks again, perhaps with another Python.
-        if not self.names:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(f"{self.stem}.about")
+                return self.end(action == "remove")
+            return self.run(Job(connection, output.fileno(), int(limit)), language, text, env)
+
+    def withdraw(self) -> bool:
+        """Unless a cell is waiting. Cells connect under the same lock."""
+        directory = os.open(os.path.dirname(self.path), os.O_RDONLY)
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self.stem}.about")
+        if is_unwanted := not select.select([LISTENER], [], [], 0)[0]:
             os.unlink(self.path)
-        with contextlib.suppress(OSError):
-            connection.send(encoded(verdict))
+        os.close(directory)
+        return is_unwanted
 
 
 def main() -> None:
     context, listener = Context(*sys.argv[1:]), socket.socket(fileno=LISTENER)
-    while True:
+    is_over = False
+    while not is_over:
         # What a thread writes between cells is dropped.
         while context.kernel and not context.kernel.receive(LISTENER, None)[1]:
             pass
-        try:
-            with listener.accept()[0] as connection:
-                context.serve(connection)
-        except BlockingIOError:
-            return
-        listener.setblocking(bool(context.names))
+        with listener.accept()[0] as connection:
+            verdict = context.serve(connection)
+            # So that the next cell looks for a kernel again, perhaps with another Python.
+            is_over = not context.names and context.withdraw()
+            with contextlib.suppress(OSError):
+                connection.send(encoded(verdict))
 
 
 if __name__ == "__main__":

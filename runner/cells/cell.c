@@ -79,10 +79,14 @@ static _Noreturn void exec_bridge(int listener, const char *const *argv)
 		       "and then `pip install ipykernel`",
 		       VERDICT_REFUSED, PYTHON,
 		       errno == ENOENT ? "it is missing from the sandbox" : strerror(errno));
-	int job = accept(COUNT(fds) - 1, NULL, NULL);
 
+	listener = COUNT(fds) - 1;
 	unlink(argv[2]);
-	_exit(read(job, request, sizeof(request)) < 0 || write(job, refusal, strlen(refusal)) < 0);
+	fcntl(listener, F_SETFL, O_NONBLOCK);
+	for (int job; (job = accept(listener, NULL, NULL)) >= 0; close(job))
+		if (read(job, request, sizeof(request)) > 0)
+			send(job, refusal, strlen(refusal), MSG_NOSIGNAL);
+	_exit(0);
 }
 
 /* A socket that nobody listens on tells of a bridge that was killed. */
@@ -149,9 +153,9 @@ static int reach_bridge(const char *context, bool must_exist, struct error *err)
 	if (must_exist && access(address.sun_path, F_OK) < 0)
 		_exit(CELL_EXIT_NO_CONTEXT);
 
-	int connection = connect_to(&address);
+	int connection = -1;
 
-	if (connection < 0 && flock(dir, LOCK_EX) == 0 && (connection = connect_to(&address)) < 0)
+	if (flock(dir, LOCK_EX) == 0 && (connection = connect_to(&address)) < 0)
 		connection = start_bridge(&address, cwd);
 	return connection < 0 ? error_sys(err, "start the kernel") : connection;
 }

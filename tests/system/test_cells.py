@@ -198,9 +198,10 @@ def test_each_installed_kernel_is_a_language(sandbox):
 def test_an_image_with_no_kernel_is_told_what_to_install(local, serve):
     sandbox = serve(local.policy()).create(env={"PATH": "/workspace/venv/bin"})
     for cause in "it is missing from the sandbox", "No module named 'jupyter_client'":
-        refused = sandbox.code("1")
-        assert (refused["status"], refused["error"]["name"]) == ("start_failed", "start_failed")
-        assert cause in refused["message"] and "pip install ipykernel" in refused["message"]
+        with ThreadPoolExecutor(4) as pool:
+            for refused in pool.map(sandbox.code, "1234"):
+                assert refused["status"] == refused["error"]["name"] == "start_failed"
+                assert cause in refused["message"] and "pip install ipykernel" in refused["message"]
         sandbox.out("/usr/bin/python3 -m venv --without-pip venv")
     sandbox.out("/usr/bin/python3 -m venv --without-pip --system-site-packages venv")
     assert value(sandbox, "1") == "1"
