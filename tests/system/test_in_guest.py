@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -20,18 +19,17 @@ SCRIPT = """
 cp --update=none libraries/* /usr/lib/x86_64-linux-gnu/
 mkdir -m 1777 tmp && mount --bind tmp /tmp
 mkdir /src && mount --bind project /src && cd /src && chown -R 0:0 . && chmod -R a+rX .
-modprobe loop
+modprobe loop; ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin; ln -s fd/1 /dev/stdout
 test -e /sys/fs/cgroup/cgroup.controllers
 export CI=true TEST_SLOWNESS=10 TEST_IMAGE={image}
 python3 -m pytest tests/system -o addopts= -q --tb=short --durations=10 --guest-share={share}
 """
 
 
-# systemd becomes the first process of namespaces of its own. crun has its libraries' path built in.
+# systemd becomes the first process of namespaces of its own.
 UNDER_SYSTEMD = """
 cp --update=none libraries/* /usr/lib/x86_64-linux-gnu/
 chown -R 0:0 . && chmod -R a+rX .; mkdir /src /sys/fs/cgroup/machine; mount --bind . /src
-mkdir -p {prefix}; ln -s /src/newest/lib {prefix}/lib
 join='echo 0 >/sys/fs/cgroup/machine/cgroup.procs; exec unshare --cgroup sh -ec "$0"'
 unshare --mount --pid --net --ipc --uts --fork sh -ec "$join" '
     cd /; mount -t proc proc /proc; mount -t tmpfs -o mode=755 tmpfs /run
@@ -58,24 +56,15 @@ def add_project(tar):
         tar.add(path, f"libraries/{os.path.basename(path)}")
 
 
-def add_runtimes(tar):
-    programs = [NEWEST / "bin" / name for name in ["crun", "runc"]]
-    for path in programs:
-        tar.add(path, f"newest/bin/{path.name}")
-    for path in libraries_of(*programs):
-        if NEWEST.resolve() in Path(path).resolve().parents:
-            tar.add(path, f"newest/lib/{os.path.basename(path)}")
-
-
 @pytest.mark.guest
 def test_engines_and_delegation_under_systemd(vm_image, engine):
-    if not (NEWEST / "bin/crun").exists():
-        unavailable("the newest crun and runc are not tested: `./dev test --all` installs them")
+    if not (runc := NEWEST / "bin/runc").exists():
+        unavailable("the newest runc is not tested: `./dev test --all` installs it")
     with guest(vm_image, engine) as machine:
         machine.receive(add_project)
-        machine.receive(add_runtimes)
+        machine.receive(lambda tar: tar.add(runc, "newest/bin/runc"))
         machine.sandbox.put("image.tar", base()).ok()
-        status, said = machine.as_root(UNDER_SYSTEMD.format(prefix=NEWEST.resolve()), minutes=20)
+        status, said = machine.as_root(UNDER_SYSTEMD, minutes=20)
     assert status == 0 and "\nall is well\n" in said, said
 
 

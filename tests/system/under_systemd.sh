@@ -45,7 +45,7 @@ node_under_unit() {
 }
 
 use_runtime() {
-	printf '[engine]\nruntime = "/src/newest/bin/%s"\n' "$1" >/etc/containers/containers.conf
+	printf '[engine]\nruntime = "%s"\n' "$1" >/etc/containers/containers.conf
 }
 
 # shellcheck disable=SC2016 # It is for the shell in the sandbox.
@@ -71,7 +71,8 @@ expect 'a unit that lacks the right to a node' refused node_under_unit 's/kvm rw
 expect 'the packaged unit' made node_under_unit ''
 
 podman import --quiet /src/image.tar test >/dev/null
-for runtime in runc crun; do
+# The newest crun is built with neither systemd nor eBPF, so it cannot use cgroup v2.
+for runtime in /src/newest/bin/runc /usr/bin/crun; do
 	use_runtime $runtime
 	expect "Podman with $runtime" '12000 100000 67108864' \
 		cordon run --backend podman:test --cpus 0.125 --memory 64m "${limits[@]}"
