@@ -66,9 +66,9 @@ static void on_answer(struct exchange *exchange, const struct msg *answer)
 
 /*
  * A local user needs no key: the monitor looks at their connection, and gives a token for one, or
- * nothing. This blocks, since the monitor answers at once.
+ * an empty one. This blocks, since the monitor answers at once. False if it does not.
  */
-static void fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
+static bool fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
 {
 	static int monitor = SUPERVISOR_FD_PEERS;
 	ssize_t size = fd_send(monitor, connection_fd) < 0 ? 0 : read(monitor, token, KEY_MAX);
@@ -77,6 +77,7 @@ static void fetch_peer_token(int connection_fd, char token[static KEY_MAX + 1])
 	if (size < 0)
 		fd_close(&monitor);
 	token[MAX(size, 0)] = '\0';
+	return size > 0;
 }
 
 void authenticate_preview(struct exchange *exchange, struct slice token, uint64_t port,
@@ -139,7 +140,10 @@ void authenticate_as(struct exchange *exchange, const char *key, struct auth aut
 		reply_failure(exchange, ERR_UNAUTHENTICATED, "the key is over %d bytes", KEY_MAX);
 		return;
 	}
-	if (!*connection->key && (connection->is_unix || settings.is_keyless))
-		fetch_peer_token(connection->fd, connection->key);
-	request_try(exchange, request, on_answer);
+	if (!*connection->key && (connection->is_unix || settings.is_keyless) &&
+	    !fetch_peer_token(connection->fd, connection->key))
+		reply_failure(exchange, ERR_UNAVAILABLE,
+			      "the server cannot tell who is calling just now; try again");
+	else
+		request_try(exchange, request, on_answer);
 }
