@@ -121,7 +121,10 @@ def test_the_door_is_closed_to_strangers_and_to_jobs(proxy, through):
 )
 def test_the_api_version_is_negotiated(proxy, through, offered, used):
     proxy.version = offered
-    through().run("true").ok()
+    server = through()
+    # The start's look for missing images reads only a status, and so names no version.
+    proxy.request_lines.clear()
+    server.run("true").ok()
     assert {line.split()[1].split("/")[1] for line in proxy.request_lines} == {"_ping", f"v{used}"}
 
 

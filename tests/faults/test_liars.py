@@ -142,8 +142,8 @@ def test_a_supervisor_gets_nothing_without_a_key(lying_supervisor):
         """
 import json
 say("CREATE", 0)
-send("LIST", 1, "a", "", False)
-send("REMOVE", 2, "0" * 64, "x", False, False)
+say("LIST", 1, key="a")
+say("REMOVE", 2, key="0" * 64, sandbox="x")
 print("answers", json.dumps([receive()[:3] for _ in range(3)]), file=sys.stderr, flush=True)
 receive()
 """

@@ -102,16 +102,19 @@ SURVIVED = "a frame is malformed"
 
 
 def out_of_turn(kind):
-    return f"it sent {kind} out of turn or over a limit"
+    return f"it sent {kind} out of turn" + ("" if kind == "ASK_NAME" else " or over a limit")
 
 
 @pytest.mark.parametrize("state", STATES)
 def test_every_message_in_every_state(rig, state):
     enter, accepted, loss = STATES[state]
+    # Once it is ready, a runner may ask about a name at any time.
+    accepted = accepted | ({} if state == "attesting" else {"ASK_NAME": ""})
     for kind in TYPES if state == "job" else EXTERNAL:
         runner = enter(rig)
         fields = runner.attestation() if kind == "ATTEST" else {}
         fields |= {"stream": 1} if kind == "DATA" else {}
+        fields |= {"host": "name.test"} if kind == "ASK_NAME" else {}
         lie = frame(kind, 0, key="bystander", sandbox=rig.bystander.id, **fields)
         # One may be owed, should this machine be slow.
         cause, heard = fate(rig, runner, lie * (2 if kind == "PONG" else 1))

@@ -177,7 +177,8 @@ def test_every_message_in_every_state(net, state):
         runner = net.rig.create()
         lead = enter(net, runner) or []
         cause = net.fate(runner, *lead, frame(kind, tunnel, **net.fields()))
-        assert cause == (SURVIVED if kind in accepted else blame(kind)), kind
+        # A question about a name belongs to no tunnel.
+        assert cause == (SURVIVED if kind in [*accepted, "ASK_NAME"] else blame(kind)), kind
         while has_visitor(net.origin):
             net.origin.accept()[0].close()
 

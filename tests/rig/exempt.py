@@ -134,6 +134,7 @@ OBSERVES_LINUX = """
 # A private engine does not see the host's new mounts. test_gvisor.py's server joins it.
 NEEDS_SHARED_MOUNTS = """
     test_a_kept_workspace_gets_them_once
+    test_a_kept_workspace_outlasts_its_snapshot_and_the_server
     test_the_home_is_kept_with_the_workspace
     test_a_stop_answers_when_the_image_is_free
     test_a_workspace_outlives_a_killed_broker_and_is_its_tenants_alone

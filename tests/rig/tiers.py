@@ -104,5 +104,4 @@ def runs_in_guest(item):
     """cgroup v2 and another Docker change what a backend does. The VM has few of our programs."""
     is_of_backend = {"backend", "own"} & set(parameters_of(item))
     is_of_backend = is_of_backend and backend_of(item) in ["local", "docker"]
-    needs_jupyter = item.path.stem == "test_cells"
-    return is_of_backend and not needs_jupyter and item.originalname not in EXEMPT_WHEN_EMULATED
+    return is_of_backend and item.originalname not in EXEMPT_WHEN_EMULATED

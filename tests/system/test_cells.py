@@ -2,9 +2,9 @@
 
 import base64
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+
+import pytest
 
 from rig import images
 from rig.host import MIB, ROOT, wait_until
@@ -15,6 +15,12 @@ from rig.tools import Tools, rpc
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]); plt.show()"
 PNG = b"\x89PNG\r\n\x1a\n"
 LOST = "this is a new kernel, and the last one's variables are gone: "
+
+
+@pytest.fixture
+def sandbox(local, serve):
+    """It has this machine's Jupyter, which the other backends' images lack."""
+    return serve(local.policy()).create()
 
 
 def value(sandbox, source, **fields):
@@ -50,9 +56,11 @@ def test_variables_persist_and_each_kind_of_output_comes_back(sandbox):
     assert value(sandbox, f"len({'a' * (3 * MIB)!r})") == str(3 * MIB)
 
 
-def test_a_kernel_serves_on_an_engine_too(docker, serve):
-    with images.imported(docker.engine, images.installed(["python3-ipykernel"])) as image:
-        server = serve(docker.policy(images=[image]))
+@pytest.mark.parametrize("name", ["docker", "podman", "gvisor"])
+def test_a_kernel_serves_on_an_engine_too(name, request, serve):
+    backend = request.getfixturevalue(name)
+    with images.imported(backend.engine, images.installed(["python3-ipykernel"])) as image:
+        server = serve(backend.policy(images=[image]))
         sandbox = server.create()
         value(sandbox, "x = 6")
         assert sandbox.code("while True: pass", timeout_ms=500)["status"] == "timed_out"
@@ -63,11 +71,11 @@ def test_a_kernel_serves_on_an_engine_too(docker, serve):
 def test_on_anothers_host_a_kernel_has_no_port_and_ends_with_the_sandbox(ssh, serve):
     sandbox = serve(ssh.policy()).create()
     place = value(sandbox, "import ipykernel, os; ipykernel.get_connection_file()").strip("'")
-    assert json.loads(Path(place).read_text())["transport"] == "ipc"
-    pid = value(sandbox, "os.getpid()")
+    assert json.loads(sandbox.get(place).body)["transport"] == "ipc"
+    is_running = "test", "-e", f"/proc/{value(sandbox, 'os.getpid()')}/exe"
+    assert ssh.run(*is_running).returncode == 0
     sandbox.remove()
-    wait_until(lambda: not Path("/proc", pid).exists())
-    shutil.rmtree(Path(place).parent)
+    wait_until(lambda: ssh.run(*is_running).returncode == 1)
 
 
 def test_a_plot_is_a_png_and_a_table_is_html_and_text(sandbox):

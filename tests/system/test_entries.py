@@ -49,8 +49,8 @@ def test_files_are_listed_described_moved_and_deleted(sandbox):
         "type": "file",
         "size": 3,
         "mode": 0o640,
-        "owner": sandbox.out("stat -c %U d/f").strip(),
-        "group": sandbox.out("stat -c %G d/f").strip(),
+        "owner": sandbox.out("ls -l d/f").split()[2],
+        "group": sandbox.out("ls -l d/f").split()[3],
         "modified_at": "1970-01-02T00:00:00Z",
     }
     assert ask(sandbox, "stat", path="d/l").ok() == entries[2] and entries[2]["target"] == "f"

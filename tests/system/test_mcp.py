@@ -197,7 +197,8 @@ def test_a_language_has_its_own_image_and_command(docker, serve):
 def test_someone_elses_place_offers_no_fresh_sandbox(ssh, serve):
     listed = serve(ssh.policy()).request("POST", "/mcp", rpc("tools/list")).ok()["result"]["tools"]
     assert [each["name"] for each in listed if each["annotations"]["openWorldHint"]] == [
-        "exec_shell_command"
+        "exec_shell_command",
+        "run_cell",
     ]
 
 

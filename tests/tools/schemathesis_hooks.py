@@ -62,6 +62,11 @@ def before_call(context, case, kwargs):
     if "job" in names:
         # A request that follows the output waits for the end.
         names["job"] = start_job(place["sandbox"], 50 if case.path.endswith("output") else 60_000)
+    if case.path.endswith("watch"):
+        # Its stream lasts as long as the sandbox.
+        place["sandbox"].request("POST", "/renew", {"ttl_ms": 500}).ok()
+    if "context" in names:
+        names["context"] = "python"
     if "port" in names:
         names["port"] = place["sandbox"].request("POST", "/ports", {"port": 80}).ok()["port"]
     if case.path.endswith("ports") and case.method == "POST":
