@@ -1,7 +1,5 @@
-/* The words that users see for the numbers in messages. */
+/* The words that users see for a status or an error code. */
 #include "common/wire/message.h"
-
-const char *const limit_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
 
 const char *const job_status_names[] = {
 	[JOB_EXITED] = "exited",

@@ -491,6 +491,8 @@ const struct schema schemas[MSG_COUNT] = {
 };
 /* clang-format on */
 
+const char *const limit_names[] = { "memory", "swap", "cpus", "pids", "disk", "network", NULL };
+
 const char *msg_name(enum msg_type type)
 {
 	return schemas[type].name;
