@@ -48,11 +48,9 @@ def test_qemu_has_no_privilege_no_network_and_the_hosts_limits(vm, serve, folder
     assert (int(status["CapEff"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
     assert os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net")
     root = Path(f"/proc/{pid}/root")
-    assert (
-        (root / "usr").exists()
-        and not (root / str(folder)[1:]).exists()
-        and not (root / "var").exists()
-    )
+    assert (root / "usr").exists() and not (root / str(folder)[1:]).exists()
+    assert sorted(os.listdir(root / "var")) == ["lock", "tmp"]
+    assert not (root / "var/tmp").samefile("/var/tmp")
     assert int(status["Seccomp_filters"]) == int(own["Seccomp_filters"]) + 3
     assert all(
         os.statvfs(path).f_flag & os.ST_RDONLY
@@ -187,7 +185,7 @@ def test_a_missing_image_names_the_command_that_makes_it(vm, folder):
 def test_an_image_that_is_there_is_kept(vm_image, folder):
     for name in ["recipe", "root"]:
         (folder / name).symlink_to(f"{vm_image}/{name}")
-    included = re.search("guest_packages=(.*)", (ROOT / "dev").read_text())[1]
+    included = "".join(re.findall(r"guest_packages\+?=(.*)", (ROOT / "dev").read_text()))
     done = cordon("vm-image", "build", f"--include={included}", f"--output={folder}")
     assert done.stdout == f"{folder}\n" and "already" in done.stderr
     assert "names of packages" in cordon("vm-image", "build", "--include=a;b").stderr
